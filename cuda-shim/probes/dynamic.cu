@@ -1,0 +1,41 @@
+// The chain, launched by a kernel. Linking the device runtime changes how a context starts, so
+// these probes are a library of their own.
+#include "dynamic.cuh"
+
+namespace {
+
+#ifndef NO_DEVICE_LAUNCH
+__global__ void launching_parent(Chain chain, int blocks, int links) {
+  for (int link = 0; link < links; ++link) chain_link<<<blocks, kThreads>>>(chain, link);
+}
+#endif
+
+void in_order(State& state) {
+#ifdef NO_DEVICE_LAUNCH
+  state.skip(NO_DEVICE_LAUNCH);
+#else
+  time_parent(state, launching_parent);
+#endif
+}
+CUDA_COMPARE_BENCHMARK("dynamic/chain", in_order).axis("kernels", {1, 10, 100, 1000});
+
+#if !defined(NO_DEVICE_LAUNCH) && CUDART_VERSION >= 12000
+__global__ void tail_parent(Chain chain, int blocks, int links) {
+  for (int link = 0; link < links; ++link) {
+    chain_link<<<blocks, kThreads, 0, cudaStreamTailLaunch>>>(chain, link);
+  }
+}
+#endif
+
+void tail(State& state) {
+#ifdef NO_DEVICE_LAUNCH
+  state.skip(NO_DEVICE_LAUNCH);
+#elif CUDART_VERSION < 12000
+  state.skip("tail launches need CUDA 12");
+#else
+  time_parent(state, tail_parent);
+#endif
+}
+CUDA_COMPARE_BENCHMARK("dynamic/tail", tail).axis("kernels", {1, 10, 100, 1000});
+
+}  // namespace

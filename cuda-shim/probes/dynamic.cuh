@@ -1,0 +1,19 @@
+// What both generations of dynamic parallelism share.
+#pragma once
+
+#include "chain.cuh"
+
+// The device runtime comes with the compiler, and works only with the host runtime beside it.
+#if !defined(__CUDACC_RDC__)
+#define NO_DEVICE_LAUNCH "launching from the device needs -rdc=true"
+#elif CUDA_COMPARE_RUNTIME != CUDART_VERSION
+#define NO_DEVICE_LAUNCH "the device runtime does not work with a swapped host runtime"
+#endif
+
+inline void time_parent(State& state, void (*parent)(Chain, int, int)) {
+  const int links = state.param("kernels");
+  const Chain chain = make_chain(state, kSmallChain);
+  const cudaStream_t stream = state.stream();
+  verify_chain(state, chain, links);
+  state.time([&] { parent<<<1, 1, 0, stream>>>(chain, blocks_for(chain.size), links); }, kAllTimes);
+}

@@ -1,0 +1,31 @@
+// The first generation of dynamic parallelism, in which a parent waits for each child.
+// Built with CUDA_FORCE_CDP1_IF_SUPPORTED, and apart from the second, which it cannot be mixed
+// with.
+#include "dynamic.cuh"
+
+namespace {
+
+#ifndef NO_DEVICE_LAUNCH
+__global__ void waiting_parent(Chain chain, int blocks, int links) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+  for (int link = 0; link < links; ++link) {
+    chain_link<<<blocks, kThreads>>>(chain, link);
+    cudaDeviceSynchronize();
+  }
+#endif
+}
+#endif
+
+void waiting(State& state) {
+#ifdef NO_DEVICE_LAUNCH
+  state.skip(NO_DEVICE_LAUNCH);
+#else
+  if (gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9) {
+    state.skip("a kernel cannot wait for its children from sm_90 on");
+  }
+  time_parent(state, waiting_parent);
+#endif
+}
+CUDA_COMPARE_BENCHMARK("dynamic/wait", waiting).axis("kernels", {1, 10, 100, 1000});
+
+}  // namespace

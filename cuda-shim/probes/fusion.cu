@@ -1,0 +1,134 @@
+// A chain of 100 links, with `fused` of them to a kernel and a grid-wide barrier between them.
+#include "chain.cuh"
+
+#if CUDART_VERSION < 11000 && !defined(__CUDACC_RDC__)
+#define NO_GRID_SYNC "before CUDA 11, grid.sync() needs -rdc=true"
+#elif CUDART_VERSION >= 13000 && __cplusplus < 201703L
+#define NO_GRID_SYNC "from CUDA 13, cooperative groups need C++17"
+#else
+#include <cooperative_groups.h>
+#endif
+
+namespace {
+
+constexpr int kLinks = 100;
+
+template <class Barrier>
+__device__ void run_links(Chain chain, int first, int count, Barrier barrier) {
+  for (int link = first; link < first + count; ++link) {
+    if (link > first && !barrier()) return;
+    for (int item = blockIdx.x * blockDim.x + threadIdx.x; item < chain.size;
+         item += gridDim.x * blockDim.x) {
+      chain.advance(link, item);
+    }
+  }
+}
+
+// A barrier among blocks holds only if all of them run at once.
+template <class Kernel>
+int blocks_that_fit(Kernel kernel, const Chain& chain) {
+  return std::min(blocks_for(chain.size), resident_blocks(kernel));
+}
+
+Chain checked_chain(State& state) {
+  const Chain chain = make_chain(state, state.param("size"));
+  verify_chain(state, chain, kLinks);
+  return chain;
+}
+
+void separate(State& state) {
+  const Chain chain = checked_chain(state);
+  const cudaStream_t stream = state.stream();
+  state.time([&] { launch_links(chain, kLinks, stream); }, kAllTimes);
+}
+
+#ifndef NO_GRID_SYNC
+__global__ void cooperative_links(Chain chain, int first, int count) {
+  run_links(chain, first, count, [] {
+    cooperative_groups::this_grid().sync();
+    return true;
+  });
+}
+#endif
+
+void cooperative(State& state) {
+#ifdef NO_GRID_SYNC
+  state.skip(NO_GRID_SYNC);
+#else
+  need_cooperative_launch(state);
+  Chain chain = checked_chain(state);
+  int fused = state.param("fused");
+  const int blocks = blocks_that_fit(cooperative_links, chain);
+  const cudaStream_t stream = state.stream();
+  state.time(
+      [&] {
+        for (int first = 0; first < kLinks; first += fused) {
+          void* arguments[] = {&chain, &first, &fused};
+          cudaLaunchCooperativeKernel((void*)cooperative_links, blocks, kThreads, arguments, 0,
+                                      stream);
+        }
+      },
+      kAllTimes);
+#endif
+}
+
+struct Meeting {
+  unsigned arrived, generation, abandoned;
+};
+
+// False once any block has given up waiting, which ends the kernel in every block.
+__device__ bool meet(Meeting* meeting) {
+  constexpr uint64_t kPatienceNs = 1000 * 1000 * 1000;
+  volatile Meeting* seen = meeting;
+  bool gave_up = false;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    const unsigned generation = seen->generation;
+    __threadfence();
+    if (atomicInc(&meeting->arrived, gridDim.x - 1) == gridDim.x - 1) {
+      __threadfence();
+      seen->generation = generation + 1;
+    }
+    const uint64_t start = gpu_ns();
+    for (unsigned spins = 1; seen->generation == generation && !gave_up; ++spins) {
+      gave_up = spins % 1024 == 0 && (seen->abandoned || gpu_ns() - start > kPatienceNs);
+    }
+    if (gave_up) seen->abandoned = 1;
+    __threadfence();
+  }
+  return !__syncthreads_or(gave_up);
+}
+
+__global__ void atomic_links(Chain chain, int first, int count, Meeting* meeting) {
+  run_links(chain, first, count, [=] { return meet(meeting); });
+}
+
+void atomic(State& state) {
+  const int fused = state.param("fused");
+  Meeting* meeting = state.zeros<Meeting>(1);
+  state.verify("the barrier held", [&] {
+    if (state.download(meeting, 1)[0].abandoned) state.fail("the barrier timed out");
+    return true;
+  });
+  const Chain chain = checked_chain(state);
+  const int blocks = blocks_that_fit(atomic_links, chain);
+  const cudaStream_t stream = state.stream();
+  state.time(
+      [&] {
+        for (int first = 0; first < kLinks; first += fused) {
+          atomic_links<<<blocks, kThreads, 0, stream>>>(chain, first, fused, meeting);
+        }
+      },
+      kAllTimes);
+}
+
+const std::vector<int64_t> kSizes = {kSmallChain, 1 << 16, 1 << 20, 1 << 22};
+const std::vector<int64_t> kFused = {2, 5, 20, kLinks};
+
+CUDA_COMPARE_BENCHMARK("fusion/separate", separate).axis("size", kSizes);
+CUDA_COMPARE_BENCHMARK("fusion/cooperative", cooperative)
+    .axis("size", kSizes)
+    .axis("fused", kFused);
+CUDA_COMPARE_BENCHMARK("fusion/atomic", atomic).axis("size", kSizes).axis("fused", kFused);
+
+}  // namespace

@@ -1,0 +1,135 @@
+// Kernels whose speed rests on the code that the compiler generates.
+#include <cmath>
+
+#include "support.cuh"
+
+#ifdef __CUDACC_RDC__
+__device__ float scale_and_shift(float value);
+#else
+#define INCLUDED_BY_CALLER
+#include "callee.cu"
+#endif
+
+namespace {
+
+constexpr int kItems = 1 << 18;
+
+// Wide enough for fast math and for any order of rounding; a miscompiled loop is far outside it.
+const cuda_compare::Tolerance kClose(1e-3, 1e-3);
+
+template <class T>
+__global__ void fma_kernel(const T* input, T* output, int steps) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  T value = input[i];
+  for (int step = 0; step < steps; ++step) value = value * T(0.999) + T(0.002);
+  output[i] = value;
+}
+
+__global__ void call_kernel(const float* input, float* output, int steps) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float value = input[i];
+  for (int step = 0; step < steps; ++step) value = scale_and_shift(value);
+  output[i] = value;
+}
+
+double shifted(double value, int steps) { return 2 + (value - 2) * std::pow(0.999, steps); }
+
+template <class T>
+__host__ __device__ T library_calls(T x, int steps) {
+  T sum = 0;
+  for (int step = 1; step <= steps; ++step) {
+    const T angle = x * step;
+    sum += sin(angle) * cos(angle) + exp(-angle) + log(1 + angle) + pow(1 + x, T(1) / step);
+  }
+  return sum;
+}
+
+__global__ void math_kernel(const float* input, float* output, int steps) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  output[i] = library_calls(input[i], steps);
+}
+
+// Diffusion around a ring of 96 values, all of them live all the time.
+template <class T>
+__host__ __device__ T ring(T x, int steps) {
+  constexpr int kLive = 96;
+  T live[kLive];
+  for (int i = 0; i < kLive; ++i) live[i] = x * (i + 1);
+  for (int step = 0; step < steps; ++step) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+    for (int i = 0; i < kLive; ++i) live[i] += T(0.01) * (live[(i + 7) % kLive] - live[i]);
+  }
+  T sum = 0;
+  for (int i = 0; i < kLive; ++i) sum += live[i] / (i + 1);
+  return sum;
+}
+
+__global__ void registers_kernel(const float* input, float* output, int steps) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  output[i] = ring(input[i], steps);
+}
+
+template <class T>
+void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
+              double (*reference)(double, int)) {
+  const T* input = state.random<T>(kItems);
+  T* output = state.zeros<T>(kItems);
+  const cudaStream_t stream = state.stream();
+  state.items(kItems);
+  state.verify("the output is what the host computes in double precision", [&] {
+    const std::vector<T> given = state.download(input + kItems - 64, 64);
+    const std::vector<T> found = state.download(output + kItems - 64, 64);
+    return std::equal(given.begin(), given.end(), found.begin(), [&](T x, T y) {
+      const double expected = reference(x, steps);
+      return std::abs(y - expected) <= kClose.absolute + kClose.relative * std::abs(expected);
+    });
+  });
+  state.time([&] { kernel<<<blocks_for(kItems), kThreads, 0, stream>>>(input, output, steps); });
+}
+
+template <class T>
+void multiply_add(State& state) {
+  time_map(state, fma_kernel<T>, 4096, shifted);
+}
+CUDA_COMPARE_BENCHMARK("kernel/fma", multiply_add<float>);
+CUDA_COMPARE_BENCHMARK("kernel/fma-double", multiply_add<double>);
+
+void call(State& state) { time_map(state, call_kernel, 512, shifted); }
+CUDA_COMPARE_BENCHMARK("kernel/call", call);
+
+void math(State& state) { time_map(state, math_kernel, 16, library_calls<double>); }
+CUDA_COMPARE_BENCHMARK("kernel/math", math);
+
+void registers(State& state) { time_map(state, registers_kernel, 16, ring<double>); }
+CUDA_COMPARE_BENCHMARK("kernel/registers", registers);
+
+__global__ void triad_kernel(float* a, const float* b, const float* c) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  a[i] = b[i] + 2 * c[i];
+}
+
+__global__ void ramp_kernel(float* b, float* c) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  b[i] = i % 1000;
+  c[i] = i % 7;
+}
+
+void triad(State& state) {
+  // Together well past the largest L2 cache.
+  const int items = 1 << 24;
+  float *a = state.zeros<float>(items), *b = state.zeros<float>(items);
+  float* c = state.zeros<float>(items);
+  const cudaStream_t stream = state.stream();
+  ramp_kernel<<<blocks_for(items), kThreads, 0, stream>>>(b, c);
+  state.bytes(3.0 * items * sizeof(float));
+  state.verify("a = b + 2c", [&] {
+    const int last = items - 1;
+    return state.download(a + last, 1)[0] == last % 1000 + 2 * (last % 7);
+  });
+  state.time([&] { triad_kernel<<<blocks_for(items), kThreads, 0, stream>>>(a, b, c); });
+}
+CUDA_COMPARE_BENCHMARK("kernel/triad", triad);
+
+}  // namespace

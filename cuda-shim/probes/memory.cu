@@ -1,0 +1,122 @@
+// Getting data onto the GPU from each kind of host memory, and allocating there.
+#include <cstring>
+
+#include "support.cuh"
+
+namespace {
+
+constexpr char kFill = 0x5a;
+const std::vector<int64_t> kSizes = {4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20};
+
+char* make_destination(State& state, size_t bytes) {
+  char* destination = state.zeros<char>(bytes);
+  state.bytes(bytes);
+  state.verify("the copy arrived", [=, &state] {
+    return state.download(destination, 1)[0] == kFill &&
+           state.download(destination + bytes - 1, 1)[0] == kFill;
+  });
+  return destination;
+}
+
+void copy_from(State& state, void* source, size_t bytes, unsigned metrics) {
+  memset(source, kFill, bytes);
+  char* destination = make_destination(state, bytes);
+  const cudaStream_t stream = state.stream();
+  state.time([&] { cudaMemcpyAsync(destination, source, bytes, cudaMemcpyHostToDevice, stream); },
+             metrics);
+}
+
+void pageable(State& state) {
+  std::vector<char> source(state.param("bytes"));
+  copy_from(state, source.data(), source.size(), cuda_compare::round_trip);
+}
+CUDA_COMPARE_BENCHMARK("memory/pageable", pageable).axis("bytes", kSizes);
+
+void pinned(State& state) {
+  const size_t bytes = state.param("bytes");
+  copy_from(state, make_pinned(bytes).get(), bytes, kAllTimes);
+}
+CUDA_COMPARE_BENCHMARK("memory/pinned", pinned).axis("bytes", kSizes);
+
+__global__ void read_managed(const int4* from, int4* to, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) to[i] = from[i];
+}
+
+void prefetch(const void* memory, size_t bytes, int gpu, cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+  cudaMemLocation location = {};
+  location.type = cudaMemLocationTypeDevice;
+  location.id = gpu;
+  cudaMemPrefetchAsync(memory, bytes, location, 0, stream);
+#else
+  cudaMemPrefetchAsync(memory, bytes, gpu, stream);
+#endif
+}
+
+template <bool kPrefetch>
+void managed(State& state) {
+  if (!gpu_attribute(cudaDevAttrManagedMemory)) state.skip("this GPU has no managed memory");
+  if (kPrefetch && !gpu_attribute(cudaDevAttrConcurrentManagedAccess)) {
+    state.skip("this GPU cannot prefetch managed memory");
+  }
+  const size_t bytes = state.param("bytes");
+  const int count = bytes / sizeof(int4);
+  int4* destination = reinterpret_cast<int4*>(make_destination(state, bytes));
+  int gpu = 0;
+  CUDA_COMPARE_TRY(cudaGetDevice(&gpu));
+  int4* source = nullptr;
+  CUDA_COMPARE_TRY(cudaMallocManaged(&source, bytes));
+  const Owned<void*> owner(source, cudaFree);
+  const cudaStream_t stream = state.stream();
+  // Writing on the host brings the pages back there.
+  state.reset([&] { memset(source, kFill, bytes); });
+  state.time(
+      [&] {
+        if (kPrefetch) prefetch(source, bytes, gpu, stream);
+        read_managed<<<blocks_for(count), kThreads, 0, stream>>>(source, destination, count);
+      },
+      cuda_compare::round_trip);
+}
+CUDA_COMPARE_BENCHMARK("memory/managed", managed<false>).axis("bytes", kSizes);
+CUDA_COMPARE_BENCHMARK("memory/prefetched", managed<true>).axis("bytes", kSizes);
+
+void allocate(State& state) {
+  const size_t bytes = state.param("bytes");
+  state.time_call([&] {
+    void* memory;
+    CUDA_COMPARE_TRY(cudaMalloc(&memory, bytes));
+    cudaFree(memory);
+  });
+}
+CUDA_COMPARE_BENCHMARK("memory/malloc", allocate).axis("bytes", kSizes);
+
+void allocate_in_stream(State& state) {
+#if CUDA_COMPARE_RUNTIME >= 11020
+  const size_t bytes = state.param("bytes");
+  const cudaStream_t stream = state.stream();
+  int gpu = 0;
+  cudaMemPool_t pool;
+  CUDA_COMPARE_TRY(cudaGetDevice(&gpu));
+  if (cudaDeviceGetDefaultMemPool(&pool, gpu) != cudaSuccess) {
+    state.skip("this GPU has no memory pools");
+  }
+  // By default the pool gives its memory back at every wait, and the next call pays for a new one.
+  const auto keep = [&](uint64_t kept) {
+    CUDA_COMPARE_TRY(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
+  };
+  keep(UINT64_MAX);
+  state.time_call([&] {
+    void* memory;
+    CUDA_COMPARE_TRY(cudaMallocAsync(&memory, bytes, stream));
+    cudaFreeAsync(memory, stream);
+  });
+  keep(0);
+  CUDA_COMPARE_TRY(cudaMemPoolTrimTo(pool, 0));
+#else
+  state.skip("cudaMallocAsync needs CUDA 11.2");
+#endif
+}
+CUDA_COMPARE_BENCHMARK("memory/malloc-async", allocate_in_stream).axis("bytes", kSizes);
+
+}  // namespace

@@ -1,0 +1,151 @@
+// An open benchmark: what its function has set up, and the State through which it does so.
+#pragma once
+
+#include <cmath>
+
+#include "coroutine.cuh"
+#include "registry.cuh"
+
+namespace cuda_compare {
+namespace detail {
+
+struct Output {
+  std::string name;
+  const void* buffer;
+  size_t elements;
+  uint32_t kind, element_bytes;
+  Tolerance tolerance;
+};
+
+struct Session {
+  Session(const Instance& instance, std::function<void(State&)> function)
+      : instance(instance), state(*this), body([this, function] { function(state); }) {}
+  ~Session() {
+    for (void* buffer : buffers) cudaFree(buffer);
+    if (own_stream) cudaStreamDestroy(own_stream);
+  }
+
+  void await_turns(std::function<void()> timed, unsigned asked) {
+    if (work) state.fail("a benchmark calls time() only once; register a second one instead");
+    if (asked == 0) state.fail("time() was given no metric");
+    work = std::move(timed);
+    metrics = asked;
+    body.pause();
+  }
+
+  const Instance instance;
+  State state;
+  Coroutine body;
+
+  std::function<void()> work;
+  unsigned metrics = 0;
+  bool leaves_gpu_work = true;
+  double operations = 1, bytes = 0, items = 0, memory = NAN;
+
+  bool has_stream = false;
+  cudaStream_t stream = nullptr, own_stream = nullptr;
+  std::vector<void*> buffers;
+  uint64_t seeds = 0;
+
+  std::vector<std::function<void()>> resets;
+  void* l2_filler = nullptr;
+  size_t l2_filler_bytes = 0;
+
+  std::vector<Output> outputs;
+  std::vector<std::pair<std::string, std::function<bool()>>> claims;
+};
+
+}  // namespace detail
+
+int64_t State::param(const char* axis) const {
+  for (const auto& param : session_.instance.params) {
+    if (param.first == axis) return param.second;
+  }
+  session_.state.fail(std::string("no axis is named '") + axis + "': add .axis(\"" + axis +
+                      "\", {...}) where the benchmark is registered");
+}
+
+cudaStream_t State::stream() {
+  if (!session_.has_stream) {
+    // A blocking stream, so that launches which name no stream are gated and timed too.
+    CUDA_COMPARE_TRY(cudaStreamCreate(&session_.own_stream));
+    use_stream(session_.own_stream);
+  }
+  return session_.stream;
+}
+
+void State::use_stream(cudaStream_t stream) {
+  session_.stream = stream;
+  session_.has_stream = true;
+}
+
+void* State::allocate(const void* contents, size_t bytes) {
+  void* buffer = nullptr;
+  CUDA_COMPARE_TRY(cudaMalloc(&buffer, bytes));
+  session_.buffers.push_back(buffer);
+  if (contents) {
+    CUDA_COMPARE_TRY(cudaMemcpy(buffer, contents, bytes, cudaMemcpyHostToDevice));
+  } else {
+    CUDA_COMPARE_TRY(cudaMemset(buffer, 0, bytes));
+  }
+  // Both can return early, and non-blocking streams would not wait for them.
+  detail::settle();
+  return buffer;
+}
+
+uint64_t State::next_seed() { return session_.seeds++; }
+
+void State::add_output(const std::string& name, const void* buffer, size_t count, uint32_t kind,
+                       uint32_t element_bytes, Tolerance tolerance) {
+  session_.outputs.push_back(detail::Output{name, buffer, count, kind, element_bytes, tolerance});
+}
+
+void State::verify(const std::string& claim, std::function<bool()> holds) {
+  session_.claims.emplace_back(claim, std::move(holds));
+}
+
+void State::reset(std::function<void()> action) { session_.resets.push_back(std::move(action)); }
+
+void State::restore_bytes(void* buffer, size_t bytes) {
+  void* saved = allocate(nullptr, bytes);
+  CUDA_COMPARE_TRY(cudaMemcpy(saved, buffer, bytes, cudaMemcpyDefault));
+  reset([=] { CUDA_COMPARE_TRY(cudaMemcpy(buffer, saved, bytes, cudaMemcpyDefault)); });
+}
+
+void State::flush_l2() {
+  int gpu = 0, l2_bytes = 0;
+  CUDA_COMPARE_TRY(cudaGetDevice(&gpu));
+  CUDA_COMPARE_TRY(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, gpu));
+  // Twice the size, since the cache does not evict strictly by age.
+  session_.l2_filler_bytes = 2 * size_t(l2_bytes);
+  session_.l2_filler = allocate(nullptr, session_.l2_filler_bytes);
+}
+
+void State::bytes(double count) { session_.bytes = count; }
+
+void State::items(double count) { session_.items = count; }
+
+void State::operations(double count) {
+  if (!(count > 0)) fail("operations() takes a positive number");
+  session_.operations = count;
+}
+
+void State::skip(const std::string& reason) { throw detail::Stop{CUDA_COMPARE_SKIPPED, reason}; }
+
+void State::fail(const std::string& reason) { throw detail::Stop{CUDA_COMPARE_FAILED, reason}; }
+
+void State::time(std::function<void()> work, unsigned metrics) {
+  session_.await_turns(std::move(work), metrics);
+}
+
+void State::time_call(std::function<void()> work, unsigned metrics) {
+  session_.leaves_gpu_work = false;
+  session_.await_turns(std::move(work), metrics);
+}
+
+void State::report_memory(double bytes) {
+  session_.memory = bytes;
+  time_call([] {}, 1u << CUDA_COMPARE_MEMORY);
+}
+
+}  // namespace cuda_compare

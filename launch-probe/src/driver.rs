@@ -1,0 +1,101 @@
+//! The CUDA driver, loaded at run time: which GPUs there are, and a launch that no toolkit is part of.
+
+use std::ptr::null_mut;
+
+use cuda_shim::ForeignWork;
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::{DriverError, result, sys};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// Its place among the GPUs that this process can see.
+    pub index: u32,
+    pub name: String,
+    pub uuid: String,
+    /// 90 for sm_90.
+    pub sm: u32,
+    pub multiprocessors: u32,
+    pub memory_bytes: u64,
+    /// Whether the GPU admits one process at a time.
+    pub exclusive: bool,
+    /// The newest CUDA that the driver knows, as `CUDART_VERSION` counts.
+    pub driver_cuda: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no GPU: {0}")]
+pub struct NoGpu(String);
+
+fn name_of(error: DriverError) -> String {
+    format!("{:?}", error.0)
+}
+
+/// At least one GPU, or why there is none. Creates no context.
+pub fn gpus() -> Result<Vec<Gpu>, NoGpu> {
+    // SAFETY: loading the driver's library has no preconditions. cudarc panics without it.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(NoGpu("no NVIDIA driver is installed".into()));
+    }
+    let found = result::init()
+        .and_then(|()| (0..result::device::get_count()?).map(describe).collect::<Result<Vec<_>, _>>())
+        .map_err(|error| NoGpu(format!("the driver answered {}", name_of(error))))?;
+    if found.is_empty() {
+        return Err(NoGpu("the driver lists none".into()));
+    }
+    Ok(found)
+}
+
+fn describe(index: i32) -> Result<Gpu, DriverError> {
+    let device = result::device::get(index)?;
+    // SAFETY: the driver has just returned `device`.
+    let attribute = |which| unsafe { result::device::get_attribute(device, which) }.map(|value| value as u32);
+    let mut driver_cuda = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { sys::cuDriverGetVersion(&mut driver_cuda) }.result()?;
+    let id = hex::encode(result::device::get_uuid(device)?.bytes.map(|byte| byte.to_ne_bytes()[0]));
+    Ok(Gpu {
+        index: index as u32,
+        name: result::device::get_name(device)?,
+        uuid: format!("GPU-{}-{}-{}-{}-{}", &id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]),
+        sm: 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        // SAFETY: the driver has just returned `device`.
+        memory_bytes: unsafe { result::device::total_mem(device) }? as u64,
+        exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? != 0,
+        driver_cuda: driver_cuda as u32,
+    })
+}
+
+/// The value of `CUDA_VISIBLE_DEVICES` under which this GPU is a child process's only one.
+pub fn visible_alone(gpu: &Gpu) -> String {
+    let listed = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let entry = listed.as_deref().and_then(|list| list.split(',').nth(gpu.index as usize));
+    entry.map_or(gpu.index.to_string(), |entry| entry.trim().to_owned())
+}
+
+const EMPTY_KERNEL: &std::ffi::CStr =
+    c".version 6.0\n.target sm_30\n.address_size 64\n.visible .entry empty() { ret; }\n";
+
+/// An empty launch through `cuLaunchKernel`, in the context that the cell has made current.
+pub(crate) fn empty_launch() -> ForeignWork {
+    let load = || {
+        // SAFETY: the PTX is a C string, and the module that it makes is never unloaded.
+        unsafe {
+            let module = result::module::load_data(EMPTY_KERNEL.as_ptr().cast())?;
+            result::module::get_function(module, c"empty".to_owned())
+        }
+    };
+    // Loaded by the first call, which is not timed: before that there is no context.
+    let mut kernel = None;
+    Box::new(move |stream| {
+        let launched = kernel.get_or_insert_with(load).and_then(|kernel| {
+            // SAFETY: the kernel takes no arguments, and the cell passes a live stream.
+            unsafe {
+                result::launch_kernel(kernel, (1, 1, 1), (1, 1, 1), 0, stream.cast(), &mut [null_mut()])
+            }
+        });
+        launched.map_or_else(|error| error.0 as i32, |()| 0)
+    })
+}

@@ -1,0 +1,42 @@
+//! A cell's benchmarks by name, with the driver-API control among them.
+
+use std::path::Path;
+
+use cuda_shim::probes::{DRIVER_LAUNCH, EMPTY_LAUNCH};
+use cuda_shim::{Benchmark, Cell, Fault, FaultKind, Opened, Process};
+
+use crate::driver;
+
+pub struct Prober {
+    pub cell: Cell,
+    own: Vec<Benchmark>,
+}
+
+impl Prober {
+    pub fn load(path: &Path) -> Result<Self, Fault> {
+        let cell = Cell::load(path)?;
+        Ok(Self { own: cell.benchmarks()?, cell })
+    }
+
+    pub fn benchmarks(&self) -> Vec<Benchmark> {
+        let mut all = self.own.clone();
+        if let Some(empty) = self.index_of(EMPTY_LAUNCH)
+            && self.index_of(DRIVER_LAUNCH).is_none()
+        {
+            all.insert(empty + 1, Benchmark { name: DRIVER_LAUNCH.into(), process: Process::Shared });
+        }
+        all
+    }
+
+    pub fn open(&mut self, name: &str) -> Result<Opened, Fault> {
+        match self.index_of(name) {
+            Some(index) => self.cell.open(index as u32),
+            None if name == DRIVER_LAUNCH => self.cell.open_foreign(driver::empty_launch()),
+            None => Err(Fault { kind: FaultKind::Skipped, message: "not in this cell's build".into() }),
+        }
+    }
+
+    fn index_of(&self, name: &str) -> Option<usize> {
+        self.own.iter().position(|benchmark| benchmark.name == name)
+    }
+}

@@ -1,0 +1,44 @@
+//! What a worker is asked and what it answers: a line of JSON each way.
+//!
+//! Both ends are one executable, so this is neither stored nor versioned.
+
+use std::path::PathBuf;
+
+use cuda_shim::{Benchmark, Build, Output, Runtime, Turn};
+use serde::{Deserialize, Serialize};
+
+/// Each is answered with a `Result` of the named type and a [`cuda_shim::Fault`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// [`Listing`]. Needs no GPU.
+    List,
+    /// [`cuda_shim::Opened`]
+    Open(String),
+    /// [`cuda_shim::Sample`]
+    Turn(Turn),
+    /// A `Vec` of [`OutputDigest`], once the benchmark's own checks have passed.
+    Check,
+    /// `()`, after writing what a marked buffer holds to a file.
+    SaveOutput { index: u32, path: PathBuf },
+    /// [`Identity`]
+    Close,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub build: Build,
+    pub benchmarks: Vec<Benchmark>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputDigest {
+    pub output: Output,
+    pub digest: u64,
+}
+
+/// What a worker really ran.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub build: Build,
+    pub runtime: Runtime,
+}

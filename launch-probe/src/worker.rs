@@ -1,0 +1,106 @@
+//! The worker process: answers requests about one cell until its parent is done with it.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use cuda_shim::Fault;
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Prober;
+use crate::protocol::{Identity, Listing, OutputDigest, Request};
+
+/// The CPU on which all turns run, so that paired turns see the same host. Runs on different GPUs
+/// pass different slots. Counted from the last, since the first ones serve most interrupts.
+pub fn timing_cpu(slot: usize) -> io::Result<usize> {
+    let allowed = sched_getaffinity(None)?;
+    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).rev().filter(|&cpu| allowed.is_set(cpu)).collect();
+    Ok(cpus[slot % cpus.len()])
+}
+
+/// Serves requests over the socket on standard input. The cell's code keeps standard output.
+pub fn serve(library: &Path, cpu: usize) -> io::Result<()> {
+    // However the parent ends, no worker may stay behind with a kernel on the GPU.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut prober = Prober::load(library);
+    let mut placement = Placement::new(cpu)?;
+    let mut outputs = 0;
+
+    for line in BufReader::new(&socket).lines() {
+        let request: Request = serde_json::from_str(&line?)?;
+        placement.pin(matches!(request, Request::Turn(_)))?;
+        let prober = match &mut prober {
+            Ok(prober) => prober,
+            Err(fault) => {
+                reply(&socket, Err::<(), _>(fault.clone()))?;
+                continue;
+            }
+        };
+        match request {
+            Request::List => {
+                reply(&socket, Ok(Listing { build: prober.cell.build(), benchmarks: prober.benchmarks() }))
+            }
+            Request::Open(name) => reply(&socket, prober.open(&name).inspect(|open| outputs = open.outputs)),
+            Request::Turn(turn) => reply(&socket, prober.cell.take_turn(&turn)),
+            Request::Check => reply(&socket, check(prober, outputs)),
+            Request::SaveOutput { index, path } => reply(&socket, save_output(prober, index, &path)),
+            Request::Close => reply(&socket, close(prober)),
+        }?;
+    }
+    Ok(())
+}
+
+fn reply(mut socket: &UnixStream, answer: Result<impl Serialize, Fault>) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&answer)?;
+    line.push(b'\n');
+    socket.write_all(&line)
+}
+
+fn check(prober: &mut Prober, outputs: u32) -> Result<Vec<OutputDigest>, Fault> {
+    prober.cell.verify()?;
+    let digest = |index| {
+        let (output, bytes) = prober.cell.read_output(index)?;
+        Ok(OutputDigest { output, digest: xxh3_64(bytes) })
+    };
+    (0..outputs).map(digest).collect()
+}
+
+fn save_output(prober: &mut Prober, index: u32, path: &Path) -> Result<(), Fault> {
+    let (_, bytes) = prober.cell.read_output(index)?;
+    std::fs::write(path, bytes)
+        .map_err(|error| Fault::failed(format!("cannot write {}: {error}", path.display())))
+}
+
+fn close(prober: &mut Prober) -> Result<Identity, Fault> {
+    prober.cell.close()?;
+    Ok(Identity { build: prober.cell.build(), runtime: prober.cell.runtime()? })
+}
+
+/// Pinned only for turns: set-up runs beside that of other workers, and threads that it starts
+/// must be free to spread.
+struct Placement {
+    anywhere: CpuSet,
+    timing: CpuSet,
+    pinned: bool,
+}
+
+impl Placement {
+    fn new(cpu: usize) -> io::Result<Self> {
+        let mut timing = CpuSet::new();
+        timing.set(cpu);
+        Ok(Self { anywhere: sched_getaffinity(None)?, timing, pinned: false })
+    }
+
+    fn pin(&mut self, pinned: bool) -> io::Result<()> {
+        if pinned != self.pinned {
+            sched_setaffinity(None, if pinned { &self.timing } else { &self.anywhere })?;
+            self.pinned = pinned;
+        }
+        Ok(())
+    }
+}
