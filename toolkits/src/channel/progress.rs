@@ -48,6 +48,8 @@ impl Progress {
 
     pub fn finish(self) {
         self.bar.finish_and_clear();
-        self.bar.suspend(|| eprintln!("Fetched {} in {} s", self.label, self.bar.elapsed().as_secs()));
+        // The bar is locked while it is suspended, so it cannot be read there.
+        let seconds = self.bar.elapsed().as_secs();
+        self.bar.suspend(|| eprintln!("Fetched {} in {seconds} s", self.label));
     }
 }
