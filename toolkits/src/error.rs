@@ -43,12 +43,9 @@ pub enum Error {
     Download { package: String, cause: String },
 
     #[error(
-        "nvcc {wanted} is not installed, and the channel does not have it (it has: {}). Install it and give \
-         its path, or swap only the runtime: `[custom.\"{release}-runtime\"] compiler = \"{}\" \
-         runtime = \"{release}\"` in matrix.toml",
+        "nvcc {wanted} is not installed, and the channel does not have it (it has: {}); {}",
         offered(*wanted, available),
-        available.iter().min().map_or(Version::new(12, 0), |oldest| oldest.release()),
-        release = wanted.release()
+        instead_of_compiler(wanted.release(), available)
     )]
     NoCompiler { wanted: Version, available: Vec<Version> },
 
@@ -88,6 +85,18 @@ pub enum Error {
 /// Patches are worth listing only where the release is there and the patch is not.
 fn offered(wanted: Version, available: &[Version]) -> String {
     list(available.iter().map(|&found| if wanted.release().matches(found) { found } else { found.release() }))
+}
+
+/// A runtime can stand in only for a release that is older than the compilers to be had.
+fn instead_of_compiler(release: Version, available: &[Version]) -> String {
+    let oldest = available.iter().min().map_or(Version::new(12, 0), |oldest| oldest.release());
+    if release >= oldest {
+        return "choose one of those, or install it and give its path".to_owned();
+    }
+    format!(
+        "install it and give its path, or swap only the runtime: `[custom.\"{release}-runtime\"] \
+         compiler = \"{oldest}\" runtime = \"{release}\"` in matrix.toml"
+    )
 }
 
 /// For `map_err` on work in the cache.

@@ -34,7 +34,7 @@ fn incomplete_patches_are_neither_offered_nor_fetched() {
     let store = world.store(false, &[]);
     assert_eq!(store.fetchable().unwrap().compilers, [version("12.4.99")]);
     assert_eq!(store.toolkit(version("12.4")).unwrap().version, version("12.4.99"));
-    assert_fails_with(store.toolkit(version("12.4.131")), "(it has: 12.4.99)");
+    assert_fails_with(store.toolkit(version("12.4.131")), "(it has: 12.4.99); choose one of those");
     assert_fails_with(store.toolkit(version("10.2")), r#"[custom."10.2-runtime"] compiler = "12.4" runtime"#);
 }
 
