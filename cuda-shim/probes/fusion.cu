@@ -122,7 +122,7 @@ void atomic(State& state) {
       kAllTimes);
 }
 
-const std::vector<int64_t> kSizes = {kSmallChain, 1 << 16, 1 << 20, 1 << 22};
+const std::vector<int64_t> kSizes = {kSmallChain, 1 << 16, 1 << 20, 1 << 22, 1 << 24};
 const std::vector<int64_t> kFused = {2, 5, 20, kLinks};
 
 CUDA_COMPARE_BENCHMARK("fusion/separate", separate).axis("size", kSizes);

@@ -73,7 +73,7 @@ __global__ void registers_kernel(const float* input, float* output, int steps) {
 
 template <class T>
 void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
-              double (*reference)(double, int)) {
+              double (*reference)(double, int), unsigned metrics = cuda_compare::device) {
   const T* input = state.random<T>(kItems);
   T* output = state.zeros<T>(kItems);
   const cudaStream_t stream = state.stream();
@@ -86,12 +86,12 @@ void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
       return std::abs(y - expected) <= kClose.absolute + kClose.relative * std::abs(expected);
     });
   });
-  state.time([&] { kernel<<<blocks_for(kItems), kThreads, 0, stream>>>(input, output, steps); });
+  state.time([&] { kernel<<<blocks_for(kItems), kThreads, 0, stream>>>(input, output, steps); }, metrics);
 }
 
 template <class T>
 void multiply_add(State& state) {
-  time_map(state, fma_kernel<T>, 4096, shifted);
+  time_map(state, fma_kernel<T>, 4096, shifted, cuda_compare::enqueue | cuda_compare::device);
 }
 CUDA_COMPARE_BENCHMARK("kernel/fma", multiply_add<float>);
 CUDA_COMPARE_BENCHMARK("kernel/fma-double", multiply_add<double>);
@@ -128,7 +128,7 @@ void triad(State& state) {
     const int last = items - 1;
     return state.download(a + last, 1)[0] == last % 1000 + 2 * (last % 7);
   });
-  state.time([&] { triad_kernel<<<blocks_for(items), kThreads, 0, stream>>>(a, b, c); });
+  state.time([&] { triad_kernel<<<blocks_for(items), kThreads, 0, stream>>>(a, b, c); }, cuda_compare::device);
 }
 CUDA_COMPARE_BENCHMARK("kernel/triad", triad);
 

@@ -50,6 +50,7 @@ pub const STANDARD: &[&str] = &[
     "launch/arguments/bytes=4096",
     "graph/instantiate/kernels=100",
     "graph/replay/kernels=100",
+    "graph/stream/kernels=100",
     "dynamic/chain/kernels=100",
     "fusion/cooperative/size=1024/fused=100",
     "grid/split/blocks=1024",
@@ -72,7 +73,7 @@ const fn probe(name: &'static str, axes: &'static [Axis], question: &'static str
 }
 
 const KERNELS: Axis = ("kernels", &[1, 10, 100, 1000]);
-const SIZE: Axis = ("size", &[1 << 10, 1 << 16, 1 << 20, 1 << 22]);
+const SIZE: Axis = ("size", &[1 << 10, 1 << 16, 1 << 20, 1 << 22, 1 << 24]);
 const FUSED: Axis = ("fused", &[2, 5, 20, 100]);
 const BLOCKS: Axis = ("blocks", &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192]);
 const LENGTH: Axis = ("us", &[0, 1, 3, 10, 30, 100, 300, 1000]);

@@ -7,20 +7,11 @@ use std::path::Path;
 
 use cuda_shim::Fault;
 use rustix::process::{Signal, set_parent_process_death_signal};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Prober;
 use crate::protocol::{Identity, Listing, OutputDigest, Request};
-
-/// The CPU on which all turns run, so that paired turns see the same host. Runs on different GPUs
-/// pass different slots. Counted from the last, since the first ones serve most interrupts.
-pub fn timing_cpu(slot: usize) -> io::Result<usize> {
-    let allowed = sched_getaffinity(None)?;
-    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).rev().filter(|&cpu| allowed.is_set(cpu)).collect();
-    Ok(cpus[slot % cpus.len()])
-}
+use crate::{Placement, Prober};
 
 /// Serves requests over the socket on standard input. The cell's code keeps standard output.
 pub fn serve(library: &Path, cpu: usize) -> io::Result<()> {
@@ -79,28 +70,4 @@ fn save_output(prober: &mut Prober, index: u32, path: &Path) -> Result<(), Fault
 fn close(prober: &mut Prober) -> Result<Identity, Fault> {
     prober.cell.close()?;
     Ok(Identity { build: prober.cell.build(), runtime: prober.cell.runtime()? })
-}
-
-/// Pinned only for turns: set-up runs beside that of other workers, and threads that it starts
-/// must be free to spread.
-struct Placement {
-    anywhere: CpuSet,
-    timing: CpuSet,
-    pinned: bool,
-}
-
-impl Placement {
-    fn new(cpu: usize) -> io::Result<Self> {
-        let mut timing = CpuSet::new();
-        timing.set(cpu);
-        Ok(Self { anywhere: sched_getaffinity(None)?, timing, pinned: false })
-    }
-
-    fn pin(&mut self, pinned: bool) -> io::Result<()> {
-        if pinned != self.pinned {
-            sched_setaffinity(None, if pinned { &self.timing } else { &self.anywhere })?;
-            self.pinned = pinned;
-        }
-        Ok(())
-    }
 }

@@ -1,0 +1,128 @@
+//! Runs nvcc, unless the same compilers have had the same arguments and the same input before.
+//!
+//! Files appear by renaming, so several runs can share the cache, and any can be killed.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::job::{Compile, Job, shell_line};
+use super::{depfile, elf};
+use crate::bundle::LIBRARY_PATH;
+use crate::files;
+use crate::result::Problem;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Object {
+    /// Names the object by all that went into it.
+    id: String,
+    /// The source and every header that it read, each with its digest.
+    pub inputs: Vec<(PathBuf, Option<String>)>,
+}
+
+pub struct Cache {
+    root: PathBuf,
+    /// Toolkits' headers are read by every compile, and hashed once.
+    digests: Mutex<HashMap<PathBuf, Option<String>>>,
+}
+
+impl Cache {
+    pub fn open(root: PathBuf) -> Result<Self> {
+        for shelf in ["objects", "libraries", "scratch"] {
+            fs_err::create_dir_all(root.join(shelf))
+                .context("set CUDA_COMPARE_CACHE to a folder you can write")?;
+        }
+        Ok(Self { root, digests: Mutex::default() })
+    }
+
+    pub fn find(&self, compile: &Compile) -> Option<Object> {
+        let object: Object = serde_json::from_slice(&std::fs::read(self.entry_path(compile)).ok()?).ok()?;
+        let unchanged =
+            |(path, digest): &(PathBuf, _)| self.digest(&compile.nvcc.folder.join(path)) == *digest;
+        (object.inputs.iter().all(unchanged) && self.object_path(&object).exists()).then_some(object)
+    }
+
+    pub fn compile(&self, compile: &Compile) -> Result<Result<Object, Problem>> {
+        let (scratch, started) = (self.scratch()?, SystemTime::now());
+        let (output, listing) = (scratch.path().join("object.o"), scratch.path().join("inputs.d"));
+        if let Err(problem) = run(compile.command(&output).args(["-MD", "-MF"]).arg(&listing)) {
+            return Ok(Err(problem));
+        }
+        let read = depfile::inputs(&String::from_utf8_lossy(&fs_err::read(&listing)?));
+        let found = |path: &Path| compile.nvcc.folder.join(path);
+        let inputs: Vec<_> = (read.into_iter().chain([compile.source.clone()]))
+            .map(|path| (self.digest(&found(&path)), path))
+            .map(|(digest, path)| (path, digest))
+            .collect();
+        // A file saved during the compile may not be what was compiled, so that object is used once.
+        let saved = |path| found(path).metadata().and_then(|file| file.modified());
+        let span = started..=SystemTime::now();
+        let racing = inputs.iter().any(|(path, _)| saved(path).is_ok_and(|time| span.contains(&time)));
+        let salt = if racing { fastrand::u64(..).to_string() } else { String::new() };
+
+        let contents = inputs.iter().map(|(_, digest)| digest.as_deref().unwrap_or_default());
+        let object = Object { id: files::digest(contents.chain([&compile.key[..], &salt])), inputs };
+        fs_err::rename(output, self.object_path(&object))?;
+        if !racing {
+            files::write_json(&self.entry_path(compile), &object)?;
+        }
+        Ok(Ok(object))
+    }
+
+    pub fn link(&self, job: &Job, objects: &[&Object]) -> Result<Result<PathBuf, Problem>> {
+        let objects: Vec<PathBuf> = objects.iter().map(|object| self.object_path(object)).collect();
+        let runtime = job.nvcc.tools.runtime.iter().map(|runtime| runtime.fingerprint.clone());
+        let inputs = job.link_inputs().into_iter().filter_map(|path| self.digest(&path));
+        let key = job.nvcc.key(&job.recipe.link_arguments(&objects), runtime.chain(inputs));
+        let library = self.root.join("libraries").join(key + ".so");
+        if !library.exists() {
+            let scratch = self.scratch()?;
+            let output = scratch.path().join("cell.so");
+            if let Err(problem) = run(&mut job.link_command(&objects, &output)) {
+                return Ok(Err(problem));
+            }
+            elf::set_library_path(&output, LIBRARY_PATH)?;
+            fs_err::rename(output, &library)?;
+        }
+        Ok(Ok(library))
+    }
+
+    fn entry_path(&self, compile: &Compile) -> PathBuf {
+        self.root.join("objects").join(format!("{}.json", compile.key))
+    }
+
+    fn object_path(&self, object: &Object) -> PathBuf {
+        self.root.join("objects").join(format!("{}.o", object.id))
+    }
+
+    fn scratch(&self) -> Result<TempDir> {
+        Ok(tempfile::tempdir_in(self.root.join("scratch"))?)
+    }
+
+    /// `None` for a file that cannot be read, such as a header inside a container.
+    fn digest(&self, path: &Path) -> Option<String> {
+        let digests = || self.digests.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let known = digests().get(path).cloned();
+        known.unwrap_or_else(|| {
+            let digest = files::file_digest(path).ok();
+            digests().insert(path.to_owned(), digest.clone());
+            digest
+        })
+    }
+}
+
+fn run(command: &mut Command) -> Result<(), Problem> {
+    let line = shell_line(command);
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.map_err(|error| Problem::failed(format!("cannot run nvcc: {error}")))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(Problem::of_build(&line, &String::from_utf8_lossy(&[output.stdout, output.stderr].concat())))
+}

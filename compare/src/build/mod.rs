@@ -1,0 +1,120 @@
+//! Builds every module of a plan in every variant, in parallel and through the cache, into a bundle.
+
+mod assemble;
+mod cache;
+mod depfile;
+mod elf;
+mod job;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use anyhow::Result;
+use itertools::{Itertools, iproduct};
+use rayon::prelude::*;
+use toolkits::Store;
+
+use crate::bundle::{Bundle, Staging};
+use crate::plan::Plan;
+use crate::progress::Status;
+use crate::quantity::count;
+use crate::result::Problem;
+use cache::{Cache, Object};
+use job::{Compile, Job};
+
+/// A library in the cache, and what it was made of.
+struct Linked<'a> {
+    job: &'a Job<'a>,
+    library: std::path::PathBuf,
+    objects: Vec<&'a Object>,
+}
+
+/// One job for each variant and module, variant by variant.
+fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
+    iproduct!(&plan.variants, &plan.modules)
+        .map(|(variant, module)| Job::new(variant, module, &plan.folder, store))
+        .collect()
+}
+
+/// A cell that does not build is recorded in the bundle, and the others go on.
+pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
+    let staging = Staging::new(destination)?;
+    let jobs = jobs(plan, store);
+    let cache = Cache::open(store.cache_dir().join("builds"))?;
+    let (status, started) = (Status::ticking(), Instant::now());
+
+    // Modules of one variant share the shim's object.
+    let compiles: Vec<&Compile> =
+        jobs.iter().flatten().flat_map(|job| &job.compiles).unique_by(|c| &c.key).collect();
+    let found: Vec<Option<Object>> = compiles.par_iter().map(|compile| cache.find(compile)).collect();
+    let (stale, done) = (found.iter().filter(|object| object.is_none()).count(), AtomicUsize::new(0));
+    if stale > 0 {
+        status.say(format_args!(
+            "Compiling {} for {}",
+            count(stale, "file"),
+            count(plan.design.cells.len(), "cell")
+        ));
+    }
+    let objects: HashMap<&str, Result<Object, Problem>> = (compiles.iter().zip(found).par_bridge())
+        .map(|(compile, found)| {
+            let object = found.map(Ok).map_or_else(
+                || {
+                    status.show(format!("compiling {} of {stale}", done.fetch_add(1, Ordering::Relaxed) + 1));
+                    cache.compile(compile)
+                },
+                Ok,
+            );
+            object.map(|object| (compile.key.as_str(), object))
+        })
+        .collect::<Result<_>>()?;
+
+    status.show("linking".into());
+    let linked: Vec<Result<Linked, Problem>> =
+        jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
+    let bundle = assemble::assemble(plan, &linked, staging)?;
+    if stale > 0 {
+        status.say(format_args!("Built in {:.0} s", started.elapsed().as_secs_f64()));
+    }
+    Ok(bundle)
+}
+
+fn link<'a>(
+    job: &'a Result<Job<'a>, Problem>,
+    objects: &'a HashMap<&str, Result<Object, Problem>>,
+    cache: &Cache,
+) -> Result<Result<Linked<'a>, Problem>> {
+    let inputs = job.as_ref().and_then(|job| {
+        let objects = job.compiles.iter().map(|compile| objects[compile.key.as_str()].as_ref());
+        Ok((job, objects.collect::<Result<Vec<_>, _>>()?))
+    });
+    match inputs {
+        Ok((job, objects)) => Ok(cache.link(job, &objects)?.map(|library| Linked { job, library, objects })),
+        Err(problem) => Ok(Err(problem.clone())),
+    }
+}
+
+/// The cells, and the commands that would build them.
+pub fn dry_run(plan: &Plan, store: &Store) -> String {
+    let mut lines = vec![format!("{}:", count(plan.design.cells.len(), "cell"))];
+    for cell in &plan.design.cells {
+        let mut facts = Vec::new();
+        if let Some(built) = &cell.toolchain {
+            facts.push(format!("nvcc {}, runtime {}", built.compiler, built.runtime));
+            facts.push(format!("host compiler {}", built.host_compiler));
+            facts.extend(built.targets.iter().map(ToString::to_string));
+        }
+        facts.extend(cell.env.iter().map(|(name, value)| format!("{name}={value}")));
+        facts.extend((cell.name == plan.design.baseline).then(|| "the baseline".into()));
+        lines.push(format!("  {}: {}", cell.name, facts.join(", ")));
+    }
+    for ((variant, module), job) in iproduct!(&plan.variants, &plan.modules).zip(jobs(plan, store)) {
+        lines.push(format!("\n# {}: {}", variant.name(), module.name));
+        match job {
+            Ok(job) => lines.extend(job.commands()),
+            Err(problem) => lines.push(format!("# {}", problem.reason)),
+        }
+    }
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,172 @@
+//! A folder of built cells plus the executable: all that a GPU machine needs.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cuda_shim::Process;
+use indexmap::IndexMap;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::design::Design;
+use crate::error::bad_input;
+use crate::files::{self, Stamp, Stored};
+use crate::quantity::Span;
+use crate::result::Problem;
+
+const MANIFEST: &str = "bundle.json";
+pub const EXECUTABLE: &str = "cuda-compare";
+/// From `cells/TOOLKIT/FLAGS/` to that toolkit's libraries. No flag set's name has an `@`.
+pub const LIBRARY_PATH: &str = "$ORIGIN/../@lib";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: Stamp,
+    pub design: Design,
+    pub contents: Contents,
+    pub budget: Span,
+    /// How long a worker may take over one request.
+    pub timeout: Span,
+    /// The SHA-256 of each file that is measured or loaded.
+    pub files: BTreeMap<String, String>,
+}
+
+/// What was built. A result keeps a copy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub libraries: Vec<Library>,
+    /// The text of the benchmarks' sources, by name.
+    pub sources: BTreeMap<String, String>,
+}
+
+/// One module's shared library in every cell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Library {
+    pub name: String,
+    pub benchmarks: IndexMap<String, Process>,
+    /// By cell, relative to the bundle.
+    pub paths: BTreeMap<String, String>,
+    /// By cell.
+    pub failures: BTreeMap<String, Problem>,
+}
+
+impl Library {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+impl Contents {
+    /// Each cell that lacks something, and why.
+    pub fn failures(&self) -> impl Iterator<Item = (&String, &Problem)> {
+        self.libraries.iter().flat_map(|library| &library.failures)
+    }
+
+    pub fn has_anything_to_run(&self) -> bool {
+        self.libraries.iter().any(|library| !library.paths.is_empty())
+    }
+}
+
+impl Stored for Manifest {
+    const KIND: &str = "bundle";
+    const SCHEMA: u32 = 1;
+
+    fn stamp(&self) -> &Stamp {
+        &self.format
+    }
+}
+
+pub struct Bundle {
+    pub root: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl Bundle {
+    pub fn is_at(path: &Path) -> bool {
+        path.join(MANIFEST).is_file()
+    }
+
+    pub fn open(root: &Path) -> Result<Self> {
+        if !Self::is_at(root) {
+            return Err(bad_input!(
+                "{} is not a bundle: it has no {MANIFEST}. Make one with `cuda-compare build -o BUNDLE`",
+                root.display()
+            ));
+        }
+        let path = root.join(MANIFEST);
+        let manifest = Manifest::parse(&files::read_text(&path, files::DATA_LIMIT)?, &path)?;
+        manifest.files.par_iter().try_for_each(|(name, digest)| {
+            let state = match files::file_digest(&root.join(name)) {
+                Ok(found) if found == *digest => return Ok(()),
+                Ok(_) => "is not the file that was built",
+                Err(_) => "is missing",
+            };
+            Err(bad_input!("{} {state}; copy or build the bundle again", root.join(name).display()))
+        })?;
+        Ok(Self { root: fs_err::canonicalize(root)?, manifest })
+    }
+}
+
+/// A bundle being written beside its destination, which it replaces only once it is whole.
+pub struct Staging {
+    scratch: TempDir,
+    destination: PathBuf,
+    files: BTreeMap<String, String>,
+}
+
+impl Staging {
+    pub fn new(destination: &Path) -> Result<Self> {
+        let ours = |entry: std::io::Result<std::fs::DirEntry>| {
+            entry.is_ok_and(|entry| {
+                [MANIFEST, EXECUTABLE, "cells"].iter().any(|name| entry.file_name() == *name)
+            })
+        };
+        let replaceable = |mut entries: std::fs::ReadDir| match Bundle::is_at(destination) {
+            true => entries.all(ours),
+            false => entries.next().is_none(),
+        };
+        if destination.exists() && !destination.read_dir().is_ok_and(replaceable) {
+            return Err(bad_input!(
+                "{} holds files that are not a bundle's; move them, or name another folder",
+                destination.display()
+            ));
+        }
+        let destination = destination.canonicalize().or_else(|_| std::path::absolute(destination))?;
+        let folder = files::folder_of(&destination);
+        fs_err::create_dir_all(folder)?;
+        let scratch = tempfile::Builder::new().prefix(".cuda-compare-").tempdir_in(folder);
+        let scratch = scratch.with_context(|| format!("cannot write in {}", folder.display()))?;
+        Ok(Self { scratch, destination, files: BTreeMap::new() })
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.scratch.path().join("new")
+    }
+
+    /// Copies, since a link would let a change to the bundle reach the cache.
+    pub fn add(&mut self, name: &str, source: &Path) -> Result<()> {
+        if !self.files.contains_key(name) {
+            let path = self.root().join(name);
+            fs_err::create_dir_all(files::folder_of(&path))?;
+            fs_err::copy(source, &path)?;
+            self.files.insert(name.into(), files::file_digest(&path)?);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, mut manifest: Manifest) -> Result<Bundle> {
+        let root = self.root();
+        manifest.files = self.files;
+        files::write_json(&root.join(MANIFEST), &manifest)?;
+        fs_err::copy(crate::worker::OWN_EXECUTABLE, root.join(EXECUTABLE))?;
+        fs_err::set_permissions(root.join(EXECUTABLE), std::fs::Permissions::from_mode(0o755))?;
+        if self.destination.exists() {
+            fs_err::rename(&self.destination, self.scratch.path().join("old"))?;
+        }
+        fs_err::rename(root, &self.destination)?;
+        Ok(Bundle { root: fs_err::canonicalize(self.destination)?, manifest })
+    }
+}

@@ -1,0 +1,157 @@
+//! `doctor`: what this machine can do, and whether the timers give known answers on it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use itertools::Itertools;
+use launch_probe::driver::{self, Gpu};
+use launch_probe::units::{self, time};
+use toolkits::{Store, Version};
+
+use super::options::Measuring;
+use super::{Exit, print_lines, setup};
+use crate::bundle::Bundle;
+use crate::error::bad_input;
+use crate::judge::{self, Judgement, USUAL_NOISE};
+use crate::matrix::Matrix;
+use crate::report::wrap;
+use crate::{build, measure, plan};
+
+const EMPTY: &str = cuda_shim::probes::EMPTY_LAUNCH;
+const LONG: &str = "work/length/us=100";
+const LONG_NS: f64 = 100_000.0;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// A bundle of the standard probes to check the timers with [default: build what is needed]
+    bundle: Option<PathBuf>,
+    #[command(flatten)]
+    measuring: Measuring,
+}
+
+impl Doctor {
+    pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        let (gpus, cache) = (driver::gpus(), store.cache_dir().display());
+        let mut lines =
+            vec![format!("cuda-compare {}, with its cache in {cache}", env!("CARGO_PKG_VERSION"))];
+        lines.push("Toolkits (`toolkits list` shows those that can be fetched):".into());
+        lines.extend(setup::installed(store));
+        lines.push("GPUs:".into());
+        match &gpus {
+            Ok(gpus) => lines.extend(gpus.iter().flat_map(|gpu| wrap("  ", &describe(gpu)))),
+            Err(no_gpu) => lines.push(format!("  {no_gpu}")),
+        }
+        print_lines(lines)?;
+        let Ok(gpus) = gpus else {
+            let can = "This machine can build bundles and report on results. It cannot measure, so the timers were not checked.";
+            return print_lines(wrap("", can)).map(|()| Exit::Done);
+        };
+
+        let (gpus, scratch) = (self.measuring.choose(gpus)?, tempfile::tempdir()?);
+        let mut bundle = self.bundle(store, &gpus, &scratch.path().join("bundle"))?;
+        self.measuring.adjust(&mut bundle.manifest);
+        let record = measure::measure(&bundle, &gpus, &scratch.path().join("result.json"))?;
+        let judgement = judge::judge(&[record], USUAL_NOISE);
+
+        let mut lines = vec!["Timers:".to_owned()];
+        let checks = judgement
+            .timings
+            .iter()
+            .map(|timing| &timing.gpu)
+            .unique()
+            .filter_map(|gpu| check(&judgement, gpu));
+        let checks = checks.flatten().collect_vec();
+        lines.extend(
+            checks
+                .iter()
+                .flat_map(|(passed, text)| wrap(if *passed { "  ok      " } else { "  FAILED  " }, text)),
+        );
+        lines.extend(
+            judgement.problems.iter().flat_map(|trouble| wrap("  FAILED  ", &trouble.problem.reason)),
+        );
+        lines.extend(judgement.notes.iter().flat_map(|note| wrap("  note    ", note)));
+        let sound =
+            !checks.is_empty() && checks.iter().all(|(passed, _)| *passed) && judgement.problems.is_empty();
+        lines.push(match sound {
+            true => "This machine can measure.".into(),
+            false => {
+                "The timers cannot be trusted here. Stop other work on the GPU and the CPUs, and try again."
+                    .into()
+            }
+        });
+        print_lines(lines)?;
+        Ok(if sound { Exit::Done } else { Exit::Failed })
+    }
+
+    /// One cell, with only the two probes whose answers are known.
+    fn bundle(&self, store: &Store, gpus: &[Gpu], folder: &std::path::Path) -> Result<Bundle> {
+        let beside = std::env::current_exe().ok().and_then(|path| Some(path.parent()?.to_owned()));
+        let mut bundle = match self.bundle.clone().or(beside.filter(|folder| Bundle::is_at(folder))) {
+            Some(path) => Bundle::open(&path)?,
+            None => {
+                let mut matrix = Matrix::built_in()?;
+                matrix.flags.clear();
+                let usable = |toolkit: &toolkits::Toolkit| {
+                    let driver =
+                        |gpu: &Gpu| toolkit.version.major <= Version::from_number(gpu.driver_cuda).major;
+                    gpus.iter().all(|gpu| toolkit.archs.contains(&gpu.sm) && driver(gpu))
+                };
+                let installed = store.installed().into_iter().find(usable);
+                matrix.toolkits =
+                    vec![installed.map_or(matrix.toolkits[0].clone(), |it| it.nvcc.display().to_string())];
+                build::build(&plan::plan(&matrix, &[EMPTY.into(), LONG.into()], store, gpus)?, store, folder)?
+            }
+        };
+        let manifest = &mut bundle.manifest;
+        manifest.design.cells.retain(|cell| cell.name == manifest.design.baseline);
+        for library in &mut manifest.contents.libraries {
+            library.benchmarks.retain(|name, _| name == EMPTY || name == LONG);
+        }
+        manifest
+            .contents
+            .libraries
+            .retain(|library| library.benchmarks.len() == 2 || library.paths.is_empty());
+        if manifest.contents.libraries.is_empty() {
+            return Err(bad_input!(
+                "the bundle lacks {EMPTY} or {LONG}; name one that has the standard probes"
+            ));
+        }
+        Ok(bundle)
+    }
+}
+
+fn describe(gpu: &Gpu) -> String {
+    let (memory, cuda) = (units::bytes(gpu.memory_bytes as f64), Version::from_number(gpu.driver_cuda));
+    let mode = if gpu.exclusive { "; in exclusive mode, so cells will run one after another" } else { "" };
+    format!("{}: {}, sm_{}, {memory}, with a driver for CUDA {cuda}{mode}", gpu.index, gpu.name, gpu.sm)
+}
+
+/// Each check, and whether it passed.
+fn check(judgement: &Judgement, gpu: &Option<String>) -> Option<[(bool, String); 2]> {
+    let value = |benchmark: &str, metric: &str| {
+        let mut timings = judgement.timings.iter();
+        timings
+            .find(|it| it.gpu == *gpu && it.benchmark == benchmark && it.metric == metric)
+            .map(|it| it.value)
+    };
+    let known = |what: &str, found: f64, expected: f64, source: &str, tolerance: f64| {
+        let (within, off) = (100.0 * tolerance, crate::quantity::change(found / expected));
+        let text = format!(
+            "{what} of a 100 µs kernel is {}: {off} from {source}, {} (limit {within}%)",
+            time(found),
+            time(expected)
+        );
+        ((found / expected - 1.0).abs() <= tolerance, text)
+    };
+    Some([
+        known("enqueue", value(LONG, "enqueue")?, value(EMPTY, "enqueue")?, "an empty one's", 0.10),
+        known(
+            "device",
+            value(LONG, "device")?,
+            LONG_NS + value(EMPTY, "device")?,
+            "that plus a launch",
+            0.03,
+        ),
+    ])
+}

@@ -1,0 +1,105 @@
+//! The command line: each command puts stages together, and ends in an exit status.
+
+mod doctor;
+mod options;
+mod setup;
+mod stages;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::error::BadInput;
+use crate::{progress, worker};
+
+/// Finds out whether a CUDA toolkit upgrade made your code slower.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Use only toolkits that are installed or were fetched before
+    #[arg(long, global = true)]
+    offline: bool,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  cuda-compare run                                   the standard probes under three toolkits
+  cuda-compare run saxpy.cu --toolkits 12.4,13.0     your own kernel
+  cuda-compare build -o bundle                       build here, and then on a GPU machine:
+  bundle/cuda-compare measure bundle -o result.json
+
+Exit status: 0 done; 2 bad usage or input; 4 could not do the job; 130 interrupted.
+With --gate: 1 if anything gated is slower or wrong, else 3 if anything gated is unmeasured.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Build, measure and report
+    Run(stages::Run),
+    /// Build a bundle that any GPU machine can measure; needs no GPU
+    Build(stages::Build),
+    /// Measure a bundle and report; needs no toolkit, cargo or network
+    Measure(stages::Measure),
+    /// Judge stored results, or a CSV of samples
+    Report(stages::Report),
+    /// List or fetch toolkits
+    #[command(subcommand)]
+    Toolkits(setup::Toolkits),
+    /// List the built-in probes, each with the question it answers
+    Probes(setup::Probes),
+    /// Say what this machine can do, and check the timers on known answers
+    Doctor(doctor::Doctor),
+    #[command(name = worker::SUBCOMMAND, hide = true)]
+    Worker { cpu: usize, library: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Done = 0,
+    Regressed = 1,
+    BadInput = 2,
+    Unmeasured = 3,
+    Failed = 4,
+    Interrupted = 130,
+}
+
+pub fn main() -> ExitCode {
+    let exit = dispatch(Arguments::parse()).unwrap_or_else(|error| {
+        progress::say(format_args!("error: {error:#}"));
+        if error.is::<BadInput>() { Exit::BadInput } else { Exit::Failed }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
+    let store = || toolkits::Store::open(offline);
+    match command {
+        Command::Run(command) => command.run(&store()?),
+        Command::Build(command) => command.run(&store()?),
+        Command::Measure(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Toolkits(command) => command.run(&store()?, offline),
+        Command::Probes(command) => command.run(),
+        Command::Doctor(command) => command.run(&store()?),
+        Command::Worker { cpu, library } => {
+            launch_probe::serve(&library, cpu)?;
+            Ok(Exit::Done)
+        }
+    }
+}
+
+/// A reader that stops early, as `head` does, is not an error.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn print_lines(lines: Vec<String>) -> Result<()> {
+    print(&(lines.join("\n") + "\n"))
+}

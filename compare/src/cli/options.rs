@@ -1,0 +1,194 @@
+//! Options that several commands share, and what each group does to its stage.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use itertools::Itertools;
+use launch_probe::driver::Gpu;
+use toolkits::Arch;
+
+use super::Exit;
+use crate::bundle::Manifest;
+use crate::design::{DEFAULT, Design, Thresholds};
+use crate::error::{bad_input, suggest};
+use crate::files;
+use crate::judge::{self, Outcome, USUAL_NOISE};
+use crate::matrix::{Flags, Matrix, Name, Words, selects};
+use crate::quantity::{Percent, Span};
+use crate::report::{Format, Report};
+use crate::result::Record;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "What to build")]
+pub struct Building {
+    /// A matrix, or a .cu file written against cuda_compare.h [default: ./matrix.toml, else the built-in one]
+    #[arg(value_name = "MATRIX or FILE.cu", help_heading = None)]
+    pub input: Option<PathBuf>,
+    /// Versions, paths or [custom] names, in place of the matrix's; the first is the baseline
+    #[arg(long, value_name = "12.4,13.0", value_delimiter = ',')]
+    pub toolkits: Vec<String>,
+    /// Add a flag set, such as --flags rdc=-rdc=true
+    #[arg(long, value_name = "NAME=FLAGS", value_parser = flag_set)]
+    pub flags: Vec<(Name, Flags)>,
+    /// The GPU architectures [default: the GPU here; with none, a few common ones]
+    #[arg(long, value_name = "sm_90", value_delimiter = ',')]
+    pub arch: Vec<Arch>,
+    /// Show the cells and the nvcc commands, and build nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Building {
+    pub fn matrix(&self) -> Result<Matrix> {
+        let mut matrix = Matrix::find(self.input.as_deref())?;
+        if !self.toolkits.is_empty() {
+            // On the command line, a path starts from the current folder and not the matrix's.
+            let resolve = |name: &str| match name.contains('/') {
+                true => std::path::absolute(name).map(|path| path.display().to_string()),
+                false => Ok(name.to_owned()),
+            };
+            matrix.toolkits = self.toolkits.iter().map(|name| resolve(name.trim())).try_collect()?;
+            matrix.leave_out_unsuitable = false;
+        }
+        if !self.flags.is_empty() && matrix.flags.is_empty() {
+            matrix.flags.insert(Name(DEFAULT.into()), Flags::default());
+        }
+        matrix.flags.extend(self.flags.iter().cloned());
+        if !self.arch.is_empty() {
+            matrix.arch.clone_from(&self.arch);
+        }
+        matrix.with_default_toolkits()
+    }
+}
+
+fn flag_set(text: &str) -> Result<(Name, Flags), String> {
+    let named = text.split_once('=').filter(|(name, _)| !name.starts_with('-'));
+    let (name, flags) = named.ok_or("give the set a name, as in rdc=-rdc=true")?;
+    Ok((name.parse()?, flags.parse::<Words>()?.try_into()?))
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "What to compare")]
+pub struct Comparing {
+    /// Only the benchmarks that match; * also matches /
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// The cell that the others are compared with
+    #[arg(long, value_name = "CELL")]
+    pub baseline: Option<String>,
+    /// The smallest change that matters, such as 3% or device=1% [default: device 2%, cold 30%, else 3%]
+    #[arg(long, value_name = "[WHAT=]PERCENT", value_parser = selected::<Percent>)]
+    pub threshold: Vec<(String, Percent)>,
+    /// The smallest change that matters, per operation [default: device 150ns, else 50ns]
+    #[arg(long, value_name = "[WHAT=]TIME", value_parser = selected::<Span>)]
+    pub floor: Vec<(String, Span)>,
+}
+
+fn selected<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String> {
+    let (selector, value) = text.rsplit_once('=').unwrap_or(("*", text));
+    Ok((selector.into(), value.parse()?))
+}
+
+impl Comparing {
+    pub fn adjust(&self, design: &mut Design) -> Result<()> {
+        design
+            .thresholds
+            .override_with(&Thresholds { relative: self.threshold.clone(), floors: self.floor.clone() });
+        self.baseline.iter().try_for_each(|baseline| design.set_baseline(baseline))
+    }
+
+    pub fn wants(&self, benchmark: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|glob| selects(glob, benchmark))
+    }
+
+    /// An `--only` that matches nothing is a mistake.
+    pub fn check_only<'a>(&self, benchmarks: impl Iterator<Item = &'a String> + Clone) -> Result<()> {
+        match self.only.iter().find(|glob| !benchmarks.clone().any(|name| selects(glob, name))) {
+            Some(glob) => Err(bad_input!(
+                "no benchmark matches `{glob}`; {}",
+                suggest(glob, benchmarks.map(String::as_str))
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "How to measure")]
+pub struct Measuring {
+    /// GPUs by number, or `all`; each is judged separately [default: 0]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub device: Vec<String>,
+    /// Stop starting rounds when this is spent, on each GPU [default: the matrix's, else 10m]
+    #[arg(long, value_name = "5m")]
+    pub budget: Option<Span>,
+    /// Call a cell hung after waiting this long for it [default: the matrix's, else 1m]
+    #[arg(long, value_name = "1m")]
+    pub timeout: Option<Span>,
+}
+
+impl Measuring {
+    pub fn choose(&self, gpus: Vec<Gpu>) -> Result<Vec<Gpu>> {
+        if self.device.iter().any(|name| name.eq_ignore_ascii_case("all")) {
+            return Ok(gpus);
+        }
+        let known = || gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.name)).join(", ");
+        let find = |name: &String| {
+            let gpu = name.trim().parse().ok().and_then(|index: usize| gpus.get(index));
+            gpu.cloned()
+                .ok_or_else(|| bad_input!("there is no GPU `{name}`; choose from {}, or `all`", known()))
+        };
+        let first = self.device.is_empty().then(|| "0".to_owned());
+        self.device.iter().chain(&first).unique().map(find).collect()
+    }
+
+    pub fn adjust(&self, manifest: &mut Manifest) {
+        manifest.budget = self.budget.unwrap_or(manifest.budget);
+        manifest.timeout = self.timeout.unwrap_or(manifest.timeout);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Gate {
+    /// Fail on slower, wrong or unmeasured
+    Normal,
+    /// Fail on undecided too
+    Strict,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "How to report")]
+pub struct Reporting {
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// List every comparison and timing, not only what changed
+    #[arg(long)]
+    pub all: bool,
+    /// Exit with 1 if anything gated is slower or wrong, else 3 if anything gated is unmeasured
+    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "normal")]
+    pub gate: Option<Gate>,
+    /// The noise to assume between runs, where there are too few to measure it
+    #[arg(long, value_name = "PERCENT", default_value_t = USUAL_NOISE)]
+    pub noise: Percent,
+}
+
+impl Reporting {
+    /// Judges the records, writes the report to `output` or standard output, and applies the gate.
+    pub(super) fn report(&self, records: &[Record], output: Option<&Path>) -> Result<Exit> {
+        let judgement = judge::judge(records, self.noise);
+        let colour = output.is_none() && console::colors_enabled();
+        let text =
+            Report { records, judgement: &judgement, everything: self.all, colour }.render(self.format)?;
+        match output {
+            Some(path) => files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?))?,
+            None => super::print(&text)?,
+        }
+        Ok(match (self.gate, judgement.outcome()) {
+            (Some(_), Outcome::Regressed) => Exit::Regressed,
+            (Some(_), Outcome::Unmeasured) | (Some(Gate::Strict), Outcome::Undecided) => Exit::Unmeasured,
+            _ => Exit::Done,
+        })
+    }
+}

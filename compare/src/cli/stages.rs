@@ -1,0 +1,217 @@
+//! `run`, and the commands that each do a part of it.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use itertools::Itertools;
+use launch_probe::driver::{self, Gpu};
+use toolkits::Store;
+
+use super::options::{Building, Comparing, Measuring, Reporting};
+use super::{Exit, print};
+use crate::bundle::{Bundle, EXECUTABLE};
+use crate::plan::{self, Plan};
+use crate::progress::say;
+use crate::result::{self, Record};
+use crate::{build, files, measure, worker};
+
+#[derive(Args)]
+pub struct Run {
+    /// Where to save the result [default: in the cache]
+    #[arg(short, long, value_name = "RESULT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    building: Building,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// The folder to write
+    #[arg(short, long, value_name = "BUNDLE", required_unless_present = "dry_run")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    building: Building,
+    #[command(flatten)]
+    comparing: Comparing,
+}
+
+#[derive(Args)]
+pub struct Measure {
+    bundle: PathBuf,
+    /// Where to save the result, after every round [default: in the cache]
+    #[arg(short, long, value_name = "RESULT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Results, or CSV files with the columns round, cell, and NAME_ns for each metric
+    #[arg(value_name = "RESULT", required = true)]
+    inputs: Vec<PathBuf>,
+    /// Write the report here, and not to standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+fn make_plan(building: &Building, comparing: &Comparing, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
+    let mut plan = plan::plan(&building.matrix()?, &comparing.only, store, gpus)?;
+    comparing.adjust(&mut plan.design)?;
+    Ok(plan)
+}
+
+impl Run {
+    pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        let (gpus, no_gpu) = match driver::gpus() {
+            Ok(gpus) => (self.measuring.choose(gpus)?, None),
+            Err(no_gpu) => (Vec::new(), Some(no_gpu)),
+        };
+        let plan = make_plan(&self.building, &self.comparing, store, &gpus)?;
+        if self.building.dry_run {
+            return print(&build::dry_run(&plan, store)).map(|()| Exit::Done);
+        }
+
+        let bundles = store.cache_dir().join("bundles");
+        fs_err::create_dir_all(&bundles)?;
+        let Some(no_gpu) = no_gpu else {
+            // This run's own, so that another's build cannot change it between rounds.
+            let folder = tempfile::tempdir_in(bundles)?;
+            let bundle = build::build(&plan, store, &folder.path().join("bundle"))?;
+            return measure_and_report(
+                bundle,
+                &gpus,
+                self.output.as_deref(),
+                &self.measuring,
+                &self.reporting,
+            );
+        };
+
+        let modules = plan.modules.iter().flat_map(|module| &module.sources);
+        let name =
+            files::digest([format!("{:?}", (&plan.design, &plan.selection.only, modules.collect_vec()))]);
+        let bundle = build::build(&plan, store, &bundles.join(&name[..8]))?;
+        let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
+        self.output.iter().try_for_each(|path| files::write_json(path, &record))?;
+        let exit = self.reporting.report(&[record], None)?;
+        if !bundle.manifest.contents.has_anything_to_run() {
+            return Ok(if exit == Exit::Done { Exit::Failed } else { exit });
+        }
+        say_how_to_carry(&bundle);
+        Ok(exit)
+    }
+}
+
+impl Build {
+    pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        // Told the architecture, a build is for another machine, and the GPU here has no say.
+        let gpus =
+            if self.building.arch.is_empty() { driver::gpus().unwrap_or_default() } else { Vec::new() };
+        let plan = make_plan(&self.building, &self.comparing, store, &gpus)?;
+        let Some(output) = self.output.as_ref().filter(|_| !self.building.dry_run) else {
+            return print(&build::dry_run(&plan, store)).map(|()| Exit::Done);
+        };
+        let bundle = build::build(&plan, store, output)?;
+        let failures = bundle.manifest.contents.failures().unique().collect_vec();
+        for (cell, problem) in &failures {
+            say(format_args!("error: {cell}: {}\n{}", problem.reason, problem.log));
+        }
+        if bundle.manifest.contents.has_anything_to_run() {
+            say_how_to_carry(&bundle);
+        }
+        Ok(if failures.is_empty() { Exit::Done } else { Exit::Failed })
+    }
+}
+
+fn say_how_to_carry(bundle: &Bundle) {
+    let built = bundle.manifest.design.cells.iter().filter_map(|cell| cell.toolchain.as_ref());
+    let targets = built.flat_map(|built| &built.targets).unique().join(", ");
+    let root = bundle.root.display().to_string();
+    let root = shlex::try_quote(&root).unwrap_or_default();
+    say(format_args!(
+        "\nThe bundle is built for {targets} (--arch chooses). To time it, copy it to a machine with such\n\
+         a GPU, which needs only the NVIDIA driver:\n  \
+         scp -r {root} GPU_MACHINE:bundle\n  \
+         ssh GPU_MACHINE bundle/{EXECUTABLE} measure bundle -o result.json"
+    ));
+}
+
+impl Measure {
+    pub(super) fn run(&self) -> Result<Exit> {
+        let mut bundle = Bundle::open(&self.bundle)?;
+        self.comparing.adjust(&mut bundle.manifest.design)?;
+        let libraries = &mut bundle.manifest.contents.libraries;
+        self.comparing.check_only(libraries.iter().flat_map(|library| library.benchmarks.keys()))?;
+        if !self.comparing.only.is_empty() {
+            libraries
+                .iter_mut()
+                .for_each(|library| library.benchmarks.retain(|name, _| self.comparing.wants(name)));
+            libraries.retain(|library| !library.benchmarks.is_empty());
+        }
+        let gpus = driver::gpus().context("cannot measure here; run this on the GPU machine")?;
+        let gpus = self.measuring.choose(gpus)?;
+        measure_and_report(bundle, &gpus, self.output.as_deref(), &self.measuring, &self.reporting)
+    }
+}
+
+fn measure_and_report(
+    mut bundle: Bundle,
+    gpus: &[Gpu],
+    output: Option<&Path>,
+    measuring: &Measuring,
+    reporting: &Reporting,
+) -> Result<Exit> {
+    measuring.adjust(&mut bundle.manifest);
+    let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
+    let record = measure::measure(&bundle, gpus, &path)?;
+    let timed = record.runs.iter().flat_map(|run| run.benchmarks.values()).any(|it| !it.metrics.is_empty());
+    let saved = record.runs.iter().any(|run| run.rounds > 0);
+    let exit = reporting.report(&[record], None)?;
+    if saved {
+        say(format_args!("Saved the result as {}", path.display()));
+    }
+    Ok(match exit {
+        _ if worker::interrupted() => Exit::Interrupted,
+        Exit::Done if !timed => Exit::Failed,
+        exit => exit,
+    })
+}
+
+fn result_in_cache() -> Result<PathBuf> {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+    let folder = Store::open(true)?.cache_dir().join("results");
+    fs_err::create_dir_all(&folder).context("say where to save the result with -o")?;
+    Ok(folder.join(format!("{now}-{}.json", std::process::id())))
+}
+
+impl Report {
+    pub(super) fn run(&self) -> Result<Exit> {
+        let mut records: Vec<Record> = self.inputs.iter().map(|path| result::read(path)).try_collect()?;
+        let runs = records.iter().flat_map(|record| &record.runs);
+        self.comparing.check_only(runs.flat_map(|run| run.benchmarks.keys()))?;
+        for record in &mut records {
+            self.comparing.adjust(&mut record.design)?;
+            record
+                .runs
+                .iter_mut()
+                .for_each(|run| run.benchmarks.retain(|name, _| self.comparing.wants(name)));
+        }
+        self.reporting.report(&records, self.output.as_deref())
+    }
+}

@@ -1,0 +1,126 @@
+//! Whole runs, simulated with the noise of a real recording and stopped as real runs are.
+
+use fastrand::Rng;
+use itertools::Itertools;
+
+use super::evidence::{self, Evidence, Rounds};
+use super::rule::{LOOKS, Rule, Verdict};
+use super::stats::{mean, standard_deviation};
+use super::{USUAL_NOISE, judge};
+use crate::result::Record;
+use crate::testing::RECORDING;
+
+const COPIES: [&str; 3] = ["13.0", "13.0-copy1", "13.0-copy2"];
+const RUNS: usize = 400;
+
+/// How far a process fell from its identical siblings, in every round of the recording.
+fn recorded_noise(metric: &str) -> Vec<f64> {
+    let series = &RECORDING.runs[0].benchmarks[0].metrics[metric];
+    let levels = evidence::levels(series);
+    let ratios = COPIES.iter().permutations(2).flat_map(|pair| {
+        match evidence::gather(series, &levels, pair[0], pair[1]).unwrap().rounds {
+            Rounds::Paired(ratios) => ratios,
+            Rounds::Unpaired { .. } => unreachable!("the copies ran together"),
+        }
+    });
+    // A ratio holds the noise of two processes.
+    ratios.map(|ratio| ratio / 2f64.sqrt()).collect()
+}
+
+/// The verdicts on a benchmark with three cells, which share a baseline and its control.
+fn run_benchmark(
+    rule: &Rule,
+    threshold: f64,
+    change: f64,
+    process: &mut impl FnMut() -> f64,
+) -> [Verdict; 3] {
+    let (mut control, mut cells) = (Vec::new(), [(); 3].map(|()| Vec::new()));
+    let mut verdicts = [Verdict::Undecided; 3];
+    for look in LOOKS {
+        while control.len() < look as usize {
+            let baseline = process();
+            control.push(process() - baseline);
+            cells.iter_mut().for_each(|cell| cell.push(process() + change - baseline));
+        }
+        verdicts = cells.each_ref().map(|ratios| {
+            let evidence = Evidence { plain: mean(ratios), rounds: Rounds::Paired(ratios.clone()) };
+            rule.decide(&evidence, standard_deviation(&control), threshold).verdict
+        });
+        if !verdicts.contains(&Verdict::Undecided) {
+            break;
+        }
+    }
+    verdicts
+}
+
+fn alarm_rate(comparisons: usize, threshold: f64, mut process: impl FnMut() -> f64) -> f64 {
+    let rule = Rule::new(comparisons * LOOKS.len(), USUAL_NOISE.0);
+    let mut run_alarms = || {
+        let mut verdicts =
+            (0..comparisons / 3).flat_map(|_| run_benchmark(&rule, threshold, 0.0, &mut process));
+        verdicts.any(|verdict| matches!(verdict, Verdict::Slower | Verdict::Faster))
+    };
+    (0..RUNS).filter(|_| run_alarms()).count() as f64 / RUNS as f64
+}
+
+fn resampled(noise: &[f64], seed: u64) -> impl FnMut() -> f64 {
+    let mut rng = Rng::with_seed(seed);
+    move || noise[rng.usize(..noise.len())]
+}
+
+#[test]
+fn identical_cells_raise_an_alarm_in_at_most_one_run_of_twenty() {
+    // With next to no threshold, only the interval stands between noise and an alarm.
+    for (metric, threshold) in
+        [("enqueue", 0.03), ("enqueue", 1e-4), ("empty_device", 0.02), ("fma_device", 1e-4)]
+    {
+        let noise = recorded_noise(metric);
+        for comparisons in [3, 300] {
+            let rate = alarm_rate(comparisons, threshold, resampled(&noise, 1));
+            println!("{metric}, threshold {threshold}, {comparisons} comparisons: alarms in {rate} of runs");
+            assert!(rate <= 0.05);
+        }
+    }
+}
+
+#[test]
+fn so_do_timings_that_flip_between_two_levels() {
+    let noise = recorded_noise("fma_device");
+    for (comparisons, share) in [3, 300].into_iter().cartesian_product([0.5, 0.2]) {
+        let (mut steady, mut rng) = (resampled(&noise, 2), Rng::with_seed(3));
+        let rate = alarm_rate(comparisons, 0.02, || steady() + if rng.f64() < share { 0.05 } else { 0.0 });
+        println!("{share} of processes 5% slower, {comparisons} comparisons: alarms in {rate} of runs");
+        assert!(rate <= 0.05);
+    }
+}
+
+#[test]
+fn a_change_of_twice_the_threshold_is_found() {
+    let noise = recorded_noise("enqueue");
+    let (rule, mut process) = (Rule::new(300 * LOOKS.len(), USUAL_NOISE.0), resampled(&noise, 4));
+    let verdicts = (0..RUNS).flat_map(|_| run_benchmark(&rule, 0.03, 0.06, &mut process));
+    let found = verdicts.filter(|verdict| *verdict == Verdict::Slower).count();
+    println!("found in {found} of {}", 3 * RUNS);
+    assert!(found >= 3 * RUNS * 99 / 100);
+}
+
+#[test]
+fn a_slowdown_of_half_in_a_fifth_of_the_turns_is_never_the_same() {
+    let mut rng = Rng::with_seed(5);
+    let original = &RECORDING.runs[0].benchmarks[0].metrics["enqueue"];
+    let mut record =
+        Record { design: crate::design::Design::of_names(COPIES[..2].to_vec()), ..RECORDING.clone() };
+    record.runs[0].benchmarks[0].metrics.retain(|name, _| name == "enqueue");
+    for rounds in LOOKS.into_iter().cycle().take(100) {
+        let blocks = (0..rounds).map(|round| {
+            let mut block = original.blocks[rng.usize(..original.blocks.len())].clone();
+            block.round = round;
+            block.turns.retain(|cell, _| COPIES[..2].contains(&cell.as_str()));
+            let turns = block.turns.get_mut(COPIES[1]).unwrap().iter_mut().flatten();
+            turns.filter(|_| rng.f64() < 0.2).for_each(|time| *time *= 1.5);
+            block
+        });
+        record.runs[0].benchmarks[0].metrics[0].blocks = blocks.collect();
+        assert_ne!(judge(std::slice::from_ref(&record), USUAL_NOISE).comparisons[0].verdict, Verdict::Same);
+    }
+}

@@ -1,0 +1,24 @@
+//! cuda-compare. Data moves one way, through a module for each stage:
+//! `matrix` → `plan` → `build` → `bundle` → `measure` → `result` → `judge` → `report`.
+
+mod build;
+mod bundle;
+mod cli;
+mod design;
+mod error;
+mod files;
+mod judge;
+mod matrix;
+mod measure;
+mod plan;
+mod progress;
+mod quantity;
+mod report;
+mod result;
+#[cfg(test)]
+mod testing;
+mod worker;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,135 @@
+//! Values that are checked as they are read, so that an error can point at their line.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use cuda_shim::probes;
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+use serde_with::DeserializeFromStr;
+use wildmatch::WildMatch;
+
+use crate::error::suggest;
+
+/// The name of a value on an axis. It becomes part of a cell's name, and a folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr)]
+pub struct Name(pub String);
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let plain = text.chars().all(|letter| letter.is_alphanumeric() || "._+-=".contains(letter));
+        if plain && (1..=64).contains(&text.len()) && !text.starts_with('.') {
+            Ok(Self(text.into()))
+        } else {
+            Err(format!("`{text}` cannot be a name; use up to 64 letters, digits and . _ + - ="))
+        }
+    }
+}
+
+/// Words, given as a list or as one string that is split as a shell would.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Words(pub Vec<String>);
+
+impl FromStr for Words {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        shlex::split(text).map(Self).ok_or(format!("`{text}` has a quote that is never closed"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let split = |text: &str| text.parse().map(|Words(words)| words);
+        deserializer.deserialize_any(StringOrList(split, PhantomData)).map(Self)
+    }
+}
+
+/// nvcc's flags.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(try_from = "Words")]
+pub struct Flags(pub Vec<String>);
+
+impl TryFrom<Words> for Flags {
+    type Error = String;
+
+    fn try_from(Words(words): Words) -> Result<Self, String> {
+        match words.first() {
+            Some(word) if !word.starts_with('-') => Err(format!(
+                "`{word}` is not an nvcc flag, which starts with a plain `-`. \
+                 A key of the whole matrix goes above the first [table]"
+            )),
+            _ => Ok(Self(words)),
+        }
+    }
+}
+
+/// A glob that picks at least one built-in probe.
+#[derive(Clone, Debug, PartialEq, DeserializeFromStr)]
+pub struct ProbePattern(pub String);
+
+impl FromStr for ProbePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pattern = Self(text.into());
+        if probes::all().flat_map(probes::Probe::benchmarks).any(|name| pattern.matches(&name)) {
+            return Ok(pattern);
+        }
+        let advice = suggest(text, probes::all().map(|probe| probe.name));
+        Err(format!("no probe matches `{text}` (`cuda-compare probes` lists them); {advice}"))
+    }
+}
+
+impl ProbePattern {
+    pub const STANDARD: &str = "standard";
+
+    pub fn matches(&self, benchmark: &str) -> bool {
+        if self.0 == Self::STANDARD {
+            probes::STANDARD.contains(&benchmark)
+        } else {
+            selects(&self.0, benchmark)
+        }
+    }
+}
+
+/// A glob selects the benchmarks that it matches, and the whole sweep below each.
+pub fn selects(glob: &str, benchmark: &str) -> bool {
+    let glob = WildMatch::new(glob.trim_end_matches('/'));
+    glob.matches(benchmark) || benchmark.match_indices('/').any(|(end, _)| glob.matches(&benchmark[..end]))
+}
+
+/// A list, or one string that may hold several values between commas.
+pub fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + FromStr<Err: Display>,
+{
+    let split = |text: &str| text.split(',').map(|part| part.trim().parse::<T>()).collect();
+    deserializer.deserialize_any(StringOrList(split, PhantomData))
+}
+
+struct StringOrList<F, T>(F, PhantomData<T>);
+
+impl<'de, F, T, Problem> Visitor<'de> for StringOrList<F, T>
+where
+    F: Fn(&str) -> Result<Vec<T>, Problem>,
+    T: Deserialize<'de>,
+    Problem: Display,
+{
+    type Value = Vec<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a string or a list of strings")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+        self.0(text).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
+        Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
+    }
+}

@@ -1,0 +1,209 @@
+//! Runs a bundle on a GPU, round after round, until everything is decided or the budget ends.
+
+mod groups;
+mod lock;
+mod machine;
+mod outputs;
+mod pace;
+mod sitting;
+mod stage;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use cuda_shim::probes::DRIVER_LAUNCH;
+use itertools::Itertools;
+use launch_probe::driver::Gpu;
+use toolkits::{Arch, Target, Version};
+
+use crate::bundle::{Bundle, Manifest};
+use crate::design::{Cell, Design};
+use crate::files::{self, Stored};
+use crate::judge::{self, LOOKS, Verdict};
+use crate::progress::Status;
+use crate::quantity::count;
+use crate::result::{Benchmark, Ending, Problem, Record, Run};
+use crate::worker;
+use machine::Monitor;
+use stage::Stage;
+
+/// What a round needs to know of its surroundings.
+struct Bench<'a> {
+    bundle: &'a Bundle,
+    gpu: &'a Gpu,
+    /// For compiled PTX and saved outputs.
+    scratch: &'a Path,
+    monitor: &'a Monitor,
+}
+
+/// For each benchmark still in play, the pairs of cells that must run together.
+type Wanted<'a> = HashMap<String, Vec<[&'a str; 2]>>;
+
+/// Why a round, or a part of one, ended early.
+enum Stop {
+    Interrupted,
+    /// The GPU cannot hold all the workers at once.
+    Crowded,
+    Broken(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+/// The result of a bundle that could not be timed.
+pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
+    let mut record = new_record(manifest);
+    record.runs.push(Run { ending: Ending::NotMeasured(reason), ..new_run(manifest, None) });
+    record
+}
+
+/// Measures on each GPU in turn, and saves the result to `path` after every round.
+pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
+    worker::catch_interrupts()?;
+    let mut record = new_record(&bundle.manifest);
+    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu))).collect();
+    // Fails now, and not after the first round, if the result cannot be written.
+    tempfile::tempfile_in(files::folder_of(path)).map(drop).or_else(|_| files::write_json(path, &record))?;
+
+    for (index, gpu) in gpus.iter().enumerate() {
+        let Some(_turn) = lock::wait_for(gpu)? else {
+            record.runs[index].ending = Ending::Interrupted;
+            continue;
+        };
+        let (scratch, monitor) =
+            (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
+        record.runs[index].machine = Some(monitor.machine());
+        let bench = Bench { bundle, gpu, scratch: scratch.path(), monitor: &monitor };
+        hold_rounds(&bench, &mut record, index, path)?;
+    }
+    if record.runs.iter().any(|run| run.rounds > 0) {
+        files::write_json(path, &record)?;
+    }
+    Ok(record)
+}
+
+fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) -> Result<()> {
+    let Manifest { design, contents, budget, .. } = &bench.bundle.manifest;
+    let mut stages = contents.libraries.iter().flat_map(Stage::of_library).collect_vec();
+    let mut wanted = everything(design, &record.runs[index]);
+    let (status, started, gpus) = (Status::still(), Instant::now(), record.runs.len());
+    status.say(format_args!(
+        "Measuring {} in {} on {}",
+        count(wanted.len(), "benchmark"),
+        count(design.cells.len(), "cell"),
+        bench.gpu.name
+    ));
+
+    loop {
+        let (run, round_started) = (&mut record.runs[index], Instant::now());
+        let round = run.rounds + 1;
+        status.show(format!("round {round}, {} left", count(wanted.len(), "benchmark")));
+        match hold_round(bench, &mut stages, &wanted, run) {
+            Err(Stop::Broken(error)) => return Err(error),
+            Err(_) => {
+                let series = run.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
+                series.for_each(|series| series.blocks.retain(|block| block.round != round));
+                run.ending = Ending::Interrupted;
+                return Ok(());
+            }
+            Ok(()) => (run.rounds, run.seconds) = (round, started.elapsed().as_secs_f64()),
+        }
+
+        wanted.retain(|name, pairs| {
+            pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
+        });
+        if LOOKS.contains(&round) {
+            wanted = undecided(design, run, gpus);
+            let open = count(wanted.values().map(Vec::len).sum(), "comparison");
+            status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
+        }
+        if wanted.is_empty() || Some(&round) == LOOKS.last() {
+            run.ending = Ending::Complete;
+            return Ok(());
+        }
+        if out_of_time(started.elapsed(), round_started.elapsed(), budget.0) {
+            run.ending = Ending::OutOfBudget;
+            return Ok(());
+        }
+        files::write_json(path, record)?;
+    }
+}
+
+/// A round is never cut short, so one that would not fit, with a margin, is not begun.
+fn out_of_time(spent: Duration, last_round: Duration, budget: Duration) -> bool {
+    spent + last_round.mul_f64(1.2) > budget
+}
+
+fn hold_round(bench: &Bench, stages: &mut [Stage], wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
+    let mut conditions = bench.monitor.before_round();
+    fastrand::shuffle(stages);
+    for stage in stages {
+        stage.hold(bench, wanted, run, &mut conditions)?;
+    }
+    run.conditions.push(conditions);
+    Ok(())
+}
+
+/// Before the first look every cell runs, even one with nothing to be compared with.
+fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
+    let pairs = design.pairs().into_iter().map(|pair| [pair.cell, pair.baseline]);
+    let all = pairs.chain(design.cells.iter().map(|cell| [cell.name.as_str(); 2])).collect_vec();
+    run.benchmarks.keys().map(|name| (name.clone(), all.clone())).collect()
+}
+
+fn undecided<'a>(design: &'a Design, run: &Run, gpus: usize) -> Wanted<'a> {
+    let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
+    (judge::look(design, run, gpus).into_iter())
+        .filter(|comparison| comparison.verdict == Verdict::Undecided)
+        .filter_map(|open| Some((open.benchmark, [name(&open.cell)?, name(&open.baseline)?])))
+        .into_group_map()
+}
+
+fn new_record(manifest: &Manifest) -> Record {
+    let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
+    Record { format: Record::new_stamp(), design, contents, runs: Vec::new() }
+}
+
+/// A run with no samples yet, but with all that is known not to work.
+fn new_run(manifest: &Manifest, gpu: Option<&Gpu>) -> Run {
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let mut run = Run { started: Some(started), gpu: gpu.cloned(), ..Run::default() };
+    let unfit = |cell: &Cell| Some((cell.name.clone(), Problem::failed(objection(cell, gpu?)?)));
+    let unfit = manifest.design.cells.iter().filter_map(unfit).collect_vec();
+    for library in &manifest.contents.libraries {
+        // A library that built nowhere has no benchmarks to name, and stands for them.
+        let stand_in = library.benchmarks.is_empty().then_some(&library.name);
+        for name in library.benchmarks.keys().chain(stand_in) {
+            let problems = unfit.iter().cloned().chain(library.failures.clone()).collect();
+            let benchmark = Benchmark { problems, informs: name == DRIVER_LAUNCH, ..Benchmark::default() };
+            run.benchmarks.insert(name.clone(), benchmark);
+        }
+    }
+    run
+}
+
+/// Why a cell that was built elsewhere cannot run on this GPU.
+fn objection(cell: &Cell, gpu: &Gpu) -> Option<String> {
+    let built = cell.toolchain.as_ref().filter(|built| !built.targets.is_empty())?;
+    let fits = |target: &Target| match *target {
+        Target::MachineCode(Arch { sm, suffix: Some('a') }) => (sm == gpu.sm).then_some(*target),
+        Target::MachineCode(Arch { sm, .. }) if sm / 10 == gpu.sm / 10 && sm <= gpu.sm => Some(*target),
+        _ => None,
+    };
+    let Some(target) = built.targets.iter().rev().find_map(fits).or_else(|| {
+        // PTX that was asked for. What comes beside machine code would time the driver's compiler.
+        built.targets.iter().copied().find(|target| matches!(target, Target::Ptx(sm) if *sm <= gpu.sm))
+    }) else {
+        let (targets, sm) = (built.targets.iter().join(", "), gpu.sm);
+        return Some(format!("built for {targets}, and this GPU is sm_{sm}; build with --arch sm_{sm}"));
+    };
+    let driver = Version::from_number(gpu.driver_cuda);
+    toolkits::check_driver(built.compiler, built.runtime, target, driver)
+        .err()
+        .map(|reason| reason.to_string())
+}

@@ -1,0 +1,126 @@
+//! Compares what cells computed: each with its baseline, and each with itself.
+
+mod elements;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use launch_probe::protocol::OutputDigest;
+use tempfile::TempDir;
+
+use crate::design::{Design, control_of};
+use crate::result::{Benchmark, Mismatch};
+
+/// A seat's marked buffers in one round.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub first: Vec<OutputDigest>,
+    pub last: Vec<OutputDigest>,
+    /// The turns between the two. Only after equally many must the last outputs agree.
+    pub turns: Option<u32>,
+}
+
+/// Outputs on disk, by content: cells that agree exactly share one file, which is never read.
+#[derive(Default)]
+pub struct Vault {
+    folder: Option<TempDir>,
+    held: HashSet<u64>,
+    /// By benchmark and seat.
+    previous: HashMap<(String, String), Snapshot>,
+    /// Pairs of digests that have been found close enough.
+    agreeing: HashSet<[u64; 2]>,
+}
+
+impl Vault {
+    pub fn open_in(&mut self, scratch: &Path) -> std::io::Result<()> {
+        if self.folder.is_none() {
+            self.folder = Some(tempfile::tempdir_in(scratch)?);
+        }
+        Ok(())
+    }
+
+    /// Where to save an output that is not here yet.
+    pub fn vacancy(&self, output: &OutputDigest) -> Option<PathBuf> {
+        (!self.held.contains(&output.digest)).then(|| self.path(output.digest))
+    }
+
+    pub fn holds(&mut self, output: &OutputDigest) {
+        self.held.insert(output.digest);
+    }
+
+    fn path(&self, digest: u64) -> PathBuf {
+        self.folder.as_ref().map_or(Path::new(""), TempDir::path).join(format!("{digest:x}"))
+    }
+
+    pub fn compare(
+        &mut self,
+        benchmark: &str,
+        snapshots: BTreeMap<String, Snapshot>,
+        design: &Design,
+        record: &mut Benchmark,
+    ) -> Result<()> {
+        for (seat, snapshot) in &snapshots {
+            let earlier = self.previous.insert((benchmark.into(), seat.clone()), snapshot.clone());
+            for again in earlier.iter().chain(snapshots.get(&control_of(seat))) {
+                if record.unstable.is_none() {
+                    let difference = self.difference(snapshot, again)?;
+                    record.unstable = difference.map(|how| format!("in two runs of {seat}, {how}"));
+                }
+            }
+        }
+        for pair in design.pairs() {
+            let known =
+                record.mismatches.iter().any(|it| it.cell == pair.cell && it.baseline == pair.baseline);
+            if let (false, Some(cell), Some(baseline)) =
+                (known, snapshots.get(pair.cell), snapshots.get(pair.baseline))
+                && let Some(reason) = self.difference(cell, baseline)?
+            {
+                record.mismatches.push(Mismatch {
+                    cell: pair.cell.into(),
+                    baseline: pair.baseline.into(),
+                    reason,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes what the next round will not be compared with.
+    pub fn tidy(&mut self) -> Result<()> {
+        let kept = self.previous.values().flat_map(|snapshot| snapshot.first.iter().chain(&snapshot.last));
+        let kept: HashSet<u64> = kept.map(|output| output.digest).collect();
+        for digest in self.held.difference(&kept) {
+            fs_err::remove_file(self.path(*digest))?;
+        }
+        self.held.retain(|digest| kept.contains(digest));
+        Ok(())
+    }
+
+    fn difference(&mut self, found: &Snapshot, expected: &Snapshot) -> Result<Option<String>> {
+        let mut moments = vec![("first", &found.first, &expected.first)];
+        if found.turns.is_some() && found.turns == expected.turns {
+            moments.push(("last", &found.last, &expected.last));
+        }
+        for (moment, found, expected) in moments {
+            if found.len() != expected.len() {
+                return Ok(Some(format!("it marks {} outputs, against {}", found.len(), expected.len())));
+            }
+            for (found, expected) in found.iter().zip(expected) {
+                let digests = [found.digest, expected.digest];
+                if found == expected || self.agreeing.contains(&digests) {
+                    continue;
+                }
+                let [found_bytes, expected_bytes] = digests.map(|digest| fs_err::read(self.path(digest)));
+                match elements::difference(
+                    (&found.output, &found_bytes?),
+                    (&expected.output, &expected_bytes?),
+                ) {
+                    Some(how) => return Ok(Some(format!("after the {moment} launch, {how}"))),
+                    None => self.agreeing.insert(digests),
+                };
+            }
+        }
+        Ok(None)
+    }
+}

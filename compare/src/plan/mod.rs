@@ -1,0 +1,133 @@
+//! A matrix resolved against this machine: which cells there are, and what each one builds.
+
+mod modules;
+mod toolchains;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use cuda_shim::recipe::{Code, Recipe, SharedRuntime};
+use indexmap::IndexMap;
+use itertools::{Itertools, iproduct};
+use launch_probe::driver::Gpu;
+use toolkits::{Store, Target};
+
+use crate::design::{Cell, DEFAULT, Design, MOST_CELLS, Thresholds};
+use crate::error::bad_input;
+use crate::matrix::{Matrix, Name};
+use crate::progress;
+use crate::quantity::Span;
+pub use modules::{Module, Selection};
+pub use toolchains::Tools;
+
+const USUAL_BUDGET: Span = Span(Duration::from_secs(600));
+const USUAL_TIMEOUT: Span = Span(Duration::from_secs(60));
+
+pub struct Plan {
+    pub design: Design,
+    pub variants: Vec<Variant>,
+    pub modules: Vec<Module>,
+    pub selection: Selection,
+    pub budget: Span,
+    pub timeout: Span,
+    /// Where nvcc runs, so that relative paths in flags mean what they seem to.
+    pub folder: PathBuf,
+}
+
+/// A toolkit with a flag set. Cells that differ only in their environment share one.
+pub struct Variant {
+    pub toolkit: String,
+    pub flag_set: String,
+    pub flags: Vec<String>,
+    /// Or why this toolkit cannot be used.
+    pub tools: Result<Arc<Tools>, String>,
+}
+
+/// `only` narrows the benchmarks, and `gpus` are those that will be measured on, if known.
+pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Result<Plan> {
+    let (flag_sets, environments) = (or_default(&matrix.flags), or_default(&matrix.env));
+    let size = matrix.toolkits.len() * flag_sets.len() * environments.len();
+    if size > MOST_CELLS {
+        return Err(bad_input!("the matrix has {size} cells, and the limit is {MOST_CELLS}; split it"));
+    }
+    let selection = Selection::new(matrix, only);
+    let modules = modules::choose(matrix, &selection, store)?;
+    let (toolkits, notes) = toolchains::resolve(matrix, store, gpus)?;
+    notes.iter().for_each(|note| progress::say(format_args!("note: {note}")));
+
+    let variants: Vec<Variant> = iproduct!(&toolkits, &flag_sets)
+        .map(|((toolkit, tools), (flag_set, flags))| Variant {
+            toolkit: toolkit.clone(),
+            flag_set: flag_set.clone(),
+            flags: flags.0.clone(),
+            tools: tools.clone(),
+        })
+        .collect();
+    let cells: Vec<Cell> =
+        iproduct!(&variants, &environments).map(|(variant, (name, env))| variant.cell(name, env)).collect();
+    if let Some(name) = cells.iter().map(|cell| &cell.name).duplicates().next() {
+        return Err(bad_input!("two cells are named `{name}`; give [flags] and [env] different names"));
+    }
+
+    let thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
+    let mut design = Design { baseline: cells[0].name.clone(), cells, gate: Vec::new(), thresholds, notes };
+    design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
+    Ok(Plan {
+        design,
+        variants,
+        modules,
+        selection,
+        budget: matrix.budget.unwrap_or(USUAL_BUDGET),
+        timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
+        folder: matrix.folder.clone(),
+    })
+}
+
+fn or_default<T: Clone + Default>(axis: &IndexMap<Name, T>) -> Vec<(String, T)> {
+    if axis.is_empty() {
+        return vec![(DEFAULT.into(), T::default())];
+    }
+    axis.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect()
+}
+
+impl Variant {
+    pub fn name(&self) -> String {
+        Cell::at([&self.toolkit, &self.flag_set, DEFAULT]).name
+    }
+
+    pub fn builds(&self, cell: &Cell) -> bool {
+        cell.point[0] == self.toolkit && cell.point[1] == self.flag_set
+    }
+
+    fn cell(&self, environment: &str, env: &BTreeMap<String, String>) -> Cell {
+        let mut toolchain = self.tools.as_ref().ok().map(|tools| tools.describe());
+        if let Some(toolchain) = &mut toolchain
+            && cuda_shim::recipe::sets_targets(&self.flags)
+        {
+            toolchain.targets.clear();
+        }
+        let cell = Cell::at([&self.toolkit, &self.flag_set, environment]);
+        Cell { flags: self.flags.clone(), env: env.clone(), toolchain, ..cell }
+    }
+
+    /// How this variant builds anything, before a module adds its own needs.
+    pub fn recipe(&self, tools: &Tools) -> Recipe {
+        let code = |target: &Target| match target {
+            Target::MachineCode(arch) => Code::Machine(arch.to_string().trim_start_matches("sm_").into()),
+            Target::Ptx(sm) => Code::Ptx(sm.to_string()),
+        };
+        Recipe {
+            host_compiler: tools.host.as_ref().map(|host| host.path.clone()),
+            targets: tools.targets.iter().map(code).collect(),
+            flags: self.flags.clone(),
+            runtime: (tools.runtime.as_ref()).map(|runtime| SharedRuntime {
+                folder: runtime.link_dir.clone(),
+                number: runtime.version.number(),
+            }),
+            ..Recipe::default()
+        }
+    }
+}

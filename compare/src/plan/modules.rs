@@ -1,0 +1,115 @@
+//! Which shared libraries each cell needs: built-in probes, and the user's kernels.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cuda_shim::{probes, sources};
+use itertools::Itertools;
+use toolkits::Store;
+
+use crate::error::{bad_input, suggest};
+use crate::files;
+use crate::matrix::{Kernels, Matrix, ProbePattern, selects};
+
+/// One shared library in each cell. A worker loads one, so modules cannot disturb each other.
+#[derive(Clone, Debug)]
+pub struct Module {
+    pub name: String,
+    pub built_in: bool,
+    /// Holds the shim and the probes.
+    pub support: PathBuf,
+    /// Without the shim.
+    pub sources: Vec<PathBuf>,
+    pub include: Vec<PathBuf>,
+    pub flags: Vec<String>,
+    pub libraries: Vec<String>,
+}
+
+/// Which benchmarks are wanted.
+pub struct Selection {
+    probes: Vec<ProbePattern>,
+    pub only: Vec<String>,
+}
+
+impl Selection {
+    pub fn new(matrix: &Matrix, only: &[String]) -> Self {
+        // `--only` may ask for any probe by name, not just for those of the standard set.
+        let usual = ProbePattern(if only.is_empty() { ProbePattern::STANDARD } else { "*" }.into());
+        let usual = if matrix.kernels.is_empty() { vec![usual] } else { Vec::new() };
+        Self { probes: matrix.probes.clone().unwrap_or(usual), only: only.to_vec() }
+    }
+
+    pub fn wants(&self, benchmark: &str, built_in: bool) -> bool {
+        (!built_in || self.probes.iter().any(|pattern| pattern.matches(benchmark)))
+            && (self.only.is_empty() || self.only.iter().any(|glob| selects(glob, benchmark)))
+    }
+}
+
+pub fn choose(matrix: &Matrix, selection: &Selection, store: &Store) -> Result<Vec<Module>> {
+    let support = unpack_support(store)?;
+    let mut modules: Vec<Module> =
+        probes::LIBRARIES.iter().filter_map(|library| of_probes(library, selection, &support)).collect();
+    for kernels in &matrix.kernels {
+        let mut module = of_kernels(kernels, &matrix.folder, &support)?;
+        if modules.iter().any(|other| other.name == module.name) {
+            module.name = format!("{}-{}", module.name, modules.len() + 1);
+        }
+        modules.push(module);
+    }
+    match selection.only.first() {
+        _ if !modules.is_empty() => Ok(modules),
+        Some(glob) if !selection.probes.is_empty() => {
+            let names = probes::all().flat_map(probes::Probe::benchmarks);
+            let listed =
+                names.filter(|name| selection.probes.iter().any(|probe| probe.matches(name))).collect_vec();
+            let advice = suggest(glob, listed.iter().map(String::as_str));
+            Err(bad_input!("no benchmark of this matrix matches `{glob}`; {advice}"))
+        }
+        _ => Err(bad_input!("the matrix has nothing to measure; list `probes`, or add [[kernels]]")),
+    }
+}
+
+fn of_probes(library: &probes::Library, selection: &Selection, support: &Path) -> Option<Module> {
+    let wanted = |family: &&probes::Family| {
+        family.probes.iter().flat_map(probes::Probe::benchmarks).any(|name| selection.wants(&name, true))
+    };
+    let sources = library.families.iter().filter(wanted).flat_map(|family| family.sources);
+    let module = Module {
+        name: library.name.into(),
+        built_in: true,
+        support: support.into(),
+        sources: sources.map(|source| support.join(source)).collect(),
+        include: Vec::new(),
+        flags: library.flags.iter().map(|flag| flag.to_string()).collect(),
+        libraries: Vec::new(),
+    };
+    (!module.sources.is_empty()).then_some(module)
+}
+
+fn of_kernels(kernels: &Kernels, folder: &Path, support: &Path) -> Result<Module> {
+    let find = |path: &PathBuf| {
+        let missing = |error| bad_input!("[[kernels]] names {}: {error}", folder.join(path).display());
+        folder.join(path).canonicalize().map_err(missing)
+    };
+    let sources: Vec<PathBuf> = kernels.sources.iter().map(find).try_collect()?;
+    let first = sources.first().ok_or_else(|| bad_input!("[[kernels]] has no `sources`; list a .cu file"))?;
+    Ok(Module {
+        name: first.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        built_in: false,
+        support: support.into(),
+        include: kernels.include.iter().map(find).try_collect()?,
+        flags: kernels.flags.0.clone(),
+        libraries: kernels.libraries.clone(),
+        sources,
+    })
+}
+
+/// Puts the embedded sources where nvcc can read them, in a folder named for their content.
+fn unpack_support(store: &Store) -> Result<PathBuf> {
+    let content = files::digest(sources::FILES.iter().flat_map(|(path, text)| [path, text]));
+    let folder = store.cache_dir().join("builds/sources").join(&content[..12]);
+    for (path, text) in sources::FILES.iter().filter(|(path, _)| !folder.join(path).exists()) {
+        files::write_whole(&folder.join(path), |file| Ok(file.write_all(text.as_bytes())?))?;
+    }
+    Ok(folder)
+}

@@ -1,0 +1,217 @@
+//! From the names under `toolkits` to compilers, runtimes and targets that suit the machine.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use launch_probe::driver::Gpu;
+use toolkits::{Arch, HostCompiler, Runtime, Store, Target, Toolkit, Version};
+
+use crate::design::Toolchain;
+use crate::error::bad_input;
+use crate::matrix::{CustomToolkit, Matrix, Name};
+
+/// With no GPU to ask: T4, A100 (whose code also runs on the rest of sm_8x), and H100.
+const COMMON_SMS: [u32; 3] = [75, 80, 90];
+
+/// Everything that builds one toolkit's cells.
+#[derive(Clone, Debug)]
+pub struct Tools {
+    pub toolkit: Toolkit,
+    /// Absent where the toolkit's own cannot be seen, which then is linked statically.
+    pub runtime: Option<Runtime>,
+    /// Absent behind a wrapper, whose own compiler is then used.
+    pub host: Option<HostCompiler>,
+    pub targets: Vec<Target>,
+}
+
+impl Tools {
+    pub fn describe(&self) -> Toolchain {
+        Toolchain {
+            compiler: self.toolkit.version,
+            compiler_text: self.toolkit.version_text.clone(),
+            runtime: self.runtime.as_ref().map_or(self.toolkit.version.release(), |runtime| runtime.version),
+            host_compiler: self.host.as_ref().map_or("the wrapper's".into(), |host| host.version.clone()),
+            targets: self.targets.clone(),
+        }
+    }
+
+    /// Changes when anything that builds a cell does.
+    pub fn fingerprint(&self) -> String {
+        let host = self.host.as_ref().map_or("", |host| &host.fingerprint);
+        format!("{} {host}", self.toolkit.fingerprint)
+    }
+}
+
+/// Each toolkit's tools, or why it has none, under the name that its cells take.
+pub type Resolved = IndexMap<String, Result<Arc<Tools>, String>>;
+
+struct Entry {
+    name: String,
+    request: CustomToolkit,
+    tools: Result<Tools, String>,
+}
+
+pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved, Vec<String>)> {
+    let mut archs = matrix.arch.clone();
+    if archs.is_empty() {
+        archs.extend(gpus.iter().map(|gpu| Arch { sm: gpu.sm, suffix: None }));
+    }
+    let machine = Machine { archs, driver: gpus.first().map(|gpu| Version::from_number(gpu.driver_cuda)) };
+
+    let (mut entries, mut notes) = (Vec::<Entry>::new(), Vec::new());
+    for name in &matrix.toolkits {
+        let request = request_for(name, matrix)?;
+        let mut leave_out = |reason| notes.push(format!("{name} is left out: {reason}"));
+        // Asked before fetching, and again of the real thing.
+        if let Some(reason) = machine.foreseen_objection(&request).filter(|_| matrix.leave_out_unsuitable) {
+            leave_out(reason);
+            continue;
+        }
+        let tools = find(&request, store, &matrix.folder)?;
+        let objection = tools.as_ref().ok().and_then(|tools| {
+            machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)
+        });
+        match objection {
+            Some(reason) if matrix.leave_out_unsuitable => leave_out(reason),
+            objection => {
+                let name = cell_name(name, &tools, &entries);
+                let cause = objection.or(tools.as_ref().err().cloned());
+                notes.extend(cause.map(|cause| format!("{name} cannot be measured here: {cause}")));
+                entries.push(Entry { name, request, tools });
+            }
+        }
+    }
+
+    choose_targets(&mut entries, &machine);
+    if entries.iter().all(|entry| entry.tools.is_err()) {
+        bail!("no toolkit can be used; name others with --toolkits.\n  {}", notes.join("\n  "));
+    }
+    choose_host_compilers(&mut entries, matrix, store)?;
+    notes.extend(caveats(&entries));
+    Ok((entries.into_iter().map(|entry| (entry.name, entry.tools.map(Arc::new))).collect(), notes))
+}
+
+struct Machine {
+    archs: Vec<Arch>,
+    driver: Option<Version>,
+}
+
+impl Machine {
+    fn foreseen_objection(&self, request: &CustomToolkit) -> Option<String> {
+        let compiler = request.compiler?;
+        self.objection(compiler, &toolkits::known_archs(compiler)?, request.runtime.unwrap_or(compiler))
+    }
+
+    fn objection(&self, compiler: Version, supported: &[u32], runtime: Version) -> Option<String> {
+        let check = |arch: &Arch| {
+            let target = toolkits::target_for(compiler, supported, *arch)?;
+            self.driver.map_or(Ok(()), |driver| toolkits::check_driver(compiler, runtime, target, driver))
+        };
+        self.archs.iter().find_map(|arch| check(arch).err()).map(|reason| reason.to_string())
+    }
+}
+
+fn request_for(name: &str, matrix: &Matrix) -> Result<CustomToolkit> {
+    matrix.check_toolkit(name).map_err(|message| bad_input!("{message}"))?;
+    Ok(match (matrix.custom.get(&Name(name.into())), name.parse()) {
+        (Some(custom), _) => custom.clone(),
+        (None, Ok(version)) => CustomToolkit { compiler: Some(version), ..CustomToolkit::default() },
+        (None, Err(_)) => CustomToolkit { path: Some(name.into()), ..CustomToolkit::default() },
+    })
+}
+
+/// A wrong path is the user's to mend; a release that cannot be had fails only its own cells.
+fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<Tools, String>> {
+    let attempt = || {
+        let mut wrapper = request.wrapper.0.clone();
+        if let Some(script) = wrapper.first_mut().filter(|program| program.contains('/')) {
+            *script = folder.join(&script).display().to_string();
+        }
+        let toolkit = match request.compiler {
+            Some(version) => store.toolkit(version)?,
+            None => {
+                store.toolkit_at(request.path.as_ref().map(|path| folder.join(path)).as_deref(), &wrapper)?
+            }
+        };
+        let runtime = request.runtime.map(|version| store.runtime(version)).transpose()?;
+        Ok(Tools { runtime: runtime.or(toolkit.runtime.clone()), toolkit, host: None, targets: Vec::new() })
+    };
+    match attempt() {
+        Err(error @ toolkits::Error::NoNvcc(_)) => Err(bad_input!("{error}")),
+        found => Ok(found.map_err(|error| error.to_string())),
+    }
+}
+
+/// A path is named for its release. A second use of a name is a copy, which is a fair control.
+fn cell_name(given: &str, tools: &Result<Tools, String>, earlier: &[Entry]) -> String {
+    let (name, repeat) = match tools {
+        _ if !given.contains('/') => (given.to_owned(), "copy"),
+        Ok(tools) => (tools.toolkit.version.release().to_string(), "path"),
+        Err(_) => ("unknown".into(), "path"),
+    };
+    let mut names =
+        std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{repeat}{number}")));
+    names.find(|name| earlier.iter().all(|entry| entry.name != *name)).unwrap_or_default()
+}
+
+fn choose_targets(entries: &mut [Entry], machine: &Machine) {
+    let mut archs = machine.archs.iter().copied().sorted().collect_vec();
+    if archs.is_empty() {
+        let found = || entries.iter().filter_map(|entry| entry.tools.as_ref().ok());
+        let shared = |sm: &u32| found().all(|tools| tools.toolkit.archs.contains(sm));
+        archs = COMMON_SMS.into_iter().filter(shared).map(|sm| Arch { sm, suffix: None }).collect();
+    }
+    for entry in entries {
+        let Ok(tools) = &mut entry.tools else { continue };
+        let target = |arch: &Arch| toolkits::target_for(tools.toolkit.version, &tools.toolkit.archs, *arch);
+        match archs.iter().map(target).collect::<Result<Vec<_>, _>>() {
+            Ok(targets) => tools.targets = targets.into_iter().unique().collect(),
+            Err(reason) => entry.tools = Err(reason.to_string()),
+        }
+    }
+}
+
+/// One host compiler for all keeps it out of the comparison.
+fn choose_host_compilers(entries: &mut [Entry], matrix: &Matrix, store: &Store) -> Result<()> {
+    let mut sharing = Vec::new();
+    for entry in entries {
+        let Ok(tools) = &mut entry.tools else { continue };
+        match entry.request.host_compiler.as_ref().or(matrix.host_compiler.as_ref()) {
+            Some(name) if name.contains('/') => {
+                tools.host = Some(store.host_compiler_named(&matrix.folder.join(name).to_string_lossy())?);
+            }
+            Some(name) => tools.host = Some(store.host_compiler_named(name)?),
+            None if tools.toolkit.wrapper.is_empty() => sharing.push(tools),
+            None => {}
+        }
+    }
+    if !sharing.is_empty() {
+        let host = store.host_compiler(&sharing.iter().map(|tools| &tools.toolkit).collect_vec())?;
+        sharing.into_iter().for_each(|tools| tools.host = Some(host.clone()));
+    }
+    Ok(())
+}
+
+fn caveats(entries: &[Entry]) -> Vec<String> {
+    let mut names: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for entry in entries {
+        let Ok(tools) = &entry.tools else { continue };
+        let (built, mut caveats) = (tools.describe(), Vec::new());
+        let compiler = built.compiler.release();
+        if built.runtime.release() != compiler {
+            caveats.push(format!(
+                "only the runtime was swapped. The compiler is nvcc {compiler}, a mix that NVIDIA does not support"
+            ));
+        }
+        if let Some(ptx) = built.targets.iter().find(|target| matches!(target, Target::Ptx(_))) {
+            caveats.push(format!(
+                "nvcc {compiler} reaches this GPU only through {ptx} PTX, so the driver compiles the code that runs"
+            ));
+        }
+        caveats.into_iter().for_each(|caveat| names.entry(caveat).or_default().push(&entry.name));
+    }
+    names.into_iter().map(|(caveat, names)| format!("{}: {caveat}", names.join(", "))).collect()
+}

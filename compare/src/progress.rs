@@ -1,0 +1,36 @@
+//! Progress, on standard error: a status line on a terminal, and plain lines everywhere.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+
+/// A closed standard error must not end the job.
+pub fn say(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Disappears when dropped.
+pub struct Status(ProgressBar);
+
+impl Status {
+    /// Redraws only when told to, so that no thread wakes during a turn.
+    pub fn still() -> Self {
+        Self(ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear))
+    }
+
+    pub fn ticking() -> Self {
+        let status = Self::still();
+        status.0.enable_steady_tick(Duration::from_millis(200));
+        status
+    }
+
+    pub fn show(&self, text: String) {
+        self.0.set_message(text);
+    }
+
+    pub fn say(&self, line: impl Display) {
+        self.0.suspend(|| say(line));
+    }
+}

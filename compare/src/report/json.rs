@@ -1,0 +1,55 @@
+//! The report for programs. Keys may be added; none is ever removed or given another meaning.
+
+use anyhow::Result;
+use launch_probe::driver::Gpu;
+use serde::Serialize;
+
+use super::{Report, words};
+use crate::design::Cell;
+use crate::judge::Judgement;
+use crate::result::{Ending, Machine};
+
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    answer: String,
+    #[serde(flatten)]
+    judgement: &'a Judgement,
+    kernels: [(); 0],
+    steps: [(); 0],
+    cells: Vec<&'a Cell>,
+    runs: Vec<RunSummary<'a>>,
+}
+
+#[derive(Serialize)]
+struct RunSummary<'a> {
+    started: &'a Option<String>,
+    gpu: &'a Option<Gpu>,
+    machine: &'a Option<Machine>,
+    rounds: u32,
+    seconds: f64,
+    ending: &'a Ending,
+    runtimes: &'a std::collections::BTreeMap<String, String>,
+}
+
+pub fn render(report: &Report) -> Result<String> {
+    let runs = report.records.iter().flat_map(|record| &record.runs).map(|run| RunSummary {
+        started: &run.started,
+        gpu: &run.gpu,
+        machine: &run.machine,
+        rounds: run.rounds,
+        seconds: run.seconds,
+        ending: &run.ending,
+        runtimes: &run.runtimes,
+    });
+    let document = Document {
+        schema: 1,
+        answer: words::answer(report),
+        judgement: report.judgement,
+        kernels: [],
+        steps: [],
+        cells: report.records.iter().flat_map(|record| &record.design.cells).collect(),
+        runs: runs.collect(),
+    };
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
+}

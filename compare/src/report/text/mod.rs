@@ -1,0 +1,145 @@
+//! The report for a terminal: the answer, what changed, one line for the rest, and footnotes.
+
+mod figures;
+pub mod layout;
+mod verdicts;
+
+use console::Style;
+use indexmap::IndexSet;
+use itertools::Itertools;
+
+use super::{Report, words};
+use crate::judge::{Outcome, Verdict};
+use crate::result::ProblemKind;
+use layout::wrap;
+
+/// Lines of a failed cell's log that are shown without `--all`.
+const LOG_LINES: usize = 6;
+
+struct Page<'a> {
+    report: &'a Report<'a>,
+    lines: Vec<String>,
+    footnotes: IndexSet<String>,
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page { report, lines: Vec::new(), footnotes: IndexSet::new() };
+    let colour = match report.judgement.outcome() {
+        Outcome::Regressed => Style::new().red(),
+        Outcome::Unmeasured | Outcome::Undecided => Style::new().yellow(),
+        Outcome::Passed => Style::new().green(),
+    };
+    page.styled(&words::answer(report), colour.bold());
+    for run in report.records.iter().flat_map(|record| &record.runs) {
+        page.lines.extend(words::circumstances(run).iter().flat_map(|line| wrap("", line)));
+    }
+
+    let judgement = report.judgement;
+    let gpus =
+        judgement.comparisons.iter().map(|it| &it.gpu).chain(judgement.timings.iter().map(|it| &it.gpu));
+    let gpus = gpus.chain(judgement.problems.iter().map(|it| &it.gpu)).unique().collect_vec();
+    for gpu in &gpus {
+        if let (Some(name), [_, _, ..]) = (gpu, &gpus[..]) {
+            page.heading(&format!("On {name}"));
+        }
+        page.verdicts(gpu);
+        page.problems(gpu);
+        page.sameness(gpu);
+        page.timings(gpu);
+        page.answers(gpu);
+    }
+    page.finish()
+}
+
+impl Page<'_> {
+    fn styled(&mut self, text: &str, style: Style) {
+        let style = style.force_styling(self.report.colour);
+        self.lines.extend(wrap("", text).into_iter().map(|line| style.apply_to(line).to_string()));
+    }
+
+    fn heading(&mut self, text: &str) {
+        self.lines.push(String::new());
+        self.styled(text, Style::new().bold());
+    }
+
+    /// The marks that lead to these notes, each of which is printed once.
+    fn marks<'n>(&mut self, notes: impl IntoIterator<Item = &'n String>) -> String {
+        let numbers = notes.into_iter().map(|note| self.footnotes.insert_full(note.clone()).0 + 1);
+        numbers.sorted().dedup().map(superscript).join(" ")
+    }
+
+    fn problems(&mut self, gpu: &Option<String>) {
+        let judgement = self.report.judgement;
+        let troubles = judgement.problems.iter().filter(|trouble| trouble.gpu == *gpu).collect_vec();
+        let kinds = [
+            (ProblemKind::Wrong, "Failed its own check"),
+            (ProblemKind::Failed, "Unmeasured"),
+            (ProblemKind::Skipped, "Skipped"),
+        ];
+        for (kind, title) in kinds {
+            let mut lines = Vec::new();
+            for trouble in troubles.iter().filter(|trouble| trouble.problem.kind == kind) {
+                let (benchmarks, cells) =
+                    (words::some_of(&trouble.benchmarks), words::some_of(&trouble.cells));
+                lines.extend(wrap("  ", &format!("{benchmarks} in {cells}: {}", trouble.problem.reason)));
+                lines.extend(self.log_lines(&trouble.problem.log));
+            }
+            if kind == ProblemKind::Failed && !judgement.timings.is_empty() {
+                lines.extend(self.otherwise_unmeasured(gpu));
+            }
+            if !lines.is_empty() {
+                self.heading(title);
+                self.lines.append(&mut lines);
+            }
+        }
+    }
+
+    fn log_lines(&self, log: &str) -> Vec<String> {
+        // A build's log starts with its command, and its first errors matter; a worker's last words do.
+        let printed = log.lines().filter(|line| !line.trim().is_empty()).collect_vec();
+        let shown = match printed.split_first() {
+            _ if self.report.everything => &printed[..],
+            Some((command, rest)) if command.starts_with("$ ") => &rest[..rest.len().min(LOG_LINES)],
+            _ => &printed[printed.len().saturating_sub(LOG_LINES)..],
+        };
+        let mut lines = shown.iter().flat_map(|line| wrap("    | ", line)).collect_vec();
+        if shown.len() < printed.len() {
+            lines.push("    | … (--all shows the log)".into());
+        }
+        lines
+    }
+
+    /// Comparisons with no verdict though neither cell failed.
+    fn otherwise_unmeasured(&self, gpu: &Option<String>) -> Vec<String> {
+        let judgement = self.report.judgement;
+        let explained =
+            |reason: &str| judgement.problems.iter().any(|trouble| reason.ends_with(&trouble.problem.reason));
+        let unmeasured =
+            judgement.comparisons.iter().filter(|it| it.gpu == *gpu && it.verdict == Verdict::Unmeasured);
+        let by_reason = unmeasured.into_group_map_by(|it| it.reason.as_deref().unwrap_or_default());
+        let unexplained =
+            by_reason.into_iter().filter(|(reason, _)| !explained(reason)).sorted_by_key(|it| it.0);
+        let line = |(reason, found): (&str, Vec<&crate::judge::Comparison>)| {
+            let benchmarks = words::some_of(found.iter().map(|it| &it.benchmark).unique());
+            let cells = words::some_of(found.iter().map(|it| &it.cell).unique());
+            wrap("  ", &format!("{benchmarks} in {cells}: {reason}"))
+        };
+        unexplained.flat_map(line).collect()
+    }
+
+    fn finish(mut self) -> String {
+        if !self.footnotes.is_empty() || !self.report.judgement.notes.is_empty() {
+            self.lines.push(String::new());
+        }
+        for (index, note) in self.footnotes.iter().enumerate() {
+            self.lines.extend(wrap(&format!("{} ", superscript(index + 1)), note));
+        }
+        self.lines.extend(self.report.judgement.notes.iter().flat_map(|note| wrap("Note: ", note)));
+        self.lines.join("\n") + "\n"
+    }
+}
+
+fn superscript(number: usize) -> String {
+    const DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
+    number.to_string().bytes().map(|digit| DIGITS[usize::from(digit - b'0')]).collect()
+}

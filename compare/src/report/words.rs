@@ -1,0 +1,174 @@
+//! The sentences and figures that every format for people shares.
+
+use itertools::Itertools;
+use launch_probe::units;
+
+use super::Report;
+use crate::judge::{Answer, Comparison, Reading, Timing, Verdict};
+use crate::quantity::{change, count};
+use crate::result::{BYTES, Ending, NANOSECONDS, ProblemKind, Run};
+
+/// The first thing that a report says.
+pub fn answer(report: &Report) -> String {
+    let judgement = report.judgement;
+    let runs = report.records.iter().flat_map(|record| &record.runs).collect_vec();
+    if let [Run { ending: Ending::NotMeasured(reason), .. }] = runs[..] {
+        let record = &report.records[0];
+        let cells = record.design.cells.len();
+        let failed = record.contents.failures().map(|(cell, _)| cell).unique().count();
+        return format!(
+            "Timing was not measured ({reason}). Built {} of {}.",
+            cells - failed,
+            count(cells, "cell")
+        );
+    }
+    let wrong = judgement.problems.iter().any(|trouble| trouble.problem.kind == ProblemKind::Wrong);
+    if judgement.timings.is_empty() && !wrong {
+        return "Nothing was measured.".into();
+    }
+    if judgement.comparisons.is_empty() {
+        let timed =
+            count(judgement.timings.iter().map(|timing| &timing.benchmark).unique().count(), "benchmark");
+        let wrong = if wrong { "Some output is wrong. " } else { "" };
+        return format!("{wrong}Timed {timed}, with no second cell to compare.");
+    }
+
+    let (gated, informing): (Vec<_>, Vec<_>) =
+        judgement.comparisons.iter().filter(|it| !it.skipped).partition(|it| it.gated);
+    let (main, aside) = if gated.is_empty() { (informing, Vec::new()) } else { (gated, informing) };
+    let mut sentences = main_findings(&main);
+    let changed =
+        aside.iter().filter(|it| it.verdict <= Verdict::Slower).map(|it| &it.benchmark).unique().count();
+    if changed > 0 {
+        sentences.push(format!("Outside the gate, {} got worse.", count(changed, "benchmark")));
+    }
+    sentences.join(" ")
+}
+
+fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
+    let with = |verdict| comparisons.iter().copied().filter(move |it| it.verdict == verdict).collect_vec();
+    let cells = |found: &[&Comparison]| some_of(found.iter().map(|it| &it.cell).unique());
+    let mut sentences = Vec::new();
+    if let found @ [_, ..] = &with(Verdict::Wrong)[..] {
+        let benchmarks = some_of(found.iter().map(|it| &it.benchmark).unique());
+        sentences.push(format!("Wrong output under {}: {benchmarks}.", cells(found)));
+    }
+    let slower = with(Verdict::Slower);
+    if let Some(worst) = slower.iter().max_by(|a, b| size(a).total_cmp(&size(b))) {
+        let (benchmark, metric) = (&worst.benchmark, worst.metric.as_deref().unwrap_or_default());
+        let finding = format!(
+            "{benchmark} {metric}, {} from {} to {}",
+            worst.ratio.map(change).unwrap_or_default(),
+            worst.baseline,
+            worst.cell
+        );
+        sentences.push(match slower.len() {
+            1 => format!("Slower: {finding}."),
+            many => format!(
+                "Slower in {many} of {}. The worst is {finding}.",
+                count(comparisons.len(), "comparison")
+            ),
+        });
+    }
+    let open = [Verdict::Undecided, Verdict::Unmeasured].map(|verdict| with(verdict).len());
+    if sentences.is_empty() {
+        let baselines = some_of(comparisons.iter().map(|it| &it.baseline).unique());
+        sentences.push(match open {
+            [_, unmeasured] if unmeasured == comparisons.len() => {
+                return vec!["Nothing could be compared.".into()];
+            }
+            [0, 0] => format!("Nothing is slower than in {baselines}."),
+            _ => format!("Nothing was found slower than in {baselines}."),
+        });
+    }
+    let faster = with(Verdict::Faster).len();
+    let others = [(faster, "faster"), (open[0], "undecided"), (open[1], "unmeasured")].into_iter();
+    let others =
+        others.filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).join(", ");
+    if !others.is_empty() {
+        sentences.push(format!("Of {}: {others}.", count(comparisons.len(), "comparison")));
+    }
+    sentences
+}
+
+/// How far the ratio is from 1, in either direction.
+pub fn size(comparison: &Comparison) -> f64 {
+    comparison.ratio.map_or(0.0, |ratio| ratio.ln().abs())
+}
+
+/// "a, b and c", or "a, b, c and 4 more".
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names = names.into_iter().map(|name| name.to_string()).collect_vec();
+    match &names[..] {
+        [] => String::new(),
+        [only] => only.clone(),
+        [most @ .., last] if most.len() <= 3 => format!("{} and {last}", most.join(", ")),
+        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
+    }
+}
+
+/// The GPU, the driver and the length of a run.
+pub fn circumstances(run: &Run) -> Option<String> {
+    let rounds = count(run.rounds as usize, "round");
+    let Some(gpu) = &run.gpu else { return (run.rounds > 0).then_some(rounds) };
+    let driver = run.machine.as_ref().and_then(|machine| machine.driver.as_ref());
+    let driver = driver.map_or(String::new(), |version| format!(", driver {version}"));
+    Some(format!("{}{driver}; {rounds} in {:.0} s", gpu.name, run.seconds))
+}
+
+pub fn amount(value: f64, unit: &str) -> String {
+    match unit {
+        NANOSECONDS => units::time(value),
+        BYTES => units::bytes(value),
+        _ => format!("{} {unit}", units::scaled(value, &["", "k", "M", "G", "T"]).replace(' ', ""))
+            .trim_end()
+            .into(),
+    }
+}
+
+pub fn interval(comparison: &Comparison) -> String {
+    let ends = comparison.low.zip(comparison.high);
+    ends.map_or(String::new(), |(low, high)| format!("[{}, {}]", change(low), change(high)))
+}
+
+pub fn percent(fraction: f64) -> String {
+    let percent = 100.0 * fraction;
+    if percent.abs() < 9.95 { format!("{percent:.1}%").replace(".0%", "%") } else { format!("{percent:.0}%") }
+}
+
+/// Half the width of a value's interval, as "±2%".
+pub fn margin(value: f64, high: Option<f64>) -> String {
+    high.map_or(String::new(), |high| format!("±{}", percent(high / value - 1.0)))
+}
+
+pub fn throughput(timing: &Timing) -> String {
+    let bytes = timing.bytes_per_second.map(|rate| units::bytes(rate) + "/s");
+    bytes.or(timing.items_per_second.map(|rate| amount(rate, "items/s"))).unwrap_or_default()
+}
+
+/// A derived answer with its uncertainty, or that the sweep has no crossing.
+pub fn reading(answer: &Answer) -> String {
+    let value = match (answer.reading, answer.value) {
+        (Reading::Always, _) => return "whole sweep".into(),
+        (_, None) => return "not in sweep".into(),
+        (_, Some(value)) => value,
+    };
+    let show = |value: f64| match answer.unit {
+        NANOSECONDS => units::time(value),
+        "fraction" => format!("{:.0}%", 100.0 * value + 0.0).replace("-0%", "0%"),
+        "factor" => format!("{value:.2}×"),
+        _ if value >= 9.95 && value < 9999.5 || value.fract() == 0.0 => format!("{value:.0}"),
+        _ if value < 9.95 => format!("{value:.1}"),
+        _ => amount(value, ""),
+    };
+    let end =
+        |end: Option<f64>| end.map_or("…".into(), |end| show(end).trim_end_matches(['%', '×']).to_owned());
+    let doubt = match (answer.low, answer.high) {
+        (None, None) => String::new(),
+        (Some(_), Some(_)) if answer.unit == NANOSECONDS => margin(value, answer.high),
+        (low, high) if end(low) == end(high) => String::new(),
+        (low, high) => format!("[{}, {}]", end(low), end(high)),
+    };
+    let rank = answer.rank.map_or(String::new(), |rank| format!("#{rank} "));
+    format!("{rank}{} {doubt}", show(value)).trim_end().into()
+}

@@ -1,0 +1,319 @@
+//! Samples from any harness: `round`, `cell`, optional `benchmark` and `turn`, and a column per metric.
+
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
+use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, Series};
+use crate::design::{Design, MOST_CELLS};
+use crate::error::bad_input;
+use crate::files::Stored;
+
+const UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may stand, below a title or comments.
+const HEADER_LINES: usize = 50;
+const UNNAMED_BENCHMARK: &str = "samples";
+
+pub fn parse(text: &str, path: &Path) -> Result<Record> {
+    read(text).map_err(|message| bad_input!("{}: {message}", path.display()))
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+struct Columns {
+    names: Vec<String>,
+    round: usize,
+    cell: usize,
+    benchmark: Option<usize>,
+    turn: Option<usize>,
+    /// Each metric's column, name, and nanoseconds per unit.
+    metrics: Vec<(usize, String, f64)>,
+}
+
+fn column_name(field: &str) -> String {
+    field.to_lowercase().split([' ', '_', '-', '(', ')', '[', ']']).filter(|word| !word.is_empty()).join("_")
+}
+
+impl Columns {
+    fn of(line: &str, separator: u8) -> Option<Self> {
+        let names = reader(line, separator).records().next()?.ok()?.iter().map(column_name).collect_vec();
+        let find = |wanted| names.iter().position(|name| name == wanted);
+        let metric = |(column, name): (usize, &String)| {
+            let (metric, unit) = name.rsplit_once('_')?;
+            UNITS
+                .iter()
+                .find(|(known, _)| *known == unit)
+                .map(|(_, scale)| (column, metric.to_owned(), *scale))
+        };
+        Some(Self {
+            round: find("round")?,
+            cell: find("cell")?,
+            benchmark: find("benchmark"),
+            turn: find("turn"),
+            metrics: names.iter().enumerate().filter_map(metric).collect(),
+            names,
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let names = self.names.iter().filter(|name| !name.is_empty());
+        if let Some(name) =
+            names.duplicates().chain(self.metrics.iter().map(|metric| &metric.1).duplicates()).next()
+        {
+            return Err(format!("two columns are named `{name}`; rename one"));
+        }
+        if self.metrics.is_empty() {
+            return Err("no column holds times; name each NAME_ns, NAME_us, NAME_ms or NAME_s".into());
+        }
+        Ok(())
+    }
+
+    fn unused(&self) -> impl Iterator<Item = &String> {
+        let keys = [Some(self.round), Some(self.cell), self.benchmark, self.turn];
+        let used = move |column| {
+            keys.contains(&Some(column)) || self.metrics.iter().any(|metric| metric.0 == column)
+        };
+        self.names
+            .iter()
+            .enumerate()
+            .filter(move |(column, name)| !used(*column) && !name.is_empty())
+            .map(|it| it.1)
+    }
+}
+
+/// One benchmark in one round.
+#[derive(Default)]
+struct Sitting {
+    turns: IndexSet<String>,
+    /// By cell: each row's turn, and its value for every metric.
+    rows: IndexMap<usize, (Vec<usize>, Vec<Option<f32>>)>,
+}
+
+#[derive(Default)]
+struct Table {
+    benchmarks: IndexSet<String>,
+    rounds: IndexSet<String>,
+    cells: IndexSet<String>,
+    sittings: IndexMap<(usize, usize), Sitting>,
+}
+
+fn intern(set: &mut IndexSet<String>, text: &str) -> usize {
+    set.get_index_of(text).unwrap_or_else(|| set.insert_full(text.to_owned()).0)
+}
+
+fn read(text: &str) -> Result<Record, String> {
+    let mut offset = 0;
+    let header = text.split_inclusive(['\n', '\r']).take(2 * HEADER_LINES).find_map(|line| {
+        offset += line.len();
+        SEPARATORS.into_iter().find_map(|separator| Some((Columns::of(line, separator)?, separator)))
+    });
+    let (columns, separator) = header.ok_or(
+        "this is neither a result nor a CSV of samples, whose header has the columns `round` and `cell`",
+    )?;
+    columns.check()?;
+
+    let (mut table, mut row) = (Table::default(), csv::StringRecord::new());
+    let mut rows = reader(&text[offset..], separator);
+    while rows.read_record(&mut row).map_err(|error| error.to_string())? {
+        table.add(&row, &columns).map_err(|message| {
+            let start = offset + row.position().map_or(0, |position| position.byte() as usize);
+            let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
+            format!("line {}: {message}", text[..start].matches('\n').count() + 1)
+        })?;
+    }
+    if table.sittings.is_empty() {
+        return Err("there are no samples below the header".into());
+    }
+    table.into_record(&columns)
+}
+
+impl Table {
+    fn add(&mut self, row: &csv::StringRecord, columns: &Columns) -> Result<(), String> {
+        let field = |column: usize| row.get(column).unwrap_or_default().trim();
+        let repeats_header = field(columns.round).eq_ignore_ascii_case("round");
+        if row.iter().all(|field| field.trim().is_empty()) || field(0).starts_with('#') || repeats_header {
+            return Ok(());
+        }
+        let last_named = columns.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0);
+        if row.len() <= last_named || (columns.names.len()..row.len()).any(|column| !field(column).is_empty())
+        {
+            return Err(format!("it has {} fields and the header has {}", row.len(), columns.names.len()));
+        }
+        let key = |column: usize| match field(column) {
+            "" => Err(format!("`{}` is empty; fill it in, or delete the row", columns.names[column])),
+            value => Ok(value),
+        };
+        let benchmark = intern(&mut self.benchmarks, columns.benchmark.map_or(Ok(UNNAMED_BENCHMARK), key)?);
+        let round = intern(&mut self.rounds, key(columns.round)?);
+        let cell = intern(&mut self.cells, key(columns.cell)?);
+        if cell >= MOST_CELLS {
+            return Err(format!("there are over {MOST_CELLS} cells; is `cell` the right column?"));
+        }
+
+        let sitting = self.sittings.entry((benchmark, round)).or_default();
+        let (turns, values) = sitting.rows.entry(cell).or_default();
+        turns.push(match columns.turn {
+            Some(column) => intern(&mut sitting.turns, key(column)?),
+            None => turns.len(),
+        });
+        for (column, _, scale) in &columns.metrics {
+            let time = time(field(*column), *scale);
+            values.push(
+                time.map_err(|why| format!("`{}` in `{}` {why}", field(*column), columns.names[*column]))?,
+            );
+        }
+        Ok(())
+    }
+
+    fn into_record(self, columns: &Columns) -> Result<Record, String> {
+        let mut benchmarks: IndexMap<String, Benchmark> = IndexMap::new();
+        for ((benchmark, round), sitting) in self.sittings {
+            let place = |cell: &str| format!("cell {cell} in round {}", self.rounds[round]);
+            let mut blocks =
+                vec![Block { round: round as u32 + 1, ..Block::default() }; columns.metrics.len()];
+            for (cell, (turns, values)) in sitting.rows {
+                let (cell, length) = (&self.cells[cell], turns.iter().max().map_or(0, |last| last + 1));
+                if let Some(turn) = turns.iter().duplicates().next() {
+                    let turn = &sitting.turns[*turn];
+                    return Err(format!(
+                        "{} has turn {turn} twice; is a `benchmark` column missing?",
+                        place(cell)
+                    ));
+                }
+                if length > 16 * turns.len() + 16 {
+                    return Err(format!(
+                        "{} shares few turns with the rest; count turns within each cell",
+                        place(cell)
+                    ));
+                }
+                for (metric, block) in blocks.iter_mut().enumerate() {
+                    let mut aligned = vec![None; length];
+                    for (turn, row) in turns.iter().zip(values.chunks(columns.metrics.len())) {
+                        aligned[*turn] = row[metric];
+                    }
+                    if aligned.iter().any(Option::is_some) {
+                        block.turns.insert(cell.clone(), aligned);
+                    }
+                }
+            }
+            let metrics = &mut benchmarks.entry(self.benchmarks[benchmark].clone()).or_default().metrics;
+            for ((_, name, _), block) in
+                columns.metrics.iter().zip(blocks).filter(|it| !it.1.turns.is_empty())
+            {
+                metrics.entry(name.clone()).or_insert_with(|| Series::new(NANOSECONDS)).blocks.push(block);
+            }
+        }
+        let mut design = Design::of_names(self.cells.iter().map(String::as_str));
+        let unused =
+            |name| format!("the column `{name}` was not read: a metric's name ends in _ns, _us, _ms or _s");
+        design.notes.extend(columns.unused().map(unused));
+        let run =
+            Run { rounds: self.rounds.len() as u32, ending: Ending::Imported, benchmarks, ..Run::default() };
+        Ok(Record { format: Record::new_stamp(), design, runs: vec![run], ..Record::default() })
+    }
+}
+
+/// In nanoseconds; `None` where nothing was measured.
+fn time(field: &str, scale: f64) -> Result<Option<f32>, &'static str> {
+    if ["", "na", "n/a", "nan", "null", "-"].iter().any(|missing| field.eq_ignore_ascii_case(missing)) {
+        return Ok(None);
+    }
+    let number = match field.split_once(',') {
+        Some((whole, part)) if part.len() == 3 && whole.len() <= 3 && !whole.starts_with('0') => {
+            return Err(
+                "could have a decimal comma or a thousands separator; write it with a point and no grouping",
+            );
+        }
+        Some((whole, part)) => format!("{whole}.{part}").parse::<f64>(),
+        None => field.parse(),
+    };
+    match (number.map_err(|_| "is not a plain number; write it like 1234.5")? * scale) as f32 {
+        time if time.is_normal() && time > 0.0 => Ok(Some(time)),
+        _ => Err("is not a time above zero; leave the field empty where nothing was measured"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CLEAN: &str = "round,cell,turn,enqueue_us\n1,old,1,1.5\n1,old,2,2.5\n1,new,2,4\n1,new,1,3\n";
+
+    #[test]
+    fn turns_are_paired_by_their_label_in_nanoseconds() {
+        let record = read(CLEAN).unwrap();
+        let block = &record.runs[0].benchmarks["samples"].metrics["enqueue"].blocks[0];
+        assert_eq!(block.turns["old"], [Some(1500.0), Some(2500.0)]);
+        assert_eq!(block.turns["new"], [Some(3000.0), Some(4000.0)]);
+        assert_eq!(record.design.baseline, "old");
+    }
+
+    #[test]
+    fn a_file_as_spreadsheets_save_it_reads_the_same() {
+        for variant in [
+            CLEAN.replace('\n', "\r\n"),
+            CLEAN.replace('\n', "\r"),
+            CLEAN.replace(',', "\t"),
+            CLEAN.replace(',', ";").replace('.', ","),
+            CLEAN.replace(',', " , ").replace('\n', "\n,,,\n\n"),
+            CLEAN.replace('\n', ",\n"),
+            format!(
+                "Launch times, \"May\"\n\n{}",
+                CLEAN.replace("round,cell,turn,enqueue_us", "Round,CELL,Turn,Enqueue (us)")
+            ),
+        ] {
+            assert_eq!(read(&variant), read(CLEAN), "{variant:?}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_named_with_its_line() {
+        for (row, expected) in [
+            ("2,old,1,\"1,234\"", "line 7: `1,234` in `enqueue_us` could have a decimal comma"),
+            ("2,old,1,0", "line 7: `0` in `enqueue_us` is not a time above zero"),
+            ("2,old,1,fast", "line 7: `fast` in `enqueue_us` is not a plain number"),
+            ("2,old,1,1,5", "line 7: it has 5 fields"),
+            ("2,old", "line 7: it has 2 fields"),
+            ("2,,1,1", "line 7: `cell` is empty"),
+            ("1,old,1,1", "cell old in round 1 has turn 1 twice"),
+        ] {
+            let message = read(&format!("{CLEAN}\n{row}\n")).unwrap_err();
+            assert!(message.starts_with(expected), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn every_sample_is_kept(times in prop::collection::vec((0..4u8, 0..3u8, 1..1_000_000u32), 1..60)) {
+            let rows = times.iter().map(|(round, cell, ns)| format!("{round},c{cell},{ns}")).join("\n");
+            let record = read(&format!("round,cell,t_ns\n{rows}")).unwrap();
+            let blocks = &record.runs[0].benchmarks[0].metrics[0].blocks;
+            let kept = blocks.iter().flat_map(|block| block.turns.values().flatten().flatten());
+            prop_assert_eq!(
+                kept.map(|ns| *ns as u32).sorted().collect_vec(),
+                times.iter().map(|row| row.2).sorted().collect_vec()
+            );
+        }
+
+        #[test]
+        fn junk_never_yields_a_sample_that_is_not_a_time(junk in "[0-9a-z,;\"\n\r.é# -]{0,40}") {
+            let record = read(&format!("{CLEAN}{junk}")).unwrap_or_default();
+            for block in record.runs.iter().flat_map(|run| &run.benchmarks[0].metrics[0].blocks) {
+                prop_assert!(block.turns.values().flatten().flatten().all(|ns| ns.is_finite() && *ns > 0.0));
+            }
+        }
+    }
+}

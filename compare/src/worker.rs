@@ -1,0 +1,153 @@
+//! The parent's end of a worker: this executable again, holding one cell's library.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use cuda_shim::{Fault, FaultKind};
+use launch_probe::protocol::Request;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::de::DeserializeOwned;
+
+use crate::files;
+use crate::quantity::Span;
+use crate::result::{Problem, ProblemKind};
+
+/// Still this program after an upgrade has replaced its file.
+pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+pub const SUBCOMMAND: &str = "internal-worker";
+/// How soon a wait notices Ctrl-C.
+pub const POLL: Duration = Duration::from_millis(50);
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// From now on Ctrl-C or a scheduler's signal sets [`interrupted`], and a second one ends the process.
+pub fn catch_interrupts() -> std::io::Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+    static CAUGHT: AtomicBool = AtomicBool::new(false);
+    if !CAUGHT.swap(true, Ordering::Relaxed) {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, INTERRUPTED.clone())?;
+            signal_hook::flag::register(signal, INTERRUPTED.clone())?;
+        }
+    }
+    Ok(())
+}
+
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+pub struct Launch<'a> {
+    pub library: &'a Path,
+    pub env: Vec<(OsString, OsString)>,
+    /// Chooses the CPU for its turns.
+    pub slot: usize,
+    /// How long it may take over one request.
+    pub patience: Duration,
+}
+
+/// Killed when dropped.
+pub struct Worker {
+    child: Child,
+    socket: BufReader<UnixStream>,
+    log: std::fs::File,
+    patience: Duration,
+}
+
+impl Worker {
+    pub fn start(launch: &Launch) -> std::io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(POLL))?;
+        let log = tempfile::tempfile()?;
+        let child = Command::new(OWN_EXECUTABLE)
+            .arg0(crate::bundle::EXECUTABLE)
+            .arg(SUBCOMMAND)
+            .arg(launch_probe::timing_cpu(launch.slot)?.to_string())
+            .arg(launch.library)
+            .envs(launch.env.iter().cloned())
+            .stdin(OwnedFd::from(theirs))
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?)
+            // Out of reach of Ctrl-C, which would look like a crash.
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { child, socket: BufReader::new(ours), log, patience: launch.patience })
+    }
+
+    /// A worker that has died is noticed by [`Self::receive`].
+    pub fn send(&mut self, request: &Request) {
+        if let Ok(line) = serde_json::to_string(request) {
+            let _ = self.socket.get_mut().write_all((line + "\n").as_bytes());
+        }
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+        let (mut line, started) = (Vec::new(), Instant::now());
+        loop {
+            match self.socket.read_until(b'\n', &mut line) {
+                Ok(_) if line.ends_with(b"\n") => {
+                    return serde_json::from_slice(&line).map_err(Fault::failed)?;
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => return Err(self.death()),
+            }
+            if interrupted() {
+                return Err(Fault::failed("interrupted"));
+            }
+            if started.elapsed() > self.patience {
+                let waited = Span(self.patience);
+                return Err(Fault::failed(format!(
+                    "hung: no answer in {waited}; if it is only slow, raise --timeout"
+                )));
+            }
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Fault> {
+        self.send(request);
+        self.receive()
+    }
+
+    /// The fault, with the last of what the worker printed.
+    pub fn problem(&mut self, fault: Fault) -> Problem {
+        let kind = match fault.kind {
+            FaultKind::Skipped => ProblemKind::Skipped,
+            FaultKind::Wrong => ProblemKind::Wrong,
+            FaultKind::Failed | FaultKind::GateTimedOut | FaultKind::NoRoom => ProblemKind::Failed,
+        };
+        let log = if kind == ProblemKind::Skipped { String::new() } else { files::tail_of(&mut self.log) };
+        Problem { kind, reason: fault.message, log }
+    }
+
+    /// Does not wait, so that several workers can give up their contexts at once.
+    pub fn kill(&mut self) {
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+    }
+
+    fn death(&mut self) -> Fault {
+        // Its socket closes only as it exits, by which time its status is settled.
+        self.kill();
+        match self.child.wait() {
+            Ok(status) => Fault::failed(format!("crashed ({status})")),
+            Err(error) => Fault::failed(format!("crashed ({error})")),
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // Once it has been waited for, its number may be another process's.
+        if let Ok(None) = self.child.try_wait() {
+            self.kill();
+            let _ = self.child.wait();
+        }
+    }
+}
