@@ -1,5 +1,5 @@
-// Two slowdowns of known size, one on each side, to show that neither leaks into the other's metric.
-// planted.toml turns each on in a cell of its own.
+// Two slowdowns of known size, one on each side, to show that neither leaks into the other's
+// metric. planted.toml turns each on in a cell of its own.
 #include <cuda_compare.h>
 
 #include <algorithm>

@@ -40,6 +40,8 @@ pub struct Contents {
     pub libraries: Vec<Library>,
     /// The text of the benchmarks' sources, by name.
     pub sources: BTreeMap<String, String>,
+    /// The git commit of the matrix's folder, with `-dirty` if files there had been changed.
+    pub revision: Option<String>,
 }
 
 /// One module's shared library in every cell.

@@ -87,6 +87,12 @@ typedef struct cuda_compare_output {
   const void* data; /* a copy in host memory */
 } cuda_compare_output;
 
+typedef struct cuda_compare_launch {
+  const char* kernel; /* mangled */
+  uint32_t threads;   /* in a block */
+  uint32_t dynamic_shared_bytes;
+} cuda_compare_launch;
+
 /* Issues one operation on `stream`; returns 0, or a CUDA error code. */
 typedef int32_t (*cuda_compare_work)(void* user, void* stream);
 
@@ -106,6 +112,10 @@ typedef struct cuda_compare_cell {
   uint32_t (*verify)(void);
   uint32_t (*close)(void);
   uint32_t (*runtime)(cuda_compare_runtime* runtime);
+
+  /* Lists the kernels that the open benchmark's work launches, where the driver can tell. Work that
+   * cannot be captured may be left in any state, so only closing may follow. */
+  uint32_t (*launches)(const cuda_compare_launch** launches, uint32_t* count);
 } cuda_compare_cell;
 
 /* The one symbol that a cell must export. */

@@ -86,7 +86,8 @@ void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
       return std::abs(y - expected) <= kClose.absolute + kClose.relative * std::abs(expected);
     });
   });
-  state.time([&] { kernel<<<blocks_for(kItems), kThreads, 0, stream>>>(input, output, steps); }, metrics);
+  state.time([&] { kernel<<<blocks_for(kItems), kThreads, 0, stream>>>(input, output, steps); },
+             metrics);
 }
 
 template <class T>
@@ -128,7 +129,8 @@ void triad(State& state) {
     const int last = items - 1;
     return state.download(a + last, 1)[0] == last % 1000 + 2 * (last % 7);
   });
-  state.time([&] { triad_kernel<<<blocks_for(items), kThreads, 0, stream>>>(a, b, c); }, cuda_compare::device);
+  state.time([&] { triad_kernel<<<blocks_for(items), kThreads, 0, stream>>>(a, b, c); },
+             cuda_compare::device);
 }
 CUDA_COMPARE_BENCHMARK("kernel/triad", triad);
 

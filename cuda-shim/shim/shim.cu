@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "launches.cuh"
 #include "timers.cuh"
 
 #ifndef CUDA_COMPARE_FLAGS_HEX
@@ -22,6 +23,7 @@ constexpr uint32_t kLargestCallBatch = 4096;
 Session* current = nullptr;
 std::string last_message;
 std::vector<char> output_copy;
+std::vector<cuda_compare_launch> launches_found;
 
 template <class Action>
 uint32_t status_of(Action action) {
@@ -136,6 +138,14 @@ uint32_t runtime(cuda_compare_runtime* runtime) {
   });
 }
 
+uint32_t launches(const cuda_compare_launch** first, uint32_t* count) {
+  return status_of([&] {
+    launches_found = find_launches(open_session());
+    *first = launches_found.data();
+    *count = uint32_t(launches_found.size());
+  });
+}
+
 }  // namespace
 
 const cuda_compare_cell* entry() {
@@ -153,7 +163,8 @@ const cuda_compare_cell* entry() {
       read_output,
       verify,
       close,
-      runtime};
+      runtime,
+      launches};
   return &cell;
 }
 

@@ -73,6 +73,13 @@ pub struct cuda_compare_output {
     pub absolute_tolerance: f64,
     pub data: *const ::std::os::raw::c_void,
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct cuda_compare_launch {
+    pub kernel: *const ::std::os::raw::c_char,
+    pub threads: u32,
+    pub dynamic_shared_bytes: u32,
+}
 pub type cuda_compare_work = ::std::option::Option<
     unsafe extern "C" fn(user: *mut ::std::os::raw::c_void, stream: *mut ::std::os::raw::c_void) -> i32,
 >;
@@ -102,4 +109,7 @@ pub struct cuda_compare_cell {
     pub verify: ::std::option::Option<unsafe extern "C" fn() -> u32>,
     pub close: ::std::option::Option<unsafe extern "C" fn() -> u32>,
     pub runtime: ::std::option::Option<unsafe extern "C" fn(runtime: *mut cuda_compare_runtime) -> u32>,
+    pub launches: ::std::option::Option<
+        unsafe extern "C" fn(launches: *mut *const cuda_compare_launch, count: *mut u32) -> u32,
+    >,
 }

@@ -134,6 +134,24 @@ impl Cell {
         Ok((output, bytes))
     }
 
+    /// The kernels that the work launches, if the driver can tell. Only closing may follow.
+    pub fn launches(&mut self) -> Result<Vec<Launch>, Fault> {
+        let launches = present(self.table.launches)?;
+        let mut count = 0;
+        // SAFETY: `launches` is given a place for each part of its answer.
+        let first = self.answer(|first| unsafe { launches(first, &mut count) })?;
+        let launch = |index| {
+            // SAFETY: the cell holds `count` of them until the next call.
+            let found = unsafe { first.add(index).read() };
+            Launch {
+                kernel: text(found.kernel),
+                threads: found.threads,
+                dynamic_shared_bytes: found.dynamic_shared_bytes,
+            }
+        };
+        Ok((0..count as usize).map(launch).collect())
+    }
+
     /// Runs the benchmark's own checks of its output.
     pub fn verify(&mut self) -> Result<(), Fault> {
         let verify = present(self.table.verify)?;

@@ -18,6 +18,7 @@ pub const FILES: &[(&str, &str)] = embedded![
     "shim/clock.cuh",
     "shim/coroutine.cuh",
     "shim/gate.cuh",
+    "shim/launches.cuh",
     "shim/registry.cuh",
     "shim/session.cuh",
     "shim/shim.cu",

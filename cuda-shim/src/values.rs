@@ -90,6 +90,16 @@ pub struct Turn {
     pub warm_up: bool,
 }
 
+/// A kernel that a benchmark launches.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Launch {
+    /// Mangled.
+    pub kernel: String,
+    /// In a block.
+    pub threads: u32,
+    pub dynamic_shared_bytes: u32,
+}
+
 /// Nanoseconds per operation, or bytes for [`Metric::Memory`].
 pub type Sample = BTreeMap<Metric, f64>;
 

@@ -20,6 +20,8 @@ pub enum Request {
     Check,
     /// `()`, after writing what a marked buffer holds to a file.
     SaveOutput { index: u32, path: PathBuf },
+    /// A `Vec` of [`cuda_shim::Launch`]. Only `Close` may follow.
+    Launches,
     /// [`Identity`]
     Close,
 }

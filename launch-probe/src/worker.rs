@@ -40,6 +40,7 @@ pub fn serve(library: &Path, cpu: usize) -> io::Result<()> {
             Request::Turn(turn) => reply(&socket, prober.cell.take_turn(&turn)),
             Request::Check => reply(&socket, check(prober, outputs)),
             Request::SaveOutput { index, path } => reply(&socket, save_output(prober, index, &path)),
+            Request::Launches => reply(&socket, prober.cell.launches()),
             Request::Close => reply(&socket, close(prober)),
         }?;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -51,7 +52,7 @@ pub fn assemble(plan: &Plan, linked: &[Result<Linked, Problem>], mut staging: St
     libraries.retain(|library| !library.benchmarks.is_empty() || library.paths.is_empty());
     check_names(&libraries, &offered, plan)?;
 
-    let contents = Contents { libraries, sources: sources(plan, linked) };
+    let contents = Contents { libraries, sources: sources(plan, linked), revision: revision(&plan.folder) };
     staging.finish(Manifest {
         format: Manifest::new_stamp(),
         design: plan.design.clone(),
@@ -140,6 +141,18 @@ fn sources(plan: &Plan, linked: &[Result<Linked, Problem>]) -> BTreeMap<String, 
         }
     }
     texts
+}
+
+fn revision(folder: &Path) -> Option<String> {
+    let git = |arguments: &[&str]| {
+        // Without this, `git status` refreshes the index, which writes in the user's tree.
+        let output =
+            Command::new("git").arg("--no-optional-locks").args(arguments).current_dir(folder).output();
+        output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
+    };
+    let commit = String::from_utf8(git(&["rev-parse", "--short=12", "HEAD"])?).ok()?;
+    let clean = git(&["status", "--porcelain", "--untracked-files=no", "."])?.is_empty();
+    Some(format!("{}{}", commit.trim(), if clean { "" } else { "-dirty" }))
 }
 
 fn real(path: &Path) -> PathBuf {

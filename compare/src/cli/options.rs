@@ -178,7 +178,8 @@ impl Reporting {
     /// Judges the records, writes the report to `output` or standard output, and applies the gate.
     pub(super) fn report(&self, records: &[Record], output: Option<&Path>) -> Result<Exit> {
         let judgement = judge::judge(records, self.noise);
-        let colour = output.is_none() && console::colors_enabled();
+        let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let colour = output.is_none() && console::colors_enabled() && !declined;
         let text =
             Report { records, judgement: &judgement, everything: self.all, colour }.render(self.format)?;
         match output {

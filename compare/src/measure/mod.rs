@@ -111,7 +111,7 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
                 run.ending = Ending::Interrupted;
                 return Ok(());
             }
-            Ok(()) => (run.rounds, run.seconds) = (round, started.elapsed().as_secs_f64()),
+            Ok(()) => (run.rounds, run.seconds) = (round, started.elapsed().as_millis() as f64 / 1000.0),
         }
 
         wanted.retain(|name, pairs| {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Instant;
 
 use cuda_shim::{Fault, FaultKind, Metric, Opened, Sample, Turn};
+use itertools::Itertools;
 use launch_probe::protocol::{Identity, OutputDigest, Request};
 use launch_probe::{Placement, driver, sizing};
 use serde::de::DeserializeOwned;
@@ -78,6 +79,11 @@ impl<'a> Sitting<'a> {
                 None => break started.elapsed(),
             }
         };
+        // In every cell, so that all have the same past. Work that passed the gate never waits.
+        if turn.metrics.contains(&Metric::Device) {
+            let launches = self.ask_all::<Vec<cuda_shim::Launch>>(&Request::Launches, record)?;
+            record.launches = launches.into_iter().flat_map(|(_, launches)| launches).unique().collect();
+        }
         self.close(record)?;
         Ok((!calls.is_empty()).then_some(Pace { turn, cost }))
     }

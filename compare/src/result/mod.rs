@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use cuda_shim::Launch;
 use indexmap::IndexMap;
 use launch_probe::driver::Gpu;
 use serde::{Deserialize, Serialize};
@@ -89,6 +90,8 @@ pub struct Benchmark {
     /// Per operation.
     pub bytes: Option<f64>,
     pub items: Option<f64>,
+    /// The kernels that it launches, where that could be found out.
+    pub launches: Vec<Launch>,
     /// Whether it is there for context, and so never gates.
     pub informs: bool,
     /// By cell.

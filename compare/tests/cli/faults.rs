@@ -1,0 +1,138 @@
+//! One cell's trouble is reported with its cause, and costs the others nothing.
+
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::*;
+
+const SUBJECT_IN_13: [&str; 2] = ["double/subject device 13.0", "double/subject enqueue 13.0"];
+
+fn faulty(fault: &str) -> Lab {
+    Lab::double(&["12.4", "12.9", "13.0"], "").with("DOUBLE_FAULT_13_0", fault)
+}
+
+#[test]
+fn a_worker_that_crashes_hangs_or_faults_leaves_only_that_benchmark_unmeasured() {
+    for (fault, cause) in
+        [("crash", "SIGKILL"), ("hang", "hung: no answer in 3s"), ("fault", "cudaErrorIllegalAddress")]
+    {
+        let report = faulty(fault).run("run --gate --timeout 3s --format json").exits(3).json();
+        assert_eq!(with_verdict(&report, "unmeasured"), SUBJECT_IN_13);
+        assert_eq!(with_verdict(&report, "same").len(), 8);
+        let lost = comparison(&report, "double/subject", "device", "13.0");
+        assert_mentions(&lost["reason"], cause);
+        assert!(lost["ratio"].is_null() && lost["cell_value"].is_null());
+    }
+    faulty("crash").run("run").exits(0).says("double/subject in 13.0: crashed").says("| last words");
+}
+
+#[test]
+fn a_missing_feature_is_shown_but_does_not_fail_the_gate() {
+    let lab = faulty("skip");
+    lab.run("run --gate -o result.json")
+        .exits(0)
+        .says("Skipped double/subject in 13.0: needs a newer toolkit");
+    assert_eq!(with_verdict(&lab.json("report result.json"), "unmeasured"), SUBJECT_IN_13);
+}
+
+#[test]
+fn work_that_synchronises_in_any_cell_is_timed_as_a_round_trip_in_all() {
+    let report = faulty("synchronise").json("run --only double/subject");
+    assert_eq!(
+        with_verdict(&report, "same"),
+        ["double/subject round_trip 12.9", "double/subject round_trip 13.0"]
+    );
+    assert_mentions(&report["comparisons"][0]["notes"], "cannot be gated");
+}
+
+#[test]
+fn a_gate_that_times_out_once_gives_a_note_and_no_sample() {
+    let lab = faulty("stall");
+    let report = lab.json("run --only double/subject -o result.json");
+    assert_eq!(with_verdict(&report, "same").len(), 4);
+    assert_mentions(&report["comparisons"][0]["notes"], "the gate timed out");
+    let result = lab.read_json("result.json");
+    assert!(
+        result["runs"][0]["benchmarks"]["double/subject"]["metrics"]["device"]["blocks"][0]["turns"]["13.0"]
+            [4]
+        .is_null()
+    );
+}
+
+#[test]
+fn a_cell_that_loads_another_runtime_is_not_believed() {
+    let report = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_RUNTIME", 12040).json("run");
+    assert_eq!(with_verdict(&report, "unmeasured"), SUBJECT_IN_13);
+    assert_mentions(&report["problems"][0]["reason"], "it loaded runtime 12.4");
+}
+
+#[test]
+fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
+    let lab = Lab::double(&["12.4", "12.9", "13.0"], "[flags]\ndefault = '-DBROKEN_IN=12.9'");
+    lab.run("build -o bundle").exits(4).says("12.9: did not build: kernel.cu(3): error: broken on purpose");
+    let report = lab.run("measure bundle --gate --format json").exits(3).json();
+    assert!(with_verdict(&report, "unmeasured").iter().all(|row| row.ends_with("12.9")));
+    assert_eq!(with_verdict(&report, "same").len(), 5);
+    assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");
+    Lab::double(&["12.4"], "[flags]\ndefault = '-DBROKEN'").run("run").exits(4).says("Nothing was measured");
+}
+
+fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let mut tries = (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(20)));
+    assert!(tries.any(|_| holds()), "gave up waiting until {what}");
+}
+
+/// A run that will not end by itself for a long time, once it has saved a round.
+fn long_run(lab: &Lab) -> Child {
+    std::fs::create_dir(lab.path("processes")).unwrap();
+    let mut command =
+        lab.tool("run -o result.json --only double/subject --threshold 0.01% --floor 0s --format json");
+    command
+        .env("DOUBLE_PROCESSES", "processes")
+        .env("DOUBLE_SLEEP_US", "3000")
+        .env("DOUBLE_PROCESS_NOISE", "1");
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("a round is saved", || lab.path("result.json").exists());
+    child
+}
+
+fn workers_are_gone(lab: &Lab) -> bool {
+    lab.path("processes").read_dir().unwrap().all(|worker| {
+        let stat = std::fs::read_to_string(Path::new("/proc").join(worker.unwrap().file_name()).join("stat"));
+        stat.map_or(true, |stat| stat.contains(") Z "))
+    })
+}
+
+#[test]
+fn ctrl_c_keeps_the_finished_rounds_and_leaves_no_worker() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    let run = long_run(&lab);
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+    let output = run.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert!(workers_are_gone(&lab));
+    let report = lab.json("report result.json");
+    assert_eq!(report, serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap());
+    assert_eq!(report["runs"][0]["ending"], "interrupted");
+    assert_eq!(report["comparisons"][0]["rounds"], report["runs"][0]["rounds"]);
+    assert_ne!(report["runs"][0]["rounds"], 0);
+}
+
+#[test]
+fn a_second_run_waits_for_the_gpu_and_a_killed_one_frees_it() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    let mut first = long_run(&lab);
+    let progress = std::fs::File::create(lab.path("progress")).unwrap();
+    let mut second = lab.tool("run -o second.json").stdout(Stdio::null()).stderr(progress).spawn().unwrap();
+    wait_until("the second run waits", || lab.read("progress").contains("Waiting for another cuda-compare"));
+    assert!(!lab.path("second.json").exists());
+
+    first.kill().unwrap();
+    first.wait().unwrap();
+    wait_until("the killed run's workers end", || workers_are_gone(&lab));
+    assert!(second.wait().unwrap().success());
+    lab.run("report result.json").exits(0).says("the run had not finished");
+}

@@ -1,0 +1,142 @@
+/* Stands in for a built cell in tests. It invents its times, and misbehaves when told to.
+ *
+ * A setting NAME is read from DOUBLE_NAME_MAJOR_MINOR, or else DOUBLE_NAME. Settings act on the
+ * benchmark double/subject alone; double/steady and double/first-use are always well. */
+#define _GNU_SOURCE
+#include <cuda_compare_abi.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { kSubject, kSteady, kFirstUse };
+static const char* const kNames[] = {"double/subject", "double/steady", "double/first-use"};
+
+static uint32_t current, turns;
+static const char* last_message = "";
+static float output[4];
+
+static const char* any_setting(const char* name) {
+  char variable[64];
+  snprintf(variable, sizeof variable, "DOUBLE_%s_%d_%d", name, MAJOR, MINOR);
+  if (getenv(variable)) return getenv(variable);
+  snprintf(variable, sizeof variable, "DOUBLE_%s", name);
+  return getenv(variable);
+}
+
+static double number(const char* name, double usual) {
+  return current == kSubject && any_setting(name) ? atof(any_setting(name)) : usual;
+}
+
+static int fault_is(const char* fault) {
+  return current == kSubject && any_setting("FAULT") && !strcmp(any_setting("FAULT"), fault);
+}
+
+static uint32_t stop(uint32_t status, const char* message) {
+  last_message = message;
+  return status;
+}
+
+static uint32_t describe(uint32_t index, cuda_compare_benchmark* benchmark) {
+  if (index > kFirstUse) return 0;
+  benchmark->name = kNames[index];
+  benchmark->process = index == kFirstUse ? CUDA_COMPARE_FIRST_USE : CUDA_COMPARE_SHARED_PROCESS;
+  return 1;
+}
+
+static const char* message(void) { return last_message; }
+
+/* Each process leaves a file named for itself, and holds a lock if only one may have a context. */
+static int create_context(void) {
+  static int created;
+  char path[4096];
+  if (!created && any_setting("PROCESSES")) {
+    snprintf(path, sizeof path, "%s/%d", any_setting("PROCESSES"), getpid());
+    close(open(path, O_CREAT | O_WRONLY, 0600));
+  }
+  if (!created && any_setting("ONE_CONTEXT")) {
+    if (flock(open(any_setting("ONE_CONTEXT"), O_CREAT, 0600), LOCK_EX | LOCK_NB)) return 0;
+  }
+  return created = 1;
+}
+
+static uint32_t open_benchmark(uint32_t index, cuda_compare_opened* opened) {
+  current = index;
+  turns = 0;
+  srand48(getpid());
+  if (!create_context()) return stop(CUDA_COMPARE_NO_ROOM, "out of memory");
+  if (fault_is("skip")) return stop(CUDA_COMPARE_SKIPPED, "needs a newer toolkit");
+  const uint32_t gated = 1 << CUDA_COMPARE_ENQUEUE | 1 << CUDA_COMPARE_DEVICE;
+  const uint32_t metrics = index == kFirstUse ? 1 << CUDA_COMPARE_COLD : gated;
+  *opened = (cuda_compare_opened){metrics, 64, index == kSubject, 1, 4096, 0};
+  return CUDA_COMPARE_OK;
+}
+
+static uint32_t take_turn(const cuda_compare_turn* turn, cuda_compare_sample* sample) {
+  ++turns;
+  if (turns == 5 && fault_is("crash")) {
+    fputs("last words\n", stderr);
+    raise(SIGKILL);
+  }
+  if (turns == 5 && fault_is("hang")) pause();
+  if (turns == 5 && fault_is("fault")) return stop(CUDA_COMPARE_FAILED, "cudaErrorIllegalAddress");
+  const int stalls = fault_is("synchronise") || (turns == 5 && fault_is("stall"));
+  if (stalls && turn->metrics & 1 << CUDA_COMPARE_DEVICE) {
+    return stop(CUDA_COMPARE_GATE_TIMED_OUT, "the gate timed out");
+  }
+  usleep(number("SLEEP_US", 0));
+  const double bias = 1 + number("PROCESS_NOISE", 0) * (getpid() * 2654435761u >> 16 & 255) / 255;
+  const double enqueue = 4000 * number("ENQUEUE", 1) * bias * (0.99 + 0.02 * drand48());
+  const double device = 50000 * number("DEVICE", 1) * (0.999 + 0.002 * drand48());
+  *sample = (cuda_compare_sample){{enqueue, device, enqueue + device, 200000, NAN, NAN}};
+  return CUDA_COMPARE_OK;
+}
+
+static uint32_t read_output(uint32_t index, cuda_compare_output* copy) {
+  for (int i = 0; i < 4; ++i) output[i] = i + 1;
+  output[2] = turns ? number("LAST_OUTPUT", 3) : 3;
+  if (fault_is("race")) output[1] = getpid();
+  *copy = (cuda_compare_output){"y", CUDA_COMPARE_FLOAT, sizeof(float), 4, -1, -1, output};
+  return CUDA_COMPARE_OK;
+}
+
+static uint32_t verify(void) {
+  return fault_is("wrong") ? stop(CUDA_COMPARE_WRONG, "its own check failed") : CUDA_COMPARE_OK;
+}
+
+static uint32_t close_benchmark(void) { return CUDA_COMPARE_OK; }
+
+static uint32_t runtime(cuda_compare_runtime* found) {
+  Dl_info file;
+  dladdr(kNames, &file);
+  *found = (cuda_compare_runtime){number("RUNTIME", 1000 * MAJOR + 10 * MINOR), file.dli_fname};
+  return CUDA_COMPARE_OK;
+}
+
+static uint32_t launches(const cuda_compare_launch** first, uint32_t* count) {
+  *count = 0;
+  *first = NULL;
+  return CUDA_COMPARE_OK;
+}
+
+const cuda_compare_cell* cuda_compare_entry(void) {
+  static const cuda_compare_cell cell = {
+      .abi = CUDA_COMPARE_ABI,
+      .build = {{MAJOR, MINOR, 1}, "", "none"},
+      .describe = describe,
+      .message = message,
+      .open = open_benchmark,
+      .take_turn = take_turn,
+      .read_output = read_output,
+      .verify = verify,
+      .close = close_benchmark,
+      .runtime = runtime,
+      .launches = launches,
+  };
+  return &cell;
+}

@@ -1,0 +1,52 @@
+/* Stands in for libcuda in tests: it describes GPUs, and can do nothing with them. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int setting(const char* name, int usual) {
+  const char* value = getenv(name);
+  return value ? atoi(value) : usual;
+}
+
+int cuInit(unsigned flags) { return 0; }
+
+int cuDriverGetVersion(int* version) {
+  *version = setting("DOUBLE_DRIVER", 13000);
+  return 0;
+}
+
+int cuDeviceGetCount(int* count) {
+  *count = setting("DOUBLE_GPUS", 1);
+  return 0;
+}
+
+int cuDeviceGet(int* device, int index) {
+  *device = index;
+  return 0;
+}
+
+int cuDeviceGetName(char* name, int length, int device) {
+  snprintf(name, length, "Test Double");
+  return 0;
+}
+
+int cuDeviceGetUuid(char* uuid, int device) {
+  const int parts[4] = {setting("DOUBLE_MACHINE", 0), device, 0, 0};
+  memcpy(uuid, parts, sizeof parts);
+  return 0;
+}
+
+int cuDeviceTotalMem_v2(size_t* bytes, int device) {
+  *bytes = 1 << 30;
+  return 0;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  enum { kComputeMode = 20, kMajor = 75, kMinor = 76 };
+  const int sm = setting("DOUBLE_SM", 90);
+  *value = attribute == kMajor         ? sm / 10
+           : attribute == kMinor       ? sm % 10
+           : attribute == kComputeMode ? setting("DOUBLE_COMPUTE_MODE", 0)
+                                       : 1;
+  return 0;
+}
