@@ -1,0 +1,169 @@
+//! Kernel names that people can read, and that are the same in every build of one source.
+
+use std::sync::LazyLock;
+
+use cpp_demangle::{ParseOptions, Symbol};
+use regex::Regex;
+
+/// The demangler's own limit is too low for Thrust's iterators.
+const NESTING_LIMIT: u32 = 256;
+/// Template arguments wider than this are elided in tables.
+const SHORT_ARGUMENTS: usize = 32;
+const ANONYMOUS: &str = "(anonymous namespace)::";
+
+/// Namespaces named after the source's path, or after a library's version and the architectures.
+static BUILD_NAMESPACES: LazyLock<Regex> = LazyLock::new(|| {
+    let names = r"_INTERNAL_\w+|(?:CUB|THRUST)_\d+_\w*NS|_V_\d+(?:_\w+)?";
+    Regex::new(&format!(r"\b(?:{names})::|\b(std::)__\d+::|\b(cuda::)__\d+::")).expect("a valid pattern")
+});
+/// The same, as they start inside a mangled name: a length, then the identifier.
+static MANGLED_BUILD_NAMESPACE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"([0-9]{2,3})(?:_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST|_V)_[0-9])").expect("a valid pattern")
+});
+
+/// Demangled, without all that depends on the toolkit, the build folder or `-rdc`.
+pub fn readable(mangled: &str) -> String {
+    let symbol = without_static_prefix(mangled);
+    match demangle(symbol) {
+        Some(name) => BUILD_NAMESPACES.replace_all(&name, "$1$2").into_owned(),
+        None => without_build_namespaces(symbol),
+    }
+}
+
+fn demangle(symbol: &str) -> Option<String> {
+    // The demangler would also take `f`, a fine name for a C kernel, as the type float.
+    symbol.starts_with("_Z").then_some(())?;
+    let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(NESTING_LIMIT));
+    let options = cpp_demangle::DemangleOptions::new().recursion_limit(NESTING_LIMIT);
+    parsed.ok()?.demangle_with_options(&options).ok()
+}
+
+/// Under `-rdc`, a symbol with internal linkage becomes `__nv_static_<length>_<file>_<symbol>`.
+fn without_static_prefix(mangled: &str) -> &str {
+    let inner = || {
+        let (length, rest) = mangled.strip_prefix("__nv_static_")?.split_once('_')?;
+        rest.get(length.parse::<usize>().ok()?..)?.strip_prefix('_')
+    };
+    inner().unwrap_or(mangled)
+}
+
+/// For a name that cannot be demangled, which should still match between builds.
+fn without_build_namespaces(mut symbol: &str) -> String {
+    let mut kept = String::new();
+    while let Some(length) = MANGLED_BUILD_NAMESPACE.captures(symbol).and_then(|found| found.get(1)) {
+        let end = length.end() + length.as_str().parse().unwrap_or(0);
+        let Some(rest) = symbol.get(end..) else { break };
+        kept.push_str(&symbol[..length.start()]);
+        symbol = rest;
+    }
+    kept + symbol
+}
+
+/// The characters that are outside all brackets, with outermost opening ones, and their places.
+fn outermost(name: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut open = Vec::new();
+    name.char_indices().filter(move |&(_, letter)| {
+        let outside = open.is_empty();
+        match (letter, open.last()) {
+            // Inside parentheses, `<` and `>` may be operators.
+            ('<', Some('(')) => {}
+            ('<' | '(' | '{', _) => open.push(letter),
+            ('>', Some('<')) | (')', Some('(')) | ('}', Some('{')) => drop(open.pop()),
+            _ => {}
+        }
+        outside
+    })
+}
+
+/// A name in parts: `void ns::advect<float>(float*)` is `ns::advect`, and `<float>`.
+fn parts(name: &str) -> (&str, &str) {
+    let parameters = outermost(name).filter(|(_, letter)| *letter == '(').last();
+    let name = parameters.map_or(name, |(place, _)| &name[..place]);
+    let is_return_type =
+        |&(place, letter): &(usize, char)| letter == ' ' && !name[..place].ends_with("operator");
+    let name = outermost(name).filter(is_return_type).last().map_or(name, |(place, _)| &name[place + 1..]);
+    match outermost(name).last() {
+        Some((place, '<')) if name.ends_with('>') => name.split_at(place),
+        _ => (name, ""),
+    }
+}
+
+/// For tables: no return type or parameters, and long template arguments elided.
+pub fn short(readable: &str) -> String {
+    let name = readable.replace(ANONYMOUS, "");
+    match parts(&name) {
+        ("", _) => readable.to_owned(),
+        (function, arguments) if arguments.chars().count() > SHORT_ARGUMENTS => format!("{function}<…>"),
+        (function, arguments) => format!("{function}{}", arguments.replace(" >", ">")),
+    }
+}
+
+/// The function's own name, and its template arguments.
+pub fn unqualified(readable: &str) -> (String, String) {
+    let name = readable.replace(ANONYMOUS, "");
+    let (function, arguments) = parts(&name);
+    let start =
+        outermost(function).filter(|(_, letter)| *letter == ':').last().map_or(0, |(place, _)| place + 1);
+    (function[start..].to_owned(), arguments.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_toolkit_the_folder_and_rdc_leave_no_trace() {
+        let anonymous = [
+            "_ZN58_GLOBAL__N__37_tmpxft_00001357_00000000_13_a_cpp1_ii_plain4anonEPf",
+            "_ZN33_GLOBAL__N__6a2fb822_4_a_cu_plain4anonEPf",
+            "__nv_static_22__6a2fb822_4_a_cu_plain__ZN33_GLOBAL__N__6a2fb822_4_a_cu_plain4anonEPf",
+        ];
+        assert_eq!(anonymous.map(readable), ["(anonymous namespace)::anon(float*)"; 3]);
+        let internal = ["_ZN31_INTERNAL_6a2fb822_4_a_cu_plain6helperEf", "_Z6helperf"];
+        assert_eq!(internal.map(readable), ["helper(float)"; 2]);
+        let cub = [
+            "_ZN3cub11EmptyKernelIvEEvv",
+            "_ZN3cub17CUB_200302_800_NS11EmptyKernelIvEEvv",
+            "_ZN3cub16_V_300001_SM_80011EmptyKernelIvEEvv",
+        ];
+        assert_eq!(cub.map(readable), ["void cub::EmptyKernel<void>()"; 3]);
+    }
+
+    #[test]
+    fn instances_overloads_and_lambdas_stay_apart() {
+        for pair in [
+            ["_Z1kIfEvPT_", "_Z1kIdEvPT_"],
+            ["_Z1kPf", "_Z1kPd"],
+            ["_Z4eachIZ2goPfEUlfE_EvT_S0_", "_Z4eachIZ2goPfEUlfE0_EvT_S0_"],
+        ] {
+            assert_ne!(readable(pair[0]), readable(pair[1]));
+        }
+    }
+
+    #[test]
+    fn names_that_cannot_be_demangled_are_kept_but_for_the_folder() {
+        assert_eq!(readable("f"), "f");
+        assert_eq!(readable("_ZN33_GLOBAL__N__6a2fb822_4_a_cu_plain4anonE?"), "_ZN4anonE?");
+    }
+
+    #[test]
+    fn short_names_keep_what_tells_kernels_apart() {
+        assert_eq!(short("void sim::advect<float>(float*, void (*)(int))"), "sim::advect<float>");
+        assert_eq!(short("(anonymous namespace)::step(float*)"), "step");
+        assert_eq!(short("void each<go(float*)::{lambda(float)#2}, unsigned int>(float*)"), "each<…>");
+        assert_eq!(short("plain"), "plain");
+        assert_eq!(unqualified("void a::b<c::d>(int)"), ("b".into(), "<c::d>".into()));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_name_has_a_short_form(name in "(_Z|__nv_static_)?([0-9NIEvSé_<>(){}: ]|_INTERNAL_){0,24}k") {
+            prop_assert!(!short(&name).is_empty());
+            prop_assert!(short(&readable(&name)).is_empty() == readable(&name).is_empty());
+        }
+    }
+}
