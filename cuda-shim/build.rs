@@ -1,4 +1,4 @@
-//! Compiles the built-in cell where nvcc exists. Without one the cell is an empty file.
+//! Compiles the tracer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
-    for folder in ["include", "shim", "probes"] {
+    for folder in ["include", "shim", "probes", "tracer"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     for variable in ["NVCC", "CXX", "CUDA_COMPARE_ARCH"] {
@@ -31,13 +31,28 @@ fn main() -> Result<()> {
         .collect();
     let required = !flags.is_empty();
 
-    let cell = PathBuf::from(env::var("OUT_DIR")?).join("cell.so");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    build_tracer(&out.join("tracer.so"))?;
+    let cell = out.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {
         if required {
             return Err(format!("the `rdc` and `lto` features need a working nvcc: {error}").into());
         }
         println!("cargo::warning=launch-probe gets no built-in cell (cuda-compare needs none): {error}");
         fs::write(cell, [])?;
+    }
+    Ok(())
+}
+
+fn build_tracer(library: &Path) -> Result<()> {
+    let mut command = cc::Build::new().opt_level(2).debug(false).pic(true).try_get_compiler()?.to_command();
+    run(command.args(["-shared", "-s", "tracer/tracer.c", "-ldl", "-lpthread", "-o"]).arg(library))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).replace('\n', " ").into());
     }
     Ok(())
 }
@@ -82,9 +97,5 @@ fn build_cell(flags: Vec<String>, cell: &Path) -> Result<()> {
     }
 
     let mut link = compiler().try_get_compiler()?.to_command();
-    let linked = link.args(recipe.link_arguments(&objects)).arg("-o").arg(cell).output()?;
-    if !linked.status.success() {
-        return Err(String::from_utf8_lossy(&linked.stderr).replace('\n', " ").into());
-    }
-    Ok(())
+    run(link.args(recipe.link_arguments(&objects)).arg("-o").arg(cell))
 }

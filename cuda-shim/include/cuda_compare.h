@@ -165,6 +165,10 @@ class State {
   void items(double count);
   // How many operations one call of the work holds (default 1). Times are per operation.
   void operations(double count);
+  // How many kernels or grid-wide barriers one operation holds. Each is a little faster or slower
+  // in each process, so the smallest change that counts grows with them. Plain launches are counted
+  // for you; those in a graph or from the device are not.
+  void gpu_steps(double count);
 
   // Both end the benchmark: `skip` because a feature is missing, `fail` because something broke.
   [[noreturn]] void skip(const std::string& reason);

@@ -63,6 +63,7 @@ typedef struct cuda_compare_opened {
   uint32_t largest_batch;
   uint32_t outputs;
   double operations; /* per call of the work; samples are divided by it */
+  double gpu_steps;  /* per operation; 0 if not given */
   double bytes;      /* per operation; 0 if not given */
   double items;
 } cuda_compare_opened;

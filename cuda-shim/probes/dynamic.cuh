@@ -15,5 +15,6 @@ inline void time_parent(State& state, void (*parent)(Chain, int, int)) {
   const Chain chain = make_chain(state, kSmallChain);
   const cudaStream_t stream = state.stream();
   verify_chain(state, chain, links);
-  state.time([&] { parent<<<1, 1, 0, stream>>>(chain, blocks_for(chain.size), links); }, kAllTimes);
+  state.gpu_steps(links);
+  state.time([&] { parent<<<1, 1, 0, stream>>>(chain, blocks_for(chain.size), links); }, kGpuTimes);
 }

@@ -33,13 +33,14 @@ int blocks_that_fit(Kernel kernel, const Chain& chain) {
 Chain checked_chain(State& state) {
   const Chain chain = make_chain(state, state.param("size"));
   verify_chain(state, chain, kLinks);
+  state.gpu_steps(kLinks);
   return chain;
 }
 
 void separate(State& state) {
   const Chain chain = checked_chain(state);
   const cudaStream_t stream = state.stream();
-  state.time([&] { launch_links(chain, kLinks, stream); }, kAllTimes);
+  state.time([&] { launch_links(chain, kLinks, stream); }, kGpuTimes);
 }
 
 #ifndef NO_GRID_SYNC
@@ -68,7 +69,7 @@ void cooperative(State& state) {
                                       stream);
         }
       },
-      kAllTimes);
+      kGpuTimes);
 #endif
 }
 
@@ -119,7 +120,7 @@ void atomic(State& state) {
           atomic_links<<<blocks, kThreads, 0, stream>>>(chain, first, fused, meeting);
         }
       },
-      kAllTimes);
+      kGpuTimes);
 }
 
 const std::vector<int64_t> kSizes = {kSmallChain, 1 << 16, 1 << 20, 1 << 22, 1 << 24};

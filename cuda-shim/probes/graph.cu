@@ -130,6 +130,7 @@ template <class Shape>
 void replay(State& state) {
   Graph<Shape> graph(state);
   graph.shape.verify(state);
+  state.gpu_steps(graph.shape.kernels);
   state.time([&] { graph.launch(); }, metrics_for(graph.shape));
 }
 

@@ -10,6 +10,7 @@ using cuda_compare::State;
 
 constexpr unsigned kAllTimes =
     cuda_compare::enqueue | cuda_compare::device | cuda_compare::round_trip;
+constexpr unsigned kGpuTimes = cuda_compare::device | cuda_compare::round_trip;
 constexpr int kThreads = 256;
 
 inline int blocks_for(int64_t items) { return int((items + kThreads - 1) / kThreads); }

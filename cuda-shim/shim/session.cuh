@@ -40,7 +40,7 @@ struct Session {
   std::function<void()> work;
   unsigned metrics = 0;
   bool leaves_gpu_work = true;
-  double operations = 1, bytes = 0, items = 0, memory = NAN;
+  double operations = 1, gpu_steps = 0, bytes = 0, items = 0, memory = NAN;
 
   bool has_stream = false;
   cudaStream_t stream = nullptr, own_stream = nullptr;
@@ -129,6 +129,8 @@ void State::operations(double count) {
   if (!(count > 0)) fail("operations() takes a positive number");
   session_.operations = count;
 }
+
+void State::gpu_steps(double count) { session_.gpu_steps = count; }
 
 void State::skip(const std::string& reason) { throw detail::Stop{CUDA_COMPARE_SKIPPED, reason}; }
 

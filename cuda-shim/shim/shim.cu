@@ -69,6 +69,7 @@ void begin(const Instance& instance, std::function<void(State&)> function,
   opened->largest_batch = first_use ? 1 : plain_call ? kLargestCallBatch : kLargestGpuBatch;
   opened->outputs = uint32_t(current->outputs.size());
   opened->operations = current->operations;
+  opened->gpu_steps = current->gpu_steps;
   opened->bytes = current->bytes;
   opened->items = current->items;
 }

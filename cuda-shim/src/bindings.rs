@@ -47,6 +47,7 @@ pub struct cuda_compare_opened {
     pub largest_batch: u32,
     pub outputs: u32,
     pub operations: f64,
+    pub gpu_steps: f64,
     pub bytes: f64,
     pub items: f64,
 }

@@ -212,6 +212,7 @@ fn opened_from(opened: abi::cuda_compare_opened) -> Opened {
         largest_batch: opened.largest_batch,
         outputs: opened.outputs,
         operations: opened.operations,
+        gpu_steps: given(opened.gpu_steps),
         bytes: given(opened.bytes),
         items: given(opened.items),
     }

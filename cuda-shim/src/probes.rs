@@ -55,7 +55,7 @@ pub const STANDARD: &[&str] = &[
     "fusion/cooperative/size=1024/fused=100",
     "grid/split/blocks=1024",
     "work/length/us=100",
-    "stream/small/streams=4",
+    "stream/full/streams=4",
     "sync/stream",
     "memory/pinned/bytes=1048576",
     "memory/malloc-async/bytes=1048576",

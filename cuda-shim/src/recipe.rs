@@ -31,17 +31,22 @@ pub struct Recipe {
     pub runtime: Option<SharedRuntime>,
     pub library_folders: Vec<PathBuf>,
     pub libraries: Vec<String>,
+    /// For a library that is only read, and never loaded.
+    pub allow_undefined: bool,
 }
 
 /// Room in the linked file for its real library path: `$ORIGIN` does not get through every nvcc.
 const LIBRARY_PATH_ROOM: &str = "/cuda-compare/library/path/to/be/replaced";
 
-const TARGET_OPTIONS: [&str; 6] =
+/// Only ptxas knows how much a kernel spills.
+pub const REPORT_SPILLS: &str = "-Xptxas=-v";
+
+pub const TARGET_OPTIONS: [&str; 6] =
     ["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"];
 const LTO_OPTIONS: [&str; 3] = ["-dlto", "--dlink-time-opt", "-lto"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+pub enum Step {
     Compile,
     Link,
 }
@@ -49,6 +54,15 @@ enum Step {
 /// Whether the flags choose the architecture themselves.
 pub fn sets_targets(flags: &[String]) -> bool {
     has_option(flags, &TARGET_OPTIONS)
+}
+
+/// Whether the flags ask for relocatable device code.
+pub fn sets_rdc(flags: &[String]) -> bool {
+    let flags = flags.join(" ").replace('=', " ");
+    ["-rdc true", "--relocatable-device-code true"]
+        .iter()
+        .chain(&LTO_OPTIONS)
+        .any(|option| flags.contains(option))
 }
 
 fn has_option(flags: &[String], names: &[&str]) -> bool {
@@ -94,12 +108,13 @@ impl Recipe {
         let portable = [
             // The GPU machine may have an older C++ library than the host compiler's.
             "-Xcompiler=-static-libstdc++,-static-libgcc".to_owned(),
-            // A call that a swapped runtime lacks must fail here, not on the GPU machine.
-            "-Xlinker=--no-undefined,--gc-sections,--exclude-libs=ALL,-Bsymbolic,--strip-all".to_owned(),
+            "-Xlinker=--gc-sections,--exclude-libs=ALL,-Bsymbolic,--strip-all".to_owned(),
             // The old kind of library path outranks LD_LIBRARY_PATH, and so any other runtime.
             format!("-Xlinker=--disable-new-dtags,-rpath,{LIBRARY_PATH_ROOM}"),
         ];
         arguments.extend(portable.map(OsString::from));
+        // A call that a swapped runtime lacks must fail here, not on the GPU machine.
+        arguments.extend((!self.allow_undefined).then(|| "-Xlinker=--no-undefined".into()));
         arguments.extend(["-ldl", "-lpthread", "-lrt"].map(OsString::from));
         arguments
     }
@@ -114,12 +129,14 @@ impl Recipe {
         if !self.flags.iter().any(|flag| flag.starts_with("-O") || flag.starts_with("--optimize")) {
             arguments.push("-O2".into());
         }
-        arguments.extend(["-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets"].map(OsString::from));
+        arguments
+            .extend(["-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets", REPORT_SPILLS].map(OsString::from));
         arguments.extend(self.targeted_flags(step).into_iter().map(OsString::from));
         arguments
     }
 
-    fn targeted_flags(&self, step: Step) -> Vec<String> {
+    /// The cell's flags, after those that choose its architectures.
+    pub fn targeted_flags(&self, step: Step) -> Vec<String> {
         let mut flags = self.flags.clone();
         let targets = match self.targets.as_slice() {
             _ if sets_targets(&flags) => Vec::new(),

@@ -79,6 +79,7 @@ pub struct Opened {
     /// Per call of the work.
     pub operations: f64,
     /// Per operation.
+    pub gpu_steps: Option<f64>,
     pub bytes: Option<f64>,
     pub items: Option<f64>,
 }

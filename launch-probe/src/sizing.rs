@@ -39,6 +39,7 @@ mod tests {
             largest_batch: 64,
             outputs: 0,
             operations: 1.0,
+            gpu_steps: None,
             bytes: None,
             items: None,
         };

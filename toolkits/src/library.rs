@@ -29,6 +29,7 @@ const KNOWN: &[Known] = &[
     Known { name: "curand", header: "curand.h", package: "libcurand-dev" },
     Known { name: "cusolver", header: "cusolverDn.h", package: "libcusolver-dev" },
     Known { name: "cusparse", header: "cusparse.h", package: "libcusparse-dev" },
+    Known { name: "nvidia-ml", header: "nvml.h", package: "cuda-nvml-dev" },
     Known { name: "nvrtc", header: "nvrtc.h", package: "cuda-nvrtc-dev" },
 ];
 
@@ -62,9 +63,11 @@ impl Store {
 
 impl Known {
     fn find_in(&self, root: &Path) -> Option<Library> {
+        // Of a library that comes with the driver, a toolkit has only a stub to link against.
+        let file = format!("lib{}.so", self.name);
         Some(Library {
             include_dirs: vec![layout::include_dir(root, self.header)?],
-            library_dirs: vec![layout::library_dir(root, &[&format!("lib{}.so", self.name)])?],
+            library_dirs: vec![layout::library_dir(root, &[&file, &format!("stubs/{file}")])?],
         })
     }
 

@@ -95,18 +95,15 @@ fn describe(version: Version, library: PathBuf, link_dir: PathBuf) -> Runtime {
 /// The shared runtime under the root of a toolkit whose nvcc is `compiler`.
 pub(crate) fn of_toolkit(root: &Path, compiler: Version, cache: &Cache) -> Result<Option<Runtime>, Error> {
     let Some(found) = layout::library(root, &[LINK_NAME, &soname(compiler)]) else { return Ok(None) };
-    let (Ok(library), Some(folder)) = (found.canonicalize(), found.parent()) else { return Ok(None) };
+    let Ok(library) = found.canonicalize() else { return Ok(None) };
     let in_name =
         library.file_name().and_then(|name| name.to_str()?.strip_prefix("libcudart.so.")?.parse().ok());
     // Without a patch, the name is only a soname, and every 11.x would read as 11.0.
     let version = in_name.filter(|version: &Version| version.patch.is_some()).unwrap_or(compiler.release());
-    let link_dir = if found.ends_with(LINK_NAME) {
-        folder.to_owned()
-    } else {
-        cache.entry("links", &fingerprint("", [&library]), |staging| {
-            symlink(&library, &staging.folder.join(soname(version)))?;
-            symlink(&library, &staging.folder.join(LINK_NAME))
-        })?
-    };
+    // Alone in a folder: beside another compiler, the toolkit's own would also supply its device runtime.
+    let link_dir = cache.entry("links", &fingerprint("", [&library]), |staging| {
+        symlink(&library, &staging.folder.join(soname(version)))?;
+        symlink(&library, &staging.folder.join(LINK_NAME))
+    })?;
     Ok(Some(describe(version, library, link_dir)))
 }

@@ -84,6 +84,11 @@ impl Toolkit {
         cudart.into_iter().chain(math).collect()
     }
 
+    /// Where `cuda_runtime.h` lies.
+    pub fn include_dir(&self) -> Option<PathBuf> {
+        layout::include_dir(self.visible_root()?, "cuda_runtime.h")
+    }
+
     /// The root, unless the same path means something else outside the wrapper.
     pub(crate) fn visible_root(&self) -> Option<&Path> {
         self.is_visible().then_some(&self.root)
