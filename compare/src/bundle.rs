@@ -11,13 +11,17 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use crate::code::Code;
 use crate::design::Design;
 use crate::error::bad_input;
 use crate::files::{self, Stamp, Stored};
+use crate::matrix::{Check, Figure, Inside, Pattern, Program};
 use crate::quantity::Span;
-use crate::result::Problem;
+use crate::result::{Problem, ProblemKind};
 
 const MANIFEST: &str = "bundle.json";
+/// Where the header, the shim and the probes stand among the sources.
+pub const SUPPORT_SOURCES: &str = "cuda-compare";
 pub const EXECUTABLE: &str = "cuda-compare";
 /// From `cells/TOOLKIT/FLAGS/` to that toolkit's libraries. No flag set's name has an `@`.
 pub const LIBRARY_PATH: &str = "$ORIGIN/../@lib";
@@ -28,6 +32,9 @@ pub struct Manifest {
     pub design: Design,
     pub contents: Contents,
     pub budget: Span,
+    /// Rounds that are held whatever the budget.
+    #[serde(skip)]
+    pub least_rounds: u32,
     /// How long a worker may take over one request.
     pub timeout: Span,
     /// The SHA-256 of each file that is measured or loaded.
@@ -38,6 +45,8 @@ pub struct Manifest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub libraries: Vec<Library>,
+    pub programs: Vec<BuiltProgram>,
+    pub code: Code,
     /// The text of the benchmarks' sources, by name.
     pub sources: BTreeMap<String, String>,
     /// The git commit of the matrix's folder, with `-dirty` if files there had been changed.
@@ -53,6 +62,70 @@ pub struct Library {
     pub paths: BTreeMap<String, String>,
     /// By cell.
     pub failures: BTreeMap<String, Problem>,
+    pub ingredients: Ingredients,
+}
+
+/// What a library is made of, apart from the shim. Files and folders go by their names in `sources`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ingredients {
+    pub files: Vec<String>,
+    /// Those that are compiled.
+    pub sources: Vec<String>,
+    pub include: Vec<String>,
+    pub flags: Vec<String>,
+    pub libraries: Vec<String>,
+}
+
+/// One program in every cell, and how to run it. docs/programs.md explains the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuiltProgram {
+    pub name: String,
+    pub figures: Vec<Figure>,
+    pub check: Option<Check>,
+    pub ignore: Vec<Pattern>,
+    pub results: Option<Inside>,
+    pub trace: bool,
+    pub timeout: Option<Span>,
+    /// Relative to the bundle, as all paths here are.
+    pub cupti: Option<String>,
+    pub cells: BTreeMap<String, Installed>,
+    pub failures: BTreeMap<String, Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    /// Laid over each other, these make `{build}`.
+    pub folders: Vec<String>,
+    pub library_folders: Vec<String>,
+    /// The files that hold device code, by the name that their generated code goes by.
+    pub binaries: BTreeMap<String, Carried>,
+    /// A shell command.
+    pub run: String,
+    /// How to build it by hand.
+    pub commands: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Carried {
+    pub path: String,
+    pub sha256: String,
+}
+
+impl BuiltProgram {
+    pub fn of(program: &Program) -> Self {
+        Self {
+            name: program.name.0.clone(),
+            figures: program.figures.clone(),
+            check: program.check,
+            ignore: program.ignore.clone(),
+            results: program.results.clone(),
+            trace: program.trace.unwrap_or(true),
+            timeout: program.timeout,
+            cupti: None,
+            cells: BTreeMap::new(),
+            failures: BTreeMap::new(),
+        }
+    }
 }
 
 impl Library {
@@ -64,11 +137,21 @@ impl Library {
 impl Contents {
     /// Each cell that lacks something, and why.
     pub fn failures(&self) -> impl Iterator<Item = (&String, &Problem)> {
-        self.libraries.iter().flat_map(|library| &library.failures)
+        let programs = self.programs.iter().flat_map(|program| &program.failures);
+        let all = self.libraries.iter().flat_map(|library| &library.failures).chain(programs);
+        all.filter(|(_, problem)| problem.kind != ProblemKind::Skipped)
+    }
+
+    /// Of a binary whose generated code was read.
+    pub fn path_of(&self, cell: &str, library: &str) -> Option<&String> {
+        let mut installed = self.programs.iter().filter_map(|program| program.cells.get(cell));
+        let of_program = installed.find_map(|it| Some(&it.binaries.get(library)?.path));
+        of_program.or_else(|| self.libraries.iter().find(|it| it.name == library)?.paths.get(cell))
     }
 
     pub fn has_anything_to_run(&self) -> bool {
         self.libraries.iter().any(|library| !library.paths.is_empty())
+            || self.programs.iter().any(|program| !program.cells.is_empty())
     }
 }
 

@@ -15,6 +15,7 @@ use crate::quantity::{Percent, Span};
 pub const MOST_CELLS: usize = 1000;
 /// The value of an axis that cells' names leave out.
 pub const DEFAULT: &str = "default";
+const CONTROL: &str = " (control)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +37,8 @@ pub struct Design {
     /// The axes whose comparisons decide `--gate`.
     pub gate: Vec<Axis>,
     pub thresholds: Thresholds,
+    /// Where set, the one metric that is judged.
+    pub focus: Option<String>,
     /// What a reader should know about the cells.
     pub notes: Vec<String>,
 }
@@ -49,6 +52,8 @@ pub struct Cell {
     pub env: BTreeMap<String, String>,
     /// Absent where the toolkit could not be had, and for samples from elsewhere.
     pub toolchain: Option<Toolchain>,
+    /// Set for a cell off the grid: the cells that it is compared with.
+    pub against: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +61,8 @@ pub struct Toolchain {
     pub compiler: Version,
     /// What `nvcc --version` prints.
     pub compiler_text: String,
+    /// Where it is not the compiler's own.
+    pub ptxas: Option<Version>,
     pub runtime: Version,
     pub host_compiler: String,
     pub targets: Vec<Target>,
@@ -78,7 +85,12 @@ pub struct Pair<'a> {
 
 /// The name under which a cell runs a second time, against itself.
 pub fn control_of(cell: &str) -> String {
-    format!("{cell} (control)")
+    format!("{cell}{CONTROL}")
+}
+
+/// The cell that runs under this name, as itself or as its control.
+pub fn cell_of(seat: &str) -> &str {
+    seat.strip_suffix(CONTROL).unwrap_or(seat)
 }
 
 impl Cell {
@@ -90,6 +102,7 @@ impl Cell {
             flags: Vec::new(),
             env: BTreeMap::new(),
             toolchain: None,
+            against: None,
         }
     }
 }
@@ -118,16 +131,23 @@ impl Design {
     /// Along each axis, every cell against the one that has the baseline's value there.
     pub fn pairs(&self) -> Vec<Pair<'_>> {
         let Some(origin) = self.cell(&self.baseline) else { return Vec::new() };
-        let at: HashMap<&[String; 3], &Cell> = self.cells.iter().map(|cell| (&cell.point, cell)).collect();
+        let grid = || self.cells.iter().filter(|cell| cell.against.is_none());
+        let at: HashMap<&[String; 3], &Cell> = grid().map(|cell| (&cell.point, cell)).collect();
         let mut pairs = Vec::new();
         for (index, axis) in Axis::ALL.into_iter().enumerate() {
-            for cell in self.cells.iter().filter(|cell| cell.point[index] != origin.point[index]) {
+            for cell in grid().filter(|cell| cell.point[index] != origin.point[index]) {
                 let mut point = cell.point.clone();
                 point[index].clone_from(&origin.point[index]);
                 if let Some(baseline) = at.get(&point) {
                     let gated = self.gate.contains(&axis);
                     pairs.push(Pair { cell: &cell.name, baseline: &baseline.name, axis, gated });
                 }
+            }
+        }
+        for cell in &self.cells {
+            for baseline in cell.against.iter().flatten().filter_map(|name| self.cell(name)) {
+                let axis = if cell.point[0] == baseline.point[0] { Axis::Flags } else { Axis::Toolkit };
+                pairs.push(Pair { cell: &cell.name, baseline: &baseline.name, axis, gated: false });
             }
         }
         pairs

@@ -133,8 +133,17 @@ pub fn file_digest(path: &Path) -> std::io::Result<String> {
 
 /// The last of a log, which is where the cause is.
 pub fn tail_of(log: &mut std::fs::File) -> String {
+    last_of(log, 4000).trim().to_owned()
+}
+
+/// All that a command printed, or the last 16 MB of it.
+pub fn read_log(log: &mut std::fs::File) -> String {
+    last_of(log, 16_000_000)
+}
+
+fn last_of(log: &mut std::fs::File, length: u64) -> String {
     let mut bytes = Vec::new();
-    let start = log.metadata().map_or(0, |file| file.len().saturating_sub(4000));
-    let _ = log.seek(SeekFrom::Start(start)).and_then(|_| log.take(4000).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).trim().to_owned()
+    let start = log.metadata().map_or(0, |file| file.len().saturating_sub(length));
+    let _ = log.seek(SeekFrom::Start(start)).and_then(|_| log.take(length).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
 }

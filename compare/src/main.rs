@@ -4,9 +4,12 @@
 mod build;
 mod bundle;
 mod cli;
+mod code;
 mod design;
 mod error;
 mod files;
+mod history;
+mod import;
 mod judge;
 mod matrix;
 mod measure;

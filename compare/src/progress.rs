@@ -1,7 +1,9 @@
 //! Progress, on standard error: a status line on a terminal, and plain lines everywhere.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -9,6 +11,14 @@ use indicatif::ProgressBar;
 /// A closed standard error must not end the job.
 pub fn say(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Said once, however often its cause comes up.
+pub fn note(text: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(text.into())) {
+        say(format_args!("note: {text}"));
+    }
 }
 
 /// Disappears when dropped.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use cuda_shim::{Fault, FaultKind};
 use launch_probe::protocol::Request;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 use serde::de::DeserializeOwned;
 
 use crate::files;
@@ -23,6 +23,7 @@ use crate::result::{Problem, ProblemKind};
 /// Still this program after an upgrade has replaced its file.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 pub const SUBCOMMAND: &str = "internal-worker";
+pub const SHELL_SUBCOMMAND: &str = "internal-shell";
 /// How soon a wait notices Ctrl-C.
 pub const POLL: Duration = Duration::from_millis(50);
 
@@ -43,6 +44,29 @@ pub fn catch_interrupts() -> std::io::Result<()> {
 
 pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
+}
+
+fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new(OWN_EXECUTABLE);
+    // Out of reach of Ctrl-C, which would look like a crash.
+    command.arg0(crate::bundle::EXECUTABLE).arg(subcommand).process_group(0);
+    command
+}
+
+/// A shell command that dies with this process, however that ends.
+pub fn tethered_shell(line: &str) -> Command {
+    let mut command = this_program(SHELL_SUBCOMMAND);
+    command.args(["--", line]);
+    command
+}
+
+/// The other end of [`tethered_shell`]. Returns only if it fails.
+pub fn become_shell(line: &str) -> std::io::Error {
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    // The tether does not pass to children, so a plain command replaces the shell.
+    let plain = !line.contains(['&', '|', ';', '(', '\n'])
+        && !line.split(' ').next().is_some_and(|word| word.contains('='));
+    Command::new("sh").args(["-c", &format!("{}{line}", if plain { "exec " } else { "" })]).exec()
 }
 
 pub struct Launch<'a> {
@@ -67,17 +91,13 @@ impl Worker {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(POLL))?;
         let log = tempfile::tempfile()?;
-        let child = Command::new(OWN_EXECUTABLE)
-            .arg0(crate::bundle::EXECUTABLE)
-            .arg(SUBCOMMAND)
+        let child = this_program(SUBCOMMAND)
             .arg(launch_probe::timing_cpu(launch.slot)?.to_string())
             .arg(launch.library)
             .envs(launch.env.iter().cloned())
             .stdin(OwnedFd::from(theirs))
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)
-            // Out of reach of Ctrl-C, which would look like a crash.
-            .process_group(0)
             .spawn()?;
         Ok(Self { child, socket: BufReader::new(ours), log, patience: launch.patience })
     }

@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -12,7 +11,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::job::{Compile, Job, shell_line};
+use super::cost::{Cost, run};
+use super::job::{Compile, Job};
 use super::{depfile, elf};
 use crate::bundle::LIBRARY_PATH;
 use crate::files;
@@ -24,6 +24,7 @@ pub struct Object {
     id: String,
     /// The source and every header that it read, each with its digest.
     pub inputs: Vec<(PathBuf, Option<String>)>,
+    cost: Cost,
 }
 
 pub struct Cache {
@@ -51,9 +52,10 @@ impl Cache {
     pub fn compile(&self, compile: &Compile) -> Result<Result<Object, Problem>> {
         let (scratch, started) = (self.scratch()?, SystemTime::now());
         let (output, listing) = (scratch.path().join("object.o"), scratch.path().join("inputs.d"));
-        if let Err(problem) = run(compile.command(&output).args(["-MD", "-MF"]).arg(&listing)) {
-            return Ok(Err(problem));
-        }
+        let cost = match run(compile.command(&output).args(["-MD", "-MF"]).arg(&listing))? {
+            Ok(cost) => cost,
+            Err(problem) => return Ok(Err(problem)),
+        };
         let read = depfile::inputs(&String::from_utf8_lossy(&fs_err::read(&listing)?));
         let found = |path: &Path| compile.nvcc.folder.join(path);
         let inputs: Vec<_> = (read.into_iter().chain([compile.source.clone()]))
@@ -67,7 +69,7 @@ impl Cache {
         let salt = if racing { fastrand::u64(..).to_string() } else { String::new() };
 
         let contents = inputs.iter().map(|(_, digest)| digest.as_deref().unwrap_or_default());
-        let object = Object { id: files::digest(contents.chain([&compile.key[..], &salt])), inputs };
+        let object = Object { id: files::digest(contents.chain([&compile.key[..], &salt])), inputs, cost };
         fs_err::rename(output, self.object_path(&object))?;
         if !racing {
             files::write_json(&self.entry_path(compile), &object)?;
@@ -75,22 +77,27 @@ impl Cache {
         Ok(Ok(object))
     }
 
-    pub fn link(&self, job: &Job, objects: &[&Object]) -> Result<Result<PathBuf, Problem>> {
+    /// The library, and what it took to make from its sources.
+    pub fn link(&self, job: &Job, objects: &[&Object]) -> Result<Result<(PathBuf, Cost), Problem>> {
+        let compiles = objects.iter().map(|object| &object.cost);
         let objects: Vec<PathBuf> = objects.iter().map(|object| self.object_path(object)).collect();
         let runtime = job.nvcc.tools.runtime.iter().map(|runtime| runtime.fingerprint.clone());
         let inputs = job.link_inputs().into_iter().filter_map(|path| self.digest(&path));
         let key = job.nvcc.key(&job.recipe.link_arguments(&objects), runtime.chain(inputs));
         let library = self.root.join("libraries").join(key + ".so");
-        if !library.exists() {
+        let entry = library.with_extension("json");
+        if !library.exists() || !entry.exists() {
             let scratch = self.scratch()?;
             let output = scratch.path().join("cell.so");
-            if let Err(problem) = run(&mut job.link_command(&objects, &output)) {
-                return Ok(Err(problem));
+            match run(&mut job.link_command(&objects, &output))? {
+                Ok(cost) => files::write_json(&entry, &cost)?,
+                Err(problem) => return Ok(Err(problem)),
             }
             elf::set_library_path(&output, LIBRARY_PATH)?;
             fs_err::rename(output, &library)?;
         }
-        Ok(Ok(library))
+        let linking: Cost = serde_json::from_slice(&fs_err::read(entry)?)?;
+        Ok(Ok((library, Cost::total(compiles.chain([&linking])))))
     }
 
     fn entry_path(&self, compile: &Compile) -> PathBuf {
@@ -115,14 +122,4 @@ impl Cache {
             digest
         })
     }
-}
-
-fn run(command: &mut Command) -> Result<(), Problem> {
-    let line = shell_line(command);
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.map_err(|error| Problem::failed(format!("cannot run nvcc: {error}")))?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(Problem::of_build(&line, &String::from_utf8_lossy(&[output.stdout, output.stderr].concat())))
 }

@@ -5,11 +5,11 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use goblin::container::Ctx;
 use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD};
-use goblin::elf::{Dynamic, Elf, ProgramHeader};
+use goblin::elf::{Dynamic, Elf, Header, ProgramHeader, SectionHeader};
 
 /// The machine that runs a bundle supplies these: its driver, and its C and C++ libraries.
 const MACHINE_LIBRARIES: [&str; 11] = [
@@ -33,17 +33,46 @@ struct Entry {
     text: String,
 }
 
-/// Reads only the parts that it needs: CUDA's libraries run to hundreds of megabytes.
-fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
-    let mut file = fs_err::File::open(path)?;
-    let mut read = |offset: u64, length: u64| -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        file.seek(SeekFrom::Start(offset))?;
-        file.by_ref().take(length).read_to_end(&mut bytes)?;
+/// A stretch of a file. Only such parts are read: CUDA's libraries run to hundreds of megabytes.
+pub struct Section<'a> {
+    path: &'a Path,
+    offset: u64,
+    length: u64,
+}
+
+impl Section<'_> {
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let (mut file, mut bytes) = (fs_err::File::open(self.path)?, Vec::new());
+        file.seek(SeekFrom::Start(self.offset))?;
+        file.take(self.length).read_to_end(&mut bytes)?;
         Ok(bytes)
-    };
-    let header = Elf::parse_header(&read(0, 64)?)?;
-    let context = Ctx::new(header.container()?, header.endianness()?);
+    }
+}
+
+fn header(path: &Path) -> Result<(Header, Ctx)> {
+    let header = Elf::parse_header(&Section { path, offset: 0, length: 64 }.read()?)?;
+    Ok((header, Ctx::new(header.container()?, header.endianness()?)))
+}
+
+/// `None` too for a file that is not ELF.
+pub fn section<'a>(path: &'a Path, name: &str) -> Option<Section<'a>> {
+    let (header, context) = header(path).ok()?;
+    let length = u64::from(header.e_shnum) * u64::from(header.e_shentsize);
+    let table = Section { path, offset: header.e_shoff, length }.read().ok()?;
+    let sections = SectionHeader::parse_from(&table, 0, header.e_shnum.into(), context).ok()?;
+    let stretch =
+        |section: &SectionHeader| Section { path, offset: section.sh_offset, length: section.sh_size };
+    let names = stretch(sections.get(usize::from(header.e_shstrndx))?).read().ok()?;
+    let wanted = format!("{name}\0");
+    sections
+        .iter()
+        .find(|it| names.get(it.sh_name..).is_some_and(|rest| rest.starts_with(wanted.as_bytes())))
+        .map(stretch)
+}
+
+fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
+    let read = |offset, length| Section { path, offset, length }.read();
+    let (header, context) = header(path)?;
     let table = read(header.e_phoff, u64::from(header.e_phnum) * u64::from(header.e_phentsize))?;
     let segments = ProgramHeader::parse(&table, 0, header.e_phnum.into(), context)?;
     let Some(segment) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) else {
@@ -75,8 +104,9 @@ fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
 pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
     let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
     let file = std::fs::OpenOptions::new().write(true).open(path)?;
-    for entry in entries.into_iter().filter(|entry| entry.tag != DT_NEEDED) {
-        ensure!(entry.text.len() >= wanted.len(), "{} has no room for its library path", path.display());
+    for entry in
+        entries.into_iter().filter(|entry| entry.tag != DT_NEEDED && entry.text.len() >= wanted.len())
+    {
         let mut bytes = wanted.as_bytes().to_vec();
         bytes.resize(entry.text.len(), 0);
         file.write_all_at(&bytes, entry.offset)?;
@@ -84,12 +114,28 @@ pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn needed(path: &Path) -> Result<Vec<String>> {
+    let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(entries.into_iter().filter(|entry| entry.tag == DT_NEEDED).map(|entry| entry.text).collect())
+}
+
+/// The folders in which the file looks for its libraries.
+pub fn library_path(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let origin = crate::files::folder_of(path).to_string_lossy();
+    let lists = entries.into_iter().filter(|entry| entry.tag != DT_NEEDED);
+    let folders =
+        |entry: Entry| std::env::split_paths(&entry.text.replace("$ORIGIN", &origin)).collect::<Vec<_>>();
+    Ok(lists.flat_map(folders).filter(|folder| folder.is_absolute()).collect())
+}
+
 /// The libraries from `folders` that the file loads, directly or not, by the name it loads them by.
 pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<String, PathBuf>> {
     let (mut found, mut unread) = (BTreeMap::new(), vec![path.to_owned()]);
     while let Some(path) = unread.pop() {
-        let entries = dynamic_strings(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        for Entry { text: name, .. } in entries.into_iter().filter(|entry| entry.tag == DT_NEEDED) {
+        // A library's own path leads to those that it needs in turn, as cuBLAS needs cuBLASLt.
+        let folders = [folders, &library_path(&path)?].concat();
+        for name in needed(&path)? {
             let supplied = MACHINE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
             if supplied || name.contains('/') || found.contains_key(&name) {
                 continue;

@@ -4,17 +4,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cuda_shim::recipe::Recipe;
+use cuda_shim::recipe::{self, Recipe};
 use cuda_shim::sources;
 use itertools::Itertools;
 use toolkits::Store;
 
 use crate::files;
-use crate::plan::{Module, Tools, Variant};
+use crate::plan::{Module, Plan, Tools, Variant};
 use crate::result::Problem;
 
 /// These would change every cell behind the matrix's back.
-const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
+pub const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
 /// These change what the host compiler finds, so they count in the cache's keys.
 const SEARCH_VARIABLES: [&str; 4] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"];
 
@@ -69,13 +69,18 @@ impl<'a> Job<'a> {
     pub fn new(
         variant: &'a Variant,
         module: &'a Module,
-        folder: &'a Path,
+        plan: &'a Plan,
         store: &Store,
     ) -> Result<Self, Problem> {
         let tools = variant.tools.as_ref().map_err(Problem::failed)?;
-        let nvcc = Nvcc { tools, folder };
+        let nvcc = Nvcc { tools, folder: &plan.folder };
         let mut recipe = variant.recipe(tools);
+        recipe.allow_undefined = plan.code_only;
         recipe.flags.extend_from_slice(&module.flags);
+        if plan.code_only && recipe::sets_rdc(&recipe.flags) && tools.toolkit.version.major >= 12 {
+            // Or the device linker drops the kernels that nothing launches.
+            recipe.flags.push("-Xnvlink=--ignore-host-info".into());
+        }
         recipe.include_folders =
             [&[module.support.join(sources::INCLUDE_FOLDER)], &module.include[..]].concat();
         for name in &module.libraries {
@@ -96,7 +101,9 @@ impl<'a> Job<'a> {
             arguments.extend(extra.into_iter().chain(["-c".into(), source.into()]));
             Compile { key: nvcc.key(&arguments, []), nvcc, source: source.clone(), arguments }
         };
-        let mut compiles = vec![compile(&module.support.join(sources::SHIM), Some(recipe.shim_argument()))];
+        let shim = (!plan.code_only)
+            .then(|| compile(&module.support.join(sources::SHIM), Some(recipe.shim_argument())));
+        let mut compiles = Vec::from_iter(shim);
         compiles.extend(module.sources.iter().map(|source| compile(source, None)));
         Ok(Self { variant, module, nvcc, recipe, compiles })
     }
@@ -111,6 +118,15 @@ impl<'a> Job<'a> {
         let flagged = self.option_values("-L").map(|folder| self.nvcc.folder.join(folder));
         let own = self.nvcc.tools.toolkit.library_dirs();
         flagged.chain(runtime).chain(self.recipe.library_folders.clone()).chain(own).collect()
+    }
+
+    pub fn include_folders(&self) -> Vec<PathBuf> {
+        self.recipe
+            .include_folders
+            .iter()
+            .cloned()
+            .chain(self.option_values("-I").map(PathBuf::from))
+            .collect()
     }
 
     /// Files other than the objects whose content ends up in the library.
@@ -141,15 +157,17 @@ impl<'a> Job<'a> {
     }
 }
 
+/// One word for a shell, quoted only if it must be.
+pub fn quoted(word: &str) -> String {
+    let plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_=,./+:".contains(letter));
+    let quoted = shlex::try_quote(word).ok().filter(|_| !plain || word.is_empty());
+    quoted.map_or(word.to_owned(), |quoted| quoted.into_owned())
+}
+
 pub fn shell_line(command: &Command) -> String {
-    let quote = |word: &str| {
-        let plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_=,./+:".contains(letter));
-        let quoted = shlex::try_quote(word).ok().filter(|_| !plain || word.is_empty());
-        quoted.map_or(word.to_owned(), |quoted| quoted.into_owned())
-    };
     [command.get_program()]
         .into_iter()
         .chain(command.get_args())
-        .map(|word| quote(&word.to_string_lossy()))
+        .map(|word| quoted(&word.to_string_lossy()))
         .join(" ")
 }

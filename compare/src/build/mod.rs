@@ -2,9 +2,14 @@
 
 mod assemble;
 mod cache;
+mod cost;
 mod depfile;
 mod elf;
+mod inspect;
 mod job;
+mod program;
+mod programs;
+mod sources;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -16,31 +21,36 @@ use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 use toolkits::Store;
 
-use crate::bundle::{Bundle, Staging};
+use crate::bundle::{Bundle, Contents, Staging};
+use crate::code::Code;
 use crate::plan::Plan;
 use crate::progress::Status;
 use crate::quantity::count;
 use crate::result::Problem;
 use cache::{Cache, Object};
+pub use inspect::{Specimen, inspect, remembered, toolkit_for};
+pub use job::quoted;
 use job::{Compile, Job};
+pub use program::Tree;
 
 /// A library in the cache, and what it was made of.
 struct Linked<'a> {
     job: &'a Job<'a>,
     library: std::path::PathBuf,
+    cost: cost::Cost,
     objects: Vec<&'a Object>,
 }
 
 /// One job for each variant and module, variant by variant.
 fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
     iproduct!(&plan.variants, &plan.modules)
-        .map(|(variant, module)| Job::new(variant, module, &plan.folder, store))
+        .map(|(variant, module)| Job::new(variant, module, plan, store))
         .collect()
 }
 
 /// A cell that does not build is recorded in the bundle, and the others go on.
 pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
-    let staging = Staging::new(destination)?;
+    let mut staging = Staging::new(destination)?;
     let jobs = jobs(plan, store);
     let cache = Cache::open(store.cache_dir().join("builds"))?;
     let (status, started) = (Status::ticking(), Instant::now());
@@ -73,7 +83,22 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     status.show("linking".into());
     let linked: Vec<Result<Linked, Problem>> =
         jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
-    let bundle = assemble::assemble(plan, &linked, staging)?;
+    let (programs, mut specimens) = programs::build_all(plan, store, &mut staging, &status)?;
+
+    status.show("reading the generated code".into());
+    specimens.extend(linked.iter().flatten().map(|Linked { job, library, cost, .. }| Specimen {
+        library: job.module.name.clone(),
+        cells: plan.cells_of(job.variant),
+        path: library.clone(),
+        toolkit: Some(job.nvcc.tools.toolkit.clone()),
+        cost: Some(cost.clone()),
+    }));
+    let (code, notes) = inspect(&specimens, &plan.design, store);
+    let code = Code { limits: plan.limits.clone(), trials: plan.trials.clone(), ..code };
+    let mut manifest =
+        assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;
+    manifest.design.notes.extend(notes);
+    let bundle = staging.finish(manifest)?;
     if stale > 0 {
         status.say(format_args!("Built in {:.0} s", started.elapsed().as_secs_f64()));
     }
@@ -90,13 +115,15 @@ fn link<'a>(
         Ok((job, objects.collect::<Result<Vec<_>, _>>()?))
     });
     match inputs {
-        Ok((job, objects)) => Ok(cache.link(job, &objects)?.map(|library| Linked { job, library, objects })),
+        Ok((job, objects)) => {
+            Ok(cache.link(job, &objects)?.map(|(library, cost)| Linked { job, library, cost, objects }))
+        }
         Err(problem) => Ok(Err(problem.clone())),
     }
 }
 
 /// The cells, and the commands that would build them.
-pub fn dry_run(plan: &Plan, store: &Store) -> String {
+pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
     let mut lines = vec![format!("{}:", count(plan.design.cells.len(), "cell"))];
     for cell in &plan.design.cells {
         let mut facts = Vec::new();
@@ -116,5 +143,6 @@ pub fn dry_run(plan: &Plan, store: &Store) -> String {
             Err(problem) => lines.push(format!("# {}", problem.reason)),
         }
     }
-    lines.join("\n") + "\n"
+    lines.extend(programs::dry_run(plan, store)?);
+    Ok(lines.join("\n") + "\n")
 }

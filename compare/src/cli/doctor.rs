@@ -105,6 +105,7 @@ impl Doctor {
         };
         let manifest = &mut bundle.manifest;
         manifest.design.cells.retain(|cell| cell.name == manifest.design.baseline);
+        manifest.contents.programs.clear();
         for library in &mut manifest.contents.libraries {
             library.benchmarks.retain(|name, _| name == EMPTY || name == LONG);
         }

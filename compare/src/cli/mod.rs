@@ -1,19 +1,23 @@
 //! The command line: each command puts stages together, and ends in an exit status.
 
+mod diff;
 mod doctor;
+mod explain;
+mod history;
+mod init;
 mod options;
 mod setup;
 mod stages;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::error::BadInput;
-use crate::{progress, worker};
+use crate::{files, progress, worker};
 
 /// Finds out whether a CUDA toolkit upgrade made your code slower.
 #[derive(Parser)]
@@ -46,6 +50,14 @@ enum Command {
     Measure(stages::Measure),
     /// Judge stored results, or a CSV of samples
     Report(stages::Report),
+    /// Judge nvbench, Google Benchmark or hyperfine files, or results from two occasions
+    Diff(diff::Diff),
+    /// Find trends and change points in a folder of results
+    History(history::History),
+    /// Say what changed in the generated code; needs no GPU
+    Explain(explain::Explain),
+    /// Look at a project, and write a matrix.toml for it
+    Init(init::Init),
     /// List or fetch toolkits
     #[command(subcommand)]
     Toolkits(setup::Toolkits),
@@ -55,6 +67,8 @@ enum Command {
     Doctor(doctor::Doctor),
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { cpu: usize, library: PathBuf },
+    #[command(name = worker::SHELL_SUBCOMMAND, hide = true)]
+    Shell { line: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,6 +99,11 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::Toolkits(command) => command.run(&store()?, offline),
         Command::Probes(command) => command.run(),
         Command::Doctor(command) => command.run(&store()?),
+        Command::Diff(command) => command.run(),
+        Command::History(command) => command.run(),
+        Command::Explain(command) => command.run(&store()?),
+        Command::Init(command) => command.run(),
+        Command::Shell { line } => Err(worker::become_shell(&line).into()),
         Command::Worker { cpu, library } => {
             launch_probe::serve(&library, cpu)?;
             Ok(Exit::Done)
@@ -97,6 +116,13 @@ fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+fn write_report(text: &str, output: Option<&Path>) -> Result<()> {
+    match output {
+        Some(path) => files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?)),
+        None => print(text),
     }
 }
 

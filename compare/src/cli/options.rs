@@ -7,17 +7,17 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use launch_probe::driver::Gpu;
-use toolkits::Arch;
+use toolkits::{Arch, Store};
 
 use super::Exit;
 use crate::bundle::Manifest;
 use crate::design::{DEFAULT, Design, Thresholds};
 use crate::error::{bad_input, suggest};
-use crate::files;
 use crate::judge::{self, Outcome, USUAL_NOISE};
-use crate::matrix::{Flags, Matrix, Name, Words, selects};
+use crate::matrix::{Flags, Matrix, Name, selects};
+use crate::plan::{self, Plan};
 use crate::quantity::{Percent, Span};
-use crate::report::{Format, Report};
+use crate::report::{self, Format, Report};
 use crate::result::Record;
 
 #[derive(Args, Default)]
@@ -35,12 +35,37 @@ pub struct Building {
     /// The GPU architectures [default: the GPU here; with none, a few common ones]
     #[arg(long, value_name = "sm_90", value_delimiter = ',')]
     pub arch: Vec<Arch>,
+    /// Test a remedy: build each cell but the baseline once more, with these flags added
+    #[arg(long = "try", value_name = "FLAGS", allow_hyphen_values = true)]
+    pub remedy: Option<Flags>,
+    /// Apply --try or --diff to this cell alone
+    #[arg(long, value_name = "CELL")]
+    pub cell: Option<String>,
+    /// Tell whether the front end or ptxas changed the code, by mixing the two
+    #[arg(long)]
+    pub stages: bool,
     /// Show the cells and the nvcc commands, and build nothing
     #[arg(long)]
     pub dry_run: bool,
 }
 
 impl Building {
+    pub fn plan(&self, comparing: &Comparing, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
+        let mut plan = plan::plan(&self.matrix()?, &comparing.only, store, gpus)?;
+        comparing.adjust(&mut plan.design)?;
+        if self.stages {
+            plan.add_stages(store)?;
+        }
+        if let Some(Flags(flags)) = &self.remedy {
+            plan.try_flags(flags, self.cell.as_deref())?;
+        }
+        Ok(plan)
+    }
+
+    pub fn adds_cells(&self) -> bool {
+        self.stages || self.remedy.is_some()
+    }
+
     pub fn matrix(&self) -> Result<Matrix> {
         let mut matrix = Matrix::find(self.input.as_deref())?;
         if !self.toolkits.is_empty() {
@@ -66,7 +91,7 @@ impl Building {
 fn flag_set(text: &str) -> Result<(Name, Flags), String> {
     let named = text.split_once('=').filter(|(name, _)| !name.starts_with('-'));
     let (name, flags) = named.ok_or("give the set a name, as in rdc=-rdc=true")?;
-    Ok((name.parse()?, flags.parse::<Words>()?.try_into()?))
+    Ok((name.parse()?, flags.parse()?))
 }
 
 #[derive(Args, Default)]
@@ -124,7 +149,7 @@ pub struct Measuring {
     /// Stop starting rounds when this is spent, on each GPU [default: the matrix's, else 10m]
     #[arg(long, value_name = "5m")]
     pub budget: Option<Span>,
-    /// Call a cell hung after waiting this long for it [default: the matrix's, else 1m]
+    /// Call a cell hung after waiting this long for it [default: the matrix's, else 1m; for a program 10m]
     #[arg(long, value_name = "1m")]
     pub timeout: Option<Span>,
 }
@@ -147,7 +172,19 @@ impl Measuring {
     pub fn adjust(&self, manifest: &mut Manifest) {
         manifest.budget = self.budget.unwrap_or(manifest.budget);
         manifest.timeout = self.timeout.unwrap_or(manifest.timeout);
+        manifest
+            .contents
+            .programs
+            .iter_mut()
+            .for_each(|program| program.timeout = self.timeout.or(program.timeout));
     }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum TextOrJson {
+    #[default]
+    Text,
+    Json,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -177,16 +214,23 @@ pub struct Reporting {
 impl Reporting {
     /// Judges the records, writes the report to `output` or standard output, and applies the gate.
     pub(super) fn report(&self, records: &[Record], output: Option<&Path>) -> Result<Exit> {
+        self.write(records, output, false)
+    }
+
+    /// The same, about the generated code.
+    pub(super) fn explain(&self, records: &[Record], output: Option<&Path>) -> Result<Exit> {
+        self.write(records, output, true)
+    }
+
+    fn write(&self, records: &[Record], output: Option<&Path>, explaining: bool) -> Result<Exit> {
         let judgement = judge::judge(records, self.noise);
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;
-        let text =
-            Report { records, judgement: &judgement, everything: self.all, colour }.render(self.format)?;
-        match output {
-            Some(path) => files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?))?,
-            None => super::print(&text)?,
-        }
-        Ok(match (self.gate, judgement.outcome()) {
+        let sections = &report::sections(records, &judgement, self.all);
+        let report =
+            Report { records, judgement: &judgement, sections, everything: self.all, explaining, colour };
+        super::write_report(&report.render(self.format)?, output)?;
+        Ok(match (self.gate, report.outcome()) {
             (Some(_), Outcome::Regressed) => Exit::Regressed,
             (Some(_), Outcome::Unmeasured) | (Some(Gate::Strict), Outcome::Undecided) => Exit::Unmeasured,
             _ => Exit::Done,

@@ -6,11 +6,12 @@ use cuda_shim::probes;
 use itertools::Itertools;
 use toolkits::{Store, Version};
 
+use super::options::TextOrJson;
 use super::{Exit, print, print_lines};
 use crate::error::bad_input;
 use crate::matrix::selects;
 use crate::progress::say;
-use crate::report::{Format, Table, wrap};
+use crate::report::{Table, wrap};
 
 #[derive(Subcommand)]
 pub enum Toolkits {
@@ -89,7 +90,7 @@ pub struct Probes {
     #[arg(long, value_name = "GLOB", default_value = "*")]
     only: String,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    format: TextOrJson,
 }
 
 impl Probes {
@@ -106,7 +107,7 @@ impl Probes {
                 .filter(|name| probes::STANDARD.contains(&name.as_str()))
                 .collect_vec()
         };
-        if self.format == Format::Json {
+        if self.format == TextOrJson::Json {
             let entry = |probe: &&probes::Probe| {
                 serde_json::json!({
                     "name": probe.name,

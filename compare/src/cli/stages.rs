@@ -11,8 +11,8 @@ use toolkits::Store;
 
 use super::options::{Building, Comparing, Measuring, Reporting};
 use super::{Exit, print};
-use crate::bundle::{Bundle, EXECUTABLE};
-use crate::plan::{self, Plan};
+use crate::bundle::{Bundle, Contents, EXECUTABLE};
+use crate::matrix::reaches;
 use crate::progress::say;
 use crate::result::{self, Record};
 use crate::{build, files, measure, worker};
@@ -71,21 +71,15 @@ pub struct Report {
     reporting: Reporting,
 }
 
-fn make_plan(building: &Building, comparing: &Comparing, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
-    let mut plan = plan::plan(&building.matrix()?, &comparing.only, store, gpus)?;
-    comparing.adjust(&mut plan.design)?;
-    Ok(plan)
-}
-
 impl Run {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
         let (gpus, no_gpu) = match driver::gpus() {
             Ok(gpus) => (self.measuring.choose(gpus)?, None),
             Err(no_gpu) => (Vec::new(), Some(no_gpu)),
         };
-        let plan = make_plan(&self.building, &self.comparing, store, &gpus)?;
+        let plan = self.building.plan(&self.comparing, store, &gpus)?;
         if self.building.dry_run {
-            return print(&build::dry_run(&plan, store)).map(|()| Exit::Done);
+            return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
         }
 
         let bundles = store.cache_dir().join("bundles");
@@ -104,8 +98,10 @@ impl Run {
         };
 
         let modules = plan.modules.iter().flat_map(|module| &module.sources);
-        let name =
-            files::digest([format!("{:?}", (&plan.design, &plan.selection.only, modules.collect_vec()))]);
+        let name = files::digest([format!(
+            "{:?}",
+            (&plan.design, &plan.selection.only, modules.collect_vec(), &plan.programs)
+        )]);
         let bundle = build::build(&plan, store, &bundles.join(&name[..8]))?;
         let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
         self.output.iter().try_for_each(|path| files::write_json(path, &record))?;
@@ -113,7 +109,7 @@ impl Run {
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(if exit == Exit::Done { Exit::Failed } else { exit });
         }
-        say_how_to_carry(&bundle);
+        say_how_to_carry(&bundle, MEASURE);
         Ok(exit)
     }
 }
@@ -123,9 +119,9 @@ impl Build {
         // Told the architecture, a build is for another machine, and the GPU here has no say.
         let gpus =
             if self.building.arch.is_empty() { driver::gpus().unwrap_or_default() } else { Vec::new() };
-        let plan = make_plan(&self.building, &self.comparing, store, &gpus)?;
+        let plan = self.building.plan(&self.comparing, store, &gpus)?;
         let Some(output) = self.output.as_ref().filter(|_| !self.building.dry_run) else {
-            return print(&build::dry_run(&plan, store)).map(|()| Exit::Done);
+            return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
         };
         let bundle = build::build(&plan, store, output)?;
         let failures = bundle.manifest.contents.failures().unique().collect_vec();
@@ -133,22 +129,24 @@ impl Build {
             say(format_args!("error: {cell}: {}\n{}", problem.reason, problem.log));
         }
         if bundle.manifest.contents.has_anything_to_run() {
-            say_how_to_carry(&bundle);
+            say_how_to_carry(&bundle, MEASURE);
         }
         Ok(if failures.is_empty() { Exit::Done } else { Exit::Failed })
     }
 }
 
-fn say_how_to_carry(bundle: &Bundle) {
+const MEASURE: &str = "measure bundle";
+
+pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
     let built = bundle.manifest.design.cells.iter().filter_map(|cell| cell.toolchain.as_ref());
     let targets = built.flat_map(|built| &built.targets).unique().join(", ");
-    let root = bundle.root.display().to_string();
-    let root = shlex::try_quote(&root).unwrap_or_default();
+    let targets = if targets.is_empty() { targets } else { format!(" for {targets} (--arch chooses)") };
+    let root = build::quoted(&bundle.root.to_string_lossy());
     say(format_args!(
-        "\nThe bundle is built for {targets} (--arch chooses). To time it, copy it to a machine with such\n\
-         a GPU, which needs only the NVIDIA driver:\n  \
+        "\nThe bundle is built{targets}.\n\
+         To time it, copy it to a GPU machine, which needs only the NVIDIA driver:\n  \
          scp -r {root} GPU_MACHINE:bundle\n  \
-         ssh GPU_MACHINE bundle/{EXECUTABLE} measure bundle -o result.json"
+         ssh GPU_MACHINE bundle/{EXECUTABLE} {command} -o result.json"
     ));
 }
 
@@ -156,9 +154,15 @@ impl Measure {
     pub(super) fn run(&self) -> Result<Exit> {
         let mut bundle = Bundle::open(&self.bundle)?;
         self.comparing.adjust(&mut bundle.manifest.design)?;
-        let libraries = &mut bundle.manifest.contents.libraries;
-        self.comparing.check_only(libraries.iter().flat_map(|library| library.benchmarks.keys()))?;
+        let Contents { libraries, programs, .. } = &mut bundle.manifest.contents;
         if !self.comparing.only.is_empty() {
+            let names = programs.iter().map(|program| program.name.clone()).collect_vec();
+            programs.retain(|program| self.comparing.only.iter().any(|glob| reaches(glob, &program.name)));
+            if programs.is_empty() {
+                self.comparing.check_only(
+                    libraries.iter().flat_map(|library| library.benchmarks.keys()).chain(&names),
+                )?;
+            }
             libraries
                 .iter_mut()
                 .for_each(|library| library.benchmarks.retain(|name, _| self.comparing.wants(name)));
@@ -193,7 +197,7 @@ fn measure_and_report(
     })
 }
 
-fn result_in_cache() -> Result<PathBuf> {
+pub(super) fn result_in_cache() -> Result<PathBuf> {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
     let folder = Store::open(true)?.cache_dir().join("results");
     fs_err::create_dir_all(&folder).context("say where to save the result with -o")?;

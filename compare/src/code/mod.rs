@@ -1,1 +1,115 @@
+//! The generated code: what a binary holds, and what a change in it is likely to cost.
+//!
+//! [`read`], [`listing`] and [`largest_diffs`] run a toolkit's cuobjdump. [`embedded`] reads only
+//! the file, and [`explain`] does no I/O.
+
+mod binary;
+mod causes;
+mod cubin;
+mod diffs;
+mod dump;
+mod embedded;
+mod explain;
+mod fatbin;
+mod findings;
+mod limits;
+mod listing;
+mod matching;
+mod mix;
 pub mod names;
+mod normalise;
+mod occupancy;
+mod pair;
+mod spills;
+#[cfg(test)]
+pub mod tests;
+mod timing;
+mod trials;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use binary::{Binary, Figures, read};
+pub use diffs::{Diff, Side, diff, largest_diffs};
+pub use embedded::embedded;
+pub use explain::explain;
+pub use findings::{Cause, Findings, KernelRow, PairSummary};
+pub use limits::Limits;
+pub use listing::{Form, listing};
+pub use trials::Trial;
+
+/// All that bundles and results keep of the generated code.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Code {
+    pub builds: Vec<Build>,
+    pub diffs: Vec<Diff>,
+    pub limits: Limits,
+    pub trials: Vec<Trial>,
+}
+
+/// One binary of one cell. It is compared with the baseline's of the same `library`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub cell: String,
+    pub library: String,
+    pub binary: Binary,
+    pub seconds: Option<f64>,
+    pub peak_bytes: Option<u64>,
+}
+
+/// A figure of a kernel that can be bisected.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Metric {
+    Registers,
+    SpillBytes,
+    Instructions,
+    StackBytes,
+}
+
+impl Code {
+    /// Whether this binary has a kernel that `pattern` names.
+    pub fn holds(&self, cell: &str, library: &str, pattern: &str) -> bool {
+        let kernels = self
+            .builds_of(cell)
+            .filter(|build| build.library == library)
+            .flat_map(|build| &build.binary.kernels);
+        !listing::select(kernels.collect(), pattern, |kernel| &kernel.name).is_empty()
+    }
+
+    pub fn diffs_of(&self, baseline: &str, cell: &str, pattern: &str) -> Vec<&Diff> {
+        let diffs = self.diffs.iter().filter(|diff| diff.baseline == baseline && diff.cell == cell);
+        listing::select(diffs.collect(), pattern, |diff| &diff.kernel)
+    }
+
+    fn builds_of<'a>(&'a self, cell: &str) -> impl Iterator<Item = &'a Build> {
+        self.builds.iter().filter(move |build| build.cell == cell)
+    }
+
+    /// The binaries that both cells have.
+    fn shared_builds<'a>(&'a self, old: &str, new: &str) -> Vec<(&'a Build, &'a Build)> {
+        let partner = |build: &Build| self.builds_of(new).find(|other| other.library == build.library);
+        self.builds_of(old).filter_map(|build| Some((build, partner(build)?))).collect()
+    }
+}
+
+/// By kernel, for those that `only` names; the largest where there are several architectures.
+pub fn figure(code: &Code, cell: &str, metric: Metric, only: &str) -> BTreeMap<String, u64> {
+    let kernels = code.builds_of(cell).flat_map(|build| &build.binary.kernels).collect();
+    let mut found = BTreeMap::new();
+    for kernel in listing::select(kernels, only, |kernel| &kernel.name) {
+        let value = match metric {
+            Metric::Registers => Some(kernel.figures.registers),
+            Metric::SpillBytes => kernel.figures.spill_bytes,
+            Metric::Instructions => Some(kernel.figures.instructions),
+            Metric::StackBytes => kernel.figures.stack_bytes,
+        };
+        if let Some(value) = value {
+            let most = found.entry(kernel.label()).or_insert(0);
+            *most = u64::from(value).max(*most);
+        }
+    }
+    found
+}

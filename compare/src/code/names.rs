@@ -13,7 +13,7 @@ const ANONYMOUS: &str = "(anonymous namespace)::";
 
 /// Namespaces named after the source's path, or after a library's version and the architectures.
 static BUILD_NAMESPACES: LazyLock<Regex> = LazyLock::new(|| {
-    let names = r"_INTERNAL_\w+|(?:CUB|THRUST)_\d+_\w*NS|_V_\d+(?:_\w+)?";
+    let names = r"_INTERNAL_\w+|(?:CUB|THRUST)_\d{6}_\w+|_V_\d+(?:_\w+)?";
     Regex::new(&format!(r"\b(?:{names})::|\b(std::)__\d+::|\b(cuda::)__\d+::")).expect("a valid pattern")
 });
 /// The same, as they start inside a mangled name: a length, then the identifier.
@@ -126,9 +126,10 @@ mod tests {
         let cub = [
             "_ZN3cub11EmptyKernelIvEEvv",
             "_ZN3cub17CUB_200302_800_NS11EmptyKernelIvEEvv",
+            "_ZN3cub17CUB_300001_SM_80011EmptyKernelIvEEvv",
             "_ZN3cub16_V_300001_SM_80011EmptyKernelIvEEvv",
         ];
-        assert_eq!(cub.map(readable), ["void cub::EmptyKernel<void>()"; 3]);
+        assert_eq!(cub.map(readable), ["void cub::EmptyKernel<void>()"; 4]);
     }
 
     #[test]

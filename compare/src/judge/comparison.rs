@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::evidence::{self, Evidence, Levels, Rounds};
 use super::rule::{Decision, Doubt, Rule, Verdict};
 use super::stats::{mean, standard_deviation};
-use super::threshold::threshold;
+use super::threshold::{Scale, threshold};
 use crate::design::{Axis, Design, Pair, control_of};
 use crate::quantity::{change, count};
-use crate::result::{Benchmark, Ending, NANOSECONDS, ProblemKind, Run, Series};
+use crate::result::{Benchmark, Ending, NANOSECONDS, PartKind, Problem, ProblemKind, Run, Series};
 
 /// Times are in ns, and ratios are cell ÷ baseline.
 #[derive(Clone, Debug, Serialize)]
@@ -35,6 +35,8 @@ pub struct Comparison {
     pub axis: Axis,
     /// Whether it is `unmeasured` only because a feature is missing.
     pub skipped: bool,
+    /// What it is, if it lies inside a program.
+    pub part: Option<PartKind>,
     pub rounds_needed: Option<usize>,
     /// Doubts that hold whatever the verdict.
     pub notes: Vec<String>,
@@ -70,7 +72,12 @@ impl<'a> Subject<'a> {
         run.benchmarks.iter().map(move |(name, benchmark)| {
             let measured =
                 |(name, series): (&'a String, _)| Measured { name, series, levels: evidence::levels(series) };
-            let metrics = benchmark.metrics.iter().map(measured).collect();
+            let metrics = benchmark
+                .metrics
+                .iter()
+                .filter(|(name, _)| design.focus.as_ref().is_none_or(|focus| focus == *name))
+                .map(measured)
+                .collect();
             Self { design, run, gpu: gpu.clone(), name, benchmark, metrics }
         })
     }
@@ -130,6 +137,7 @@ impl<'a> Subject<'a> {
             reason: Some(reason),
             axis: pair.axis,
             skipped: false,
+            part: self.benchmark.part.as_ref().map(|part| part.kind),
             rounds_needed: None,
             notes: self.benchmark.notes.iter().cloned().chain(unstable).collect(),
             round_ratios: Vec::new(),
@@ -154,11 +162,14 @@ impl<'a> Subject<'a> {
 
     fn evidence(&self, metric: &Measured, cell: &str, baseline: &str) -> Option<(Evidence, f64)> {
         let evidence = evidence::gather(metric.series, &metric.levels, cell, baseline)?;
-        let unit = &metric.series.unit;
-        Some((
-            evidence,
-            threshold(&self.design.thresholds, self.name, metric.name, unit, metric.value(baseline)?),
-        ))
+        let scale = Scale {
+            nanoseconds: metric.value(baseline)?,
+            gpu_steps: self.benchmark.gpu_steps.unwrap_or(1.0),
+        };
+        // A suite's own benchmarks may be far shorter than any launch, and have no floor.
+        let own = self.benchmark.part.as_ref().is_none_or(|part| part.kind.is_traced());
+        let scale = (own && metric.series.unit == NANOSECONDS).then_some(scale);
+        Some((evidence, threshold(&self.design.thresholds, self.name, metric.name, scale)))
     }
 
     fn control(&self, metric: &Measured, rule: &Rule) -> Control {
@@ -188,7 +199,15 @@ impl<'a> Subject<'a> {
     /// Wrong output outranks any timing, and a failure or a failed control voids it.
     fn overrule(&self, comparison: &mut Comparison, alarm: Option<&String>) {
         let cells = [&comparison.cell, &comparison.baseline];
-        let problems = cells.map(|cell| Some((cell, self.benchmark.problems.get(cell)?)));
+        let program = self.benchmark.part.as_ref().and_then(|part| self.run.benchmarks.get(&part.program));
+        // A part shares its program's failure. Otherwise one that a cell lacks has only gone or come.
+        let absent = Problem::skipped("the program does not run it in this cell");
+        let problem = |cell: &String| {
+            let missing =
+                || self.metrics.iter().all(|metric| metric.value(cell).is_none()).then_some(&absent);
+            self.benchmark.problems.get(cell).or_else(|| program?.problems.get(cell).or_else(missing))
+        };
+        let problems = cells.map(|cell| Some((cell, problem(cell)?)));
         let mismatch = self.benchmark.mismatches.iter().find(|mismatch| {
             cells == [&mismatch.cell, &mismatch.baseline] || cells == [&mismatch.baseline, &mismatch.cell]
         });

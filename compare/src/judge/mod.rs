@@ -1,24 +1,28 @@
 //! From a result to verdicts. Nothing here does I/O.
 
 mod answers;
+mod attribution;
 mod comparison;
 mod evidence;
 mod rule;
 #[cfg(test)]
-mod simulation;
-mod stats;
+pub mod simulation;
+pub mod stats;
 mod threshold;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::code::{self, Findings};
 use crate::design::Design;
 use crate::quantity::{Percent, count};
 use crate::result::{Ending, Problem, ProblemKind, Record, Run};
 pub use answers::{Answer, Reading};
+pub use attribution::{Attribution, Share};
 pub use comparison::Comparison;
 use comparison::Subject;
+pub use evidence::levels;
 use rule::Rule;
 pub use rule::{LOOKS, Verdict};
 use stats::Estimate;
@@ -30,7 +34,10 @@ pub struct Judgement {
     pub comparisons: Vec<Comparison>,
     pub timings: Vec<Timing>,
     pub answers: Vec<Answer>,
+    pub programs: Vec<Attribution>,
     pub problems: Vec<Trouble>,
+    /// One for each result that has generated code.
+    pub code: Vec<Findings>,
     /// Doubts about the whole result.
     pub notes: Vec<String>,
 }
@@ -49,6 +56,8 @@ pub struct Timing {
     pub rounds: usize,
     pub bytes_per_second: Option<f64>,
     pub items_per_second: Option<f64>,
+    #[serde(skip)]
+    pub round_values: Vec<f64>,
     /// Of the logarithm.
     #[serde(skip)]
     estimate: Estimate,
@@ -87,10 +96,21 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
 
     let mut judgement = Judgement::default();
     for (pairs, subjects) in &subjects {
-        judgement.comparisons.extend(subjects.iter().flat_map(|subject| subject.compare(pairs, &rule)));
+        let comparisons = subjects.iter().flat_map(|subject| subject.compare(pairs, &rule)).collect_vec();
+        judgement.programs.extend(attribution::attribute(subjects, &comparisons));
+        judgement.comparisons.extend(comparisons);
         judgement.timings.extend(subjects.iter().flat_map(timings));
         judgement.problems.extend(troubles(subjects));
     }
+    for record in records.iter().filter(|record| !record.contents.code.builds.is_empty()) {
+        let own = runs.iter().zip(&labels).filter(|((design, _), _)| std::ptr::eq(*design, &record.design));
+        let gpus = own.map(|(_, gpu)| gpu).collect_vec();
+        let timed = judgement.comparisons.iter().filter(|it| gpus.contains(&&it.gpu)).cloned().collect_vec();
+        judgement.code.push(code::explain(&record.design, &record.contents.code, &record.runs, &timed));
+    }
+    judgement
+        .problems
+        .extend(records.iter().filter(|record| record.runs.is_empty()).flat_map(build_failures));
     judgement.answers = answers::derive(&judgement.timings);
     let notes =
         records.iter().flat_map(|record| record.design.notes.iter().cloned().chain(idle_selectors(record)));
@@ -147,6 +167,7 @@ fn timings(subject: &Subject) -> Vec<Timing> {
             rounds: levels.len(),
             bytes_per_second: rate(subject.benchmark.bytes),
             items_per_second: rate(subject.benchmark.items),
+            round_values: levels.iter().map(|level| level.exp()).collect(),
             estimate,
         });
     }
@@ -171,6 +192,16 @@ fn troubles(subjects: &[Subject]) -> Vec<Trouble> {
         troubles.entry((reason, benchmarks)).or_insert(new).cells.push(cell.into());
     }
     troubles.into_values().collect()
+}
+
+/// With no run to carry them.
+fn build_failures(record: &Record) -> impl Iterator<Item = Trouble> {
+    record.contents.failures().unique().map(|(cell, problem)| Trouble {
+        gpu: None,
+        cells: vec![cell.clone()],
+        benchmarks: vec!["the code".into()],
+        problem: problem.clone(),
+    })
 }
 
 fn run_notes(run: &Run) -> Vec<String> {
@@ -209,6 +240,27 @@ fn idle_selectors(record: &Record) -> Vec<String> {
 
 impl Judgement {
     pub fn outcome(&self) -> Outcome {
+        self.outcome_of_timings().max(self.outcome_of_limits())
+    }
+
+    /// For where only the code is in question.
+    pub fn outcome_of_code(&self) -> Outcome {
+        let failed =
+            self.code.is_empty() || self.problems.iter().any(|it| it.problem.kind == ProblemKind::Failed);
+        self.outcome_of_limits().max(if failed { Outcome::Unmeasured } else { Outcome::Passed })
+    }
+
+    fn outcome_of_limits(&self) -> Outcome {
+        let outcome =
+            |findings: &Findings| match (findings.breaches.is_empty(), findings.unchecked.is_empty()) {
+                (false, _) => Outcome::Regressed,
+                (_, false) => Outcome::Unmeasured,
+                _ => Outcome::Passed,
+            };
+        self.code.iter().map(outcome).max().unwrap_or(Outcome::Passed)
+    }
+
+    fn outcome_of_timings(&self) -> Outcome {
         let gated =
             self.comparisons.iter().filter(|comparison| comparison.gated).map(|it| match it.verdict {
                 Verdict::Wrong | Verdict::Slower => Outcome::Regressed,

@@ -14,7 +14,7 @@ const COPIES: [&str; 3] = ["13.0", "13.0-copy1", "13.0-copy2"];
 const RUNS: usize = 400;
 
 /// How far a process fell from its identical siblings, in every round of the recording.
-fn recorded_noise(metric: &str) -> Vec<f64> {
+pub fn recorded_noise(metric: &str) -> Vec<f64> {
     let series = &RECORDING.runs[0].benchmarks[0].metrics[metric];
     let levels = evidence::levels(series);
     let ratios = COPIES.iter().permutations(2).flat_map(|pair| {
@@ -63,7 +63,7 @@ fn alarm_rate(comparisons: usize, threshold: f64, mut process: impl FnMut() -> f
     (0..RUNS).filter(|_| run_alarms()).count() as f64 / RUNS as f64
 }
 
-fn resampled(noise: &[f64], seed: u64) -> impl FnMut() -> f64 {
+pub fn resampled(noise: &[f64], seed: u64) -> impl FnMut() -> f64 {
     let mut rng = Rng::with_seed(seed);
     move || noise[rng.usize(..noise.len())]
 }

@@ -8,8 +8,11 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 /// The mean without the lowest and the highest tenth. A median would hide a slowdown that hits a
 /// fifth of the turns, and a plain mean is wrecked by spikes.
 pub fn trimmed_mean(values: &mut [f64]) -> f64 {
-    values.sort_unstable_by(f64::total_cmp);
     let cut = values.len() / 10;
+    if cut > 0 {
+        let above = values.select_nth_unstable_by(cut - 1, f64::total_cmp).2;
+        above.select_nth_unstable_by(above.len() - cut, f64::total_cmp);
+    }
     mean(&values[cut..values.len() - cut])
 }
 

@@ -2,7 +2,6 @@
 
 use crate::design::Thresholds;
 use crate::matrix::selects;
-use crate::result::NANOSECONDS;
 
 fn is_on_device(metric: &str) -> bool {
     metric == "device" || metric.ends_with("_device")
@@ -18,18 +17,27 @@ pub fn covers(selector: &str, benchmark: &str, metric: &str) -> bool {
             .is_some_and(|(glob, name)| names_metric(name) && selects(glob, benchmark))
 }
 
-/// The threshold in effect, as a fraction of `baseline`.
-pub fn threshold(settings: &Thresholds, benchmark: &str, metric: &str, unit: &str, baseline: f64) -> f64 {
-    let (usual, usual_floor_ns) = match metric {
-        "cold" => (0.30, 50.0),
-        _ if is_on_device(metric) => (0.02, 150.0),
-        _ => (0.03, 50.0),
+/// What the baseline took, which a floor is set against.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub nanoseconds: f64,
+    pub gpu_steps: f64,
+}
+
+/// The threshold in effect, as a fraction. Only a time has a scale, and so a floor.
+pub fn threshold(settings: &Thresholds, benchmark: &str, metric: &str, scale: Option<Scale>) -> f64 {
+    let steps = scale.map_or(1.0, |scale| scale.gpu_steps.max(1.0));
+    let (usual, usual_floor_ns, operations) = match metric {
+        "cold" => (0.30, 50.0, 1.0),
+        _ if is_on_device(metric) => (0.02, 150.0, steps),
+        "round_trip" if steps > 1.0 => (0.03, 150.0, steps),
+        _ => (0.03, 50.0, 1.0),
     };
     let relative = settings.relative.iter().rfind(|(selector, _)| covers(selector, benchmark, metric));
     let floor = settings.floors.iter().rfind(|(selector, _)| covers(selector, benchmark, metric));
     let floor_ns = floor.map_or(usual_floor_ns, |(_, floor)| floor.0.as_nanos() as f64);
     let relative = relative.map_or(usual, |(_, percent)| percent.0);
-    if unit == NANOSECONDS { relative.max(floor_ns / baseline) } else { relative }
+    relative.max(scale.map_or(0.0, |scale| floor_ns * operations / scale.nanoseconds))
 }
 
 #[cfg(test)]
@@ -39,9 +47,19 @@ mod tests {
 
     #[test]
     fn short_times_are_held_to_a_floor() {
-        let usual = |metric, ns| threshold(&Thresholds::default(), "b", metric, NANOSECONDS, ns);
+        let usual = |metric, ns| {
+            threshold(&Thresholds::default(), "b", metric, Some(Scale { nanoseconds: ns, gpu_steps: 0.0 }))
+        };
         assert_eq!([usual("device", 1e5), usual("enqueue", 1e5), usual("cold", 1e5)], [0.02, 0.03, 0.3]);
         assert_eq!([usual("empty_device", 1500.0), usual("enqueue", 500.0)], [0.1, 0.1]);
+    }
+
+    #[test]
+    fn the_floor_counts_once_for_each_step_on_the_gpu() {
+        let chain = Some(Scale { nanoseconds: 1e5, gpu_steps: 100.0 });
+        let thresholds = ["device", "round_trip", "enqueue"]
+            .map(|metric| threshold(&Thresholds::default(), "b", metric, chain));
+        assert_eq!(thresholds, [0.15, 0.15, 0.03]);
     }
 
     #[test]
@@ -49,7 +67,7 @@ mod tests {
         let relative = [("*", 0.1), ("device", 0.2), ("graph/*:device", 0.3), ("api", 0.4)];
         let relative = relative.map(|(selector, fraction)| (selector.to_owned(), Percent(fraction))).into();
         let settings = Thresholds { relative, floors: Vec::new() };
-        let set = |benchmark, metric| threshold(&settings, benchmark, metric, NANOSECONDS, 1e9);
+        let set = |benchmark, metric| threshold(&settings, benchmark, metric, None);
         assert_eq!(
             [set("graph/a", "enqueue"), set("a", "device"), set("graph/a", "device")],
             [0.1, 0.2, 0.3]

@@ -1,6 +1,7 @@
 //! `matrix.toml`, as written: nothing here has been checked against the machine yet.
 
 mod parse;
+mod programs;
 mod values;
 
 use std::collections::BTreeMap;
@@ -8,14 +9,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde::Deserialize;
 use toolkits::{Arch, Version};
 
+use crate::code::Limits;
 use crate::design::Axis;
 use crate::error::bad_input;
 use crate::files;
 use crate::quantity::{Percent, Span};
-pub use values::{Flags, Name, ProbePattern, Words, selects};
+pub use programs::{Check, Figure, Inside, Pattern, Program};
+pub use values::{Flags, Name, ProbePattern, Words, reaches, selects};
 
 const DEFAULT_MATRIX: &str = include_str!("../../default-matrix.toml");
 pub const FILE_NAME: &str = "matrix.toml";
@@ -40,7 +44,9 @@ pub struct Matrix {
     pub custom: IndexMap<Name, CustomToolkit>,
     pub thresholds: IndexMap<String, Percent>,
     pub floors: IndexMap<String, Span>,
+    pub limits: Limits,
     pub kernels: Vec<Kernels>,
+    pub programs: Vec<Program>,
     /// What relative paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -52,6 +58,8 @@ pub struct CustomToolkit {
     pub compiler: Option<Version>,
     pub path: Option<PathBuf>,
     pub runtime: Option<Version>,
+    /// Another toolkit, whose ptxas takes the place of this one's.
+    pub ptxas: Option<String>,
     pub host_compiler: Option<String>,
     pub wrapper: Words,
 }
@@ -96,9 +104,20 @@ impl Matrix {
         Ok(Self { kernels, flags: IndexMap::new(), budget: None, ..Self::built_in()? })
     }
 
-    /// Where the matrix lists no toolkits, the default one's.
+    /// Whether every cell is an executable that is built already.
+    pub fn builds_nothing(&self) -> bool {
+        let no_probes = self.probes.as_ref().is_none_or(Vec::is_empty);
+        let adopted =
+            !self.programs.is_empty() && self.programs.iter().all(|program| !program.executables.is_empty());
+        adopted && no_probes && self.kernels.is_empty()
+    }
+
+    /// Where the matrix lists no toolkits, the names of its executables, or the default matrix's.
     pub fn with_default_toolkits(mut self) -> Result<Self> {
-        if self.toolkits.is_empty() {
+        if self.toolkits.is_empty() && self.builds_nothing() {
+            let names = self.programs.iter().flat_map(|program| program.executables.keys());
+            self.toolkits = names.unique().cloned().collect();
+        } else if self.toolkits.is_empty() {
             self.toolkits = Self::built_in()?.toolkits;
             self.leave_out_unsuitable = true;
         }

@@ -19,6 +19,7 @@ struct Places {
     schema: Option<Spanned<u32>>,
     toolkits: Vec<Spanned<toml::Value>>,
     custom: indexmap::IndexMap<String, Spanned<toml::Value>>,
+    programs: Vec<Spanned<toml::Value>>,
 }
 
 pub fn parse(text: &str, file: &str) -> Result<Matrix> {
@@ -33,8 +34,11 @@ pub fn parse(text: &str, file: &str) -> Result<Matrix> {
         return Err(at(Some(schema.span()), &message));
     }
     let matrix: Matrix = toml::from_str(text).map_err(explained)?;
-    for (name, place) in matrix.toolkits.iter().zip(&places.toolkits) {
+    for (name, place) in matrix.toolkits.iter().zip(&places.toolkits).filter(|_| !matrix.builds_nothing()) {
         matrix.check_toolkit(name).map_err(|message| at(Some(place.span()), &message))?;
+    }
+    for (program, place) in matrix.programs.iter().zip(&places.programs) {
+        program.check_keys().map_err(|message| at(Some(place.span()), &message))?;
     }
     for (name, custom) in &matrix.custom {
         let span = places.custom.get(&name.0).map(Spanned::span);
@@ -138,6 +142,9 @@ mod tests {
             ("[custom.old]\nruntime = '10.2'", "say which nvcc"),
             ("[thresholds]\ndevice = '3'", "write it like 3%"),
             ("gate = ['flag']", "did you mean `flags`?"),
+            ("[[programs]]\nname = 'a'\ndata = ['../x']", ":3:8: `../x` leads out of the project"),
+            ("[[programs]]\nname = 'a'\nfigures = [{ name = 'f', pattern = '.' }]", "needs (parentheses)"),
+            ("[[programs]]\nname = 'a'\ncheck = 'yes'", "or a relative tolerance"),
             ("schema = 2\nnovelty = 1", "upgrade it"),
         ] {
             assert!(error(text).contains(expected), "{text}\n{}", error(text));

@@ -52,6 +52,14 @@ impl<'de> Deserialize<'de> for Words {
 #[serde(try_from = "Words")]
 pub struct Flags(pub Vec<String>);
 
+impl FromStr for Flags {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<Words>()?.try_into()
+    }
+}
+
 impl TryFrom<Words> for Flags {
     type Error = String;
 
@@ -99,6 +107,11 @@ impl ProbePattern {
 pub fn selects(glob: &str, benchmark: &str) -> bool {
     let glob = WildMatch::new(glob.trim_end_matches('/'));
     glob.matches(benchmark) || benchmark.match_indices('/').any(|(end, _)| glob.matches(&benchmark[..end]))
+}
+
+/// Whether a glob selects a program, or could select something within it.
+pub fn reaches(glob: &str, program: &str) -> bool {
+    selects(glob, program) || glob.split_once('/').is_some_and(|(head, _)| selects(head, program))
 }
 
 /// A list, or one string that may hold several values between commas.

@@ -5,17 +5,19 @@ mod lock;
 mod machine;
 mod outputs;
 mod pace;
+mod program;
 mod sitting;
 mod stage;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use cuda_shim::probes::DRIVER_LAUNCH;
 use itertools::Itertools;
-use launch_probe::driver::Gpu;
+use launch_probe::driver::{self, Gpu};
 use toolkits::{Arch, Target, Version};
 
 use crate::bundle::{Bundle, Manifest};
@@ -27,6 +29,7 @@ use crate::quantity::count;
 use crate::result::{Benchmark, Ending, Problem, Record, Run};
 use crate::worker;
 use machine::Monitor;
+use program::ProgramStage;
 use stage::Stage;
 
 /// What a round needs to know of its surroundings.
@@ -36,6 +39,16 @@ struct Bench<'a> {
     /// For compiled PTX and saved outputs.
     scratch: &'a Path,
     monitor: &'a Monitor,
+}
+
+impl Bench<'_> {
+    fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
+        // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
+        let mut env = vec![("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into())];
+        env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
+        env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
+        env
+    }
 }
 
 /// For each benchmark still in play, the pairs of cells that must run together.
@@ -88,8 +101,9 @@ pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
 }
 
 fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) -> Result<()> {
-    let Manifest { design, contents, budget, .. } = &bench.bundle.manifest;
+    let Manifest { design, contents, budget, least_rounds, .. } = &bench.bundle.manifest;
     let mut stages = contents.libraries.iter().flat_map(Stage::of_library).collect_vec();
+    let mut programs = contents.programs.iter().map(ProgramStage::new).collect_vec();
     let mut wanted = everything(design, &record.runs[index]);
     let (status, started, gpus) = (Status::still(), Instant::now(), record.runs.len());
     status.say(format_args!(
@@ -103,7 +117,7 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
         let (run, round_started) = (&mut record.runs[index], Instant::now());
         let round = run.rounds + 1;
         status.show(format!("round {round}, {} left", count(wanted.len(), "benchmark")));
-        match hold_round(bench, &mut stages, &wanted, run) {
+        match hold_round(bench, &mut stages, &mut programs, &wanted, run) {
             Err(Stop::Broken(error)) => return Err(error),
             Err(_) => {
                 let series = run.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
@@ -126,7 +140,7 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
             run.ending = Ending::Complete;
             return Ok(());
         }
-        if out_of_time(started.elapsed(), round_started.elapsed(), budget.0) {
+        if round >= *least_rounds && out_of_time(started.elapsed(), round_started.elapsed(), budget.0) {
             run.ending = Ending::OutOfBudget;
             return Ok(());
         }
@@ -139,11 +153,20 @@ fn out_of_time(spent: Duration, last_round: Duration, budget: Duration) -> bool 
     spent + last_round.mul_f64(1.2) > budget
 }
 
-fn hold_round(bench: &Bench, stages: &mut [Stage], wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
+fn hold_round(
+    bench: &Bench,
+    stages: &mut [Stage],
+    programs: &mut [ProgramStage],
+    wanted: &Wanted,
+    run: &mut Run,
+) -> Result<(), Stop> {
     let mut conditions = bench.monitor.before_round();
     fastrand::shuffle(stages);
     for stage in stages {
         stage.hold(bench, wanted, run, &mut conditions)?;
+    }
+    for program in programs {
+        program.hold(bench, wanted, run, &mut conditions)?;
     }
     run.conditions.push(conditions);
     Ok(())
@@ -160,13 +183,15 @@ fn undecided<'a>(design: &'a Design, run: &Run, gpus: usize) -> Wanted<'a> {
     let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
     (judge::look(design, run, gpus).into_iter())
         .filter(|comparison| comparison.verdict == Verdict::Undecided)
+        // A program's copies and calls are not worth another run of it.
+        .filter(|open| run.benchmarks.get(&open.benchmark).is_some_and(|it| it.part.is_none() || !it.informs))
         .filter_map(|open| Some((open.benchmark, [name(&open.cell)?, name(&open.baseline)?])))
         .into_group_map()
 }
 
 fn new_record(manifest: &Manifest) -> Record {
     let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
-    Record { format: Record::new_stamp(), design, contents, runs: Vec::new() }
+    Record { format: Record::new_stamp(), design, contents, ..Record::default() }
 }
 
 /// A run with no samples yet, but with all that is known not to work.
@@ -183,6 +208,12 @@ fn new_run(manifest: &Manifest, gpu: Option<&Gpu>) -> Run {
             let benchmark = Benchmark { problems, informs: name == DRIVER_LAUNCH, ..Benchmark::default() };
             run.benchmarks.insert(name.clone(), benchmark);
         }
+    }
+    for program in &manifest.contents.programs {
+        let problems = unfit.iter().cloned().chain(program.failures.clone()).collect();
+        let notes =
+            vec!["whole programs run one after another, in shuffled order, so drift cancels less".into()];
+        run.benchmarks.insert(program.name.clone(), Benchmark { problems, notes, ..Benchmark::default() });
     }
     run
 }

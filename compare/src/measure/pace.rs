@@ -29,7 +29,7 @@ impl Pace {
     pub fn turns(&self, share: f64) -> u32 {
         let fitting = |time: Duration| time.div_duration_f64(self.cost) as u32;
         let fewest = fitting(TIME_FOR_FEWEST).clamp(1, FEWEST_TURNS);
-        fitting(ALLOWANCE.mul_f64(share)).clamp(fewest, MOST_TURNS)
+        fitting(ALLOWANCE.mul_f64(share)).clamp(fewest, (f64::from(MOST_TURNS) * weight(Some(self))) as u32)
     }
 }
 

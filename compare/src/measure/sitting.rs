@@ -1,12 +1,11 @@
 //! Workers that are alive together and take turns, one benchmark at a time.
 
-use std::ffi::OsString;
 use std::time::Instant;
 
 use cuda_shim::{Fault, FaultKind, Metric, Opened, Sample, Turn};
 use itertools::Itertools;
 use launch_probe::protocol::{Identity, OutputDigest, Request};
-use launch_probe::{Placement, driver, sizing};
+use launch_probe::{Placement, sizing};
 use serde::de::DeserializeOwned;
 use toolkits::Version;
 
@@ -82,6 +81,8 @@ impl<'a> Sitting<'a> {
         // In every cell, so that all have the same past. Work that passed the gate never waits.
         if turn.metrics.contains(&Metric::Device) {
             let launches = self.ask_all::<Vec<cuda_shim::Launch>>(&Request::Launches, record)?;
+            record.gpu_steps =
+                launches.iter().map(|(_, all)| all.len() as f64 / opened.operations).reduce(f64::max);
             record.launches = launches.into_iter().flat_map(|(_, launches)| launches).unique().collect();
         }
         self.close(record)?;
@@ -100,6 +101,7 @@ impl<'a> Sitting<'a> {
         let once = sizing::trial(opened.metrics.clone());
         let (turn, turns) = pace.unwrap_or((&once, 1));
         (record.batch, record.bytes, record.items) = (Some(turn.batch), opened.bytes, opened.items);
+        record.gpu_steps = opened.gpu_steps.or(record.gpu_steps);
         if pace.is_some() {
             self.check(record, vault, |snapshot| &mut snapshot.first)?;
         }
@@ -267,15 +269,14 @@ fn timed_out<T>(answer: &Result<T, Fault>) -> bool {
 }
 
 fn start(bench: &Bench, library: &Library, cell: &Cell) -> std::io::Result<Worker> {
-    let mut env: Vec<(OsString, OsString)> = vec![
-        // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
-        ("CUDA_CACHE_PATH".into(), bench.scratch.join("ptx").into()),
-    ];
-    env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
-    env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(bench.gpu).into()));
     let library = bench.bundle.root.join(library.paths.get(&cell.name).map_or("", String::as_str));
     let patience = bench.bundle.manifest.timeout.0;
-    Worker::start(&Launch { library: &library, env, slot: bench.gpu.index as usize, patience })
+    Worker::start(&Launch {
+        library: &library,
+        env: bench.env_for(cell),
+        slot: bench.gpu.index as usize,
+        patience,
+    })
 }
 
 /// The runtime that the worker loaded, if it and the compiler are those that the cell stands for.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cuda_shim::{Metric, Process};
+use cuda_shim::{Metric, Process, Sample};
 use itertools::Itertools;
 
 use super::outputs::{Snapshot, Vault};
@@ -11,7 +11,7 @@ use super::sitting::{Seat, Sitting, Taken};
 use super::{Bench, Stop, Wanted, groups};
 use crate::bundle::Library;
 use crate::design::{Cell, control_of};
-use crate::result::{BYTES, Benchmark, Block, Conditions, NANOSECONDS, Run, Series};
+use crate::result::{BYTES, Benchmark, Block, Conditions, NANOSECONDS, Run};
 
 pub struct Stage<'a> {
     library: &'a Library,
@@ -137,23 +137,17 @@ impl<'a> Stage<'a> {
 
 fn add_blocks(record: &mut Benchmark, round: u32, taken: &[(String, Taken)]) {
     for metric in Metric::ALL {
-        let mut block = Block { round, ..Block::default() };
-        for (seat, taken) in taken {
-            let value = |sample: &Option<cuda_shim::Sample>| Some(*sample.as_ref()?.get(&metric)? as f32);
-            let turns =
-                taken.samples.iter().map(|sample| value(sample).filter(|value| *value > 0.0)).collect_vec();
-            if turns.iter().any(Option::is_some) {
-                block.turns.insert(seat.clone(), turns);
-            }
-        }
+        let value = |sample: &Option<Sample>| {
+            sample.as_ref().and_then(|it| it.get(&metric).copied()).unwrap_or(f64::NAN)
+        };
+        let block = Block::of(
+            round,
+            taken.iter().map(|(seat, taken)| (seat, taken.samples.iter().map(value).collect())),
+        );
         if !block.turns.is_empty() {
-            let unit = if metric == Metric::Memory { BYTES } else { NANOSECONDS };
             record
-                .metrics
-                .entry(metric.name().into())
-                .or_insert_with(|| Series::new(unit))
-                .blocks
-                .push(block);
+                .series(metric.name(), if metric == Metric::Memory { BYTES } else { NANOSECONDS })
+                .add(block);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod modules;
 mod toolchains;
+mod trials;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,9 +16,10 @@ use itertools::{Itertools, iproduct};
 use launch_probe::driver::Gpu;
 use toolkits::{Store, Target};
 
+use crate::code::{Limits, Trial};
 use crate::design::{Cell, DEFAULT, Design, MOST_CELLS, Thresholds};
-use crate::error::bad_input;
-use crate::matrix::{Matrix, Name};
+use crate::error::{bad_input, suggest};
+use crate::matrix::{Matrix, Name, Program};
 use crate::progress;
 use crate::quantity::Span;
 pub use modules::{Module, Selection};
@@ -30,7 +32,12 @@ pub struct Plan {
     pub design: Design,
     pub variants: Vec<Variant>,
     pub modules: Vec<Module>,
+    pub programs: Vec<Program>,
     pub selection: Selection,
+    pub trials: Vec<Trial>,
+    pub limits: Limits,
+    /// Whether the binaries are only to be read. Sources then need no benchmark in them.
+    pub code_only: bool,
     pub budget: Span,
     pub timeout: Span,
     /// Where nvcc runs, so that relative paths in flags mean what they seem to.
@@ -38,6 +45,7 @@ pub struct Plan {
 }
 
 /// A toolkit with a flag set. Cells that differ only in their environment share one.
+#[derive(Clone)]
 pub struct Variant {
     pub toolkit: String,
     pub flag_set: String,
@@ -55,8 +63,15 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
     }
     let selection = Selection::new(matrix, only);
     let modules = modules::choose(matrix, &selection, store)?;
-    let (toolkits, notes) = toolchains::resolve(matrix, store, gpus)?;
-    notes.iter().for_each(|note| progress::say(format_args!("note: {note}")));
+    let programs = modules::programs(matrix, &selection);
+    if let Some(name) = programs.iter().map(|program| &program.name.0).duplicates().next() {
+        return Err(bad_input!("two programs are named `{name}`; rename one"));
+    }
+    let (toolkits, notes) = match matrix.builds_nothing() {
+        true => (toolchains::unresolved(matrix)?, Vec::new()),
+        false => toolchains::resolve(matrix, store, gpus)?,
+    };
+    notes.iter().for_each(|note| progress::note(note));
 
     let variants: Vec<Variant> = iproduct!(&toolkits, &flag_sets)
         .map(|((toolkit, tools), (flag_set, flags))| Variant {
@@ -72,14 +87,29 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
         return Err(bad_input!("two cells are named `{name}`; give [flags] and [env] different names"));
     }
 
+    let names = variants.iter().map(Variant::name).collect_vec();
+    if let Some(key) =
+        programs.iter().flat_map(|program| program.executables.keys()).find(|key| !names.contains(key))
+    {
+        let advice = suggest(key, names.iter().map(String::as_str));
+        return Err(bad_input!(
+            "`executables` names the cell `{key}`, which the matrix does not have; {advice}"
+        ));
+    }
+
     let thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
-    let mut design = Design { baseline: cells[0].name.clone(), cells, gate: Vec::new(), thresholds, notes };
+    let mut design =
+        Design { baseline: cells[0].name.clone(), cells, thresholds, notes, ..Design::default() };
     design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
     Ok(Plan {
         design,
         variants,
         modules,
+        programs,
         selection,
+        trials: Vec::new(),
+        limits: matrix.limits.clone(),
+        code_only: false,
         budget: matrix.budget.unwrap_or(USUAL_BUDGET),
         timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
         folder: matrix.folder.clone(),
@@ -91,6 +121,18 @@ fn or_default<T: Clone + Default>(axis: &IndexMap<Name, T>) -> Vec<(String, T)> 
         return vec![(DEFAULT.into(), T::default())];
     }
     axis.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect()
+}
+
+impl Plan {
+    pub fn tools_of(&self, cell: &str) -> Option<&Tools> {
+        let cell = self.design.cell(cell)?;
+        self.variants.iter().find(|variant| variant.builds(cell))?.tools.as_deref().ok()
+    }
+
+    /// The names of the cells that a variant builds.
+    pub fn cells_of(&self, variant: &Variant) -> Vec<String> {
+        self.design.cells.iter().filter(|cell| variant.builds(cell)).map(|cell| cell.name.clone()).collect()
+    }
 }
 
 impl Variant {

@@ -9,7 +9,7 @@ use toolkits::Store;
 
 use crate::error::{bad_input, suggest};
 use crate::files;
-use crate::matrix::{Kernels, Matrix, ProbePattern, selects};
+use crate::matrix::{Kernels, Matrix, ProbePattern, Program, reaches, selects};
 
 /// One shared library in each cell. A worker loads one, so modules cannot disturb each other.
 #[derive(Clone, Debug)]
@@ -35,7 +35,8 @@ impl Selection {
     pub fn new(matrix: &Matrix, only: &[String]) -> Self {
         // `--only` may ask for any probe by name, not just for those of the standard set.
         let usual = ProbePattern(if only.is_empty() { ProbePattern::STANDARD } else { "*" }.into());
-        let usual = if matrix.kernels.is_empty() { vec![usual] } else { Vec::new() };
+        let usual =
+            if matrix.kernels.is_empty() && matrix.programs.is_empty() { vec![usual] } else { Vec::new() };
         Self { probes: matrix.probes.clone().unwrap_or(usual), only: only.to_vec() }
     }
 
@@ -57,16 +58,29 @@ pub fn choose(matrix: &Matrix, selection: &Selection, store: &Store) -> Result<V
         modules.push(module);
     }
     match selection.only.first() {
-        _ if !modules.is_empty() => Ok(modules),
-        Some(glob) if !selection.probes.is_empty() => {
+        _ if !modules.is_empty() || !programs(matrix, selection).is_empty() => Ok(modules),
+        Some(glob) => {
             let names = probes::all().flat_map(probes::Probe::benchmarks);
             let listed =
                 names.filter(|name| selection.probes.iter().any(|probe| probe.matches(name))).collect_vec();
-            let advice = suggest(glob, listed.iter().map(String::as_str));
+            let advice = suggest(
+                glob,
+                listed.iter().chain(matrix.programs.iter().map(|it| &it.name.0)).map(String::as_str),
+            );
             Err(bad_input!("no benchmark of this matrix matches `{glob}`; {advice}"))
         }
-        _ => Err(bad_input!("the matrix has nothing to measure; list `probes`, or add [[kernels]]")),
+        _ => Err(bad_input!(
+            "the matrix has nothing to measure; list `probes`, or add [[kernels]] or [[programs]]"
+        )),
     }
+}
+
+/// What lies within a program is known only once it has run, so a glob below its name keeps it.
+pub fn programs(matrix: &Matrix, selection: &Selection) -> Vec<Program> {
+    let wanted = |program: &&Program| {
+        selection.only.is_empty() || selection.only.iter().any(|glob| reaches(glob, &program.name.0))
+    };
+    matrix.programs.iter().filter(wanted).cloned().collect()
 }
 
 fn of_probes(library: &probes::Library, selection: &Selection, support: &Path) -> Option<Module> {

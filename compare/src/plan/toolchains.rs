@@ -25,12 +25,19 @@ pub struct Tools {
     /// Absent behind a wrapper, whose own compiler is then used.
     pub host: Option<HostCompiler>,
     pub targets: Vec<Target>,
+    /// Where it is another toolkit's.
+    pub ptxas: Option<Version>,
 }
 
 impl Tools {
+    pub fn with_ptxas(self, other: &Toolkit, store: &Store) -> Result<Self, toolkits::Error> {
+        Ok(Self { toolkit: store.with_ptxas(&self.toolkit, other)?, ptxas: Some(other.version), ..self })
+    }
+
     pub fn describe(&self) -> Toolchain {
         Toolchain {
             compiler: self.toolkit.version,
+            ptxas: self.ptxas,
             compiler_text: self.toolkit.version_text.clone(),
             runtime: self.runtime.as_ref().map_or(self.toolkit.version.release(), |runtime| runtime.version),
             host_compiler: self.host.as_ref().map_or("the wrapper's".into(), |host| host.version.clone()),
@@ -70,7 +77,13 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
             leave_out(reason);
             continue;
         }
-        let tools = find(&request, store, &matrix.folder)?;
+        let mut tools = find(&request, store, &matrix.folder)?;
+        if let Some(other) = &request.ptxas {
+            let other = find(&request_for(other, matrix)?, store, &matrix.folder)?;
+            tools = tools.and_then(|tools| {
+                tools.with_ptxas(&other?.toolkit, store).map_err(|error| error.to_string())
+            });
+        }
         let objection = tools.as_ref().ok().and_then(|tools| {
             machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)
         });
@@ -92,6 +105,12 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
     choose_host_compilers(&mut entries, matrix, store)?;
     notes.extend(caveats(&entries));
     Ok((entries.into_iter().map(|entry| (entry.name, entry.tools.map(Arc::new))).collect(), notes))
+}
+
+/// Cells that are only names, for executables that are built already.
+pub fn unresolved(matrix: &Matrix) -> Result<Resolved> {
+    let entry = |name: &String| Ok((name.parse::<Name>()?.0, Err("it has no toolkit".into())));
+    matrix.toolkits.iter().map(entry).collect::<Result<_, String>>().map_err(|error| bad_input!("{error}"))
 }
 
 struct Machine {
@@ -137,7 +156,13 @@ fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<
             }
         };
         let runtime = request.runtime.map(|version| store.runtime(version)).transpose()?;
-        Ok(Tools { runtime: runtime.or(toolkit.runtime.clone()), toolkit, host: None, targets: Vec::new() })
+        Ok(Tools {
+            runtime: runtime.or(toolkit.runtime.clone()),
+            toolkit,
+            host: None,
+            targets: Vec::new(),
+            ptxas: None,
+        })
     };
     match attempt() {
         Err(error @ toolkits::Error::NoNvcc(_)) => Err(bad_input!("{error}")),

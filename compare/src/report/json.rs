@@ -5,9 +5,10 @@ use launch_probe::driver::Gpu;
 use serde::Serialize;
 
 use super::{Report, words};
+use crate::code::KernelRow;
 use crate::design::Cell;
 use crate::judge::Judgement;
-use crate::result::{Ending, Machine};
+use crate::result::{Bisection, Ending, Machine, Step};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -15,8 +16,9 @@ struct Document<'a> {
     answer: String,
     #[serde(flatten)]
     judgement: &'a Judgement,
-    kernels: [(); 0],
-    steps: [(); 0],
+    kernels: Vec<&'a KernelRow>,
+    steps: Vec<&'a Step>,
+    bisections: Vec<&'a Bisection>,
     cells: Vec<&'a Cell>,
     runs: Vec<RunSummary<'a>>,
 }
@@ -42,12 +44,14 @@ pub fn render(report: &Report) -> Result<String> {
         ending: &run.ending,
         runtimes: &run.runtimes,
     });
+    let bisections = || report.records.iter().flat_map(|record| &record.bisections);
     let document = Document {
         schema: 1,
         answer: words::answer(report),
         judgement: report.judgement,
-        kernels: [],
-        steps: [],
+        kernels: report.judgement.code.iter().flat_map(|findings| &findings.kernels).collect(),
+        steps: bisections().flat_map(|bisection| &bisection.steps).collect(),
+        bisections: bisections().collect(),
         cells: report.records.iter().flat_map(|record| &record.design.cells).collect(),
         runs: runs.collect(),
     };

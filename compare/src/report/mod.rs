@@ -1,35 +1,83 @@
 //! A judged result, written for a person or for a program. Nothing here does I/O.
 
+mod bisection;
+mod bmf;
+mod code;
+mod csv;
+pub mod html;
 mod json;
+mod junit;
+mod markdown;
+mod programs;
 mod text;
-mod words;
+pub mod words;
 
 use anyhow::Result;
 
-use crate::judge::Judgement;
+use crate::judge::{Judgement, Outcome};
 use crate::result::Record;
 pub use text::layout::{Table, wrap};
+pub use words::some_of;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[default]
     Text,
     Json,
+    Markdown,
+    Html,
+    Junit,
+    Csv,
+    /// Bencher's metric format
+    Bmf,
+}
+
+/// A finding that every format for people shows in the same way.
+pub struct Section {
+    pub title: String,
+    pub paragraphs: Vec<String>,
+    /// The first row is the header.
+    pub table: Vec<Vec<String>>,
+    /// In unified form.
+    pub diff: Option<String>,
+}
+
+/// What there is to say beyond the comparisons.
+pub fn sections(records: &[Record], judgement: &Judgement, everything: bool) -> Vec<Section> {
+    let programs = judgement.programs.iter().map(|program| programs::section(program, everything));
+    let code = judgement.code.iter().flat_map(|findings| code::sections(findings, everything));
+    bisection::sections(records, everything).into_iter().chain(programs).chain(code).collect()
 }
 
 pub struct Report<'a> {
     pub records: &'a [Record],
     pub judgement: &'a Judgement,
+    pub sections: &'a [Section],
     /// Whether to list every row, not only those that need attention.
     pub everything: bool,
+    /// Whether the generated code is the subject, and not an aside.
+    pub explaining: bool,
     pub colour: bool,
 }
 
 impl Report<'_> {
+    pub fn outcome(&self) -> Outcome {
+        match bisection::outcome(self.records) {
+            _ if self.explaining => self.judgement.outcome_of_code(),
+            Some(outcome) => outcome,
+            None => self.judgement.outcome(),
+        }
+    }
+
     pub fn render(&self, format: Format) -> Result<String> {
         match format {
             Format::Text => Ok(text::render(self)),
             Format::Json => json::render(self),
+            Format::Markdown => Ok(markdown::render(self)),
+            Format::Html => html::render(self),
+            Format::Junit => junit::render(self),
+            Format::Csv => csv::render(self),
+            Format::Bmf => bmf::render(self),
         }
     }
 }

@@ -3,13 +3,22 @@
 use itertools::Itertools;
 use launch_probe::units;
 
-use super::Report;
-use crate::judge::{Answer, Comparison, Reading, Timing, Verdict};
+use super::{Report, bisection, code, programs};
+use crate::judge::{Answer, Attribution, Comparison, Reading, Timing, Verdict};
 use crate::quantity::{change, count};
-use crate::result::{BYTES, Ending, NANOSECONDS, ProblemKind, Run};
+use crate::result::{BYTES, Ending, NANOSECONDS, PartKind, ProblemKind, Run};
 
 /// The first thing that a report says.
 pub fn answer(report: &Report) -> String {
+    let breached = report.judgement.code.iter().any(|findings| !findings.breaches.is_empty());
+    match (report.explaining, breached) {
+        (true, _) => code::answer(&report.judgement.code),
+        (_, true) => format!("The generated code is over its limits. {}", answer_on_timings(report)),
+        _ => bisection::answer(report.records).unwrap_or_else(|| answer_on_timings(report)),
+    }
+}
+
+fn answer_on_timings(report: &Report) -> String {
     let judgement = report.judgement;
     let runs = report.records.iter().flat_map(|record| &record.runs).collect_vec();
     if let [Run { ending: Ending::NotMeasured(reason), .. }] = runs[..] {
@@ -34,15 +43,24 @@ pub fn answer(report: &Report) -> String {
     }
 
     let (gated, informing): (Vec<_>, Vec<_>) =
-        judgement.comparisons.iter().filter(|it| !it.skipped).partition(|it| it.gated);
+        judgement.comparisons.iter().filter(|it| !it.skipped && !is_detail(it)).partition(|it| it.gated);
     let (main, aside) = if gated.is_empty() { (informing, Vec::new()) } else { (gated, informing) };
     let mut sentences = main_findings(&main);
+    let in_main =
+        |it: &&Attribution| main.iter().any(|row| row.cell == it.cell && row.baseline == it.baseline);
+    let blames = judgement.programs.iter().filter(in_main).filter_map(programs::blame);
+    sentences.splice(0..0, blames.take(1));
     let changed =
         aside.iter().filter(|it| it.verdict <= Verdict::Slower).map(|it| &it.benchmark).unique().count();
     if changed > 0 {
         sentences.push(format!("Outside the gate, {} got worse.", count(changed, "benchmark")));
     }
     sentences.join(" ")
+}
+
+/// A program's copies and calls are shown with the program, and not among the comparisons.
+pub fn is_detail(comparison: &Comparison) -> bool {
+    matches!(comparison.part, Some(PartKind::Copy | PartKind::Call))
 }
 
 fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
@@ -157,7 +175,7 @@ pub fn reading(answer: &Answer) -> String {
         NANOSECONDS => units::time(value),
         "fraction" => format!("{:.0}%", 100.0 * value + 0.0).replace("-0%", "0%"),
         "factor" => format!("{value:.2}×"),
-        _ if value >= 9.95 && value < 9999.5 || value.fract() == 0.0 => format!("{value:.0}"),
+        _ if (9.95..9999.5).contains(&value) || value.fract() == 0.0 => format!("{value:.0}"),
         _ if value < 9.95 => format!("{value:.1}"),
         _ => amount(value, ""),
     };

@@ -6,12 +6,11 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, Series};
+use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, TIME_UNITS};
 use crate::design::{Design, MOST_CELLS};
 use crate::error::bad_input;
 use crate::files::Stored;
 
-const UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand, below a title or comments.
 const HEADER_LINES: usize = 50;
@@ -49,7 +48,7 @@ impl Columns {
         let find = |wanted| names.iter().position(|name| name == wanted);
         let metric = |(column, name): (usize, &String)| {
             let (metric, unit) = name.rsplit_once('_')?;
-            UNITS
+            TIME_UNITS
                 .iter()
                 .find(|(known, _)| *known == unit)
                 .map(|(_, scale)| (column, metric.to_owned(), *scale))
@@ -205,11 +204,11 @@ impl Table {
                     }
                 }
             }
-            let metrics = &mut benchmarks.entry(self.benchmarks[benchmark].clone()).or_default().metrics;
+            let benchmark = benchmarks.entry(self.benchmarks[benchmark].clone()).or_default();
             for ((_, name, _), block) in
                 columns.metrics.iter().zip(blocks).filter(|it| !it.1.turns.is_empty())
             {
-                metrics.entry(name.clone()).or_insert_with(|| Series::new(NANOSECONDS)).blocks.push(block);
+                benchmark.series(name, NANOSECONDS).add(block);
             }
         }
         let mut design = Design::of_names(self.cells.iter().map(String::as_str));

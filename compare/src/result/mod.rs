@@ -1,10 +1,12 @@
 //! A result: raw samples, and all that is known of where they came from. Every report is a pure
 //! function of it.
 
+mod bisection;
 mod csv;
 mod problem;
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::bundle::Contents;
 use crate::design::Design;
 use crate::files::{self, Stamp, Stored};
+pub use bisection::{Bisection, Candidate, Over, Standing, Step};
 pub use problem::{Problem, ProblemKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +28,8 @@ pub struct Record {
     pub contents: Contents,
     /// One for each GPU. A comparison never spans two.
     pub runs: Vec<Run>,
+    /// Where the cells are the candidates of a search: one for each thing that was searched for.
+    pub bisections: Vec<Bisection>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +95,8 @@ pub struct Benchmark {
     /// Per operation.
     pub bytes: Option<f64>,
     pub items: Option<f64>,
+    /// The kernels or barriers in one operation. The floor of a threshold applies to each.
+    pub gpu_steps: Option<f64>,
     /// The kernels that it launches, where that could be found out.
     pub launches: Vec<Launch>,
     /// Whether it is there for context, and so never gates.
@@ -99,7 +106,37 @@ pub struct Benchmark {
     pub mismatches: Vec<Mismatch>,
     /// How a cell's output differed from its own in another run, which clears the others of blame.
     pub unstable: Option<String>,
+    /// Differences in what a program prints, where no check was asked for.
+    pub remarks: Vec<Mismatch>,
     pub notes: Vec<String>,
+    /// Set for what was found inside a program.
+    pub part: Option<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub program: String,
+    pub kind: PartKind,
+    /// In full, and the same in every toolkit.
+    pub name: String,
+    /// By cell: how many times it ran in each traced run.
+    pub calls: BTreeMap<String, Vec<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartKind {
+    Kernel,
+    Copy,
+    Call,
+    /// A benchmark that the program timed itself, and wrote to a file.
+    Reported,
+}
+
+impl PartKind {
+    pub fn is_traced(self) -> bool {
+        self != Self::Reported
+    }
 }
 
 /// Two cells whose outputs differ.
@@ -112,6 +149,8 @@ pub struct Mismatch {
 
 pub const NANOSECONDS: &str = "ns";
 pub const BYTES: &str = "bytes";
+/// Each with its length in nanoseconds.
+pub const TIME_UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
 
 /// All samples of one metric of one benchmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,9 +173,28 @@ impl Series {
     pub fn new(unit: &str) -> Self {
         Self { unit: unit.into(), ..Self::default() }
     }
+
+    pub fn add(&mut self, block: Block) {
+        self.blocks.extend((!block.turns.is_empty()).then_some(block));
+    }
+}
+
+impl Block {
+    /// Values that no ratio can be taken of become lost turns, and a cell with no others is left out.
+    pub fn of<'a>(round: u32, cells: impl IntoIterator<Item = (&'a String, Vec<f64>)>) -> Self {
+        let turn = |value: f64| Some(value as f32).filter(|value| value.is_normal() && *value > 0.0);
+        let turns = cells
+            .into_iter()
+            .map(|(cell, values)| (cell.clone(), values.into_iter().map(turn).collect::<Vec<_>>()));
+        Self { round, turns: turns.filter(|(_, turns)| turns.iter().any(Option::is_some)).collect() }
+    }
 }
 
 impl Benchmark {
+    pub fn series(&mut self, metric: &str, unit: &str) -> &mut Series {
+        self.metrics.entry(metric.into()).or_insert_with(|| Series::new(unit))
+    }
+
     pub fn note(&mut self, note: impl Into<String>) {
         let note = note.into();
         if !self.notes.contains(&note) {
@@ -152,6 +210,13 @@ impl Stored for Record {
     fn stamp(&self) -> &Stamp {
         &self.format
     }
+}
+
+/// Whether the file starts as a result does.
+pub fn is_at(path: &Path) -> bool {
+    const START: &[u8] = br#"{"format":{"kind":"result""#;
+    let mut start = [0; START.len()];
+    std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == START
 }
 
 /// A stored result, or a CSV of samples.

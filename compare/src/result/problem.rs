@@ -28,12 +28,16 @@ impl Problem {
         Self { kind: ProblemKind::Failed, reason: reason.to_string(), log: String::new() }
     }
 
+    pub fn skipped(reason: impl ToString) -> Self {
+        Self { kind: ProblemKind::Skipped, ..Self::failed(reason) }
+    }
+
     pub fn of_build(command: &str, printed: &str) -> Self {
         let telling = |line: &&str| {
             let line = line.to_lowercase();
-            ["error", "fatal", "undefined reference", "cannot find", "not found"]
-                .iter()
-                .any(|word| line.contains(word))
+            let signs =
+                ["error:", "error ", "fatal", "undefined reference", "cannot find", ": not found", "***"];
+            !line.contains("-werror ") && signs.iter().any(|word| line.contains(word))
         };
         let first = printed.lines().position(|line| telling(&line));
         let first = first.unwrap_or(printed.lines().count().saturating_sub(1));

@@ -73,7 +73,7 @@ static uint32_t open_benchmark(uint32_t index, cuda_compare_opened* opened) {
   if (fault_is("skip")) return stop(CUDA_COMPARE_SKIPPED, "needs a newer toolkit");
   const uint32_t gated = 1 << CUDA_COMPARE_ENQUEUE | 1 << CUDA_COMPARE_DEVICE;
   const uint32_t metrics = index == kFirstUse ? 1 << CUDA_COMPARE_COLD : gated;
-  *opened = (cuda_compare_opened){metrics, 64, index == kSubject, 1, 4096, 0};
+  *opened = (cuda_compare_opened){metrics, 64, index == kSubject, 1, 0, 4096, 0};
   return CUDA_COMPARE_OK;
 }
 

@@ -142,6 +142,7 @@ mod tests {
             rounds: 6,
             bytes_per_second: None,
             items_per_second: None,
+            round_values: Vec::new(),
             estimate: Estimate { mean: value.ln(), error: 0.01, freedom: 5.0 },
         };
         derive(&times.into_iter().map(timing).collect::<Vec<_>>())

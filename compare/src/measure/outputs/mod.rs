@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::design::{Design, control_of};
 use crate::result::{Benchmark, Mismatch};
+pub use elements::close;
 
 /// A seat's marked buffers in one round.
 #[derive(Clone, Default)]

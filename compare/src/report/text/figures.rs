@@ -19,7 +19,7 @@ impl Page<'_> {
         for timing in judgement.timings.iter().filter(|timing| timing.gpu == *gpu) {
             rows.entry((&timing.benchmark, &timing.cell)).or_default().push(timing);
         }
-        let few = rows.len() <= FEW_ROWS && judgement.answers.is_empty();
+        let few = rows.len() <= FEW_ROWS && judgement.answers.is_empty() && judgement.programs.is_empty();
         if rows.is_empty() || !(few || self.report.everything || judgement.comparisons.is_empty()) {
             return;
         }

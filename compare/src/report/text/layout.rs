@@ -9,7 +9,7 @@ pub const WIDTH: usize = 100;
 const GAP: &str = "  ";
 
 /// Users' text must not be able to drive the terminal.
-fn printable(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     if text.contains(char::is_control) { text.replace(char::is_control, " ").into() } else { text.into() }
 }
 

@@ -1,5 +1,6 @@
 //! The report for a terminal: the answer, what changed, one line for the rest, and footnotes.
 
+mod code;
 mod figures;
 pub mod layout;
 mod verdicts;
@@ -8,10 +9,10 @@ use console::Style;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::{Report, words};
+use super::{Report, Section, words};
 use crate::judge::{Outcome, Verdict};
 use crate::result::ProblemKind;
-use layout::wrap;
+use layout::{Table, wrap};
 
 /// Lines of a failed cell's log that are shown without `--all`.
 const LOG_LINES: usize = 6;
@@ -24,7 +25,7 @@ struct Page<'a> {
 
 pub fn render(report: &Report) -> String {
     let mut page = Page { report, lines: Vec::new(), footnotes: IndexSet::new() };
-    let colour = match report.judgement.outcome() {
+    let colour = match report.outcome() {
         Outcome::Regressed => Style::new().red(),
         Outcome::Unmeasured | Outcome::Undecided => Style::new().yellow(),
         Outcome::Passed => Style::new().green(),
@@ -34,11 +35,18 @@ pub fn render(report: &Report) -> String {
         page.lines.extend(words::circumstances(run).iter().flat_map(|line| wrap("", line)));
     }
 
+    let searches = super::bisection::sections(report.records, report.everything);
+    searches.iter().for_each(|section| page.section(section));
+
     let judgement = report.judgement;
     let gpus =
         judgement.comparisons.iter().map(|it| &it.gpu).chain(judgement.timings.iter().map(|it| &it.gpu));
     let gpus = gpus.chain(judgement.problems.iter().map(|it| &it.gpu)).unique().collect_vec();
-    for gpu in &gpus {
+    for gpu in gpus.iter().filter(|_| searches.is_empty() || report.everything) {
+        if report.explaining {
+            page.problems(gpu);
+            continue;
+        }
         if let (Some(name), [_, _, ..]) = (gpu, &gpus[..]) {
             page.heading(&format!("On {name}"));
         }
@@ -47,6 +55,18 @@ pub fn render(report: &Report) -> String {
         page.sameness(gpu);
         page.timings(gpu);
         page.answers(gpu);
+    }
+    for program in judgement.programs.iter().filter(|_| !report.explaining) {
+        page.section(&super::programs::section(program, report.everything));
+    }
+    let detail = match (report.everything, report.explaining) {
+        (true, true) => code::Detail::Everything,
+        (false, false) => code::Detail::Brief,
+        _ => code::Detail::Full,
+    };
+    for (heading, mut lines) in judgement.code.iter().flat_map(|findings| code::lines(findings, detail)) {
+        page.heading(&heading);
+        page.lines.append(&mut lines);
     }
     page.finish()
 }
@@ -60,6 +80,16 @@ impl Page<'_> {
     fn heading(&mut self, text: &str) {
         self.lines.push(String::new());
         self.styled(text, Style::new().bold());
+    }
+
+    fn section(&mut self, section: &Section) {
+        self.heading(&section.title);
+        self.lines.extend(section.paragraphs.iter().flat_map(|paragraph| wrap("  ", paragraph)));
+        let mut table = Table::new("<>");
+        for (name, rest) in section.table.iter().filter_map(|row| row.split_first()) {
+            table.row([&format!("  {name}")].into_iter().chain(rest));
+        }
+        self.lines.extend(table.lines());
     }
 
     /// The marks that lead to these notes, each of which is printed once.
@@ -114,8 +144,10 @@ impl Page<'_> {
         let judgement = self.report.judgement;
         let explained =
             |reason: &str| judgement.problems.iter().any(|trouble| reason.ends_with(&trouble.problem.reason));
-        let unmeasured =
-            judgement.comparisons.iter().filter(|it| it.gpu == *gpu && it.verdict == Verdict::Unmeasured);
+        let unmeasured = judgement
+            .comparisons
+            .iter()
+            .filter(|it| it.gpu == *gpu && it.verdict == Verdict::Unmeasured && !it.skipped);
         let by_reason = unmeasured.into_group_map_by(|it| it.reason.as_deref().unwrap_or_default());
         let unexplained =
             by_reason.into_iter().filter(|(reason, _)| !explained(reason)).sorted_by_key(|it| it.0);

@@ -11,12 +11,8 @@ use crate::report::words;
 
 impl<'a> Page<'a> {
     fn comparisons(&self, gpu: &Option<String>, verdict: Verdict) -> Vec<&'a Comparison> {
-        self.report
-            .judgement
-            .comparisons
-            .iter()
-            .filter(|it| it.gpu == *gpu && it.verdict == verdict)
-            .collect()
+        let listed = self.report.judgement.comparisons.iter().filter(|it| !words::is_detail(it));
+        listed.filter(|it| it.gpu == *gpu && it.verdict == verdict).collect()
     }
 
     pub(super) fn verdicts(&mut self, gpu: &Option<String>) {
@@ -78,7 +74,8 @@ impl<'a> Page<'a> {
         rows.iter().for_each(|row| pairs.entry(pair_name(row)).or_default().push(row));
 
         let mut table = Table::new("<<>>>>><");
-        table.row([title, "", "before", "after", "change", "interval", "δ"]);
+        let needs = if rows.iter().any(|row| row.rounds_needed.is_some()) { "rounds" } else { "" };
+        table.row([title, "", "before", "after", "change", "interval", "δ", needs]);
         for (pair, rows) in pairs {
             table.caption(format!("  {pair}"));
             rows.into_iter().for_each(|row| table.row(self.row(row)));
@@ -92,6 +89,7 @@ impl<'a> Page<'a> {
     }
 
     fn row(&mut self, it: &Comparison) -> [String; 8] {
+        let rounds = it.rounds_needed.map_or(String::new(), |needed| format!("~{needed}"));
         let value = |value: Option<f64>| value.map_or("-".into(), |value| words::amount(value, &it.unit));
         [
             format!("    {}", it.benchmark),
@@ -101,7 +99,10 @@ impl<'a> Page<'a> {
             it.ratio.map(change).unwrap_or_default(),
             words::interval(it),
             it.threshold.map(words::percent).unwrap_or_default(),
-            self.marks(it.reason.iter().chain(&it.notes)),
+            [rounds, self.marks(it.reason.iter().filter(|_| it.rounds_needed.is_none()).chain(&it.notes))]
+                .join(" ")
+                .trim()
+                .into(),
         ]
     }
 }

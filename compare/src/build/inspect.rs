@@ -1,0 +1,122 @@
+//! Reads the generated code of everything that was built, through the cache.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toolkits::{Store, Toolkit, Version};
+
+use super::cost::Cost;
+use crate::code::{self, Build, Code, Side};
+use crate::design::Design;
+use crate::files;
+
+/// A linked file, and what is known of how it was made.
+#[derive(Clone)]
+pub struct Specimen {
+    /// What it is called in every cell.
+    pub library: String,
+    pub cells: Vec<String>,
+    pub path: PathBuf,
+    /// Absent for a file that was built elsewhere.
+    pub toolkit: Option<Toolkit>,
+    pub cost: Option<Cost>,
+}
+
+/// A toolkit whose tools can read a file from elsewhere: if it can be had, the one that built it.
+pub fn toolkit_for(binary: &Path, store: &Store) -> Result<Toolkit> {
+    let built_by = code::embedded(binary)?.compilers.last().copied().unwrap_or(Version::new(12, 4));
+    let newer = store.installed().into_iter().filter(|toolkit| toolkit.version >= built_by);
+    match newer.min_by_key(|toolkit| toolkit.version.release()) {
+        Some(toolkit) => Ok(toolkit),
+        None => Ok(store
+            .toolkit(built_by)
+            .or_else(|error| store.toolkit(Version::new(built_by.major.max(12), 9)).map_err(|_| error))?),
+    }
+}
+
+/// Where a file that was read here can be found again, by its SHA-256.
+pub fn remembered(store: &Store, digest: &str) -> PathBuf {
+    store.cache_dir().join("builds/binaries").join(digest)
+}
+
+struct Read<'a> {
+    specimen: &'a Specimen,
+    toolkit: Toolkit,
+    key: String,
+    binary: code::Binary,
+}
+
+/// A file that cannot be read gives a note and no findings; its timings are still worth having.
+pub fn inspect(specimens: &[Specimen], design: &Design, store: &Store) -> (Code, Vec<String>) {
+    let shelf = store.cache_dir().join("builds/code");
+    let attempts: Vec<_> = specimens
+        .par_iter()
+        .map(|specimen| read(specimen, store, &shelf).map_err(|error| (specimen, error)))
+        .collect();
+    let (read, failed): (Vec<Read>, Vec<_>) = attempts.into_iter().partition_result();
+    let note = |(specimen, error): (&Specimen, _)| {
+        format!("the code of {} could not be read: {error:#}", specimen.library)
+    };
+
+    let mut builds: Vec<(Build, &Read)> = Vec::new();
+    for read in &read {
+        let Specimen { library, cells, cost, .. } = read.specimen;
+        let (seconds, peak_bytes) = cost.as_ref().map(|cost| (cost.seconds, cost.peak_bytes)).unzip();
+        let build = |cell: &String| Build {
+            cell: cell.clone(),
+            library: library.clone(),
+            binary: read.binary.clone(),
+            seconds,
+            peak_bytes,
+        };
+        builds.extend(cells.iter().map(|cell| (build(cell), read)));
+    }
+    let by_name: HashMap<_, _> = builds.iter().map(|it| ((&it.0.cell[..], &it.0.library[..]), it)).collect();
+    let pairs =
+        design.pairs().into_iter().cartesian_product(specimens.iter().map(|it| &it.library[..]).unique());
+    let pairs = pairs.filter_map(|(pair, library)| {
+        Some([*by_name.get(&(pair.baseline, library))?, *by_name.get(&(pair.cell, library))?])
+    });
+    let diffs = pairs.collect_vec().into_par_iter().flat_map(|sides| {
+        let key =
+            files::digest(sides.iter().flat_map(|(build, read)| [&build.cell, &build.library, &read.key]));
+        let [old, new] =
+            sides.map(|(build, read)| Side { toolkit: &read.toolkit, path: &read.specimen.path, build });
+        cached(&shelf, &key, || code::largest_diffs(old, new)).unwrap_or_default()
+    });
+    let diffs = diffs.collect();
+    let builds = builds.into_iter().map(|(build, _)| build).collect();
+    (Code { builds, diffs, ..Code::default() }, failed.into_iter().map(note).unique().collect())
+}
+
+fn read<'a>(specimen: &'a Specimen, store: &Store, shelf: &Path) -> Result<Read<'a>> {
+    let toolkit = specimen.toolkit.clone().map_or_else(|| toolkit_for(&specimen.path, store), Ok)?;
+    let (log, digest) =
+        (specimen.cost.as_ref().map_or("", |cost| &cost.log), files::file_digest(&specimen.path)?);
+    let link = remembered(store, &digest);
+    fs_err::create_dir_all(files::folder_of(&link))?;
+    let _ = std::os::unix::fs::symlink(std::path::absolute(&specimen.path)?, link);
+
+    let key = files::digest([env!("CARGO_PKG_VERSION"), &digest, log]);
+    let binary = cached(shelf, &key, || code::read(&toolkit, &specimen.path, log, None))?;
+    Ok(Read { specimen, toolkit, key, binary })
+}
+
+fn cached<T: Serialize + DeserializeOwned>(
+    shelf: &Path,
+    key: &str,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let path = shelf.join(format!("{key}.json"));
+    if let Some(known) = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        return Ok(known);
+    }
+    let made = make()?;
+    files::write_json(&path, &made)?;
+    Ok(made)
+}

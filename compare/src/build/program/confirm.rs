@@ -1,0 +1,76 @@
+//! Reads a build's binaries to see that the cell's compilers and architecture made them.
+
+use std::path::{Path, PathBuf};
+
+use cuda_shim::recipe;
+use itertools::Itertools;
+use toolkits::{Origin, Target, Version};
+
+use super::Builder;
+use super::stand_in::StandIn;
+use crate::build::elf;
+use crate::code;
+
+const REMEDY: &str =
+    "Have the build call plain `nvcc`, or $NVCC, and delete files that earlier builds left in the project";
+
+/// The error says what did not take effect, and what to change.
+pub fn confirm(binaries: &[&PathBuf], builder: &Builder, stand_in: &StandIn) -> Result<(), String> {
+    if binaries.is_empty() {
+        return Err("the build made no executable or shared library with CUDA code in its folder; \
+                    check `options`, `folder` or `build`"
+            .into());
+    }
+    if stand_in.logs().is_empty() {
+        return Err(format!("the build never called the cell's nvcc. {REMEDY}"));
+    }
+    for binary in binaries {
+        let name = binary.file_name().unwrap_or_default().display();
+        device_code(binary, builder).map_err(|complaint| format!("{name} {complaint}. {REMEDY}"))?;
+        host_code(binary, builder, stand_in).map_err(|complaint| format!("{name} {complaint}"))?;
+    }
+    Ok(())
+}
+
+/// Libraries that were linked in may add code from other compilers, so the cell's need only be there.
+fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
+    let (tools, wanted) =
+        (builder.tools, builder.tools.ptxas.unwrap_or(builder.tools.toolkit.version).release());
+    let found = code::embedded(binary).map_err(|error| format!("cannot be read: {error:#}"))?;
+    // Machine code names the ptxas that made it, and PTX alone only its dialect.
+    let machine_code = found.targets.iter().any(|target| matches!(target, Target::MachineCode(_)));
+    let agrees =
+        |found: &Version| if machine_code { found.release() == wanted } else { found.major == wanted.major };
+    if !found.compilers.iter().any(agrees) {
+        return Err(format!("was built by nvcc {}, not {wanted}", found.compilers.iter().join(" and ")));
+    }
+    match tools.targets.iter().find(|target| !found.targets.contains(target)) {
+        Some(missing) if !recipe::sets_targets(&builder.variant.flags) => {
+            Err(format!("has code for {}, but not for {missing}", found.targets.iter().join(", ")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn host_code(binary: &Path, builder: &Builder, stand_in: &StandIn) -> Result<(), String> {
+    // Stripping can remove the compilers' names, and then there is nothing to go by.
+    let named = elf::section(binary, ".comment").and_then(|section| section.read().ok());
+    if let (Some(named), Some(host)) = (named, &builder.tools.host)
+        && !String::from_utf8_lossy(&named).contains(&host.version)
+    {
+        let origin = if host.origin == Origin::Fetched { "fetched " } else { "" };
+        return Err(format!(
+            "was not built by the {origin}host compiler, {}. Have the build use $CXX, or name its compiler in `host_compiler`",
+            host.version
+        ));
+    }
+    if let (Some(_), Some(runtime)) = (&stand_in.recipe.runtime, &builder.tools.runtime)
+        && !elf::needed(binary).is_ok_and(|needed| needed.contains(&runtime.soname))
+    {
+        return Err(format!(
+            "does not load the cell's runtime, {}. Have the build link with nvcc",
+            runtime.soname
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Builds a user's project for one cell, in a fresh copy, and keeps what running it takes.
+
+mod confirm;
+mod products;
+mod stand_in;
+mod system;
+mod tree;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use toolkits::Store;
+
+use super::cost::{self, Cost};
+use crate::error::bad_input;
+use crate::files;
+use crate::matrix::Program;
+use crate::plan::{Tools, Variant};
+use crate::result::Problem;
+use stand_in::StandIn;
+use system::System;
+pub use tree::Tree;
+
+const ENTRY: &str = "build.json";
+/// Changes when the same project would be built or packed differently.
+const METHOD: &str = "1";
+
+/// A program as built for one cell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Made {
+    /// Each file's place below `{build}`, and where it is now.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    /// Shared libraries from outside the build, by the name that they are loaded by.
+    pub libraries: Vec<(String, PathBuf)>,
+    /// Those of `files` that hold device code.
+    pub binaries: Vec<PathBuf>,
+    /// What `{executable}` stands for, where there is only one to choose.
+    pub executable: Option<PathBuf>,
+    /// How someone with only the toolkit would build it.
+    pub commands: Vec<String>,
+    pub cost: Option<Cost>,
+}
+
+impl Made {
+    pub fn device_code(&self) -> impl Iterator<Item = &(PathBuf, PathBuf)> {
+        self.files.iter().filter(|(place, _)| self.binaries.contains(place))
+    }
+}
+
+/// A program's source, read once for all cells. Executables that are built already need none.
+pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
+    if !program.executables.is_empty() {
+        return Ok(None);
+    }
+    let tree = Tree::read(&source_of(program, folder))?;
+    System::of(program, &tree.root.join(&program.folder.0))?;
+    Ok(Some(tree))
+}
+
+pub fn source_of(program: &Program, folder: &Path) -> PathBuf {
+    program.source.as_ref().map_or(folder.to_owned(), |source| folder.join(source))
+}
+
+/// An executable that stands for a cell.
+pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Result<Made, Problem>> {
+    let Some(path) = program.executables.get(&variant.name()) else {
+        return Ok(Err(Problem::skipped("`executables` has none for this cell")));
+    };
+    let path = fs_err::canonicalize(folder.join(path)).map_err(|error| bad_input!("{error}"))?;
+    let name = PathBuf::from(path.file_name().unwrap_or_default());
+    let search = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let libraries = products::libraries_for(&[path.clone()], std::env::split_paths(&search).collect())?;
+    let binaries = Vec::from_iter(products::has_device_code(&path).then(|| name.clone()));
+    Ok(Ok(Made {
+        files: vec![(name.clone(), path)],
+        libraries,
+        binaries,
+        executable: Some(name),
+        ..Made::default()
+    }))
+}
+
+pub struct Builder<'a> {
+    pub program: &'a Program,
+    pub tree: &'a Tree,
+    pub variant: &'a Variant,
+    pub tools: &'a Tools,
+    pub store: &'a Store,
+}
+
+impl Builder<'_> {
+    pub fn commands(&self) -> Result<Vec<String>> {
+        let system = System::of(self.program, &self.tree.root.join(&self.program.folder.0))?;
+        Ok(system.commands_to_show(self.program, &self.variant.recipe(self.tools)))
+    }
+
+    pub fn cached(&self) -> Option<Made> {
+        let made: Made = serde_json::from_slice(&std::fs::read(self.home().join(ENTRY)).ok()?).ok()?;
+        let mut needed =
+            made.files.iter().map(|file| &file.1).chain(made.libraries.iter().map(|library| &library.1));
+        needed.all(|path| path.exists()).then_some(made)
+    }
+
+    pub fn build(&self) -> Result<Result<Made, Problem>> {
+        let scratch = tempfile::tempdir_in(self.store.cache_dir().join("builds/scratch"))?;
+        let stand_in = match StandIn::create(&scratch.path().join("cuda"), self)? {
+            Ok(stand_in) => stand_in,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        let copy = scratch.path().join("source");
+        self.tree.copy_to(&copy, |text| stand_in.redirect(text))?;
+        let top = copy.join(&self.program.folder.0);
+        let system = System::of(self.program, &top)?;
+        let output = system.output_folder(&top, scratch.path());
+        let before = products::Census::of(&output);
+
+        let mut costs = Vec::new();
+        for mut command in system.commands(self.program, &top, &output, &stand_in)? {
+            match cost::run(&mut command)? {
+                Ok(cost) => costs.push(cost),
+                Err(problem) => return Ok(Err(advised(problem))),
+            }
+        }
+
+        let built = before.products(&output);
+        let mut made = match products::keep(&built, &output, self, &stand_in)? {
+            Ok(made) => made,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        made.commands = self.commands()?;
+        made.cost = Some(Cost { log: stand_in.logs().concat(), ..Cost::total(&costs) });
+        self.store_in_cache(made, scratch.path()).map(Ok)
+    }
+
+    fn home(&self) -> PathBuf {
+        let Program { folder, build, options, libraries, .. } = self.program;
+        let recipe = format!("{:?}", (folder, build, options, libraries, self.variant.recipe(self.tools)));
+        let key = files::digest([METHOD, &self.tree.digest, &self.tools.fingerprint(), &recipe]);
+        self.store.cache_dir().join("builds/programs").join(&key[..32])
+    }
+
+    fn store_in_cache(&self, mut made: Made, scratch: &Path) -> Result<Made> {
+        let (home, staged) = (self.home(), scratch.join("kept"));
+        for (place, source) in &mut made.files {
+            let path = staged.join("files").join(&place);
+            fs_err::create_dir_all(files::folder_of(&path))?;
+            fs_err::copy(&source, &path)?;
+            *source = home.join("files").join(place);
+        }
+        files::write_json(&staged.join(ENTRY), &made)?;
+        fs_err::create_dir_all(files::folder_of(&home))?;
+        // Another run may have got there first, and then its build is as good.
+        if let Some(theirs) = self.cached() {
+            return Ok(theirs);
+        }
+        let _ = std::fs::remove_dir_all(&home);
+        fs_err::rename(staged, home).map(|()| made).or_else(|error| self.cached().ok_or(error.into()))
+    }
+}
+
+fn advised(mut problem: Problem) -> Problem {
+    if ["No such file", "cannot find -l", "Could NOT find"].iter().any(|sign| problem.log.contains(sign)) {
+        problem.reason += ". If what is missing is a CUDA library, list it in `libraries`; if it is installed \
+                           on this machine, set host_compiler = \"g++\"; if it lies above `source`, point \
+                           `source` higher and set `folder`";
+    }
+    problem
+}

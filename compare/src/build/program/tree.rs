@@ -1,0 +1,119 @@
+//! A project's files: read once, and copied afresh for each build.
+
+use std::borrow::Cow;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rayon::prelude::*;
+use walkdir::{DirEntry, WalkDir};
+
+use super::products::has_device_code;
+use crate::bundle::Bundle;
+use crate::error::bad_input;
+use crate::files;
+use crate::result;
+
+const MOST_FILES: usize = 200_000;
+const MOST_BYTES: u64 = 5_000_000_000;
+
+pub struct Tree {
+    pub root: PathBuf,
+    /// Changes when anything that a build could read does.
+    pub digest: String,
+    entries: Vec<DirEntry>,
+}
+
+impl Tree {
+    pub fn read(root: &Path) -> Result<Self> {
+        let root = root.canonicalize().ok().filter(|root| root.is_dir());
+        let root = root.ok_or_else(|| bad_input!("a program's `source` must be a folder that exists"))?;
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for entry in WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_source)
+        {
+            let entry = entry.map_err(|error| bad_input!("{error}"))?;
+            bytes += entry.metadata().map_or(0, |file| file.len());
+            entries.push(entry);
+            if entries.len() > MOST_FILES || bytes > MOST_BYTES {
+                return Err(bad_input!(
+                    "{} holds over {MOST_FILES} files or 5 GB, and is copied for each cell; point `source` at less",
+                    root.display()
+                ));
+            }
+        }
+        let describe = |entry: &DirEntry| {
+            let content = match entry.file_type() {
+                // The matrix changes often, and no build reads it.
+                kind if kind.is_file() && entry.file_name() != crate::matrix::FILE_NAME => {
+                    files::file_digest(entry.path())?
+                }
+                kind if kind.is_symlink() => {
+                    format!("{:?} {:?}", entry.path().read_link()?, files::file_digest(entry.path()).ok())
+                }
+                _ => String::new(),
+            };
+            Ok(format!("{:?} {content}", entry.path().strip_prefix(&root)?))
+        };
+        let described: Vec<String> = entries.par_iter().map(describe).collect::<Result<_>>()?;
+        Ok(Self { digest: files::digest(described), root, entries })
+    }
+
+    /// `edit` is given the text of each Make and CMake file. Times are kept, since Make goes by them.
+    pub fn copy_to(&self, copy: &Path, edit: impl Fn(&str) -> Cow<str>) -> Result<()> {
+        fs_err::create_dir_all(copy)?;
+        for entry in &self.entries {
+            let (from, to) = (entry.path(), copy.join(entry.path().strip_prefix(&self.root)?));
+            if entry.file_type().is_dir() {
+                fs_err::create_dir(to)?;
+            } else if entry.file_type().is_symlink() {
+                // A link within the project must lead to the copy, or a build could write through it.
+                let target = from.canonicalize().or_else(|_| from.read_link())?;
+                symlink(
+                    target.strip_prefix(&self.root).map_or(target.clone(), |inside| copy.join(inside)),
+                    to,
+                )?;
+            } else {
+                let original = entry.metadata()?;
+                match std::fs::read_to_string(if is_build_file(from) { from } else { Path::new("") }) {
+                    Ok(text) => fs_err::write(&to, edit(&text).as_bytes())?,
+                    Err(_) => drop(fs_err::copy(from, &to)?),
+                }
+                fs_err::set_permissions(
+                    &to,
+                    PermissionsExt::from_mode(original.permissions().mode() | 0o600),
+                )?;
+                std::fs::File::open(&to)?.set_modified(original.modified()?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_build_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    name.contains("makefile")
+        || name.starts_with("make.")
+        || name == "cmakelists.txt"
+        || ["mk", "mak", "cmake", "sh"].contains(&extension)
+}
+
+/// Leaves out history, our own files, and what earlier builds left: Make would take that as up to date.
+fn is_source(entry: &DirEntry) -> bool {
+    let (path, name) = (entry.path(), entry.file_name().to_string_lossy());
+    if entry.file_type().is_dir() {
+        let built_elsewhere = path.join("CMakeCache.txt").exists() && !path.join("CMakeLists.txt").exists();
+        let cache = path.join("CACHEDIR.TAG").exists() || path.join("builds/scratch").exists();
+        let named =
+            [".git", ".hg", ".svn", "CMakeFiles"].contains(&&*name) || name.starts_with(".cuda-compare");
+        return !(named || built_elsewhere || cache || Bundle::is_at(path));
+    }
+    if !entry.file_type().is_file() {
+        return entry.file_type().is_symlink();
+    }
+    let executable = || entry.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
+    let stale = name.ends_with(".o")
+        || name == "CMakeCache.txt"
+        || !name.contains(".so") && executable() && has_device_code(path);
+    !(stale || name.ends_with(".json") && result::is_at(path))
+}

@@ -1,0 +1,213 @@
+//! Builds every program of a plan in every variant, and lays them out in the bundle.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use itertools::Itertools;
+use toolkits::Store;
+use walkdir::WalkDir;
+
+use super::Specimen;
+use super::cost::Cost;
+use super::program::{self, Builder, Made, Tree};
+use crate::bundle::{BuiltProgram, Carried, Installed, Staging};
+use crate::error::bad_input;
+use crate::files;
+use crate::matrix::Program;
+use crate::plan::{Plan, Variant};
+use crate::progress::Status;
+use crate::result::Problem;
+
+const CUPTI: &str = "cells/@cupti/libcupti.so";
+
+/// One after another, since each build uses the cores itself.
+pub fn build_all(
+    plan: &Plan,
+    store: &Store,
+    staging: &mut Staging,
+    status: &Status,
+) -> Result<(Vec<BuiltProgram>, Vec<Specimen>)> {
+    let (mut all, mut specimens) = (Vec::new(), Vec::new());
+    for program in &plan.programs {
+        let tree = program::read_source(program, &plan.folder)?;
+        let data = data_files(program, plan)?;
+        let mut built = BuiltProgram::of(program);
+        for variant in &plan.variants {
+            let installed = match make(program, tree.as_ref(), variant, plan, store, status)? {
+                Ok(made) => {
+                    specimens.extend(specimens_of(program, variant, &made, plan));
+                    install(program, variant, made, &data, staging)?
+                }
+                Err(problem) => Err(problem),
+            };
+            for cell in plan.cells_of(variant) {
+                match &installed {
+                    Ok(installed) => drop(built.cells.insert(cell, installed.clone())),
+                    Err(problem) => drop(built.failures.insert(cell, problem.clone())),
+                }
+            }
+        }
+        if !plan.code_only && !built.cells.is_empty() {
+            built.cupti = carry_cupti(plan, store, staging, status)?;
+        }
+        all.push(built);
+    }
+    Ok((all, specimens))
+}
+
+/// Executables from elsewhere are each other's counterparts, whatever their files are called.
+fn binary_name(program: &Program, place: &Path) -> String {
+    let place = if program.executables.is_empty() { place } else { Path::new("executable") };
+    format!("{}/{}", program.name.0, place.display())
+}
+
+fn specimens_of(program: &Program, variant: &Variant, made: &Made, plan: &Plan) -> Vec<Specimen> {
+    let toolkit =
+        variant.tools.as_ref().ok().filter(|_| program.executables.is_empty()).map(|tools| &tools.toolkit);
+    let specimen = |(index, (place, path)): (usize, &(PathBuf, PathBuf))| Specimen {
+        library: binary_name(program, place),
+        cells: plan.cells_of(variant),
+        path: path.clone(),
+        toolkit: toolkit.cloned(),
+        // The build's time is counted once, however many binaries it made.
+        cost: made
+            .cost
+            .clone()
+            .map(|cost| Cost { seconds: if index == 0 { cost.seconds } else { 0.0 }, ..cost }),
+    };
+    made.device_code().enumerate().map(specimen).collect()
+}
+
+fn make(
+    program: &Program,
+    tree: Option<&Tree>,
+    variant: &Variant,
+    plan: &Plan,
+    store: &Store,
+    status: &Status,
+) -> Result<Result<Made, Problem>> {
+    let (tree, tools) = match (tree, &variant.tools) {
+        (None, _) => return program::adopt(program, variant, &plan.folder),
+        (_, Err(reason)) => return Ok(Err(Problem::failed(reason))),
+        (Some(tree), Ok(tools)) => (tree, tools),
+    };
+    let builder = Builder { program, tree, variant, tools, store };
+    if let Some(made) = builder.cached() {
+        return Ok(Ok(made));
+    }
+    status.say(format_args!("Building {} for {}", program.name.0, variant.name()));
+    builder.build()
+}
+
+/// What `data` lists, and any file of the project that `run` names, by its place below `{build}`.
+fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let top = program::source_of(program, &plan.folder).join(&program.folder.0);
+    let words = program.run.as_deref().and_then(shlex::split).unwrap_or_default();
+    let named = words.iter().filter_map(|word| {
+        let path =
+            word.rsplit('=').next()?.trim_start_matches("{build}/").parse::<crate::matrix::Inside>().ok()?;
+        top.join(&path.0).is_file().then_some(path)
+    });
+    let mut found = BTreeMap::new();
+    for path in program.data.iter().cloned().chain(named) {
+        for entry in WalkDir::new(top.join(&path.0)).follow_links(true) {
+            let entry = entry.map_err(|error| bad_input!("the `data` of {}: {error}", program.name.0))?;
+            if entry.file_type().is_file() {
+                found.insert(entry.path().strip_prefix(&top)?.to_owned(), entry.into_path());
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn install(
+    program: &Program,
+    variant: &Variant,
+    made: Made,
+    data: &BTreeMap<PathBuf, PathBuf>,
+    staging: &mut Staging,
+) -> Result<Result<Installed, Problem>> {
+    let run = program.run.as_deref().unwrap_or("{executable}");
+    let run = match (&made.executable, run.contains("{executable}")) {
+        (Some(path), _) => {
+            run.replace("{executable}", &format!("{{build}}/{}", super::job::quoted(&path.to_string_lossy())))
+        }
+        (None, false) => run.to_owned(),
+        (None, true) => {
+            let found = made.binaries.iter().map(|path| path.display()).join(", ");
+            return Ok(Err(Problem::failed(format!(
+                "the build made {found}; say which to run, as in run = \"{{build}}/NAME\""
+            ))));
+        }
+    };
+
+    let folder = format!("cells/{}/{}/{}", variant.toolkit, variant.flag_set, program.name.0);
+    let below = |place: &Path| format!("{folder}/{}", place.display()).trim_end_matches('/').to_owned();
+    for (place, source) in &made.files {
+        staging.add(&below(place), source)?;
+    }
+    let mut library_folders = Vec::new();
+    for (name, source) in &made.libraries {
+        // By content, since cells of one toolkit share the large ones and other cells must not.
+        let shelf = format!("cells/@lib/{}", &files::digest([source.as_os_str().as_encoded_bytes()])[..8]);
+        staging.add(&format!("{shelf}/{name}"), source)?;
+        library_folders.push(shelf);
+    }
+    let own =
+        made.files.iter().map(|(place, _)| place).filter(|place| place.to_string_lossy().contains(".so"));
+    library_folders.extend(own.filter_map(|place| place.parent()).map(below));
+
+    let data_folder = format!("cells/@data/{}", program.name.0);
+    // An executable left in the project by an earlier build is not data.
+    for (place, source) in
+        data.iter().filter(|(place, _)| made.files.iter().all(|(built, _)| built != *place))
+    {
+        staging.add(&format!("{data_folder}/{}", place.display()), source)?;
+    }
+    let carried = |(place, source): &(PathBuf, PathBuf)| -> Result<_> {
+        Ok((binary_name(program, place), Carried { path: below(place), sha256: files::file_digest(source)? }))
+    };
+    Ok(Ok(Installed {
+        binaries: made.device_code().map(carried).try_collect()?,
+        folders: vec![folder, data_folder],
+        library_folders: library_folders.into_iter().unique().collect(),
+        run,
+        commands: made.commands,
+    }))
+}
+
+/// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime.
+fn carry_cupti(plan: &Plan, store: &Store, staging: &mut Staging, status: &Status) -> Result<Option<String>> {
+    let toolkits = plan.variants.iter().filter_map(|variant| Some(&variant.tools.as_ref().ok()?.toolkit));
+    match store.cupti(toolkits.max_by_key(|toolkit| toolkit.version)) {
+        Ok(library) => staging.add(CUPTI, &library).map(|()| Some(CUPTI.into())),
+        Err(error) => {
+            status.say(format_args!("note: kernels can be timed only if the GPU machine has CUPTI: {error}"));
+            Ok(None)
+        }
+    }
+}
+
+/// The commands that would build each program.
+pub fn dry_run(plan: &Plan, store: &Store) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for program in &plan.programs {
+        let Some(tree) = program::read_source(program, &plan.folder)? else { continue };
+        for variant in &plan.variants {
+            lines.push(format!(
+                "\n# {}: {}, in a copy of {}",
+                variant.name(),
+                program.name.0,
+                tree.root.display()
+            ));
+            match &variant.tools {
+                Ok(tools) => {
+                    lines.extend(Builder { program, tree: &tree, variant, tools, store }.commands()?)
+                }
+                Err(reason) => lines.push(format!("# {reason}")),
+            }
+        }
+    }
+    Ok(lines)
+}

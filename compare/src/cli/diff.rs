@@ -1,0 +1,69 @@
+//! `diff`: old runs against new ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::Exit;
+use super::options::{Comparing, Reporting};
+use crate::error::bad_input;
+use crate::files::{self, Stored};
+use crate::import::{self, Imported, sides};
+use crate::result::{self, Record};
+
+#[derive(Args)]
+pub struct Diff {
+    /// A JSON file from nvbench, Google Benchmark, hyperfine or cuda-compare, or a folder with a file per run
+    old: PathBuf,
+    /// The same, after the change
+    new: PathBuf,
+    /// Write the report here, and not to standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+enum Side {
+    Results(Vec<Record>),
+    OtherTool(Vec<Imported>),
+}
+
+impl Diff {
+    pub(super) fn run(&self) -> Result<Exit> {
+        let mut record = match (Side::read(&self.old)?, Side::read(&self.new)?) {
+            (Side::Results(old), Side::Results(new)) => sides::of_results([old, new])?,
+            (Side::OtherTool(old), Side::OtherTool(new)) => sides::of_other_tools([old, new])?,
+            _ => {
+                return Err(bad_input!(
+                    "one side is from cuda-compare and the other is not; compare the files of one tool"
+                ));
+            }
+        };
+        self.comparing.check_only(record.runs.iter().flat_map(|run| run.benchmarks.keys()))?;
+        self.comparing.adjust(&mut record.design)?;
+        record.runs.iter_mut().for_each(|run| run.benchmarks.retain(|name, _| self.comparing.wants(name)));
+        self.reporting.report(&[record], self.output.as_deref())
+    }
+}
+
+impl Side {
+    /// The first file says what the rest must be.
+    fn read(path: &Path) -> Result<Self> {
+        let paths = if path.is_dir() { import::json_files(path, 0)? } else { vec![path.to_owned()] };
+        let Some((first, rest)) = paths.split_first() else {
+            return Err(bad_input!("{} holds no .json files; put one there for each run", path.display()));
+        };
+        let text = files::read_text(first, files::DATA_LIMIT)?;
+        Ok(if import::is_ours(&text) {
+            let rest = rest.iter().map(|path| result::read(path));
+            Self::Results([Record::parse(&text, first)].into_iter().chain(rest).collect::<Result<_>>()?)
+        } else {
+            let rest = rest.iter().map(|path| import::read(path));
+            Self::OtherTool([import::parse(&text, first)].into_iter().chain(rest).collect::<Result<_>>()?)
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! `explain`: what changed in the generated code. Needs no GPU.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use itertools::Itertools;
+use toolkits::{Store, Toolkit};
+
+use super::options::{Building, Comparing, Reporting};
+use super::{Exit, print};
+use crate::build::{self, Specimen};
+use crate::bundle::{Bundle, Contents};
+use crate::code::{self, Form};
+use crate::design::Design;
+use crate::error::bad_input;
+use crate::files::Stored;
+use crate::result::{self, Record};
+
+#[derive(Args)]
+#[command(mut_arg("input", |input| input
+    .value_name("INPUT")
+    .help("A matrix, any .cu file, a bundle, a result, or the older of two binaries [default: as for `run`]")))]
+pub struct Explain {
+    #[command(flatten)]
+    building: Building,
+    /// The newer of two binaries
+    #[arg(value_name = "NEW_BINARY", help_heading = None)]
+    new_binary: Option<PathBuf>,
+    /// Show how this kernel's machine code changed
+    #[arg(long, value_name = "KERNEL", help_heading = None)]
+    diff: Option<String>,
+    /// Compare PTX, not machine code
+    #[arg(long, requires = "diff", help_heading = None)]
+    ptx: bool,
+    /// Write the report here, and not to standard output
+    #[arg(short, long, value_name = "PATH", help_heading = None)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+/// A cell's binary, for as long as the command runs.
+struct OnDisk {
+    cell: String,
+    library: String,
+    path: PathBuf,
+    toolkit: Option<Toolkit>,
+}
+
+impl Explain {
+    pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        let scratch = tempfile::tempdir()?;
+        let input = self.building.input.as_deref();
+        let (mut record, binaries) = match (input, &self.new_binary) {
+            (Some(old), Some(new)) => two_binaries([old, new], store)?,
+            (Some(path), None) if Bundle::is_at(path) => of_bundle(Bundle::open(path)?, |_| None),
+            (Some(path), None) if path.extension().is_some_and(|it| it == "json") || result::is_at(path) => {
+                (result::read(path)?, Vec::new())
+            }
+            _ => {
+                let gpus = launch_probe::driver::gpus().unwrap_or_default();
+                let mut plan = self.building.plan(&self.comparing, store, &gpus)?;
+                plan.code_only = true;
+                if self.building.dry_run {
+                    return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
+                }
+                let bundle = build::build(&plan, store, &scratch.path().join("bundle"))?;
+                of_bundle(bundle, |cell| Some(plan.tools_of(cell)?.toolkit.clone()))
+            }
+        };
+        if self.building.adds_cells() && record.contents.code.trials.is_empty() {
+            return Err(bad_input!(
+                "--try and --stages build new cells, so they take a matrix or a .cu file"
+            ));
+        }
+        self.comparing.adjust(&mut record.design)?;
+        if let Some(kernel) = &self.diff {
+            return self.print_diff(kernel, &record, &binaries, store).map(|()| Exit::Done);
+        }
+        let failed = record.contents.code.builds.is_empty();
+        let exit = self.reporting.explain(&[record], self.output.as_deref())?;
+        Ok(if failed && exit == Exit::Done { Exit::Failed } else { exit })
+    }
+
+    fn print_diff(&self, kernel: &str, record: &Record, binaries: &[OnDisk], store: &Store) -> Result<()> {
+        let pairs = record.design.pairs();
+        let pairs = pairs
+            .iter()
+            .filter(|pair| self.building.cell.as_ref().is_none_or(|cell| pair.cell == cell))
+            .collect_vec();
+        if pairs.is_empty() {
+            return Err(bad_input!("there is no pair of cells to compare; check --toolkits and --cell"));
+        }
+        let mut text = String::new();
+        for pair in pairs {
+            let labels = [pair.baseline, pair.cell];
+            let diff = match binaries {
+                [] => self.stored_diff(kernel, record, labels)?,
+                _ => {
+                    let [old, new] = labels.map(|cell| self.listing(kernel, record, binaries, cell, store));
+                    code::diff(&old?, &new?, labels)
+                }
+            };
+            text += &if diff.is_empty() {
+                format!("{kernel} reads the same in {} and {}.\n", pair.baseline, pair.cell)
+            } else {
+                diff
+            };
+        }
+        super::write_report(&text, self.output.as_deref())
+    }
+
+    fn listing(
+        &self,
+        kernel: &str,
+        record: &Record,
+        binaries: &[OnDisk],
+        cell: &str,
+        store: &Store,
+    ) -> Result<String> {
+        let own = binaries.iter().filter(|binary| binary.cell == cell).collect_vec();
+        // If none holds it, the first one's error names the kernels that there are.
+        let holder = own
+            .iter()
+            .find(|binary| record.contents.code.holds(cell, &binary.library, kernel))
+            .or(own.first());
+        let OnDisk { path, toolkit, .. } =
+            holder.with_context(|| format!("{cell} did not build; `explain` without --diff says why"))?;
+        let toolkit = toolkit.clone().map_or_else(|| build::toolkit_for(path, store), Ok)?;
+        let form = if self.ptx { Form::Ptx } else { Form::Sass };
+        code::listing(&toolkit, path, kernel, self.building.arch.first().copied(), form)
+    }
+
+    fn stored_diff(&self, kernel: &str, record: &Record, [baseline, cell]: [&str; 2]) -> Result<String> {
+        let stored = record.contents.code.diffs_of(baseline, cell, kernel);
+        if stored.is_empty() || self.ptx {
+            return Err(bad_input!(
+                "a result keeps only its largest changes in machine code; give the bundle or the matrix"
+            ));
+        }
+        Ok(stored.iter().map(|diff| &diff.text).join(""))
+    }
+}
+
+fn of_bundle(bundle: Bundle, toolkit: impl Fn(&str) -> Option<Toolkit>) -> (Record, Vec<OnDisk>) {
+    let (design, contents) = (bundle.manifest.design, bundle.manifest.contents);
+    let on_disk = |build: &code::Build| {
+        let path = bundle.root.join(contents.path_of(&build.cell, &build.library)?);
+        Some(OnDisk {
+            cell: build.cell.clone(),
+            library: build.library.clone(),
+            path,
+            toolkit: toolkit(&build.cell),
+        })
+    };
+    let binaries = contents.code.builds.iter().filter_map(on_disk).collect();
+    (Record { format: Record::new_stamp(), design, contents, ..Record::default() }, binaries)
+}
+
+fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>)> {
+    let (cells, library) = (["old", "new"], "binary");
+    let (mut specimens, mut binaries) = (Vec::new(), Vec::new());
+    for (cell, path) in cells.into_iter().zip(paths) {
+        let found = code::embedded(path).map_err(|error| bad_input!("{error:#}"))?;
+        if found.targets.is_empty() {
+            return Err(bad_input!(
+                "{} holds no CUDA code; name the executable or library that does",
+                path.display()
+            ));
+        }
+        let toolkit = Some(build::toolkit_for(path, store)?);
+        binaries.push(OnDisk {
+            cell: cell.into(),
+            library: library.into(),
+            path: path.into(),
+            toolkit: toolkit.clone(),
+        });
+        specimens.push(Specimen {
+            library: library.into(),
+            cells: vec![cell.into()],
+            path: path.into(),
+            toolkit,
+            cost: None,
+        });
+    }
+    let mut design = Design::of_names(cells);
+    let (code, notes) = build::inspect(&specimens, &design, store);
+    design.notes = notes;
+    let contents = Contents { code, ..Contents::default() };
+    Ok((Record { format: Record::new_stamp(), design, contents, ..Record::default() }, binaries))
+}

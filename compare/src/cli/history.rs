@@ -1,0 +1,64 @@
+//! `history`: a folder of results, read as nights.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use itertools::Itertools;
+
+use super::options::Comparing;
+use super::{Exit, write_report};
+use crate::error::bad_input;
+use crate::progress::say;
+use crate::{history, report};
+
+#[derive(Args)]
+pub struct History {
+    /// A folder of results, which may have folders in it
+    folder: PathBuf,
+    /// Write the report here, and not to standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Only the benchmarks that match; * also matches /
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    only: Vec<String>,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// List every change and trend, not only the largest
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Html,
+}
+
+impl History {
+    pub(super) fn run(&self) -> Result<Exit> {
+        let (mut runs, skipped) = history::read_folder(&self.folder)?;
+        skipped.iter().for_each(|reason| say(format_args!("skipped: {reason}")));
+        if runs.is_empty() {
+            return Err(bad_input!(
+                "{} holds no results with timings; save them there with `run -o` or `measure -o`",
+                self.folder.display()
+            ));
+        }
+        let comparing = Comparing { only: self.only.clone(), ..Comparing::default() };
+        let benchmarks = runs.iter().flat_map(|run| run.levels.keys()).map(|key| &key.benchmark);
+        comparing.check_only(benchmarks.unique())?;
+        runs.iter_mut().for_each(|run| run.levels.retain(|key, _| comparing.wants(&key.benchmark)));
+
+        let history = history::History::of(runs, skipped);
+        let text = match self.format {
+            Format::Text => history::text::render(&history, self.all),
+            Format::Json => serde_json::to_string_pretty(&history)? + "\n",
+            Format::Html => report::html::history::render(&history)?,
+        };
+        write_report(&text, self.output.as_deref())?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,58 @@
+//! Compares the code of every pair of cells, and puts the findings in order.
+
+use itertools::Itertools;
+
+use super::binary::Kernel;
+use super::embedded::target_name;
+use super::findings::{Cause, CellRow, Findings};
+use super::matching::distance;
+use super::pair::Inputs;
+use super::timing::{Measurements, rank};
+use super::{Build, Code, trials};
+use crate::design::Design;
+use crate::judge::Comparison;
+use crate::result::Run;
+
+pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Comparison]) -> Findings {
+    let inputs = Inputs { design, code, measurements: &Measurements::new(runs, comparisons) };
+    let mut findings = Findings { diffs: code.diffs.clone(), ..Findings::default() };
+    findings.cells = design.cells.iter().filter_map(|cell| cell_row(code, &cell.name)).collect();
+    for pair in design.pairs() {
+        let found = inputs.compare(pair.baseline, pair.cell, pair.gated);
+        findings.kernels.extend(found.kernels);
+        // A trial is evidence about other cells, and its findings are told with theirs.
+        if !code.trials.iter().any(|trial| trial.cell() == pair.cell) {
+            findings.pairs.extend(found.pairs);
+            findings.unmatched.extend(found.unmatched);
+            findings.causes.extend(found.causes);
+            findings.unexplained.extend(found.unexplained);
+            findings.breaches.extend(found.breaches);
+            findings.unchecked.extend(found.unchecked);
+        }
+    }
+    findings.kernels.sort_by_cached_key(|row| {
+        let size = distance(&row.baseline_figures, &row.figures);
+        (rank(row.timing.as_ref().filter(|timing| timing.moved())), row.same_code, (-1e6 * size) as i64)
+    });
+    for trial in &code.trials {
+        trials::judge(trial, inputs, &mut findings);
+    }
+    findings.causes.iter_mut().for_each(Cause::write_sentence);
+    findings.causes.sort_by_key(|cause| (rank(cause.timing.as_ref()), cause.standing, cause.kind));
+    findings.unexplained.sort_by_key(|it| rank(Some(&it.timing)));
+    findings
+}
+
+fn cell_row(code: &Code, cell: &str) -> Option<CellRow> {
+    let builds = code.builds_of(cell).collect_vec();
+    builds.first()?;
+    let kernels = |build: &&Build| build.binary.kernels.iter().map(Kernel::label).unique().count();
+    Some(CellRow {
+        cell: cell.into(),
+        build_seconds: builds.iter().map(|build| build.seconds).sum(),
+        peak_bytes: builds.iter().filter_map(|build| build.peak_bytes).max(),
+        bytes: builds.iter().map(|build| build.binary.bytes).fold(0, u64::saturating_add),
+        kernels: builds.iter().map(kernels).sum(),
+        targets: builds.iter().flat_map(|build| &build.binary.targets).unique().map(target_name).collect(),
+    })
+}

@@ -1,0 +1,54 @@
+//! The `[limits]` table: how much generated code may grow before `--gate` fails.
+
+use launch_probe::units;
+use serde::{Deserialize, Serialize};
+
+use super::binary::{Binary, Figures};
+use super::causes::spill_growth;
+use crate::quantity::{Percent, change};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// `false` forbids a kernel to spill more than in the baseline.
+    pub new_spills: Option<bool>,
+    /// Of each kernel.
+    pub registers: Option<Percent>,
+    pub instructions: Option<Percent>,
+    /// Of each binary.
+    pub size: Option<Percent>,
+}
+
+impl Limits {
+    pub fn concern_kernels(&self) -> bool {
+        self.new_spills == Some(false) || self.registers.or(self.instructions).is_some()
+    }
+
+    /// Each broken limit's key, and how it was broken.
+    pub(super) fn broken_by_kernel(&self, old: &Figures, new: &Figures) -> Vec<(&'static str, String)> {
+        let spills = spill_growth(old, new).filter(|_| self.new_spills == Some(false));
+        let counts = [
+            ("registers", self.registers, old.registers, new.registers),
+            ("instructions", self.instructions, old.instructions, new.instructions),
+        ];
+        let grown = counts.into_iter().filter_map(|(key, limit, old, new)| {
+            Some((key, format!("{key} {old} → {new}, {}", excess(limit?, old.into(), new.into())?)))
+        });
+        spills
+            .map(|how| ("new_spills", format!("{how}, where no new spills are allowed")))
+            .into_iter()
+            .chain(grown)
+            .collect()
+    }
+
+    pub(super) fn broken_by_binary(&self, old: &Binary, new: &Binary) -> Option<(&'static str, String)> {
+        let (old, new) = (old.bytes as f64, new.bytes as f64);
+        let excess = excess(self.size?, old, new)?;
+        Some(("size", format!("size {} → {}, {excess}", units::bytes(old), units::bytes(new))))
+    }
+}
+
+fn excess(limit: Percent, old: f64, new: f64) -> Option<String> {
+    // Growth of exactly the limit passes, whatever the rounding.
+    (new > old * (1.0 + limit.0) + 1e-6).then(|| format!("{} where the limit is {limit}", change(new / old)))
+}

@@ -1,0 +1,109 @@
+//! All that history keeps of a result: one level for each series, and the circumstances.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::error::bad_input;
+use crate::files::{self, Stored};
+use crate::import::json_files;
+use crate::judge::{self, stats::mean};
+use crate::result::{Record, Run};
+
+/// Enough for year/month/day/job.
+const FOLDER_DEPTH: usize = 6;
+
+/// Names a series.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Key {
+    pub benchmark: String,
+    pub metric: String,
+    pub cell: String,
+    pub unit: String,
+    pub higher_is_better: bool,
+}
+
+/// One run on one GPU.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub started: SystemTime,
+    pub model: String,
+    pub card: String,
+    /// What could explain a change, such as the driver's version, by name.
+    pub facts: Vec<(String, String)>,
+    /// The logarithm of the value that a report gives.
+    pub levels: IndexMap<Key, f64>,
+}
+
+/// The runs, and the reason for each file that gave none. Only a file per thread is in memory at a time.
+pub fn read_folder(folder: &Path) -> Result<(Vec<Summary>, Vec<String>)> {
+    let read: Vec<_> = json_files(folder, FOLDER_DEPTH)?.par_iter().map(|path| read(path)).collect();
+    let (runs, errors): (Vec<_>, Vec<_>) = read.into_iter().partition_result();
+    Ok((runs.concat(), errors.iter().map(|error| format!("{error:#}")).collect()))
+}
+
+fn read(path: &Path) -> Result<Vec<Summary>> {
+    let record = Record::parse(&files::read_text(path, files::DATA_LIMIT)?, path)?;
+    let mut summaries = Vec::new();
+    for run in &record.runs {
+        let (Some(gpu), levels) = (&run.gpu, levels(&record, run)) else { continue };
+        if levels.is_empty() {
+            continue;
+        }
+        let started = run.started.as_ref().and_then(|time| humantime::parse_rfc3339_weak(time).ok());
+        let started = started.ok_or_else(|| bad_input!("{} does not say when it was run", path.display()))?;
+        let (model, card) = (gpu.name.clone(), gpu.uuid.clone());
+        summaries.push(Summary { started, model, card, facts: facts(&record, run), levels });
+    }
+    if summaries.is_empty() { Err(bad_input!("{} holds no timings", path.display())) } else { Ok(summaries) }
+}
+
+fn levels(record: &Record, run: &Run) -> IndexMap<Key, f64> {
+    let mut found = IndexMap::new();
+    for (name, benchmark) in &run.benchmarks {
+        for (metric, series) in &benchmark.metrics {
+            let levels = judge::levels(series);
+            for cell in record.design.cells.iter().filter(|cell| !benchmark.problems.contains_key(&cell.name))
+            {
+                let Some(rounds) = levels.get(cell.name.as_str()) else { continue };
+                let key = Key {
+                    benchmark: name.clone(),
+                    metric: metric.clone(),
+                    cell: cell.name.clone(),
+                    unit: series.unit.clone(),
+                    higher_is_better: series.higher_is_better,
+                };
+                found.insert(key, mean(rounds));
+            }
+        }
+    }
+    found
+}
+
+fn facts(record: &Record, run: &Run) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    let mut add =
+        |what: &str, value: Option<String>| facts.extend(value.map(|value| (what.to_owned(), value)));
+    let machine = run.machine.as_ref();
+    add("driver", machine.and_then(|machine| machine.driver.clone()));
+    for cell in &record.design.cells {
+        let (name, toolchain) = (&cell.name, cell.toolchain.as_ref());
+        add(&format!("nvcc of {name}"), toolchain.map(|it| it.compiler.to_string()));
+        add(&format!("runtime of {name}"), toolchain.map(|it| it.runtime.to_string()));
+        add(&format!("host compiler of {name}"), toolchain.map(|it| it.host_compiler.clone()));
+        let environment = cell.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let settings = cell.flags.iter().cloned().chain(environment).join(" ");
+        add(&format!("settings of {name}"), Some(if settings.is_empty() { "none".into() } else { settings }));
+    }
+    add("source revision", record.contents.revision.clone());
+    add("Linux kernel", machine.map(|machine| machine.kernel.clone()));
+    add("CPU", machine.map(|machine| machine.cpu.clone()));
+    add("GPU", run.gpu.as_ref().map(|gpu| gpu.uuid.clone()));
+    add("cuda-compare", Some(record.format.tool.clone()));
+    facts
+}

@@ -1,0 +1,246 @@
+//! Old runs and new runs, as one result for the judge. Each run is a round that shares its number
+//! with no other, so nothing is paired.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use itertools::Itertools;
+
+use super::{Imported, Tool, skipped};
+use crate::design::{Axis, Cell, Design};
+use crate::error::bad_input;
+use crate::files::Stored;
+use crate::judge::{self, stats::mean};
+use crate::quantity::{Span, count};
+use crate::report::words::some_of;
+use crate::result::{Benchmark, Block, Ending, NANOSECONDS, Problem, ProblemKind, Record, Run, Series};
+
+const SIDES: [&str; 2] = ["old", "new"];
+/// With fewer on a side, the report says how to get a finer verdict.
+const ENOUGH_RUNS: usize = 5;
+
+/// Each side must have a run.
+pub fn of_other_tools(sides: [Vec<Imported>; 2]) -> Result<Record> {
+    let tools = sides.iter().flatten().map(|run| run.tool).unique().collect_vec();
+    if tools.len() > 1 {
+        let tools = some_of(tools.iter().map(|tool| tool.name()));
+        return Err(bad_input!("the files come from {tools}; compare the files of one tool"));
+    }
+    let mut design = Design::of_names(SIDES);
+    let sides = without_copies(sides, &mut design.notes);
+    if tools == [Tool::GoogleBenchmark] {
+        // It averages over many iterations, so a few nanoseconds can be a real change.
+        design.thresholds.floors.push(("*".into(), Span(Duration::ZERO)));
+    }
+    let gpus = sides.iter().flatten().map(|run| run.gpus.join(" + ")).unique().collect_vec();
+    if gpus.len() > 1 {
+        design.notes.push(format!("the files are from different GPUs: {}", some_of(gpus)));
+    }
+
+    let mut run = empty_run(sides.each_ref().map(Vec::len), &mut design.notes);
+    for (round, side, imported) in numbered(&sides) {
+        for (name, outcome) in &imported.benchmarks {
+            let benchmark = run.benchmarks.entry(name.clone()).or_default();
+            match outcome {
+                Ok(times) => times.iter().for_each(|(metric, time)| {
+                    let series = benchmark.metrics.entry(metric.to_string());
+                    series
+                        .or_insert_with(|| Series::new(NANOSECONDS))
+                        .blocks
+                        .push(block(round, side, time.ns));
+                }),
+                Err(problem) => add_problem(benchmark, side.into(), problem),
+            }
+        }
+    }
+    for (name, benchmark) in &mut run.benchmarks {
+        let all = sides.iter().flatten().filter_map(|run| run.benchmarks.get(name)?.as_ref().ok()).flatten();
+        if !all.map(|(metric, time)| (metric, time.is_median)).unique().map(|it| it.0).all_unique() {
+            benchmark.note("some files give a median and others only a mean, which can differ by itself");
+        }
+        explain_absence(benchmark, SIDES);
+    }
+    Ok(Record { format: Record::new_stamp(), design, runs: vec![run], ..Record::default() })
+}
+
+/// Each cell against itself, on each model of GPU that both sides have.
+pub fn of_results(sides: [Vec<Record>; 2]) -> Result<Record> {
+    let mut notes = Vec::new();
+    let sides = without_copies(sides, &mut notes);
+    let cells = sides.each_ref().map(|side| side.iter().flat_map(|it| &it.design.cells).map(|it| &*it.name));
+    let cells = shared("cell", cells.map(Iterator::collect), &mut notes)?;
+    let models = sides.each_ref().map(|side| side.iter().flat_map(|it| &it.runs).map(model).collect());
+    let models = shared("GPU model", models, &mut notes)?;
+    notes.extend(differences(&sides, &cells));
+    let runs = models.iter().map(|model| run_on(model, &sides, &cells, &mut notes)).collect();
+
+    let mut design = Design { gate: vec![Axis::Toolkit], notes, ..Design::default() };
+    for (name, (side, records)) in cells.iter().cartesian_product(SIDES.iter().zip(&sides)) {
+        // Differing on two axes keeps one cell from being compared with another.
+        let point = [side, name, name].map(|value| value.to_string());
+        let original = records.iter().rev().find_map(|record| record.design.cell(name)).cloned();
+        design.cells.extend(original.map(|cell| Cell { name: format!("{side}/{name}"), point, ..cell }));
+    }
+    design.baseline.clone_from(&design.cells[0].name);
+    design.thresholds = sides[1].last().map(|newest| newest.design.thresholds.clone()).unwrap_or_default();
+    Ok(Record { format: Record::new_stamp(), design, runs, ..Record::default() })
+}
+
+fn model(run: &Run) -> &str {
+    run.gpu.as_ref().map_or("none", |gpu| &gpu.name)
+}
+
+fn shared<'a>(
+    noun: &str,
+    [old, new]: [IndexSet<&'a str>; 2],
+    notes: &mut Vec<String>,
+) -> Result<Vec<&'a str>> {
+    if old.is_disjoint(&new) {
+        let (old, new) = (some_of(old), some_of(new));
+        return Err(bad_input!(
+            "the two sides share no {noun} (old: {old}; new: {new}); give results that do"
+        ));
+    }
+    if old != new {
+        notes.push(format!("left out, as only one side has that {noun}: {}", some_of(&old ^ &new)));
+    }
+    Ok((&old & &new).into_iter().collect())
+}
+
+fn run_on(wanted: &str, sides: &[Vec<Record>; 2], cells: &[&str], notes: &mut Vec<String>) -> Run {
+    let on_model = sides.each_ref().map(|side| {
+        side.iter().map(|it| it.runs.iter().filter(|run| model(run) == wanted).collect_vec()).collect_vec()
+    });
+    // Shards are several files and still one run.
+    let most_runs = |files: &Vec<Vec<&Run>>| {
+        let names = files.iter().flat_map(|runs| runs.iter().flat_map(|run| run.benchmarks.keys()).unique());
+        names.counts().into_values().max().unwrap_or(0)
+    };
+    let mut joined = empty_run(on_model.each_ref().map(most_runs), notes);
+    for (round, side, runs) in numbered(&on_model) {
+        joined.seconds += runs.iter().map(|run| run.seconds).sum::<f64>();
+        if let Some(newest) = runs.last() {
+            (joined.gpu, joined.machine) = (newest.gpu.clone(), newest.machine.clone());
+        }
+        for name in runs.iter().flat_map(|run| run.benchmarks.keys()).unique() {
+            let on_each_gpu = runs.iter().filter_map(|run| run.benchmarks.get(name)).collect_vec();
+            add_run(joined.benchmarks.entry(name.clone()).or_default(), &on_each_gpu, round, side, cells);
+        }
+    }
+    for cell in cells {
+        let [old, new] = SIDES.map(|side| format!("{side}/{cell}"));
+        joined.benchmarks.values_mut().for_each(|benchmark| explain_absence(benchmark, [&old, &new]));
+    }
+    joined
+}
+
+/// The rounds and GPUs of one file share their day, so together they give one value.
+fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side: &str, cells: &[&str]) {
+    for benchmark in on_each_gpu {
+        (joined.informs, joined.bytes, joined.items) = (benchmark.informs, benchmark.bytes, benchmark.items);
+        for (cell, problem) in &benchmark.problems {
+            add_problem(joined, format!("{side}/{cell}"), problem);
+        }
+    }
+    for (metric, like) in on_each_gpu.iter().flat_map(|it| &it.metrics).unique_by(|it| it.0) {
+        let levels =
+            on_each_gpu.iter().filter_map(|it| it.metrics.get(metric)).map(judge::levels).collect_vec();
+        let empty = Series { higher_is_better: like.higher_is_better, ..Series::new(&like.unit) };
+        let series = joined.metrics.entry(metric.clone()).or_insert(empty);
+        for cell in cells {
+            let logs = levels.iter().filter_map(|levels| levels.get(cell)).flatten().copied().collect_vec();
+            if !logs.is_empty() {
+                series.blocks.push(block(round, &format!("{side}/{cell}"), mean(&logs).exp()));
+            }
+        }
+    }
+}
+
+/// What else is not the same on the two sides.
+fn differences(sides: &[Vec<Record>; 2], cells: &[&str]) -> Vec<String> {
+    let differs = |what: &str, values: &dyn Fn(&Record) -> Vec<String>| {
+        let [old, new] =
+            sides.each_ref().map(|side| side.iter().flat_map(values).sorted().dedup().collect_vec());
+        let known = !old.is_empty() && !new.is_empty();
+        (known && old != new).then(|| format!("{what} went from {} to {}", some_of(old), some_of(new)))
+    };
+    let drivers =
+        |it: &Record| it.runs.iter().filter_map(|run| run.machine.as_ref()?.driver.clone()).collect();
+    let compiler = |cell: &&str| {
+        let version = |it: &Record| Some(it.design.cell(cell)?.toolchain.as_ref()?.compiler.to_string());
+        differs(&format!("the nvcc of {cell}"), &|it| Vec::from_iter(version(it)))
+    };
+    let revision = differs("the source revision", &|it| Vec::from_iter(it.contents.revision.clone()));
+    [differs("the driver", &drivers), revision]
+        .into_iter()
+        .chain(cells.iter().map(compiler))
+        .flatten()
+        .collect()
+}
+
+/// A copy would make the noise look smaller than it is.
+fn without_copies<T: PartialEq>(sides: [Vec<T>; 2], notes: &mut Vec<String>) -> [Vec<T>; 2] {
+    sides.map(|runs| {
+        let mut distinct = Vec::new();
+        for run in runs {
+            match distinct.contains(&run) {
+                true => notes.push("files that hold the very same times count as one run".into()),
+                false => distinct.push(run),
+            }
+        }
+        distinct
+    })
+}
+
+fn numbered<T>(sides: &[Vec<T>; 2]) -> impl Iterator<Item = (u32, &'static str, &T)> {
+    let runs = SIDES.into_iter().zip(sides).flat_map(|(side, runs)| runs.iter().map(move |run| (side, run)));
+    (1..).zip(runs).map(|(round, (side, run))| (round, side, run))
+}
+
+fn empty_run([old, new]: [usize; 2], notes: &mut Vec<String>) -> Run {
+    if old.min(new) < ENOUGH_RUNS {
+        notes.push(format!(
+            "with {} and {}, only large changes get a verdict. For a finer one, run old and new in turn, \
+             {ENOUGH_RUNS} times or more, and give each side as a folder with a file per run",
+            count(old, "old run"),
+            count(new, "new run")
+        ));
+    }
+    Run { rounds: old.min(new) as u32, ending: Ending::Imported, ..Run::default() }
+}
+
+fn block(round: u32, cell: &str, value: f64) -> Block {
+    Block { round, turns: [(cell.to_owned(), vec![Some(value as f32)])].into() }
+}
+
+/// A failure in any run outranks a skip in another.
+fn add_problem(benchmark: &mut Benchmark, cell: String, problem: &Problem) {
+    if benchmark.problems.get(&cell).is_none_or(|known| known.kind == ProblemKind::Skipped) {
+        benchmark.problems.insert(cell, problem.clone());
+    }
+}
+
+/// A benchmark that was added is nobody's fault. One that stopped being measured must not pass a gate.
+fn explain_absence(benchmark: &mut Benchmark, [old, new]: [&str; 2]) {
+    let timed = |cell: &str| {
+        benchmark
+            .metrics
+            .values()
+            .flat_map(|series| &series.blocks)
+            .any(|block| block.turns.contains_key(cell))
+    };
+    match (timed(old), timed(new)) {
+        (false, true) => {
+            _ = benchmark.problems.entry(old.into()).or_insert(skipped("only the new side has it"))
+        }
+        (true, false) => {
+            let problem =
+                benchmark.problems.entry(new.into()).or_insert(Problem::failed("only the old side has it"));
+            if problem.kind == ProblemKind::Skipped {
+                *problem = Problem::failed(format!("timed before, and skipped now: {}", problem.reason));
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,118 @@
+//! One run of a program, in a folder of its own, so that it can write without touching the bundle.
+
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use walkdir::WalkDir;
+
+use crate::build::quoted;
+use crate::bundle::BuiltProgram;
+use crate::design::Cell;
+use crate::import::{self, Imported};
+use crate::measure::{Bench, Stop};
+use crate::quantity::Span;
+use crate::result::Problem;
+use crate::{files, worker};
+
+const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
+
+pub struct Finished {
+    pub wall: Duration,
+    /// Its standard output.
+    pub printed: String,
+    /// The last of both its streams.
+    pub log: String,
+    /// The benchmarks in the file that `results` names.
+    pub results: Option<Imported>,
+}
+
+pub struct Runner<'a> {
+    pub bench: &'a Bench<'a>,
+    program: &'a BuiltProgram,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(bench: &'a Bench<'a>, program: &'a BuiltProgram) -> Self {
+        Self { bench, program }
+    }
+
+    pub fn run(&self, cell: &Cell, env: &[(OsString, OsString)]) -> Result<Result<Finished, Problem>, Stop> {
+        let (root, installed) = (&self.bench.bundle.root, &self.program.cells[&cell.name]);
+        // The same path in every cell, in case the program prints it.
+        let folder = self.bench.scratch.join("run");
+        let _ = std::fs::remove_dir_all(&folder);
+        installed.folders.iter().try_for_each(|layer| mirror(&root.join(layer), &folder))?;
+
+        let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let inherited = std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
+        let libraries = installed.library_folders.iter().map(|folder| root.join(folder)).chain(inherited);
+        let (mut out, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let mut command =
+            worker::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
+        command.current_dir(&folder).env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
+        command.envs(self.bench.env_for(cell)).envs(env.iter().cloned());
+        command.stdin(Stdio::null()).stdout(out.try_clone()?).stderr(errors.try_clone()?);
+
+        let timeout = self.program.timeout.unwrap_or(USUAL_TIMEOUT);
+        let ended = wait(&mut command, timeout.0)?;
+        let log = format!("{}\n{}", files::tail_of(&mut out), files::tail_of(&mut errors)).trim().to_owned();
+        let failed = |reason: String| Ok(Err(Problem { log: log.clone(), ..Problem::failed(reason) }));
+        let wall = match ended {
+            Some((status, wall)) if status.success() => wall,
+            Some((status, _)) => return failed(format!("failed ({status})")),
+            None => {
+                return failed(format!(
+                    "hung: still running after {timeout}; if it is only slow, raise `timeout`"
+                ));
+            }
+        };
+        let results =
+            match self.program.results.as_ref().map(|file| import::read(&folder.join(&file.0))).transpose() {
+                Ok(results) => results,
+                Err(error) => return failed(format!("its `results` cannot be read: {error:#}")),
+            };
+        Ok(Ok(Finished { wall, printed: files::read_log(&mut out), log, results }))
+    }
+}
+
+/// Real folders, with a link for each file.
+fn mirror(layer: &Path, folder: &Path) -> Result<(), Stop> {
+    fs_err::create_dir_all(folder)?;
+    for entry in WalkDir::new(layer).min_depth(1).into_iter().flatten() {
+        let place = folder.join(entry.path().strip_prefix(layer)?);
+        if entry.file_type().is_dir() {
+            fs_err::create_dir_all(place)?;
+        } else if !place.exists() {
+            symlink(entry.path(), place)?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if it was still running at the time-out. Whatever it started is ended either way.
+fn wait(
+    command: &mut std::process::Command,
+    timeout: Duration,
+) -> Result<Option<(ExitStatus, Duration)>, Stop> {
+    let started = Instant::now();
+    let mut child = command.spawn()?;
+    let (group, (sender, receiver)) = (Pid::from_child(&child), mpsc::channel());
+    // A thread, so that the time is read the moment it ends and not at the next poll.
+    let waiter =
+        std::thread::spawn(move || sender.send(child.wait().map(|status| (status, started.elapsed()))));
+    let ended = loop {
+        match receiver.recv_timeout(worker::POLL) {
+            Ok(ended) => break Some(ended),
+            Err(_) if worker::interrupted() || started.elapsed() > timeout => break None,
+            Err(_) => {}
+        }
+    };
+    let _ = kill_process_group(group, Signal::KILL);
+    let _ = waiter.join();
+    if worker::interrupted() { Err(Stop::Interrupted) } else { Ok(ended.transpose()?) }
+}

@@ -1,0 +1,64 @@
+// The rounds behind one verdict, in a dialog.
+
+function roundAxis(rounds) {
+  const ticks = Array.from({ length: rounds }, (_, index) => index + 1);
+  return { low: 0.5, high: rounds + 0.5, ticks, scale: (round) => round, label: String };
+}
+
+function ratioText(ratio) {
+  const percent = Number((100 * (ratio - 1)).toFixed(2));
+  return ratio > 0.5 && ratio < 2 ? `${percent > 0 ? "+" : ""}${percent}%` : `${Number(ratio.toPrecision(3))}×`;
+}
+
+const dialogWidth = () => Math.max(300, Math.min(600, innerWidth - 60));
+
+function pairedRounds({ ratios, threshold, span }) {
+  const band = [1 / (1 + threshold), 1 + threshold];
+  const extent = [...ratios, ...band];
+  const [low, high] = [least(extent) / (1 + threshold / 3), most(extent) * (1 + threshold / 3)];
+  const near = { low, high, ticks: evenTicks(low, high), scale: (ratio) => ratio };
+  const behind = (_, up, { left, right }) => [
+    svg("rect", { class: "band", x: left, width: right - left, y: up(band[1]), height: up(band[0]) - up(band[1]) }),
+    span && svg("path", { class: "step", d: `M${left} ${up(span[1])}H${right}` }),
+  ];
+  const points = ratios.map((ratio, index) => [index + 1, ratio, `round ${index + 1}: ${ratioText(ratio)}`]);
+  const title = "The change in each round. The band is the threshold, and the dashed line the estimate.";
+  const y = { ...(high / low < 20 ? near : amountAxis([low, high])), label: ratioText };
+  const lines = [{ pen: 0, points, loose: true }];
+  return [html("p", { class: "quiet" }, title),
+    chart({ title, x: roundAxis(ratios.length), y, lines, behind, width: dialogWidth() })];
+}
+
+function unpairedRounds(row) {
+  const isOf = (cell) => (it) =>
+    it.cell === cell && it.benchmark === row.benchmark && it.metric === row.metric && it.gpu === row.gpu;
+  const timings = [row.baseline, row.cell].map((cell) => DATA.timings.find(isOf(cell)));
+  if (!timings.every((timing) => timing?.rounds.length)) return null;
+  const lines = timings.map(({ cell, rounds, unit }, pen) =>
+    ({ name: cell, pen, loose: true, points: rounds.map((value, index) => [index + 1, value, amount(value, unit)]) }));
+  const x = roundAxis(most(timings.map((timing) => timing.rounds.length)));
+  const y = amountAxis(timings.flatMap((timing) => timing.rounds), timings[0].unit);
+  const title = "Each side's value in each of its runs.";
+  return [html("p", { class: "quiet" }, title), chart({ title, x, y, lines, width: dialogWidth() })];
+}
+
+function showRounds(row) {
+  const [before, after, change, interval, threshold] = row.words;
+  const facts = [
+    ["Cells", pairOf(row) + (row.gated ? "" : " (not gated)")],
+    ["Values", before && after && `${before} → ${after}`],
+    ["Change", change && `${change} ${interval}`],
+    ["Threshold", threshold],
+    ["Rounds", String(row.rounds)],
+  ];
+  const dialog = html("dialog", { onclose: () => dialog.remove() });
+  dialog.onclick = (event) => event.target === dialog && dialog.close();
+  dialog.append(html("div", {},
+    html("button", { class: "close", onclick: () => dialog.close() }, "Close"),
+    html("h3", {}, badge(stateOf(row)), " ", subject(row)),
+    html("dl", {}, facts.map(([name, value]) => value && [html("dt", {}, name), html("dd", {}, value)])),
+    row.remarks.map((remark) => html("p", { class: "note" }, remark)),
+    row.ratios.length ? pairedRounds(row) : unpairedRounds(row)));
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,101 @@
+//! What the page's scripts draw. Figures come worded, so that they read as in every other format.
+
+use serde::Serialize;
+
+use super::frame::rounded;
+use crate::judge::{Comparison, Timing, Verdict};
+use crate::quantity::change;
+use crate::report::{Report, words};
+
+#[derive(Serialize)]
+pub struct Data<'a> {
+    comparisons: Vec<Compared<'a>>,
+    timings: Vec<Timed<'a>>,
+}
+
+#[derive(Serialize)]
+struct Compared<'a> {
+    benchmark: &'a str,
+    metric: &'a str,
+    gpu: &'a str,
+    cell: &'a str,
+    baseline: &'a str,
+    verdict: Verdict,
+    gated: bool,
+    skipped: bool,
+    /// The low end, the ratio and the high end.
+    span: Option<[f32; 3]>,
+    threshold: Option<f32>,
+    rounds: usize,
+    ratios: Vec<f32>,
+    remarks: Vec<&'a String>,
+    /// Before, after, change, interval and threshold.
+    words: [String; 5],
+}
+
+#[derive(Serialize)]
+struct Timed<'a> {
+    benchmark: &'a str,
+    metric: &'a str,
+    gpu: &'a str,
+    cell: &'a str,
+    unit: &'a str,
+    value: f32,
+    /// Only where some cells were not paired, and so have no ratios to show.
+    rounds: Vec<f32>,
+    /// Value, margin and throughput.
+    words: [String; 3],
+}
+
+impl<'a> Data<'a> {
+    pub fn of(report: &Report<'a>) -> Self {
+        let judgement = report.judgement;
+        let unpaired = judgement.comparisons.iter().any(|it| it.rounds > 0 && it.round_ratios.is_empty());
+        Self {
+            comparisons: judgement.comparisons.iter().map(compared).collect(),
+            timings: judgement.timings.iter().map(|timing| timed(timing, unpaired)).collect(),
+        }
+    }
+}
+
+fn compared(it: &Comparison) -> Compared<'_> {
+    let value = |value: Option<f64>| value.map(|value| words::amount(value, &it.unit));
+    let words = [
+        value(it.baseline_value),
+        value(it.cell_value),
+        it.ratio.map(change),
+        Some(words::interval(it)),
+        it.threshold.map(words::percent),
+    ];
+    // JSON has no infinity, and a logarithmic scale no zero.
+    let drawable = |ratio: f64| rounded(ratio.clamp(1e-30, 1e30));
+    Compared {
+        benchmark: &it.benchmark,
+        metric: it.metric.as_deref().unwrap_or_default(),
+        gpu: it.gpu.as_deref().unwrap_or_default(),
+        cell: &it.cell,
+        baseline: &it.baseline,
+        verdict: it.verdict,
+        gated: it.gated,
+        skipped: it.skipped,
+        span: it.ratio.map(|ratio| [it.low.unwrap_or(ratio), ratio, it.high.unwrap_or(ratio)].map(drawable)),
+        threshold: it.threshold.map(rounded),
+        rounds: it.rounds,
+        ratios: it.round_ratios.iter().copied().map(drawable).collect(),
+        remarks: it.reason.iter().chain(&it.notes).collect(),
+        words: words.map(Option::unwrap_or_default),
+    }
+}
+
+fn timed(it: &Timing, with_rounds: bool) -> Timed<'_> {
+    Timed {
+        benchmark: &it.benchmark,
+        metric: &it.metric,
+        gpu: it.gpu.as_deref().unwrap_or_default(),
+        cell: &it.cell,
+        unit: &it.unit,
+        value: rounded(it.value),
+        rounds: it.round_values.iter().copied().filter(|_| with_rounds).map(rounded).collect(),
+        words: [words::amount(it.value, &it.unit), words::margin(it.value, it.high), words::throughput(it)],
+    }
+}

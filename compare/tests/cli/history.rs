@@ -1,0 +1,91 @@
+//! `history` on folders of results that were made from one run of the double.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Ten to midnight on 2026-01-01.
+const FIRST_NIGHT: u64 = 1_767_311_400;
+
+fn scale(value: &mut Value, factor: f64) {
+    match value {
+        Value::Object(items) => {
+            items.iter_mut().filter(|it| it.0 != "round").for_each(|it| scale(it.1, factor))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| scale(item, factor)),
+        Value::Number(number) => *value = (number.as_f64().unwrap() * factor).into(),
+        _ => {}
+    }
+}
+
+/// `nights/`, with two shards a night that start on either side of midnight. From night `update`, a new
+/// driver makes `double/subject` a fifth slower in every cell.
+pub fn nightly_lab(nights: u64, update: u64) -> Lab {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    lab.run("run -o template.json").exits(0);
+    let (template, mut rng) = (lab.read_json("template.json"), fastrand::Rng::with_seed(1));
+    for night in 0..nights {
+        for (shard, name) in (0..).zip(["double/subject", "double/steady"]) {
+            let mut result = template.clone();
+            let run = &mut result["runs"][0];
+            let started = UNIX_EPOCH + Duration::from_secs(FIRST_NIGHT + night * 86_400 + shard * 1200);
+            run["started"] = humantime::format_rfc3339_seconds(started).to_string().into();
+            run["machine"]["driver"] = if night < update { "570.1" } else { "580.2" }.into();
+            let mut benchmark = run["benchmarks"][name].take();
+            let step = if night >= update && shard == 0 { 1.2 } else { 1.0 };
+            scale(&mut benchmark["metrics"], step * (1.0 + 0.01 * rng.f64()));
+            run["benchmarks"] = json!({name: benchmark});
+            lab.write(&format!("nights/{night}/{shard}.json"), &result.to_string());
+        }
+    }
+    lab
+}
+
+#[test]
+fn a_driver_update_is_dated_and_named() {
+    let lab = nightly_lab(20, 12);
+    lab.write("nights/latest.json", &lab.read("nights/19/0.json"));
+    lab.write("nights/killed.json", "{\"format\":");
+    lab.write("nights/other.json", &lab.read("nights/3/0.json").replace("Test Double", "Another"));
+    let history = lab.run("history nights --format json").exits(0).says("killed.json is cut short").json();
+    let [other, model] = rows(&history, "gpus") else { panic!("{history:#}") };
+    assert_eq!((rows(other, "nights").len(), rows(model, "nights").len()), (1, 20));
+    let [change] = rows(model, "changes") else { panic!("{model:#}") };
+    let driver = json!([{"night": "2026-01-13", "what": "driver", "from": "570.1", "to": "580.2"}]);
+    assert_eq!((&change["night"], &change["also_changed"]), (&"2026-01-13".into(), &driver));
+    assert_eq!(rows(change, "moves").len(), 4);
+    for moved in rows(change, "moves") {
+        assert!(moved["benchmark"] == "double/subject" && moved["verdict"] == "slower");
+        assert_near(&moved["ratio"], 1.2, 0.01);
+    }
+
+    let text =
+        lab.run("history nights").says("2026-01-13: 4 series slower Also changed: driver 570.1 → 580.2.").out;
+    assert!(
+        text.starts_with("Times changed on 1 night of 20.")
+            && text.lines().all(|it| it.chars().count() <= 100)
+    );
+    lab.run("history nights --only double/steady -o steady.txt").exits(0);
+    assert!(lab.read("steady.txt").starts_with("No change point in 20 nights.\n"));
+    lab.run("history nights --only nothing").exits(2).says("no benchmark matches");
+    lab.run("history nights/0").exits(0).says("Only 1 night so far");
+}
+
+#[test]
+fn last_nights_jump_is_reported_as_unconfirmed() {
+    let ran = nightly_lab(20, 19).run("history nights").says("No change point in 20 nights.");
+    ran.says("2026-01-20, not yet confirmed: 4 series slower Also changed: driver");
+}
+
+#[test]
+fn a_folder_with_no_results_exits_with_2() {
+    let lab = Lab::real();
+    lab.write("folder/other.json", "{}");
+    lab.run("history folder")
+        .exits(2)
+        .says("other.json is not a cuda-compare result")
+        .says("holds no results");
+    lab.run("history missing").exits(2).says("missing");
+}

@@ -1,0 +1,1 @@
+__device__ float damp(float value) { return value * 0.999f + 0.002f; }
