@@ -132,6 +132,12 @@ impl Library {
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }
+
+    /// A library that built nowhere has no benchmarks to name, and stands for them.
+    pub fn listed(&self) -> impl Iterator<Item = (&String, Process)> {
+        let stand_in = self.benchmarks.is_empty().then_some((&self.name, Process::Shared));
+        self.benchmarks.iter().map(|(name, process)| (name, *process)).chain(stand_in)
+    }
 }
 
 impl Contents {
@@ -152,6 +158,13 @@ impl Contents {
     pub fn has_anything_to_run(&self) -> bool {
         self.libraries.iter().any(|library| !library.paths.is_empty())
             || self.programs.iter().any(|program| !program.cells.is_empty())
+    }
+}
+
+impl Manifest {
+    /// Tells one build from another.
+    pub fn digest(&self) -> String {
+        files::digest(self.files.iter().flat_map(|(name, digest)| [name, digest]))
     }
 }
 

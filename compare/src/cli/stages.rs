@@ -14,7 +14,7 @@ use super::{Exit, print};
 use crate::bundle::{Bundle, Contents, EXECUTABLE};
 use crate::matrix::reaches;
 use crate::progress::say;
-use crate::result::{self, Record};
+use crate::result::{self, Shard};
 use crate::{build, files, measure, worker};
 
 #[derive(Args)]
@@ -49,6 +49,9 @@ pub struct Measure {
     /// Where to save the result, after every round [default: in the cache]
     #[arg(short, long, value_name = "RESULT")]
     output: Option<PathBuf>,
+    /// Measure one part of the benchmarks, counting from 1; `report` merges the parts
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
     #[command(flatten)]
     comparing: Comparing,
     #[command(flatten)]
@@ -59,7 +62,7 @@ pub struct Measure {
 
 #[derive(Args)]
 pub struct Report {
-    /// Results, or CSV files with the columns round, cell, and NAME_ns for each metric
+    /// Results, their shards, or CSV files with the columns round, cell, and NAME_ns for each metric
     #[arg(value_name = "RESULT", required = true)]
     inputs: Vec<PathBuf>,
     /// Write the report here, and not to standard output
@@ -92,6 +95,7 @@ impl Run {
                 bundle,
                 &gpus,
                 self.output.as_deref(),
+                None,
                 &self.measuring,
                 &self.reporting,
             );
@@ -170,7 +174,14 @@ impl Measure {
         }
         let gpus = driver::gpus().context("cannot measure here; run this on the GPU machine")?;
         let gpus = self.measuring.choose(gpus)?;
-        measure_and_report(bundle, &gpus, self.output.as_deref(), &self.measuring, &self.reporting)
+        measure_and_report(
+            bundle,
+            &gpus,
+            self.output.as_deref(),
+            self.shard,
+            &self.measuring,
+            &self.reporting,
+        )
     }
 }
 
@@ -178,12 +189,26 @@ fn measure_and_report(
     mut bundle: Bundle,
     gpus: &[Gpu],
     output: Option<&Path>,
+    shard: Option<Shard>,
     measuring: &Measuring,
     reporting: &Reporting,
 ) -> Result<Exit> {
     measuring.adjust(&mut bundle.manifest);
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
-    let record = measure::measure(&bundle, gpus, &path)?;
+    let record = match shard {
+        Some(shard) => measure::measure_shard(&bundle, gpus, &path, Some(shard))?,
+        None => measure::measure(&bundle, gpus, &path)?,
+    };
+    if let Some(shard) =
+        shard.filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
+    {
+        say(format_args!(
+            "note: {} has no benchmarks; `report` still needs {}",
+            shard.title(),
+            path.display()
+        ));
+        return Ok(Exit::Done);
+    }
     let timed = record.runs.iter().flat_map(|run| run.benchmarks.values()).any(|it| !it.metrics.is_empty());
     let saved = record.runs.iter().any(|run| run.rounds > 0);
     let exit = reporting.report(&[record], None)?;
@@ -206,7 +231,8 @@ pub(super) fn result_in_cache() -> Result<PathBuf> {
 
 impl Report {
     pub(super) fn run(&self) -> Result<Exit> {
-        let mut records: Vec<Record> = self.inputs.iter().map(|path| result::read(path)).try_collect()?;
+        let read = self.inputs.iter().map(|path| result::read(path).map(|record| (path.as_path(), record)));
+        let mut records = read.process_results(|inputs| result::merge(inputs))??;
         let runs = records.iter().flat_map(|record| &record.runs);
         self.comparing.check_only(runs.flat_map(|run| run.benchmarks.keys()))?;
         for record in &mut records {

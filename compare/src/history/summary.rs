@@ -60,7 +60,10 @@ fn read(path: &Path) -> Result<Vec<Summary>> {
         let (model, card) = (gpu.name.clone(), gpu.uuid.clone());
         summaries.push(Summary { started, model, card, facts: facts(&record, run), levels });
     }
-    if summaries.is_empty() { Err(bad_input!("{} holds no timings", path.display())) } else { Ok(summaries) }
+    if summaries.is_empty() && !record.runs.iter().any(Run::is_empty_shard) {
+        return Err(bad_input!("{} holds no timings", path.display()));
+    }
+    Ok(summaries)
 }
 
 fn levels(record: &Record, run: &Run) -> IndexMap<Key, f64> {

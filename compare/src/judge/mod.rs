@@ -5,19 +5,20 @@ mod attribution;
 mod comparison;
 mod evidence;
 mod rule;
+mod runs;
 #[cfg(test)]
 pub mod simulation;
 pub mod stats;
 mod threshold;
 
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::Serialize;
 
 use crate::code::{self, Findings};
-use crate::design::Design;
-use crate::quantity::{Percent, count};
-use crate::result::{Ending, Problem, ProblemKind, Record, Run};
+
+use crate::quantity::Percent;
+use crate::result::{Problem, ProblemKind, Record, Run};
 pub use answers::{Answer, Reading};
 pub use attribution::{Attribution, Share};
 pub use comparison::Comparison;
@@ -38,6 +39,8 @@ pub struct Judgement {
     pub problems: Vec<Trouble>,
     /// One for each result that has generated code.
     pub code: Vec<Findings>,
+    /// The shards that are missing, and the runs that did not finish. With any, no gate passes.
+    pub gaps: Vec<String>,
     /// Doubts about the whole result.
     pub notes: Vec<String>,
 }
@@ -84,14 +87,18 @@ pub enum Outcome {
 
 /// The error rate holds for all the records together.
 pub fn judge(records: &[Record], noise: Percent) -> Judgement {
-    let runs =
-        records.iter().flat_map(|record| record.runs.iter().map(|run| (&record.design, run))).collect_vec();
-    let labels = gpu_labels(&runs.iter().map(|(_, run)| *run).collect_vec());
-    let subjects = (runs.iter().zip(&labels))
-        .map(|((design, run), gpu)| (design.pairs(), Subject::all(design, run, gpu.clone()).collect_vec()))
-        .collect_vec();
-    let tests =
-        subjects.iter().flat_map(|(pairs, all)| all.iter().map(|it| it.tests(pairs) * looks(it.run))).sum();
+    let owners = records.iter().flat_map(|record| record.runs.iter().map(move |_| record)).collect_vec();
+    let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
+    let labels = runs::gpu_labels(&runs);
+    let (mut subjects, mut tests) = (Vec::new(), 0);
+    for (record, run, gpu) in izip!(&owners, &runs, &labels) {
+        let (pairs, all) =
+            (record.design.pairs(), Subject::all(&record.design, run, gpu.clone()).collect_vec());
+        let own = all.iter().map(|subject| subject.tests(&pairs)).sum();
+        let is_alone = labels.iter().filter(|label| *label == gpu).count() == 1;
+        tests += runs::looks(run) * if is_alone { runs::tests_of_all_shards(record, run, own) } else { own };
+        subjects.push((pairs, all));
+    }
     let rule = Rule::new(tests, noise.0);
 
     let mut judgement = Judgement::default();
@@ -103,7 +110,7 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
         judgement.problems.extend(troubles(subjects));
     }
     for record in records.iter().filter(|record| !record.contents.code.builds.is_empty()) {
-        let own = runs.iter().zip(&labels).filter(|((design, _), _)| std::ptr::eq(*design, &record.design));
+        let own = owners.iter().zip(&labels).filter(|(owner, _)| std::ptr::eq(**owner, record));
         let gpus = own.map(|(_, gpu)| gpu).collect_vec();
         let timed = judgement.comparisons.iter().filter(|it| gpus.contains(&&it.gpu)).cloned().collect_vec();
         judgement.code.push(code::explain(&record.design, &record.contents.code, &record.runs, &timed));
@@ -114,34 +121,20 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
     judgement.answers = answers::derive(&judgement.timings);
     let notes =
         records.iter().flat_map(|record| record.design.notes.iter().cloned().chain(idle_selectors(record)));
-    judgement.notes = notes.chain(runs.iter().flat_map(|(_, run)| run_notes(run))).unique().collect();
+    let notes =
+        notes.chain(runs.iter().flat_map(|run| runs::notes(run))).chain(runs::note_on_cards(&runs, &labels));
+    judgement.notes = notes.unique().collect();
+    judgement.gaps =
+        runs.iter().zip(&labels).filter_map(|(run, gpu)| runs::gap(run, gpu.as_deref())).collect();
     judgement
 }
 
-/// The verdicts so far of a run that shares the error rate with `runs - 1` others like it.
-pub fn look(design: &Design, run: &Run, runs: usize) -> Vec<Comparison> {
-    let (pairs, subjects) = (design.pairs(), Subject::all(design, run, None).collect_vec());
-    let tests: usize = subjects.iter().map(|subject| subject.tests(&pairs)).sum();
-    let rule = Rule::new(tests * looks(run) * runs, USUAL_NOISE.0);
+/// The verdicts so far of one run, which shares the error rate with the record's other GPUs and shards.
+pub fn look(record: &Record, run: &Run) -> Vec<Comparison> {
+    let (pairs, subjects) = (record.design.pairs(), Subject::all(&record.design, run, None).collect_vec());
+    let tests = runs::tests_of_all_shards(record, run, subjects.iter().map(|it| it.tests(&pairs)).sum());
+    let rule = Rule::new(tests * runs::looks(run) * record.runs.len(), USUAL_NOISE.0);
     subjects.iter().flat_map(|subject| subject.compare(&pairs, &rule)).collect()
-}
-
-/// A look that the budget or Ctrl-C forces takes the place of a planned one.
-fn looks(run: &Run) -> usize {
-    if run.ending == Ending::Imported { 1 } else { LOOKS.len() }
-}
-
-/// A GPU goes by its model, and by a number too where there are several of one.
-fn gpu_labels(runs: &[&Run]) -> Vec<Option<String>> {
-    let names = runs.iter().map(|run| run.gpu.as_ref().map(|gpu| gpu.name.as_str())).collect_vec();
-    let label = |(index, name): (usize, &Option<&str>)| {
-        let alike = |names: &[Option<&str>]| names.iter().filter(|other| *other == name).count();
-        match alike(&names) {
-            1 => name.map(String::from),
-            _ => Some(format!("{} #{}", name.unwrap_or("input"), alike(&names[..index]))),
-        }
-    };
-    names.iter().enumerate().map(label).collect()
 }
 
 fn timings(subject: &Subject) -> Vec<Timing> {
@@ -204,27 +197,6 @@ fn build_failures(record: &Record) -> impl Iterator<Item = Trouble> {
     })
 }
 
-fn run_notes(run: &Run) -> Vec<String> {
-    let rounds = count(run.rounds as usize, "round");
-    let mut notes = Vec::from_iter(match run.ending {
-        Ending::Unfinished => Some(format!("the run had not finished; it was saved after {rounds}")),
-        Ending::Interrupted => Some(format!("the run was interrupted after {rounds}")),
-        Ending::OutOfBudget => {
-            Some(format!("the time budget ended the run after {rounds}; --budget allows more"))
-        }
-        Ending::Complete | Ending::NotMeasured(_) | Ending::Imported => None,
-    });
-    let shared = run.conditions.iter().filter(|seen| seen.other_processes > Some(0)).count();
-    if shared > 0 {
-        notes.push(format!("another process was using the GPU in {shared} of {rounds}"));
-    }
-    let throttles = run.conditions.iter().flat_map(|seen| &seen.throttled).counts().into_iter().sorted();
-    notes.extend(
-        throttles.map(|(cause, held)| format!("the GPU was slowed by {cause} in {held} of {rounds}")),
-    );
-    notes
-}
-
 /// A misspelt selector would otherwise do nothing, silently.
 fn idle_selectors(record: &Record) -> Vec<String> {
     let benchmarks = record.runs.iter().flat_map(|run| &run.benchmarks);
@@ -234,13 +206,14 @@ fn idle_selectors(record: &Record) -> Vec<String> {
     let selectors = settings.relative.iter().map(|it| &it.0).chain(settings.floors.iter().map(|it| &it.0));
     let idle =
         |selector: &&String| !measured.iter().any(|(name, metric)| threshold::covers(selector, name, metric));
-    let idle = selectors.filter(idle).filter(|_| !measured.is_empty());
+    let idle = selectors.filter(idle).filter(|_| !measured.is_empty() && record.has_all_shards());
     idle.map(|selector| format!("the setting for `{selector}` matches no benchmark or metric here")).collect()
 }
 
 impl Judgement {
     pub fn outcome(&self) -> Outcome {
-        self.outcome_of_timings().max(self.outcome_of_limits())
+        let wholeness = if self.gaps.is_empty() { Outcome::Passed } else { Outcome::Unmeasured };
+        self.outcome_of_timings().max(self.outcome_of_limits()).max(wholeness)
     }
 
     /// For where only the code is in question.

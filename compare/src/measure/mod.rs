@@ -15,7 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use cuda_shim::probes::DRIVER_LAUNCH;
+
 use itertools::Itertools;
 use launch_probe::driver::{self, Gpu};
 use toolkits::{Arch, Target, Version};
@@ -26,7 +26,7 @@ use crate::files::{self, Stored};
 use crate::judge::{self, LOOKS, Verdict};
 use crate::progress::Status;
 use crate::quantity::count;
-use crate::result::{Benchmark, Ending, Problem, Record, Run};
+use crate::result::{Benchmark, Ending, Problem, Record, Run, Shard};
 use crate::worker;
 use machine::Monitor;
 use program::ProgramStage;
@@ -71,15 +71,19 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
 /// The result of a bundle that could not be timed.
 pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
     let mut record = new_record(manifest);
-    record.runs.push(Run { ending: Ending::NotMeasured(reason), ..new_run(manifest, None) });
+    record.runs.push(Run { ending: Ending::NotMeasured(reason), ..new_run(manifest, None, None) });
     record
 }
 
 /// Measures on each GPU in turn, and saves the result to `path` after every round.
 pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
+    measure_shard(bundle, gpus, path, None)
+}
+
+pub fn measure_shard(bundle: &Bundle, gpus: &[Gpu], path: &Path, shard: Option<Shard>) -> Result<Record> {
     worker::catch_interrupts()?;
     let mut record = new_record(&bundle.manifest);
-    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu))).collect();
+    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), shard)).collect();
     // Fails now, and not after the first round, if the result cannot be written.
     tempfile::tempfile_in(files::folder_of(path)).map(drop).or_else(|_| files::write_json(path, &record))?;
 
@@ -103,9 +107,10 @@ pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
 fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) -> Result<()> {
     let Manifest { design, contents, budget, least_rounds, .. } = &bench.bundle.manifest;
     let mut stages = contents.libraries.iter().flat_map(Stage::of_library).collect_vec();
-    let mut programs = contents.programs.iter().map(ProgramStage::new).collect_vec();
+    let programs = contents.programs.iter().filter(|it| record.runs[index].benchmarks.contains_key(&it.name));
+    let mut programs = programs.map(ProgramStage::new).collect_vec();
     let mut wanted = everything(design, &record.runs[index]);
-    let (status, started, gpus) = (Status::still(), Instant::now(), record.runs.len());
+    let (status, started) = (Status::still(), Instant::now());
     status.say(format_args!(
         "Measuring {} in {} on {}",
         count(wanted.len(), "benchmark"),
@@ -132,10 +137,11 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
             pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
         });
         if LOOKS.contains(&round) {
-            wanted = undecided(design, run, gpus);
+            wanted = undecided(design, record, index);
             let open = count(wanted.values().map(Vec::len).sum(), "comparison");
-            status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
+            status.say(format_args!("Round {round} ({:.0} s): {open} undecided", record.runs[index].seconds));
         }
+        let run = &mut record.runs[index];
         if wanted.is_empty() || Some(&round) == LOOKS.last() {
             run.ending = Ending::Complete;
             return Ok(());
@@ -179,9 +185,10 @@ fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
     run.benchmarks.keys().map(|name| (name.clone(), all.clone())).collect()
 }
 
-fn undecided<'a>(design: &'a Design, run: &Run, gpus: usize) -> Wanted<'a> {
+fn undecided<'a>(design: &'a Design, record: &Record, index: usize) -> Wanted<'a> {
+    let run = &record.runs[index];
     let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
-    (judge::look(design, run, gpus).into_iter())
+    (judge::look(record, run).into_iter())
         .filter(|comparison| comparison.verdict == Verdict::Undecided)
         // A program's copies and calls are not worth another run of it.
         .filter(|open| run.benchmarks.get(&open.benchmark).is_some_and(|it| it.part.is_none() || !it.informs))
@@ -191,22 +198,25 @@ fn undecided<'a>(design: &'a Design, run: &Run, gpus: usize) -> Wanted<'a> {
 
 fn new_record(manifest: &Manifest) -> Record {
     let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
-    Record { format: Record::new_stamp(), design, contents, ..Record::default() }
+    Record {
+        format: Record::new_stamp(),
+        design,
+        contents,
+        bundle: Some(manifest.digest()),
+        ..Record::default()
+    }
 }
 
 /// A run with no samples yet, but with all that is known not to work.
-fn new_run(manifest: &Manifest, gpu: Option<&Gpu>) -> Run {
+fn new_run(manifest: &Manifest, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run {
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let mut run = Run { started: Some(started), gpu: gpu.cloned(), ..Run::default() };
+    let mut run = Run { started: Some(started), gpu: gpu.cloned(), shard, ..Run::default() };
     let unfit = |cell: &Cell| Some((cell.name.clone(), Problem::failed(objection(cell, gpu?)?)));
     let unfit = manifest.design.cells.iter().filter_map(unfit).collect_vec();
     for library in &manifest.contents.libraries {
-        // A library that built nowhere has no benchmarks to name, and stands for them.
-        let stand_in = library.benchmarks.is_empty().then_some(&library.name);
-        for name in library.benchmarks.keys().chain(stand_in) {
+        for (name, _) in library.listed() {
             let problems = unfit.iter().cloned().chain(library.failures.clone()).collect();
-            let benchmark = Benchmark { problems, informs: name == DRIVER_LAUNCH, ..Benchmark::default() };
-            run.benchmarks.insert(name.clone(), benchmark);
+            run.benchmarks.insert(name.clone(), Benchmark { problems, ..Benchmark::named(name) });
         }
     }
     for program in &manifest.contents.programs {
@@ -214,6 +224,9 @@ fn new_run(manifest: &Manifest, gpu: Option<&Gpu>) -> Run {
         let notes =
             vec!["whole programs run one after another, in shuffled order, so drift cancels less".into()];
         run.benchmarks.insert(program.name.clone(), Benchmark { problems, notes, ..Benchmark::default() });
+    }
+    if let Some(own) = shard.map(|shard| shard.benchmarks(&manifest.contents)) {
+        run.benchmarks.retain(|name, _| own.contains(&name));
     }
     run
 }

@@ -8,7 +8,7 @@ use super::{Report, words};
 use crate::code::KernelRow;
 use crate::design::Cell;
 use crate::judge::Judgement;
-use crate::result::{Bisection, Ending, Machine, Step};
+use crate::result::{Bisection, Ending, Machine, Shard, Step};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -27,6 +27,7 @@ struct Document<'a> {
 struct RunSummary<'a> {
     started: &'a Option<String>,
     gpu: &'a Option<Gpu>,
+    shard: Option<Shard>,
     machine: &'a Option<Machine>,
     rounds: u32,
     seconds: f64,
@@ -38,6 +39,7 @@ pub fn render(report: &Report) -> Result<String> {
     let runs = report.records.iter().flat_map(|record| &record.runs).map(|run| RunSummary {
         started: &run.started,
         gpu: &run.gpu,
+        shard: run.shard,
         machine: &run.machine,
         rounds: run.rounds,
         seconds: run.seconds,

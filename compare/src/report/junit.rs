@@ -36,6 +36,11 @@ pub fn render(report: &Report) -> Result<String> {
         suites.insert("cuda-compare".into(), vec![whole_run(report)]);
     }
 
+    for gap in &judgement.gaps {
+        let case = Case { name: gap.clone(), mark: Some(ERROR), message: gap.clone() };
+        suites.entry("cuda-compare".into()).or_default().push(case);
+    }
+
     for findings in &judgement.code {
         let breaches = findings.breaches.iter().map(|it| (FAILURE, &it.sentence));
         for (mark, sentence) in breaches.chain(findings.unchecked.iter().map(|it| (ERROR, it))) {

@@ -19,6 +19,13 @@ pub fn answer(report: &Report) -> String {
 }
 
 fn answer_on_timings(report: &Report) -> String {
+    match &report.judgement.gaps[..] {
+        [] => findings(report),
+        gaps => format!("Incomplete: {}. {}", some_of(gaps), findings(report)),
+    }
+}
+
+fn findings(report: &Report) -> String {
     let judgement = report.judgement;
     let runs = report.records.iter().flat_map(|record| &record.runs).collect_vec();
     if let [Run { ending: Ending::NotMeasured(reason), .. }] = runs[..] {
@@ -131,7 +138,11 @@ pub fn circumstances(run: &Run) -> Option<String> {
     let Some(gpu) = &run.gpu else { return (run.rounds > 0).then_some(rounds) };
     let driver = run.machine.as_ref().and_then(|machine| machine.driver.as_ref());
     let driver = driver.map_or(String::new(), |version| format!(", driver {version}"));
-    Some(format!("{}{driver}; {rounds} in {:.0} s", gpu.name, run.seconds))
+    let shard = run.shard.map_or(String::new(), |shard| format!(", {}", shard.title()));
+    Some(match run.ending {
+        Ending::NotMeasured(_) => format!("{}{shard}; not measured", gpu.name),
+        _ => format!("{}{shard}{driver}; {rounds} in {:.0} s", gpu.name, run.seconds),
+    })
 }
 
 pub fn amount(value: f64, unit: &str) -> String {

@@ -3,14 +3,17 @@
 
 mod bisection;
 mod csv;
+mod merge;
 mod problem;
+mod shard;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
 use cuda_shim::Launch;
+use cuda_shim::probes::DRIVER_LAUNCH;
 use indexmap::IndexMap;
 use launch_probe::driver::Gpu;
 use serde::{Deserialize, Serialize};
@@ -19,14 +22,18 @@ use crate::bundle::Contents;
 use crate::design::Design;
 use crate::files::{self, Stamp, Stored};
 pub use bisection::{Bisection, Candidate, Over, Standing, Step};
+pub use merge::merge;
 pub use problem::{Problem, ProblemKind};
+pub use shard::Shard;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub format: Stamp,
     pub design: Design,
     pub contents: Contents,
-    /// One for each GPU. A comparison never spans two.
+    /// A digest of the files that were measured.
+    pub bundle: Option<String>,
+    /// One for each GPU, or for each shard on it. A comparison never spans two.
     pub runs: Vec<Run>,
     /// Where the cells are the candidates of a search: one for each thing that was searched for.
     pub bisections: Vec<Bisection>,
@@ -38,6 +45,7 @@ pub struct Run {
     pub started: Option<String>,
     pub machine: Option<Machine>,
     pub gpu: Option<Gpu>,
+    pub shard: Option<Shard>,
     pub rounds: u32,
     pub seconds: f64,
     pub ending: Ending,
@@ -169,6 +177,26 @@ pub struct Block {
     pub turns: BTreeMap<String, Vec<Option<f32>>>,
 }
 
+impl Record {
+    pub fn has_all_shards(&self) -> bool {
+        let timed = self.runs.iter().filter(|run| run.rounds > 0).filter_map(|run| run.shard);
+        let timed: BTreeSet<Shard> = timed.collect();
+        timed.first().is_none_or(|shard| shard.count == timed.len())
+    }
+}
+
+impl Run {
+    /// Whether it ended by itself.
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.ending, Ending::Unfinished | Ending::Interrupted)
+    }
+
+    /// As happens with more shards than benchmarks.
+    pub fn is_empty_shard(&self) -> bool {
+        self.shard.is_some() && self.benchmarks.is_empty()
+    }
+}
+
 impl Series {
     pub fn new(unit: &str) -> Self {
         Self { unit: unit.into(), ..Self::default() }
@@ -191,6 +219,10 @@ impl Block {
 }
 
 impl Benchmark {
+    pub fn named(name: &str) -> Self {
+        Self { informs: name == DRIVER_LAUNCH, ..Self::default() }
+    }
+
     pub fn series(&mut self, metric: &str, unit: &str) -> &mut Series {
         self.metrics.entry(metric.into()).or_insert_with(|| Series::new(unit))
     }

@@ -26,7 +26,7 @@ int cuDeviceGet(int* device, int index) {
 }
 
 int cuDeviceGetName(char* name, int length, int device) {
-  snprintf(name, length, "Test Double");
+  snprintf(name, length, "%s", getenv("DOUBLE_NAME") ? getenv("DOUBLE_NAME") : "Test Double");
   return 0;
 }
 
