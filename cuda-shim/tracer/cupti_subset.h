@@ -10,6 +10,8 @@ enum {
   kActivityRuntimeCall = 5,
   kActivityConcurrentKernel = 10,
   kDomainRuntime = 2,
+  kFunctionDeviceReset = 164,
+  kCallEntered = 0,
   kFlushForced = 1,
   kCopyHostToDevice = 1,
   kCopyDeviceToHost = 2,
@@ -36,4 +38,8 @@ struct TransferRecord {
 struct CallRecord {
   uint32_t kind, function;
   uint64_t start, end;
+};
+
+struct CallSite {
+  uint32_t side;
 };

@@ -24,6 +24,7 @@ enum { kBufferBytes = 4 << 20 };
 
 typedef void Lend(uint8_t** buffer, size_t* size, size_t* most_records);
 typedef void TakeBack(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled);
+typedef void OnCall(void* ours, int domain, uint32_t function, const struct CallSite* call);
 
 static struct {
   int (*cuptiActivityRegisterCallbacks)(Lend*, TakeBack*);
@@ -33,6 +34,8 @@ static struct {
   int (*cuptiActivityFlushAll)(uint32_t flags);
   int (*cuptiGetCallbackName)(int domain, uint32_t function, const char** name);
   int (*cuptiGetResultString)(int result, const char** text);
+  int (*cuptiSubscribe)(void** subscriber, OnCall*, void* ours);
+  int (*cuptiEnableCallback)(uint32_t enable, void* subscriber, int domain, uint32_t function);
 } cupti;
 
 struct Total {
@@ -137,6 +140,13 @@ static void finish(void) {
   pthread_mutex_unlock(&totals_lock);
 }
 
+/* A reset destroys the context, and with it any records that are still on the device. */
+static void flush_before_reset(void* ours, int domain, uint32_t function,
+                               const struct CallSite* call) {
+  (void)ours, (void)domain, (void)function;
+  if (call->side == kCallEntered) cupti.cuptiActivityFlushAll(0);
+}
+
 /* Returns NULL, or why this CUPTI cannot be used. */
 static const char* start(const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -150,6 +160,13 @@ static const char* start(const char* path) {
   LOAD(cuptiActivityFlushAll);
   LOAD(cuptiGetCallbackName);
   LOAD(cuptiGetResultString);
+  LOAD(cuptiSubscribe);
+  LOAD(cuptiEnableCallback);
+
+  void* subscriber = NULL;
+  if (cupti.cuptiSubscribe(&subscriber, flush_before_reset, NULL) == 0) {
+    cupti.cuptiEnableCallback(1, subscriber, kDomainRuntime, kFunctionDeviceReset);
+  }
 
   int result = cupti.cuptiActivityRegisterCallbacks(lend, take_back);
   if (result == 0) result = cupti.cuptiActivityEnable(kActivityConcurrentKernel);

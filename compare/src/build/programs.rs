@@ -37,7 +37,7 @@ pub fn build_all(
             let installed = match make(program, tree.as_ref(), variant, plan, store, status)? {
                 Ok(made) => {
                     specimens.extend(specimens_of(program, variant, &made, plan));
-                    install(program, variant, made, &data, staging)?
+                    install(program, variant, made, &data, plan, staging)?
                 }
                 Err(problem) => Err(problem),
             };
@@ -126,10 +126,11 @@ fn install(
     variant: &Variant,
     made: Made,
     data: &BTreeMap<PathBuf, PathBuf>,
+    plan: &Plan,
     staging: &mut Staging,
 ) -> Result<Result<Installed, Problem>> {
     let run = program.run.as_deref().unwrap_or("{executable}");
-    let run = match (&made.executable, run.contains("{executable}")) {
+    let run = match (&made.executable, run.contains("{executable}") && !plan.code_only) {
         (Some(path), _) => {
             run.replace("{executable}", &format!("{{build}}/{}", super::job::quoted(&path.to_string_lossy())))
         }

@@ -84,6 +84,21 @@ impl Code {
         listing::select(diffs.collect(), pattern, |diff| &diff.kernel)
     }
 
+    /// The baseline's name for each kernel that CUB or Thrust spells differently in `cell`.
+    pub fn baseline_names(&self, baseline: &str, cell: &str) -> BTreeMap<String, String> {
+        let mut names = BTreeMap::new();
+        for (old, new) in self.shared_builds(baseline, cell) {
+            let views = matching::views(&old.binary, &new.binary, &[]);
+            for (old_arch, new_arch) in views.iter().filter_map(|view| view.old.zip(view.new)) {
+                let matched =
+                    matching::pair_up(old.binary.kernels_for(old_arch), new.binary.kernels_for(new_arch));
+                let renamed = matched.both.into_iter().filter(|(old, new)| old.name != new.name);
+                names.extend(renamed.map(|(old, new)| (new.name.clone(), old.name.clone())));
+            }
+        }
+        names
+    }
+
     fn builds_of<'a>(&'a self, cell: &str) -> impl Iterator<Item = &'a Build> {
         self.builds.iter().filter(move |build| build.cell == cell)
     }

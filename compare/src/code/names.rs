@@ -93,9 +93,25 @@ pub fn short(readable: &str) -> String {
     let name = readable.replace(ANONYMOUS, "");
     match parts(&name) {
         ("", _) => readable.to_owned(),
-        (function, arguments) if arguments.chars().count() > SHORT_ARGUMENTS => format!("{function}<…>"),
+        (function, arguments) if arguments.chars().count() > SHORT_ARGUMENTS => {
+            format!("{function}<{}>", lambda_among(arguments).unwrap_or("…".into()))
+        }
         (function, arguments) => format!("{function}{}", arguments.replace(" >", ">")),
     }
+}
+
+/// "lambda in triad": often all that tells the instances of a generic kernel apart.
+fn lambda_among(arguments: &str) -> Option<String> {
+    static LAMBDA: LazyLock<Regex> = LazyLock::new(|| {
+        let function = r"(\w+)(?:<[^()]*>)?(?:\([^{}]*\))?(?: const)?";
+        Regex::new(&format!(r"{function}::\{{lambda[^{{}}]*#(\d+)\}}")).expect("a valid pattern")
+    });
+    let (_, [function, number]) = LAMBDA.captures(arguments)?.extract();
+    Some(if number == "1" {
+        format!("lambda in {function}")
+    } else {
+        format!("lambda {number} in {function}")
+    })
 }
 
 /// The function's own name, and its template arguments.
@@ -153,7 +169,12 @@ mod tests {
     fn short_names_keep_what_tells_kernels_apart() {
         assert_eq!(short("void sim::advect<float>(float*, void (*)(int))"), "sim::advect<float>");
         assert_eq!(short("(anonymous namespace)::step(float*)"), "step");
-        assert_eq!(short("void each<go(float*)::{lambda(float)#2}, unsigned int>(float*)"), "each<…>");
+        assert_eq!(
+            short("void each<go(float*)::{lambda(float)#2}, unsigned int>(float*)"),
+            "each<lambda 2 in go>"
+        );
+        assert_eq!(short("void each<Grid<int>::add()::{lambda(long)#1}>(long)"), "each<lambda in add>");
+        assert_eq!(short("void each<unsigned long long, unsigned long long>(long)"), "each<…>");
         assert_eq!(short("plain"), "plain");
         assert_eq!(unqualified("void a::b<c::d>(int)"), ("b".into(), "<c::d>".into()));
     }

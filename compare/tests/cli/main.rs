@@ -11,3 +11,4 @@ mod page;
 mod real_nvcc;
 mod reporting;
 mod support;
+mod tracing;

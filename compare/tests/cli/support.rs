@@ -1,7 +1,7 @@
 //! A scratch folder to run in, with real toolkits and no GPU, or with doubles of both.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -44,12 +44,7 @@ impl Lab {
             // Copied by another process: a file that this one had open for writing could not be run.
             succeed(Command::new("cp").arg(doubles.join("nvcc")).arg(&bin));
         }
-        succeed(
-            Command::new("cc")
-                .args(["-shared", "-fPIC", "-o"])
-                .arg(lab.path("libcuda.so"))
-                .arg(doubles.join("driver.c")),
-        );
+        lab.compile_double("driver.c", "libcuda.so");
         let toolkits: Vec<String> = releases.iter().map(|release| format!("./{release}")).collect();
         let kernels = "[[kernels]]\nsources = ['kernel.cu']";
         lab.write(
@@ -68,6 +63,14 @@ impl Lab {
             .with("CUDA_COMPARE_CACHE", cache.display())
     }
 
+    /// A shared library or an executable, as `name` suggests.
+    pub fn compile_double(&self, source: &str, name: &str) {
+        let mut cc = Command::new("cc");
+        cc.args(name.contains(".so").then_some(["-shared", "-fPIC"]).into_iter().flatten());
+        cc.args(["-I", &in_repository("cuda-shim/tracer"), &format!("{PACKAGE}/tests/double/{source}")]);
+        succeed(cc.args(["-ldl", "-o"]).arg(self.path(name)));
+    }
+
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.env.push((name.into(), value.to_string()));
         self
@@ -80,6 +83,11 @@ impl Lab {
     pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn write_script(&self, name: &str, body: &str) {
+        self.write(name, &format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(self.path(name), PermissionsExt::from_mode(0o755)).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {

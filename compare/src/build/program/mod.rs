@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 use toolkits::Store;
 
 use super::cost::{self, Cost};
+use super::quoted;
 use crate::error::bad_input;
 use crate::files;
 use crate::matrix::Program;
@@ -23,6 +25,7 @@ use system::System;
 pub use tree::Tree;
 
 const ENTRY: &str = "build.json";
+const SCRATCH: &str = "builds/scratch";
 /// Changes when the same project would be built or packed differently.
 const METHOD: &str = "1";
 
@@ -68,9 +71,16 @@ pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Resu
         return Ok(Err(Problem::skipped("`executables` has none for this cell")));
     };
     let path = fs_err::canonicalize(folder.join(path)).map_err(|error| bad_input!("{error}"))?;
+    if !path.is_file() || !products::is_executable(&path) {
+        return Err(bad_input!(
+            "`executables` names {}, which cannot be run; check the path, or use chmod +x",
+            path.display()
+        ));
+    }
     let name = PathBuf::from(path.file_name().unwrap_or_default());
     let search = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let libraries = products::libraries_for(&[path.clone()], std::env::split_paths(&search).collect())?;
+    let libraries =
+        products::libraries_for(std::slice::from_ref(&path), std::env::split_paths(&search).collect())?;
     let binaries = Vec::from_iter(products::has_device_code(&path).then(|| name.clone()));
     Ok(Ok(Made {
         files: vec![(name.clone(), path)],
@@ -103,7 +113,7 @@ impl Builder<'_> {
     }
 
     pub fn build(&self) -> Result<Result<Made, Problem>> {
-        let scratch = tempfile::tempdir_in(self.store.cache_dir().join("builds/scratch"))?;
+        let scratch = self.scratch()?;
         let stand_in = match StandIn::create(&scratch.path().join("cuda"), self)? {
             Ok(stand_in) => stand_in,
             Err(problem) => return Ok(Err(problem)),
@@ -130,7 +140,15 @@ impl Builder<'_> {
         };
         made.commands = self.commands()?;
         made.cost = Some(Cost { log: stand_in.logs().concat(), ..Cost::total(&costs) });
-        self.store_in_cache(made, scratch.path()).map(Ok)
+        self.store_in_cache(made).map(Ok)
+    }
+
+    /// Its path is written into build files, and Make cannot take a space there.
+    fn scratch(&self) -> Result<TempDir> {
+        let usual = self.store.cache_dir().join(SCRATCH);
+        let is_plain = usual.to_str().is_some_and(|path| quoted(path) == path);
+        let folder = if is_plain { usual } else { std::env::temp_dir() };
+        Ok(tempfile::Builder::new().prefix("cuda-compare-").tempdir_in(folder)?)
     }
 
     fn home(&self) -> PathBuf {
@@ -140,8 +158,9 @@ impl Builder<'_> {
         self.store.cache_dir().join("builds/programs").join(&key[..32])
     }
 
-    fn store_in_cache(&self, mut made: Made, scratch: &Path) -> Result<Made> {
-        let (home, staged) = (self.home(), scratch.join("kept"));
+    fn store_in_cache(&self, mut made: Made) -> Result<Made> {
+        let scratch = tempfile::tempdir_in(self.store.cache_dir().join(SCRATCH))?;
+        let (home, staged) = (self.home(), scratch.path().join("kept"));
         for (place, source) in &mut made.files {
             let path = staged.join("files").join(&place);
             fs_err::create_dir_all(files::folder_of(&path))?;

@@ -47,6 +47,10 @@ impl Census {
     }
 }
 
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0)
+}
+
 pub fn has_device_code(path: &Path) -> bool {
     elf::section(path, ".nv_fatbin").is_some()
 }
@@ -93,7 +97,7 @@ pub fn keep(
 
     let runnable = |path: &&&PathBuf| {
         let library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
-        !library && path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0)
+        !library && is_executable(path)
     };
     let executable = binaries.iter().filter(runnable).exactly_one().ok().map(|path| place(path));
     let binaries = binaries.into_iter().map(place).collect();

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
-use super::products::has_device_code;
+use super::products::{has_device_code, is_executable};
 use crate::bundle::Bundle;
 use crate::error::bad_input;
 use crate::files;
@@ -111,9 +111,9 @@ fn is_source(entry: &DirEntry) -> bool {
     if !entry.file_type().is_file() {
         return entry.file_type().is_symlink();
     }
-    let executable = || entry.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
+
     let stale = name.ends_with(".o")
         || name == "CMakeCache.txt"
-        || !name.contains(".so") && executable() && has_device_code(path);
+        || !name.contains(".so") && is_executable(path) && has_device_code(path);
     !(stale || name.ends_with(".json") && result::is_at(path))
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Bench, Stop, Wanted};
-use crate::bundle::BuiltProgram;
+use crate::bundle::{BuiltProgram, Manifest};
 use crate::design::{Cell, control_of};
 use crate::judge::LOOKS;
 use crate::matrix::Figure;
@@ -135,7 +135,8 @@ impl<'a> ProgramStage<'a> {
                 return Ok(Ok(self.give_up(record, &format!("traced, the program {}", problem.reason))));
             }
         };
-        let trace = session.collect()?;
+        let Manifest { design, contents, .. } = &runner.bench.bundle.manifest;
+        let trace = session.collect(&contents.code.baseline_names(&design.baseline, &cell.name))?;
         if let Some(error) = trace.unusable() {
             return Ok(Ok(self.give_up(record, error)));
         }

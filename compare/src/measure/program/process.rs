@@ -20,6 +20,10 @@ use crate::result::Problem;
 use crate::{files, worker};
 
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
+/// What a shell exits with.
+const NOT_EXECUTABLE: i32 = 126;
+/// A larger file is only linked to.
+const LARGEST_COPY: u64 = 100_000_000;
 
 pub struct Finished {
     pub wall: Duration,
@@ -47,6 +51,9 @@ impl<'a> Runner<'a> {
         let folder = self.bench.scratch.join("run");
         let _ = std::fs::remove_dir_all(&folder);
         installed.folders.iter().try_for_each(|layer| mirror(&root.join(layer), &folder))?;
+        // One that came with the project would be taken for this run's.
+        let results = self.program.results.as_ref().map(|file| folder.join(&file.0));
+        results.iter().for_each(|stale| drop(std::fs::remove_file(stale)));
 
         let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
@@ -64,6 +71,11 @@ impl<'a> Runner<'a> {
         let failed = |reason: String| Ok(Err(Problem { log: log.clone(), ..Problem::failed(reason) }));
         let wall = match ended {
             Some((status, wall)) if status.success() => wall,
+            Some((status, _)) if status.code() == Some(NOT_EXECUTABLE) => {
+                return failed(format!(
+                    "failed ({status}); check that it is executable, and that TMPDIR is not mounted noexec"
+                ));
+            }
             Some((status, _)) => return failed(format!("failed ({status})")),
             None => {
                 return failed(format!(
@@ -71,24 +83,27 @@ impl<'a> Runner<'a> {
                 ));
             }
         };
-        let results =
-            match self.program.results.as_ref().map(|file| import::read(&folder.join(&file.0))).transpose() {
-                Ok(results) => results,
-                Err(error) => return failed(format!("its `results` cannot be read: {error:#}")),
-            };
+        let results = match results.as_deref().map(import::read).transpose() {
+            Ok(results) => results,
+            Err(error) => return failed(format!("its `results` cannot be read: {error:#}")),
+        };
         Ok(Ok(Finished { wall, printed: files::read_log(&mut out), log, results }))
     }
 }
 
-/// Real folders, with a link for each file.
+/// Copies, so that a run can change its input and the next still finds it as it was.
 fn mirror(layer: &Path, folder: &Path) -> Result<(), Stop> {
     fs_err::create_dir_all(folder)?;
     for entry in WalkDir::new(layer).min_depth(1).into_iter().flatten() {
         let place = folder.join(entry.path().strip_prefix(layer)?);
         if entry.file_type().is_dir() {
             fs_err::create_dir_all(place)?;
-        } else if !place.exists() {
+        } else if place.exists() {
+            continue;
+        } else if entry.metadata()?.len() > LARGEST_COPY {
             symlink(entry.path(), place)?;
+        } else {
+            fs_err::copy(entry.path(), place)?;
         }
     }
     Ok(())

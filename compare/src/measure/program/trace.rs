@@ -68,25 +68,30 @@ impl Session {
         ]
     }
 
-    pub fn collect(self) -> Result<Trace> {
+    /// Kernels that `renamed` has are counted under the names that it gives.
+    pub fn collect(self, renamed: &BTreeMap<String, String>) -> Result<Trace> {
         let mut trace = Trace::default();
         for file in fs_err::read_dir(self.folder.path())? {
-            trace.add_process(&String::from_utf8_lossy(&fs_err::read(file?.path())?));
+            trace.add_process(&String::from_utf8_lossy(&fs_err::read(file?.path())?), renamed);
         }
         Ok(trace)
     }
 }
 
 impl Trace {
-    fn add_process(&mut self, text: &str) {
+    fn add_process(&mut self, text: &str, renamed: &BTreeMap<String, String>) {
         let errors = text.lines().filter_map(|line| line.strip_prefix("error\t")).collect_vec();
         match text.lines().last().and_then(|line| line.strip_prefix("end\t")?.parse::<u64>().ok()) {
             Some(dropped) => self.dropped = self.dropped.saturating_add(dropped),
-            None if errors.len() >= INSTALLED_CUPTI.len() => return self.error = Some(errors[0].into()),
+            None if errors.len() >= INSTALLED_CUPTI.len() => {
+                // One that was found and refused says more than those that are not there.
+                let refusal = errors.iter().find(|error| !error.contains("No such file"));
+                return self.error = Some(refusal.unwrap_or(&errors[0]).to_string());
+            }
             None => return self.unfinished += 1,
         }
-        for (key, one) in text.lines().filter_map(total) {
-            let sum = self.totals.entry(key).or_default();
+        for ((kind, name), one) in text.lines().filter_map(total) {
+            let sum = self.totals.entry((kind, renamed.get(&name).cloned().unwrap_or(name))).or_default();
             sum.count = sum.count.saturating_add(one.count);
             sum.nanoseconds = sum.nanoseconds.saturating_add(one.nanoseconds);
             sum.launch = one.launch;
@@ -151,8 +156,12 @@ mod tests {
     #[test]
     fn processes_add_up_under_names_that_toolkits_share() {
         let mut trace = Trace::default();
-        trace.add_process(PROCESS);
-        trace.add_process(&PROCESS.replace("_v2_v12000", "_v3020"));
+        let renamed = [("moved".into(), names::readable("_Z6advectIfEvPT_"))].into();
+        trace.add_process(PROCESS, &renamed);
+        trace.add_process(
+            &PROCESS.replace("_v2_v12000", "_v3020").replace("_Z6advectIfEvPT_", "moved"),
+            &renamed,
+        );
         let totals = trace
             .totals
             .iter()
@@ -170,7 +179,7 @@ mod tests {
         #[test]
         fn a_file_that_is_cut_short_is_never_taken_as_whole(length in 0..PROCESS.len() - 2) {
             let mut trace = Trace::default();
-            trace.add_process(&PROCESS[..length]);
+            trace.add_process(&PROCESS[..length], &BTreeMap::new());
             prop_assert!(trace.doubt().is_some() && trace.totals.is_empty());
         }
     }

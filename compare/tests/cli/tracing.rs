@@ -1,0 +1,185 @@
+//! Measuring whole programs: the real tracer, between doubles of a program and of CUPTI.
+
+use std::process::Command;
+
+use serde_json::Value;
+use toolkits::Store;
+
+use crate::support::*;
+
+const ADVECT: &str = "_Z6advectIfEvPT_";
+/// Wall times are real here, so nothing may depend on them.
+const RUN: &str = "run --offline --threshold wall=900%";
+
+/// Two ready executables: shell scripts, in which `gpu` is the double of a CUDA program.
+fn lab(old: &str, new: &str, keys: &str) -> Lab {
+    let lab = Lab::double(&[], "");
+    lab.compile_double("cupti.c", "libcupti.so.13");
+    lab.compile_double("program.c", "gpu");
+    lab.write_script("old solver", old);
+    lab.write_script("new solver", new);
+    let executables = "executables = { old = 'old solver', new = 'new solver' }";
+    lab.write("matrix.toml", &format!("[[programs]]\nname = 'solver'\n{executables}\n{keys}"));
+    let path = format!("{}:{}", lab.path("").display(), std::env::var("PATH").unwrap());
+    lab.with("PATH", path)
+}
+
+fn printing(old: &str, new: &str, keys: &str) -> Lab {
+    lab(&format!("gpu step:1:9000; {old}"), &format!("gpu step:1:9000; {new}"), keys)
+}
+
+fn wall(report: &Value) -> &Value {
+    comparison(report, "solver", "wall", "new")
+}
+
+#[test]
+fn a_slowdown_in_one_of_five_kernels_is_pinned_on_it() {
+    let five = |advect| format!("gpu a:3:90000 b:3:80000 {ADVECT}:10:{advect} c:3:70000 d:3:60000");
+    let lab = lab(&five(100_000), &five(105_000), "");
+    let ran = lab.run(&format!("{RUN} --gate -o result.json")).exits(1);
+    ran.says("solver's `advect<float>` is 5.0% slower in new, which costs 50.0 µs a run");
+    let report = lab.json("report result.json");
+    let kernels = |verdict| {
+        Vec::from_iter(with_verdict(&report, verdict).into_iter().filter(|it| it.contains("device")))
+    };
+    assert_eq!(kernels("slower"), ["solver/advect<float> device new"]);
+    assert_eq!(kernels("same").len(), 4 + 1, "the other kernels, and the copy");
+    assert_near(
+        &comparison(&report, "solver/api/cudaLaunchKernel", "round_trip", "new")["cell_value"],
+        4000.0,
+        0.1,
+    );
+}
+
+#[test]
+fn kernels_in_one_cell_only_are_listed_and_do_not_fail_the_gate() {
+    let lab = lab("gpu both:1:9000 gone:1:9000", "gpu both:1:9000 come:1:9000", "");
+    lab.run(&format!("{RUN} --gate"))
+        .exits(0)
+        .says("Only new launches `come`")
+        .says("Only old launches `gone`");
+}
+
+#[test]
+fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset() {
+    let lab = lab("gpu step:1000000:2000", "gpu step:600000:2000 reset && gpu step:400000:2000", "");
+    lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0);
+    let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
+    assert_eq!([&step["part"]["calls"]["old"][0], &step["part"]["calls"]["new"][0]], [1_000_000; 2]);
+    assert_eq!(step["launches"][0]["threads"], 128);
+}
+
+#[test]
+fn a_run_that_fails_hangs_or_launches_nothing_is_unmeasured() {
+    for (new, keys, reason) in [
+        ("gpu step:1:9000; echo out of luck >&2; exit 7", "", "new: failed (exit status: 7)"),
+        ("sleep 600", "timeout = '3s'", "new: hung"),
+        ("gpu", "", "new: no kernel ran"),
+        ("true", "", "new: no kernel ran"),
+        ("true", "trace = false", "new: no kernel ran"),
+    ] {
+        let lab = lab("gpu step:1:9000", new, keys);
+        let report = lab.run(&format!("{RUN} --budget 1ms --gate --format json")).exits(3).json();
+        assert_eq!(wall(&report)["verdict"], "unmeasured");
+        assert_mentions(&wall(&report)["reason"], reason);
+    }
+}
+
+#[test]
+fn without_a_trace_the_wall_time_is_still_compared_and_the_report_says_why() {
+    let refused = printing("", "", "").with("DOUBLE_CUPTI_REFUSES", 1);
+    let fragile = printing("", "test -z \"$CUDA_INJECTION64_PATH\"", "");
+    let abrupt = lab("gpu step:1:9000 _exit", "gpu step:1:9000 _exit", "");
+    for (lab, why) in [
+        (refused, "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES"),
+        (fragile, "traced, the program failed"),
+        (abrupt, "without its exit handlers"),
+    ] {
+        lab.run(&format!("{RUN} -o result.json")).exits(0).says(why);
+        assert!(wall(&lab.json("report result.json"))["ratio"].is_number());
+    }
+}
+
+#[test]
+fn output_is_checked_exactly_or_within_a_tolerance_but_for_ignored_lines() {
+    let is_wrong = |keys: &str| {
+        let lab = printing("echo built in May; echo sum 1.000", "echo built in June; echo sum 1.001", keys);
+        let report = lab.json(&format!("{RUN} --budget 1ms"));
+        (wall(&report)["verdict"] == "wrong").then(|| wall(&report)["reason"].as_str().unwrap().to_owned())
+    };
+    let sum = "in new, it prints `sum 1.001`, against `sum 1.000`";
+    assert_eq!(is_wrong("check = 'exact'\nignore = ['^built']").unwrap(), sum);
+    assert_eq!(is_wrong("check = 1e-4\nignore = ['^built']").unwrap(), sum);
+    assert_eq!(is_wrong("check = 1e-2\nignore = ['^built']"), None);
+    assert!(is_wrong("check = 1e-2").unwrap().contains("built in June"));
+}
+
+#[test]
+fn with_no_check_a_stable_difference_is_pointed_out_and_a_changing_line_is_not() {
+    let lab = printing("echo process $$; echo sum 1", "echo process $$; echo sum 100", "");
+    lab.run(&format!("{RUN} --gate")).exits(0).says("but in new it prints `sum 100`, against `sum 1`.");
+}
+
+#[test]
+fn printed_figures_are_judged_in_their_own_direction() {
+    let figures = "figures = [\n\
+        { name = 'rate', pattern = '([\\d,]+) GB/s', unit = 'GB/s', higher_is_better = true },\n\
+        { name = 'step', pattern = 'took (\\S+)', unit = 'ms' }]";
+    let report = printing("echo 1,000 GB/s took 2.0", "echo 900 GB/s took 1.5", figures).json(RUN);
+    let [rate, step] = ["rate", "step"].map(|metric| comparison(&report, "solver", metric, "new"));
+    assert_eq!([&rate["verdict"], &step["verdict"]], ["slower", "faster"]);
+    assert_near(&rate["ratio"], 0.9, 1e-6);
+    assert_near(&step["cell_value"], 1.5e6, 1.0);
+}
+
+#[test]
+fn the_benchmarks_in_a_results_file_get_verdicts_and_an_old_file_does_not_count() {
+    let json = |seconds| {
+        format!(r#"{{"results": [{{"command": "fft", "mean": {seconds}, "times": [{seconds}]}}]}}"#)
+    };
+    let writes = |seconds| format!("echo '{}' >\"$1\"", json(seconds));
+    let keys = "run = '{executable} out.json'\nresults = 'out.json'";
+    let report = printing(&writes(0.5), &writes(0.6), keys).json("run --offline");
+    assert_near(&comparison(&report, "solver/fft", "wall", "new")["ratio"], 1.2, 1e-6);
+    assert!(with_verdict(&report, "slower").contains(&"solver/fft wall new".into()));
+
+    let lab = printing(&writes(0.5), "", keys);
+    lab.write("out.json", &json(0.5));
+    assert_mentions(&wall(&lab.json(RUN))["reason"], "its `results` cannot be read");
+}
+
+#[test]
+fn data_travels_in_the_bundle_and_every_run_finds_it_unchanged() {
+    let script = "grep -qx fresh \"$1\" && grep -q fine 'my mesh/cells' && echo spoilt >\"$1\"";
+    let lab = printing(script, script, "run = \"{executable} 'state file'\"\ndata = ['my mesh']");
+    lab.write("state file", "fresh\n");
+    lab.write("my mesh/cells", "fine\n");
+    lab.run("build --offline -o 'the bundle'").exits(0);
+    succeed(&mut lab.command("rm", "-r 'state file' 'my mesh' 'old solver' 'new solver'"));
+    for _ in 0..2 {
+        assert!(wall(&lab.json("measure 'the bundle' --budget 1ms"))["ratio"].is_number());
+    }
+}
+
+#[test]
+fn executables_that_are_missing_or_cannot_run_are_refused() {
+    let lab = printing("", "", "");
+    succeed(&mut lab.command("chmod", "-x 'new solver'"));
+    lab.run(RUN).exits(2).says("new solver, which cannot be run");
+    succeed(&mut lab.command("rm", "'new solver'"));
+    lab.run(RUN).exits(2).says("new solver");
+}
+
+#[test]
+fn the_tracers_own_declarations_agree_with_cuptis_headers() {
+    let store = Store::open(false).unwrap();
+    for release in ["12.4", "12.9"] {
+        let toolkit = store.toolkit(release.parse().unwrap()).unwrap();
+        let folders = store.library(&toolkit, "cupti").unwrap().include_dirs;
+        let mut compiler = Command::new("c++");
+        for folder in folders.into_iter().chain(toolkit.include_dir()) {
+            compiler.arg("-I").arg(folder);
+        }
+        succeed(compiler.arg("-fsyntax-only").arg(in_repository("cuda-shim/tracer/subset_check.cpp")));
+    }
+}

@@ -1,0 +1,71 @@
+/* Stands in for CUPTI in tests: it hands the tracer whatever records the double of a program makes.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cupti_subset.h"
+
+enum { kRecordBytes = sizeof(struct KernelRecord) };
+
+static void (*lend)(uint8_t**, size_t*, size_t*);
+static void (*take_back)(void*, uint32_t, uint8_t*, size_t, size_t);
+static void (*on_call)(void*, int, uint32_t, const struct CallSite*);
+static uint8_t* buffer;
+static size_t size, filled;
+
+int cuptiActivityRegisterCallbacks(void* lending, void* taking_back) {
+  lend = lending;
+  take_back = taking_back;
+  return 0;
+}
+
+int cuptiActivityEnable(int kind) { return getenv("DOUBLE_CUPTI_REFUSES") != NULL; }
+
+int cuptiGetResultString(int result, const char** text) {
+  *text = "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES";
+  return 0;
+}
+
+int cuptiGetCallbackName(int domain, uint32_t function, const char** name) {
+  *name = "cudaLaunchKernel_v7000";
+  return 0;
+}
+
+int cuptiSubscribe(void** subscriber, void* callback, void* theirs) {
+  on_call = callback;
+  return 0;
+}
+
+int cuptiEnableCallback(uint32_t enable, void* subscriber, int domain, uint32_t function) {
+  return 0;
+}
+
+int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* dropped) {
+  *dropped = 0;
+  return 0;
+}
+
+int cuptiActivityGetNextRecord(uint8_t* records, size_t bytes, uint8_t** record) {
+  *record = *record ? *record + kRecordBytes : records;
+  return *record >= records + bytes;
+}
+
+int cuptiActivityFlushAll(uint32_t flags) {
+  if (buffer) take_back(NULL, 0, buffer, size, filled);
+  buffer = NULL;
+  size = filled = 0;
+  return 0;
+}
+
+void double_record(const void* record, size_t bytes) {
+  size_t most_records;
+  if (filled + kRecordBytes > size) cuptiActivityFlushAll(0);
+  if (!buffer) lend(&buffer, &size, &most_records);
+  memcpy(buffer + filled, record, bytes);
+  filled += kRecordBytes;
+}
+
+void double_reset(void) {
+  on_call(NULL, kDomainRuntime, kFunctionDeviceReset, &(struct CallSite){kCallEntered});
+  filled = 0;
+}
