@@ -1,6 +1,7 @@
 //! cuda-compare. Data moves one way, through a module for each stage:
 //! `matrix` → `plan` → `build` → `bundle` → `measure` → `result` → `judge` → `report`.
 
+mod bisect;
 mod build;
 mod bundle;
 mod cli;

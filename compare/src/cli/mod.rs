@@ -1,5 +1,6 @@
 //! The command line: each command puts stages together, and ends in an exit status.
 
+mod bisect;
 mod diff;
 mod doctor;
 mod explain;
@@ -56,6 +57,8 @@ enum Command {
     History(history::History),
     /// Say what changed in the generated code; needs no GPU
     Explain(explain::Explain),
+    /// Find the release, or the flags, that a change comes with
+    Bisect(bisect::Bisect),
     /// Look at a project, and write a matrix.toml for it
     Init(init::Init),
     /// List or fetch toolkits
@@ -102,6 +105,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::Diff(command) => command.run(),
         Command::History(command) => command.run(),
         Command::Explain(command) => command.run(&store()?),
+        Command::Bisect(command) => command.run(&store()?),
         Command::Init(command) => command.run(),
         Command::Shell { line } => Err(worker::become_shell(&line).into()),
         Command::Worker { cpu, library } => {

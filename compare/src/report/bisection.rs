@@ -1,6 +1,7 @@
 //! What a search found: a sentence for each step, and a small chart of the metric by candidate.
 
 use itertools::Itertools;
+use toolkits::Version;
 
 use super::{Section, words};
 use crate::judge::Outcome;
@@ -83,12 +84,20 @@ fn sentence(search: &Bisection, step: &Step) -> String {
     let untested = step.untested.iter().join(", ");
     match search.over {
         Over::Flags => format!("With `{to}` alone, {name} {what}{size}."),
-        over if untested.is_empty() => format!("{name} {what} at {}{from} → {to}{size}.", kind(over)),
+        over if untested.is_empty() => {
+            format!("{name} {what} at {}{from} → {to}{size}.{}", kind(over), fix(step).unwrap_or_default())
+        }
         over => format!(
             "{name} {what} somewhere in {}{from} → {to}{size}. It may have come with {untested} or {to}.",
             kind(over)
         ),
     }
+}
+
+/// A search from a newer release to an older one meets a fix from its far side.
+fn fix(Step { from, to, worse, .. }: &Step) -> Option<String> {
+    let backwards = from.parse::<Version>().ok()?.release() > to.parse::<Version>().ok()?.release();
+    (backwards && *worse).then(|| format!(" So {from} fixed it."))
 }
 
 fn kind(over: Over) -> &'static str {

@@ -1,5 +1,6 @@
 //! The executable, driven as users drive it.
 
+mod bisecting;
 mod bundles;
 mod diffing;
 mod faults;
@@ -10,5 +11,6 @@ mod outputs;
 mod page;
 mod real_nvcc;
 mod reporting;
+mod shards;
 mod support;
 mod tracing;

@@ -1,0 +1,150 @@
+//! Finds the release, or the flags, that a change comes with. `search` and `reduce` decide what to
+//! ask, an oracle answers by way of the usual stages, and this file puts the two together.
+
+mod field;
+mod inquiry;
+mod journal;
+pub mod oracles;
+mod range;
+mod reduce;
+mod search;
+#[cfg(test)]
+mod tests;
+mod workshop;
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use crate::progress::say;
+use crate::quantity::count;
+use crate::result::{Bisection, Candidate, Record, Step};
+pub use field::{Bounds, Field};
+use inquiry::{Inquiry, Pair, Purpose, Shift};
+pub use journal::{Interrupted, Journal};
+use oracles::{Answers, Oracle, Subject};
+use search::{Lead, Strategy};
+pub use workshop::{Site, Workshop};
+
+/// One search for each subject. With `all`, every candidate is looked at.
+pub fn bisect(field: &Field, oracle: &mut dyn Oracle, all: bool) -> Result<Record> {
+    let whole = [0, field.last()];
+    announce(field, &[whole], Purpose::Ends);
+    let ends = oracle.sit(&[whole], Purpose::Ends, &[])?;
+    let strategy = match oracle.is_cheap() {
+        _ if all => Strategy::All,
+        true => Strategy::Survey,
+        false => Strategy::Halve,
+    };
+    let in_question =
+        |seen: &inquiry::Seen| seen.findings.get(&whole).is_some_and(|it| all || it.shift != Shift::Same);
+    let surveyed = ends.iter().filter(|(_, seen)| in_question(seen)).map(|(it, _)| it.clone()).collect_vec();
+    // One survey serves all subjects.
+    let mut surveys: HashMap<Vec<Pair>, Answers> = HashMap::new();
+
+    let (mut bisections, mut tested, mut pairs) = (Vec::new(), BTreeSet::from(whole), BTreeSet::new());
+    for (subject, at_ends) in &ends {
+        let mut ask = |pairs: &[Pair], purpose| {
+            let mut sit = |subjects: &[Subject]| {
+                announce(field, pairs, purpose);
+                oracle.sit(pairs, purpose, subjects)
+            };
+            let seen = match purpose {
+                Purpose::Ends => Some(at_ends.clone()),
+                Purpose::Survey => {
+                    if !surveys.contains_key(pairs) {
+                        surveys.insert(pairs.to_vec(), sit(&surveyed)?);
+                    }
+                    surveys[pairs].get(subject).cloned()
+                }
+                _ => sit(std::slice::from_ref(subject))?.swap_remove(subject),
+            };
+            Ok(seen.unwrap_or_default())
+        };
+        let mut inquiry = Inquiry::new(&mut ask, field.missing());
+        let steps = match field {
+            Field::Row(..) => search::search(&mut inquiry, field.last(), strategy)?,
+            Field::Flags(_, flags) => Vec::from_iter(reduce::reduce(&mut inquiry, flags.len())?),
+        };
+        tested.extend(inquiry.tested());
+        pairs.extend(steps.iter().map(|(pair, _)| *pair));
+        bisections.push(describe(field, subject, &inquiry, &steps));
+    }
+    let pairs = if pairs.is_empty() { vec![whole] } else { pairs.into_iter().collect() };
+    Ok(Record { bisections, ..oracle.record(&tested.into_iter().collect_vec(), &pairs)? })
+}
+
+fn announce(field: &Field, pairs: &[Pair], purpose: Purpose) {
+    let named =
+        pairs.iter().map(|[from, to]| format!("{} → {}", field.name(*from), field.name(*to))).join(", ");
+    match purpose {
+        Purpose::Ends => say(format_args!("Checking the ends: {named}")),
+        Purpose::Survey => say(format_args!("Comparing {}", count(pairs.len(), "pair"))),
+        Purpose::Narrow => say(format_args!("Narrowing: {named}")),
+        Purpose::Confirm => say(format_args!("Confirming: {named}")),
+    }
+}
+
+fn describe(field: &Field, subject: &Subject, inquiry: &Inquiry, steps: &[Lead]) -> Bisection {
+    let (whole, values) = ([0, field.last()], inquiry.values());
+    let (is_row, name) = (matches!(field, Field::Row(..)), |candidate| field.name(candidate));
+    let listed = match is_row {
+        true => (0..=field.last()).collect_vec(),
+        false => {
+            let sets = inquiry.tested().into_iter().chain(inquiry.untestable.keys().copied()).chain(whole);
+            sets.unique().sorted_by_key(|set| (set.count_ones(), *set)).collect()
+        }
+    };
+    let candidate = |at: usize| Candidate {
+        name: name(at),
+        standing: inquiry.standing(at),
+        value: values.get(&at).copied(),
+    };
+    let step = |([from, to], finding): &Lead| Step {
+        benchmark: subject.name.clone(),
+        metric: subject.metric.clone(),
+        from: name(*from),
+        to: name(*to),
+        ratio: finding.ratio(),
+        low: finding.interval.map(|[low, _]| low),
+        high: finding.interval.map(|[_, high]| high),
+        worse: finding.shift == Shift::Worse,
+        untested: if is_row { (from + 1..*to).map(name).collect() } else { Vec::new() },
+    };
+    let open = unsettled(inquiry, steps, is_row)
+        .into_iter()
+        .map(|[from, to]| format!("{} → {}", name(from), name(to)));
+    let open = Some(open.collect_vec().join(", ")).filter(|pairs| !pairs.is_empty());
+    let open = open.map(|pairs| format!("Undecided, so a change is not ruled out: {pairs}."));
+    Bisection {
+        over: field.over(),
+        subject: subject.name.clone(),
+        metric: subject.metric.clone(),
+        unit: subject.unit.clone(),
+        candidates: listed.into_iter().map(candidate).collect(),
+        steps: steps.iter().map(step).collect(),
+        ends_agree: inquiry
+            .findings
+            .first()
+            .is_some_and(|(pair, it)| *pair == whole && it.shift == Shift::Same),
+        doubts: inquiry.doubts.iter().cloned().chain(open).unique().collect(),
+    }
+}
+
+/// Pairs that were not shown to be alike, and that no step and no wider finding accounts for.
+fn unsettled(inquiry: &Inquiry, steps: &[Lead], is_row: bool) -> Vec<Pair> {
+    let asked = inquiry.findings.iter().map(|(pair, _)| *pair).unique().collect_vec();
+    let (alike, others): (Vec<Pair>, Vec<Pair>) =
+        asked.into_iter().partition(|pair| inquiry.latest(*pair).is_some_and(|it| it.shift == Shift::Same));
+    let holds = |outer: &Pair, inner: &Pair| outer[0] <= inner[0] && inner[1] <= outer[1];
+    let accounted = |pair: &Pair| match is_row {
+        true => {
+            steps.iter().any(|(step, _)| holds(step, pair) || holds(pair, step))
+                || alike.iter().any(|alike| holds(alike, pair))
+                || others.iter().any(|inner| inner != pair && holds(pair, inner))
+        }
+        false => !steps.is_empty() && inquiry.latest(*pair).is_some_and(|it| it.changed()),
+    };
+    others.iter().copied().filter(|pair| !accounted(pair)).sorted().collect()
+}

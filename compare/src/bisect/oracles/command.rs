@@ -1,0 +1,126 @@
+//! Tells candidates apart by whether the user's command passes, as `git bisect run` does.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+
+use super::{Answers, Oracle, Subject, members, seen_by_state};
+use crate::bisect::inquiry::{Finding, Pair, Purpose, Shift};
+use crate::bisect::journal::{Interrupted, Journal};
+use crate::bisect::workshop::Workshop;
+use crate::error::bad_input;
+use crate::files::Stored;
+use crate::plan::{Plan, Tools};
+use crate::progress::say;
+use crate::result::Record;
+use crate::worker;
+
+const CANNOT_TEST: i32 = 125;
+const FIRST_ABORT: i32 = 128;
+
+pub struct Command<'a> {
+    workshop: &'a Workshop<'a>,
+    journal: &'a mut Journal,
+    line: String,
+    /// Whether it passed, or why that cannot be told.
+    passed: BTreeMap<usize, Result<bool, String>>,
+}
+
+impl<'a> Command<'a> {
+    pub fn new(workshop: &'a Workshop, journal: &'a mut Journal, line: &str) -> Self {
+        Self { workshop, journal, line: line.into(), passed: BTreeMap::new() }
+    }
+
+    fn plan(&self, candidates: &[usize]) -> Result<Plan> {
+        let needs_toolkits =
+            || bad_input!("--command needs the toolkits, which a bundle lacks; leave it out");
+        self.workshop.plan(candidates).ok_or_else(needs_toolkits)?
+    }
+
+    fn test(&mut self, name: &str, tools: &Tools) -> Result<Result<bool, String>> {
+        if !tools.toolkit.wrapper.is_empty() {
+            return Ok(Err("its nvcc is behind a wrapper, and cannot be put on PATH".into()));
+        }
+        let question = (&self.line, name, tools.fingerprint());
+        let status = self.journal.recall(&question, || run(&self.line, name, tools))?;
+        say(format_args!("{name}: the command exits with {status}"));
+        Ok(match status {
+            CANNOT_TEST => Err(format!("the command exited with {CANNOT_TEST}")),
+            status => Ok(status == 0),
+        })
+    }
+}
+
+fn run(line: &str, name: &str, tools: &Tools) -> Result<i32> {
+    let toolkit = &tools.toolkit;
+    let inherited =
+        |variable| std::env::split_paths(&std::env::var_os(variable).unwrap_or_default()).collect_vec();
+    let first_on = |variable, folders: Vec<_>| {
+        std::env::join_paths(
+            [folders, inherited(variable)].concat().iter().filter(|it| !it.as_os_str().is_empty()),
+        )
+    };
+    let runtime = tools.runtime.iter().map(|runtime| runtime.link_dir.clone());
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", line]).stdin(Stdio::null()).stdout(std::io::stderr());
+    command.env("PATH", first_on("PATH", vec![crate::files::folder_of(&toolkit.nvcc).into()])?);
+    command.env(
+        "LD_LIBRARY_PATH",
+        first_on("LD_LIBRARY_PATH", runtime.chain(toolkit.library_dirs()).collect())?,
+    );
+    command.env("CUDA_HOME", &toolkit.root).env("CUDA_PATH", &toolkit.root).env("CUDACXX", &toolkit.nvcc);
+    command.envs(tools.host.iter().flat_map(|host| ["NVCC_CCBIN", "CUDAHOSTCXX"].map(|it| (it, &host.path))));
+    let status = command.env("CUDA_COMPARE_CANDIDATE", name).status().context("cannot start sh")?;
+    match status.code() {
+        _ if worker::interrupted() || status.signal() == Some(signal_hook::consts::SIGINT) => {
+            Err(Interrupted.into())
+        }
+        Some(code) if code < FIRST_ABORT => Ok(code),
+        _ => bail!(
+            "under {name} the command ended with {status}, which stops the search. \
+             To count a crash as a failure, end the command with `|| exit 1`"
+        ),
+    }
+}
+
+impl Oracle for Command<'_> {
+    fn sit(&mut self, pairs: &[Pair], purpose: Purpose, _: &[Subject]) -> Result<Answers> {
+        let mut doubts = Vec::new();
+        let plan = self.plan(&members(pairs))?;
+        for (candidate, variant) in members(pairs).into_iter().zip(&plan.variants) {
+            // A pass or a failure does not drift as a time does, so it is run again only to confirm.
+            if purpose != Purpose::Confirm && self.passed.contains_key(&candidate) {
+                continue;
+            }
+            let passed = match &variant.tools {
+                Ok(tools) => self.test(&variant.toolkit, tools)?,
+                Err(reason) => Err(reason.clone()),
+            };
+            if self.passed.insert(candidate, passed.clone()).is_some_and(|before| before != passed) {
+                doubts.push(format!("Under {} the command did not end the same way twice.", variant.toolkit));
+            }
+        }
+        if purpose == Purpose::Ends && self.passed.values().all(|passed| *passed == Ok(false)) {
+            doubts.push("The command fails at both ends.".into());
+        }
+        let compare = |from, to| match (from, to) {
+            (true, false) => Finding::of(Shift::Worse),
+            (false, true) => Finding::of(Shift::Better),
+            _ => Finding::of(Shift::Same),
+        };
+        let seen = seen_by_state(pairs, |candidate| self.passed[&candidate].clone(), compare);
+        let subject = Subject { name: self.line.clone(), metric: "command".into(), unit: String::new() };
+        Ok(Answers::from([(subject, crate::bisect::inquiry::Seen { doubts, ..seen })]))
+    }
+
+    fn record(&mut self, candidates: &[usize], _: &[Pair]) -> Result<Record> {
+        Ok(Record { format: Record::new_stamp(), design: self.plan(candidates)?.design, ..Record::default() })
+    }
+
+    fn is_cheap(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,105 @@
+//! Tells candidates apart by a figure of their generated code.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use itertools::Itertools;
+
+use super::{Answers, Oracle, Subject, members, seen_by_state};
+use crate::bisect::inquiry::{Finding, Pair, Purpose, Shift};
+use crate::bisect::workshop::Workshop;
+use crate::bundle::Contents;
+use crate::code::{self, Metric};
+use crate::error::{bad_input, suggest};
+use crate::quantity::Percent;
+use crate::result::Record;
+
+/// Nearly every release moves a few instructions.
+const INSTRUCTIONS_THRESHOLD: f64 = 0.03;
+
+pub struct Figures<'a> {
+    workshop: &'a Workshop<'a>,
+    metric: Metric,
+    /// Globs over kernels.
+    kernels: Vec<String>,
+    threshold: f64,
+    has_programs: bool,
+}
+
+impl<'a> Figures<'a> {
+    pub fn new(
+        workshop: &'a Workshop,
+        metric: Metric,
+        kernels: &[String],
+        threshold: Option<Percent>,
+    ) -> Self {
+        let usual = if metric == Metric::Instructions { INSTRUCTIONS_THRESHOLD } else { 0.0 };
+        let kernels = if kernels.is_empty() { vec!["*".into()] } else { kernels.to_vec() };
+        Self { workshop, metric, kernels, threshold: threshold.map_or(usual, |it| it.0), has_programs: false }
+    }
+
+    fn of_cell(&self, contents: &Contents, cell: &str) -> BTreeMap<String, u64> {
+        self.kernels.iter().flat_map(|glob| code::figure(&contents.code, cell, self.metric, glob)).collect()
+    }
+
+    fn compare(&self, from: u64, to: u64) -> Finding {
+        let values = [from as f64, to as f64];
+        let shift = match to.abs_diff(from) as f64 {
+            change if change == 0.0 || change < self.threshold * values[0] => Shift::Same,
+            _ if to > from => Shift::Worse,
+            _ => Shift::Better,
+        };
+        Finding { shift, values: Some(values), interval: None }
+    }
+
+    fn nothing_found(&self, contents: &Contents, metric: &str) -> anyhow::Error {
+        if let Some((cell, problem)) = contents.failures().next() {
+            return anyhow::anyhow!("{cell}: {}\n{}", problem.reason, problem.log);
+        }
+        let all =
+            |build: &code::Build| code::figure(&contents.code, &build.cell, self.metric, "*").into_keys();
+        let kernels = contents.code.builds.iter().flat_map(all).unique().collect_vec();
+        let advice = suggest(&self.kernels[0], kernels.iter().map(String::as_str));
+        bad_input!("no kernel that matches `{}` has a figure for {metric}; {advice}", self.kernels.join(","))
+    }
+}
+
+impl Oracle for Figures<'_> {
+    fn sit(&mut self, pairs: &[Pair], _: Purpose, subjects: &[Subject]) -> Result<Answers> {
+        let lineup = self.workshop.lineup(&members(pairs), &[])?;
+        let contents = &lineup.bundle.manifest.contents;
+        self.has_programs = !contents.programs.is_empty();
+        let figures: BTreeMap<_, _> =
+            lineup.cells.values().map(|it| (it, self.of_cell(contents, it))).collect();
+        let metric = self.metric.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
+        let subject =
+            |name: &String| Subject { name: name.clone(), metric: metric.clone(), unit: String::new() };
+        let subjects = match subjects {
+            [] => figures.values().flat_map(BTreeMap::keys).unique().map(subject).collect(),
+            given => given.to_vec(),
+        };
+        if subjects.is_empty() {
+            return Err(self.nothing_found(contents, &metric));
+        }
+        let answer = |subject: Subject| {
+            let figure = |candidate| {
+                let cell = lineup.cell(candidate)?;
+                let failure = || contents.failures().find(|(failed, _)| *failed == cell);
+                let reason = || failure().map_or("it has no such kernel".into(), |(_, it)| it.reason.clone());
+                figures[cell].get(&subject.name).copied().ok_or_else(reason)
+            };
+            let seen = seen_by_state(pairs, figure, |from, to| self.compare(from, to));
+            (subject, seen)
+        };
+        Ok(subjects.into_iter().map(answer).collect())
+    }
+
+    fn record(&mut self, candidates: &[usize], pairs: &[Pair]) -> Result<Record> {
+        Ok(self.workshop.lineup(candidates, pairs)?.into_record())
+    }
+
+    fn is_cheap(&self) -> bool {
+        !self.has_programs
+    }
+}

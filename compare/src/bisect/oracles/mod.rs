@@ -1,0 +1,70 @@
+//! The ways of telling whether two candidates differ.
+
+mod command;
+mod figures;
+mod timing;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::inquiry::{Finding, Pair, Purpose, Seen};
+use super::workshop::Lineup;
+use crate::files::Stored;
+use crate::result::Record;
+pub use command::Command;
+pub use figures::Figures;
+#[cfg(test)]
+pub use timing::finding;
+pub use timing::{OUTPUT, Timing};
+
+/// One thing that can change from candidate to candidate. Each is searched for by itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    /// A benchmark, a kernel or a command.
+    pub name: String,
+    pub metric: String,
+    pub unit: String,
+}
+
+pub type Answers = IndexMap<Subject, Seen>;
+
+pub trait Oracle {
+    /// Compares each pair side by side, in these subjects; with none, in all that there are.
+    fn sit(&mut self, pairs: &[Pair], purpose: Purpose, subjects: &[Subject]) -> Result<Answers>;
+
+    /// What a report needs to know of these candidates, with the evidence that was taken last.
+    fn record(&mut self, candidates: &[usize], pairs: &[Pair]) -> Result<Record>;
+
+    /// Whether one more candidate costs little beside a sitting. Known once the ends have sat.
+    fn is_cheap(&self) -> bool;
+}
+
+fn members(pairs: &[Pair]) -> Vec<usize> {
+    pairs.iter().flatten().copied().sorted().dedup().collect()
+}
+
+/// For what needs no pairing: `state` gives each candidate's own, or why it has none.
+fn seen_by_state<T>(
+    pairs: &[Pair],
+    state: impl Fn(usize) -> Result<T, String>,
+    compare: impl Fn(T, T) -> Finding,
+) -> Seen {
+    let finding = |pair: &Pair| Some((*pair, compare(state(pair[0]).ok()?, state(pair[1]).ok()?)));
+    Seen {
+        findings: pairs.iter().filter_map(finding).collect(),
+        untestable: members(pairs).into_iter().filter_map(|it| Some((it, state(it).err()?))).collect(),
+        doubts: Vec::new(),
+    }
+}
+
+impl Lineup {
+    fn cell(&self, candidate: usize) -> Result<&String, String> {
+        self.cells.get(&candidate).ok_or_else(|| "it is not in the bundle".into())
+    }
+
+    fn into_record(self) -> Record {
+        let (design, contents) = (self.bundle.manifest.design, self.bundle.manifest.contents);
+        Record { format: Record::new_stamp(), design, contents, ..Record::default() }
+    }
+}

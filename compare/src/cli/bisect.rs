@@ -1,0 +1,270 @@
+//! `bisect`: the release, or the flags, that a change comes with.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use launch_probe::driver::{self, Gpu};
+use toolkits::{Arch, Store, Version};
+
+use super::Exit;
+use super::options::{Building, Comparing, Measuring, Reporting};
+use super::stages::{result_in_cache, say_how_to_carry};
+use crate::bisect::oracles::{Command, Figures, OUTPUT, Timing};
+use crate::bisect::{self, Bounds, Field, Interrupted, Journal, Site, Workshop};
+use crate::build::quoted;
+use crate::bundle::{Bundle, Manifest};
+use crate::design::DEFAULT;
+use crate::error::{bad_input, suggest};
+use crate::matrix::{Flags, Matrix, Name};
+use crate::progress::say;
+use crate::result::Record;
+use crate::{code, files, measure, worker};
+
+const EXAMPLES: &str = "\
+Examples:
+  cuda-compare bisect saxpy.cu --good 12.4 --bad 13.2 --metric device
+  cuda-compare bisect kernels.cu --good 12.4 --bad 13.2 --metric registers
+  cuda-compare bisect --good 10.2 --bad 11.8 --compiler 12.0 --only startup/first-launch
+  cuda-compare bisect --reduce '-rdc=true -lineinfo' --only kernel/call --metric device
+  cuda-compare bisect --good 12.4 --bad 13.2 --command 'make clean test'";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("all", |all| all.help("Look at every candidate, even if the ends agree")))]
+#[command(mut_arg("baseline", |baseline| baseline.hide(true)))]
+#[command(mut_arg("budget", |budget| budget.help("What each sitting may take, once it has held 6 rounds")))]
+pub struct Bisect {
+    /// A matrix, a .cu file or a bundle [default: as for `run`]
+    input: Option<PathBuf>,
+    /// The release that behaves as it should; it may be the newer one
+    #[arg(long, value_name = "VERSION", requires = "bad")]
+    good: Option<String>,
+    /// The release that does not
+    #[arg(long, value_name = "VERSION", requires = "good")]
+    bad: Option<String>,
+    /// The candidates, from good to bad [default: every release in the range, else the matrix's]
+    #[arg(long, value_name = "12.4,13.0", value_delimiter = ',')]
+    toolkits: Vec<String>,
+    /// Hold this compiler, and bisect runtimes
+    #[arg(long, value_name = "VERSION")]
+    compiler: Option<Version>,
+    /// Find the fewest of these flags that show the change, under one toolkit
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, conflicts_with_all = ["good", "bad", "compiler"])]
+    reduce: Option<Flags>,
+    /// A timing metric, `wrong`, `registers`, `spill_bytes`, `stack_bytes` or `instructions` [default: all times]
+    #[arg(long)]
+    metric: Option<String>,
+    /// A shell command that exits with 0 if good, 125 if it cannot tell, and else up to 127 if bad
+    #[arg(long, conflicts_with_all = ["metric", "reduce", "compiler", "only", "flags", "env"])]
+    command: Option<String>,
+    /// Flags for every candidate, or the name of a flag set [default: the matrix's first]
+    #[arg(long, allow_hyphen_values = true)]
+    flags: Option<String>,
+    /// The name of an environment [default: the matrix's first]
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// The GPU architectures [default: the GPU here; with none, a few common ones]
+    #[arg(long, value_name = "sm_90", value_delimiter = ',')]
+    arch: Vec<Arch>,
+    /// Forget what an interrupted search had found
+    #[arg(long)]
+    fresh: bool,
+    /// Where to save the result, for `repro` and `report` [default: in the cache]
+    #[arg(short, long, value_name = "RESULT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+impl Bisect {
+    pub(super) fn run(mut self, store: &Store) -> Result<Exit> {
+        if self.comparing.baseline.is_some() {
+            return Err(bad_input!("a search has no baseline; name its ends with --good and --bad"));
+        }
+        self.metric = self.metric.map(|metric| metric.trim().to_lowercase());
+        // Here it widens the search, and not the report.
+        let all = std::mem::take(&mut self.reporting.all);
+        let (gpus, no_gpu) = match driver::gpus() {
+            Ok(gpus) => (self.measuring.choose(gpus)?, None),
+            Err(no_gpu) => (Vec::new(), Some(no_gpu)),
+        };
+        if gpus.len() > 1 {
+            return Err(bad_input!("a search runs on one GPU; name one with --device"));
+        }
+        let (workshop, kernels) = self.workshop(store, &gpus)?;
+
+        let typed = std::env::args().skip(1).filter(|word| word != "--fresh");
+        let key = files::digest(typed.chain([std::env::current_dir()?.display().to_string()]));
+        let mut journal = Journal::at(store.cache_dir().join("searches").join(&key[..16]));
+        if self.fresh {
+            journal.clear();
+        }
+        let adjust = |manifest: &mut Manifest| {
+            self.measuring.adjust(manifest);
+            self.comparing.adjust(&mut manifest.design)
+        };
+        let (field, threshold) = (&workshop.field, self.comparing.threshold.last().map(|it| it.1));
+        let found = match (&self.command, self.figure(), no_gpu) {
+            (Some(line), ..) => bisect::bisect(field, &mut Command::new(&workshop, &mut journal, line), all),
+            (_, Some(figure), _) => {
+                bisect::bisect(field, &mut Figures::new(&workshop, figure, &kernels, threshold), all)
+            }
+            (.., Some(no_gpu)) if self.bundle().is_some() => {
+                return Err(no_gpu).context("cannot measure here; run this on the GPU machine");
+            }
+            (.., Some(no_gpu)) => {
+                let bundle = workshop.to_carry(&store.cache_dir().join("bundles").join(&key[..8]))?;
+                let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
+                let exit = self.reporting.report(&[record], None)?;
+                say_how_to_carry(&bundle, &self.carried_command(field, all));
+                return Ok(exit);
+            }
+            (.., None) => {
+                let metric = self.metric.clone().map(|it| if it == "wrong" { OUTPUT.into() } else { it });
+                let mut timing = Timing {
+                    workshop: &workshop,
+                    journal: &mut journal,
+                    gpu: &gpus[0],
+                    metric,
+                    only: &self.comparing.only,
+                    budget: self.measuring.budget,
+                    adjust: &adjust,
+                    has_programs: false,
+                    evidence: IndexMap::new(),
+                };
+                bisect::bisect(field, &mut timing, all)
+            }
+        };
+        if worker::interrupted() || found.as_ref().is_err_and(anyhow::Error::is::<Interrupted>) {
+            say(Interrupted);
+            return Ok(Exit::Interrupted);
+        }
+        let exit = found.and_then(|record| self.finish(record));
+        journal.clear();
+        exit
+    }
+
+    fn finish(&self, record: Record) -> Result<Exit> {
+        let nothing_tested = record.bisections.iter().all(|search| search.lacks_an_end());
+        let exit = self.reporting.report(std::slice::from_ref(&record), None)?;
+        let path = self.output.clone().map_or_else(result_in_cache, Ok)?;
+        files::write_json(&path, &record)?;
+        say(format_args!("Saved the result as {}", path.display()));
+        if self.command.is_none() && record.bisections.iter().any(|search| !search.steps.is_empty()) {
+            say(format_args!(
+                "For a bug report: cuda-compare repro {} -o repro",
+                quoted(&path.to_string_lossy())
+            ));
+        }
+        Ok(if nothing_tested && exit == Exit::Done { Exit::Failed } else { exit })
+    }
+
+    fn figure(&self) -> Option<code::Metric> {
+        code::Metric::from_str(self.metric.as_ref()?, true).ok()
+    }
+
+    fn bundle(&self) -> Option<&PathBuf> {
+        self.input.as_ref().filter(|path| Bundle::is_at(path))
+    }
+
+    /// With the kernels that a figure is asked of.
+    fn workshop<'a>(&self, store: &'a Store, gpus: &'a [Gpu]) -> Result<(Workshop<'a>, Vec<String>)> {
+        let mut bounds = Bounds {
+            ends: self.good.clone().zip(self.bad.clone()).map(Into::into),
+            list: self.toolkits.iter().map(|name| name.trim().into()).collect(),
+            compiler: self.compiler,
+            reduce: self.reduce.clone().map(|flags| flags.0),
+        };
+        let only = self.comparing.only.clone();
+        if let Some(path) = self.bundle() {
+            let bundle = Bundle::open(path)?;
+            let design = &bundle.manifest.design;
+            let sets = design.cells.iter().map(|cell| (cell.point[1].as_str(), &cell.flags));
+            let (flags, environments) =
+                (self.flag_set(sets.collect())?, design.cells.iter().map(|it| &it.point[2][..]));
+            let env = self.environment(environments.unique().collect())?;
+            let like = design.cells.iter().find(|cell| cell.flags == flags && cell.point[2] == env);
+            let like = like
+                .ok_or_else(|| bad_input!("no cell of the bundle has these flags; check --flags"))?
+                .clone();
+            return Ok((Workshop::carried(bounds.in_bundle(design, &like)?, bundle, like), only));
+        }
+
+        let (input, toolkits, arch) = (self.input.clone(), self.toolkits.clone(), self.arch.clone());
+        let mut matrix = Building { input, toolkits, arch, ..Building::default() }.matrix()?;
+        if !bounds.list.is_empty() {
+            bounds.list.clone_from(&matrix.toolkits);
+        }
+        self.choose_flags_and_env(&mut matrix)?;
+        let field = bounds.in_store(&matrix, store)?;
+        // For a figure, --only names the user's kernels; among the probes it names benchmarks as ever.
+        let names_kernels =
+            self.figure().is_some() && !(matrix.kernels.is_empty() && matrix.programs.is_empty());
+        let (only, kernels) = if names_kernels { (Vec::new(), only) } else { (only, Vec::new()) };
+        let scratch = store.cache_dir().join("bundles");
+        fs_err::create_dir_all(&scratch)?;
+        let (scratch, code_only) = (tempfile::tempdir_in(scratch)?, self.figure().is_some());
+        Ok((Workshop::building(field, Site { matrix, only, code_only, store, gpus, scratch })?, kernels))
+    }
+
+    fn choose_flags_and_env(&self, matrix: &mut Matrix) -> Result<()> {
+        let flags =
+            self.flag_set(matrix.flags.iter().map(|(name, flags)| (&name.0[..], &flags.0)).collect())?;
+        let env = Name(self.environment(matrix.env.keys().map(|name| &name.0[..]).collect())?);
+        matrix.flags = IndexMap::from([(Name(DEFAULT.into()), Flags(flags))]);
+        matrix.env.retain(|name, _| *name == env);
+        Ok(())
+    }
+
+    fn flag_set(&self, sets: Vec<(&str, &Vec<String>)>) -> Result<Vec<String>> {
+        let Some(given) = &self.flags else {
+            return Ok(sets.first().map(|it| it.1.clone()).unwrap_or_default());
+        };
+        match sets.iter().find(|(name, _)| name == given) {
+            Some((_, flags)) => Ok((*flags).clone()),
+            None if given.starts_with('-') => {
+                Ok(given.parse::<Flags>().map_err(|error| bad_input!("{error}"))?.0)
+            }
+            None => {
+                let advice = suggest(given, sets.iter().map(|it| it.0).unique());
+                Err(bad_input!("`{given}` is neither flags nor the name of a flag set; {advice}"))
+            }
+        }
+    }
+
+    fn environment(&self, names: Vec<&str>) -> Result<String> {
+        match &self.env {
+            Some(given) if !names.contains(&given.as_str()) => {
+                Err(bad_input!("no environment is named `{given}`; {}", suggest(given, names)))
+            }
+            given => Ok(given.as_deref().or(names.first().copied()).unwrap_or(DEFAULT).into()),
+        }
+    }
+
+    /// This search, as it is made from its bundle.
+    fn carried_command(&self, field: &Field, all: bool) -> String {
+        let mut words = vec!["bisect".to_owned(), "bundle".into()];
+        let mut option = |name: &str, value: &str| words.push(quoted(&format!("--{name}={value}")));
+        match &self.reduce {
+            Some(_) => option("reduce", &field.name(field.last())),
+            None if self.toolkits.is_empty() => {
+                self.good.iter().for_each(|good| option("good", good));
+                self.bad.iter().for_each(|bad| option("bad", bad));
+            }
+            None => {}
+        }
+        self.metric.iter().for_each(|metric| option("metric", metric));
+        self.comparing.only.iter().for_each(|glob| option("only", glob));
+        self.comparing.threshold.iter().for_each(|(what, it)| option("threshold", &format!("{what}={it}")));
+        self.comparing.floor.iter().for_each(|(what, it)| option("floor", &format!("{what}={it}")));
+        words.extend(all.then(|| "--all".into()));
+        words.join(" ")
+    }
+}
