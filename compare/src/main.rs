@@ -18,6 +18,7 @@ mod plan;
 mod progress;
 mod quantity;
 mod report;
+mod repro;
 mod result;
 #[cfg(test)]
 mod testing;

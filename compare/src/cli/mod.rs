@@ -7,6 +7,7 @@ mod explain;
 mod history;
 mod init;
 mod options;
+mod repro;
 mod setup;
 mod stages;
 
@@ -59,6 +60,8 @@ enum Command {
     Explain(explain::Explain),
     /// Find the release, or the flags, that a change comes with
     Bisect(bisect::Bisect),
+    /// Write a reproducer and a bug report from a result; needs no GPU
+    Repro(repro::Repro),
     /// Look at a project, and write a matrix.toml for it
     Init(init::Init),
     /// List or fetch toolkits
@@ -106,6 +109,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::History(command) => command.run(),
         Command::Explain(command) => command.run(&store()?),
         Command::Bisect(command) => command.run(&store()?),
+        Command::Repro(command) => command.run(),
         Command::Init(command) => command.run(),
         Command::Shell { line } => Err(worker::become_shell(&line).into()),
         Command::Worker { cpu, library } => {

@@ -205,7 +205,7 @@ fn clipped(text: &str) -> String {
 }
 
 /// Escapes only what could be markup, so that the source stays readable in a log.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let text = clipped(printable(text).trim());
     let mut escaped = String::new();
     for (at, character) in text.char_indices() {

@@ -12,5 +12,6 @@ mod page;
 mod real_nvcc;
 mod reporting;
 mod shards;
+mod repro;
 mod support;
 mod tracing;
