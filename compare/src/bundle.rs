@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use cuda_shim::Process;
 use indexmap::IndexMap;
 use rayon::prelude::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -42,7 +43,7 @@ pub struct Manifest {
 }
 
 /// What was built. A result keeps a copy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Contents {
     pub libraries: Vec<Library>,
     pub programs: Vec<BuiltProgram>,
@@ -54,7 +55,7 @@ pub struct Contents {
 }
 
 /// One module's shared library in every cell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Library {
     pub name: String,
     pub benchmarks: IndexMap<String, Process>,
@@ -66,7 +67,7 @@ pub struct Library {
 }
 
 /// What a library is made of, apart from the shim. Files and folders go by their names in `sources`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ingredients {
     pub files: Vec<String>,
     /// Those that are compiled.
@@ -77,7 +78,7 @@ pub struct Ingredients {
 }
 
 /// One program in every cell, and how to run it. docs/programs.md explains the settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BuiltProgram {
     pub name: String,
     pub figures: Vec<Figure>,
@@ -92,7 +93,7 @@ pub struct BuiltProgram {
     pub failures: BTreeMap<String, Problem>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Installed {
     /// Laid over each other, these make `{build}`.
     pub folders: Vec<String>,
@@ -105,7 +106,7 @@ pub struct Installed {
     pub commands: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Carried {
     pub path: String,
     pub sha256: String,
@@ -258,7 +259,7 @@ impl Staging {
     pub fn finish(self, mut manifest: Manifest) -> Result<Bundle> {
         let root = self.root();
         manifest.files = self.files;
-        files::write_json(&root.join(MANIFEST), &manifest)?;
+        manifest.save(&root.join(MANIFEST))?;
         fs_err::copy(crate::worker::OWN_EXECUTABLE, root.join(EXECUTABLE))?;
         fs_err::set_permissions(root.join(EXECUTABLE), std::fs::Permissions::from_mode(0o755))?;
         if self.destination.exists() {

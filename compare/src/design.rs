@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkits::{Target, Version};
 
@@ -17,7 +18,7 @@ pub const MOST_CELLS: usize = 1000;
 pub const DEFAULT: &str = "default";
 const CONTROL: &str = " (control)";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Axis {
     #[serde(alias = "toolkits")]
@@ -30,20 +31,21 @@ impl Axis {
     pub const ALL: [Self; 3] = [Self::Toolkit, Self::Flags, Self::Env];
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Design {
     pub cells: Vec<Cell>,
     pub baseline: String,
     /// The axes whose comparisons decide `--gate`.
     pub gate: Vec<Axis>,
     pub thresholds: Thresholds,
+    pub accepted: Vec<Accept>,
     /// Where set, the one metric that is judged.
     pub focus: Option<String>,
     /// What a reader should know about the cells.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cell {
     pub name: String,
     /// Its value on each axis, in the order of [`Axis::ALL`].
@@ -56,7 +58,7 @@ pub struct Cell {
     pub against: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Toolchain {
     pub compiler: Version,
     /// What `nvcc --version` prints.
@@ -69,10 +71,25 @@ pub struct Toolchain {
 }
 
 /// Settings by selector: a metric, a glob over benchmarks, or `GLOB:METRIC`. The last match wins.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Thresholds {
     pub relative: Vec<(String, Percent)>,
     pub floors: Vec<(String, Span)>,
+}
+
+/// A known regression, which does not fail the gate while it stays under its ceiling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Accept {
+    /// A glob over benchmarks, or `GLOB:METRIC`.
+    pub benchmark: String,
+    /// A glob over cells. Default: all.
+    pub cell: Option<String>,
+    /// A part of the GPU's name. Default: all.
+    pub gpu: Option<String>,
+    /// How much slower it may be.
+    pub ceiling: Percent,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,10 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// Holds a fraction: 3% is 0.03.
-#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+/// Written like `3%`, and held as a fraction.
+#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Percent(pub f64);
 
 impl FromStr for Percent {
@@ -30,7 +32,9 @@ impl fmt::Display for Percent {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+/// Written like `5m` or `150ns`.
+#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 impl FromStr for Span {

@@ -5,9 +5,10 @@ use std::ptr::null_mut;
 use cuda_shim::ForeignWork;
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{DriverError, result, sys};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     /// Its place among the GPUs that this process can see.
     pub index: u32,

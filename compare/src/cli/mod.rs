@@ -8,6 +8,7 @@ mod history;
 mod init;
 mod options;
 mod repro;
+mod schema;
 mod setup;
 mod stages;
 
@@ -71,6 +72,8 @@ enum Command {
     Probes(setup::Probes),
     /// Say what this machine can do, and check the timers on known answers
     Doctor(doctor::Doctor),
+    /// Print the JSON Schema of matrix.toml, a result or a JSON report
+    Schema(schema::Schema),
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { cpu: usize, library: PathBuf },
     #[command(name = worker::SHELL_SUBCOMMAND, hide = true)]
@@ -111,6 +114,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::Bisect(command) => command.run(&store()?),
         Command::Repro(command) => command.run(),
         Command::Init(command) => command.run(),
+        Command::Schema(command) => command.run(),
         Command::Shell { line } => Err(worker::become_shell(&line).into()),
         Command::Worker { cpu, library } => {
             launch_probe::serve(&library, cpu)?;

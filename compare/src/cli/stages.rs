@@ -12,7 +12,9 @@ use toolkits::Store;
 use super::options::{Building, Comparing, Measuring, Reporting};
 use super::{Exit, print};
 use crate::bundle::{Bundle, Contents, EXECUTABLE};
+use crate::files::Stored;
 use crate::matrix::reaches;
+use crate::measure::Portion;
 use crate::progress::say;
 use crate::result::{self, Shard};
 use crate::{build, files, measure, worker};
@@ -22,6 +24,9 @@ pub struct Run {
     /// Where to save the result [default: in the cache]
     #[arg(short, long, value_name = "RESULT")]
     output: Option<PathBuf>,
+    /// Go on from the rounds that a stopped run saved in RESULT
+    #[arg(long, requires = "output")]
+    resume: bool,
     #[command(flatten)]
     building: Building,
     #[command(flatten)]
@@ -52,6 +57,9 @@ pub struct Measure {
     /// Measure one part of the benchmarks, counting from 1; `report` merges the parts
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    /// Go on from the rounds that a stopped run saved in RESULT
+    #[arg(long, requires = "output")]
+    resume: bool,
     #[command(flatten)]
     comparing: Comparing,
     #[command(flatten)]
@@ -95,7 +103,7 @@ impl Run {
                 bundle,
                 &gpus,
                 self.output.as_deref(),
-                None,
+                Portion { shard: None, resume: self.resume },
                 &self.measuring,
                 &self.reporting,
             );
@@ -108,7 +116,7 @@ impl Run {
         )]);
         let bundle = build::build(&plan, store, &bundles.join(&name[..8]))?;
         let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
-        self.output.iter().try_for_each(|path| files::write_json(path, &record))?;
+        self.output.iter().try_for_each(|path| record.save(path))?;
         let exit = self.reporting.report(&[record], None)?;
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(if exit == Exit::Done { Exit::Failed } else { exit });
@@ -174,14 +182,8 @@ impl Measure {
         }
         let gpus = driver::gpus().context("cannot measure here; run this on the GPU machine")?;
         let gpus = self.measuring.choose(gpus)?;
-        measure_and_report(
-            bundle,
-            &gpus,
-            self.output.as_deref(),
-            self.shard,
-            &self.measuring,
-            &self.reporting,
-        )
+        let portion = Portion { shard: self.shard, resume: self.resume };
+        measure_and_report(bundle, &gpus, self.output.as_deref(), portion, &self.measuring, &self.reporting)
     }
 }
 
@@ -189,18 +191,18 @@ fn measure_and_report(
     mut bundle: Bundle,
     gpus: &[Gpu],
     output: Option<&Path>,
-    shard: Option<Shard>,
+    portion: Portion,
     measuring: &Measuring,
     reporting: &Reporting,
 ) -> Result<Exit> {
     measuring.adjust(&mut bundle.manifest);
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
-    let record = match shard {
-        Some(shard) => measure::measure_shard(&bundle, gpus, &path, Some(shard))?,
-        None => measure::measure(&bundle, gpus, &path)?,
+    let record = match portion == Portion::default() {
+        true => measure::measure(&bundle, gpus, &path)?,
+        false => measure::measure_portion(&bundle, gpus, &path, portion)?,
     };
     if let Some(shard) =
-        shard.filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
+        portion.shard.filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
     {
         say(format_args!(
             "note: {} has no benchmarks; `report` still needs {}",

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkits::{Arch, Target, Toolkit};
 
@@ -27,7 +28,7 @@ static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"{old}|_[0-9a-f]{{8}}_[0-9]+_(\w+?)_(?:cu|cpp|cc)_")).expect("a valid pattern")
 });
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Binary {
     pub bytes: u64,
     pub targets: Vec<Target>,
@@ -42,7 +43,7 @@ pub struct Binary {
     pub kernels: Vec<Kernel>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Kernel {
     /// From [`names::readable`].
     pub name: String,
@@ -59,7 +60,7 @@ pub struct Kernel {
 }
 
 /// Each covers the functions that the kernel calls, too.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
     pub registers: u32,
     /// Unknown with recursion.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 use toolkits::{Arch, Toolkit};
@@ -20,7 +21,7 @@ const KEPT_LINES: usize = 200;
 /// After this the diff is still right, but may not be the shortest.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     pub cell: String,
     pub baseline: String,

@@ -1,5 +1,6 @@
 //! What `explain` finds. Every list is worst first, and sentences are ready for any format.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use toolkits::Arch;
 
@@ -8,7 +9,7 @@ use super::diffs::Diff;
 use super::occupancy::Occupancy;
 use super::timing::Timing;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Findings {
     pub pairs: Vec<PairSummary>,
     /// The report has these at its top level.
@@ -28,7 +29,7 @@ pub struct Findings {
     pub diffs: Vec<Diff>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PairSummary {
     pub cell: String,
     pub baseline: String,
@@ -41,7 +42,7 @@ pub struct PairSummary {
     pub sentence: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct KernelRow {
     pub name: String,
     pub short_name: String,
@@ -62,7 +63,7 @@ pub struct KernelRow {
 }
 
 /// A kernel that only one cell of a pair has.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Unmatched {
     pub name: String,
     pub short_name: String,
@@ -71,7 +72,7 @@ pub struct Unmatched {
 }
 
 /// Summed over a cell's binaries, but for the peak.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CellRow {
     pub cell: String,
     pub build_seconds: Option<f64>,
@@ -82,7 +83,7 @@ pub struct CellRow {
 }
 
 /// In the order of how much they usually cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Debug,
@@ -96,8 +97,9 @@ pub enum Kind {
     HostCompiler,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "CauseStanding")]
 pub enum Standing {
     /// Flags removed it, and won back time where time was measured.
     Confirmed,
@@ -106,7 +108,7 @@ pub enum Standing {
     RuledOut,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Cause {
     pub kind: Kind,
     pub cell: String,
@@ -127,7 +129,7 @@ pub struct Cause {
     pub sentence: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Unexplained {
     pub cell: String,
     pub baseline: String,
@@ -136,7 +138,7 @@ pub struct Unexplained {
     pub sentence: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Recovery {
     Whole,
@@ -146,7 +148,7 @@ pub enum Recovery {
 }
 
 /// What extra flags did for one slower benchmark or, with no timings, for the causes.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Remedy {
     pub cell: String,
     pub of: String,
@@ -156,7 +158,7 @@ pub struct Remedy {
     pub sentence: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     FrontEnd,
@@ -164,7 +166,7 @@ pub enum Stage {
     Both,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StageRow {
     pub kernel: String,
     pub cell: String,
@@ -173,7 +175,7 @@ pub struct StageRow {
     pub sentence: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Breach {
     pub cell: String,
     pub baseline: String,

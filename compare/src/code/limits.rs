@@ -1,13 +1,14 @@
 //! The `[limits]` table: how much generated code may grow before `--gate` fails.
 
 use launch_probe::units;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::binary::{Binary, Figures};
 use super::causes::spill_growth;
 use crate::quantity::{Percent, change};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// `false` forbids a kernel to spill more than in the baseline.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const FLOAT: &str = "float";
@@ -10,7 +11,7 @@ pub const CALL: &str = "call";
 
 /// How often each class occurs in the code, not how often it runs. Memory classes read
 /// `load.global.128`: the direction, the space, and the bits for each thread.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Mix(pub BTreeMap<String, u32>);
 
 impl Mix {

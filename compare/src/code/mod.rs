@@ -28,6 +28,7 @@ mod trials;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use binary::{Binary, Figures, read};
@@ -40,7 +41,7 @@ pub use listing::{Form, listing};
 pub use trials::Trial;
 
 /// All that bundles and results keep of the generated code.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Code {
     pub builds: Vec<Build>,
@@ -50,7 +51,7 @@ pub struct Code {
 }
 
 /// One binary of one cell. It is compared with the baseline's of the same `library`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Build {
     pub cell: String,
     pub library: String,

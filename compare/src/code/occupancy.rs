@@ -1,5 +1,6 @@
 //! How many warps of a kernel fit on a multiprocessor, with all shared memory on offer.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::binary::Figures;
@@ -18,7 +19,7 @@ pub struct Multiprocessor {
     pub shared_bytes: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Occupancy {
     /// In a block.
     pub threads: u32,
@@ -27,7 +28,7 @@ pub struct Occupancy {
     pub limited_by: Resource,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {
     BlockSize,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use cuda_shim::Launch;
+use schemars::JsonSchema;
 use serde::Serialize;
 use toolkits::Arch;
 
@@ -16,7 +17,8 @@ use crate::result::Run;
 const KERNEL_METRICS: [&str; 3] = ["device", "round_trip", "wall"];
 
 /// A comparison that ended as slower, faster or the same.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "KernelTiming")]
 pub struct Timing {
     pub benchmark: String,
     pub metric: String,

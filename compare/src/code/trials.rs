@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::binary::Figures;
@@ -13,7 +14,7 @@ use crate::judge::Verdict;
 use crate::quantity::{change, count};
 use crate::report::some_of;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Trial {
     /// `cell` is the cell `of`, built with further flags.

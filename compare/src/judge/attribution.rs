@@ -1,6 +1,7 @@
 //! Which of a program's kernels, copies and calls its change in time comes from.
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::comparison::{Comparison, Subject};
@@ -8,7 +9,7 @@ use super::rule::Verdict;
 use crate::result::{Part, PartKind};
 
 /// One program in one cell, against a baseline.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Attribution {
     pub program: String,
     pub gpu: Option<String>,
@@ -25,7 +26,7 @@ pub struct Attribution {
     pub printed: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Share {
     pub benchmark: String,
     pub kind: PartKind,

@@ -1,8 +1,10 @@
 //! The verdicts on one benchmark: what its outputs, its control and its timings say of each pair.
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::accepted::{self, Acceptance};
 use super::evidence::{self, Evidence, Levels, Rounds};
 use super::rule::{Decision, Doubt, Rule, Verdict};
 use super::stats::{mean, standard_deviation};
@@ -12,7 +14,7 @@ use crate::quantity::{change, count};
 use crate::result::{Benchmark, Ending, NANOSECONDS, PartKind, Problem, ProblemKind, Run, Series};
 
 /// Times are in ns, and ratios are cell ÷ baseline.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Comparison {
     pub benchmark: String,
     /// Unknown for a benchmark that never ran.
@@ -32,6 +34,8 @@ pub struct Comparison {
     pub gated: bool,
     /// Why it is `wrong`, `unmeasured` or `undecided`.
     pub reason: Option<String>,
+    /// Set where an `[[accept]]` entry covers it.
+    pub accepted: Option<Acceptance>,
     pub axis: Axis,
     /// Whether it is `unmeasured` only because a feature is missing.
     pub skipped: bool,
@@ -105,6 +109,9 @@ impl<'a> Subject<'a> {
             for comparison in &mut comparisons[first..] {
                 self.overrule(comparison, alarm);
             }
+            for (comparison, metric) in comparisons[first..].iter_mut().zip(&self.metrics) {
+                accepted::apply(&self.design.accepted, comparison, metric.series.higher_is_better);
+            }
         }
         comparisons
     }
@@ -135,6 +142,7 @@ impl<'a> Subject<'a> {
             verdict: Verdict::Unmeasured,
             gated: pair.gated && !self.benchmark.informs,
             reason: Some(reason),
+            accepted: None,
             axis: pair.axis,
             skipped: false,
             part: self.benchmark.part.as_ref().map(|part| part.kind),

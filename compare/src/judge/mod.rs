@@ -1,5 +1,6 @@
 //! From a result to verdicts. Nothing here does I/O.
 
+mod accepted;
 mod answers;
 mod attribution;
 mod comparison;
@@ -13,12 +14,14 @@ mod threshold;
 
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::code::{self, Findings};
 
 use crate::quantity::Percent;
 use crate::result::{Problem, ProblemKind, Record, Run};
+pub use accepted::AcceptanceState;
 pub use answers::{Answer, Reading};
 pub use attribution::{Attribution, Share};
 pub use comparison::Comparison;
@@ -30,7 +33,7 @@ use stats::Estimate;
 
 pub const USUAL_NOISE: Percent = Percent(0.10);
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Judgement {
     pub comparisons: Vec<Comparison>,
     pub timings: Vec<Timing>,
@@ -46,7 +49,7 @@ pub struct Judgement {
 }
 
 /// One cell's own figure, with a 95% interval over rounds. Drift is not cancelled in it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Timing {
     pub benchmark: String,
     pub metric: String,
@@ -67,7 +70,7 @@ pub struct Timing {
 }
 
 /// One problem, and everywhere that it struck.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Trouble {
     pub gpu: Option<String>,
     pub cells: Vec<String>,
@@ -123,7 +126,9 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
         records.iter().flat_map(|record| record.design.notes.iter().cloned().chain(idle_selectors(record)));
     let notes =
         notes.chain(runs.iter().flat_map(|run| runs::notes(run))).chain(runs::note_on_cards(&runs, &labels));
-    judgement.notes = notes.unique().collect();
+    let whole = records.iter().filter(|record| record.has_all_shards() && !judgement.timings.is_empty());
+    let entries = whole.flat_map(|record| &record.design.accepted);
+    judgement.notes = notes.chain(accepted::notes(entries, &judgement.comparisons)).unique().collect();
     judgement.gaps =
         runs.iter().zip(&labels).filter_map(|(run, gpu)| runs::gap(run, gpu.as_deref())).collect();
     judgement

@@ -1,5 +1,6 @@
 //! The verdict on one comparison. docs/method.md gives the reason for each step.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::evidence::{Evidence, Rounds};
@@ -14,7 +15,7 @@ const SAME_RATE: f64 = 0.01;
 /// With fewer degrees of freedom than this, the noise is assumed.
 const LEAST_FREEDOM: f64 = 3.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Wrong,

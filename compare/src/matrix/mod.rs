@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toolkits::{Arch, Version};
 
 use crate::code::Limits;
-use crate::design::Axis;
+use crate::design::{Accept, Axis};
 use crate::error::bad_input;
 use crate::files;
 use crate::quantity::{Percent, Span};
@@ -23,28 +24,48 @@ pub use values::{Flags, Name, ProbePattern, Words, reaches, selects};
 
 const DEFAULT_MATRIX: &str = include_str!("../../default-matrix.toml");
 pub const FILE_NAME: &str = "matrix.toml";
+/// Under `toolkits`, the newest release that can be had.
+pub const LATEST: &str = "latest";
 const SIZE_LIMIT: u64 = 1_000_000;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "cuda-compare matrix")]
 pub struct Matrix {
+    /// The version of this format, which is 1.
     pub schema: Option<u32>,
-    /// Versions, paths or names from `custom`. The first is the baseline.
+    /// Versions, paths, names from `custom`, or `latest`. The first is the baseline.
     pub toolkits: Vec<String>,
+    /// Whether to drop the toolkits that the GPU or its driver cannot run, in place of reporting them.
     pub leave_out_unsuitable: bool,
+    /// Such as `sm_90`. Default: the GPU here; with none, a few common ones.
     #[serde(deserialize_with = "values::one_or_many")]
+    #[schemars(with = "Words")]
     pub arch: Vec<Arch>,
+    /// A program or a path. Default: one that suits all the toolkits.
     pub host_compiler: Option<String>,
+    /// Globs over the built-in probes. Default: `standard`, or none where there are kernels or programs.
     pub probes: Option<Vec<ProbePattern>>,
+    /// The axes whose comparisons decide `--gate`.
     pub gate: Option<Vec<Axis>>,
+    /// No round starts on a GPU once this is spent.
     pub budget: Option<Span>,
+    /// A cell that gives no answer for this long has hung.
     pub timeout: Option<Span>,
+    /// Sets of nvcc flags, by name.
     pub flags: IndexMap<Name, Flags>,
+    /// Sets of environment variables, by name.
     pub env: IndexMap<Name, BTreeMap<String, String>>,
+    /// Toolkits that a version or a path cannot describe, by name.
     pub custom: IndexMap<Name, CustomToolkit>,
+    /// The smallest change that matters, by metric, glob over benchmarks, or `GLOB:METRIC`.
     pub thresholds: IndexMap<String, Percent>,
+    /// The same, as a time per operation.
     pub floors: IndexMap<String, Span>,
+    pub accept: Vec<Accept>,
+    /// How much the generated code may grow before `--gate` fails.
     pub limits: Limits,
+    /// Sources that are written against cuda_compare.h.
     pub kernels: Vec<Kernels>,
     pub programs: Vec<Program>,
     /// What relative paths start from.
@@ -52,7 +73,7 @@ pub struct Matrix {
     pub folder: PathBuf,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CustomToolkit {
     pub compiler: Option<Version>,
@@ -64,7 +85,7 @@ pub struct CustomToolkit {
     pub wrapper: Words,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kernels {
     pub sources: Vec<PathBuf>,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toolkits::Version;
 
-use super::Matrix;
+use super::{LATEST, Matrix};
 use crate::error::{bad_input, suggest};
 
 const SCHEMA: u32 = 1;
@@ -20,6 +20,7 @@ struct Places {
     toolkits: Vec<Spanned<toml::Value>>,
     custom: indexmap::IndexMap<String, Spanned<toml::Value>>,
     programs: Vec<Spanned<toml::Value>>,
+    accept: Vec<Spanned<toml::Value>>,
 }
 
 pub fn parse(text: &str, file: &str) -> Result<Matrix> {
@@ -40,6 +41,11 @@ pub fn parse(text: &str, file: &str) -> Result<Matrix> {
     for (program, place) in matrix.programs.iter().zip(&places.programs) {
         program.check_keys().map_err(|message| at(Some(place.span()), &message))?;
     }
+    if let Some((_, place)) =
+        matrix.accept.iter().zip(&places.accept).find(|it| it.0.reason.trim().is_empty())
+    {
+        return Err(at(Some(place.span()), "say in `reason` why this regression is accepted"));
+    }
     for (name, custom) in &matrix.custom {
         let span = places.custom.get(&name.0).map(Spanned::span);
         if custom.compiler.is_some() && (custom.path.is_some() || !custom.wrapper.0.is_empty()) {
@@ -58,13 +64,16 @@ pub fn parse(text: &str, file: &str) -> Result<Matrix> {
 impl Matrix {
     pub fn check_toolkit(&self, name: &str) -> Result<(), String> {
         let custom = || self.custom.keys().map(|name| name.0.as_str());
-        if name.contains('/') || name.parse::<Version>().is_ok() || custom().any(|known| known == name) {
+        if name.contains('/')
+            || name.parse::<Version>().is_ok()
+            || custom().chain([LATEST]).any(|known| known == name)
+        {
             return Ok(());
         }
         let advice =
             if self.custom.is_empty() { String::new() } else { format!("; {}", suggest(name, custom())) };
         Err(format!(
-            "`{name}` is not a version such as 12.4, a path with a `/`, or a name from [custom]{advice}"
+            "`{name}` is not a version such as 12.4, `{LATEST}`, a path with a `/`, or a name from [custom]{advice}"
         ))
     }
 }
@@ -145,6 +154,8 @@ mod tests {
             ("[[programs]]\nname = 'a'\ndata = ['../x']", ":3:8: `../x` leads out of the project"),
             ("[[programs]]\nname = 'a'\nfigures = [{ name = 'f', pattern = '.' }]", "needs (parentheses)"),
             ("[[programs]]\nname = 'a'\ncheck = 'yes'", "or a relative tolerance"),
+            ("[[accept]]\nbenchmark = 'a'\nreason = 'b'", "missing field `ceiling`"),
+            ("[[accept]]\nbenchmark = 'a'\nceiling = '9%'\nreason = ' '", ":1:1: say in `reason` why"),
             ("schema = 2\nnovelty = 1", "upgrade it"),
         ] {
             assert!(error(text).contains(expected), "{text}\n{}", error(text));

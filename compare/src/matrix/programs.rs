@@ -1,18 +1,20 @@
 //! `[[programs]]`: a whole project, how to build it, and how to run it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::{Component, PathBuf};
 use std::str::FromStr;
 
 use indexmap::IndexMap;
 use regex::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{Name, Words};
 use crate::quantity::Span;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Program {
     pub name: Name,
@@ -51,7 +53,7 @@ pub struct Program {
 }
 
 /// A number that the program prints.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Figure {
     pub name: String,
@@ -83,6 +85,16 @@ impl TryFrom<toml::Value> for Check {
     }
 }
 
+impl JsonSchema for Check {
+    fn schema_name() -> Cow<'static, str> {
+        "Check".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "const": "exact" }, { "type": "number", "minimum": 0, "exclusiveMaximum": 1 }] })
+    }
+}
+
 impl From<Check> for toml::Value {
     fn from(check: Check) -> Self {
         match check {
@@ -92,7 +104,8 @@ impl From<Check> for toml::Value {
     }
 }
 
-#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct Pattern(pub Regex);
 
 impl FromStr for Pattern {
@@ -116,7 +129,8 @@ impl PartialEq for Pattern {
 }
 
 /// A relative path that stays inside its folder.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, DeserializeFromStr)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct Inside(pub PathBuf);
 
 impl FromStr for Inside {

@@ -1,10 +1,12 @@
 //! Values that are checked as they are read, so that an error can point at their line.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::str::FromStr;
 
 use cuda_shim::probes;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use serde_with::DeserializeFromStr;
 use wildmatch::WildMatch;
@@ -12,7 +14,8 @@ use wildmatch::WildMatch;
 use crate::error::suggest;
 
 /// The name of a value on an axis. It becomes part of a cell's name, and a folder.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct Name(pub String);
 
 impl FromStr for Name {
@@ -47,8 +50,18 @@ impl<'de> Deserialize<'de> for Words {
     }
 }
 
+impl JsonSchema for Words {
+    fn schema_name() -> Cow<'static, str> {
+        "Words".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "array"], "items": { "type": "string" } })
+    }
+}
+
 /// nvcc's flags.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, JsonSchema)]
 #[serde(try_from = "Words")]
 pub struct Flags(pub Vec<String>);
 
@@ -75,7 +88,8 @@ impl TryFrom<Words> for Flags {
 }
 
 /// A glob that picks at least one built-in probe.
-#[derive(Clone, Debug, PartialEq, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct ProbePattern(pub String);
 
 impl FromStr for ProbePattern {

@@ -6,6 +6,7 @@ mod machine;
 mod outputs;
 mod pace;
 mod program;
+mod resume;
 mod sitting;
 mod stage;
 
@@ -68,6 +69,14 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
     }
 }
 
+/// How much of a bundle to measure. The default is all of it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Portion {
+    pub shard: Option<Shard>,
+    /// Whether to keep the rounds that are saved already.
+    pub resume: bool,
+}
+
 /// The result of a bundle that could not be timed.
 pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
     let mut record = new_record(manifest);
@@ -77,17 +86,23 @@ pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
 
 /// Measures on each GPU in turn, and saves the result to `path` after every round.
 pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
-    measure_shard(bundle, gpus, path, None)
+    measure_portion(bundle, gpus, path, Portion::default())
 }
 
-pub fn measure_shard(bundle: &Bundle, gpus: &[Gpu], path: &Path, shard: Option<Shard>) -> Result<Record> {
+pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Portion) -> Result<Record> {
     worker::catch_interrupts()?;
     let mut record = new_record(&bundle.manifest);
-    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), shard)).collect();
+    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), portion.shard)).collect();
+    if portion.resume {
+        resume::take_up(&mut record, path)?;
+    }
     // Fails now, and not after the first round, if the result cannot be written.
-    tempfile::tempfile_in(files::folder_of(path)).map(drop).or_else(|_| files::write_json(path, &record))?;
+    tempfile::tempfile_in(files::folder_of(path)).map(drop).or_else(|_| record.save(path))?;
 
     for (index, gpu) in gpus.iter().enumerate() {
+        if record.runs[index].has_ended() {
+            continue;
+        }
         let Some(_turn) = lock::wait_for(gpu)? else {
             record.runs[index].ending = Ending::Interrupted;
             continue;
@@ -99,7 +114,7 @@ pub fn measure_shard(bundle: &Bundle, gpus: &[Gpu], path: &Path, shard: Option<S
         hold_rounds(&bench, &mut record, index, path)?;
     }
     if record.runs.iter().any(|run| run.rounds > 0) {
-        files::write_json(path, &record)?;
+        record.save(path)?;
     }
     Ok(record)
 }
@@ -110,7 +125,21 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
     let programs = contents.programs.iter().filter(|it| record.runs[index].benchmarks.contains_key(&it.name));
     let mut programs = programs.map(ProgramStage::new).collect_vec();
     let mut wanted = everything(design, &record.runs[index]);
+    let earlier = Duration::try_from_secs_f64(record.runs[index].seconds).unwrap_or_default();
+    if record.runs[index].rounds > 0 {
+        // A first round sizes the turns, fills caches and meets each cell's output. This one is not kept.
+        let mut rehearsal = Run { rounds: 0, ..record.runs[index].clone() };
+        if let Err(Stop::Broken(error)) =
+            hold_round(bench, &mut stages, &mut programs, &wanted, &mut rehearsal)
+        {
+            return Err(error);
+        }
+        if let Some(run) = resume::at_last_look(&record.runs[index]) {
+            wanted = undecided(design, record, &run);
+        }
+    }
     let (status, started) = (Status::still(), Instant::now());
+    let spent = || earlier.saturating_add(started.elapsed());
     status.say(format_args!(
         "Measuring {} in {} on {}",
         count(wanted.len(), "benchmark"),
@@ -125,38 +154,37 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
         match hold_round(bench, &mut stages, &mut programs, &wanted, run) {
             Err(Stop::Broken(error)) => return Err(error),
             Err(_) => {
-                let series = run.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
-                series.for_each(|series| series.blocks.retain(|block| block.round != round));
+                run.forget_later_rounds();
                 run.ending = Ending::Interrupted;
                 return Ok(());
             }
-            Ok(()) => (run.rounds, run.seconds) = (round, started.elapsed().as_millis() as f64 / 1000.0),
+            Ok(()) => (run.rounds, run.seconds) = (round, spent().as_millis() as f64 / 1000.0),
         }
 
         wanted.retain(|name, pairs| {
             pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
         });
         if LOOKS.contains(&round) {
-            wanted = undecided(design, record, index);
+            wanted = undecided(design, record, &record.runs[index]);
             let open = count(wanted.values().map(Vec::len).sum(), "comparison");
             status.say(format_args!("Round {round} ({:.0} s): {open} undecided", record.runs[index].seconds));
         }
         let run = &mut record.runs[index];
-        if wanted.is_empty() || Some(&round) == LOOKS.last() {
+        if wanted.is_empty() || Some(&round) >= LOOKS.last() {
             run.ending = Ending::Complete;
             return Ok(());
         }
-        if round >= *least_rounds && out_of_time(started.elapsed(), round_started.elapsed(), budget.0) {
+        if round >= *least_rounds && out_of_time(spent(), round_started.elapsed(), budget.0) {
             run.ending = Ending::OutOfBudget;
             return Ok(());
         }
-        files::write_json(path, record)?;
+        record.save(path)?;
     }
 }
 
 /// A round is never cut short, so one that would not fit, with a margin, is not begun.
 fn out_of_time(spent: Duration, last_round: Duration, budget: Duration) -> bool {
-    spent + last_round.mul_f64(1.2) > budget
+    spent.saturating_add(last_round.mul_f64(1.2)) > budget
 }
 
 fn hold_round(
@@ -185,8 +213,7 @@ fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
     run.benchmarks.keys().map(|name| (name.clone(), all.clone())).collect()
 }
 
-fn undecided<'a>(design: &'a Design, record: &Record, index: usize) -> Wanted<'a> {
-    let run = &record.runs[index];
+fn undecided<'a>(design: &'a Design, record: &Record, run: &Run) -> Wanted<'a> {
     let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
     (judge::look(record, run).into_iter())
         .filter(|comparison| comparison.verdict == Verdict::Undecided)

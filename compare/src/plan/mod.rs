@@ -100,6 +100,7 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
     let thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
     let mut design =
         Design { baseline: cells[0].name.clone(), cells, thresholds, notes, ..Design::default() };
+    design.accepted.clone_from(&matrix.accept);
     design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
     Ok(Plan {
         design,

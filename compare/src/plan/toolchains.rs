@@ -11,7 +11,7 @@ use toolkits::{Arch, HostCompiler, Runtime, Store, Target, Toolkit, Version};
 
 use crate::design::Toolchain;
 use crate::error::bad_input;
-use crate::matrix::{CustomToolkit, Matrix, Name};
+use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
 
 /// With no GPU to ask: T4, A100 (whose code also runs on the rest of sm_8x), and H100.
 const COMMON_SMS: [u32; 3] = [75, 80, 90];
@@ -70,16 +70,29 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
 
     let (mut entries, mut notes) = (Vec::<Entry>::new(), Vec::new());
     for name in &matrix.toolkits {
-        let request = request_for(name, matrix)?;
-        let mut leave_out = |reason| notes.push(format!("{name} is left out: {reason}"));
+        let request = match request_for(name, matrix, store, &mut notes)? {
+            Ok(request) => request,
+            Err(cause) => {
+                notes.push(format!("{name} cannot be measured here: {cause}"));
+                let tools = Err(cause);
+                entries.push(Entry {
+                    name: cell_name(name, &tools, &entries),
+                    request: Default::default(),
+                    tools,
+                });
+                continue;
+            }
+        };
+        let left_out = |reason| format!("{name} is left out: {reason}");
         // Asked before fetching, and again of the real thing.
         if let Some(reason) = machine.foreseen_objection(&request).filter(|_| matrix.leave_out_unsuitable) {
-            leave_out(reason);
+            notes.push(left_out(reason));
             continue;
         }
         let mut tools = find(&request, store, &matrix.folder)?;
         if let Some(other) = &request.ptxas {
-            let other = find(&request_for(other, matrix)?, store, &matrix.folder)?;
+            let other = request_for(other, matrix, store, &mut notes)?;
+            let other = other.map_or_else(|cause| Ok(Err(cause)), |it| find(&it, store, &matrix.folder))?;
             tools = tools.and_then(|tools| {
                 tools.with_ptxas(&other?.toolkit, store).map_err(|error| error.to_string())
             });
@@ -88,7 +101,7 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
             machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)
         });
         match objection {
-            Some(reason) if matrix.leave_out_unsuitable => leave_out(reason),
+            Some(reason) if matrix.leave_out_unsuitable => notes.push(left_out(reason)),
             objection => {
                 let name = cell_name(name, &tools, &entries);
                 let cause = objection.or(tools.as_ref().err().cloned());
@@ -133,13 +146,34 @@ impl Machine {
     }
 }
 
-fn request_for(name: &str, matrix: &Matrix) -> Result<CustomToolkit> {
+/// The inner error is why the release that `latest` stands for could not be found out.
+fn request_for(
+    name: &str,
+    matrix: &Matrix,
+    store: &Store,
+    notes: &mut Vec<String>,
+) -> Result<Result<CustomToolkit, String>> {
     matrix.check_toolkit(name).map_err(|message| bad_input!("{message}"))?;
+    let release = |version| CustomToolkit { compiler: Some(version), ..CustomToolkit::default() };
     Ok(match (matrix.custom.get(&Name(name.into())), name.parse()) {
-        (Some(custom), _) => custom.clone(),
-        (None, Ok(version)) => CustomToolkit { compiler: Some(version), ..CustomToolkit::default() },
-        (None, Err(_)) => CustomToolkit { path: Some(name.into()), ..CustomToolkit::default() },
+        (Some(custom), _) => Ok(custom.clone()),
+        (None, Ok(version)) => Ok(release(version)),
+        (None, Err(_)) if name == LATEST => latest(store, notes).map(release),
+        (None, Err(_)) => Ok(CustomToolkit { path: Some(name.into()), ..CustomToolkit::default() }),
     })
+}
+
+/// A channel that cannot be read is a failure, or a nightly job would go on testing an old release.
+fn latest(store: &Store, notes: &mut Vec<String>) -> Result<Version, String> {
+    let (fetchable, scope) = match store.fetchable() {
+        Ok(found) => (found.compilers, ""),
+        Err(toolkits::Error::Offline(_)) => (Vec::new(), ", the newest on this machine (--offline)"),
+        Err(error) => return Err(error.to_string()),
+    };
+    let newest = store.installed().iter().map(|toolkit| toolkit.version).chain(fetchable).max();
+    let newest = newest.ok_or("there is no toolkit to choose from; get one with `toolkits fetch`")?;
+    notes.push(format!("{LATEST} is nvcc {newest}{scope}"));
+    Ok(newest)
 }
 
 /// A wrong path is the user's to mend; a release that cannot be had fails only its own cells.

@@ -8,7 +8,7 @@ use super::text::layout::printable;
 use crate::judge::{Comparison, Timing, Verdict};
 
 const HEADER: &str = "benchmark,metric,gpu,cell,baseline,unit,baseline_value,cell_value,ratio,low,high,\
-                      threshold,rounds,verdict,gated,skipped,reason\n";
+                      threshold,rounds,verdict,gated,skipped,reason,accepted\n";
 
 #[derive(Default, Serialize)]
 struct Row {
@@ -29,6 +29,7 @@ struct Row {
     gated: bool,
     skipped: bool,
     reason: Option<String>,
+    accepted: Option<String>,
 }
 
 pub fn render(report: &Report) -> Result<String> {
@@ -66,6 +67,7 @@ fn compared(it: &Comparison) -> Row {
         gated: it.gated,
         skipped: it.skipped,
         reason: it.reason.as_deref().map(inert),
+        accepted: it.accepted.as_ref().map(|accepted| inert(&accepted.sentence())),
     }
 }
 

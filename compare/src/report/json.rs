@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use launch_probe::driver::Gpu;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Report, words};
@@ -10,8 +11,9 @@ use crate::design::Cell;
 use crate::judge::Judgement;
 use crate::result::{Bisection, Ending, Machine, Shard, Step};
 
-#[derive(Serialize)]
-struct Document<'a> {
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "cuda-compare report")]
+pub struct Document<'a> {
     schema: u32,
     answer: String,
     #[serde(flatten)]
@@ -23,7 +25,7 @@ struct Document<'a> {
     runs: Vec<RunSummary<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RunSummary<'a> {
     started: &'a Option<String>,
     gpu: &'a Option<Gpu>,

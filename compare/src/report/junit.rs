@@ -11,7 +11,7 @@ use quick_xml::events::BytesText;
 
 use super::text::layout::printable;
 use super::{Report, words};
-use crate::judge::{Comparison, Outcome, Verdict};
+use crate::judge::{AcceptanceState, Comparison, Outcome, Verdict};
 use crate::quantity::change;
 
 const FAILURE: &str = "failure";
@@ -75,8 +75,10 @@ fn case(it: &Comparison) -> Case {
             words::percent(threshold)
         )
     });
-    let verdict = format!("{:?}{}", it.verdict, if it.gated { "" } else { " (not gated)" });
-    let details = figures.iter().chain(&it.reason).chain(&it.notes).join("; ");
+    let verdict = format!("{:?}{}", it.verdict, words::role(it));
+    let unneeded =
+        it.accepted.as_ref().filter(|it| it.state == AcceptanceState::Unneeded).map(|it| it.sentence());
+    let details = figures.iter().chain(&it.reason).chain(&it.notes).chain(&unneeded).join("; ");
     Case {
         name: [&it.benchmark].into_iter().chain(&it.metric).join(" "),
         mark,

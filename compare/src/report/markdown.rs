@@ -113,7 +113,7 @@ impl Document {
                 Some(it.benchmark.clone()),
                 it.metric.clone(),
                 it.gpu.clone().filter(|_| several_gpus),
-                Some(format!("{} → {}{}", it.baseline, it.cell, if it.gated { "" } else { " (not gated)" })),
+                Some(format!("{} → {}{}", it.baseline, it.cell, words::role(it))),
                 value(it.baseline_value),
                 value(it.cell_value),
                 it.ratio.map(change),

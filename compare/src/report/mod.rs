@@ -17,6 +17,7 @@ use anyhow::Result;
 use crate::judge::{Judgement, Outcome};
 use crate::result::Record;
 pub use markdown::escape as escape_markdown;
+pub use json::Document;
 pub use text::layout::{Table, wrap};
 pub use words::some_of;
 

@@ -5,6 +5,7 @@ use launch_probe::units;
 
 use super::{Report, bisection, code, programs};
 use crate::judge::{Answer, Attribution, Comparison, Reading, Timing, Verdict};
+use crate::matrix::selects;
 use crate::quantity::{change, count};
 use crate::result::{BYTES, Ending, NANOSECONDS, PartKind, ProblemKind, Run};
 
@@ -49,12 +50,15 @@ fn findings(report: &Report) -> String {
         return format!("{wrong}Timed {timed}, with no second cell to compare.");
     }
 
-    let (gated, informing): (Vec<_>, Vec<_>) =
-        judgement.comparisons.iter().filter(|it| !it.skipped && !is_detail(it)).partition(|it| it.gated);
+    let listed = judgement.comparisons.iter().filter(|it| !it.skipped && !is_detail(it));
+    let (gated, informing): (Vec<_>, Vec<_>) = listed.partition(|it| it.gated || it.is_accepted());
     let (main, aside) = if gated.is_empty() { (informing, Vec::new()) } else { (gated, informing) };
     let mut sentences = main_findings(&main);
-    let in_main =
-        |it: &&Attribution| main.iter().any(|row| row.cell == it.cell && row.baseline == it.baseline);
+    let in_main = |it: &&Attribution| {
+        let is_its = |row: &&&Comparison| row.cell == it.cell && row.baseline == it.baseline;
+        let is_known = |row: &&Comparison| row.is_accepted() && selects(&it.program, &row.benchmark);
+        main.iter().any(|row| is_its(&row)) && !main.iter().filter(is_its).any(is_known)
+    };
     let blames = judgement.programs.iter().filter(in_main).filter_map(programs::blame);
     sentences.splice(0..0, blames.take(1));
     let changed =
@@ -71,7 +75,8 @@ pub fn is_detail(comparison: &Comparison) -> bool {
 }
 
 fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
-    let with = |verdict| comparisons.iter().copied().filter(move |it| it.verdict == verdict).collect_vec();
+    let (accepted, others): (Vec<&Comparison>, Vec<_>) = comparisons.iter().partition(|it| it.is_accepted());
+    let with = |verdict| others.iter().copied().filter(move |it| it.verdict == verdict).collect_vec();
     let cells = |found: &[&Comparison]| some_of(found.iter().map(|it| &it.cell).unique());
     let mut sentences = Vec::new();
     if let found @ [_, ..] = &with(Verdict::Wrong)[..] {
@@ -98,13 +103,17 @@ fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
     let open = [Verdict::Undecided, Verdict::Unmeasured].map(|verdict| with(verdict).len());
     if sentences.is_empty() {
         let baselines = some_of(comparisons.iter().map(|it| &it.baseline).unique());
+        let nothing = if accepted.is_empty() { "Nothing" } else { "Nothing else" };
         sentences.push(match open {
             [_, unmeasured] if unmeasured == comparisons.len() => {
                 return vec!["Nothing could be compared.".into()];
             }
-            [0, 0] => format!("Nothing is slower than in {baselines}."),
-            _ => format!("Nothing was found slower than in {baselines}."),
+            [0, 0] => format!("{nothing} is slower than in {baselines}."),
+            _ => format!("{nothing} was found slower than in {baselines}."),
         });
+    }
+    if !accepted.is_empty() {
+        sentences.push(format!("Accepted: {}.", count(accepted.len(), "known regression")));
     }
     let faster = with(Verdict::Faster).len();
     let others = [(faster, "faster"), (open[0], "undecided"), (open[1], "unmeasured")].into_iter();
@@ -114,6 +123,15 @@ fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
         sentences.push(format!("Of {}: {others}.", count(comparisons.len(), "comparison")));
     }
     sentences
+}
+
+/// What follows a comparison's name where it does not decide `--gate`.
+pub fn role(comparison: &Comparison) -> &'static str {
+    match comparison.gated {
+        true => "",
+        false if comparison.is_accepted() => " (accepted)",
+        false => " (not gated)",
+    }
 }
 
 /// How far the ratio is from 1, in either direction.

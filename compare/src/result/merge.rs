@@ -30,6 +30,7 @@ pub fn merge<'a>(inputs: impl IntoIterator<Item = (&'a Path, Record)>) -> Result
             continue;
         };
         let runs = std::mem::take(&mut record.runs);
+        record.format.crc32 = None;
         let record = shared.iter().copied().find(|at| records[*at] == record).unwrap_or_else(|| {
             shared.push(records.len());
             records.push(record);

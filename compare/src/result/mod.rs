@@ -16,6 +16,7 @@ use cuda_shim::Launch;
 use cuda_shim::probes::DRIVER_LAUNCH;
 use indexmap::IndexMap;
 use launch_probe::driver::Gpu;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Contents;
@@ -26,7 +27,8 @@ pub use merge::merge;
 pub use problem::{Problem, ProblemKind};
 pub use shard::Shard;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "cuda-compare result")]
 pub struct Record {
     pub format: Stamp,
     pub design: Design,
@@ -39,7 +41,7 @@ pub struct Record {
     pub bisections: Vec<Bisection>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// In RFC 3339.
     pub started: Option<String>,
@@ -56,7 +58,7 @@ pub struct Run {
     pub benchmarks: IndexMap<String, Benchmark>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     /// Saved between rounds, by a run that is still going or was killed.
@@ -72,7 +74,7 @@ pub enum Ending {
     Imported,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
     pub os: String,
     pub kernel: String,
@@ -82,7 +84,7 @@ pub struct Machine {
     pub driver: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Conditions {
     pub sm_mhz: Option<u32>,
     pub memory_mhz: Option<u32>,
@@ -93,7 +95,7 @@ pub struct Conditions {
     pub other_processes: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Benchmark {
     /// Empty until it has run somewhere.
@@ -121,7 +123,7 @@ pub struct Benchmark {
     pub part: Option<Part>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
     pub program: String,
     pub kind: PartKind,
@@ -131,7 +133,7 @@ pub struct Part {
     pub calls: BTreeMap<String, Vec<u64>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PartKind {
     Kernel,
@@ -148,7 +150,7 @@ impl PartKind {
 }
 
 /// Two cells whose outputs differ.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Mismatch {
     pub cell: String,
     pub baseline: String,
@@ -161,7 +163,7 @@ pub const BYTES: &str = "bytes";
 pub const TIME_UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
 
 /// All samples of one metric of one benchmark.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Series {
     pub unit: String,
     #[serde(default)]
@@ -170,7 +172,7 @@ pub struct Series {
 }
 
 /// Cells that ran together in one round. Turn `k` of one is paired with turn `k` of another.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Block {
     pub round: u32,
     /// By cell. A turn that gave no sample is null.
@@ -189,6 +191,12 @@ impl Run {
     /// Whether it ended by itself.
     pub fn has_ended(&self) -> bool {
         !matches!(self.ending, Ending::Unfinished | Ending::Interrupted)
+    }
+
+    /// Drops the samples of any round after `rounds`.
+    pub fn forget_later_rounds(&mut self) {
+        let series = self.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
+        series.for_each(|series| series.blocks.retain(|block| block.round <= self.rounds));
     }
 
     /// As happens with more shards than benchmarks.

@@ -6,13 +6,17 @@ use std::str::FromStr;
 
 use cuda_shim::Process;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::bundle::Contents;
 
 const MOST_SHARDS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct Shard {
     /// From 1 to `count`.
     pub index: usize,

@@ -1,6 +1,7 @@
 //! The executable, driven as users drive it.
 
 mod bisecting;
+mod accepting;
 mod bundles;
 mod diffing;
 mod faults;
@@ -13,5 +14,7 @@ mod real_nvcc;
 mod reporting;
 mod shards;
 mod repro;
+mod schemas;
+mod shards;
 mod support;
 mod tracing;

@@ -1,8 +1,5 @@
 //! The pages, in Chromium.
 
-use std::env;
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use crate::formats::{AWKWARD_NAMES, lab_with};
@@ -24,19 +21,9 @@ const HELPERS: &str = r#"
         for (const kind of ["input", "change"]) document.getElementById(id).dispatchEvent(new Event(kind));
     };"#;
 
-fn chromium() -> Option<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&folders).map(|folder| folder.join("chromium")).find(|path| path.is_file());
-    if found.is_none() {
-        assert!(env::var_os("CI").is_none(), "install chromium");
-        eprintln!("skipped: chromium is not on PATH");
-    }
-    found
-}
-
 /// What `script`, the body of a function, returns on the page that `line` writes.
 fn inspect(lab: &Lab, line: &str, flags: &str, script: &str) -> Option<Value> {
-    let chromium = chromium()?;
+    let chromium = needed("chromium")?;
     let page = lab.run(&format!("{line} --format html")).exits(0).out;
     let probe = format!(
         "<script>{{ const found = (() => {{ {script} }})();

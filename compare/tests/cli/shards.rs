@@ -57,7 +57,7 @@ fn a_missing_shard_is_named_in_every_format_and_fails_the_gate() {
 fn of_a_doubled_shard_the_finished_copy_is_used() {
     let lab = sharded(2, 1.0);
     let mut killed = lab.read_json("2.json");
-    killed.as_object_mut().unwrap().remove("sha256");
+
     killed["runs"][0]["ending"] = "unfinished".into();
     lab.write("killed.json", &killed.to_string());
     lab.run("report 1.json killed.json --gate").exits(3).says("shard 2 of 2 on Test Double did not finish");

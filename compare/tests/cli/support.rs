@@ -15,6 +15,16 @@ pub fn in_repository(path: &str) -> String {
     format!("{PACKAGE}/../{path}")
 }
 
+/// A program that `ci/test` sets up. Only outside CI may a test go without it.
+pub fn needed(program: &str) -> Option<PathBuf> {
+    let found = which::which(program).or_else(|_| which::which(Path::new("/usr/sbin").join(program))).ok();
+    if found.is_none() {
+        assert!(env::var_os("CI").is_none(), "CI must have {program}");
+        eprintln!("skipped: {program} is not installed");
+    }
+    found
+}
+
 pub struct Lab {
     folder: TempDir,
     env: Vec<(String, String)>,
@@ -94,8 +104,11 @@ impl Lab {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Without its checksum, so that a test can change it and write it back.
     pub fn read_json(&self, name: &str) -> Value {
-        serde_json::from_str(&self.read(name)).unwrap()
+        let mut value: Value = serde_json::from_str(&self.read(name)).unwrap();
+        value.get_mut("format").and_then(Value::as_object_mut).map(|stamp| stamp.remove("crc32"));
+        value
     }
 
     /// `line` is split as a shell would split it.

@@ -76,6 +76,7 @@ impl Scene {
             verdict,
             gated: true,
             reason: None,
+            accepted: None,
             axis: Axis::Toolkit,
             skipped: false,
             rounds_needed: None,

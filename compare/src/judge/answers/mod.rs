@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Timing;
@@ -15,7 +16,7 @@ use questions::Question;
 /// Each answer is worked out again this many times, with its timings drawn from their distributions.
 const DRAWS: usize = 200;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Answer {
     /// Stays the same from release to release; the wording of `question` may not.
     pub topic: &'static str,
@@ -35,7 +36,7 @@ pub struct Answer {
     pub rank: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reading {
     Found,

@@ -22,6 +22,7 @@ struct Compared<'a> {
     baseline: &'a str,
     verdict: Verdict,
     gated: bool,
+    accepted: bool,
     skipped: bool,
     /// The low end, the ratio and the high end.
     span: Option<[f32; 3]>,
@@ -77,6 +78,7 @@ fn compared(it: &Comparison) -> Compared<'_> {
         baseline: &it.baseline,
         verdict: it.verdict,
         gated: it.gated,
+        accepted: it.is_accepted(),
         skipped: it.skipped,
         span: it.ratio.map(|ratio| [it.low.unwrap_or(ratio), ratio, it.high.unwrap_or(ratio)].map(drawable)),
         threshold: it.threshold.map(rounded),

@@ -20,7 +20,7 @@ pub fn changes(judgement: &Judgement) -> Markup {
         changed.sorted_by(|a, b| a.verdict.cmp(&b.verdict).then(words::size(b).total_cmp(&words::size(a))));
     let row = |it: &Comparison| {
         vec![
-            format!("{:?}{}", it.verdict, if it.gated { "" } else { " (not gated)" }),
+            format!("{:?}{}", it.verdict, words::role(it)),
             [&it.benchmark].into_iter().chain(&it.metric).join(" "),
             format!("{} → {}", it.baseline, it.cell),
             format!("{} {}", it.ratio.map(change).unwrap_or_default(), words::interval(it)),

@@ -108,6 +108,5 @@ impl<'a> Page<'a> {
 }
 
 fn pair_name(comparison: &Comparison) -> String {
-    let role = if comparison.gated { "" } else { " (not gated)" };
-    format!("{} → {}{role}", comparison.baseline, comparison.cell)
+    format!("{} → {}{}", comparison.baseline, comparison.cell, words::role(comparison))
 }

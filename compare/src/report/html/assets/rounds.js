@@ -45,7 +45,7 @@ function unpairedRounds(row) {
 function showRounds(row) {
   const [before, after, change, interval, threshold] = row.words;
   const facts = [
-    ["Cells", pairOf(row) + (row.gated ? "" : " (not gated)")],
+    ["Cells", pairOf(row) + roleOf(row)],
     ["Values", before && after && `${before} → ${after}`],
     ["Change", change && `${change} ${interval}`],
     ["Threshold", threshold],

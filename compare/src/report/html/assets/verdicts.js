@@ -6,6 +6,7 @@ const SIGNS = { wrong: "✕", slower: "▲", faster: "▼", unmeasured: "∅", u
 const stateOf = (row) => (row.skipped ? "skipped" : row.verdict);
 const sizeOf = (row) => (row.span ? Math.abs(Math.log(row.span[1])) : 0);
 const pairOf = (row) => `${row.baseline} → ${row.cell}`;
+const roleOf = (row) => (row.gated ? "" : row.accepted ? ", accepted" : ", not gated");
 const badge = (state, text = state) => html("span", { class: `badge ${state}` }, `${SIGNS[state]} ${text}`);
 
 function subject(row) {
@@ -24,7 +25,7 @@ function square(row) {
     onclick: () => showRounds(row),
   };
   const text = row.verdict === "wrong" || !row.span ? state : row.words[2];
-  return html("td", {}, html("button", attributes, `${SIGNS[state]} ${text}`));
+  return html("td", {}, html("button", attributes, `${SIGNS[state]} ${text}`, row.accepted && " accepted"));
 }
 
 // `shown` chooses and orders the rows and columns; their other squares are drawn too.
@@ -33,7 +34,7 @@ function drawMatrix(target, shown) {
   // A phone shows two columns or so, which should be the ones that the order puts first.
   if (innerWidth > 900) columns.sort((a, b) => a[0].column - b[0].column);
   const title = (rows) => {
-    const role = rows.some((row) => row.gated) ? "" : ", not gated";
+    const role = rows.some((row) => row.gated || row.accepted) ? "" : ", not gated";
     return [rows[0].cell, html("small", {}, `vs ${rows[0].baseline}${role}`)];
   };
   const line = (squares) => html("tr", {},
@@ -58,11 +59,12 @@ function intervalPlot({ span, threshold }) {
 
 function changeRow(row) {
   const [before, after, change, interval, threshold] = row.words;
-  const role = row.gated ? "" : ", not gated";
-  const reason = (!row.span || row.verdict === "wrong") && html("small", {}, row.remarks[0]);
+  const why = !row.span || row.verdict === "wrong" ? row.remarks[0] : row.accepted && row.remarks.at(-1);
+  const reason = why && html("small", {}, why);
   return html("button", { class: `change ${stateOf(row)}`, onclick: () => showRounds(row) },
     badge(stateOf(row)),
-    html("span", { class: "name" }, html("span", {}, subject(row)), html("small", {}, pairOf(row) + role), reason),
+    html("span", { class: "name" }, html("span", {}, subject(row)),
+      html("small", {}, pairOf(row) + roleOf(row)), reason),
     html("span", { class: "values" }, `${before || "–"} → ${after || "–"}`),
     html("span", { class: "size" }, html("b", {}, change), html("small", {}, interval)),
     html("span", { class: "plot" }, intervalPlot(row), row.span && html("small", {}, `δ ${threshold}`)));
