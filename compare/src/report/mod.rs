@@ -16,8 +16,8 @@ use anyhow::Result;
 
 use crate::judge::{Judgement, Outcome};
 use crate::result::Record;
-pub use markdown::escape as escape_markdown;
 pub use json::Document;
+pub use markdown::escape as escape_markdown;
 pub use text::layout::{Table, wrap};
 pub use words::some_of;
 

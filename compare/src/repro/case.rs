@@ -31,8 +31,14 @@ pub struct Case<'a> {
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     /// A benchmark of a library, or else the code of one of its kernels.
-    Library { library: &'a Library, kernel: Option<&'a str> },
-    Program { program: &'a BuiltProgram, kernel: Option<&'a str> },
+    Library {
+        library: &'a Library,
+        kernel: Option<&'a str>,
+    },
+    Program {
+        program: &'a BuiltProgram,
+        kernel: Option<&'a str>,
+    },
     /// What `bisect --command` ran.
     Command,
 }
@@ -106,8 +112,11 @@ impl<'a> Case<'a> {
     fn is_related(&self, name: &str) -> bool {
         let is_read = match self.subject {
             Subject::Library { library, .. } => {
-                let mut texts =
-                    library.ingredients.files.iter().filter_map(|file| self.record.contents.sources.get(file));
+                let mut texts = library
+                    .ingredients
+                    .files
+                    .iter()
+                    .filter_map(|file| self.record.contents.sources.get(file));
                 texts.any(|text| text.contains(&format!("\"{name}\"")))
             }
             Subject::Program { program, .. } => program.cells.values().any(|it| it.run.contains(name)),

@@ -57,7 +57,8 @@ impl<'a> Changes<'a> {
         let remedies = findings.remedies.iter().filter(|it| {
             is_pair(&it.baseline, &it.of) && it.benchmark.as_ref().is_none_or(|name| name == case.name)
         });
-        let stages = findings.stages.iter().filter(|it| is_pair(&it.baseline, &it.cell) && is_shown(&it.kernel));
+        let stages =
+            findings.stages.iter().filter(|it| is_pair(&it.baseline, &it.cell) && is_shown(&it.kernel));
         let sentences = (causes.map(|it| &it.sentence[..]))
             .chain(unexplained.map(|it| &it.sentence[..]))
             .chain(remedies.map(|it| &it.sentence[..]))
@@ -85,7 +86,8 @@ fn kernels_run(case: &Case) -> Option<Vec<String>> {
         }
         Subject::Library { library, .. } => {
             // The other kernels of a library of probes belong to other probes.
-            let is_probe = library.ingredients.sources.iter().all(|it| it.starts_with(&format!("{SUPPORT_SOURCES}/")));
+            let is_probe =
+                library.ingredients.sources.iter().all(|it| it.starts_with(&format!("{SUPPORT_SOURCES}/")));
             (!launched.is_empty() || is_probe && !case.comparisons.is_empty()).then_some(launched)
         }
         _ => None,

@@ -37,7 +37,8 @@ impl Compilers {
     /// Or else what is missing.
     pub fn at_hand(case: &Case, store: &Store) -> Result<Self, String> {
         let installed = store.installed();
-        let sides: Vec<Tools> = case.sides.iter().map(|side| tools_for(side, &installed, store)).try_collect()?;
+        let sides: Vec<Tools> =
+            case.sides.iter().map(|side| tools_for(side, &installed, store)).try_collect()?;
         // The system's compiler sees the system's headers, which may be why it was chosen.
         let recorded = case.sides[1].toolchain().map(|built| &built.host_compiler);
         let system = store.host_compiler_named("g++").ok().filter(|host| Some(&host.version) == recorded);
@@ -77,7 +78,8 @@ impl Compilers {
             let mut flags = Vec::new();
             for library in libraries.iter().filter_map(|name| store.library(toolkit, name).ok()) {
                 let headers = library.include_dirs.into_iter().map(|path| ("-I", path));
-                for (option, path) in headers.chain(library.library_dirs.into_iter().map(|path| ("-L", path))) {
+                for (option, path) in headers.chain(library.library_dirs.into_iter().map(|path| ("-L", path)))
+                {
                     let link = format!("{role}-library-{}", flags.len());
                     std::os::unix::fs::symlink(path, folder.join(&link))?;
                     flags.push(format!("{option}{link}"));
@@ -92,7 +94,8 @@ impl Compilers {
 
     fn by_hand(&self, commands: &str, Tools { toolkit, .. }: &Tools, folder: &Path) -> Result<Command> {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = [files::folder_of(&toolkit.nvcc).into()].into_iter().chain(std::env::split_paths(&inherited));
+        let path =
+            [files::folder_of(&toolkit.nvcc).into()].into_iter().chain(std::env::split_paths(&inherited));
         let mut command = Command::new("sh");
         command.args(["-ec", commands]).current_dir(folder.join(program::SOURCE));
         command.env("PATH", std::env::join_paths(path)?);

@@ -42,12 +42,24 @@ struct Lead<'a> {
 
 impl<'a> Lead<'a> {
     fn new(name: &'a str, cells: [&'a str; 2], severity: Severity) -> Self {
-        Self { name, cells, severity, gated: false, size: 0.0, comparison: None, step: None, is_kernel: false }
+        Self {
+            name,
+            cells,
+            severity,
+            gated: false,
+            size: 0.0,
+            comparison: None,
+            step: None,
+            is_kernel: false,
+        }
     }
 
     fn spellings(&self) -> Vec<String> {
         let of_kernel = || [names::short(self.name), names::unqualified(self.name).0];
-        [self.name.to_owned()].into_iter().chain(self.is_kernel.then(of_kernel).into_iter().flatten()).collect()
+        [self.name.to_owned()]
+            .into_iter()
+            .chain(self.is_kernel.then(of_kernel).into_iter().flatten())
+            .collect()
     }
 
     fn label(&self) -> String {
@@ -96,7 +108,10 @@ fn leads<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
     for findings in &judgement.code {
         let is_suspect = |row: &KernelRow| {
             let mut causes = findings.causes.iter().filter(|it| !it.improved && it.timing.is_none());
-            causes.any(|it| (&it.baseline, &it.cell) == (&row.baseline, &row.cell) && it.kernel.as_ref() == Some(&row.name))
+            causes.any(|it| {
+                (&it.baseline, &it.cell) == (&row.baseline, &row.cell)
+                    && it.kernel.as_ref() == Some(&row.name)
+            })
         };
         leads.extend(findings.kernels.iter().map(|row| of_kernel(row, is_suspect(row))));
     }
@@ -165,10 +180,14 @@ fn named<'a>(leads: Vec<Lead<'a>>, glob: &str) -> Result<Vec<Lead<'a>>> {
         let of_kind = leads.iter().filter(|lead| lead.is_kernel == kernels || lead.step.is_some());
         of_kind.filter(|lead| lead.spellings().iter().any(fits)).copied().collect_vec()
     };
-    let attempts = iproduct!([false, true], [true, false]).map(|(kernels, exactly)| matching(kernels, exactly));
+    let attempts =
+        iproduct!([false, true], [true, false]).map(|(kernels, exactly)| matching(kernels, exactly));
     attempts.into_iter().find(|found| !found.is_empty()).ok_or_else(|| {
         let labels = leads.iter().map(Lead::label).unique().collect_vec();
-        bad_input!("no benchmark or kernel matches `{glob}`; {}", suggest(glob, labels.iter().map(String::as_str)))
+        bad_input!(
+            "no benchmark or kernel matches `{glob}`; {}",
+            suggest(glob, labels.iter().map(String::as_str))
+        )
     })
 }
 
@@ -214,7 +233,8 @@ fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> 
     let comparisons = comparisons.sorted_by_key(|it| it.metric.as_ref() != leading_metric).collect_vec();
     // A GPU's label is its model, with a number where there are several.
     let run = record.runs.iter().rev().max_by_key(|run| {
-        let model = run.gpu.as_ref().map(|it| &it.name).filter(|it| gpu.is_some_and(|gpu| gpu.starts_with(*it)));
+        let model =
+            run.gpu.as_ref().map(|it| &it.name).filter(|it| gpu.is_some_and(|gpu| gpu.starts_with(*it)));
         model.map(String::len)
     });
     let subject = subject_of(record, &lead)?;

@@ -24,7 +24,8 @@ impl Flags {
         let (mut sorted, mut rest) = (Self::default(), flags.iter());
         while let Some(flag) = rest.next() {
             let options = FOLDER_OPTIONS.iter().chain(&HEADER_OPTIONS).chain(&["-L", "-l"]);
-            let Some((option, value)) = options.copied().find_map(|it| Some((it, value_of(it, flag)?))) else {
+            let Some((option, value)) = options.copied().find_map(|it| Some((it, value_of(it, flag)?)))
+            else {
                 sorted.others.push(flag.clone());
                 continue;
             };
@@ -61,8 +62,9 @@ fn value_of<'a>(option: &str, flag: &'a str) -> Option<&'a str> {
 fn relocated(original: &str, packed: &[String]) -> Option<String> {
     let original = Path::new(original).components().filter(|part| matches!(part, Component::Normal(_)));
     let original = original.collect_vec();
-    let likeness =
-        |path: &&Path| path.components().rev().zip(original.iter().rev()).take_while(|(a, b)| a == *b).count();
+    let likeness = |path: &&Path| {
+        path.components().rev().zip(original.iter().rev()).take_while(|(a, b)| a == *b).count()
+    };
     let places = packed.iter().flat_map(|file| Path::new(file).ancestors());
     // Without `src` itself.
     let places = places.filter(|place| place.components().count() > 1);

@@ -31,7 +31,8 @@ impl Destination {
             true => foreign_file(&self.folder),
             false => None,
         };
-        let in_the_way = in_the_way.or((exists(&self.archive) && !is_archive(&self.archive)).then(|| self.archive.clone()));
+        let in_the_way = in_the_way
+            .or((exists(&self.archive) && !is_archive(&self.archive)).then(|| self.archive.clone()));
         match in_the_way {
             Some(path) => {
                 Err(bad_input!("{} would be lost; move it, or name another folder with -o", path.display()))
@@ -71,10 +72,15 @@ fn foreign_file(folder: &Path) -> Option<PathBuf> {
         return Some(folder.into());
     }
     let listed = std::fs::read_to_string(folder.join(DIGESTS)).unwrap_or_default();
-    let digests: HashMap<PathBuf, &str> =
-        listed.lines().filter_map(|line| line.split_once("  ")).map(|(sum, name)| (folder.join(name), sum)).collect();
+    let digests: HashMap<PathBuf, &str> = listed
+        .lines()
+        .filter_map(|line| line.split_once("  "))
+        .map(|(sum, name)| (folder.join(name), sum))
+        .collect();
     let is_ours = |entry: &walkdir::DirEntry| match digests.get(entry.path()) {
-        Some(sum) => entry.file_type().is_file() && files::file_digest(entry.path()).is_ok_and(|it| it == *sum),
+        Some(sum) => {
+            entry.file_type().is_file() && files::file_digest(entry.path()).is_ok_and(|it| it == *sum)
+        }
         None if entry.file_type().is_dir() => digests.keys().any(|file| file.starts_with(entry.path())),
         None => entry.path() == folder.join(DIGESTS),
     };

@@ -52,7 +52,8 @@ pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 fn settings(case: &Case, project: &Project) -> String {
     let set = |name: &str, value: &str| format!("{name}={}\n", quoted(value));
-    let mut text = String::from("# shellcheck shell=bash disable=SC2034\n# What run.sh builds and compares.\n");
+    let mut text =
+        String::from("# shellcheck shell=bash disable=SC2034\n# What run.sh builds and compares.\n");
     if let Some(kernel) = project.kernel {
         text += &set("kernel", &names::unqualified(plain_name(kernel)).0);
     } else {
@@ -75,7 +76,10 @@ fn settings(case: &Case, project: &Project) -> String {
             set("runtime", &toolchain.runtime.release().to_string()),
             set("swapped_runtime", &side.has_swapped_runtime().to_string()),
             format!("flags=({})\n", shell_words(flags.for_nvcc())),
-            format!("environment=({})\n", shell_words(["env".to_owned()].into_iter().chain(unset).chain(assigned))),
+            format!(
+                "environment=({})\n",
+                shell_words(["env".to_owned()].into_iter().chain(unset).chain(assigned))
+            ),
             ";;\n".into(),
         ];
         text += &format!("    {})\n      {}", side.role, lines.join("      "));
@@ -104,7 +108,10 @@ fn cmake_settings(project: &Project) -> String {
         ];
         lines.extend(flags.headers.iter().map(|header| {
             let folder = if header.starts_with("src/") { "${PROJECT_SOURCE_DIR}/" } else { "" };
-            format!("target_compile_options(repro PRIVATE \"--pre-include={folder}{})", &cmake_word(header)[1..])
+            format!(
+                "target_compile_options(repro PRIVATE \"--pre-include={folder}{})",
+                &cmake_word(header)[1..]
+            )
         }));
         let swapped = side.has_swapped_runtime();
         lines.extend(swapped.then(|| format!("set(swapped_runtime {})", toolchain.runtime.release())));

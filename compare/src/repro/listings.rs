@@ -34,7 +34,8 @@ pub fn pack(
     }
     let Some(arch) = changes.kernels.first().map(|row| row.arch) else { return Ok(None) };
     let mut missing = Vec::new();
-    for (side, (extension, form)) in iproduct!(&case.sides, [("ptx", Form::RawPtx), ("sass", Form::RawSass)]) {
+    for (side, (extension, form)) in iproduct!(&case.sides, [("ptx", Form::RawPtx), ("sass", Form::RawSass)])
+    {
         let name = format!("code/{}.{extension}", side.role);
         let mut texts = Vec::new();
         for (binary, row) in iproduct!(binaries.iter().filter(|it| it.role == side.role), &changes.kernels) {

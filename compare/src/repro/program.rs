@@ -27,7 +27,10 @@ pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) ->
     lines.extend(installed.commands.iter().any(|it| it == "cmake --build build").then(|| "cd build".into()));
     if let Some(built) = side.toolchain().filter(|_| side.has_swapped_runtime()) {
         let runtime = built.runtime.release();
-        lines.insert(0, format!("# Link the CUDA {runtime} runtime: add -cudart=shared -LFOLDER to nvcc's flags."));
+        lines.insert(
+            0,
+            format!("# Link the CUDA {runtime} runtime: add -cudart=shared -LFOLDER to nvcc's flags."),
+        );
     }
     lines.extend(case.environment(side).into_iter().map(|(name, value)| match value {
         Some(value) => format!("export {}={}", quoted(name), quoted(value)),
@@ -44,8 +47,10 @@ pub fn binaries(case: &Case, program: &BuiltProgram, bundle: Option<&Bundle>, st
         for (library, carried) in program.cells.get(&side.cell.name).into_iter().flat_map(|it| &it.binaries) {
             let places = bundle.map(|bundle| bundle.root.join(&carried.path));
             let mut places = places.into_iter().chain([build::remembered(store, &carried.sha256)]);
-            let is_it = |path: &Path| path.is_file() && files::file_digest(path).is_ok_and(|it| it == carried.sha256);
-            let binary = |path| Binary { role: side.role, library: Some(library.clone()), path, toolkit: None };
+            let is_it =
+                |path: &Path| path.is_file() && files::file_digest(path).is_ok_and(|it| it == carried.sha256);
+            let binary =
+                |path| Binary { role: side.role, library: Some(library.clone()), path, toolkit: None };
             found.extend(places.find(|path| is_it(path)).map(binary));
         }
     }
@@ -63,7 +68,9 @@ pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String
     Tree::read(source)?.copy_to(&copy, |text| Cow::Borrowed(text))?;
     let is_ours = |entry: &DirEntry| {
         let path = entry.path();
-        entry.file_name() == crate::matrix::FILE_NAME || path.join(DIGESTS).exists() || folder::is_archive(path)
+        entry.file_name() == crate::matrix::FILE_NAME
+            || path.join(DIGESTS).exists()
+            || folder::is_archive(path)
     };
     let is_private = |entry: &DirEntry| {
         let stays_inside = entry.path().canonicalize().is_ok_and(|path| path.starts_with(&copy));
@@ -71,7 +78,8 @@ pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String
     };
 
     let (mut left_out, mut bytes) = (Vec::new(), 0);
-    let mut leave_out = |path: &Path| left_out.push(path.strip_prefix(&copy).unwrap_or(path).display().to_string());
+    let mut leave_out =
+        |path: &Path| left_out.push(path.strip_prefix(&copy).unwrap_or(path).display().to_string());
     let mut entries = WalkDir::new(&copy).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
     while let Some(entry) = entries.next() {
         let entry = match entry {
@@ -90,11 +98,15 @@ pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String
         } else if entry.file_type().is_file() {
             bytes += entry.metadata()?.len();
             if bytes > MOST_BYTES {
-                return Err(bad_input!("{} holds over 200 MB; give --source a smaller copy", source.display()));
+                return Err(bad_input!(
+                    "{} holds over 200 MB; give --source a smaller copy",
+                    source.display()
+                ));
             }
             let content = fs_err::read(entry.path())?;
             match package.can_hold(&content) {
-                true => package.add(&format!("{SOURCE}/{}", entry.path().strip_prefix(&copy)?.display()), &content)?,
+                true => package
+                    .add(&format!("{SOURCE}/{}", entry.path().strip_prefix(&copy)?.display()), &content)?,
                 false => leave_out(entry.path()),
             }
         }

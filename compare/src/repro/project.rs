@@ -17,7 +17,8 @@ use crate::error::bad_input;
 
 pub const MAIN: &str = "main.cpp";
 
-static OWN_MAIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bint\s+main\s*\(").expect("a valid pattern"));
+static OWN_MAIN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\bint\s+main\s*\(").expect("a valid pattern"));
 
 pub struct Project<'a> {
     /// Each with its text.
@@ -60,7 +61,8 @@ impl<'a> Project<'a> {
             let folders = ["probes/", "shim/"].map(support);
             folders.iter().any(|folder| name.starts_with(folder)) && !compiled.contains(name)
         };
-        let (mut optional, mut needed): (Vec<_>, Vec<_>) = library.ingredients.files.iter().partition(is_optional);
+        let (mut optional, mut needed): (Vec<_>, Vec<_>) =
+            library.ingredients.files.iter().partition(is_optional);
         let is_included = |name: &str, needed: &[&String]| {
             let line = format!("#include \"{}\"", name.rsplit('/').next().unwrap_or(name));
             needed.iter().filter_map(|it| text(it)).any(|text| text.contains(&line))

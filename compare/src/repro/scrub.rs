@@ -16,7 +16,18 @@ const ANY_HOME: &str = r"(?:/[\w.-]+)*/(?:home|Users)/([\w.@-]+)";
 const GPU_ID: &str = r"\b(GPU|MIG)-[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\b";
 /// Names that tell nothing, and that code may well use for something else.
 const COMMON_NAMES: [&str; 12] = [
-    "root", "user", "admin", "ubuntu", "debian", "runner", "localhost", "test", "dev", "nvidia", "someone", "src",
+    "root",
+    "user",
+    "admin",
+    "ubuntu",
+    "debian",
+    "runner",
+    "localhost",
+    "test",
+    "dev",
+    "nvidia",
+    "someone",
+    "src",
 ];
 const SHORTEST_NAME: usize = 3;
 
@@ -40,7 +51,8 @@ impl Scrubber {
         let home = env::home_dir().map(|home| home.display().to_string());
         let ingredients = record.contents.libraries.iter().map(|library| &library.ingredients).collect_vec();
         let settings = serde_json::to_string(&(&record.design, ingredients, &record.contents.programs))?;
-        let in_paths = Regex::new(ANY_HOME)?.captures_iter(&settings).map(|it| it[1].to_owned()).collect_vec();
+        let in_paths =
+            Regex::new(ANY_HOME)?.captures_iter(&settings).map(|it| it[1].to_owned()).collect_vec();
         let users = ["USER", "LOGNAME", "SUDO_USER"].iter().filter_map(|name| env::var(name).ok());
         let node = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let hosts = [node].into_iter().chain(env::var("HOSTNAME"));
@@ -52,7 +64,8 @@ impl Scrubber {
 
         // A machine is often named after its GPU or its system, which the report must still name.
         let gpus = record.runs.iter().filter_map(|run| Some(&run.gpu.as_ref()?.name[..]));
-        let systems = record.runs.iter().filter_map(|run| run.machine.as_ref()).flat_map(|it| [&it.os, &it.cpu]);
+        let systems =
+            record.runs.iter().filter_map(|run| run.machine.as_ref()).flat_map(|it| [&it.os, &it.cpu]);
         let public = gpus.chain(systems.chain(keep).map(String::as_str)).join("\n");
         Self::new(&identity, &public)
     }
@@ -109,14 +122,19 @@ mod tests {
     use super::*;
 
     fn scrubbed(user: &str, host: &str, text: &str) -> String {
-        let identity = Identity { home: Some("/srv/a b/".into()), users: vec![user.into()], hosts: vec![host.into()] };
+        let identity =
+            Identity { home: Some("/srv/a b/".into()), users: vec![user.into()], hosts: vec![host.into()] };
         Scrubber::new(&identity, "NVIDIA H200").unwrap().text(text)
     }
 
     #[test]
     fn names_go_in_any_case_but_not_out_of_longer_words() {
         assert_eq!(
-            scrubbed("ann", "rig-7", "Ann, ann@rig-7: -DANN_MODE _ZN3ann1kE annKernel; channel, annual, ANNUAL"),
+            scrubbed(
+                "ann",
+                "rig-7",
+                "Ann, ann@rig-7: -DANN_MODE _ZN3ann1kE annKernel; channel, annual, ANNUAL"
+            ),
             "Someone, someone@somehost: -DSOMEONE_MODE _ZN3someone1kE someoneKernel; channel, annual, ANNUAL"
         );
     }

@@ -21,7 +21,10 @@ fn loose_sources_become_a_program_and_benchmarks_become_kernels() {
     let benchmark = "#include <cuda_compare.h>\n\
                      CUDA_COMPARE_BENCHMARK(\"idle\", [](cuda_compare::State& state) { state.time([] {}); });\n";
     let lab = project(&[
-        ("src/the main.cu", "void help();\n__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); help(); }\n"),
+        (
+            "src/the main.cu",
+            "void help();\n__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); help(); }\n",
+        ),
         ("src/help.cpp", "void help() {}\n"),
         ("bench/idle.cu", benchmark),
     ]);
@@ -42,13 +45,19 @@ fn cmake_and_make_are_recognised() {
 
 #[test]
 fn a_build_file_below_the_top_is_found() {
-    let lab = project(&[("README", ""), ("cuda/a.cu", MAIN), ("cuda/Makefile", "all:\n"), ("hip/Makefile", "all:\n")]);
+    let lab = project(&[
+        ("README", ""),
+        ("cuda/a.cu", MAIN),
+        ("cuda/Makefile", "all:\n"),
+        ("hip/Makefile", "all:\n"),
+    ]);
     planned(&lab).says("cd cuda").says("make");
 }
 
 #[test]
 fn libraries_are_taken_from_what_sources_and_headers_include() {
-    let lab = project(&[("a.cu", MAIN), ("a.cuh", "#include \"cublas_v2.h\"\n#include <nvml.h>\n// <cufft.h>\n")]);
+    let lab =
+        project(&[("a.cu", MAIN), ("a.cuh", "#include \"cublas_v2.h\"\n#include <nvml.h>\n// <cufft.h>\n")]);
     planned(&lab).says("-lcublas -lnvidia-ml");
     assert!(lab.read("my project/matrix.toml").contains("\nlibraries = [\"cublas\", \"nvidia-ml\"]\n"));
 }

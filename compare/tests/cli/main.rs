@@ -1,18 +1,19 @@
 //! The executable, driven as users drive it.
 
-mod bisecting;
 mod accepting;
+mod bisecting;
 mod bundles;
 mod diffing;
 mod faults;
 mod formats;
 mod history;
+mod init;
 mod measuring;
 mod outputs;
 mod page;
+mod programs;
 mod real_nvcc;
 mod reporting;
-mod shards;
 mod repro;
 mod schemas;
 mod shards;

@@ -40,7 +40,6 @@ fn assert_built_for_sm_90(builds: &[Value], cells: &[&str]) {
 
 /// With a driver that only describes a GPU, so that every CUDA call of the program fails.
 fn reason_on_a_useless_gpu(lab: &Lab, program: &str, cell: &str) -> Value {
-    
     let line = format!("measure '{}' --gate --format json", lab.path("bundle").display());
     let report = Lab::double(&[], "").run(&line).exits(3).json();
     let wanted = |row: &&Value| row["benchmark"] == program && row["cell"] == cell;

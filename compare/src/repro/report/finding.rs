@@ -44,7 +44,8 @@ fn difference(case: &Case) -> String {
         let variables = variables.filter_map(|(name, value)| Some(format!("{name}={}", value?)));
         side.cell.flags.iter().cloned().chain(variables).collect_vec()
     });
-    let only_in = |side: usize| shell_words(settings[side].iter().filter(|it| !settings[1 - side].contains(it)));
+    let only_in =
+        |side: usize| shell_words(settings[side].iter().filter(|it| !settings[1 - side].contains(it)));
     let nvcc = new.compiler;
     match (only_in(0), only_in(1)) {
         _ if old.compiler != nvcc => format!("from nvcc {} to {nvcc}", old.compiler),
@@ -75,7 +76,9 @@ pub fn summary(case: &Case, changes: &Changes) -> String {
         },
         (_, Some(worst)) => match worst.verdict {
             Verdict::Wrong => "wrong output".into(),
-            Verdict::Slower | Verdict::Faster => changed(worst.metric.as_deref().unwrap_or_default(), worst.ratio),
+            Verdict::Slower | Verdict::Faster => {
+                changed(worst.metric.as_deref().unwrap_or_default(), worst.ratio)
+            }
             Verdict::Same => "no change in time".into(),
             Verdict::Undecided => "no clear change in time".into(),
             Verdict::Unmeasured => "could not be timed".into(),
@@ -97,7 +100,9 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
     }
     if case.comparisons.is_empty() {
         let is_settled = case.step.is_some();
-        blocks.extend((!is_settled).then(|| "Nothing was timed, so this report is on the generated code.".into()));
+        blocks.extend(
+            (!is_settled).then(|| "Nothing was timed, so this report is on the generated code.".into()),
+        );
         return blocks;
     }
     let header = ["observed", "before", "after", "change", "interval", "verdict"];
@@ -138,7 +143,9 @@ fn boundary(search: &Bisection, step: &Step) -> Vec<String> {
             "" => value.to_string(),
             unit => words::amount(value, unit),
         };
-        value.map_or(name.clone(), |value| format!("{name} ({}: {})", metric_words(&step.metric), shown(value)))
+        value.map_or(name.clone(), |value| {
+            format!("{name} ({}: {})", metric_words(&step.metric), shown(value))
+        })
     });
     let [was, is] = if step.worse { ["good", "bad"] } else { ["bad", "good"] };
     let mut lines = match search.over {
@@ -150,7 +157,9 @@ fn boundary(search: &Bisection, step: &Step) -> Vec<String> {
         lines.push(format!("Not tested, so it may have come with one of them: {}", step.untested.join(", ")));
     }
     let interval = step.low.zip(step.high).map(|(low, high)| format!(" [{}, {}]", change(low), change(high)));
-    lines.extend(step.ratio.map(|ratio| format!("The step: {}{}", change(ratio), interval.unwrap_or_default())));
+    lines.extend(
+        step.ratio.map(|ratio| format!("The step: {}{}", change(ratio), interval.unwrap_or_default())),
+    );
     lines.extend(search.doubts.iter().cloned());
     lines
 }

@@ -19,7 +19,8 @@ pub fn table<const COLUMNS: usize>(
     header: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> String {
-    let line = |cells: [String; COLUMNS]| format!("| {} |", cells.iter().map(|cell| escape(cell)).join(" | "));
+    let line =
+        |cells: [String; COLUMNS]| format!("| {} |", cells.iter().map(|cell| escape(cell)).join(" | "));
     match rows.into_iter().map(line).join("\n") {
         rows if rows.is_empty() => rows,
         rows => format!("{}\n|{}\n{rows}", line(header.map(String::from)), " --- |".repeat(COLUMNS)),

@@ -37,7 +37,8 @@ pub fn render(case: &Case, project: Option<&Project>, changes: &Changes, package
 }
 
 fn usual_home(side: &Side) -> String {
-    side.toolchain().map_or("/usr/local/cuda".into(), |it| format!("/usr/local/cuda-{}", it.compiler.release()))
+    side.toolchain()
+        .map_or("/usr/local/cuda".into(), |it| format!("/usr/local/cuda-{}", it.compiler.release()))
 }
 
 fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<String> {
@@ -47,7 +48,9 @@ fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<Strin
     let has_source = package.names().any(|name| name.starts_with(&format!("{}/", program::SOURCE)));
     let lead = match case.subject {
         Subject::Program { .. } if has_source => "Run each block in a fresh copy of the folder `source`.",
-        Subject::Program { .. } => "Run each block in a fresh copy of the program, whose source is not attached.",
+        Subject::Program { .. } => {
+            "Run each block in a fresh copy of the program, whose source is not attached."
+        }
         _ => "Run the command with each toolkit. Its files are not attached.",
     };
     let blocks = case.sides.iter().map(|side| {
@@ -83,7 +86,8 @@ fn script_steps(case: &Case, project: &Project) -> Vec<String> {
         Some(_) => "prints the kernel's registers, stack, spills and instructions in each. It needs no GPU",
         None => "alternates them on the GPU, and prints their times with the spread",
     };
-    let mixed = "Only the runtime is swapped: the compiler and its headers stay, a mix that NVIDIA does not support.";
+    let mixed =
+        "Only the runtime is swapped: the compiler and its headers stay, a mix that NVIDIA does not support.";
     vec![
         "Unpack the archive and run this in its folder, with your own paths:".into(),
         fenced("sh", &format!("{runtimes}./{SCRIPT} {compilers}")),
@@ -116,8 +120,12 @@ fn code(changes: &Changes) -> Vec<String> {
     blocks.extend((changes.guessed && !changes.kernels.is_empty()).then(|| guess.into()));
     if let Some(diff) = changes.diffs.first() {
         let more = diff.text.lines().count().saturating_sub(MOST_DIFF_LINES) + diff.omitted_lines;
-        let cut = if more > 0 { format!(", but for its last {}", count(more, "line")) } else { String::new() };
-        blocks.push(format!("The change in {}, with registers and addresses left out{cut}:", escape(&diff.kernel)));
+        let cut =
+            if more > 0 { format!(", but for its last {}", count(more, "line")) } else { String::new() };
+        blocks.push(format!(
+            "The change in {}, with registers and addresses left out{cut}:",
+            escape(&diff.kernel)
+        ));
         blocks.push(fenced("diff", &diff.text.lines().take(MOST_DIFF_LINES).join("\n")));
     }
     blocks
@@ -154,7 +162,8 @@ fn system(case: &Case, project: Option<&Project>) -> Vec<String> {
     };
     let [before, after] = [0, 1].map(|index| describe((index, &case.sides[index])));
     let labels = ["name", "nvcc", "CUDA runtime", "host compiler", "target", "flags", "environment"];
-    let rows = itertools::izip!(labels, before, after).filter(|(_, old, new)| !old.is_empty() || !new.is_empty());
+    let rows =
+        itertools::izip!(labels, before, after).filter(|(_, old, new)| !old.is_empty() || !new.is_empty());
     let rows = rows.map(|(label, old, new)| [label.into(), old, new]);
 
     let versions = case.sides.iter().filter_map(|side| Some(&side.toolchain()?.compiler_text)).dedup();
