@@ -18,6 +18,7 @@ use crate::build::quoted;
 use crate::bundle::{Bundle, Manifest};
 use crate::design::DEFAULT;
 use crate::error::{bad_input, suggest};
+use crate::files::Stored;
 use crate::matrix::{Flags, Matrix, Name};
 use crate::progress::say;
 use crate::result::Record;
@@ -155,7 +156,7 @@ impl Bisect {
         let nothing_tested = record.bisections.iter().all(|search| search.lacks_an_end());
         let exit = self.reporting.report(std::slice::from_ref(&record), None)?;
         let path = self.output.clone().map_or_else(result_in_cache, Ok)?;
-        files::write_json(&path, &record)?;
+        record.save(&path)?;
         say(format_args!("Saved the result as {}", path.display()));
         if self.command.is_none() && record.bisections.iter().any(|search| !search.steps.is_empty()) {
             say(format_args!(

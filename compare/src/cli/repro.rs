@@ -18,7 +18,7 @@ pub struct Repro {
     /// The folder to write; FOLDER.tar.gz goes beside it
     #[arg(short, long, value_name = "FOLDER")]
     output: PathBuf,
-    /// A benchmark, or a kernel for a report on its code [default: the one that is clearly the worst]
+    /// A benchmark, or a kernel for a report on its code [default: the worst]
     #[arg(long, value_name = "GLOB")]
     only: Option<String>,
     /// The cell that shows the change [default: the worst]

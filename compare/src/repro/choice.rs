@@ -12,9 +12,6 @@ use crate::matrix::selects;
 use crate::report::{some_of, words};
 use crate::result::{Bisection, PartKind, Record, Step};
 
-/// How many times larger than the next a change must be to be clearly the worst.
-const CLEAR_LEAD: f64 = 1.5;
-
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Severity {
     NoChange,
@@ -95,8 +92,7 @@ pub fn choose<'a>(
     }
     let rank = |lead: &Lead| (lead.severity, lead.gated, lead.size);
     leads.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
-    let worst = clearly_worst(record, &leads)?;
-    case_of(record, judgement, worst)
+    case_of(record, judgement, worst_of(&leads)?)
 }
 
 fn leads<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
@@ -192,25 +188,13 @@ fn named<'a>(leads: Vec<Lead<'a>>, glob: &str) -> Result<Vec<Lead<'a>>> {
 }
 
 /// `leads` are worst first.
-fn clearly_worst<'a>(record: &Record, leads: &[Lead<'a>]) -> Result<Lead<'a>> {
+fn worst_of<'a>(leads: &[Lead<'a>]) -> Result<Lead<'a>> {
     let Some(worst) = leads.first() else {
         return Err(bad_input!("nothing in this result got worse; name a benchmark or a kernel with --only"));
     };
-    // A program is slower because its kernel is, so the two are one finding.
-    let is_whole_of = |whole: &Lead, part: &Lead| {
-        let mut parts = record.runs.iter().filter_map(|run| run.benchmarks.get(part.name)?.part.as_ref());
-        parts.any(|part| part.program == whole.name)
-    };
-    let is_rival = |other: &&Lead| {
-        (other.severity, other.gated) == (worst.severity, worst.gated)
-            && (worst.severity == Severity::NoChange || other.size * CLEAR_LEAD >= worst.size)
-            && !is_whole_of(other, worst)
-            && !is_whole_of(worst, other)
-    };
-    let rivals = leads.iter().filter(is_rival).unique_by(|lead| lead.name).collect_vec();
-    if rivals.len() > 1 && worst.step.is_none() {
-        let names = some_of(rivals.iter().map(|lead| format!("`{}`", lead.label())));
-        return Err(bad_input!("none of {names} is clearly the worst; name one with --only"));
+    let names = leads.iter().map(|lead| format!("`{}`", lead.label())).unique().collect_vec();
+    if worst.severity == Severity::NoChange && names.len() > 1 {
+        return Err(bad_input!("none of {} changed; name one with --only", some_of(names)));
     }
     Ok(*worst)
 }

@@ -59,8 +59,8 @@ pub fn make(record: &Record, request: &Request, store: &Store) -> Result<Reprodu
     let mut remarks = Vec::new();
 
     let is_program = matches!(case.subject, Subject::Program { .. });
-    if !is_program && (request.source.is_some() || request.bundle.is_some()) {
-        return Err(bad_input!("--source and --bundle are for programs, and `{}` is not one", case.name));
+    if !is_program && request.source.is_some() {
+        return Err(bad_input!("--source is for programs, and `{}` is not one", case.name));
     }
     let project = match case.subject {
         Subject::Library { library, kernel } => Some(Project::of(&case, library, kernel)?),

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -78,11 +77,6 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     assert_eq!(with_verdict(&report, "same").len(), 5);
     assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");
     Lab::double(&["12.4"], "[flags]\ndefault = '-DBROKEN'").run("run").exits(4).says("Nothing was measured");
-}
-
-fn wait_until(what: &str, holds: impl Fn() -> bool) {
-    let mut tries = (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(20)));
-    assert!(tries.any(|_| holds()), "gave up waiting until {what}");
 }
 
 /// A run that will not end by itself for a long time, once it has saved a round.

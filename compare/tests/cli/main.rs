@@ -17,5 +17,7 @@ mod reporting;
 mod repro;
 mod schemas;
 mod shards;
+mod slurm;
 mod support;
 mod tracing;
+mod workflow;

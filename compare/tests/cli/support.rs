@@ -3,7 +3,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
+use std::time::Duration;
 use std::{env, fs};
 
 use serde_json::Value;
@@ -23,6 +24,17 @@ pub fn needed(program: &str) -> Option<PathBuf> {
         eprintln!("skipped: {program} is not installed");
     }
     found
+}
+
+pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let mut tries = (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(20)));
+    assert!(tries.any(|_| holds()), "gave up waiting until {what}");
+}
+
+/// For scripts that call `cuda-compare` by name.
+pub fn path_with_the_tool() -> String {
+    let folder = Path::new(env!("CARGO_BIN_EXE_cuda-compare")).parent().unwrap();
+    format!("{}:{}", folder.display(), env::var("PATH").unwrap())
 }
 
 pub struct Lab {
@@ -136,12 +148,17 @@ pub fn succeed(command: &mut Command) -> String {
     Ran::of(command).exits(0).out
 }
 
-impl Ran {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
         let [out, err] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { status: output.status.code(), out, err }
+    }
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     #[track_caller]
