@@ -132,7 +132,7 @@ fn a_search_that_is_killed_goes_on_from_where_it_was() {
 }
 
 /// A kernel that holds many values at once where `condition` is true, and one that never changes.
-fn hungry_when(condition: &str) -> Lab {
+pub fn hungry_when(condition: &str) -> Lab {
     let lab = Lab::real();
     let kernels = "
         __global__ void steady(float* out) { out[threadIdx.x] = 1; }
