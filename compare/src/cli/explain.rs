@@ -19,13 +19,14 @@ use crate::result::{self, Record};
 
 #[derive(Args)]
 #[command(mut_arg("input", |input| input
+    .index(1)
     .value_name("INPUT")
     .help("A matrix, any .cu file, a bundle, a result, or the older of two binaries [default: as for `run`]")))]
 pub struct Explain {
     #[command(flatten)]
     building: Building,
     /// The newer of two binaries
-    #[arg(value_name = "NEW_BINARY", help_heading = None)]
+    #[arg(index = 2, value_name = "NEW_BINARY", help_heading = None)]
     new_binary: Option<PathBuf>,
     /// Show how this kernel's machine code changed
     #[arg(long, value_name = "KERNEL", help_heading = None)]

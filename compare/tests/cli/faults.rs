@@ -1,10 +1,5 @@
 //! One cell's trouble is reported with its cause, and costs the others nothing.
 
-use std::path::Path;
-use std::process::{Child, Stdio};
-
-use rustix::process::{Pid, Signal, kill_process};
-
 use crate::support::*;
 
 const SUBJECT_IN_13: [&str; 2] = ["double/subject device 13.0", "double/subject enqueue 13.0"];
@@ -77,56 +72,4 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     assert_eq!(with_verdict(&report, "same").len(), 5);
     assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");
     Lab::double(&["12.4"], "[flags]\ndefault = '-DBROKEN'").run("run").exits(4).says("Nothing was measured");
-}
-
-/// A run that will not end by itself for a long time, once it has saved a round.
-fn long_run(lab: &Lab) -> Child {
-    std::fs::create_dir(lab.path("processes")).unwrap();
-    let mut command =
-        lab.tool("run -o result.json --only double/subject --threshold 0.01% --floor 0s --format json");
-    command
-        .env("DOUBLE_PROCESSES", "processes")
-        .env("DOUBLE_SLEEP_US", "3000")
-        .env("DOUBLE_PROCESS_NOISE", "1");
-    let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    wait_until("a round is saved", || lab.path("result.json").exists());
-    child
-}
-
-fn workers_are_gone(lab: &Lab) -> bool {
-    lab.path("processes").read_dir().unwrap().all(|worker| {
-        let stat = std::fs::read_to_string(Path::new("/proc").join(worker.unwrap().file_name()).join("stat"));
-        stat.map_or(true, |stat| stat.contains(") Z "))
-    })
-}
-
-#[test]
-fn ctrl_c_keeps_the_finished_rounds_and_leaves_no_worker() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    let run = long_run(&lab);
-    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
-    let output = run.wait_with_output().unwrap();
-    assert_eq!(output.status.code(), Some(130));
-    assert!(workers_are_gone(&lab));
-    let report = lab.json("report result.json");
-    assert_eq!(report, serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap());
-    assert_eq!(report["runs"][0]["ending"], "interrupted");
-    assert_eq!(report["comparisons"][0]["rounds"], report["runs"][0]["rounds"]);
-    assert_ne!(report["runs"][0]["rounds"], 0);
-}
-
-#[test]
-fn a_second_run_waits_for_the_gpu_and_a_killed_one_frees_it() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    let mut first = long_run(&lab);
-    let progress = std::fs::File::create(lab.path("progress")).unwrap();
-    let mut second = lab.tool("run -o second.json").stdout(Stdio::null()).stderr(progress).spawn().unwrap();
-    wait_until("the second run waits", || lab.read("progress").contains("Waiting for another cuda-compare"));
-    assert!(!lab.path("second.json").exists());
-
-    first.kill().unwrap();
-    first.wait().unwrap();
-    wait_until("the killed run's workers end", || workers_are_gone(&lab));
-    assert!(second.wait().unwrap().success());
-    lab.run("report result.json").exits(0).says("the run had not finished");
 }

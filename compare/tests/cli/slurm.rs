@@ -36,7 +36,9 @@ impl Cluster {
         std::fs::write(cluster.settings(), settings).unwrap();
         for daemon in [controller, node] {
             let mut daemon = cluster.command(daemon);
-            cluster.daemons.push(daemon.arg("-D").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+            cluster
+                .daemons
+                .push(daemon.arg("-D").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         }
         wait_until("the node is idle", || cluster.ask("sinfo", "--format=%t") == "idle");
         Some(cluster)

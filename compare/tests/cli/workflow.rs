@@ -15,7 +15,8 @@ fn the_workflow_passes_actionlint() {
 /// Whether the job passed. All jobs share the lab's folder, which stands for the artifacts.
 fn run_job(lab: &Lab, workflow: &Yaml, job: &str, env: &[(&str, &str)]) -> bool {
     let shared = workflow["env"].as_hash().unwrap().iter();
-    let shared = Vec::from_iter(shared.map(|(name, value)| (name.as_str().unwrap(), value.as_str().unwrap())));
+    let shared =
+        Vec::from_iter(shared.map(|(name, value)| (name.as_str().unwrap(), value.as_str().unwrap())));
     let mut passed = true;
     for step in workflow["jobs"][job]["steps"].as_vec().unwrap() {
         let is_due = if step["if"].as_str() == Some("failure()") { !passed } else { passed };
@@ -37,7 +38,8 @@ fn night_passes(lab: &Lab, number: &str, enqueue: &str) -> bool {
     let matrix = &workflow["jobs"]["measure"]["strategy"]["matrix"];
     for gpu in matrix["gpu"].as_vec().unwrap().iter().map(|gpu| gpu.as_str().unwrap()) {
         for shard in matrix["shard"].as_vec().unwrap().iter().map(|it| it.as_i64().unwrap().to_string()) {
-            let env = [("GPU", gpu), ("SHARD", &shard), ("DOUBLE_NAME", gpu), ("DOUBLE_ENQUEUE_13_0", enqueue)];
+            let env =
+                [("GPU", gpu), ("SHARD", &shard), ("DOUBLE_NAME", gpu), ("DOUBLE_ENQUEUE_13_0", enqueue)];
             assert!(run_job(lab, &workflow, "measure", &env));
             succeed(&mut lab.command("cp", "-rT tonight uploaded"));
         }

@@ -1,0 +1,111 @@
+//! Whatever stops a run, what was finished is kept, and nothing damaged passes for whole.
+
+use std::path::Path;
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::*;
+
+const ENDLESS: &str = "run -o result.json --only double/subject --threshold 0.01% --floor 0s --format json";
+
+/// A run that will not end by itself for a long time, once it has saved a round.
+fn long_run(lab: &Lab) -> Child {
+    std::fs::create_dir(lab.path("processes")).unwrap();
+    let mut command = lab.tool(ENDLESS);
+    command
+        .env("DOUBLE_PROCESSES", "processes")
+        .env("DOUBLE_SLEEP_US", "3000")
+        .env("DOUBLE_PROCESS_NOISE", "1");
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("a round is saved", || lab.path("result.json").exists());
+    child
+}
+
+fn workers_are_gone(lab: &Lab) -> bool {
+    lab.path("processes").read_dir().unwrap().all(|worker| {
+        let stat = std::fs::read_to_string(Path::new("/proc").join(worker.unwrap().file_name()).join("stat"));
+        stat.map_or(true, |stat| stat.contains(") Z "))
+    })
+}
+
+#[test]
+fn ctrl_c_keeps_the_finished_rounds_and_leaves_no_worker() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    let run = long_run(&lab);
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+    let output = run.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert!(workers_are_gone(&lab));
+    let report = lab.json("report result.json");
+    assert_eq!(report, serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap());
+    assert_eq!(report["runs"][0]["ending"], "interrupted");
+    assert_eq!(report["comparisons"][0]["rounds"], report["runs"][0]["rounds"]);
+    assert_ne!(report["runs"][0]["rounds"], 0);
+}
+
+#[test]
+fn a_second_run_waits_for_the_gpu_and_a_killed_one_frees_it() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    let mut first = long_run(&lab);
+    let progress = std::fs::File::create(lab.path("progress")).unwrap();
+    let mut second = lab.tool("run -o second.json").stdout(Stdio::null()).stderr(progress).spawn().unwrap();
+    wait_until("the second run waits", || lab.read("progress").contains("Waiting for another cuda-compare"));
+    assert!(!lab.path("second.json").exists());
+
+    first.kill().unwrap();
+    first.wait().unwrap();
+    wait_until("the killed run's workers end", || workers_are_gone(&lab));
+    assert!(second.wait().unwrap().success());
+    lab.run("report result.json").exits(0).says("the run had not finished");
+}
+
+#[test]
+fn a_killed_run_goes_on_from_its_saved_rounds_and_only_with_the_same_command() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    let mut run = long_run(&lab);
+    run.kill().and_then(|()| run.wait()).unwrap();
+    let blocks = || {
+        lab.read_json("result.json")["runs"][0]["benchmarks"]["double/subject"]["metrics"]["device"]["blocks"]
+            .clone()
+    };
+    let saved = blocks().as_array().unwrap().clone();
+
+    lab.run("run -o result.json --resume").exits(2).says("a run with other options");
+    lab.run(&format!("{ENDLESS} --resume")).exits(0).says("Going on after");
+    let resumed = blocks();
+    assert!(
+        resumed.as_array().unwrap().len() > saved.len() && resumed.as_array().unwrap().starts_with(&saved)
+    );
+    lab.run(&format!("{ENDLESS} --resume")).exits(0).says("Keeping a run that ended");
+    assert_eq!(blocks(), resumed);
+}
+
+#[test]
+fn a_result_that_is_cut_altered_or_from_a_newer_version_is_refused() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    lab.run("run -o result.json").exits(0);
+    let whole = lab.read("result.json");
+    for (text, complaint) in [
+        (whole[..whole.len() / 2].to_owned(), "damaged"),
+        (whole.replacen("\"rounds\":6", "\"rounds\":5", 1), "has changed since it was written"),
+        (whole.replacen("\"schema\":1", "\"schema\":2", 1), "upgrade"),
+    ] {
+        lab.write("other.json", &text);
+        lab.run("report other.json").exits(2).says(complaint);
+    }
+    lab.write("other.json", &format!("\u{feff}{}\r\n", whole.replace("],", "],\r\n")));
+    lab.run("report other.json").exits(0);
+}
+
+#[test]
+fn a_write_that_finds_no_room_leaves_the_earlier_file() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    lab.run("build -o bundle").exits(0);
+    lab.run("measure bundle -o result.json").exits(0);
+    let earlier = lab.read("result.json");
+    // Past this limit a write fails part-way, as it does on a full disk.
+    let line = "-c 'trap \"\" XFSZ; ulimit -f 8; exec bundle/cuda-compare measure bundle -o result.json'";
+    Ran::of(&mut lab.command("sh", line)).exits(4).says("cannot write result.json");
+    assert_eq!(lab.read("result.json"), earlier);
+}
