@@ -49,7 +49,7 @@ fn lost_inlining_is_found_in_a_bundle_a_result_and_two_binaries_and_a_remedy_is_
     lab.run("explain bundle").exits(0).says(cause).says("--try=-dlto");
     lab.run(&format!("run {matrix} -o result.json")).exits(0).says(cause);
     lab.run("explain result.json --diff call_kernel --cell 13.0/rdc").exits(0).says("CALL");
-    lab.run("explain bundle/cells/13.0/probes/cell.so bundle/cells/13.0/rdc/probes/cell.so")
+    lab.run("explain bundle/cells/13.0/default/probes.so bundle/cells/13.0/rdc/probes.so")
         .exits(0)
         .says(cause);
     lab.run(&format!("explain {matrix} --cell 13.0/rdc --try=-dlto")).exits(0).says("-dlto removes it");
