@@ -53,7 +53,7 @@ jobs:
       matrix:
         gpu: [a100, h100]
         shard: [1, 2]
-    runs-on: [self-hosted, "${{ matrix.gpu }}"]
+    runs-on: [self-hosted, "gpu-${{ matrix.gpu }}"]
     timeout-minutes: 60
     env:
       GPU: ${{ matrix.gpu }}

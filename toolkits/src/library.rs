@@ -33,6 +33,11 @@ const KNOWN: &[Known] = &[
     Known { name: "nvrtc", header: "nvrtc.h", package: "cuda-nvrtc-dev" },
 ];
 
+/// The name and the main header of each library that can be fetched.
+pub fn libraries() -> impl Iterator<Item = (&'static str, &'static str)> {
+    KNOWN.iter().map(|known| (known.name, known.header))
+}
+
 impl Store {
     /// A library with its headers: the toolkit's own, or else the channel's for that release.
     pub fn library(&self, toolkit: &Toolkit, name: &str) -> Result<Library, Error> {

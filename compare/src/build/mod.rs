@@ -31,7 +31,7 @@ use cache::{Cache, Object};
 pub use inspect::{Specimen, inspect, remembered, toolkit_for};
 pub use job::quoted;
 use job::{Compile, Job};
-pub use program::Tree;
+pub use program::{System, Tree, redirect};
 
 /// A library in the cache, and what it was made of.
 struct Linked<'a> {

@@ -9,7 +9,7 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 use super::Exit;
-use crate::build::quoted;
+use crate::build::{System, quoted};
 use crate::error::bad_input;
 use crate::files;
 use crate::matrix::{FILE_NAME, Matrix, is_source};
@@ -18,7 +18,8 @@ use crate::progress::say;
 /// How deep to look, and how much of a file is worth reading.
 const DEPTH: usize = 4;
 const SIZE_LIMIT: u64 = 2_000_000;
-const LIBRARIES: [&str; 5] = ["cublas", "cufft", "curand", "cusparse", "cusolver"];
+const HOST_SOURCES: [&str; 4] = ["c", "cc", "cpp", "cxx"];
+const HEADERS: [&str; 3] = ["cuh", "h", "hpp"];
 
 #[derive(Args)]
 pub struct Init {
@@ -36,6 +37,9 @@ type Source = (String, String);
 impl Init {
     pub(super) fn run(&self) -> Result<Exit> {
         let folder = fs_err::canonicalize(&self.folder).map_err(|error| bad_input!("{error}"))?;
+        if !folder.is_dir() {
+            return Err(bad_input!("{} is not a folder; name the project's", self.folder.display()));
+        }
         let path = self.folder.join(FILE_NAME);
         if path.exists() {
             return Err(bad_input!("{} exists already; edit it, or delete it first", path.display()));
@@ -49,7 +53,7 @@ impl Init {
 
         let sources = sources(&folder);
         let (benchmarks, others): (Vec<&Source>, Vec<&Source>) =
-            sources.iter().partition(|it| it.1.contains("cuda_compare.h"));
+            sources.iter().partition(|it| is_cuda(it) && it.1.contains("cuda_compare.h"));
         let mut tables = benchmarks.iter().map(|source| kernels_table(source)).collect_vec();
         tables.extend(program_table(&folder, &others));
         let found = match tables.is_empty() {
@@ -92,14 +96,35 @@ fn sources(folder: &Path) -> Vec<Source> {
         let name = entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned();
         Some((name, files::read_text(entry.path(), SIZE_LIMIT).ok()?))
     };
-    entries.filter(|entry| is_source(entry.path())).filter_map(read).collect()
+    let is_code = |path: &Path| is_source(path) || ends_in(path, &HOST_SOURCES) || ends_in(path, &HEADERS);
+    entries.filter(|entry| is_code(entry.path())).filter_map(read).collect()
+}
+
+fn ends_in(path: impl AsRef<Path>, extensions: &[&str]) -> bool {
+    path.as_ref().extension().is_some_and(|found| extensions.iter().any(|it| found == *it))
+}
+
+fn is_cuda(source: &Source) -> bool {
+    is_source(Path::new(&source.0))
+}
+
+fn libraries(sources: &[&Source]) -> Vec<&'static str> {
+    let is_included = |(name, header): &(&str, &str)| {
+        let include = Regex::new(&format!(r#"(?m)^\s*#\s*include\s*["<]({name}|{header})"#));
+        include.is_ok_and(|include| sources.iter().any(|(_, text)| include.is_match(text)))
+    };
+    toolkits::libraries().filter(is_included).map(|(name, _)| name).collect()
+}
+
+/// The highest folder that has both a build file and CUDA code somewhere below it.
+fn build_folder<'a>(project: &Path, sources: &[&'a Source]) -> Option<(&'a Path, System<'static>)> {
+    let folders = sources.iter().filter(|it| is_cuda(it)).flat_map(|it| Path::new(&it.0).ancestors().skip(1));
+    let mut folders = folders.unique().sorted_by_key(|folder| folder.components().count());
+    folders.find_map(|folder| Some((folder, System::recognised(&project.join(folder))?)))
 }
 
 fn libraries_line(sources: &[&Source]) -> String {
-    let used = LIBRARIES
-        .into_iter()
-        .filter(|name| sources.iter().any(|(_, text)| text.contains(&format!("<{name}"))));
-    let used = used.collect_vec();
+    let used = libraries(sources);
     if used.is_empty() { String::new() } else { format!("libraries = {}\n", toml::Value::from(used)) }
 }
 
@@ -111,38 +136,40 @@ fn kernels_table(source: &Source) -> String {
     )
 }
 
+/// The keys that say how to build it. `None` if there is no program.
+fn build_keys(project: &Path, sources: &[&Source]) -> Option<String> {
+    let Some((folder, system)) = build_folder(project, sources) else { return build_command(sources) };
+    let place = folder.to_str().filter(|folder| !folder.is_empty());
+    let place = place.map_or(String::new(), |folder| format!("folder = {}\n", toml::Value::from(folder)));
+    if system != System::CMake {
+        return Some(format!("{place}# options = \"NAME=value target\"  # for Make\n"));
+    }
+    let lists =
+        files::read_text(&project.join(folder).join("CMakeLists.txt"), SIZE_LIMIT).unwrap_or_default();
+    let executables = Regex::new(r"add_executable\s*\(\s*([\w.+-]+)").ok()?;
+    let run = match &executables.captures_iter(&lists).collect_vec()[..] {
+        [first, _, ..] => format!("run = \"{{build}}/{}\"  # the first of several\n", &first[1]),
+        _ => String::new(),
+    };
+    Some(format!("{place}# options = \"-DNAME=value\"  # for CMake\n{run}"))
+}
+
+/// For loose sources. Of several programs, the first is built, from its own file.
+fn build_command(sources: &[&Source]) -> Option<String> {
+    let main = Regex::new(r"\bint\s+main\s*\(").ok()?;
+    let compiled = sources.iter().filter(|source| !ends_in(&source.0, &HEADERS));
+    let files = match &compiled.clone().filter(|source| main.is_match(&source.1)).collect_vec()[..] {
+        [_] => compiled.collect_vec(),
+        several => vec![*several.iter().find(|source| is_cuda(source))?],
+    };
+    let names = files.iter().map(|source| quoted(&source.0)).join(" ");
+    let linked = libraries(sources).iter().map(|name| format!(" -l{name}")).join("");
+    let command = toml::Value::from(format!("nvcc -O3 {names} -o program{linked}"));
+    files.iter().any(|source| is_cuda(source)).then(|| format!("build = {command}\n"))
+}
+
 fn program_table(folder: &Path, sources: &[&Source]) -> Option<String> {
-    let finds = |pattern: &str, text: &str| {
-        Some(Regex::new(pattern).ok()?.captures(text)?.get(1)?.as_str().to_owned())
-    };
-    let main = sources.iter().find(|(_, text)| finds(r"\b(int\s+main)\s*\(", text).is_some());
-    let has = |name: &str| folder.join(name).is_file();
-    let how = if sources.is_empty() {
-        return None;
-    } else if has("CMakeLists.txt") {
-        let lists = files::read_text(&folder.join("CMakeLists.txt"), SIZE_LIMIT).unwrap_or_default();
-        let several = lists.matches("add_executable").count() > 1;
-        let run = finds(r"add_executable\s*\(\s*([\w.+-]+)", &lists).filter(|_| several);
-        let run =
-            run.map_or(String::new(), |name| format!("run = \"{{build}}/{name}\"  # the first of several\n"));
-        format!("# options = \"-DNAME=value\"  # for CMake\n{run}")
-    } else if ["Makefile", "makefile", "GNUmakefile"].into_iter().any(has) {
-        "# options = \"NAME=value target\"  # for Make\n".into()
-    } else {
-        // With several programs in the folder, only the first is built, from its own file.
-        let alone = sources.iter().filter(|(_, text)| text.contains("main(")).count() > 1;
-        let files = if alone { vec![*main?] } else { main.map(|_| sources.to_vec())? };
-        let libraries = LIBRARIES
-            .iter()
-            .filter(|name| libraries_line(&files).contains(**name))
-            .map(|name| format!(" -l{name}"));
-        let command = format!(
-            "nvcc -O3 {} -o program{}",
-            files.iter().map(|it| quoted(&it.0)).join(" "),
-            libraries.format("")
-        );
-        format!("build = {}\n", toml::Value::from(command))
-    };
+    let how = build_keys(folder, sources)?;
     let name = folder
         .file_name()
         .unwrap_or_default()

@@ -1,9 +1,11 @@
 //! What a search found: a sentence for each step, and a small chart of the metric by candidate.
 
+use clap::ValueEnum;
 use itertools::Itertools;
 use toolkits::Version;
 
 use super::{Section, words};
+use crate::code;
 use crate::judge::Outcome;
 use crate::quantity::{change, count};
 use crate::result::{Bisection, Candidate, Over, Record, Standing, Step};
@@ -58,6 +60,9 @@ fn no_step(search: &Bisection, searches: usize) -> String {
 fn name_of(search: &Bisection) -> String {
     match search.metric.as_str() {
         "command" => format!("`{}`", search.subject),
+        metric if code::Metric::from_str(metric, false).is_ok() => {
+            format!("{} {metric}", code::names::short(&search.subject))
+        }
         metric => format!("{} {metric}", search.subject),
     }
 }
@@ -124,11 +129,13 @@ pub fn sections(records: &[Record], everything: bool) -> Vec<Section> {
         table: Vec::new(),
         diff: None,
     });
-    shown.into_iter().map(|search| section(search)).chain(rest).collect()
+    // A lone step is the answer, which stands above.
+    let is_lone = changed.iter().map(|search| search.steps.len()).sum::<usize>() == 1;
+    shown.into_iter().map(|search| section(search, is_lone)).chain(rest).collect()
 }
 
-fn section(search: &Bisection) -> Section {
-    let steps = search.steps.iter().map(|step| sentence(search, step));
+fn section(search: &Bisection, is_lone: bool) -> Section {
+    let steps = search.steps.iter().filter(|_| !is_lone).map(|step| sentence(search, step));
     let untestable = search.candidates.iter().filter_map(|it| match &it.standing {
         Standing::Untestable(reason) => Some((reason, &it.name)),
         _ => None,

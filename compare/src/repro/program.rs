@@ -1,6 +1,5 @@
 //! What a reproducer holds of a whole program: its commands, its binaries' code, and if asked its source.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::Result;
@@ -57,6 +56,12 @@ pub fn binaries(case: &Case, program: &BuiltProgram, bundle: Option<&Bundle>, st
     found
 }
 
+/// How a build file reads `CUDA_HOME`. One that named its own toolkit would build both sides alike.
+fn toolkit_variable(file: &Path) -> &'static Path {
+    let is_cmake = file.extension().is_some_and(|it| it == "txt" || it == "cmake");
+    Path::new(if is_cmake { "$ENV{CUDA_HOME}" } else { "${CUDA_HOME}" })
+}
+
 /// Packs what a build is given, less hidden files and whatever lies outside the project. Returns a
 /// remark on what was left out.
 pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String>> {
@@ -65,7 +70,7 @@ pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String
     }
     let scratch = tempfile::tempdir()?;
     let copy = scratch.path().canonicalize()?;
-    Tree::read(source)?.copy_to(&copy, |text| Cow::Borrowed(text))?;
+    Tree::read(source)?.copy_to(&copy, |file, text| build::redirect(text, toolkit_variable(file)))?;
     let is_ours = |entry: &DirEntry| {
         let path = entry.path();
         entry.file_name() == crate::matrix::FILE_NAME

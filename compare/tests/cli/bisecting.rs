@@ -73,8 +73,8 @@ fn a_wrong_result_is_bisected_and_does_not_hide_a_time() {
 #[test]
 fn a_bundle_is_searched_with_no_toolkit_and_its_gaps_are_named() {
     let lab = set(Lab::double(&["12.0", "12.2", "12.4", "12.6"], ""), "DEVICE", 2, &["12.4", "12.6"]);
-    let ran = Ran::of(lab.tool(&format!("{SUBJECT} --metric device")).env("CUDA_VISIBLE_DEVICES", ""));
-    let said = ran.exits(0).says("bundle/cuda-compare bisect bundle '--metric=device'").err;
+    let ran = Ran::of(lab.tool(&format!("{SUBJECT} --metric device")).env("DOUBLE_GPUS", "0"));
+    let said = ran.exits(0).says("bundle/cuda-compare bisect bundle --metric=device").err;
     let copy = said.lines().find_map(|line| line.trim().strip_prefix("scp ")).unwrap();
     succeed(&mut lab.command("cp", &copy.replace("GPU_MACHINE:", "")));
     succeed(&mut lab.command("rm", "-r 12.0 12.2 12.4 12.6 cache"));

@@ -94,7 +94,7 @@ fn a_result_that_is_cut_altered_or_from_a_newer_version_is_refused() {
         lab.write("other.json", &text);
         lab.run("report other.json").exits(2).says(complaint);
     }
-    lab.write("other.json", &format!("\u{feff}{}\r\n", whole.replace("],", "],\r\n")));
+    lab.write("other.json", &format!("\u{feff}{}\r\n", whole.replacen("},", "},\r\n", 1)));
     lab.run("report other.json").exits(0);
 }
 

@@ -15,13 +15,14 @@ use toolkits::Store;
 
 use super::cost::{self, Cost};
 use super::quoted;
-use crate::error::bad_input;
+use crate::error::{bad_input, suggest};
 use crate::files;
 use crate::matrix::Program;
 use crate::plan::{Tools, Variant};
 use crate::result::Problem;
 use stand_in::StandIn;
-use system::System;
+pub use stand_in::redirect;
+pub use system::System;
 pub use tree::Tree;
 
 const ENTRY: &str = "build.json";
@@ -57,7 +58,16 @@ pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
         return Ok(None);
     }
     let tree = Tree::read(&source_of(program, folder))?;
-    System::of(program, &tree.root.join(&program.folder.0))?;
+    let top = tree.root.join(&program.folder.0);
+    if !top.is_dir() {
+        let (source, folder) = (tree.root.display(), program.folder.0.display());
+        return Err(bad_input!("{source} has no folder `{folder}`; check `source` and `folder`"));
+    }
+    let known = || toolkits::libraries().map(|(name, _)| name);
+    if let Some(name) = program.libraries.iter().find(|name| !known().any(|known| known == *name)) {
+        return Err(bad_input!("`{name}` is not a CUDA library; {}", suggest(name, known())));
+    }
+    System::of(program, &top)?;
     Ok(Some(tree))
 }
 
@@ -119,7 +129,7 @@ impl Builder<'_> {
             Err(problem) => return Ok(Err(problem)),
         };
         let copy = scratch.path().join("source");
-        self.tree.copy_to(&copy, |text| stand_in.redirect(text))?;
+        self.tree.copy_to(&copy, |_, text| redirect(text, &scratch.path().join("cuda")))?;
         let top = copy.join(&self.program.folder.0);
         let system = System::of(self.program, &top)?;
         let output = system.output_folder(&top, scratch.path());

@@ -130,25 +130,6 @@ exit $status"#,
         )
     }
 
-    /// Points a build file's own paths to nvcc, and to a toolkit, here.
-    pub fn redirect<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        static PATHS: LazyLock<Regex> = LazyLock::new(|| {
-            let nvcc = r"(?:\$[({]\w+[)}]|[\w./])(?:\$[({]\w+[)}]|[\w./+-])*/nvcc\b";
-            Regex::new(&format!(
-                r#"(?m)(^|[\s="'@(:]|-[IL])(?:({nvcc})|/(?:usr/local|opt)/cuda(?:-[\d.]+)?\b)([\w.-]?)"#
-            ))
-            .expect("the pattern is valid")
-        });
-        PATHS.replace_all(text, |found: &Captures| {
-            // Only the start of a longer name, such as nvcc.profile or cuda-samples.
-            if !found[3].is_empty() {
-                return found[0].to_owned();
-            }
-            let path = if found.get(2).is_some() { self.tool("nvcc") } else { self.root.clone() };
-            format!("{}{}", &found[1], path.display())
-        })
-    }
-
     /// The folders that the linker is given, the cell's runtime first.
     pub fn library_folders(&self) -> Vec<PathBuf> {
         let runtime = self.recipe.runtime.iter().map(|runtime| runtime.folder.clone());
@@ -193,6 +174,25 @@ exit $status"#,
     }
 }
 
+/// Points a build file's own paths to nvcc, and to a toolkit, at the toolkit in `root`.
+pub fn redirect<'t>(text: &'t str, root: &Path) -> Cow<'t, str> {
+    static PATHS: LazyLock<Regex> = LazyLock::new(|| {
+        let nvcc = r"(?:\$[({]\w+[)}]|[\w./])(?:\$[({]\w+[)}]|[\w./+-])*/nvcc\b";
+        Regex::new(&format!(
+            r#"(?m)(^|[\s="'@(:]|-[IL])(?:({nvcc})|/(?:usr/local|opt)/cuda(?:-[\d.]+)?\b)([\w.-]?)"#
+        ))
+        .expect("the pattern is valid")
+    });
+    PATHS.replace_all(text, |found: &Captures| {
+        // Only the start of a longer name, such as nvcc.profile or cuda-samples.
+        if !found[3].is_empty() {
+            return found[0].to_owned();
+        }
+        let path = if found.get(2).is_some() { root.join("bin/nvcc") } else { root.into() };
+        format!("{}{}", &found[1], path.display())
+    })
+}
+
 /// What CMake must be told itself, because it links without nvcc.
 pub fn cmake_options_for(recipe: &Recipe) -> Vec<String> {
     let rdc = recipe::sets_rdc(&recipe.flags).then_some("-DCMAKE_CUDA_SEPARABLE_COMPILATION=ON");
@@ -214,7 +214,6 @@ mod tests {
 
     #[test]
     fn paths_to_nvcc_and_to_toolkits_are_redirected_and_nothing_else_is() {
-        let stand_in = StandIn { root: "/cell".into(), recipe: Recipe::default() };
         for (line, expected) in [
             ("NVCC := /usr/local/cuda-11.8/bin/nvcc -O2", "NVCC := /cell/bin/nvcc -O2"),
             ("CC=$(CUDA_PATH)/bin/nvcc", "CC=/cell/bin/nvcc"),
@@ -222,12 +221,12 @@ mod tests {
             ("FLAGS = -I/usr/local/cuda/include -L/opt/cuda/lib64", "FLAGS = -I/cell/include -L/cell/lib64"),
             ("set(CUDA_HOME \"/usr/local/cuda\")", "set(CUDA_HOME \"/cell\")"),
         ] {
-            assert_eq!(stand_in.redirect(line), expected);
+            assert_eq!(redirect(line, Path::new("/cell")), expected);
         }
         for line in
             ["include config/nvcc.mk", "-I/usr/local/cuda-samples/Common", "/home/opt/cuda", "nvcc a.cu"]
         {
-            assert_eq!(stand_in.redirect(line), line);
+            assert_eq!(redirect(line, Path::new("/cell")), line);
         }
     }
 }

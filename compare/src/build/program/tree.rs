@@ -58,8 +58,8 @@ impl Tree {
         Ok(Self { digest: files::digest(described), root, entries })
     }
 
-    /// `edit` is given the text of each Make and CMake file. Times are kept, since Make goes by them.
-    pub fn copy_to(&self, copy: &Path, edit: impl Fn(&str) -> Cow<str>) -> Result<()> {
+    /// `edit` is given each Make and CMake file. Times are kept, since Make goes by them.
+    pub fn copy_to(&self, copy: &Path, edit: impl for<'t> Fn(&Path, &'t str) -> Cow<'t, str>) -> Result<()> {
         fs_err::create_dir_all(copy)?;
         for entry in &self.entries {
             let (from, to) = (entry.path(), copy.join(entry.path().strip_prefix(&self.root)?));
@@ -75,7 +75,7 @@ impl Tree {
             } else {
                 let original = entry.metadata()?;
                 match std::fs::read_to_string(if is_build_file(from) { from } else { Path::new("") }) {
-                    Ok(text) => fs_err::write(&to, edit(&text).as_bytes())?,
+                    Ok(text) => fs_err::write(&to, edit(from, &text).as_bytes())?,
                     Err(_) => drop(fs_err::copy(from, &to)?),
                 }
                 fs_err::set_permissions(

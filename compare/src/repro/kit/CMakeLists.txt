@@ -13,8 +13,7 @@ string(APPEND CMAKE_CUDA_FLAGS " ${flags}")
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
 set_target_properties(repro PROPERTIES
   CUDA_ARCHITECTURES OFF
-  CUDA_SEPARABLE_COMPILATION ${separable}
-  CUDA_RUNTIME_LIBRARY Shared)
+  CUDA_SEPARABLE_COMPILATION ${separable})
 
 if(RUNTIME)
   set_target_properties(repro PROPERTIES CUDA_RUNTIME_LIBRARY None)

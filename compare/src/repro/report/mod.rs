@@ -49,7 +49,8 @@ fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<Strin
     let lead = match case.subject {
         Subject::Program { .. } if has_source => "Run each block in a fresh copy of the folder `source`.",
         Subject::Program { .. } => {
-            "Run each block in a fresh copy of the program, whose source is not attached."
+            "Run each block in a fresh copy of the program, whose source is not attached. Where its build \
+             files name a toolkit by path, put `CUDA_HOME` in its place."
         }
         _ => "Run the command with each toolkit. Its files are not attached.",
     };
