@@ -4,6 +4,7 @@
 mod bisect;
 mod build;
 mod bundle;
+mod calibrate;
 mod cli;
 mod code;
 mod design;

@@ -266,6 +266,6 @@ impl Bisect {
         self.comparing.threshold.iter().for_each(|(what, it)| option("threshold", &format!("{what}={it}")));
         self.comparing.floor.iter().for_each(|(what, it)| option("floor", &format!("{what}={it}")));
         words.extend(all.then(|| "--all".into()));
-        words.join(" ")
+        words.join(" ") + " -o result.json"
     }
 }

@@ -1,6 +1,8 @@
 //! The command line: each command puts stages together, and ends in an exit status.
 
 mod bisect;
+mod cache;
+mod calibrate;
 mod diff;
 mod doctor;
 mod explain;
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::BadInput;
 use crate::{files, progress, worker};
@@ -37,6 +39,8 @@ const AFTER_HELP: &str = "\
 Examples:
   cuda-compare run                                   the standard probes under three toolkits
   cuda-compare run saxpy.cu --toolkits 12.4,13.0     your own kernel
+  cuda-compare init && cuda-compare run              the project in this folder
+  cuda-compare bisect --good 12.4 --bad 13.2         the release that a change came with
   cuda-compare build -o bundle                       build here, and then on a GPU machine:
   bundle/cuda-compare measure bundle -o result.json
 
@@ -72,6 +76,17 @@ enum Command {
     Probes(setup::Probes),
     /// Say what this machine can do, and check the timers on known answers
     Doctor(doctor::Doctor),
+    /// Measure how often the verdicts are right on this GPU; takes about ten minutes
+    Calibrate(calibrate::Calibrate),
+    /// Show the size of the cache, or clear it
+    Cache(cache::Cache),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    Man {
+        /// Such as ~/.local/share/man/man1
+        folder: PathBuf,
+    },
     /// Print the JSON Schema of matrix.toml, a result or a JSON report
     Schema(schema::Schema),
     #[command(name = worker::SUBCOMMAND, hide = true)]
@@ -115,6 +130,20 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::Repro(command) => command.run(),
         Command::Init(command) => command.run(),
         Command::Schema(command) => command.run(),
+        Command::Calibrate(command) => command.run(&store()?),
+        Command::Cache(command) => command.run(&store()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_PKG_NAME"), &mut script);
+            // clap_complete spells a hyphen in the name in two ways, and its bash script then matches nothing.
+            print(&String::from_utf8(script)?.replace("cuda__subcmd__compare", "cuda__compare"))
+                .map(|()| Exit::Done)
+        }
+        Command::Man { folder } => {
+            fs_err::create_dir_all(&folder)?;
+            clap_mangen::generate_to(Arguments::command(), folder)?;
+            Ok(Exit::Done)
+        }
         Command::Shell { line } => Err(worker::become_shell(&line).into()),
         Command::Worker { cpu, library } => {
             launch_probe::serve(&library, cpu)?;

@@ -147,7 +147,7 @@ impl Build {
     }
 }
 
-const MEASURE: &str = "measure bundle";
+const MEASURE: &str = "measure bundle -o result.json";
 
 pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
     let built = bundle.manifest.design.cells.iter().filter_map(|cell| cell.toolchain.as_ref());
@@ -158,7 +158,7 @@ pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
         "\nThe bundle is built{targets}.\n\
          To time it, copy it to a GPU machine, which needs only the NVIDIA driver:\n  \
          scp -r {root} GPU_MACHINE:bundle\n  \
-         ssh GPU_MACHINE bundle/{EXECUTABLE} {command} -o result.json"
+         ssh GPU_MACHINE bundle/{EXECUTABLE} {command}"
     ));
 }
 

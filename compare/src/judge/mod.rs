@@ -28,7 +28,7 @@ pub use comparison::Comparison;
 use comparison::Subject;
 pub use evidence::levels;
 use rule::Rule;
-pub use rule::{LOOKS, Verdict};
+pub use rule::{LOOKS, Verdict, smallest_change};
 use stats::Estimate;
 
 pub const USUAL_NOISE: Percent = Percent(0.10);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::evidence::{Evidence, Rounds};
-use super::stats::{Estimate, t_quantile};
+use super::stats::{Estimate, standard_deviation, t_quantile};
 
 /// The rounds after which a run asks for verdicts.
 pub const LOOKS: [u32; 5] = [6, 9, 13, 20, 30];
@@ -117,6 +117,12 @@ impl Rule {
     }
 }
 
+/// The change whose interval would clear half of it at the last look, if rounds were as noisy as these.
+pub fn smallest_change(rounds: &[f64], comparisons: usize) -> f64 {
+    let (most, tail) = (f64::from(LOOKS[LOOKS.len() - 1]), Rule::new(comparisons * LOOKS.len(), 0.0).tail);
+    (2.0 * t_quantile(tail, most - 1.0) * standard_deviation(rounds) / most.sqrt()).exp_m1()
+}
+
 /// When the margin would shrink to `gap`, if the mean and the noise stayed as they are.
 fn rounds_needed(estimate: Estimate, held: usize, tail: f64, gap: f64) -> Doubt {
     let deviation = estimate.error * (held as f64).sqrt();
@@ -151,6 +157,17 @@ mod tests {
         let verdicts = [0.05, -0.05, 0.02, 0.029].map(|centre| verdict(&around(centre), 0.0));
         assert_eq!(verdicts, [Verdict::Slower, Verdict::Faster, Verdict::Same, Verdict::Undecided]);
         assert_eq!(verdict(&paired(&[0.2, -0.1, 0.15, 0.0, 0.1, -0.05]), 0.0), Verdict::Undecided);
+    }
+
+    #[test]
+    fn the_smallest_change_is_where_a_full_run_starts_to_decide() {
+        let noise = [0.01, -0.01].repeat(15);
+        let smallest = smallest_change(&noise, 1);
+        let verdicts = [1.05, 0.95].map(|share| {
+            let rounds = Vec::from_iter(noise.iter().map(|noise| noise + (share * smallest).ln_1p()));
+            Rule::new(LOOKS.len(), 0.1).decide(&paired(&rounds), 0.0, 0.999 * share * smallest).verdict
+        });
+        assert_eq!(verdicts, [Verdict::Slower, Verdict::Undecided]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod accepting;
 mod bisecting;
 mod bundles;
+mod calibrating;
 mod diffing;
 mod explaining;
 mod faults;
@@ -18,6 +19,7 @@ mod reporting;
 mod repro;
 mod resuming;
 mod schemas;
+mod setup;
 mod shards;
 mod slurm;
 mod support;

@@ -7,9 +7,13 @@ use crate::support::*;
 const WORKFLOW: &str = "ci/github-nightly.yml";
 
 #[test]
-fn the_workflow_passes_actionlint() {
+fn the_workflows_pass_actionlint() {
     let Some(actionlint) = needed("actionlint") else { return };
-    succeed(Lab::real().command(actionlint, "").arg(in_repository(WORKFLOW)));
+    succeed(
+        Lab::real()
+            .command(actionlint, "")
+            .args([WORKFLOW, ".github/workflows/release.yml"].map(in_repository)),
+    );
 }
 
 /// Whether the job passed. All jobs share the lab's folder, which stands for the artifacts.

@@ -14,6 +14,13 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#ifndef HOST_DELAY_PERCENT
+#define HOST_DELAY_PERCENT 0
+#endif
+#ifndef LONGER_KERNEL_PERCENT
+#define LONGER_KERNEL_PERCENT 0
+#endif
+
 enum { kSubject, kSteady, kFirstUse };
 static const char* const kNames[] = {"double/subject", "double/steady", "double/first-use"};
 
@@ -91,8 +98,10 @@ static uint32_t take_turn(const cuda_compare_turn* turn, cuda_compare_sample* sa
   }
   usleep(number("SLEEP_US", 0));
   const double bias = 1 + number("PROCESS_NOISE", 0) * (getpid() * 2654435761u >> 16 & 255) / 255;
-  const double enqueue = 4000 * number("ENQUEUE", 1) * bias * (0.99 + 0.02 * drand48());
-  const double device = 50000 * number("DEVICE", 1) * (0.999 + 0.002 * drand48());
+  const double enqueue =
+      (4000 + 40 * HOST_DELAY_PERCENT) * number("ENQUEUE", 1) * bias * (0.99 + 0.02 * drand48());
+  const double device =
+      (50000 + 500 * LONGER_KERNEL_PERCENT) * number("DEVICE", 1) * (0.999 + 0.002 * drand48());
   *sample = (cuda_compare_sample){{enqueue, device, enqueue + device, 200000, NAN, NAN}};
   return CUDA_COMPARE_OK;
 }

@@ -59,7 +59,8 @@ impl<'a> Figures<'a> {
         }
         let all =
             |build: &code::Build| code::figure(&contents.code, &build.cell, self.metric, "*").into_keys();
-        let kernels = contents.code.builds.iter().flat_map(all).unique().collect_vec();
+        let kernels = contents.code.builds.iter().flat_map(all).map(|name| code::names::short(&name));
+        let kernels = kernels.unique().collect_vec();
         let advice = suggest(&self.kernels[0], kernels.iter().map(String::as_str));
         bad_input!("no kernel that matches `{}` has a figure for {metric}; {advice}", self.kernels.join(","))
     }

@@ -1,0 +1,106 @@
+//! `calibrate`: how often the tool is right on this GPU, and how fast.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use itertools::Itertools;
+use launch_probe::driver::{self, Gpu};
+use toolkits::{Arch, Store};
+
+use super::options::{Building, Measuring, TextOrJson};
+use super::stages::say_how_to_carry;
+use super::{Exit, print, print_lines};
+use crate::bundle::Bundle;
+use crate::calibrate::{self, Attempt, SIZE_TOLERANCE, TRIALS, Tally};
+use crate::error::bad_input;
+use crate::progress::say;
+use crate::report::{Table, wrap};
+use crate::{build, plan, worker};
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// A bundle that `calibrate` built on a machine with no GPU [default: build one]
+    bundle: Option<PathBuf>,
+    /// Whole runs of each planted slowdown; identical cells get twice as many
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: u16,
+    /// The toolkit to build with [default: the matrix's first]
+    #[arg(long, value_name = "VERSION", conflicts_with = "bundle")]
+    toolkits: Option<String>,
+    /// The GPU architectures [default: the GPU here; with none, a few common ones]
+    #[arg(long, value_name = "sm_90", value_delimiter = ',', conflicts_with = "bundle")]
+    arch: Vec<Arch>,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: TextOrJson,
+    #[command(flatten)]
+    measuring: Measuring,
+}
+
+impl Calibrate {
+    pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        let gpus = match driver::gpus() {
+            Err(no_gpu) if self.bundle.is_none() => {
+                let bundle = self.build(store, &[], store.cache_dir().join("bundles/calibrate"))?;
+                say(format_args!("Nothing was calibrated ({no_gpu})."));
+                say_how_to_carry(&bundle, "calibrate bundle");
+                return Ok(Exit::Done);
+            }
+            gpus => {
+                self.measuring.choose(gpus.context("cannot measure here; run this on the GPU machine")?)?
+            }
+        };
+        let [gpu] = &gpus[..] else { return Err(bad_input!("calibrate one GPU at a time, with --device")) };
+        let scratch = tempfile::tempdir()?;
+        let mut bundle = match &self.bundle {
+            Some(path) => Bundle::open(path)?,
+            None => self.build(store, &gpus, scratch.path().join("bundle"))?,
+        };
+        self.measuring.adjust(&mut bundle.manifest);
+
+        // In turn, so that a bad minute of the machine's falls on all trials alike.
+        let mut attempts: [Vec<Attempt>; TRIALS.len()] = Default::default();
+        let order = [0, 1, 0, 2].repeat(self.runs.into());
+        for (done, trial) in order.iter().enumerate() {
+            say(format_args!("Run {} of {}: {}", done + 1, order.len(), TRIALS[*trial].title));
+            let Some(attempt) = TRIALS[*trial].attempt(&bundle, gpu)? else { break };
+            attempts[*trial].push(attempt);
+        }
+        let tallies = TRIALS.iter().zip(&attempts).filter(|(_, attempts)| !attempts.is_empty());
+        let tallies = tallies.map(|(trial, attempts)| trial.tally(attempts)).collect_vec();
+        self.print(gpu, &tallies, &calibrate::smallest_changes(&attempts[0]))?;
+        Ok(if worker::interrupted() { Exit::Interrupted } else { Exit::Done })
+    }
+
+    fn build(&self, store: &Store, gpus: &[Gpu], folder: PathBuf) -> Result<Bundle> {
+        let (toolkits, arch) = (Vec::from_iter(self.toolkits.clone()), self.arch.clone());
+        let base = Building { toolkits, arch, ..Building::default() }.matrix()?;
+        let matrix = calibrate::matrix(base, store.cache_dir())?;
+        build::build(&plan::plan(&matrix, &[], store, gpus)?, store, &folder)
+    }
+
+    fn print(&self, gpu: &Gpu, tallies: &[Tally], smallest: &[(String, f64)]) -> Result<()> {
+        if self.format == TextOrJson::Json {
+            let smallest = serde_json::Value::from_iter(smallest.iter().cloned());
+            let document = serde_json::json!({ "schema": 1, "gpu": gpu.name, "trials": tallies, "smallest_change": smallest });
+            return print(&format!("{document:#}\n"));
+        }
+        let mut table = Table::new("<>");
+        table.row([&gpu.name[..], "runs", "false alarms", "found", "right size", "undecided", "s a run"]);
+        for it in tallies {
+            let counts = [Some(it.runs), Some(it.false_alarms), it.found, it.right_size, Some(it.undecided)];
+            let counts = counts.map(|count| count.map_or(String::new(), |count| count.to_string()));
+            table.row(
+                [it.trial.to_owned()].into_iter().chain(counts).chain([format!("{:.1}", it.median_seconds)]),
+            );
+        }
+        let smallest = smallest.iter().map(|(metric, size)| format!("{:.2}% in {metric}", 100.0 * size));
+        let closing = format!(
+            "A size is right within {} points, and times are medians. The smallest change that a full run can \
+             show, with the threshold set just below it: {}.",
+            100.0 * SIZE_TOLERANCE,
+            smallest.format(", ")
+        );
+        print_lines([table.lines(), vec![String::new()], wrap("", &closing)].concat())
+    }
+}

@@ -1,0 +1,33 @@
+//! The cache, completions and man pages.
+
+use crate::support::*;
+
+#[test]
+fn clearing_the_cache_keeps_results_and_whatever_is_not_ours() {
+    let lab = Lab::double(&["12.4"], "");
+    lab.run("run").exits(0);
+    lab.write("cache/thesis.tex", "mine");
+    assert!(!lab.run("cache").exits(0).out.contains("builds      0 B"));
+    lab.run("cache clear").exits(0).says("builds 0 B");
+    assert_eq!(lab.path("cache/results").read_dir().unwrap().count(), 1);
+    lab.run("cache clear results toolkits").exits(0).says("results 0 B");
+    assert_eq!(lab.read("cache/thesis.tex"), "mine");
+}
+
+#[test]
+fn bash_completes_an_option() {
+    let lab = Lab::real();
+    lab.write("completions", &lab.run("completions bash").exits(0).out);
+    let script = "source completions; COMP_WORDS=(cuda-compare bisect --go) COMP_CWORD=2; \
+                  _cuda__compare cuda-compare --go bisect; echo $COMPREPLY";
+    assert_eq!(succeed(lab.command("bash", "-c").arg(script)), "--good\n");
+}
+
+#[test]
+fn every_visible_command_has_a_man_page() {
+    let lab = Lab::real();
+    lab.run("man pages").exits(0);
+    assert!(lab.read("pages/cuda-compare.1").contains("Exit status"));
+    assert!(lab.read("pages/cuda-compare-bisect.1").contains("good"));
+    assert!(!lab.path("pages/cuda-compare-worker.1").exists());
+}
