@@ -94,8 +94,9 @@ impl Trial {
     pub fn attempt(&self, bundle: &Bundle, gpu: &Gpu) -> Result<Option<Attempt>> {
         let mut manifest = bundle.manifest.clone();
         let design = &mut manifest.design;
-        design.cells.retain(|cell| [DEFAULT, self.flag_set].contains(&cell.point[1].as_str()));
-        if design.cells.len() != 2 {
+        let wanted = [DEFAULT, self.flag_set];
+        design.cells.retain(|cell| wanted.contains(&cell.point[1].as_str()));
+        if !design.cells.iter().map(|cell| &cell.point[1]).eq(wanted) {
             return Err(bad_input!("this bundle is not for calibrating; `calibrate` with no GPU builds one"));
         }
         design.thresholds.relative.extend(self.device_threshold.map(|it| ("device".into(), it)));
