@@ -85,7 +85,7 @@ pub struct Opened {
     pub items: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
     pub metrics: Vec<Metric>,
     pub batch: u32,

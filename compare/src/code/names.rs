@@ -90,10 +90,22 @@ fn parts(name: &str) -> (&str, &str) {
 
 /// For tables: no return type or parameters, and long template arguments elided.
 pub fn short(readable: &str) -> String {
-    let name = readable.replace(ANONYMOUS, "");
+    shortened(readable, SHORT_ARGUMENTS)
+}
+
+/// For an instance of a template whose [`short`] name others have too.
+pub fn longer(readable: &str) -> String {
+    shortened(readable, 3 * SHORT_ARGUMENTS)
+}
+
+fn shortened(readable: &str, room_for_arguments: usize) -> String {
+    static CAST: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\((?:unsigned |int|long ?|short|char)+\)(-?\d)").expect("a valid pattern")
+    });
+    let name = CAST.replace_all(readable, "$1").replace(ANONYMOUS, "");
     match parts(&name) {
         ("", _) => readable.to_owned(),
-        (function, arguments) if arguments.chars().count() > SHORT_ARGUMENTS => {
+        (function, arguments) if arguments.chars().count() > room_for_arguments => {
             format!("{function}<{}>", lambda_among(arguments).unwrap_or("…".into()))
         }
         (function, arguments) => format!("{function}{}", arguments.replace(" >", ">")),

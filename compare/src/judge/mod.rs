@@ -30,6 +30,7 @@ pub use evidence::levels;
 use rule::Rule;
 pub use rule::{LOOKS, Verdict, smallest_change};
 use stats::Estimate;
+pub use stats::standard_deviation;
 
 pub const USUAL_NOISE: Percent = Percent(0.10);
 

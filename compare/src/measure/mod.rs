@@ -24,12 +24,13 @@ use toolkits::{Arch, Target, Version};
 use crate::bundle::{Bundle, Manifest};
 use crate::design::{Cell, Design};
 use crate::files::{self, Stored};
-use crate::judge::{self, LOOKS, Verdict};
+use crate::judge::{self, Comparison, LOOKS, Verdict};
 use crate::progress::Status;
 use crate::quantity::count;
 use crate::result::{Benchmark, Ending, Problem, Record, Run, Shard};
 use crate::worker;
 use machine::Monitor;
+use pace::Need;
 use program::ProgramStage;
 use stage::Stage;
 
@@ -52,8 +53,15 @@ impl Bench<'_> {
     }
 }
 
-/// For each benchmark still in play, the pairs of cells that must run together.
-type Wanted<'a> = HashMap<String, Vec<[&'a str; 2]>>;
+/// The benchmarks that are still in play.
+type Wanted<'a> = HashMap<String, Open<'a>>;
+
+struct Open<'a> {
+    /// The cells that must run together.
+    pairs: Vec<[&'a str; 2]>,
+    /// Known from the first look on.
+    need: Option<Need>,
+}
 
 /// Why a round, or a part of one, ended early.
 enum Stop {
@@ -161,12 +169,12 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
             Ok(()) => (run.rounds, run.seconds) = (round, spent().as_millis() as f64 / 1000.0),
         }
 
-        wanted.retain(|name, pairs| {
-            pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
+        wanted.retain(|name, open| {
+            open.pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
         });
         if LOOKS.contains(&round) {
             wanted = undecided(design, record, &record.runs[index]);
-            let open = count(wanted.values().map(Vec::len).sum(), "comparison");
+            let open = count(wanted.values().map(|open| open.pairs.len()).sum(), "comparison");
             status.say(format_args!("Round {round} ({:.0} s): {open} undecided", record.runs[index].seconds));
         }
         let run = &mut record.runs[index];
@@ -210,17 +218,23 @@ fn hold_round(
 fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
     let pairs = design.pairs().into_iter().map(|pair| [pair.cell, pair.baseline]);
     let all = pairs.chain(design.cells.iter().map(|cell| [cell.name.as_str(); 2])).collect_vec();
-    run.benchmarks.keys().map(|name| (name.clone(), all.clone())).collect()
+    run.benchmarks.keys().map(|name| (name.clone(), Open { pairs: all.clone(), need: None })).collect()
 }
 
 fn undecided<'a>(design: &'a Design, record: &Record, run: &Run) -> Wanted<'a> {
     let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
+    let open = |(benchmark, undecided): (String, Vec<Comparison>)| {
+        let pairs = undecided.iter().filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?]));
+        (benchmark, Open { pairs: pairs.collect(), need: Some(Need::of(&undecided)) })
+    };
     (judge::look(record, run).into_iter())
         .filter(|comparison| comparison.verdict == Verdict::Undecided)
         // A program's copies and calls are not worth another run of it.
         .filter(|open| run.benchmarks.get(&open.benchmark).is_some_and(|it| it.part.is_none() || !it.informs))
-        .filter_map(|open| Some((open.benchmark, [name(&open.cell)?, name(&open.baseline)?])))
-        .into_group_map()
+        .into_group_map_by(|comparison| comparison.benchmark.clone())
+        .into_iter()
+        .map(open)
+        .collect()
 }
 
 fn new_record(manifest: &Manifest) -> Record {

@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use cuda_shim::{Metric, Turn};
+use itertools::Itertools;
+
+use crate::judge::{Comparison, standard_deviation};
 
 /// Turn time for each cell in a round: a little more than its context takes to create.
 const ALLOWANCE: Duration = Duration::from_millis(400);
@@ -10,6 +13,8 @@ const MOST_TURNS: u32 = 120;
 /// Enough for one spike to be trimmed away, where turns are short.
 const FEWEST_TURNS: u32 = 10;
 const TIME_FOR_FEWEST: Duration = Duration::from_millis(15);
+const LIGHTEST: f64 = 0.25;
+const HEAVIEST: f64 = 4.0;
 
 /// Found once, and used by every cell in every round.
 #[derive(Clone)]
@@ -19,28 +24,97 @@ pub struct Pace {
     pub cost: Duration,
 }
 
-/// Host times drift, and gain from more turns. GPU times vary between processes, and do not.
-pub fn weight(pace: Option<&Pace>) -> f64 {
-    if pace.is_some_and(|pace| pace.turn.metrics == [Metric::Device]) { 0.25 } else { 1.0 }
+/// What a benchmark's undecided comparisons ask of the rounds to come. It rests on earlier rounds
+/// alone, so it cannot bias a later one.
+pub struct Need {
+    weight: f64,
+    metrics: Vec<Metric>,
+}
+
+impl Need {
+    pub fn of(undecided: &[Comparison]) -> Self {
+        let is_open =
+            |metric: &Metric| undecided.iter().any(|it| it.metric.as_deref() == Some(metric.name()));
+        Self {
+            weight: undecided.iter().map(gain_from_turns).fold(LIGHTEST, f64::max),
+            metrics: Metric::ALL.into_iter().filter(is_open).collect(),
+        }
+    }
+}
+
+/// The noise of a host time falls with the root of its turns, so the turns that it takes to decide
+/// grow with the square of its noise. GPU times vary between processes, and gain nothing.
+fn gain_from_turns(comparison: &Comparison) -> f64 {
+    if comparison.metric.as_deref() == Some(Metric::Device.name()) {
+        return LIGHTEST;
+    }
+    let logs = comparison.round_ratios.iter().map(|ratio| ratio.ln()).collect_vec();
+    let noise = standard_deviation(&logs) / comparison.threshold.unwrap_or(f64::INFINITY);
+    (noise.powi(2) * if comparison.gated { 1.0 } else { 0.5 }).clamp(LIGHTEST, HEAVIEST)
+}
+
+/// A benchmark's claim on the round's allowance.
+pub fn weight(pace: Option<&Pace>, need: Option<&Need>) -> f64 {
+    need.map_or(pace.map_or(1.0, Pace::usual_weight), |need| need.weight)
 }
 
 impl Pace {
+    fn usual_weight(&self) -> f64 {
+        if self.turn.metrics == [Metric::Device] { LIGHTEST } else { 1.0 }
+    }
+
+    /// A turn times a batch behind the gate, and then another of round trips. Either can be left out.
+    pub fn narrowed(&self, need: Option<&Need>) -> Self {
+        let is_gated = |metric: &Metric| *metric < Metric::RoundTrip;
+        let mut narrowed = self.clone();
+        if let Some(Ok(gated)) = need.map(|need| need.metrics.iter().map(is_gated).all_equal_value()) {
+            narrowed.turn.metrics.retain(|metric| is_gated(metric) == gated);
+        }
+        if narrowed.turn != self.turn {
+            narrowed.cost /= 2;
+        }
+        narrowed
+    }
+
     /// `share` is this benchmark's part of the round's allowance.
     pub fn turns(&self, share: f64) -> u32 {
         let fitting = |time: Duration| time.div_duration_f64(self.cost) as u32;
         let fewest = fitting(TIME_FOR_FEWEST).clamp(1, FEWEST_TURNS);
-        fitting(ALLOWANCE.mul_f64(share)).clamp(fewest, (f64::from(MOST_TURNS) * weight(Some(self))) as u32)
+        fitting(ALLOWANCE.mul_f64(share)).clamp(fewest, (f64::from(MOST_TURNS) * self.usual_weight()) as u32)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::judge::USUAL_NOISE;
+    use crate::testing::RECORDING;
 
     #[test]
     fn turns_share_the_allowance_but_never_vanish() {
         let pace = |ms| Pace { turn: launch_probe::sizing::trial(vec![]), cost: Duration::from_millis(ms) };
         assert_eq!([1.0, 0.1, 0.001].map(|share| pace(1).turns(share)), [120, 40, 10]);
         assert_eq!(pace(3000).turns(1.0), 1);
+    }
+
+    #[test]
+    fn a_noisy_host_time_claims_more_turns_and_sheds_the_decided_half_of_each() {
+        let recording = crate::judge::judge(std::slice::from_ref(&RECORDING), USUAL_NOISE);
+        let open = |metric: &str, noise: f64| Comparison {
+            metric: Some(metric.into()),
+            threshold: Some(0.03),
+            round_ratios: [1.0 + noise, 1.0 - noise].repeat(10),
+            ..recording.comparisons[0].clone()
+        };
+        let weights = [open("enqueue", 0.01), open("enqueue", 0.2), open("device", 0.2)]
+            .map(|it| Need::of(&[it]).weight);
+        assert_eq!(weights, [LIGHTEST, HEAVIEST, LIGHTEST]);
+
+        let all = vec![Metric::Enqueue, Metric::Device, Metric::RoundTrip];
+        let pace = Pace { turn: launch_probe::sizing::trial(all.clone()), cost: Duration::from_millis(4) };
+        let timed = |open: &[Comparison]| pace.narrowed(Some(&Need::of(open))).turn.metrics;
+        assert_eq!(timed(&[open("enqueue", 0.1)]), all[..2]);
+        assert_eq!(timed(&[open("round_trip", 0.1)]), all[2..]);
+        assert_eq!(timed(&[open("device", 0.1), open("round_trip", 0.1)]), all);
     }
 }

@@ -43,6 +43,10 @@ impl<'a> Stage<'a> {
         library.benchmarks.iter().into_group_map_by(key).into_iter().map(stage).collect()
     }
 
+    fn active(&self, wanted: &Wanted) -> Vec<&'a str> {
+        self.benchmarks.iter().copied().filter(|name| wanted.contains_key(*name)).collect()
+    }
+
     pub fn hold(
         &mut self,
         bench: &Bench,
@@ -51,11 +55,11 @@ impl<'a> Stage<'a> {
         seen: &mut Conditions,
     ) -> Result<(), Stop> {
         let design = &bench.bundle.manifest.design;
-        let active = self.benchmarks.iter().copied().filter(|name| wanted.contains_key(*name)).collect_vec();
+        let active = self.active(wanted);
         let works = |cell: &str| active.iter().any(|name| !run.benchmarks[*name].problems.contains_key(cell));
         let mut candidates = [&design.baseline].into_iter().chain(design.cells.iter().map(|cell| &cell.name));
         let Some(anchor) = candidates.find(|cell| works(cell)) else { return Ok(()) };
-        let pairs = active.iter().flat_map(|name| &wanted[*name]).copied().unique();
+        let pairs = active.iter().flat_map(|name| &wanted[*name].pairs).copied().unique();
         let groups = groups::split(anchor, pairs.filter(|pair| pair.iter().all(|cell| works(cell))));
 
         self.vault.open_in(bench.scratch)?;
@@ -65,10 +69,10 @@ impl<'a> Stage<'a> {
             if design.cells.len() > 1 {
                 places.push((control_of(anchor), cells[0]));
             }
-            let harvest = match self.sit(bench, &places, &active, run, seen) {
+            let harvest = match self.sit(bench, &places, wanted, run, seen) {
                 Err(Stop::Crowded) => {
                     self.crowded = true;
-                    self.sit(bench, &places, &active, run, seen)
+                    self.sit(bench, &places, wanted, run, seen)
                 }
                 other => other,
             };
@@ -92,16 +96,16 @@ impl<'a> Stage<'a> {
         &mut self,
         bench: &Bench,
         places: &[(String, &Cell)],
-        active: &[&'a str],
+        wanted: &Wanted,
         run: &mut Run,
         seen: &mut Conditions,
     ) -> Result<Harvest<'a>, Stop> {
-        let (mut places, mut active) = (places.to_vec(), active.to_vec());
+        let (mut places, mut active) = (places.to_vec(), self.active(wanted));
         fastrand::shuffle(&mut places);
         fastrand::shuffle(&mut active);
         let first_use = self.process == Process::FirstUse;
         let alone = self.crowded || bench.gpu.exclusive;
-        let weight = |name: &&str| pace::weight(self.paces.get(*name));
+        let weight = |name: &&str| pace::weight(self.paces.get(*name), wanted[*name].need.as_ref());
         let total: f64 = active.iter().map(weight).sum();
         let shares = active.iter().map(|name| weight(name) / total).collect_vec();
 
@@ -126,7 +130,8 @@ impl<'a> Stage<'a> {
                     record
                         .note(format!("cells ran one after another, so drift cancels less: the GPU {cause}"));
                 }
-                let pace = self.paces.get(name).map(|pace| (&pace.turn, pace.turns(*share)));
+                let pace = self.paces.get(name).map(|pace| pace.narrowed(wanted[*name].need.as_ref()));
+                let pace = pace.as_ref().map(|pace| (&pace.turn, pace.turns(*share)));
                 harvest.entry(name).or_default().extend(sitting.time(name, pace, record, &mut self.vault)?);
             }
             bench.monitor.observe(seen);

@@ -52,6 +52,16 @@ fn a_slowdown_in_one_of_five_kernels_is_pinned_on_it() {
 }
 
 #[test]
+fn instances_with_many_template_arguments_are_told_apart_by_them() {
+    let launch = |size| format!("_Z4tileIdLj{size}ELj1000000ELj2000000ELj3000000EEvv:1:9000");
+    let script = format!("gpu {} {}", launch(64), launch(128));
+    let report = lab(&script, &script, "").json(&format!("{RUN} --budget 1ms"));
+    let names = Vec::from_iter(rows(&report, "comparisons").iter().map(|row| row["benchmark"].to_string()));
+    let expected = |size| format!("\"solver/tile<double, {size}, 1000000, 2000000, 3000000>\"");
+    assert!([64, 128].iter().all(|size| names.contains(&expected(size))), "{names:?}");
+}
+
+#[test]
 fn kernels_in_one_cell_only_are_listed_and_do_not_fail_the_gate() {
     let lab = lab("gpu both:1:9000 gone:1:9000", "gpu both:1:9000 come:1:9000", "");
     lab.run(&format!("{RUN} --gate"))

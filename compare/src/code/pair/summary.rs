@@ -51,7 +51,7 @@ impl Pairing<'_> {
         let sentence = match changed {
             None => format!(
                 "{timing}, yet the machine code of {} is identical. That points away from the device compiler: \
-                 look at the runtime, the environment, or where code and data lie in memory.",
+                 look at the host code, the runtime, the environment, or where code and data lie in memory.",
                 some_of(rows.iter().map(|row| &row.short_name))
             ),
             Some(KernelRow { short_name, baseline_figures: old, figures: new, .. }) => format!(

@@ -103,8 +103,8 @@ impl<'a> ProgramStage<'a> {
     /// The cells that need a plain run, and those that need a traced one.
     fn cells_in_play<'w>(&self, wanted: &Wanted<'w>, run: &Run) -> (Vec<&'w str>, Vec<&'w str>) {
         let (mut plain, mut traced) = (Vec::new(), Vec::new());
-        for (name, pairs) in wanted {
-            let cells = pairs.iter().flatten().copied();
+        for (name, open) in wanted {
+            let cells = open.pairs.iter().flatten().copied();
             match &run.benchmarks[name].part {
                 Some(part) if part.program != self.program.name => {}
                 Some(part) if part.kind.is_traced() => traced.extend(cells),

@@ -1,8 +1,9 @@
 //! Records what lies within a program as benchmarks of their own: its kernels, copies and calls,
 //! and the benchmarks of a suite.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::process::Finished;
@@ -15,6 +16,8 @@ struct Directory<'a> {
     run: &'a mut Run,
     program: &'a str,
     places: HashMap<(PartKind, String), usize>,
+    /// Short names that several kernels have.
+    shared: HashSet<String>,
 }
 
 impl<'a> Directory<'a> {
@@ -24,12 +27,13 @@ impl<'a> Directory<'a> {
         let places = parts
             .filter(|(part, _)| part.program == program)
             .map(|(part, place)| ((part.kind, part.name.clone()), place));
-        Self { places: places.collect(), run, program }
+        Self { places: places.collect(), shared: HashSet::new(), run, program }
     }
 
     fn benchmark(&mut self, kind: PartKind, name: &str) -> &mut Benchmark {
         let place = *self.places.entry((kind, name.into())).or_insert_with(|| {
             let label = match kind {
+                PartKind::Kernel if self.shared.contains(&names::short(name)) => names::longer(name),
                 PartKind::Kernel => names::short(name),
                 PartKind::Copy => format!("copy/{name}"),
                 PartKind::Call => format!("api/{name}"),
@@ -55,7 +59,9 @@ impl<'a> Directory<'a> {
 /// Times are per launch or call, which holds even where a program decides how many to make.
 pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>) {
     let (round, mut directory) = (run.rounds + 1, Directory::new(run, program));
-    for key @ (kind, name) in traces.values().flat_map(|trace| trace.totals.keys()).sorted().dedup() {
+    let keys = traces.values().flat_map(|trace| trace.totals.keys()).sorted().dedup().collect_vec();
+    directory.shared = keys.iter().map(|(_, name)| names::short(name)).duplicates().collect();
+    for key @ (kind, name) in keys {
         let totals =
             traces.iter().filter_map(|(seat, trace)| Some((seat, trace.totals.get(key)?))).collect_vec();
         let benchmark = directory.benchmark(*kind, name);
@@ -77,7 +83,7 @@ pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>) {
 
 pub fn add_results(run: &mut Run, program: &str, finished: &Round<Finished>) {
     let (round, mut directory) = (run.rounds + 1, Directory::new(run, program));
-    let mut values: indexmap::IndexMap<(&str, &str), Vec<(&String, Vec<f64>)>> = Default::default();
+    let mut values: IndexMap<(&str, &str), Vec<_>> = IndexMap::new();
     for (seat, done) in finished {
         for (name, outcome) in done.results.iter().flat_map(|results| &results.benchmarks) {
             match outcome {
