@@ -151,7 +151,7 @@ mod tests {
             ("[custom.old]\nruntime = '10.2'", "say which nvcc"),
             ("[thresholds]\ndevice = '3'", "write it like 3%"),
             ("gate = ['flag']", "did you mean `flags`?"),
-            ("[[programs]]\nname = 'a'\ndata = ['../x']", ":3:8: `../x` leads out of the project"),
+            ("[[programs]]\nname = 'a'\ndata = ['../x']", ":3:9: `../x` leads out of the project"),
             ("[[programs]]\nname = 'a'\nfigures = [{ name = 'f', pattern = '.' }]", "needs (parentheses)"),
             ("[[programs]]\nname = 'a'\ncheck = 'yes'", "or a relative tolerance"),
             ("[[accept]]\nbenchmark = 'a'\nreason = 'b'", "missing field `ceiling`"),
