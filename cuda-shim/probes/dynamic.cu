@@ -6,7 +6,9 @@ namespace {
 
 #ifndef NO_DEVICE_LAUNCH
 __global__ void launching_parent(Chain chain, int blocks, int links) {
+#ifndef NO_DEVICE_RUNTIME_FOR_ARCH
   for (int link = 0; link < links; ++link) chain_link<<<blocks, kThreads>>>(chain, link);
+#endif
 }
 #endif
 
@@ -21,9 +23,11 @@ CUDA_COMPARE_BENCHMARK("dynamic/chain", in_order).axis("kernels", {1, 10, 100, 1
 
 #if !defined(NO_DEVICE_LAUNCH) && CUDART_VERSION >= 12000
 __global__ void tail_parent(Chain chain, int blocks, int links) {
+#ifndef NO_DEVICE_RUNTIME_FOR_ARCH
   for (int link = 0; link < links; ++link) {
     chain_link<<<blocks, kThreads, 0, cudaStreamTailLaunch>>>(chain, link);
   }
+#endif
 }
 #endif
 

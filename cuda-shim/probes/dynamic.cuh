@@ -10,6 +10,12 @@
 #define NO_DEVICE_LAUNCH "the device runtime does not work with a swapped host runtime"
 #endif
 
+// A Jetson's GPU is in the device runtime of Arm toolkits alone, and no other host can have one.
+#if !defined(__aarch64__) && \
+    (__CUDA_ARCH__ == 530 || __CUDA_ARCH__ == 620 || __CUDA_ARCH__ == 720 || __CUDA_ARCH__ == 870)
+#define NO_DEVICE_RUNTIME_FOR_ARCH
+#endif
+
 inline void time_parent(State& state, void (*parent)(Chain, int, int)) {
   const int links = state.param("kernels");
   const Chain chain = make_chain(state, kSmallChain);

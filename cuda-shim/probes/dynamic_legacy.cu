@@ -7,7 +7,7 @@ namespace {
 
 #ifndef NO_DEVICE_LAUNCH
 __global__ void waiting_parent(Chain chain, int blocks, int links) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900 && !defined(NO_DEVICE_RUNTIME_FOR_ARCH)
   for (int link = 0; link < links; ++link) {
     chain_link<<<blocks, kThreads>>>(chain, link);
     cudaDeviceSynchronize();

@@ -83,6 +83,9 @@ const STEPS: Axis = ("steps", &[100, 1000, 10_000, 100_000]);
 const STREAMS: Axis = ("streams", &[1, 2, 4]);
 const BYTES: Axis = ("bytes", &[4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20]);
 
+const FIRST_GENERATION: &[&str] =
+    &["-DCUDA_FORCE_CDP1_IF_SUPPORTED", "-D__CDPRT_SUPPRESS_SYNC_DEPRECATION_WARNING"];
+
 #[rustfmt::skip]
 pub const LIBRARIES: &[Library] = &[
     Library { name: "probes", flags: &[], families: &[
@@ -182,7 +185,7 @@ pub const LIBRARIES: &[Library] = &[
             probe("dynamic/tail", &[KERNELS], "What does it cost as tail launches (CUDA 12 on)?"),
         ]},
     ]},
-    Library { name: "dynamic-legacy", flags: &["-DCUDA_FORCE_CDP1_IF_SUPPORTED"], families: &[
+    Library { name: "dynamic-legacy", flags: FIRST_GENERATION, families: &[
         Family { sources: &["probes/dynamic_legacy.cu"], probes: &[
             probe("dynamic/wait", &[KERNELS], "What if the parent waits for each (before sm_90)?"),
         ]},
