@@ -25,11 +25,16 @@ pub struct Part {
     body: Markup,
     /// Whether it stays hidden until a script fills it.
     is_drawn: bool,
+    is_in_menu: bool,
 }
 
 impl Part {
     pub fn new(id: &str, title: &str, body: Markup) -> Self {
-        Self { id: id.into(), title: title.into(), body, is_drawn: false }
+        Self { id: id.into(), title: title.into(), body, is_drawn: false, is_in_menu: true }
+    }
+
+    pub fn in_menu(self, is_in_menu: bool) -> Self {
+        Self { is_in_menu, ..self }
     }
 
     pub fn drawn(id: &str, title: &str, help: &str) -> Self {
@@ -55,7 +60,7 @@ impl Page<'_> {
                 body {
                     header class=(self.mood) { p.brand { "cuda-compare" } h1 { (self.answer) } (self.lead) }
                     nav {
-                        @for part in &self.parts {
+                        @for part in self.parts.iter().filter(|part| part.is_in_menu) {
                             a href={ "#" (part.id) } hidden[part.is_drawn] { (part.title) }
                         }
                     }

@@ -41,7 +41,8 @@ pub fn render(report: &Report) -> Result<String> {
     }
     parts.extend(prose::answers(judgement).map(|body| Part::new("answers", "Answers", body)));
     for (index, section) in report.sections.iter().enumerate() {
-        parts.push(Part::new(&format!("section-{index}"), &section.title, prose::section(section)));
+        let part = Part::new(&format!("section-{index}"), &section.title, prose::section(section));
+        parts.push(part.in_menu(section.diff.is_none()));
     }
     parts.push(Part::new("machine", "Machine", prose::machine(report.records)));
 
