@@ -148,6 +148,7 @@ mod tests {
             ("[flags]\nrdc = '-rdc=true'\narch = 'sm_90'", ":3:8: `sm_90` is not an nvcc flag"),
             ("[[kernels]]\nsources = ['a.cu']\narch = 'sm_90'", "goes above the first [table]"),
             ("[flags]\n'../up' = ''", "cannot be a name"),
+            ("[flags]\nrdc = '-rdc=true\u{a0}-O3'", "holds a special space"),
             ("[custom.old]\nruntime = '10.2'", "say which nvcc"),
             ("[thresholds]\ndevice = '3'", "write it like 3%"),
             ("gate = ['flag']", "did you mean `flags`?"),

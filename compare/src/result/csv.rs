@@ -103,6 +103,32 @@ struct Table {
     rounds: IndexSet<String>,
     cells: IndexSet<String>,
     sittings: IndexMap<(usize, usize), Sitting>,
+    points: Points,
+}
+
+/// What the points in a file's times are known to mean.
+#[derive(Default)]
+enum Points {
+    #[default]
+    Unseen,
+    /// Every time with a point is like this one, in which it could group thousands.
+    Doubtful(String),
+    Decimal,
+}
+
+impl Points {
+    fn see(&mut self, field: &str) {
+        match (&self, field.split_once('.')) {
+            (Self::Decimal, _) | (_, None) => {}
+            (_, Some(parts)) if !could_be_thousands(parts) => *self = Self::Decimal,
+            (Self::Unseen, _) => *self = Self::Doubtful(field.to_owned()),
+            (Self::Doubtful(_), _) => {}
+        }
+    }
+}
+
+fn could_be_thousands((whole, part): (&str, &str)) -> bool {
+    part.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
 }
 
 fn intern(set: &mut IndexSet<String>, text: &str) -> usize {
@@ -131,6 +157,13 @@ fn read(text: &str) -> Result<Record, String> {
     }
     if table.sittings.is_empty() {
         return Err("there are no samples below the header".into());
+    }
+    // Spreadsheets write semicolons where the comma is the decimal mark.
+    if let (b';', Points::Doubtful(time)) = (separator, &table.points) {
+        return Err(format!(
+            "`{time}` could have a decimal point or a thousands separator; save the file with commas \
+             between its fields, and no grouping"
+        ));
     }
     table.into_record(&columns)
 }
@@ -165,6 +198,7 @@ impl Table {
             None => turns.len(),
         });
         for (column, _, scale) in &columns.metrics {
+            self.points.see(field(*column));
             let time = time(field(*column), *scale);
             values.push(
                 time.map_err(|why| format!("`{}` in `{}` {why}", field(*column), columns.names[*column]))?,
@@ -227,7 +261,7 @@ fn time(field: &str, scale: f64) -> Result<Option<f32>, &'static str> {
         return Ok(None);
     }
     let number = match field.split_once(',') {
-        Some((whole, part)) if part.len() == 3 && whole.len() <= 3 && !whole.starts_with('0') => {
+        Some(parts) if could_be_thousands(parts) => {
             return Err(
                 "could have a decimal comma or a thousands separator; write it with a point and no grouping",
             );
@@ -289,6 +323,16 @@ mod tests {
         ] {
             let message = read(&format!("{CLEAN}\n{row}\n")).unwrap_err();
             assert!(message.starts_with(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn beside_semicolons_a_point_must_prove_to_be_decimal() {
+        let grouped = "round;cell;t_ns\n1;old;6.963\n1;new;980\n";
+        assert!(read(grouped).unwrap_err().starts_with("`6.963` could have a decimal point or a thousands"));
+        for decimal in [grouped.replace(';', ","), grouped.replace("980", "9.8")] {
+            let record = read(&decimal).unwrap();
+            assert_eq!(record.runs[0].benchmarks[0].metrics[0].blocks[0].turns["old"], [Some(6.963)]);
         }
     }
 
