@@ -197,10 +197,7 @@ fn measure_and_report(
 ) -> Result<Exit> {
     measuring.adjust(&mut bundle.manifest);
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
-    let record = match portion == Portion::default() {
-        true => measure::measure(&bundle, gpus, &path)?,
-        false => measure::measure_portion(&bundle, gpus, &path, portion)?,
-    };
+    let record = measure::measure_portion(&bundle, gpus, &path, portion)?;
     if let Some(shard) =
         portion.shard.filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
     {

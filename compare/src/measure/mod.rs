@@ -78,7 +78,7 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
 }
 
 /// How much of a bundle to measure. The default is all of it.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default)]
 pub struct Portion {
     pub shard: Option<Shard>,
     /// Whether to keep the rounds that are saved already.
