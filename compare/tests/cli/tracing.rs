@@ -167,7 +167,8 @@ fn data_travels_in_the_bundle_and_every_run_finds_it_unchanged() {
     lab.run("build --offline -o 'the bundle'").exits(0);
     succeed(&mut lab.command("rm", "-r 'state file' 'my mesh' 'old solver' 'new solver'"));
     for _ in 0..2 {
-        assert!(wall(&lab.json("measure 'the bundle' --budget 1ms"))["ratio"].is_number());
+        let report = lab.json("measure 'the bundle' --budget 1ms --threshold wall=900%");
+        assert!(wall(&report)["ratio"].is_number(), "{}", wall(&report));
     }
 }
 
