@@ -17,6 +17,7 @@ use crate::quantity::Percent;
 use crate::{files, measure, worker};
 
 const SOURCE: &str = include_str!("../planted.cu");
+const HEADER: &str = include_str!("../planted.cuh");
 /// How far an estimate may be from the planted change, and still be right.
 pub const SIZE_TOLERANCE: f64 = 0.015;
 
@@ -67,13 +68,17 @@ pub struct Tally {
     pub right_size: Option<usize>,
     /// Something was left undecided or unmeasured.
     pub undecided: usize,
+    /// Every verdict was given, and was the true one.
+    pub all_right: usize,
+    pub mean_seconds: f64,
     pub median_seconds: f64,
     pub median_rounds: f64,
 }
 
 /// Of `base`, only the first toolkit and what it is built with are kept.
 pub fn matrix(base: Matrix, cache: &Path) -> Result<Matrix> {
-    let source = cache.join("builds/sources").join(&files::digest([SOURCE])[..12]).join("planted.cu");
+    let source = cache.join("builds/sources").join(&files::digest([SOURCE, HEADER])[..12]).join("planted.cu");
+    files::write_whole(&source.with_extension("cuh"), |file| Ok(file.write_all(HEADER.as_bytes())?))?;
     files::write_whole(&source, |file| Ok(file.write_all(SOURCE.as_bytes())?))?;
     let sets = [(DEFAULT, "")].into_iter().chain(TRIALS.iter().map(|trial| (trial.flag_set, trial.flags)));
     let words = |flags: &str| Flags(flags.split_whitespace().map(String::from).collect());
@@ -120,10 +125,10 @@ impl Trial {
         let runs_with = |holds: &dyn Fn(&Comparison) -> bool| {
             attempts.iter().filter(|attempt| attempt.comparisons.iter().any(holds)).count()
         };
-        let is_found = |it: &Comparison| {
-            it.verdict == Verdict::Slower
-                && self.planted.is_some_and(|(metric, _)| it.metric.as_deref() == Some(metric))
-        };
+        let is_planted =
+            |it: &Comparison| self.planted.is_some_and(|(metric, _)| it.metric.as_deref() == Some(metric));
+        let is_found = |it: &Comparison| it.verdict == Verdict::Slower && is_planted(it);
+        let truth = |it: &Comparison| if is_planted(it) { Verdict::Slower } else { Verdict::Same };
         let is_near =
             |it: &Comparison, size: f64| it.ratio.is_some_and(|it| (it - 1.0 - size).abs() <= SIZE_TOLERANCE);
         let median = |of: fn(&Attempt) -> f64| Data::new(attempts.iter().map(of).collect_vec()).median();
@@ -134,6 +139,8 @@ impl Trial {
             found: self.planted.map(|_| runs_with(&is_found)),
             right_size: self.planted.map(|(_, size)| runs_with(&|it| is_found(it) && is_near(it, size))),
             undecided: runs_with(&|it| matches!(it.verdict, Verdict::Undecided | Verdict::Unmeasured)),
+            all_right: attempts.len() - runs_with(&|it| it.verdict != truth(it)),
+            mean_seconds: attempts.iter().map(|attempt| attempt.seconds).sum::<f64>() / attempts.len() as f64,
             median_seconds: median(|attempt| attempt.seconds),
             median_rounds: median(|attempt| attempt.rounds.into()),
         }
