@@ -36,6 +36,9 @@ pub struct Manifest {
     /// Rounds that are held whatever the budget.
     #[serde(skip)]
     pub least_rounds: u32,
+    /// Set where benchmarks of different lengths are to be timed alike.
+    #[serde(skip)]
+    pub largest_batch: Option<u32>,
     /// How long a worker may take over one request.
     pub timeout: Span,
     /// The SHA-256 of each file that is measured or loaded.

@@ -12,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use cuda_shim::{Fault, FaultKind};
+use itertools::Itertools;
 use launch_probe::protocol::Request;
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 use serde::de::DeserializeOwned;
@@ -72,8 +73,8 @@ pub fn become_shell(line: &str) -> std::io::Error {
 pub struct Launch<'a> {
     pub library: &'a Path,
     pub env: Vec<(OsString, OsString)>,
-    /// Chooses the CPU for its turns.
-    pub slot: usize,
+    /// For its turns.
+    pub cpu: usize,
     /// How long it may take over one request.
     pub patience: Duration,
 }
@@ -92,7 +93,7 @@ impl Worker {
         ours.set_read_timeout(Some(POLL))?;
         let log = tempfile::tempfile()?;
         let child = this_program(SUBCOMMAND)
-            .arg(launch_probe::timing_cpu(launch.slot)?.to_string())
+            .arg(launch.cpu.to_string())
             .arg(launch.library)
             .envs(launch.env.iter().cloned())
             .stdin(OwnedFd::from(theirs))
@@ -134,6 +135,12 @@ impl Worker {
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Fault> {
         self.send(request);
         self.receive()
+    }
+
+    /// How long it has run, and how long it has waited for a CPU, where the kernel keeps count.
+    pub fn cpu_times(&self) -> Option<[u64; 2]> {
+        let counts = std::fs::read_to_string(format!("/proc/{}/schedstat", self.child.id())).ok()?;
+        counts.split(' ').map_while(|count| count.parse().ok()).next_array()
     }
 
     /// The fault, with the last of what the worker printed.

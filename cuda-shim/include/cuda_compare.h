@@ -108,7 +108,7 @@ class State {
   // This run's value of an axis.
   int64_t param(const char* axis) const;
 
-  // The stream that is timed. Work on the legacy default stream is ordered with it, and counts too.
+  // The stream that is timed. Work on the default stream is ordered with it, and counts too.
   cudaStream_t stream();
   void use_stream(cudaStream_t stream);
 

@@ -11,8 +11,9 @@
 #endif
 
 // A Jetson's GPU is in the device runtime of Arm toolkits alone, and no other host can have one.
-#if !defined(__aarch64__) && \
-    (__CUDA_ARCH__ == 530 || __CUDA_ARCH__ == 620 || __CUDA_ARCH__ == 720 || __CUDA_ARCH__ == 870)
+#if !defined(__aarch64__) &&                                                 \
+    (__CUDA_ARCH__ == 530 || __CUDA_ARCH__ == 620 || __CUDA_ARCH__ == 720 || \
+     __CUDA_ARCH__ == 870 || __CUDA_ARCH__ == 880)
 #define NO_DEVICE_RUNTIME_FOR_ARCH
 #endif
 

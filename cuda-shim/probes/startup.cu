@@ -1,8 +1,6 @@
 // What a process pays once. A library of its own, so that no other kernels are there to load.
 #include <dlfcn.h>
 
-#include <cstdlib>
-
 #include "support.cuh"
 
 namespace {
@@ -19,28 +17,6 @@ void first_launch(State& state) {
   state.time([] { first_kernel<<<1, 1>>>(); });
 }
 CUDA_COMPARE_BENCHMARK("startup/first-launch", first_launch).cold();
-
-// cuda-compare points CUDA_CACHE_PATH at a private folder, and fills it with an untimed process.
-template <bool kCached>
-void from_ptx(State& state) {
-  setenv("CUDA_FORCE_PTX_JIT", "1", 1);
-  setenv("CUDA_MODULE_LOADING", "LAZY", 1);
-  setenv("CUDA_CACHE_DISABLE", kCached ? "0" : "1", 1);
-  const auto need_ptx = [&](cudaError_t error) {
-    const int unsupported_ptx_version = 222;
-    if (error == unsupported_ptx_version) state.skip("this toolkit's PTX is newer than the driver");
-    if (error == cudaErrorNoKernelImageForDevice) state.skip("the build has no PTX for this GPU");
-    CUDA_COMPARE_TRY(error);
-  };
-  // A runtime without lazy loading compiles while it creates the context, so that counts for it.
-  if (CUDA_COMPARE_RUNTIME >= 11070) need_ptx(cudaFree(nullptr));
-  state.time([&] {
-    first_kernel<<<1, 1>>>();
-    need_ptx(cudaGetLastError());
-  });
-}
-CUDA_COMPARE_BENCHMARK("startup/ptx/cold-cache", from_ptx<false>).cold();
-CUDA_COMPARE_BENCHMARK("startup/ptx/warm-cache", from_ptx<true>).cold();
 
 template <class... Arguments>
 void call_driver(State& state, const char* name, Arguments... arguments) {

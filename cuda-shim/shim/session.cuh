@@ -67,9 +67,14 @@ int64_t State::param(const char* axis) const {
 
 cudaStream_t State::stream() {
   if (!session_.has_stream) {
-    // A blocking stream, so that launches which name no stream are gated and timed too.
+    // Launches that name no stream must be gated and timed too. They wait for a blocking stream,
+    // unless the flags send them to the thread's own, which waits for no other.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    use_stream(cudaStreamPerThread);
+#else
     CUDA_COMPARE_TRY(cudaStreamCreate(&session_.own_stream));
     use_stream(session_.own_stream);
+#endif
   }
   return session_.stream;
 }

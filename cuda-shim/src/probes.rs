@@ -194,9 +194,13 @@ pub const LIBRARIES: &[Library] = &[
         Family { sources: &["probes/startup.cu"], probes: &[
             probe("startup/context", &[], "How long does a context take to create?"),
             probe("startup/first-launch", &[], "How long does a process's first launch take?"),
+            probe("startup/memory", &[], "How much GPU memory does a context take?"),
+        ]},
+    ]},
+    Library { name: "ptx", flags: &[crate::recipe::PTX_ONLY], families: &[
+        Family { sources: &["probes/ptx.cu"], probes: &[
             probe("startup/ptx/cold-cache", &[], "How long if the driver must compile PTX?"),
             probe("startup/ptx/warm-cache", &[], "How long if it has compiled that PTX before?"),
-            probe("startup/memory", &[], "How much GPU memory does a context take?"),
         ]},
     ]},
     Library { name: "loading", flags: &[], families: &[

@@ -41,6 +41,11 @@ const LIBRARY_PATH_ROOM: &str = "/cuda-compare/library/path/to/be/replaced";
 /// Only ptxas knows how much a kernel spills.
 pub const REPORT_SPILLS: &str = "-Xptxas=-v";
 
+/// Asks for no machine code. It is dropped where the other flags need some.
+pub const PTX_ONLY: &str = "-DCUDA_COMPARE_PTX_ONLY";
+/// Or the device linker drops the kernels that nothing launches.
+const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
+
 pub const TARGET_OPTIONS: [&str; 6] =
     ["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"];
 const LTO_OPTIONS: [&str; 3] = ["-dlto", "--dlink-time-opt", "-lto"];
@@ -58,15 +63,39 @@ pub fn sets_targets(flags: &[String]) -> bool {
 
 /// Whether the flags ask for relocatable device code.
 pub fn sets_rdc(flags: &[String]) -> bool {
-    let flags = flags.join(" ").replace('=', " ");
-    ["-rdc true", "--relocatable-device-code true"]
-        .iter()
-        .chain(&LTO_OPTIONS)
-        .any(|option| flags.contains(option))
+    let is_on =
+        |flag: &Vec<String>| ["-rdc=true", "--relocatable-device-code=true"].contains(&&*flag.join("="));
+    group(flags).iter().any(is_on) || has_option(flags, &LTO_OPTIONS)
+}
+
+/// What a build needs beside `flags` if it is only to be read, and so launches nothing.
+pub fn keep_kernels(flags: &[String], compiler_major: u32) -> Option<String> {
+    (sets_rdc(flags) && compiler_major >= 12).then(|| KEEP_KERNELS.into())
+}
+
+/// Tells the sources which runtime they get, since `CUDART_VERSION` describes only the headers.
+pub fn linked_runtime(number: u32) -> String {
+    format!("-DCUDA_COMPARE_LINKED_RUNTIME={number}")
+}
+
+/// Each flag with the words that belong to it, as in `-Xcompiler -fPIC` or `-I include`.
+pub fn group(words: &[String]) -> Vec<Vec<String>> {
+    let passes_on =
+        |flag: &str| !flag.contains('=') && (flag.starts_with("-X") || flag.ends_with("-options"));
+    let mut groups: Vec<Vec<String>> = Vec::new();
+    for word in words {
+        match groups.last_mut() {
+            Some(open) if !word.starts_with('-') || open.len() == 1 && passes_on(&open[0]) => {
+                open.push(word.clone());
+            }
+            _ => groups.push(vec![word.clone()]),
+        }
+    }
+    groups
 }
 
 fn has_option(flags: &[String], names: &[&str]) -> bool {
-    flags.iter().any(|flag| names.contains(&flag.split('=').next().unwrap_or_default()))
+    group(flags).iter().any(|flag| names.contains(&flag[0].split('=').next().unwrap_or_default()))
 }
 
 fn joined(option: &str, path: &Path) -> OsString {
@@ -81,7 +110,7 @@ impl Recipe {
         let mut arguments = self.common(Step::Compile);
         arguments.extend(self.include_folders.iter().map(|folder| joined("-I", folder)));
         if let Some(runtime) = &self.runtime {
-            arguments.push(format!("-DCUDA_COMPARE_LINKED_RUNTIME={}", runtime.number).into());
+            arguments.push(linked_runtime(runtime.number).into());
         }
         arguments
     }
@@ -126,7 +155,10 @@ impl Recipe {
         {
             arguments.push(joined("-ccbin=", compiler));
         }
-        if !self.flags.iter().any(|flag| flag.starts_with("-O") || flag.starts_with("--optimize")) {
+        if !group(&self.flags)
+            .iter()
+            .any(|flag| flag[0].starts_with("-O") || flag[0].starts_with("--optimize"))
+        {
             arguments.push("-O2".into());
         }
         arguments
@@ -138,7 +170,13 @@ impl Recipe {
     /// The cell's flags, after those that choose its architectures.
     pub fn targeted_flags(&self, step: Step) -> Vec<String> {
         let mut flags = self.flags.clone();
-        let targets = match self.targets.as_slice() {
+        if sets_targets(&flags) || sets_rdc(&flags) || self.targets.is_empty() {
+            flags.retain(|flag| flag != PTX_ONLY);
+        }
+        let code = |target @ (Code::Machine(arch) | Code::Ptx(arch)): &Code| {
+            if flags.iter().any(|flag| flag == PTX_ONLY) { Code::Ptx(arch.clone()) } else { target.clone() }
+        };
+        let targets = match &self.targets.iter().map(code).collect::<Vec<_>>()[..] {
             _ if sets_targets(&flags) => Vec::new(),
             [] => Vec::new(),
             [Code::Machine(arch)] => vec![format!("-arch=sm_{arch}")],
@@ -207,5 +245,19 @@ mod tests {
     fn a_ptx_target_gets_no_machine_code() {
         let compile = line(recipe(&[Code::Ptx("70".into())], "").compile_arguments());
         assert!(compile.contains("-arch=compute_70") && !compile.contains("sm_"), "{compile}");
+    }
+
+    #[test]
+    fn a_flag_is_not_taken_for_one_that_it_passes_on_or_begins_like() {
+        assert!(line(recipe(&[], "-Xptxas -O3").compile_arguments()).contains("-O2"));
+        let rdc = ["-ltorch", "-DA=-dlto", "-rdc false", "-rdc true", "-rdc=true", "-lto"];
+        assert_eq!(rdc.map(|it| sets_rdc(&recipe(&[], it).flags)), [false, false, false, true, true, true]);
+    }
+
+    #[test]
+    fn machine_code_is_left_out_on_request_unless_the_flags_need_it() {
+        let compile = |flags: &str| line(recipe(&[Code::Machine("90".into())], flags).compile_arguments());
+        assert!(compile(PTX_ONLY).ends_with(&format!("-arch=compute_90 {PTX_ONLY}")));
+        assert!(compile(&format!("-rdc=true {PTX_ONLY}")).ends_with("-arch=sm_90 -rdc=true"));
     }
 }

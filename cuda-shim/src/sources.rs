@@ -37,6 +37,7 @@ pub const FILES: &[(&str, &str)] = embedded![
     "probes/launch.cu",
     "probes/loading.cu",
     "probes/memory.cu",
+    "probes/ptx.cu",
     "probes/startup.cu",
     "probes/stream.cu",
     "probes/support.cuh",

@@ -55,8 +55,12 @@ static int by_name(const void* a, const void* b) {
 }
 
 static void add(struct Total one, uint64_t start, uint64_t end) {
-  /* Work still running at exit has no times. */
-  if (!one.name || !start || end < start) return;
+  if (!one.name) return;
+  /* Work still running at exit has no times, and nor has any that CUPTI failed to time. */
+  if (!start || end < start) {
+    dropped += !strcmp(one.kind, "kernel");
+    return;
+  }
   struct Total** found = tfind(&one, &totals, by_name);
   if (!found) {
     struct Total* fresh = malloc(sizeof *fresh);

@@ -28,10 +28,6 @@ pub struct Gpu {
 #[error("no GPU: {0}")]
 pub struct NoGpu(String);
 
-fn name_of(error: DriverError) -> String {
-    format!("{:?}", error.0)
-}
-
 /// At least one GPU, or why there is none. Creates no context.
 pub fn gpus() -> Result<Vec<Gpu>, NoGpu> {
     // SAFETY: loading the driver's library has no preconditions. cudarc panics without it.
@@ -40,7 +36,12 @@ pub fn gpus() -> Result<Vec<Gpu>, NoGpu> {
     }
     let found = result::init()
         .and_then(|()| (0..result::device::get_count()?).map(describe).collect::<Result<Vec<_>, _>>())
-        .map_err(|error| NoGpu(format!("the driver answered {}", name_of(error))))?;
+        .map_err(|error| match error.0 {
+            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => NoGpu(
+                "a toolkit's stub hides the driver; take its `stubs` folder out of LD_LIBRARY_PATH".into(),
+            ),
+            code => NoGpu(format!("the driver answered {code:?}")),
+        })?;
     if found.is_empty() {
         return Err(NoGpu("the driver lists none".into()));
     }
@@ -64,7 +65,8 @@ fn describe(index: i32) -> Result<Gpu, DriverError> {
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         // SAFETY: the driver has just returned `device`.
         memory_bytes: unsafe { result::device::total_mem(device) }? as u64,
-        exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? != 0,
+        exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?
+            == sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32,
         driver_cuda: driver_cuda as u32,
     })
 }

@@ -4,12 +4,10 @@ use std::io;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// The CPU on which all turns run, so that paired turns see the same host. Runs on different GPUs
-/// pass different slots. Counted from the last, since the first ones serve most interrupts.
-pub fn timing_cpu(slot: usize) -> io::Result<usize> {
+/// In rising order, and never none.
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
-    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).rev().filter(|&cpu| allowed.is_set(cpu)).collect();
-    Ok(cpus[slot % cpus.len()])
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
 /// Pinned only for turns: set-up runs beside that of other workers, and threads that it starts

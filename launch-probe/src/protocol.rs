@@ -4,13 +4,13 @@
 
 use std::path::PathBuf;
 
-use cuda_shim::{Benchmark, Build, Output, Runtime, Turn};
+use cuda_shim::{Build, Output, Runtime, Turn};
 use serde::{Deserialize, Serialize};
 
 /// Each is answered with a `Result` of the named type and a [`cuda_shim::Fault`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// [`Listing`]. Needs no GPU.
+    /// A `Vec` of [`cuda_shim::Benchmark`]. Needs no GPU.
     List,
     /// [`cuda_shim::Opened`]
     Open(String),
@@ -24,12 +24,6 @@ pub enum Request {
     Launches,
     /// [`Identity`]
     Close,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listing {
-    pub build: Build,
-    pub benchmarks: Vec<Benchmark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

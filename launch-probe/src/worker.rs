@@ -10,7 +10,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::protocol::{Identity, Listing, OutputDigest, Request};
+use crate::protocol::{Identity, OutputDigest, Request};
 use crate::{Placement, Prober};
 
 /// Serves requests over the socket on standard input. The cell's code keeps standard output.
@@ -33,9 +33,7 @@ pub fn serve(library: &Path, cpu: usize) -> io::Result<()> {
             }
         };
         match request {
-            Request::List => {
-                reply(&socket, Ok(Listing { build: prober.cell.build(), benchmarks: prober.benchmarks() }))
-            }
+            Request::List => reply(&socket, Ok(prober.benchmarks())),
             Request::Open(name) => reply(&socket, prober.open(&name).inspect(|open| outputs = open.outputs)),
             Request::Turn(turn) => reply(&socket, prober.cell.take_turn(&turn)),
             Request::Check => reply(&socket, check(prober, outputs)),

@@ -83,12 +83,18 @@ pub fn target_for(compiler: Version, archs: &[u32], gpu: Arch) -> Result<Target,
             "CUDA {release} cannot target {gpu}{oldest}; use an older toolkit, or build for a newer GPU"
         )));
     };
-    if nearest / 10 == gpu.sm / 10 && !TEGRA.contains(&gpu.sm) {
+    if runs_on(Arch { sm: nearest, suffix: None }, gpu.sm) {
         return Ok(Target::MachineCode(Arch { sm: nearest, suffix: None }));
     }
     // From a compiler that predates Hopper, compute_70 is the PTX that is known to run there.
     let predates_hopper = release < Version::new(11, 8) && gpu.sm >= 90 && archs.contains(&70);
     Ok(Target::Ptx(if predates_hopper { 70 } else { nearest }))
+}
+
+/// Whether machine code for `code` runs on a GPU.
+pub fn runs_on(code: Arch, gpu_sm: u32) -> bool {
+    let travels = code.suffix != Some('a') && !TEGRA.contains(&code.sm) && !TEGRA.contains(&gpu_sm);
+    code.sm == gpu_sm || travels && code.sm / 10 == gpu_sm / 10 && code.sm < gpu_sm
 }
 
 /// A suffix asks for features that no other target has, so there is nothing to fall back on.

@@ -240,7 +240,7 @@ impl Bounds {
     }
 
     fn of_flags(&self, mut toolkits: Vec<Entrant>, words: &[String]) -> Result<Field> {
-        let flags = reduce::group(words).into_iter().unique().collect_vec();
+        let flags = cuda_shim::recipe::group(words).into_iter().unique().collect_vec();
         if self.list.len() > 1 {
             return Err(bad_input!("--reduce works under one toolkit; name one with --toolkits"));
         }

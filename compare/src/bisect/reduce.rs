@@ -14,22 +14,6 @@ pub fn all_of(flags: usize) -> usize {
     (1 << flags) - 1
 }
 
-/// Each flag with the words that belong to it, as in `-Xcompiler -fPIC` or `-I include`.
-pub fn group(words: &[String]) -> Vec<Vec<String>> {
-    let passes_on =
-        |flag: &str| !flag.contains('=') && (flag.starts_with("-X") || flag.ends_with("-options"));
-    let mut groups: Vec<Vec<String>> = Vec::new();
-    for word in words {
-        match groups.last_mut() {
-            Some(open) if !word.starts_with('-') || open.len() == 1 && passes_on(&open[0]) => {
-                open.push(word.clone());
-            }
-            _ => groups.push(vec![word.clone()]),
-        }
-    }
-    groups
-}
-
 /// The sets that most searches ask about, for a bundle that must hold them beforehand.
 pub fn usual_sets(flags: usize) -> Vec<usize> {
     let singles = (0..flags).map(|flag| 1 << flag);

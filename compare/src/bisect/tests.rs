@@ -9,7 +9,7 @@ use proptest::strategy::Strategy as _;
 
 use super::inquiry::{Finding, Inquiry, Pair, Purpose, Seen, Shift};
 use super::oracles::finding;
-use super::reduce::{group, reduce};
+use super::reduce::reduce;
 use super::search::{Strategy, search};
 use crate::design::{Cell, Design, control_of};
 use crate::judge::simulation::{recorded_noise, resampled};
@@ -134,7 +134,7 @@ fn a_flag_with_a_small_effect_is_not_blamed_for_a_large_one() {
 fn flags_keep_their_values() {
     let words =
         shlex::split("-Xcompiler -fPIC -rdc=true -I 'a b' -Xptxas=-v -G --compiler-options -O2 -O3").unwrap();
-    let groups = group(&words).iter().map(|group| group.join(" ")).join("|");
+    let groups = cuda_shim::recipe::group(&words).iter().map(|group| group.join(" ")).join("|");
     assert_eq!(groups, "-Xcompiler -fPIC|-rdc=true|-I a b|-Xptxas=-v|-G|--compiler-options -O2|-O3");
 }
 

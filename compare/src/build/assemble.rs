@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use cuda_shim::Benchmark;
 use indexmap::IndexMap;
 use itertools::{Itertools, iproduct};
-use launch_probe::protocol::{Listing, Request};
+use launch_probe::protocol::Request;
 use rayon::prelude::*;
 
 use super::{Linked, elf, sources};
@@ -31,7 +32,7 @@ pub fn assemble(
             Err(problem) => Ok(Err(problem.clone())),
         })
         .try_collect()?;
-    let listed: Vec<Result<(String, Option<Listing>), Problem>> = (placed.into_par_iter())
+    let listed: Vec<Result<_, Problem>> = (placed.into_par_iter())
         .map(|path| path.and_then(|path| Ok((path.clone(), list(&staging.root().join(path), plan)?))))
         .collect();
 
@@ -40,7 +41,7 @@ pub fn assemble(
     for ((variant, module), listed) in iproduct!(&plan.variants, &plan.modules).zip(listed) {
         let library = libraries.entry(&module.name).or_insert_with(|| Library::named(&module.name));
         if let Ok((_, Some(listing))) = &listed {
-            offered.extend(listing.benchmarks.iter().map(|benchmark| benchmark.name.clone()));
+            offered.extend(listing.iter().map(|benchmark| benchmark.name.clone()));
             add_benchmarks(library, module, listing, plan)?;
         }
         for cell in plan.design.cells.iter().filter(|cell| variant.builds(cell)) {
@@ -66,6 +67,7 @@ pub fn assemble(
         contents,
         budget: plan.budget,
         least_rounds: 0,
+        largest_batch: None,
         timeout: plan.timeout,
         files: BTreeMap::new(),
     })
@@ -81,29 +83,27 @@ fn place(linked: &Linked, staging: &mut Staging) -> Result<String> {
     Ok(path)
 }
 
-fn list(library: &Path, plan: &Plan) -> Result<Option<Listing>, Problem> {
+fn list(library: &Path, plan: &Plan) -> Result<Option<Vec<Benchmark>>, Problem> {
     if plan.code_only {
         return Ok(None);
     }
-    let launch = Launch { library, env: Vec::new(), slot: 0, patience: plan.timeout.0 };
+    let launch = Launch { library, env: Vec::new(), cpu: 0, patience: plan.timeout.0 };
     let mut worker = Worker::start(&launch).map_err(Problem::failed)?;
     worker.ask(&Request::List).map(Some).map_err(|fault| worker.problem(fault))
 }
 
-fn add_benchmarks(library: &mut Library, module: &Module, listing: &Listing, plan: &Plan) -> Result<()> {
+fn add_benchmarks(library: &mut Library, module: &Module, listing: &[Benchmark], plan: &Plan) -> Result<()> {
     let source = module.sources[0].display();
-    if let Some(name) = listing.benchmarks.iter().map(|benchmark| &benchmark.name).duplicates().next() {
+    if let Some(name) = listing.iter().map(|benchmark| &benchmark.name).duplicates().next() {
         return Err(bad_input!("{source} registers `{name}` twice; give each benchmark a name of its own"));
     }
-    if listing.benchmarks.is_empty() {
+    if listing.is_empty() {
         return Err(bad_input!(
             "{source} registers no benchmark; include <cuda_compare.h> and add CUDA_COMPARE_BENCHMARK(\"name\", \
              function), as docs/kernels.md shows. To compare only its code, use `cuda-compare explain`"
         ));
     }
-    for benchmark in
-        listing.benchmarks.iter().filter(|found| plan.selection.wants(&found.name, module.built_in))
-    {
+    for benchmark in listing.iter().filter(|found| plan.selection.wants(&found.name, module.built_in)) {
         library.benchmarks.entry(benchmark.name.clone()).or_insert(benchmark.process);
     }
     Ok(())

@@ -77,9 +77,8 @@ impl<'a> Job<'a> {
         let mut recipe = variant.recipe(tools);
         recipe.allow_undefined = plan.code_only;
         recipe.flags.extend_from_slice(&module.flags);
-        if plan.code_only && recipe::sets_rdc(&recipe.flags) && tools.toolkit.version.major >= 12 {
-            // Or the device linker drops the kernels that nothing launches.
-            recipe.flags.push("-Xnvlink=--ignore-host-info".into());
+        if plan.code_only {
+            recipe.flags.extend(recipe::keep_kernels(&recipe.flags, tools.toolkit.version.major));
         }
         recipe.include_folders =
             [&[module.support.join(sources::INCLUDE_FOLDER)], &module.include[..]].concat();
@@ -96,10 +95,13 @@ impl<'a> Job<'a> {
             recipe.libraries.push(name.clone());
         }
 
+        // Such as --options-file's, which nvcc does not list among a source's dependencies.
+        let named = named_files(&recipe, nvcc.folder).filter_map(|path| files::file_digest(&path).ok());
+        let named = named.collect_vec();
         let compile = |source: &PathBuf, extra: Option<OsString>| {
             let mut arguments = recipe.compile_arguments();
             arguments.extend(extra.into_iter().chain(["-c".into(), source.into()]));
-            Compile { key: nvcc.key(&arguments, []), nvcc, source: source.clone(), arguments }
+            Compile { key: nvcc.key(&arguments, named.clone()), nvcc, source: source.clone(), arguments }
         };
         let shim = (!plan.code_only)
             .then(|| compile(&module.support.join(sources::SHIM), Some(recipe.shim_argument())));
@@ -134,8 +136,7 @@ impl<'a> Job<'a> {
         let names = self.recipe.libraries.iter().map(String::as_str).chain(self.option_values("-l"));
         let archives = names.cartesian_product(self.library_folders());
         let archives = archives.map(|(name, folder)| folder.join(format!("lib{name}.a")));
-        let named = self.recipe.flags.iter().map(|flag| self.nvcc.folder.join(flag));
-        archives.chain(named).filter(|path| path.is_file()).collect()
+        archives.filter(|path| path.is_file()).chain(named_files(&self.recipe, self.nvcc.folder)).collect()
     }
 
     fn option_values(&self, option: &'static str) -> impl Iterator<Item = &str> {
@@ -155,6 +156,11 @@ impl<'a> Job<'a> {
         let link = self.link_command(&objects, format!("{}.so", self.module.name).as_ref());
         compiles.chain([link]).map(|command| shell_line(&command)).collect()
     }
+}
+
+fn named_files(recipe: &Recipe, folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let words = recipe.flags.iter().flat_map(|flag| flag.split(['=', ',']).chain([flag.as_str()])).unique();
+    words.map(move |word| folder.join(word)).filter(|path| path.is_file())
 }
 
 /// One word for a shell, quoted only if it must be.

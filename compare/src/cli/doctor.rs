@@ -52,6 +52,9 @@ impl Doctor {
         let mut bundle = self.bundle(store, &gpus, &scratch.path().join("bundle"))?;
         self.measuring.adjust(&mut bundle.manifest);
         let record = measure::measure(&bundle, &gpus, &scratch.path().join("result.json"))?;
+        if crate::worker::interrupted() {
+            return Ok(Exit::Interrupted);
+        }
         let judgement = judge::judge(&[record], USUAL_NOISE);
 
         let mut lines = vec!["Timers:".to_owned()];
@@ -106,6 +109,8 @@ impl Doctor {
         let manifest = &mut bundle.manifest;
         manifest.design.cells.retain(|cell| cell.name == manifest.design.baseline);
         manifest.contents.programs.clear();
+        // A batch's first launch is its dearest, so both probes get the batch that suits the long one.
+        manifest.largest_batch = Some(8);
         for library in &mut manifest.contents.libraries {
             library.benchmarks.retain(|name, _| name == EMPTY || name == LONG);
         }

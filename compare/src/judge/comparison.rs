@@ -97,7 +97,7 @@ impl<'a> Subject<'a> {
     pub fn compare(&self, pairs: &[Pair], rule: &Rule) -> Vec<Comparison> {
         let controls = self.metrics.iter().map(|metric| self.control(metric, rule)).collect_vec();
         let alarm = controls.iter().find_map(|control| control.alarm.as_ref());
-        let mut comparisons = Vec::new();
+        let (mut comparisons, disturbances) = (Vec::new(), super::runs::disturbances(self.run));
         for pair in pairs {
             let first = comparisons.len();
             for (metric, control) in self.metrics.iter().zip(&controls) {
@@ -108,6 +108,9 @@ impl<'a> Subject<'a> {
             }
             for comparison in &mut comparisons[first..] {
                 self.overrule(comparison, alarm);
+                if comparison.verdict == Verdict::Undecided {
+                    comparison.notes.extend(disturbances.iter().cloned());
+                }
             }
             for (comparison, metric) in comparisons[first..].iter_mut().zip(&self.metrics) {
                 accepted::apply(&self.design.accepted, comparison, metric.series.higher_is_better);

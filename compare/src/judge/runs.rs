@@ -8,6 +8,8 @@ use crate::result::{Ending, Record, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
+/// Even on an idle machine, a worker waits a little for its parent to go to sleep.
+const BUSY_CPU: f32 = 0.2;
 
 /// A look that the budget or Ctrl-C forces takes the place of a planned one.
 pub fn looks(run: &Run) -> usize {
@@ -58,16 +60,26 @@ pub fn notes(run: &Run) -> Vec<String> {
         }
         Ending::Complete | Ending::NotMeasured(_) | Ending::Imported => None,
     });
-    let shared = run.conditions.iter().filter(|seen| seen.other_processes > Some(0)).count();
-    if shared > 0 {
-        notes.push(format!("another process was using the GPU in {shared} of {rounds}"));
-    }
-    let throttles = run.conditions.iter().flat_map(|seen| &seen.throttled).counts().into_iter().sorted();
-    notes.extend(
-        throttles.map(|(cause, held)| format!("the GPU was slowed by {cause} in {held} of {rounds}")),
-    );
+    notes.extend(disturbances(run));
     let place = run.shard.map_or(String::new(), |shard| shard.title() + ": ");
     notes.into_iter().map(|note| format!("{place}{note}")).collect()
+}
+
+/// What made the run noisier than it need have been.
+pub fn disturbances(run: &Run) -> Vec<String> {
+    let causes = run.conditions.iter().flat_map(|seen| {
+        let shared = (seen.other_processes > Some(0)).then(|| "another process was using the GPU".to_owned());
+        let busy = (seen.cpu_wait > Some(BUSY_CPU)).then(|| "other programs were taking the CPU".to_owned());
+        let throttles = seen.throttled.iter().map(|cause| format!("the GPU was slowed by {cause}"));
+        shared.into_iter().chain(busy).chain(throttles)
+    });
+    let rounds = count(run.rounds as usize, "round");
+    causes
+        .counts()
+        .into_iter()
+        .sorted()
+        .map(|(cause, seen)| format!("{cause} in {seen} of {rounds}"))
+        .collect()
 }
 
 pub fn note_on_cards(runs: &[&Run], labels: &[Option<String>]) -> Option<String> {

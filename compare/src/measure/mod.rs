@@ -19,7 +19,7 @@ use anyhow::Result;
 
 use itertools::Itertools;
 use launch_probe::driver::{self, Gpu};
-use toolkits::{Arch, Target, Version};
+use toolkits::{Target, Version};
 
 use crate::bundle::{Bundle, Manifest};
 use crate::design::{Cell, Design};
@@ -41,13 +41,20 @@ struct Bench<'a> {
     /// For compiled PTX and saved outputs.
     scratch: &'a Path,
     monitor: &'a Monitor,
+    /// Where all turns run, so that paired turns see the same host.
+    cpu: usize,
 }
 
 impl Bench<'_> {
     fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
         // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
         let mut env = vec![("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into())];
+        // Inherited, it would make the gate's own launch wait.
+        env.push(("CUDA_LAUNCH_BLOCKING".into(), "0".into()));
         env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
+        // No cell may choose another GPU, by its number or by the order of the numbers.
+        let order = std::env::var_os("CUDA_DEVICE_ORDER").unwrap_or("FASTEST_FIRST".into());
+        env.push(("CUDA_DEVICE_ORDER".into(), order));
         env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
         env
     }
@@ -118,7 +125,8 @@ pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Port
         let (scratch, monitor) =
             (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
         record.runs[index].machine = Some(monitor.machine());
-        let bench = Bench { bundle, gpu, scratch: scratch.path(), monitor: &monitor };
+        let (cpu, _claim) = lock::claim_cpu()?;
+        let bench = Bench { bundle, gpu, scratch: scratch.path(), monitor: &monitor, cpu };
         hold_rounds(&bench, &mut record, index, path)?;
     }
     if record.runs.iter().any(|run| run.rounds > 0) {
@@ -275,12 +283,9 @@ fn new_run(manifest: &Manifest, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run 
 /// Why a cell that was built elsewhere cannot run on this GPU.
 fn objection(cell: &Cell, gpu: &Gpu) -> Option<String> {
     let built = cell.toolchain.as_ref().filter(|built| !built.targets.is_empty())?;
-    let fits = |target: &Target| match *target {
-        Target::MachineCode(Arch { sm, suffix: Some('a') }) => (sm == gpu.sm).then_some(*target),
-        Target::MachineCode(Arch { sm, .. }) if sm / 10 == gpu.sm / 10 && sm <= gpu.sm => Some(*target),
-        _ => None,
-    };
-    let Some(target) = built.targets.iter().rev().find_map(fits).or_else(|| {
+    let fits =
+        |target: &Target| matches!(*target, Target::MachineCode(code) if toolkits::runs_on(code, gpu.sm));
+    let Some(target) = built.targets.iter().copied().rfind(fits).or_else(|| {
         // PTX that was asked for. What comes beside machine code would time the driver's compiler.
         built.targets.iter().copied().find(|target| matches!(target, Target::Ptx(sm) if *sm <= gpu.sm))
     }) else {

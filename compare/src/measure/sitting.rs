@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use cuda_shim::{Fault, FaultKind, Metric, Opened, Sample, Turn};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use launch_probe::protocol::{Identity, OutputDigest, Request};
 use launch_probe::{Placement, sizing};
 use serde::de::DeserializeOwned;
@@ -40,6 +40,8 @@ pub struct Sitting<'a> {
     bench: &'a Bench<'a>,
     library: &'a Library,
     seats: Vec<Seat<'a>>,
+    /// The time that workers ran in their turns, and that they waited for the CPU.
+    cpu_times: [u64; 2],
 }
 
 impl<'a> Seat<'a> {
@@ -50,7 +52,18 @@ impl<'a> Seat<'a> {
 
 impl<'a> Sitting<'a> {
     pub fn new(bench: &'a Bench<'a>, library: &'a Library, seats: Vec<Seat<'a>>) -> Self {
-        Self { bench, library, seats }
+        Self { bench, library, seats, cpu_times: [0; 2] }
+    }
+
+    /// The share of the turns' time that went to other programs.
+    pub fn cpu_wait(&self) -> Option<f32> {
+        let [ran, waited] = self.cpu_times.map(|time| time as f32);
+        (ran > 0.0).then(|| (100.0 * waited / (ran + waited)).round() / 100.0)
+    }
+
+    fn workers_cpu_times(&self) -> [u64; 2] {
+        let times = self.seats.iter().filter_map(|seat| seat.worker.as_ref()?.cpu_times());
+        times.fold([0; 2], |sum, one| [sum[0] + one[0], sum[1] + one[1]])
     }
 
     /// Tries the benchmark out, to find a size of turn that suits every cell.
@@ -59,7 +72,7 @@ impl<'a> Sitting<'a> {
         let mut metrics = opened.metrics.clone();
         let mut trials = self.try_out(&sizing::trial(metrics.clone()), record)?;
         if trials.is_none() {
-            record.note("it waits for the GPU, so it cannot be gated, and is timed as round_trip");
+            record.note("it waits for the GPU, so launch and execution cannot be told apart, and it is timed as round_trip");
             metrics = sizing::ungated(&metrics);
             trials = self.try_out(&sizing::trial(metrics.clone()), record)?;
         }
@@ -68,6 +81,8 @@ impl<'a> Sitting<'a> {
         let (fastest, slowest) =
             calls.iter().fold((f64::MAX, 0.0), |(low, high), ns| (ns.min(low), ns.max(high)));
         let mut turn = sizing::turn(&opened, metrics, fastest.max(slowest / 4.0));
+
+        turn.batch = turn.batch.min(self.bench.bundle.manifest.largest_batch.unwrap_or(u32::MAX));
 
         let cost = loop {
             let started = Instant::now();
@@ -105,7 +120,12 @@ impl<'a> Sitting<'a> {
         if pace.is_some() {
             self.check(record, vault, |snapshot| &mut snapshot.first)?;
         }
+        let before = self.workers_cpu_times();
         self.take_turns(turn, turns, record)?;
+        let after = self.workers_cpu_times();
+        for (sum, before, after) in izip!(&mut self.cpu_times, before, after) {
+            *sum += after.saturating_sub(before);
+        }
         self.check(record, vault, |snapshot| &mut snapshot.last)?;
         self.close(record)?;
 
@@ -120,8 +140,7 @@ impl<'a> Sitting<'a> {
 
     fn open(&mut self, name: &str, record: &mut Benchmark) -> Result<Option<Opened>, Stop> {
         for seat in &mut self.seats {
-            seat.playing =
-                [&seat.name, &seat.cell.name].iter().all(|name| !record.problems.contains_key(*name));
+            seat.playing = !record.problems.contains_key(&seat.cell.name);
             seat.taken = Taken::default();
             if seat.playing && seat.worker.is_none() {
                 seat.worker = Some(start(self.bench, self.library, seat.cell)?);
@@ -150,7 +169,7 @@ impl<'a> Sitting<'a> {
 
     fn take_turns(&mut self, turn: &Turn, turns: u32, record: &mut Benchmark) -> Result<(), Stop> {
         // On the workers' CPU, so that it never idles between turns. A first use has only one.
-        let mut placement = Placement::new(launch_probe::timing_cpu(self.bench.gpu.index as usize)?)?;
+        let mut placement = Placement::new(self.bench.cpu)?;
         placement.pin(!turn.metrics.contains(&Metric::Cold))?;
         let request = Request::Turn(turn.clone());
         for _ in 0..turns {
@@ -249,7 +268,8 @@ impl<'a> Sitting<'a> {
             Some(worker) => worker.problem(fault),
             None => Problem::failed(fault),
         };
-        record.problems.insert(seat.name.clone(), problem);
+        // A control is its cell run again, and so its fault is the cell's.
+        record.problems.insert(seat.cell.name.clone(), problem);
         seat.playing = false;
         if !sound {
             seat.worker = None;
@@ -271,12 +291,7 @@ fn timed_out<T>(answer: &Result<T, Fault>) -> bool {
 fn start(bench: &Bench, library: &Library, cell: &Cell) -> std::io::Result<Worker> {
     let library = bench.bundle.root.join(library.paths.get(&cell.name).map_or("", String::as_str));
     let patience = bench.bundle.manifest.timeout.0;
-    Worker::start(&Launch {
-        library: &library,
-        env: bench.env_for(cell),
-        slot: bench.gpu.index as usize,
-        patience,
-    })
+    Worker::start(&Launch { library: &library, env: bench.env_for(cell), cpu: bench.cpu, patience })
 }
 
 /// The runtime that the worker loaded, if it and the compiler are those that the cell stands for.

@@ -135,6 +135,9 @@ impl<'a> Stage<'a> {
                 harvest.entry(name).or_default().extend(sitting.time(name, pace, record, &mut self.vault)?);
             }
             bench.monitor.observe(seen);
+            if !first_use {
+                seen.cpu_wait = seen.cpu_wait.into_iter().chain(sitting.cpu_wait()).reduce(f32::max);
+            }
         }
         Ok(harvest)
     }

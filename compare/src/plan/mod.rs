@@ -17,7 +17,7 @@ use launch_probe::driver::Gpu;
 use toolkits::{Store, Target};
 
 use crate::code::{Limits, Trial};
-use crate::design::{Cell, DEFAULT, Design, MOST_CELLS, Thresholds};
+use crate::design::{Axis, Cell, DEFAULT, Design, MOST_CELLS, Thresholds};
 use crate::error::{bad_input, suggest};
 use crate::matrix::{Matrix, Name, Program};
 use crate::progress;
@@ -102,6 +102,11 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
         Design { baseline: cells[0].name.clone(), cells, thresholds, notes, ..Design::default() };
     design.accepted.clone_from(&matrix.accept);
     design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
+    if !design.gate.is_empty() && !design.pairs().is_empty() && design.pairs().iter().all(|pair| !pair.gated)
+    {
+        progress::note("`gate` names only axes that have one value here, so the others gate");
+        design.gate = Axis::ALL.to_vec();
+    }
     Ok(Plan {
         design,
         variants,
@@ -122,6 +127,13 @@ fn or_default<T: Clone + Default>(axis: &IndexMap<Name, T>) -> Vec<(String, T)> 
         return vec![(DEFAULT.into(), T::default())];
     }
     axis.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect()
+}
+
+pub fn code_for(target: Target) -> Code {
+    match target {
+        Target::MachineCode(arch) => Code::Machine(arch.to_string().trim_start_matches("sm_").into()),
+        Target::Ptx(sm) => Code::Ptx(sm.to_string()),
+    }
 }
 
 impl Plan {
@@ -158,13 +170,9 @@ impl Variant {
 
     /// How this variant builds anything, before a module adds its own needs.
     pub fn recipe(&self, tools: &Tools) -> Recipe {
-        let code = |target: &Target| match target {
-            Target::MachineCode(arch) => Code::Machine(arch.to_string().trim_start_matches("sm_").into()),
-            Target::Ptx(sm) => Code::Ptx(sm.to_string()),
-        };
         Recipe {
             host_compiler: tools.host.as_ref().map(|host| host.path.clone()),
-            targets: tools.targets.iter().map(code).collect(),
+            targets: tools.targets.iter().copied().map(code_for).collect(),
             flags: self.flags.clone(),
             runtime: (tools.runtime.as_ref()).map(|runtime| SharedRuntime {
                 folder: runtime.link_dir.clone(),

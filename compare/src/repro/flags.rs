@@ -21,12 +21,13 @@ pub struct Flags {
 impl Flags {
     /// `packed` names the user's files in the reproducer.
     pub fn sort(flags: &[String], packed: &[String]) -> Self {
-        let (mut sorted, mut rest) = (Self::default(), flags.iter());
-        while let Some(flag) = rest.next() {
+        let mut sorted = Self::default();
+        for words in cuda_shim::recipe::group(flags) {
+            let (flag, mut rest) = (&words[0], words[1..].iter());
             let options = FOLDER_OPTIONS.iter().chain(&HEADER_OPTIONS).chain(&["-L", "-l"]);
             let Some((option, value)) = options.copied().find_map(|it| Some((it, value_of(it, flag)?)))
             else {
-                sorted.others.push(flag.clone());
+                sorted.others.extend(words);
                 continue;
             };
             let value = if value.is_empty() { rest.next().map_or("", String::as_str) } else { value };
@@ -40,6 +41,7 @@ impl Flags {
                     sorted.linking.push(format!("{option}{value}"));
                 }
             }
+            sorted.others.extend(rest.cloned());
         }
         sorted
     }
@@ -80,8 +82,8 @@ mod tests {
     fn paths_lead_to_packed_files_and_other_flags_keep_their_order() {
         let packed = ["src/k/k.cu", "src/k/third party/inc/a.h", "src/k/first.h"].map(String::from);
         let line = "-lineinfo -isystem '/home/ann/p/third party/inc' -I/usr/include/eigen3 -I/home/ann/unused \
-                    -include ../p/first.h -l m -Xcompiler -fopenmp -L=/opt/lib -I.";
-        let expected = "-lineinfo -Xcompiler -fopenmp '-Isrc/k/third party/inc' -I/usr/include/eigen3 -Isrc/k \
+                    -include ../p/first.h -l m -Xlinker -L/opt -L=/opt/lib -I.";
+        let expected = "-lineinfo -Xlinker -L/opt '-Isrc/k/third party/inc' -I/usr/include/eigen3 -Isrc/k \
                         -include src/k/first.h -lm -L/opt/lib";
         let sorted = Flags::sort(&shlex::split(line).unwrap(), &packed);
         assert_eq!(sorted.for_nvcc(), shlex::split(expected).unwrap());

@@ -3,17 +3,17 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use cuda_shim::recipe::{self, Code, Recipe};
+use cuda_shim::recipe::{self, Recipe};
 use cuda_shim::{probes, sources};
 use itertools::Itertools;
 use regex::Regex;
-use toolkits::Target;
 
 use super::case::{Case, Side};
 use super::flags::Flags;
 use crate::bundle::{Library, SUPPORT_SOURCES};
 use crate::design::Toolchain;
 use crate::error::bad_input;
+use crate::plan::code_for;
 
 pub const MAIN: &str = "main.cpp";
 
@@ -79,11 +79,10 @@ impl<'a> Project<'a> {
             })?;
             let mut flags = flags_of(case, &side, library, &files);
             if side.has_swapped_runtime() {
-                flags.others.push(format!("-DCUDA_COMPARE_LINKED_RUNTIME={}", toolchain.runtime.number()));
+                flags.others.push(recipe::linked_runtime(toolchain.runtime.number()));
             }
-            if kernel.is_some() && recipe::sets_rdc(&flags.others) && toolchain.compiler.major >= 12 {
-                // Or the device linker drops the kernels that nothing launches.
-                flags.others.push("-Xnvlink=--ignore-host-info".into());
+            if kernel.is_some() {
+                flags.others.extend(recipe::keep_kernels(&flags.others, toolchain.compiler.major));
             }
             // The first definition wins, and ours is linked first.
             flags.others.extend(has_main.then(|| "-Xlinker=--allow-multiple-definition".into()));
@@ -109,12 +108,8 @@ fn sources_of(benchmark: &str, library: &Library) -> Vec<String> {
 /// The recipe's, for one architecture, with which compiling and linking take the same flags.
 fn flags_of(case: &Case, side: &Side, library: &Library, files: &[(String, &str)]) -> Flags {
     let ingredients = &library.ingredients;
-    let code = |target| match target {
-        Target::MachineCode(arch) => Code::Machine(arch.to_string().trim_start_matches("sm_").into()),
-        Target::Ptx(sm) => Code::Ptx(sm.to_string()),
-    };
     let recipe = Recipe {
-        targets: case.target(side).map(code).into_iter().collect(),
+        targets: case.target(side).map(code_for).into_iter().collect(),
         flags: [&side.cell.flags[..], &ingredients.flags].concat(),
         ..Recipe::default()
     };

@@ -51,7 +51,7 @@ pub struct Run {
     pub rounds: u32,
     pub seconds: f64,
     pub ending: Ending,
-    /// What NVML showed in each round.
+    /// What NVML and the kernel showed in each round.
     pub conditions: Vec<Conditions>,
     /// The runtime that each cell's workers really loaded.
     pub runtimes: BTreeMap<String, String>,
@@ -93,6 +93,8 @@ pub struct Conditions {
     pub throttled: Vec<String>,
     /// Processes on the GPU before the round's workers started.
     pub other_processes: Option<u32>,
+    /// The share of the turns' time in which a worker waited for its CPU.
+    pub cpu_wait: Option<f32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

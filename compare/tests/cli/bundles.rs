@@ -29,7 +29,8 @@ fn a_bundle_for_another_gpu_says_how_to_build_it() {
     lab.run("measure bundle")
         .exits(4)
         .says("built for sm_80, and this GPU is sm_90; build with --arch sm_90");
-    lab.with("DOUBLE_SM", 86).run("measure bundle --gate").exits(0);
+    Ran::of(lab.tool("measure bundle --gate").env("DOUBLE_SM", "86")).exits(0);
+    lab.with("DOUBLE_SM", 87).run("measure bundle").exits(4).says("build with --arch sm_87");
 }
 
 #[test]

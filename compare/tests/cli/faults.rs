@@ -39,7 +39,7 @@ fn work_that_synchronises_in_any_cell_is_timed_as_a_round_trip_in_all() {
         with_verdict(&report, "same"),
         ["double/subject round_trip 12.9", "double/subject round_trip 13.0"]
     );
-    assert_mentions(&report["comparisons"][0]["notes"], "cannot be gated");
+    assert_mentions(&report["comparisons"][0]["notes"], "cannot be told apart");
 }
 
 #[test]

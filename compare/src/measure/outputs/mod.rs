@@ -29,8 +29,8 @@ pub struct Vault {
     held: HashSet<u64>,
     /// By benchmark and seat.
     previous: HashMap<(String, String), Snapshot>,
-    /// Pairs of digests that have been found close enough.
-    agreeing: HashSet<[u64; 2]>,
+    /// Pairs of outputs, each with its tolerance, that have been found close enough.
+    agreeing: HashSet<String>,
 }
 
 impl Vault {
@@ -109,17 +109,19 @@ impl Vault {
             }
             for (found, expected) in found.iter().zip(expected) {
                 let digests = [found.digest, expected.digest];
-                if found == expected || self.agreeing.contains(&digests) {
+                let key = format!("{found:?} {expected:?}");
+                if found == expected || self.agreeing.contains(&key) {
                     continue;
                 }
                 let [found_bytes, expected_bytes] = digests.map(|digest| fs_err::read(self.path(digest)));
-                match elements::difference(
+                let difference = elements::difference(
                     (&found.output, &found_bytes?),
                     (&expected.output, &expected_bytes?),
-                ) {
-                    Some(how) => return Ok(Some(format!("after the {moment} launch, {how}"))),
-                    None => self.agreeing.insert(digests),
-                };
+                );
+                if let Some(how) = difference {
+                    return Ok(Some(format!("after the {moment} launch, {how}")));
+                }
+                self.agreeing.insert(key);
             }
         }
         Ok(None)

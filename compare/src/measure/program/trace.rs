@@ -106,7 +106,7 @@ impl Trace {
     pub fn doubt(&self) -> Option<&'static str> {
         let unfinished =
             "a process ended without its exit handlers, as after _exit, so its kernels are not counted";
-        let dropped = "CUPTI dropped records, so some launches are not counted";
+        let dropped = "CUPTI dropped records or gave no times, so some launches are not counted";
         (self.unfinished > 0).then_some(unfinished).or((self.dropped > 0).then_some(dropped))
     }
 
