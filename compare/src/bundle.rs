@@ -15,10 +15,11 @@ use tempfile::TempDir;
 use crate::code::Code;
 use crate::design::Design;
 use crate::error::bad_input;
-use crate::files::{self, Stamp, Stored};
+use crate::files;
 use crate::matrix::{Check, Figure, Inside, Pattern, Program};
+use crate::problem::{Problem, ProblemKind};
 use crate::quantity::Span;
-use crate::result::{Problem, ProblemKind};
+use crate::stored::{Stamp, Stored};
 
 const MANIFEST: &str = "bundle.json";
 /// Where the header, the shim and the probes stand among the sources.
@@ -265,10 +266,7 @@ impl Staging {
         manifest.save(&root.join(MANIFEST))?;
         fs_err::copy(crate::worker::OWN_EXECUTABLE, root.join(EXECUTABLE))?;
         fs_err::set_permissions(root.join(EXECUTABLE), std::fs::Permissions::from_mode(0o755))?;
-        if self.destination.exists() {
-            fs_err::rename(&self.destination, self.scratch.path().join("old"))?;
-        }
-        fs_err::rename(root, &self.destination)?;
+        files::replace_folder(&root, &self.destination, &self.scratch.path().join("old"))?;
         Ok(Bundle { root: fs_err::canonicalize(self.destination)?, manifest })
     }
 }

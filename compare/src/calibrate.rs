@@ -11,10 +11,11 @@ use statrs::statistics::{Data, Median};
 use crate::bundle::Bundle;
 use crate::design::DEFAULT;
 use crate::error::bad_input;
+use crate::interrupt;
 use crate::judge::{self, Comparison, USUAL_NOISE, Verdict};
 use crate::matrix::{Flags, Kernels, Matrix, Name};
 use crate::quantity::Percent;
-use crate::{files, measure, worker};
+use crate::{files, measure};
 
 const SOURCE: &str = include_str!("../planted.cu");
 const HEADER: &str = include_str!("../planted.cuh");
@@ -111,10 +112,10 @@ impl Trial {
             measure::measure(&bundle, std::slice::from_ref(gpu), &scratch.path().join("result.json"))?;
         let (seconds, rounds) = (record.runs[0].seconds, record.runs[0].rounds);
         let judgement = judge::judge(&[record], USUAL_NOISE);
-        if let Some(trouble) = judgement.problems.first().filter(|_| !worker::interrupted()) {
+        if let Some(trouble) = judgement.problems.first().filter(|_| !interrupt::interrupted()) {
             anyhow::bail!("{}; `doctor` checks this machine", trouble.problem.reason);
         }
-        Ok((!worker::interrupted()).then_some(Attempt {
+        Ok((!interrupt::interrupted()).then_some(Attempt {
             comparisons: judgement.comparisons,
             seconds,
             rounds,

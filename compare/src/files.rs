@@ -6,9 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use launch_probe::units;
-use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::error::bad_input;
@@ -55,96 +54,45 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
         write(&mut writer)?;
         writer.flush()?;
         drop(writer);
+        file.as_file().sync_data()?;
         file.persist(&path)?;
         Ok(())
     };
-    attempt().with_context(|| format!("cannot write {}; make room, or choose another place", path.display()))
+    attempt().with_context(|| cannot_write(path))
+}
+
+/// Puts the folder `new` in place. What was there goes to `aside`, and comes back if that fails.
+pub fn replace_folder(new: &Path, place: &Path, aside: &Path) -> std::io::Result<()> {
+    if place.exists() {
+        fs_err::rename(place, aside)?;
+    }
+    fs_err::rename(new, place).inspect_err(|_| drop(std::fs::rename(aside, place)))
+}
+
+/// So that long work is not begun for nothing.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let attempt = || {
+        fs_err::create_dir_all(folder_of(path))?;
+        tempfile::tempfile_in(folder_of(path)).map(drop)
+    };
+    match path.exists() && !path.is_file() {
+        true if path.is_dir() => Err(bad_input!("{} is a folder; name a file", path.display())),
+        true => Ok(()),
+        false => attempt().with_context(|| cannot_write(path)),
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}; make room, or choose another place", path.display())
+}
+
+/// For caches, where a file that cannot be read is as good as none.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_whole(path, |file| Ok(serde_json::to_writer(file, value)?))
-}
-
-/// What every stored format starts with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Stamp {
-    pub kind: String,
-    pub schema: u32,
-    /// The version of cuda-compare that wrote it.
-    pub tool: String,
-    /// Of all that follows this object. A file without one is read unchecked.
-    #[serde(default, skip_serializing)]
-    pub crc32: Option<u32>,
-}
-
-/// A format that users keep.
-pub trait Stored: Serialize + DeserializeOwned {
-    const KIND: &str;
-    const SCHEMA: u32;
-
-    fn stamp(&self) -> &Stamp;
-
-    fn new_stamp() -> Stamp {
-        Stamp {
-            kind: Self::KIND.into(),
-            schema: Self::SCHEMA,
-            tool: env!("CARGO_PKG_VERSION").into(),
-            crc32: None,
-        }
-    }
-
-    fn save(&self, path: &Path) -> Result<()> {
-        let text = serde_json::to_string(self)?;
-        let (stamp, rest) = split_after_stamp(&text);
-        write_whole(path, |file| Ok(write!(file, "{stamp},\"crc32\":{}}}{rest}", checksum(rest))?))
-    }
-
-    /// A file that was only laid out anew is whole, though its bytes differ.
-    fn is_whole(&self, text: &str) -> bool {
-        let fits =
-            |text: &str| self.stamp().crc32.is_none_or(|sum| sum == checksum(split_after_stamp(text).1));
-        fits(text) || serde_json::to_string(self).is_ok_and(|compact| fits(&compact))
-    }
-
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Stamped {
-            format: Option<Stamp>,
-        }
-        let (name, kind) = (path.display(), Self::KIND);
-        let damaged = |error| bad_input!("{name} is cut short or damaged ({error}); copy or make it again");
-        let parsed = serde_json::from_str::<Self>(text);
-        let stamp = match &parsed {
-            Ok(parsed) => Some(parsed.stamp().clone()),
-            Err(_) => serde_json::from_str::<Stamped>(text).map_err(damaged)?.format,
-        };
-        match stamp {
-            Some(stamp) if stamp.kind == kind && stamp.schema > Self::SCHEMA => Err(bad_input!(
-                "{name} was written by cuda-compare {} in schema {}, and this one reads up to {}; upgrade it",
-                stamp.tool,
-                stamp.schema,
-                Self::SCHEMA
-            )),
-            Some(stamp) if stamp.kind == kind => match parsed.map_err(damaged)? {
-                parsed if parsed.is_whole(text) => Ok(parsed),
-                _ => Err(bad_input!(
-                    "{name} has changed since it was written; copy or make it again. \
-                     If you edited it yourself, remove its `crc32` key"
-                )),
-            },
-            _ => Err(bad_input!("{name} is not a cuda-compare {kind}; `--help` says what the command reads")),
-        }
-    }
-}
-
-fn split_after_stamp(text: &str) -> (&str, &str) {
-    text.split_once('}').unwrap_or((text, ""))
-}
-
-fn checksum(text: &str) -> u32 {
-    let mut crc = flate2::Crc::new();
-    crc.update(text.as_bytes());
-    crc.sum()
 }
 
 /// SHA-256 of several pieces, each of which counts with its length.

@@ -7,10 +7,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use itertools::Itertools;
 
 /// A closed standard error must not end the job.
-pub fn say(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+pub fn say(text: impl Display) {
+    let text = text.to_string().split('\n').map(crate::layout::printable).join("\n");
+    let _ = writeln!(std::io::stderr(), "{text}");
 }
 
 /// Said once, however often its cause comes up.

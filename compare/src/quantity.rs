@@ -1,9 +1,10 @@
-//! Percentages and lengths of time, as users type and read them.
+//! Percentages, lengths of time and counts, as users type and read them.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
@@ -16,13 +17,16 @@ impl FromStr for Percent {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = |text: &str| text.trim().parse::<f64>().ok().filter(|n| n.is_finite() && *n > 0.0);
+        let number = |text: &str| text.trim().parse::<f64>().ok().filter(|n| n.is_finite());
         let fraction = match text.trim().strip_suffix('%') {
             Some(percent) => number(percent).map(|percent| percent / 100.0),
             // A bare 3 could mean 3% or 300%.
             None => number(text).filter(|fraction| *fraction < 1.0),
         };
-        fraction.map(Self).ok_or(format!("`{text}` is not a percentage above zero; write it like 3% or 2.5%"))
+        fraction
+            .filter(|it| (1e-9..=1e6).contains(it))
+            .map(Self)
+            .ok_or(format!("`{text}` is not a percentage above zero; write it like 3% or 2.5%"))
     }
 }
 
@@ -42,9 +46,13 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // In lower case, since 5M would be five months.
-        humantime::parse_duration(&text.trim().to_lowercase())
+        let lower = text.trim().to_lowercase();
+        // humantime panics where a sum overflows.
+        let is_modest =
+            lower.len() < 100 && lower.split(|it: char| !it.is_ascii_digit()).all(|it| it.len() <= 9);
+        (is_modest.then(|| humantime::parse_duration(&lower).ok()).flatten())
             .map(Self)
-            .map_err(|_| format!("`{text}` is not a length of time; write it like 5m, 90s or 150ns"))
+            .ok_or_else(|| format!("`{text}` is not a length of time; write it like 5m, 90s or 150ns"))
     }
 }
 
@@ -57,6 +65,17 @@ impl fmt::Display for Span {
 /// "1 round", "2 rounds".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b and c", or "a, b, c and 4 more".
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names = names.into_iter().map(|name| name.to_string()).collect_vec();
+    match &names[..] {
+        [] => String::new(),
+        [only] => only.clone(),
+        [most @ .., last] if most.len() <= 3 => format!("{} and {last}", most.join(", ")),
+        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
+    }
 }
 
 /// A ratio as a percentage near 1, and as a factor far from it: "+4.8%", "9.7×", "÷1200".
@@ -83,7 +102,7 @@ mod tests {
         for text in ["3%", " 3 % ", "0.03"] {
             assert_eq!(text.parse(), Ok(Percent(0.03)), "{text}");
         }
-        for text in ["3", "0%", "-1%", "NaN%", "inf%", "3,5%", ""] {
+        for text in ["3", "0%", "-1%", "NaN%", "inf%", "3,5%", "1e40%", ""] {
             assert!(text.parse::<Percent>().is_err(), "{text}");
         }
         assert_eq!(Percent(0.07).to_string(), "7%");
@@ -99,6 +118,16 @@ mod tests {
     fn a_capital_m_is_still_minutes() {
         assert_eq!("5M".parse(), Ok(Span(Duration::from_secs(300))));
         assert_eq!("1.5s".parse(), Ok(Span(Duration::from_millis(1500))));
-        assert!("5".parse::<Span>().is_err());
+        assert!("5".parse::<Span>().is_err() && "18446744073709551615s 1000ms".parse::<Span>().is_err());
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn whatever_is_accepted_can_be_stored_and_read_again(percent in crate::testing::damaged("2.5%"), span in crate::testing::damaged("1h 5m 150ns")) {
+            percent.parse::<Percent>().iter().for_each(|it| assert!(it.to_string().parse::<Percent>().is_ok(), "{it}"));
+            span.parse::<Span>().iter().for_each(|it| assert_eq!(it.to_string().parse(), Ok(*it)));
+        }
     }
 }

@@ -7,67 +7,27 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use cuda_shim::{Fault, FaultKind};
-use itertools::Itertools;
 use launch_probe::protocol::Request;
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 
 use crate::files;
+use crate::interrupt::{POLL, interrupted};
+use crate::problem::{Problem, ProblemKind};
 use crate::quantity::Span;
-use crate::result::{Problem, ProblemKind};
 
 /// Still this program after an upgrade has replaced its file.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 pub const SUBCOMMAND: &str = "internal-worker";
-pub const SHELL_SUBCOMMAND: &str = "internal-shell";
-/// How soon a wait notices Ctrl-C.
-pub const POLL: Duration = Duration::from_millis(50);
 
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
-/// From now on Ctrl-C or a scheduler's signal sets [`interrupted`], and a second one ends the process.
-pub fn catch_interrupts() -> std::io::Result<()> {
-    use signal_hook::consts::{SIGINT, SIGTERM};
-    static CAUGHT: AtomicBool = AtomicBool::new(false);
-    if !CAUGHT.swap(true, Ordering::Relaxed) {
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, INTERRUPTED.clone())?;
-            signal_hook::flag::register(signal, INTERRUPTED.clone())?;
-        }
-    }
-    Ok(())
-}
-
-pub fn interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
-}
-
-fn this_program(subcommand: &str) -> Command {
+pub fn this_program(subcommand: &str) -> Command {
     let mut command = Command::new(OWN_EXECUTABLE);
     // Out of reach of Ctrl-C, which would look like a crash.
     command.arg0(crate::bundle::EXECUTABLE).arg(subcommand).process_group(0);
     command
-}
-
-/// A shell command that dies with this process, however that ends.
-pub fn tethered_shell(line: &str) -> Command {
-    let mut command = this_program(SHELL_SUBCOMMAND);
-    command.args(["--", line]);
-    command
-}
-
-/// The other end of [`tethered_shell`]. Returns only if it fails.
-pub fn become_shell(line: &str) -> std::io::Error {
-    let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    // The tether does not pass to children, so a plain command replaces the shell.
-    let plain = !line.contains(['&', '|', ';', '(', '\n'])
-        && !line.split(' ').next().is_some_and(|word| word.contains('='));
-    Command::new("sh").args(["-c", &format!("{}{line}", if plain { "exec " } else { "" })]).exec()
 }
 
 pub struct Launch<'a> {
@@ -137,10 +97,8 @@ impl Worker {
         self.receive()
     }
 
-    /// How long it has run, and how long it has waited for a CPU, where the kernel keeps count.
-    pub fn cpu_times(&self) -> Option<[u64; 2]> {
-        let counts = std::fs::read_to_string(format!("/proc/{}/schedstat", self.child.id())).ok()?;
-        counts.split(' ').map_while(|count| count.parse().ok()).next_array()
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// The fault, with the last of what the worker printed.

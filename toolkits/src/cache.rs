@@ -86,7 +86,7 @@ fn lock(path: &Path, what: &str) -> Result<File, Error> {
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            eprintln!("Waiting for another fetch of {what}");
+            say!("Waiting for another fetch of {what}");
             file.lock().map_err(in_cache(path))?;
         }
         Err(TryLockError::Error(error)) => return Err(in_cache(path)(error)),

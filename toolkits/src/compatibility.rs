@@ -3,17 +3,26 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{Arch, Version};
 
 /// What a toolkit is asked to generate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String")]
 pub enum Target {
     MachineCode(Arch),
     /// PTX for `compute_NN`, which the driver compiles when it loads the code.
     Ptx(u32),
+}
+
+impl std::str::FromStr for Target {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let arch: Arch = text.parse()?;
+        Ok(if text.starts_with("compute_") { Self::Ptx(arch.sm) } else { Self::MachineCode(arch) })
+    }
 }
 
 impl fmt::Display for Target {

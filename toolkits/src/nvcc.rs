@@ -35,7 +35,11 @@ impl Store {
         let mut all = self.on_machine().to_vec();
         all.extend(fetched.filter(|nvcc| self.on_machine().iter().all(|known| known.root != nvcc.root)));
         all.sort_by_key(|nvcc| nvcc.version);
-        all.iter().filter_map(|nvcc| nvcc.describe(&self.cache).ok()).collect()
+        let unusable =
+            |nvcc: &Nvcc, error: &Error| say!("note: {} is left out: {error}", nvcc.root.display());
+        all.iter()
+            .filter_map(|nvcc| nvcc.describe(&self.cache).inspect_err(|it| unusable(nvcc, it)).ok())
+            .collect()
     }
 
     /// The newest matching toolkit that is installed or cached; failing that, the newest on the channel.

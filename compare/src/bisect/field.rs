@@ -8,12 +8,13 @@ use toolkits::{Store, Version};
 
 use super::range::{self, Release};
 use super::reduce;
-use crate::build::quoted;
 use crate::design::{Cell, Design};
 use crate::error::{bad_input, suggest};
-use crate::matrix::{CustomToolkit, Matrix, Name};
+use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
+use crate::plan;
 use crate::progress::note;
 use crate::result::Over;
+use crate::shell::quoted;
 
 /// One candidate, as a cell.
 #[derive(Clone, Debug)]
@@ -209,6 +210,9 @@ impl Bounds {
                     return Err(bad_input!("with --compiler, name runtimes by version, and not as `{name}`"));
                 }
                 (Some(custom), _) => Entrant::new(name, Ok(custom.clone())),
+                (None, Err(_)) if name == LATEST => {
+                    Entrant::new(name, plan::latest(store, &mut Vec::new()).map(|it| self.request(it)))
+                }
                 (None, Err(_)) => {
                     let path = matrix.folder.join(name);
                     let found = store.toolkit_at(Some(&path), &[]).map_err(|error| bad_input!("{error}"))?;
@@ -217,13 +221,11 @@ impl Bounds {
                 }
             })
         };
-        let mut row: Vec<Entrant> = names.iter().map(entrant).try_collect()?;
-        let mut uses = BTreeMap::new();
-        for entrant in &mut row {
-            let used = uses.entry(entrant.name.clone()).and_modify(|used| *used += 1).or_insert(1);
-            if *used > 1 {
-                entrant.name += &format!("-{used}");
-            }
+        let mut row: Vec<Entrant> = Vec::new();
+        for given in names {
+            let found = entrant(given)?;
+            let name = plan::unique_name(given, &found.name, |name| row.iter().any(|it| it.name == name));
+            row.push(Entrant { name, ..found });
         }
         Ok(row)
     }

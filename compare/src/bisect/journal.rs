@@ -34,7 +34,7 @@ impl Journal {
         let key = files::digest([env!("CARGO_PKG_VERSION"), &serde_json::to_string(question)?]);
         let times = self.asked.entry(key.clone()).and_modify(|times| *times += 1).or_insert(1);
         let path = self.folder.join(format!("{key}-{times}.json"));
-        if let Some(known) = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if let Some(known) = files::read_json(&path) {
             note("going on from an interrupted search; --fresh starts again");
             return Ok(known);
         }

@@ -13,11 +13,12 @@ use toolkits::{Store, Target};
 use super::field::Field;
 use super::inquiry::Pair;
 use super::journal::Interrupted;
+use crate::build;
 use crate::bundle::Bundle;
 use crate::design::{Cell, DEFAULT, Design};
+use crate::interrupt;
 use crate::matrix::{Flags, Matrix, Name};
 use crate::plan::{self, Plan};
-use crate::{build, worker};
 
 pub struct Workshop<'a> {
     pub field: Field,
@@ -123,7 +124,7 @@ impl<'a> Workshop<'a> {
         let (plan, cells) = site.plan(&self.field, candidates, pairs)?;
         let bundle = build::build(&plan, site.store, folder);
         // Ctrl-C reaches the compilers too, and would pass for a release that does not build.
-        if worker::interrupted() {
+        if interrupt::interrupted() {
             return Err(Interrupted.into());
         }
         Ok(Lineup { bundle: bundle?, cells })

@@ -11,12 +11,13 @@ use itertools::{Itertools, iproduct};
 use launch_probe::protocol::Request;
 use rayon::prelude::*;
 
-use super::{Linked, elf, sources};
+use super::{Linked, sources};
 use crate::bundle::{Contents, Library, Manifest, Staging};
+use crate::elf;
 use crate::error::{bad_input, suggest};
-use crate::files::Stored;
 use crate::plan::{Module, Plan};
-use crate::result::Problem;
+use crate::problem::Problem;
+use crate::stored::Stored;
 use crate::worker::{Launch, Worker};
 
 /// `linked` has an entry for each variant and module, variant by variant.

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::cost::{Cost, run};
+use super::depfile;
 use super::job::{Compile, Job};
-use super::{depfile, elf};
 use crate::bundle::LIBRARY_PATH;
+use crate::elf;
 use crate::files;
-use crate::result::Problem;
+use crate::problem::Problem;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Object {
@@ -31,6 +32,7 @@ pub struct Cache {
     root: PathBuf,
     /// Toolkits' headers are read by every compile, and hashed once.
     digests: Mutex<HashMap<PathBuf, Option<String>>>,
+    opened: SystemTime,
 }
 
 impl Cache {
@@ -39,18 +41,19 @@ impl Cache {
             fs_err::create_dir_all(root.join(shelf))
                 .context("set CUDA_COMPARE_CACHE to a folder you can write")?;
         }
-        Ok(Self { root, digests: Mutex::default() })
+        Ok(Self { root, digests: Mutex::default(), opened: SystemTime::now() })
     }
 
     pub fn find(&self, compile: &Compile) -> Option<Object> {
-        let object: Object = serde_json::from_slice(&std::fs::read(self.entry_path(compile)).ok()?).ok()?;
+        let object: Object = files::read_json(&self.entry_path(compile))?;
         let unchanged =
             |(path, digest): &(PathBuf, _)| self.digest(&compile.nvcc.folder.join(path)) == *digest;
         (object.inputs.iter().all(unchanged) && self.object_path(&object).exists()).then_some(object)
     }
 
     pub fn compile(&self, compile: &Compile) -> Result<Result<Object, Problem>> {
-        let (scratch, started) = (self.scratch()?, SystemTime::now());
+        anyhow::ensure!(!crate::interrupt::interrupted(), "interrupted; what was compiled is kept");
+        let scratch = self.scratch()?;
         let (output, listing) = (scratch.path().join("object.o"), scratch.path().join("inputs.d"));
         let cost = match run(compile.command(&output).args(["-MD", "-MF"]).arg(&listing))? {
             Ok(cost) => cost,
@@ -62,9 +65,9 @@ impl Cache {
             .map(|path| (self.digest(&found(&path)), path))
             .map(|(digest, path)| (path, digest))
             .collect();
-        // A file saved during the compile may not be what was compiled, so that object is used once.
+        // A file saved during the build may not be what was hashed, so that object is used once.
         let saved = |path| found(path).metadata().and_then(|file| file.modified());
-        let span = started..=SystemTime::now();
+        let span = self.opened..=SystemTime::now();
         let racing = inputs.iter().any(|(path, _)| saved(path).is_ok_and(|time| span.contains(&time)));
         let salt = if racing { fastrand::u64(..).to_string() } else { String::new() };
 

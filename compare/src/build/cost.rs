@@ -7,9 +7,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use wait4::Wait4;
 
-use super::job::shell_line;
 use crate::files;
-use crate::result::Problem;
+use crate::problem::Problem;
+use crate::shell::shell_line;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {

@@ -24,5 +24,10 @@ mod tests {
             let rule = format!("a.o : {}\n", paths.iter().map(|path| path.replace(' ', "\\ ")).join(" \\\n    "));
             prop_assert_eq!(inputs(&rule), paths.iter().map(PathBuf::from).collect_vec());
         }
+
+        #[test]
+        fn a_damaged_rule_gives_no_empty_path(rule in crate::testing::damaged("a.o : my\\ a.cu \\\n  b$$.h\n")) {
+            assert!(inputs(&rule).iter().all(|path| !path.as_os_str().is_empty()));
+        }
     }
 }

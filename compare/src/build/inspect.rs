@@ -82,16 +82,17 @@ pub fn inspect(specimens: &[Specimen], design: &Design, store: &Store) -> (Code,
     let pairs = pairs.filter_map(|(pair, library)| {
         Some([*by_name.get(&(pair.baseline, library))?, *by_name.get(&(pair.cell, library))?])
     });
-    let diffs = pairs.collect_vec().into_par_iter().flat_map(|sides| {
+    let diffs = pairs.collect_vec().into_par_iter().map(|sides| {
         let key =
             files::digest(sides.iter().flat_map(|(build, read)| [&build.cell, &build.library, &read.key]));
         let [old, new] =
             sides.map(|(build, read)| Side { toolkit: &read.toolkit, path: &read.specimen.path, build });
-        cached(&shelf, &key, || code::largest_diffs(old, new)).unwrap_or_default()
+        cached(&shelf, &key, || code::largest_diffs(old, new)).map_err(|error| (sides[1].1.specimen, error))
     });
-    let diffs = diffs.collect();
+    let (diffs, not_diffed): (Vec<_>, Vec<_>) = diffs.collect::<Vec<_>>().into_iter().partition_result();
+    let (diffs, failed) = (diffs.concat(), failed.into_iter().chain(not_diffed));
     let builds = builds.into_iter().map(|(build, _)| build).collect();
-    (Code { builds, diffs, ..Code::default() }, failed.into_iter().map(note).unique().collect())
+    (Code { builds, diffs, ..Code::default() }, failed.map(note).unique().collect())
 }
 
 fn read<'a>(specimen: &'a Specimen, store: &Store, shelf: &Path) -> Result<Read<'a>> {
@@ -100,10 +101,11 @@ fn read<'a>(specimen: &'a Specimen, store: &Store, shelf: &Path) -> Result<Read<
         (specimen.cost.as_ref().map_or("", |cost| &cost.log), files::file_digest(&specimen.path)?);
     let link = remembered(store, &digest);
     fs_err::create_dir_all(files::folder_of(&link))?;
+    let _ = std::fs::remove_file(&link);
     let _ = std::os::unix::fs::symlink(std::path::absolute(&specimen.path)?, link);
 
     let key = files::digest([env!("CARGO_PKG_VERSION"), &digest, log]);
-    let binary = cached(shelf, &key, || code::read(&toolkit, &specimen.path, log, None))?;
+    let binary = cached(shelf, &key, || code::read(&toolkit, &specimen.path, log))?;
     Ok(Read { specimen, toolkit, key, binary })
 }
 
@@ -113,7 +115,7 @@ fn cached<T: Serialize + DeserializeOwned>(
     make: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let path = shelf.join(format!("{key}.json"));
-    if let Some(known) = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+    if let Some(known) = files::read_json(&path) {
         return Ok(known);
     }
     let made = make()?;

@@ -11,7 +11,8 @@ use toolkits::Store;
 
 use crate::files;
 use crate::plan::{Module, Plan, Tools, Variant};
-use crate::result::Problem;
+use crate::problem::Problem;
+use crate::shell::shell_line;
 
 /// These would change every cell behind the matrix's back.
 pub const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
@@ -161,19 +162,4 @@ impl<'a> Job<'a> {
 fn named_files(recipe: &Recipe, folder: &Path) -> impl Iterator<Item = PathBuf> {
     let words = recipe.flags.iter().flat_map(|flag| flag.split(['=', ',']).chain([flag.as_str()])).unique();
     words.map(move |word| folder.join(word)).filter(|path| path.is_file())
-}
-
-/// One word for a shell, quoted only if it must be.
-pub fn quoted(word: &str) -> String {
-    let plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_=,./+:".contains(letter));
-    let quoted = shlex::try_quote(word).ok().filter(|_| !plain || word.is_empty());
-    quoted.map_or(word.to_owned(), |quoted| quoted.into_owned())
-}
-
-pub fn shell_line(command: &Command) -> String {
-    [command.get_program()]
-        .into_iter()
-        .chain(command.get_args())
-        .map(|word| quoted(&word.to_string_lossy()))
-        .join(" ")
 }

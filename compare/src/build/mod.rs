@@ -4,11 +4,10 @@ mod assemble;
 mod cache;
 mod cost;
 mod depfile;
-mod elf;
 mod inspect;
+mod install;
 mod job;
 mod program;
-mod programs;
 mod sources;
 
 use std::collections::HashMap;
@@ -24,14 +23,13 @@ use toolkits::Store;
 use crate::bundle::{Bundle, Contents, Staging};
 use crate::code::Code;
 use crate::plan::Plan;
+use crate::problem::Problem;
 use crate::progress::Status;
 use crate::quantity::count;
-use crate::result::Problem;
 use cache::{Cache, Object};
 pub use inspect::{Specimen, inspect, remembered, toolkit_for};
-pub use job::quoted;
 use job::{Compile, Job};
-pub use program::{System, Tree, redirect};
+pub use program::{CMAKE_BUILD, System, Tree, redirect};
 
 /// A library in the cache, and what it was made of.
 struct Linked<'a> {
@@ -50,6 +48,8 @@ fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
 
 /// A cell that does not build is recorded in the bundle, and the others go on.
 pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
+    // So that Ctrl-C leaves no half-made bundle.
+    crate::interrupt::catch()?;
     let mut staging = Staging::new(destination)?;
     let jobs = jobs(plan, store);
     let cache = Cache::open(store.cache_dir().join("builds"))?;
@@ -83,7 +83,7 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     status.show("linking".into());
     let linked: Vec<Result<Linked, Problem>> =
         jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
-    let (programs, mut specimens) = programs::build_all(plan, store, &mut staging, &status)?;
+    let (programs, mut specimens) = install::build_all(plan, store, &mut staging, &status)?;
 
     status.show("reading the generated code".into());
     specimens.extend(linked.iter().flatten().map(|Linked { job, library, cost, .. }| Specimen {
@@ -98,6 +98,7 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     let mut manifest =
         assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;
     manifest.design.notes.extend(notes);
+    anyhow::ensure!(!crate::interrupt::interrupted(), "interrupted; what was compiled is kept");
     let bundle = staging.finish(manifest)?;
     if stale > 0 {
         status.say(format_args!("Built in {:.0} s", started.elapsed().as_secs_f64()));
@@ -143,6 +144,6 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
             Err(problem) => lines.push(format!("# {}", problem.reason)),
         }
     }
-    lines.extend(programs::dry_run(plan, store)?);
+    lines.extend(install::dry_run(plan, store)?);
     Ok(lines.join("\n") + "\n")
 }

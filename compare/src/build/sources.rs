@@ -22,7 +22,11 @@ pub fn collect(built: &[&Linked], texts: &mut BTreeMap<String, String>) -> Ingre
     let support = real(&module.support).unwrap_or_default();
     let toolkits = built.iter().map(|linked| linked.job.nvcc.tools.toolkit.root.as_path());
     let cache = support.ancestors().nth(3);
-    let foreign = toolkits.chain(cache).chain([Path::new("/usr")]).filter_map(real).collect_vec();
+    let hosts = built.iter().filter_map(|linked| real(&linked.job.nvcc.tools.host.as_ref()?.path));
+    let hosts = hosts
+        .filter_map(|compiler| Some(compiler.parent().filter(|it| it.ends_with("bin"))?.parent()?.into()));
+    let foreign =
+        toolkits.chain(cache).chain([Path::new("/usr")]).filter_map(real).chain(hosts).collect_vec();
     // A project may itself lie under /usr, or in a conda environment.
     let own_folders = module
         .sources

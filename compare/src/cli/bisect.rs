@@ -11,18 +11,19 @@ use toolkits::{Arch, Store, Version};
 
 use super::Exit;
 use super::options::{Building, Comparing, Measuring, Reporting};
-use super::stages::{result_in_cache, say_how_to_carry};
+use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
 use crate::bisect::oracles::{Command, Figures, OUTPUT, Timing};
 use crate::bisect::{self, Bounds, Field, Interrupted, Journal, Site, Workshop};
-use crate::build::quoted;
 use crate::bundle::{Bundle, Manifest};
 use crate::design::DEFAULT;
 use crate::error::{bad_input, suggest};
-use crate::files::Stored;
+use crate::interrupt;
 use crate::matrix::{Flags, Matrix, Name};
 use crate::progress::say;
 use crate::result::Record;
-use crate::{code, files, measure, worker};
+use crate::shell::quoted;
+use crate::stored::Stored;
+use crate::{code, files, measure};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -90,6 +91,7 @@ impl Bisect {
             return Err(bad_input!("a search has no baseline; name its ends with --good and --bad"));
         }
         self.metric = self.metric.map(|metric| metric.trim().to_lowercase());
+        self.output.iter().try_for_each(|path| files::check_writable(path))?;
         // Here it widens the search, and not the report.
         let all = std::mem::take(&mut self.reporting.all);
         let (gpus, no_gpu) = match driver::gpus() {
@@ -101,6 +103,7 @@ impl Bisect {
         }
         let (workshop, kernels) = self.workshop(store, &gpus)?;
 
+        crate::interrupt::catch()?;
         let typed = std::env::args().skip(1).filter(|word| word != "--fresh");
         let key = files::digest(typed.chain([std::env::current_dir()?.display().to_string()]));
         let mut journal = Journal::at(store.cache_dir().join("searches").join(&key[..16]));
@@ -118,11 +121,12 @@ impl Bisect {
                 bisect::bisect(field, &mut Figures::new(&workshop, figure, &kernels, threshold), all)
             }
             (.., Some(no_gpu)) if self.bundle().is_some() => {
-                return Err(no_gpu).context("cannot measure here; run this on the GPU machine");
+                return Err(no_gpu).context(NO_GPU_HERE);
             }
             (.., Some(no_gpu)) => {
                 let bundle = workshop.to_carry(&store.cache_dir().join("bundles").join(&key[..8]))?;
                 let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
+                self.output.iter().try_for_each(|path| record.save(path))?;
                 let exit = self.reporting.report(&[record], None)?;
                 say_how_to_carry(&bundle, &self.carried_command(field, all));
                 return Ok(exit);
@@ -143,13 +147,13 @@ impl Bisect {
                 bisect::bisect(field, &mut timing, all)
             }
         };
-        if worker::interrupted() || found.as_ref().is_err_and(anyhow::Error::is::<Interrupted>) {
+        if interrupt::interrupted() || found.as_ref().is_err_and(anyhow::Error::is::<Interrupted>) {
             say(Interrupted);
             return Ok(Exit::Interrupted);
         }
-        let exit = found.and_then(|record| self.finish(record));
+        let exit = self.finish(found?)?;
         journal.clear();
-        exit
+        Ok(exit)
     }
 
     fn finish(&self, record: Record) -> Result<Exit> {

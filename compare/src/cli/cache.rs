@@ -8,7 +8,7 @@ use toolkits::Store;
 use walkdir::WalkDir;
 
 use super::{Exit, print_lines};
-use crate::report::Table;
+use crate::layout::Table;
 
 #[derive(Args)]
 pub struct Cache {

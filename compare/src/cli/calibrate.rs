@@ -9,14 +9,15 @@ use launch_probe::driver::{self, Gpu};
 use toolkits::{Arch, Store};
 
 use super::options::{Building, Measuring, TextOrJson};
-use super::stages::say_how_to_carry;
+use super::stages::{NO_GPU_HERE, say_how_to_carry};
 use super::{Exit, print, print_lines};
 use crate::bundle::Bundle;
 use crate::calibrate::{self, Attempt, SIZE_TOLERANCE, TRIALS, Tally};
 use crate::error::bad_input;
+use crate::interrupt;
+use crate::layout::{Table, wrap};
 use crate::progress::say;
-use crate::report::{Table, wrap};
-use crate::{build, plan, worker};
+use crate::{build, plan};
 
 #[derive(Args)]
 pub struct Calibrate {
@@ -46,9 +47,7 @@ impl Calibrate {
                 say_how_to_carry(&bundle, "calibrate bundle");
                 return Ok(Exit::Done);
             }
-            gpus => {
-                self.measuring.choose(gpus.context("cannot measure here; run this on the GPU machine")?)?
-            }
+            gpus => self.measuring.choose(gpus.context(NO_GPU_HERE)?)?,
         };
         let [gpu] = &gpus[..] else { return Err(bad_input!("calibrate one GPU at a time, with --device")) };
         let scratch = tempfile::tempdir()?;
@@ -69,7 +68,7 @@ impl Calibrate {
         let tallies = TRIALS.iter().zip(&attempts).filter(|(_, attempts)| !attempts.is_empty());
         let tallies = tallies.map(|(trial, attempts)| trial.tally(attempts)).collect_vec();
         self.print(gpu, &tallies, &calibrate::smallest_changes(&attempts[0]))?;
-        Ok(if worker::interrupted() { Exit::Interrupted } else { Exit::Done })
+        Ok(if interrupt::interrupted() { Exit::Interrupted } else { Exit::Done })
     }
 
     fn build(&self, store: &Store, gpus: &[Gpu], folder: PathBuf) -> Result<Bundle> {

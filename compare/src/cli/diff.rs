@@ -8,9 +8,10 @@ use clap::Args;
 use super::Exit;
 use super::options::{Comparing, Reporting};
 use crate::error::bad_input;
-use crate::files::{self, Stored};
+use crate::files;
 use crate::import::{self, Imported, sides};
 use crate::result::{self, Record};
+use crate::stored::Stored;
 
 #[derive(Args)]
 pub struct Diff {
@@ -43,9 +44,7 @@ impl Diff {
                 ));
             }
         };
-        self.comparing.check_only(record.runs.iter().flat_map(|run| run.benchmarks.keys()))?;
-        self.comparing.adjust(&mut record.design)?;
-        record.runs.iter_mut().for_each(|run| run.benchmarks.retain(|name, _| self.comparing.wants(name)));
+        self.comparing.narrow(std::slice::from_mut(&mut record))?;
         self.reporting.report(&[record], self.output.as_deref())
     }
 }

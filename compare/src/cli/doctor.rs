@@ -14,8 +14,8 @@ use super::{Exit, print_lines, setup};
 use crate::bundle::Bundle;
 use crate::error::bad_input;
 use crate::judge::{self, Judgement, USUAL_NOISE};
+use crate::layout::wrap;
 use crate::matrix::Matrix;
-use crate::report::wrap;
 use crate::{build, measure, plan};
 
 const EMPTY: &str = cuda_shim::probes::EMPTY_LAUNCH;
@@ -52,7 +52,7 @@ impl Doctor {
         let mut bundle = self.bundle(store, &gpus, &scratch.path().join("bundle"))?;
         self.measuring.adjust(&mut bundle.manifest);
         let record = measure::measure(&bundle, &gpus, &scratch.path().join("result.json"))?;
-        if crate::worker::interrupted() {
+        if crate::interrupt::interrupted() {
             return Ok(Exit::Interrupted);
         }
         let judgement = judge::judge(&[record], USUAL_NOISE);

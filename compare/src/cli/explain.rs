@@ -14,7 +14,7 @@ use crate::bundle::{Bundle, Contents};
 use crate::code::{self, Form};
 use crate::design::Design;
 use crate::error::bad_input;
-use crate::files::Stored;
+use crate::report::Format;
 use crate::result::{self, Record};
 
 #[derive(Args)]
@@ -53,6 +53,7 @@ struct OnDisk {
 
 impl Explain {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        self.check_options()?;
         let scratch = tempfile::tempdir()?;
         let input = self.building.input.as_deref();
         let (mut record, binaries) = match (input, &self.new_binary) {
@@ -84,6 +85,26 @@ impl Explain {
         let failed = record.contents.code.builds.is_empty();
         let exit = self.reporting.explain(&[record], self.output.as_deref())?;
         Ok(if failed && exit == Exit::Done { Exit::Failed } else { exit })
+    }
+
+    /// Refuses those that would do nothing.
+    fn check_options(&self) -> Result<()> {
+        let (format, input) = (self.reporting.format, self.building.input.as_deref());
+        let is_matrix = input.is_none_or(|path| {
+            path.extension().is_some_and(|it| it == "toml") || path.is_dir() && !Bundle::is_at(path)
+        });
+        if !self.comparing.only.is_empty() && !is_matrix {
+            return Err(bad_input!(
+                "--only chooses what a matrix builds; to see one kernel, use --diff KERNEL"
+            ));
+        }
+        if self.diff.is_some() && (self.reporting.gate.is_some() || format != Format::Text) {
+            return Err(bad_input!("--diff prints only a diff; run `explain` again for --gate or --format"));
+        }
+        if format == Format::Csv {
+            return Err(bad_input!("the CSV holds only times; use --format json for the code"));
+        }
+        if self.diff.is_some() { Ok(()) } else { self.building.check_cell() }
     }
 
     fn print_diff(&self, kernel: &str, record: &Record, binaries: &[OnDisk], store: &Store) -> Result<()> {
@@ -158,7 +179,7 @@ fn of_bundle(bundle: Bundle, toolkit: impl Fn(&str) -> Option<Toolkit>) -> (Reco
         })
     };
     let binaries = contents.code.builds.iter().filter_map(on_disk).collect();
-    (Record { format: Record::new_stamp(), design, contents, ..Record::default() }, binaries)
+    (Record { contents, ..Record::new(design) }, binaries)
 }
 
 fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>)> {
@@ -191,5 +212,5 @@ fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>
     let (code, notes) = build::inspect(&specimens, &design, store);
     design.notes = notes;
     let contents = Contents { code, ..Contents::default() };
-    Ok((Record { format: Record::new_stamp(), design, contents, ..Record::default() }, binaries))
+    Ok((Record { contents, ..Record::new(design) }, binaries))
 }

@@ -19,8 +19,8 @@ pub struct History {
     /// Write the report here, and not to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// Only the benchmarks that match; * also matches /
-    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    /// Only the benchmarks that match; * also matches /. Repeat it for more
+    #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
@@ -54,7 +54,7 @@ impl History {
 
         let history = history::History::of(runs, skipped);
         let text = match self.format {
-            Format::Text => history::text::render(&history, self.all),
+            Format::Text => report::history::render(&history, self.all),
             Format::Json => serde_json::to_string_pretty(&history)? + "\n",
             Format::Html => report::html::history::render(&history)?,
         };

@@ -21,7 +21,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::BadInput;
+use crate::error::{BadInput, bad_input};
+use crate::interrupt;
+use crate::shell;
 use crate::{files, progress, worker};
 
 /// Finds out whether a CUDA toolkit upgrade made your code slower.
@@ -91,7 +93,7 @@ enum Command {
     Schema(schema::Schema),
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { cpu: usize, library: PathBuf },
-    #[command(name = worker::SHELL_SUBCOMMAND, hide = true)]
+    #[command(name = shell::SHELL_SUBCOMMAND, hide = true)]
     Shell { line: String },
 }
 
@@ -108,7 +110,11 @@ enum Exit {
 pub fn main() -> ExitCode {
     let exit = dispatch(Arguments::parse()).unwrap_or_else(|error| {
         progress::say(format_args!("error: {error:#}"));
-        if error.is::<BadInput>() { Exit::BadInput } else { Exit::Failed }
+        match error.is::<BadInput>() {
+            true => Exit::BadInput,
+            false if interrupt::interrupted() => Exit::Interrupted,
+            false => Exit::Failed,
+        }
     });
     ExitCode::from(exit as u8)
 }
@@ -144,7 +150,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
             clap_mangen::generate_to(Arguments::command(), folder)?;
             Ok(Exit::Done)
         }
-        Command::Shell { line } => Err(worker::become_shell(&line).into()),
+        Command::Shell { line } => Err(shell::become_shell(&line).into()),
         Command::Worker { cpu, library } => {
             launch_probe::serve(&library, cpu)?;
             Ok(Exit::Done)
@@ -162,6 +168,10 @@ fn print(text: &str) -> Result<()> {
 
 fn write_report(text: &str, output: Option<&Path>) -> Result<()> {
     match output {
+        Some(path) if path.is_file() && crate::result::is_at(path) => Err(bad_input!(
+            "{} holds a result, which the report would replace; name another file",
+            path.display()
+        )),
         Some(path) => files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?)),
         None => print(text),
     }

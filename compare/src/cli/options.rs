@@ -20,6 +20,8 @@ use crate::quantity::{Percent, Span};
 use crate::report::{self, Format, Report};
 use crate::result::Record;
 
+const MOST_COMPARISONS: usize = 200_000;
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to build")]
 pub struct Building {
@@ -62,6 +64,16 @@ impl Building {
         Ok(plan)
     }
 
+    /// For the commands that have no `--diff`.
+    pub fn check_cell(&self) -> Result<()> {
+        match (&self.cell, &self.remedy) {
+            (Some(_), None) => {
+                Err(bad_input!("--cell chooses the cell for --try; add that, or use --toolkits"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn adds_cells(&self) -> bool {
         self.stages || self.remedy.is_some()
     }
@@ -97,8 +109,8 @@ fn flag_set(text: &str) -> Result<(Name, Flags), String> {
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to compare")]
 pub struct Comparing {
-    /// Only the benchmarks that match; * also matches /
-    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    /// Only the benchmarks that match; * also matches /. Repeat it for more
+    #[arg(long, value_name = "GLOB")]
     pub only: Vec<String>,
     /// The cell that the others are compared with
     #[arg(long, value_name = "CELL")]
@@ -122,6 +134,18 @@ impl Comparing {
             .thresholds
             .override_with(&Thresholds { relative: self.threshold.clone(), floors: self.floor.clone() });
         self.baseline.iter().try_for_each(|baseline| design.set_baseline(baseline))
+    }
+
+    /// Applies all the options to what has been measured already.
+    pub fn narrow(&self, records: &mut [Record]) -> Result<()> {
+        self.check_only(
+            records.iter().flat_map(|record| &record.runs).flat_map(|run| run.benchmarks.keys()),
+        )?;
+        for record in records {
+            self.adjust(&mut record.design)?;
+            record.runs.iter_mut().for_each(|run| run.retain(|name| self.wants(name)));
+        }
+        Ok(())
     }
 
     pub fn wants(&self, benchmark: &str) -> bool {
@@ -204,7 +228,7 @@ pub struct Reporting {
     #[arg(long)]
     pub all: bool,
     /// Exit with 1 if anything gated is slower or wrong, else 3 if anything gated is unmeasured
-    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "normal")]
+    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "normal", ignore_case = true)]
     pub gate: Option<Gate>,
     /// The noise to assume between runs, where there are too few to measure it
     #[arg(long, value_name = "PERCENT", default_value_t = USUAL_NOISE)]
@@ -223,6 +247,15 @@ impl Reporting {
     }
 
     fn write(&self, records: &[Record], output: Option<&Path>, explaining: bool) -> Result<Exit> {
+        let size = |record: &Record| {
+            let benchmarks = record.runs.iter().flat_map(|run| run.benchmarks.values());
+            record.design.pairs().len() * benchmarks.map(|it| it.metrics.len().max(1)).sum::<usize>()
+        };
+        if records.iter().map(size).sum::<usize>() > MOST_COMPARISONS {
+            return Err(bad_input!(
+                "that is over {MOST_COMPARISONS} comparisons; report on a part, with --only"
+            ));
+        }
         let judgement = judge::judge(records, self.noise);
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;

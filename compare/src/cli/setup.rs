@@ -9,9 +9,9 @@ use toolkits::{Store, Version};
 use super::options::TextOrJson;
 use super::{Exit, print, print_lines};
 use crate::error::bad_input;
+use crate::layout::{Table, wrap};
 use crate::matrix::selects;
 use crate::progress::say;
-use crate::report::{Table, wrap};
 
 #[derive(Subcommand)]
 pub enum Toolkits {

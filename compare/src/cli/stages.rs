@@ -12,12 +12,15 @@ use toolkits::Store;
 use super::options::{Building, Comparing, Measuring, Reporting};
 use super::{Exit, print};
 use crate::bundle::{Bundle, Contents, EXECUTABLE};
-use crate::files::Stored;
+use crate::error::bad_input;
+use crate::interrupt;
 use crate::matrix::reaches;
 use crate::measure::Portion;
 use crate::progress::say;
 use crate::result::{self, Shard};
-use crate::{build, files, measure, worker};
+use crate::shell;
+use crate::stored::Stored;
+use crate::{build, files, measure};
 
 #[derive(Args)]
 pub struct Run {
@@ -86,8 +89,10 @@ impl Run {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
         let (gpus, no_gpu) = match driver::gpus() {
             Ok(gpus) => (self.measuring.choose(gpus)?, None),
+            Err(no_gpu) if self.resume => return Err(no_gpu).context(NO_GPU_HERE),
             Err(no_gpu) => (Vec::new(), Some(no_gpu)),
         };
+        self.building.check_cell()?;
         let plan = self.building.plan(&self.comparing, store, &gpus)?;
         if self.building.dry_run {
             return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
@@ -128,6 +133,7 @@ impl Run {
 
 impl Build {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        self.building.check_cell()?;
         // Told the architecture, a build is for another machine, and the GPU here has no say.
         let gpus =
             if self.building.arch.is_empty() { driver::gpus().unwrap_or_default() } else { Vec::new() };
@@ -147,13 +153,14 @@ impl Build {
     }
 }
 
+pub(super) const NO_GPU_HERE: &str = "cannot measure here; run this on the GPU machine";
 const MEASURE: &str = "measure bundle -o result.json";
 
 pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
     let built = bundle.manifest.design.cells.iter().filter_map(|cell| cell.toolchain.as_ref());
     let targets = built.flat_map(|built| &built.targets).unique().join(", ");
     let targets = if targets.is_empty() { targets } else { format!(" for {targets} (--arch chooses)") };
-    let root = build::quoted(&bundle.root.to_string_lossy());
+    let root = shell::quoted(&bundle.root.to_string_lossy());
     say(format_args!(
         "\nThe bundle is built{targets}.\n\
          To time it, copy it to a GPU machine, which needs only the NVIDIA driver:\n  \
@@ -180,7 +187,7 @@ impl Measure {
                 .for_each(|library| library.benchmarks.retain(|name, _| self.comparing.wants(name)));
             libraries.retain(|library| !library.benchmarks.is_empty());
         }
-        let gpus = driver::gpus().context("cannot measure here; run this on the GPU machine")?;
+        let gpus = driver::gpus().context(NO_GPU_HERE)?;
         let gpus = self.measuring.choose(gpus)?;
         let portion = Portion { shard: self.shard, resume: self.resume };
         measure_and_report(bundle, &gpus, self.output.as_deref(), portion, &self.measuring, &self.reporting)
@@ -215,7 +222,7 @@ fn measure_and_report(
         say(format_args!("Saved the result as {}", path.display()));
     }
     Ok(match exit {
-        _ if worker::interrupted() => Exit::Interrupted,
+        _ if interrupt::interrupted() => Exit::Interrupted,
         Exit::Done if !timed => Exit::Failed,
         exit => exit,
     })
@@ -232,15 +239,10 @@ impl Report {
     pub(super) fn run(&self) -> Result<Exit> {
         let read = self.inputs.iter().map(|path| result::read(path).map(|record| (path.as_path(), record)));
         let mut records = read.process_results(|inputs| result::merge(inputs))??;
-        let runs = records.iter().flat_map(|record| &record.runs);
-        self.comparing.check_only(runs.flat_map(|run| run.benchmarks.keys()))?;
-        for record in &mut records {
-            self.comparing.adjust(&mut record.design)?;
-            record
-                .runs
-                .iter_mut()
-                .for_each(|run| run.benchmarks.retain(|name, _| self.comparing.wants(name)));
+        if !records.iter().map(|record| record.bisections.is_empty()).all_equal() {
+            return Err(bad_input!("a search cannot be judged beside other results; report on it by itself"));
         }
+        self.comparing.narrow(&mut records)?;
         self.reporting.report(&records, self.output.as_deref())
     }
 }

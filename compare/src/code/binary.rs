@@ -12,7 +12,7 @@ use toolkits::{Arch, Target, Toolkit};
 
 use super::cubin::Symbols;
 use super::dump::{self, Function, Module};
-use super::embedded::{self, DEVICE_RUNTIME, best_for};
+use super::embedded::{self, DEVICE_RUNTIME};
 use super::fatbin::{File, Kind};
 use super::mix::Mix;
 use super::names;
@@ -32,8 +32,6 @@ static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Binary {
     pub bytes: u64,
     pub targets: Vec<Target>,
-    /// The GPU for which it was read, if not for all.
-    pub read_for: Option<Arch>,
     /// Whether `-G` was on.
     pub debug: bool,
     pub device_runtime: bool,
@@ -106,23 +104,19 @@ impl Kernel {
     }
 }
 
-/// Reads the machine code that a GPU of `arch` would run, or all of it. `build_log` is what nvcc
+/// Reads the machine code for every architecture. `build_log` is what nvcc
 /// printed under `-Xptxas=-v`, while compiling and then while linking; it may be empty.
-pub fn read(toolkit: &Toolkit, binary: &Path, build_log: &str, arch: Option<Arch>) -> Result<Binary> {
+pub fn read(toolkit: &Toolkit, binary: &Path, build_log: &str) -> Result<Binary> {
     let file = File::open(binary)?;
     let is_lto = file.images_of(Kind::Intermediate).next().is_some();
     let mut read = Binary {
         bytes: file.bytes,
         targets: embedded::targets(&file)?,
-        read_for: arch,
         separately_compiled: !is_lto && file.images.iter().any(|image| !image.linked),
         host_compiler: embedded::host_compiler(&file.comment),
         ..Binary::default()
     };
-    let archs = match arch {
-        Some(gpu) => best_for(read.archs(), gpu).into_iter().collect(),
-        None => read.archs().collect_vec(),
-    };
+    let archs = read.archs().collect_vec();
     if archs.is_empty() {
         for image in embedded::ptx_images(&file)? {
             let text = file.text(image)?;

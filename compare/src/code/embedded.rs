@@ -59,14 +59,6 @@ pub fn targets(file: &File) -> Result<Vec<Target>> {
     Ok(machine.chain(ptx).dedup().collect())
 }
 
-/// As nvcc's `-code` spells it.
-pub fn target_name(target: &Target) -> String {
-    match target {
-        Target::MachineCode(arch) => arch.to_string(),
-        Target::Ptx(sm) => format!("compute_{sm}"),
-    }
-}
-
 /// The machine code that the driver picks for this GPU.
 pub fn best_for(archs: impl IntoIterator<Item = Arch>, gpu: Arch) -> Option<Arch> {
     let runs = |arch: &Arch| match arch.suffix {

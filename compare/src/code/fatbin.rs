@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use goblin::container::Ctx;
-use goblin::elf::{Elf, SectionHeader};
+use goblin::elf::Elf;
 use toolkits::Arch;
 
 use super::cubin;
+use crate::elf;
 use crate::error::bad_input;
 
 const CONTAINER_MAGIC: u64 = 0xBA55_ED50;
@@ -75,27 +75,17 @@ impl File {
 
     fn find_images(&mut self) -> Result<()> {
         let start = self.read(0, 64)?;
-        let header = Elf::parse_header(&start).ok().context("it is not an ELF file")?;
+        Elf::parse_header(&start).ok().context("it is not an ELF file")?;
         if let Some(arch) = cubin::arch(&start) {
             let (kind, place) = (Kind::Machine, 0..self.bytes);
             self.images.push(Image { kind, arch, linked: true, place, flags: 0, unpacked_bytes: 0 });
             return Ok(());
         }
-        let context = Ctx::new(header.container()?, header.endianness()?);
-        let table = self.read(header.e_shoff, u64::from(header.e_shnum) * u64::from(header.e_shentsize))?;
-        let sections = SectionHeader::parse_from(&table, 0, header.e_shnum.into(), context)?;
-        let names = sections.get(usize::from(header.e_shstrndx)).context("it has no sections")?;
-        let names = self.read(names.sh_offset, names.sh_size)?;
-        for section in &sections {
-            let name = names.get(section.sh_name..).and_then(|rest| rest.split(|byte| *byte == 0).next());
-            let place = section.sh_offset..section.sh_offset.saturating_add(section.sh_size);
-            match name.unwrap_or_default() {
-                b".nv_fatbin" => self.find_containers(place, true)?,
-                b"__nv_relfatbin" => self.find_containers(place, false)?,
-                b".comment" => {
-                    self.comment = String::from_utf8_lossy(&self.read(place.start, section.sh_size)?).into();
-                }
-                _ => {}
+        let path = self.file.path().to_owned();
+        for (name, section) in elf::sections(&path, &[".comment", ".nv_fatbin", "__nv_relfatbin"])? {
+            match name {
+                ".comment" => self.comment = String::from_utf8_lossy(&section.read()?).into(),
+                _ => self.find_containers(section.place(), name == ".nv_fatbin")?,
             }
         }
         Ok(())

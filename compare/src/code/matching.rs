@@ -25,12 +25,11 @@ pub struct View {
     pub new: Option<Arch>,
 }
 
-/// For these GPUs; failing that, for the one they were read for, or for all that both can run on.
+/// For these GPUs; failing that, for all that both can run on.
 pub fn views(old: &Binary, new: &Binary, gpus: &[Arch]) -> Vec<View> {
     let view = |gpu| View { gpu, old: best_for(old.archs(), gpu), new: best_for(new.archs(), gpu) };
-    let known = if gpus.is_empty() { new.read_for.as_slice() } else { gpus };
-    if !known.is_empty() {
-        return known.iter().copied().map(view).collect();
+    if !gpus.is_empty() {
+        return gpus.iter().copied().map(view).collect();
     }
     let all = old.archs().chain(new.archs()).sorted().map(view);
     let shared =

@@ -1,44 +1,33 @@
-//! The generated code: what a binary holds, and what a change in it is likely to cost.
+//! The generated code: what a binary holds.
 //!
 //! [`read`], [`listing`] and [`largest_diffs`] run a toolkit's cuobjdump. [`embedded`] reads only
-//! the file, and [`explain`] does no I/O.
+//! the file.
 
 mod binary;
-mod causes;
 mod cubin;
 mod diffs;
 mod dump;
 mod embedded;
-mod explain;
 mod fatbin;
-mod findings;
-mod limits;
 mod listing;
-mod matching;
-mod mix;
+pub mod matching;
+pub mod mix;
 pub mod names;
 mod normalise;
-mod occupancy;
-mod pair;
 mod spills;
 #[cfg(test)]
 pub mod tests;
-mod timing;
-mod trials;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use binary::{Binary, Figures, read};
+use crate::quantity::Percent;
+pub use binary::{Binary, Figures, Kernel, read};
 pub use diffs::{Diff, Side, diff, largest_diffs};
 pub use embedded::embedded;
-pub use explain::explain;
-pub use findings::{Cause, Findings, KernelRow, PairSummary};
-pub use limits::Limits;
 pub use listing::{Form, listing};
-pub use trials::Trial;
 
 /// All that bundles and results keep of the generated code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +47,36 @@ pub struct Build {
     pub binary: Binary,
     pub seconds: Option<f64>,
     pub peak_bytes: Option<u64>,
+}
+
+/// How much generated code may grow before `--gate` fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// `false` forbids a kernel to spill more than in the baseline.
+    pub new_spills: Option<bool>,
+    /// Of each kernel.
+    pub registers: Option<Percent>,
+    pub instructions: Option<Percent>,
+    /// Of each binary.
+    pub size: Option<Percent>,
+}
+
+/// A cell that was added to test an explanation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Trial {
+    /// `cell` is the cell `of`, built with further flags.
+    Remedy { cell: String, of: String, flags: Vec<String> },
+    /// `cell` is the front end of `old` with the ptxas of `new`.
+    Stage { cell: String, old: String, new: String },
+}
+
+impl Trial {
+    pub fn cell(&self) -> &str {
+        let (Self::Remedy { cell, .. } | Self::Stage { cell, .. }) = self;
+        cell
+    }
 }
 
 /// A figure of a kernel that can be bisected.
@@ -100,12 +119,12 @@ impl Code {
         names
     }
 
-    fn builds_of<'a>(&'a self, cell: &str) -> impl Iterator<Item = &'a Build> {
+    pub fn builds_of<'a>(&'a self, cell: &str) -> impl Iterator<Item = &'a Build> {
         self.builds.iter().filter(move |build| build.cell == cell)
     }
 
     /// The binaries that both cells have.
-    fn shared_builds<'a>(&'a self, old: &str, new: &str) -> Vec<(&'a Build, &'a Build)> {
+    pub fn shared_builds<'a>(&'a self, old: &str, new: &str) -> Vec<(&'a Build, &'a Build)> {
         let partner = |build: &Build| self.builds_of(new).find(|other| other.library == build.library);
         self.builds_of(old).filter_map(|build| Some((build, partner(build)?))).collect()
     }

@@ -7,6 +7,7 @@ use regex::Regex;
 
 /// The demangler's own limit is too low for Thrust's iterators.
 const NESTING_LIMIT: u32 = 256;
+const LONGEST_NAME: usize = 1_000_000;
 /// Template arguments wider than this are elided in tables.
 const SHORT_ARGUMENTS: usize = 32;
 const ANONYMOUS: &str = "(anonymous namespace)::";
@@ -35,7 +36,18 @@ fn demangle(symbol: &str) -> Option<String> {
     symbol.starts_with("_Z").then_some(())?;
     let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(NESTING_LIMIT));
     let options = cpp_demangle::DemangleOptions::new().recursion_limit(NESTING_LIMIT);
-    parsed.ok()?.demangle_with_options(&options).ok()
+    let mut name = Bounded(String::new());
+    parsed.ok()?.structured_demangle(&mut name, &options).ok().map(|()| name.0)
+}
+
+/// Each substitution in a mangled name can double its length.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST_NAME { Err(std::fmt::Error) } else { Ok(()) }
+    }
 }
 
 /// Under `-rdc`, a symbol with internal linkage becomes `__nv_static_<length>_<file>_<symbol>`.
@@ -142,6 +154,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_name_that_doubles_with_each_parameter_stays_mangled() {
+        let doubling = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|id| format!("S_IS{id}_S{id}_E"));
+        let symbol = format!("_Z1f1AIiiES_IS0_S0_E{}", doubling.collect::<String>());
+        assert_eq!(readable(&symbol), symbol);
+    }
+
+    #[test]
     fn the_toolkit_the_folder_and_rdc_leave_no_trace() {
         let anonymous = [
             "_ZN58_GLOBAL__N__37_tmpxft_00001357_00000000_13_a_cpp1_ii_plain4anonEPf",
@@ -198,6 +217,12 @@ mod tests {
         fn any_name_has_a_short_form(name in "(_Z|__nv_static_)?([0-9NIEvSé_<>(){}: ]|_INTERNAL_){0,24}k") {
             prop_assert!(!short(&name).is_empty());
             prop_assert!(short(&readable(&name)).is_empty() == readable(&name).is_empty());
+        }
+
+        #[test]
+        fn a_damaged_symbol_still_has_every_form(symbol in crate::testing::damaged("__nv_static_4_a_cu__ZN3cub11CUB_200700_NS1kIfLi3EEEvPT_S3_")) {
+            let name = readable(&symbol);
+            assert!([short(&name), longer(&name), unqualified(&name).0].iter().all(|form| form.len() <= name.len() + 20));
         }
     }
 }

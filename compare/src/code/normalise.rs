@@ -97,4 +97,16 @@ mod tests {
             ["    ld.param.u64 %rd, [param_0];\nlabel:\n    @%p bra label;\n"; 2]
         );
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn damaged_listings_are_read_without_growing(
+            machine in crate::testing::damaged("\tFunction : _Z1kPf\n  /*0010*/ @!P0 BRA 0x30; /* 0x0f */\n  /*0030*/ CALL.ABS `(_Z1fv) ;\n"),
+            portable in crate::testing::damaged(".entry _Z1kPf(\n.reg .f32 %f<2>;\n$L__BB0_1: // a\n@%p1 bra $L__BB0_1;\n}\n"),
+        ) {
+            assert!(sass(&machine).len() < 4 * machine.len() + 20 && ptx(&portable).len() < 4 * portable.len() + 20);
+        }
+    }
 }

@@ -6,7 +6,6 @@ mod nights;
 mod simulation;
 mod steps;
 mod summary;
-pub mod text;
 
 use std::collections::BTreeMap;
 
@@ -17,8 +16,7 @@ use serde::Serialize;
 
 use crate::judge::Verdict;
 use crate::judge::stats::mean;
-use crate::quantity::{change, count};
-use crate::report::words::some_of;
+use crate::quantity::{change, count, some_of};
 use nights::{Difference, Night};
 pub use summary::read_folder;
 use summary::{Key, Summary};

@@ -10,10 +10,11 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::error::bad_input;
-use crate::files::{self, Stored};
+use crate::files;
 use crate::import::json_files;
 use crate::judge::{self, stats::mean};
 use crate::result::{Record, Run};
+use crate::stored::Stored;
 
 /// Enough for year/month/day/job.
 const FOLDER_DEPTH: usize = 6;

@@ -7,8 +7,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Imported, Time, Times, Tool, by_name, skipped, times};
-use crate::result::Problem;
+use super::{Imported, Time, Times, Tool, by_name, times};
+use crate::problem::Problem;
+use crate::result::TIME_UNITS;
 
 const METRICS: [&str; 2] = ["real_time", "cpu_time"];
 const STATISTICS: [&str; 6] = ["mean", "median", "stddev", "cv", "BigO", "RMS"];
@@ -49,10 +50,13 @@ fn outcome(rows: &Rows) -> Result<Times, Problem> {
             return Err(Problem::failed(row.text("error_message").unwrap_or("it reported an error")));
         }
         if row.is("skipped") {
-            return Err(skipped(row.text("skip_message").unwrap_or("it gave no reason")));
+            return Err(Problem::skipped(row.text("skip_message").unwrap_or("it gave no reason")));
         }
     }
-    times(METRICS.map(|metric| {
+    // Where the benchmark times itself, CPU time also counts its set-up and its wait for the GPU.
+    let is_manual =
+        rows.iter().any(|(_, row)| row.text("name").is_some_and(|it| it.contains("/manual_time")));
+    times(METRICS.into_iter().take(if is_manual { 1 } else { 2 }).map(|metric| {
         let values = |wanted| rows.iter().filter(move |it| it.0 == wanted).filter_map(|it| it.1.ns(metric));
         let median = Time::median(values(None)).or_else(|| Time::median(values(Some("median"))));
         (metric, median.or_else(|| values(Some("mean")).find_map(Time::mean)))
@@ -69,13 +73,8 @@ impl Row {
     }
 
     fn ns(&self, metric: &str) -> Option<f64> {
-        let scale = match self.text("time_unit").unwrap_or("ns") {
-            "ns" => 1.0,
-            "us" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            _ => return None,
-        };
+        let (_, scale) =
+            TIME_UNITS.iter().find(|(unit, _)| *unit == self.text("time_unit").unwrap_or("ns"))?;
         Some(self.0.get(metric)?.as_f64()? * scale)
     }
 

@@ -1,10 +1,13 @@
 //! hyperfine: `times` in 1.x, and `measurements` from schema 2.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{Imported, Time, Times, Tool, by_name, times};
-use crate::result::Problem;
+use crate::problem::Problem;
 
 const NEWEST_SCHEMA: u32 = 2;
 
@@ -18,6 +21,8 @@ struct File {
 struct Command {
     command: String,
     name: Option<String>,
+    #[serde(default)]
+    parameters: BTreeMap<String, serde_json::Value>,
     mean: Option<f64>,
     median: Option<f64>,
     times: Option<Vec<Option<f64>>>,
@@ -42,7 +47,14 @@ pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let schema = file.schema_version.unwrap_or(1);
     ensure!(schema <= NEWEST_SCHEMA, "its schema is {schema}, and up to {NEWEST_SCHEMA} can be read");
-    let named = |it: &Command| (it.name.as_ref().unwrap_or(&it.command).clone(), it.outcome());
+    // A parameter that only --setup or --prepare uses is not in the command.
+    let uses = file.results.iter().map(Command::name).counts();
+    let named = |it: &Command| {
+        let parameters = it.parameters.iter().filter(|_| uses[it.name()] > 1);
+        let parameters =
+            parameters.map(|(key, value)| format!(" {key}={}", value.to_string().trim_matches('"')));
+        (it.name().to_owned() + &parameters.collect::<String>(), it.outcome())
+    };
     Ok(Imported {
         tool: Tool::Hyperfine,
         gpus: Vec::new(),
@@ -51,6 +63,10 @@ pub fn parse(text: &str) -> Result<Imported> {
 }
 
 impl Command {
+    fn name(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.command)
+    }
+
     fn outcome(&self) -> Result<Times, Problem> {
         let measurements = || self.measurements.iter().flatten();
         let codes = self.exit_codes.iter().flatten().copied().chain(measurements().map(|it| it.exit_code));

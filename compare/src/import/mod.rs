@@ -14,13 +14,15 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::Itertools;
 use regex::Regex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use walkdir::WalkDir;
 
 use crate::error::bad_input;
 use crate::files;
-use crate::result::{Problem, ProblemKind};
+use crate::problem::Problem;
 
 const KNOWN: &str = "nvbench (--json), Google Benchmark (--benchmark_out) or hyperfine (--export-json)";
 
@@ -129,24 +131,12 @@ fn with_null_for_bare_words(text: &str) -> Cow<'_, str> {
 
 /// The JSON files in a folder and in `depth` levels below it, by name. Hidden ones are left out.
 pub fn json_files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let unreadable = |error| bad_input!("{error}; name a folder that can be read");
-    let mut found = Vec::new();
-    for entry in fs_err::read_dir(folder).map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
-        let path = entry.path();
-        if entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        }
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            if depth > 0 {
-                found.extend(json_files(&path, depth - 1)?);
-            }
-        } else if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) && path.is_file() {
-            found.push(path);
-        }
-    }
-    found.sort();
-    Ok(found)
+    let entries = WalkDir::new(folder).min_depth(1).max_depth(depth + 1).sort_by_file_name().into_iter();
+    let visible = entries.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let is_json =
+        |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) && path.is_file();
+    let found: Result<_, _> = visible.map_ok(|entry| entry.into_path()).filter_ok(is_json).collect();
+    found.map_err(|error| bad_input!("{error}; name a folder that can be read"))
 }
 
 impl Time {
@@ -170,10 +160,6 @@ impl Time {
 fn times(metrics: impl IntoIterator<Item = (&'static str, Option<Time>)>) -> Result<Times, Problem> {
     let times: Times = metrics.into_iter().filter_map(|(metric, time)| Some((metric, time?))).collect();
     if times.is_empty() { Err(Problem::failed("the file has no time above zero for it")) } else { Ok(times) }
-}
-
-fn skipped(reason: impl ToString) -> Problem {
-    Problem { kind: ProblemKind::Skipped, ..Problem::failed(reason) }
 }
 
 /// Benchmarks that share a name are told apart by their order: `a`, `a #2`.

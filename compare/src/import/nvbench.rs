@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Imported, Time, Times, Tool, by_name, skipped, times};
+use super::{Imported, Time, Times, Tool, by_name, times};
 use crate::files::{self, DATA_LIMIT};
-use crate::result::Problem;
+use crate::problem::Problem;
 
 struct Metric {
     name: &'static str,
@@ -89,7 +89,7 @@ fn outcome(state: &Value, samples: &mut SampleFiles) -> Result<Times, Problem> {
         return Err(if reason.starts_with("Unexpected error") {
             Problem::failed(reason)
         } else {
-            skipped(reason)
+            Problem::skipped(reason)
         });
     }
     times(METRICS.iter().map(|metric| {

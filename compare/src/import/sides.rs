@@ -7,14 +7,13 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::{Imported, Tool, skipped};
+use super::{Imported, Tool};
 use crate::design::{Axis, Cell, Design};
 use crate::error::bad_input;
-use crate::files::Stored;
 use crate::judge::{self, stats::mean};
-use crate::quantity::{Span, count};
-use crate::report::words::some_of;
-use crate::result::{Benchmark, Block, Ending, NANOSECONDS, Problem, ProblemKind, Record, Run, Series};
+use crate::problem::{Problem, ProblemKind};
+use crate::quantity::{Span, count, some_of};
+use crate::result::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, Series};
 
 const SIDES: [&str; 2] = ["old", "new"];
 /// With fewer on a side, the report says how to get a finer verdict.
@@ -61,11 +60,23 @@ pub fn of_other_tools(sides: [Vec<Imported>; 2]) -> Result<Record> {
         }
         explain_absence(benchmark, SIDES);
     }
-    Ok(Record { format: Record::new_stamp(), design, runs: vec![run], ..Record::default() })
+    Ok(Record { runs: vec![run], ..Record::new(design) })
 }
 
 /// Each cell against itself, on each model of GPU that both sides have.
 pub fn of_results(sides: [Vec<Record>; 2]) -> Result<Record> {
+    for (side, records) in SIDES.iter().zip(&sides) {
+        let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
+        let shards = runs.iter().filter_map(|run| run.shard).unique().counts_by(|shard| shard.count);
+        if shards.iter().any(|(count, found)| found < count) {
+            return Err(bad_input!("the {side} side lacks a shard; give a folder that holds them all"));
+        }
+        if !runs.iter().all(|run| run.has_ended()) {
+            return Err(bad_input!(
+                "a run on the {side} side did not finish; go on with --resume, or remove it"
+            ));
+        }
+    }
     let mut notes = Vec::new();
     let sides = without_copies(sides, &mut notes);
     let cells = sides.each_ref().map(|side| side.iter().flat_map(|it| &it.design.cells).map(|it| &*it.name));
@@ -80,11 +91,16 @@ pub fn of_results(sides: [Vec<Record>; 2]) -> Result<Record> {
         // Differing on two axes keeps one cell from being compared with another.
         let point = [side, name, name].map(|value| value.to_string());
         let original = records.iter().rev().find_map(|record| record.design.cell(name)).cloned();
-        design.cells.extend(original.map(|cell| Cell { name: format!("{side}/{name}"), point, ..cell }));
+        design.cells.extend(original.map(|cell| Cell {
+            name: format!("{side}/{name}"),
+            point,
+            against: None,
+            ..cell
+        }));
     }
     design.baseline.clone_from(&design.cells[0].name);
     design.thresholds = sides[1].last().map(|newest| newest.design.thresholds.clone()).unwrap_or_default();
-    Ok(Record { format: Record::new_stamp(), design, runs, ..Record::default() })
+    Ok(Record { runs, ..Record::new(design) })
 }
 
 fn model(run: &Run) -> &str {
@@ -139,6 +155,8 @@ fn run_on(wanted: &str, sides: &[Vec<Record>; 2], cells: &[&str], notes: &mut Ve
 fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side: &str, cells: &[&str]) {
     for benchmark in on_each_gpu {
         (joined.informs, joined.bytes, joined.items) = (benchmark.informs, benchmark.bytes, benchmark.items);
+        (joined.gpu_steps, joined.part) = (benchmark.gpu_steps, benchmark.part.clone());
+        joined.part.iter_mut().for_each(|part| part.calls.clear());
         for (cell, problem) in &benchmark.problems {
             add_problem(joined, format!("{side}/{cell}"), problem);
         }
@@ -232,7 +250,7 @@ fn explain_absence(benchmark: &mut Benchmark, [old, new]: [&str; 2]) {
     };
     match (timed(old), timed(new)) {
         (false, true) => {
-            _ = benchmark.problems.entry(old.into()).or_insert(skipped("only the new side has it"))
+            _ = benchmark.problems.entry(old.into()).or_insert(Problem::skipped("only the new side has it"))
         }
         (true, false) => {
             let problem =

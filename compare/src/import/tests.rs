@@ -156,6 +156,15 @@ fn an_exception_in_nvbench_is_no_mere_skip() {
     );
 }
 
+#[test]
+fn a_manual_time_stands_alone_and_parameters_tell_commands_apart() {
+    let file = json!({"benchmarks": [{"name": "k/manual_time", "real_time": 5, "cpu_time": 9}]});
+    assert_eq!(parsed(&file.to_string()).benchmarks[0].as_ref().unwrap().len(), 1);
+    let run = |n: &str, seconds: f64| json!({"command": "a", "parameters": {"n": n}, "times": [seconds]});
+    let file = json!({"results": [run("2", 2e-9), run("1", 1e-9)]});
+    assert_eq!(outline(&parsed(&file.to_string())), ["a n=2: 2", "a n=1: 1"]);
+}
+
 /// Every place in a document, as a JSON pointer.
 fn places(value: &Value, here: String) -> Vec<String> {
     let below: Vec<String> = match value {
@@ -190,5 +199,13 @@ proptest! {
             }
             Err(error) => prop_assert!(error.is::<crate::error::BadInput>()),
         }
+    }
+
+    #[test]
+    fn damaged_text_is_refused_or_gives_a_benchmark(
+        text in crate::testing::damaged(r#"{"benchmarks":[{"name":"a\"NaN_mean","real_time":-Infinity,"cpu_time":3}]}"#),
+    ) {
+        let read = parse(&text, Path::new("a.json"));
+        prop_assert!(read.map_or_else(|error| error.is::<crate::error::BadInput>(), |it| !it.benchmarks.is_empty()));
     }
 }

@@ -10,8 +10,12 @@ use super::rule::{Decision, Doubt, Rule, Verdict};
 use super::stats::{mean, standard_deviation};
 use super::threshold::{Scale, threshold};
 use crate::design::{Axis, Design, Pair, control_of};
+use crate::problem::{Problem, ProblemKind};
 use crate::quantity::{change, count};
-use crate::result::{Benchmark, Ending, NANOSECONDS, PartKind, Problem, ProblemKind, Run, Series};
+use crate::result::{Benchmark, Ending, NANOSECONDS, PartKind, Run, Series};
+
+/// How the reason starts where a control has failed.
+pub const WITHHELD: &str = "withheld";
 
 /// Times are in ns, and ratios are cell ÷ baseline.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -195,7 +199,7 @@ impl<'a> Subject<'a> {
         let decision = rule.decide(&evidence, 0.0, threshold);
         let alarm = matches!(decision.verdict, Verdict::Slower | Verdict::Faster).then(|| {
             format!(
-                "withheld: {cell} differs from a second run of itself by {} on {}; try a quieter machine",
+                "{WITHHELD}: {cell} differs from a second run of itself by {} on {}; try a quieter machine",
                 change(decision.ratio),
                 metric.name
             )
@@ -216,7 +220,11 @@ impl<'a> Subject<'a> {
         let problem = |cell: &String| {
             let missing =
                 || self.metrics.iter().all(|metric| metric.value(cell).is_none()).then_some(&absent);
-            self.benchmark.problems.get(cell).or_else(|| program?.problems.get(cell).or_else(missing))
+            let of_program = || program.and_then(|it| it.problems.get(cell)).or_else(missing);
+            self.benchmark
+                .problems
+                .get(cell)
+                .or_else(|| self.benchmark.part.as_ref().and_then(|_| of_program()))
         };
         let problems = cells.map(|cell| Some((cell, problem(cell)?)));
         let mismatch = self.benchmark.mismatches.iter().find(|mismatch| {

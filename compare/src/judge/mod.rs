@@ -5,6 +5,7 @@ mod answers;
 mod attribution;
 mod comparison;
 mod evidence;
+pub mod explain;
 mod rule;
 mod runs;
 #[cfg(test)]
@@ -17,16 +18,16 @@ use itertools::{Itertools, izip};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::code::{self, Findings};
-
+use crate::problem::{Problem, ProblemKind};
 use crate::quantity::Percent;
-use crate::result::{Problem, ProblemKind, Record, Run};
+use crate::result::{Record, Run};
 pub use accepted::AcceptanceState;
 pub use answers::{Answer, Reading};
 pub use attribution::{Attribution, Share};
-pub use comparison::Comparison;
 use comparison::Subject;
+pub use comparison::{Comparison, WITHHELD};
 pub use evidence::levels;
+use explain::Findings;
 use rule::Rule;
 pub use rule::{LOOKS, Verdict, smallest_change};
 use stats::Estimate;
@@ -117,7 +118,7 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
         let own = owners.iter().zip(&labels).filter(|(owner, _)| std::ptr::eq(**owner, record));
         let gpus = own.map(|(_, gpu)| gpu).collect_vec();
         let timed = judgement.comparisons.iter().filter(|it| gpus.contains(&&it.gpu)).cloned().collect_vec();
-        judgement.code.push(code::explain(&record.design, &record.contents.code, &record.runs, &timed));
+        judgement.code.push(explain::explain(&record.design, &record.contents.code, &record.runs, &timed));
     }
     judgement
         .problems

@@ -8,8 +8,8 @@ use crate::result::{Ending, Record, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
-/// Even on an idle machine, a worker waits a little for its parent to go to sleep.
-const BUSY_CPU: f32 = 0.2;
+/// Well above what the coarse counts of an idle machine give.
+const BUSY_CPU: f32 = 0.15;
 
 /// A look that the budget or Ctrl-C forces takes the place of a planned one.
 pub fn looks(run: &Run) -> usize {
@@ -69,7 +69,7 @@ pub fn notes(run: &Run) -> Vec<String> {
 pub fn disturbances(run: &Run) -> Vec<String> {
     let causes = run.conditions.iter().flat_map(|seen| {
         let shared = (seen.other_processes > Some(0)).then(|| "another process was using the GPU".to_owned());
-        let busy = (seen.cpu_wait > Some(BUSY_CPU)).then(|| "other programs were taking the CPU".to_owned());
+        let busy = (seen.cpu_taken > Some(BUSY_CPU)).then(|| "other programs were taking the CPU".to_owned());
         let throttles = seen.throttled.iter().map(|cause| format!("the GPU was slowed by {cause}"));
         shared.into_iter().chain(busy).chain(throttles)
     });

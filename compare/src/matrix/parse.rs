@@ -170,13 +170,27 @@ mod tests {
         assert_eq!(sets, [("z", "-DNAME=a b"), ("a", "-DX=1 2")]);
     }
 
+    fn in_the_manual() -> Vec<String> {
+        let pages = ["explain", "kernels", "matrix", "nightly", "programs", "toolkits"];
+        let read = |page| {
+            std::fs::read_to_string(format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        };
+        let text = pages.map(read).concat();
+        text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+    }
+
+    #[test]
+    fn the_manuals_examples_are_valid_and_deep_nesting_is_not() {
+        in_the_manual().iter().for_each(|text| drop(parse(text, "m.toml").expect(text)));
+        assert!(parse(&format!("probes = {}", "[".repeat(100_000)), "m.toml").is_err());
+        assert!(parse("[[programs]]\nname = 'a'\noptions = '-DA\u{a0}-DB'", "m.toml").is_err());
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn any_damage_gives_a_matrix_or_a_message_naming_the_file(place in 0..400usize, junk in "\\PC{0,8}") {
-            let mut text = super::super::DEFAULT_MATRIX.to_owned();
-            text.insert_str(place.min(text.len()), &junk);
+        fn any_damage_gives_a_matrix_or_a_message_naming_the_file(text in prop::sample::select(in_the_manual()).prop_flat_map(|it| crate::testing::damaged(&it))) {
             if let Err(error) = parse(&text, "m.toml") {
                 prop_assert!(error.to_string().starts_with("m.toml:"));
             }

@@ -80,6 +80,7 @@ impl TryFrom<toml::Value> for Check {
         match value {
             toml::Value::String(word) if word.eq_ignore_ascii_case("exact") => Ok(Self::Exact),
             toml::Value::Float(tolerance) if (0.0..1.0).contains(&tolerance) => Ok(Self::Within(tolerance)),
+            toml::Value::Integer(0) => Ok(Self::Within(0.0)),
             _ => Err("`check` is \"exact\", or a relative tolerance below 1 such as 1e-6"),
         }
     }
@@ -154,7 +155,9 @@ impl Program {
         if let Some(figure) = self.figures.iter().find(|figure| figure.pattern.0.captures_len() < 2) {
             return Err(format!("the pattern for `{}` needs (parentheses) around the number", figure.name));
         }
-        let names = self.figures.iter().map(|figure| figure.name.as_str()).chain(["wall"]);
+        // The others are what `bisect --metric` takes.
+        let taken = ["wall", "wrong", "output", "registers", "spill_bytes", "stack_bytes", "instructions"];
+        let names = self.figures.iter().map(|it| it.name.to_lowercase()).chain(taken.map(String::from));
         if let Some(name) = itertools::Itertools::duplicates(names).next() {
             return Err(format!("two metrics are named `{name}`; rename the figure"));
         }

@@ -39,7 +39,15 @@ impl FromStr for Words {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        shlex::split(text).map(Self).ok_or(format!("`{text}` has a quote that is never closed"))
+        let words = shlex::split(text).ok_or(format!("`{text}` has a quote that is never closed"))?;
+        if let Some(word) =
+            words.iter().find(|word| word.contains(|c: char| c.is_whitespace() && !c.is_ascii()))
+        {
+            return Err(format!(
+                "`{word}` holds a special space, as text from a web page can; type a plain one"
+            ));
+        }
+        Ok(Self(words))
     }
 }
 
@@ -77,13 +85,6 @@ impl TryFrom<Words> for Flags {
     type Error = String;
 
     fn try_from(Words(words): Words) -> Result<Self, String> {
-        if let Some(word) =
-            words.iter().find(|word| word.contains(|c: char| c.is_whitespace() && !c.is_ascii()))
-        {
-            return Err(format!(
-                "`{word}` holds a special space, as text from a web page can; type a plain one"
-            ));
-        }
         match words.first() {
             Some(word) if !word.starts_with('-') => Err(format!(
                 "`{word}` is not an nvcc flag, which starts with a plain `-`. \

@@ -7,17 +7,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use launch_probe::driver::Gpu;
 
-use crate::{progress, worker};
+use crate::interrupt;
+use crate::progress;
 
 /// The GPU is this process's until the file is dropped. `None` if Ctrl-C ended the wait.
 pub fn wait_for(gpu: &Gpu) -> Result<Option<File>> {
     let file = open(&gpu.uuid)?;
     let mut told = false;
-    while !worker::interrupted() {
+    while !interrupt::interrupted() {
         match file.try_lock() {
             Ok(()) => return Ok(Some(file)),
             Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the GPU"),
-            Err(TryLockError::WouldBlock) if told => std::thread::sleep(worker::POLL),
+            Err(TryLockError::WouldBlock) if told => std::thread::sleep(interrupt::POLL),
             Err(TryLockError::WouldBlock) => {
                 progress::say(format_args!(
                     "Waiting for another cuda-compare to finish with GPU {}",

@@ -1,5 +1,6 @@
 //! Runs a bundle on a GPU, round after round, until everything is decided or the budget ends.
 
+mod contention;
 mod groups;
 mod lock;
 mod machine;
@@ -23,12 +24,14 @@ use toolkits::{Target, Version};
 
 use crate::bundle::{Bundle, Manifest};
 use crate::design::{Cell, Design};
-use crate::files::{self, Stored};
+use crate::files;
+use crate::interrupt;
 use crate::judge::{self, Comparison, LOOKS, Verdict};
+use crate::problem::Problem;
 use crate::progress::Status;
 use crate::quantity::count;
-use crate::result::{Benchmark, Ending, Problem, Record, Run, Shard};
-use crate::worker;
+use crate::result::{Benchmark, Ending, Record, Run, Shard};
+use crate::stored::Stored;
 use machine::Monitor;
 use pace::Need;
 use program::ProgramStage;
@@ -105,14 +108,13 @@ pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
 }
 
 pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Portion) -> Result<Record> {
-    worker::catch_interrupts()?;
+    interrupt::catch()?;
     let mut record = new_record(&bundle.manifest);
     record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), portion.shard)).collect();
     if portion.resume {
         resume::take_up(&mut record, path)?;
     }
-    // Fails now, and not after the first round, if the result cannot be written.
-    tempfile::tempfile_in(files::folder_of(path)).map(drop).or_else(|_| record.save(path))?;
+    files::check_writable(path)?;
 
     for (index, gpu) in gpus.iter().enumerate() {
         if record.runs[index].has_ended() {
@@ -247,13 +249,7 @@ fn undecided<'a>(design: &'a Design, record: &Record, run: &Run) -> Wanted<'a> {
 
 fn new_record(manifest: &Manifest) -> Record {
     let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
-    Record {
-        format: Record::new_stamp(),
-        design,
-        contents,
-        bundle: Some(manifest.digest()),
-        ..Record::default()
-    }
+    Record { contents, bundle: Some(manifest.digest()), ..Record::new(design) }
 }
 
 /// A run with no samples yet, but with all that is known not to work.

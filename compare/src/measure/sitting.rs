@@ -3,19 +3,22 @@
 use std::time::Instant;
 
 use cuda_shim::{Fault, FaultKind, Metric, Opened, Sample, Turn};
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use launch_probe::protocol::{Identity, OutputDigest, Request};
 use launch_probe::{Placement, sizing};
 use serde::de::DeserializeOwned;
 use toolkits::Version;
 
+use super::contention::{Contention, Start};
 use super::outputs::{Snapshot, Vault};
 use super::pace::Pace;
 use super::{Bench, Stop};
 use crate::bundle::Library;
 use crate::design::Cell;
-use crate::result::{Benchmark, Problem};
-use crate::worker::{self, Launch, Worker};
+use crate::interrupt;
+use crate::problem::Problem;
+use crate::result::Benchmark;
+use crate::worker::{Launch, Worker};
 
 /// A cell, or its control, in a sitting.
 pub struct Seat<'a> {
@@ -40,8 +43,7 @@ pub struct Sitting<'a> {
     bench: &'a Bench<'a>,
     library: &'a Library,
     seats: Vec<Seat<'a>>,
-    /// The time that workers ran in their turns, and that they waited for the CPU.
-    cpu_times: [u64; 2],
+    pub contention: Contention,
 }
 
 impl<'a> Seat<'a> {
@@ -52,18 +54,7 @@ impl<'a> Seat<'a> {
 
 impl<'a> Sitting<'a> {
     pub fn new(bench: &'a Bench<'a>, library: &'a Library, seats: Vec<Seat<'a>>) -> Self {
-        Self { bench, library, seats, cpu_times: [0; 2] }
-    }
-
-    /// The share of the turns' time that went to other programs.
-    pub fn cpu_wait(&self) -> Option<f32> {
-        let [ran, waited] = self.cpu_times.map(|time| time as f32);
-        (ran > 0.0).then(|| (100.0 * waited / (ran + waited)).round() / 100.0)
-    }
-
-    fn workers_cpu_times(&self) -> [u64; 2] {
-        let times = self.seats.iter().filter_map(|seat| seat.worker.as_ref()?.cpu_times());
-        times.fold([0; 2], |sum, one| [sum[0] + one[0], sum[1] + one[1]])
+        Self { bench, library, seats, contention: Contention::default() }
     }
 
     /// Tries the benchmark out, to find a size of turn that suits every cell.
@@ -120,12 +111,7 @@ impl<'a> Sitting<'a> {
         if pace.is_some() {
             self.check(record, vault, |snapshot| &mut snapshot.first)?;
         }
-        let before = self.workers_cpu_times();
         self.take_turns(turn, turns, record)?;
-        let after = self.workers_cpu_times();
-        for (sum, before, after) in izip!(&mut self.cpu_times, before, after) {
-            *sum += after.saturating_sub(before);
-        }
         self.check(record, vault, |snapshot| &mut snapshot.last)?;
         self.close(record)?;
 
@@ -172,6 +158,8 @@ impl<'a> Sitting<'a> {
         let mut placement = Placement::new(self.bench.cpu)?;
         placement.pin(!turn.metrics.contains(&Metric::Cold))?;
         let request = Request::Turn(turn.clone());
+        let workers = self.seats.iter().filter_map(|seat| Some(seat.worker.as_ref()?.id()));
+        let start = Start::now(self.bench.cpu, workers.collect());
         for _ in 0..turns {
             let mut order = self.playing();
             fastrand::shuffle(&mut order);
@@ -186,6 +174,7 @@ impl<'a> Sitting<'a> {
                 }
             }
         }
+        start.into_iter().for_each(|start| self.contention.add_since(start));
         Ok(())
     }
 
@@ -253,7 +242,7 @@ impl<'a> Sitting<'a> {
         answer: Result<T, Fault>,
         record: &mut Benchmark,
     ) -> Result<Option<T>, Stop> {
-        if worker::interrupted() {
+        if interrupt::interrupted() {
             return Err(Stop::Interrupted);
         }
         let fault = match answer {

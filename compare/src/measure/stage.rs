@@ -136,7 +136,8 @@ impl<'a> Stage<'a> {
             }
             bench.monitor.observe(seen);
             if !first_use {
-                seen.cpu_wait = seen.cpu_wait.into_iter().chain(sitting.cpu_wait()).reduce(f32::max);
+                seen.cpu_taken =
+                    seen.cpu_taken.into_iter().chain(sitting.contention.share()).reduce(f32::max);
             }
         }
         Ok(harvest)

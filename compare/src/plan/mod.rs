@@ -23,7 +23,7 @@ use crate::matrix::{Matrix, Name, Program};
 use crate::progress;
 use crate::quantity::Span;
 pub use modules::{Module, Selection};
-pub use toolchains::Tools;
+pub use toolchains::{Tools, latest, unique_name};
 
 const USUAL_BUDGET: Span = Span(Duration::from_secs(600));
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(60));

@@ -164,7 +164,7 @@ fn request_for(
 }
 
 /// A channel that cannot be read is a failure, or a nightly job would go on testing an old release.
-fn latest(store: &Store, notes: &mut Vec<String>) -> Result<Version, String> {
+pub fn latest(store: &Store, notes: &mut Vec<String>) -> Result<Version, String> {
     let (fetchable, scope) = match store.fetchable() {
         Ok(found) => (found.compilers, ""),
         Err(toolkits::Error::Offline(_)) => (Vec::new(), ", the newest on this machine (--offline)"),
@@ -204,16 +204,18 @@ fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<
     }
 }
 
-/// A path is named for its release. A second use of a name is a copy, which is a fair control.
 fn cell_name(given: &str, tools: &Result<Tools, String>, earlier: &[Entry]) -> String {
-    let (name, repeat) = match tools {
-        _ if !given.contains('/') => (given.to_owned(), "copy"),
-        Ok(tools) => (tools.toolkit.version.release().to_string(), "path"),
-        Err(_) => ("unknown".into(), "path"),
-    };
+    let release =
+        tools.as_ref().map_or("unknown".into(), |tools| tools.toolkit.version.release().to_string());
+    unique_name(given, &release, |name| earlier.iter().any(|entry| entry.name == name))
+}
+
+/// A path is named for its release. A second use of a name is a copy, which is a fair control.
+pub fn unique_name(given: &str, release: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let (name, repeat) = if given.contains('/') { (release, "path") } else { (given, "copy") };
     let mut names =
-        std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{repeat}{number}")));
-    names.find(|name| earlier.iter().all(|entry| entry.name != *name)).unwrap_or_default()
+        std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}-{repeat}{number}")));
+    names.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 fn choose_targets(entries: &mut [Entry], machine: &Machine) {

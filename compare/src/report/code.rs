@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::Section;
-use crate::code::Findings;
+use crate::judge::explain::Findings;
+use crate::report::words::step;
 
 const MOST_ROWS: usize = 20;
 const MOST_DIFFS: usize = 6;
@@ -18,9 +19,6 @@ pub fn sections(findings: &Findings, everything: bool) -> Vec<Section> {
         .chain(findings.pairs.iter().map(|it| &it.sentence));
     let paragraphs = sentences.cloned().collect_vec();
 
-    let step = |old: Option<u32>, new: Option<u32>| {
-        [old, new].map(|it| it.map_or("?".into(), |it| it.to_string())).into_iter().dedup().join(" → ")
-    };
     let rows = findings.kernels.iter().filter(|row| !row.same_code).take(room(MOST_ROWS)).map(|row| {
         let (old, new) = (&row.baseline_figures, &row.figures);
         vec![

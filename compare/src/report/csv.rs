@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Report;
-use super::text::layout::printable;
 use crate::judge::{Comparison, Timing, Verdict};
+use crate::layout::printable;
 
 const HEADER: &str = "benchmark,metric,gpu,cell,baseline,unit,baseline_value,cell_value,ratio,low,high,\
                       threshold,rounds,verdict,gated,skipped,reason,accepted\n";

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Report, words};
-use crate::code::KernelRow;
 use crate::design::Cell;
 use crate::judge::Judgement;
+use crate::judge::explain::KernelRow;
 use crate::result::{Bisection, Ending, Machine, Shard, Step};
 
 #[derive(Serialize, JsonSchema)]

@@ -9,10 +9,10 @@ use itertools::Itertools;
 use quick_xml::Writer;
 use quick_xml::events::BytesText;
 
-use super::text::layout::printable;
 use super::{Report, words};
 use crate::judge::{AcceptanceState, Comparison, Outcome, Verdict};
-use crate::quantity::change;
+use crate::layout::printable;
+use crate::quantity::{change, some_of};
 
 const FAILURE: &str = "failure";
 const ERROR: &str = "error";
@@ -94,7 +94,7 @@ fn whole_run(report: &Report) -> Case {
         Outcome::Undecided | Outcome::Passed => None,
     };
     let problems = report.judgement.problems.iter();
-    let problems = problems.map(|it| format!("{}: {}.", words::some_of(&it.benchmarks), it.problem.reason));
+    let problems = problems.map(|it| format!("{}: {}.", some_of(&it.benchmarks), it.problem.reason));
     Case {
         name: "the run".into(),
         mark,

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::text::layout::printable;
 use super::{Report, Section, words};
 use crate::judge::{Comparison, Outcome, Verdict};
-use crate::quantity::change;
-use crate::result::ProblemKind;
+use crate::layout::printable;
+use crate::problem::ProblemKind;
+use crate::quantity::some_of;
 
 /// A comment holds 65,536 characters. This many bytes leave room for a bot's own lines.
 const LIMIT: usize = 60_000;
@@ -108,51 +108,26 @@ impl Document {
     fn comparisons(&mut self, title: &str, mut found: Vec<&Comparison>, several_gpus: bool) {
         found.sort_by(|a, b| b.gated.cmp(&a.gated).then(words::size(b).total_cmp(&words::size(a))));
         let row = |it: &&Comparison| {
-            let value = |value: Option<f64>| value.map(|value| words::amount(value, &it.unit));
-            let cells = [
-                Some(it.benchmark.clone()),
-                it.metric.clone(),
-                it.gpu.clone().filter(|_| several_gpus),
-                Some(format!("{} → {}{}", it.baseline, it.cell, words::role(it))),
-                value(it.baseline_value),
-                value(it.cell_value),
-                it.ratio.map(change),
-                Some(words::interval(it)),
-                it.threshold.map(words::percent),
-                it.reason.clone(),
-            ];
-            cells.map(Option::unwrap_or_default).to_vec()
+            let gpu = it.gpu.clone().filter(|_| several_gpus);
+            let names = [Some(it.benchmark.clone()), it.metric.clone(), gpu, Some(words::pair_name(it))];
+            let cells = names.into_iter().chain(words::figures(it)).chain([it.reason.clone()]);
+            cells.map(Option::unwrap_or_default).collect()
         };
         let header =
             ["benchmark", "metric", "GPU", "cells", "before", "after", "change", "interval", "δ", "why"];
         self.table(title, &header, 4..9, &found.iter().map(row).collect_vec());
         let noted = found.iter().flat_map(|it| it.notes.iter().map(|note| (note, &it.benchmark)));
         let noted = noted.into_group_map().into_iter().sorted();
-        self.list(
-            "",
-            noted.map(|(note, names)| format!("{}: {note}", words::some_of(names.iter().unique()))),
-        );
+        self.list("", noted.map(|(note, names)| format!("{}: {note}", some_of(names.iter().unique()))));
     }
 
     fn problems(&mut self, report: &Report) {
         let judgement = report.judgement;
-        let of_kind = |kind| {
-            judgement.problems.iter().filter(move |it| it.problem.kind == kind).map(|it| {
-                let (benchmarks, cells) = (words::some_of(&it.benchmarks), words::some_of(&it.cells));
-                format!("{benchmarks} in {cells}: {}", it.problem.reason)
-            })
-        };
-        let is_explained =
-            |reason: &str| judgement.problems.iter().any(|it| reason.ends_with(&it.problem.reason));
-        let unmeasured = judgement.comparisons.iter().filter(|it| it.verdict == Verdict::Unmeasured);
-        let by_reason =
-            unmeasured.filter_map(|it| Some((it.reason.as_ref()?, &it.benchmark))).into_group_map();
-        let others = by_reason.into_iter().filter(|(reason, _)| !is_explained(reason)).sorted();
-        let others =
-            others.map(|(reason, names)| format!("{}: {reason}", words::some_of(names.iter().unique())));
-        self.list("Failed its own check", of_kind(ProblemKind::Wrong));
-        self.list("Unmeasured", of_kind(ProblemKind::Failed).chain(others));
-        self.list("Skipped", of_kind(ProblemKind::Skipped));
+        for (kind, title) in words::PROBLEM_TITLES {
+            let troubles = judgement.problems.iter().filter(|it| it.problem.kind == kind).map(words::trouble);
+            let others = judgement.comparisons.iter().filter(|_| kind == ProblemKind::Failed);
+            self.list(title, troubles.chain(words::otherwise_unmeasured(others, &judgement.problems)));
+        }
     }
 
     fn figures(&mut self, report: &Report) {

@@ -4,6 +4,7 @@ mod bisection;
 mod bmf;
 mod code;
 mod csv;
+pub mod history;
 pub mod html;
 mod json;
 mod junit;
@@ -18,8 +19,6 @@ use crate::judge::{Judgement, Outcome};
 use crate::result::Record;
 pub use json::Document;
 pub use markdown::escape as escape_markdown;
-pub use text::layout::{Table, wrap};
-pub use words::some_of;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use launch_probe::units;
 
-use super::{Section, words};
+use super::Section;
 use crate::judge::{Attribution, Share, Verdict};
-use crate::quantity::change;
+use crate::quantity::{change, some_of};
 use crate::result::PartKind;
 
 const MOST_KERNELS: usize = 8;
@@ -46,7 +46,7 @@ pub fn section(attribution: &Attribution, everything: bool) -> Section {
     let mut paragraphs = Vec::from_iter(blame(attribution));
     for (cell, kernels) in [(cell, &attribution.only_in_cell), (baseline, &attribution.only_in_baseline)] {
         let kernels = kernels.iter().map(|kernel| format!("`{}`", label(kernel, attribution))).collect_vec();
-        let listed = if everything { kernels.join(", ") } else { words::some_of(&kernels) };
+        let listed = if everything { kernels.join(", ") } else { some_of(&kernels) };
         paragraphs.extend((!kernels.is_empty()).then(|| format!("Only {cell} launches {listed}.")));
     }
     paragraphs.extend(

@@ -1,13 +1,16 @@
 //! The sentences and figures that every format for people shares.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use launch_probe::units;
 
 use super::{Report, bisection, code, programs};
-use crate::judge::{Answer, Attribution, Comparison, Reading, Timing, Verdict};
+use crate::judge::{Answer, Attribution, Comparison, Reading, Timing, Trouble, Verdict};
 use crate::matrix::selects;
-use crate::quantity::{change, count};
-use crate::result::{BYTES, Ending, NANOSECONDS, PartKind, ProblemKind, Run};
+use crate::problem::ProblemKind;
+use crate::quantity::{change, count, some_of};
+use crate::result::{BYTES, Ending, NANOSECONDS, PartKind, Run};
 
 /// The first thing that a report says.
 pub fn answer(report: &Report) -> String {
@@ -35,7 +38,7 @@ fn findings(report: &Report) -> String {
         let failed = record.contents.failures().map(|(cell, _)| cell).unique().count();
         return format!(
             "Timing was not measured ({reason}). Built {} of {}.",
-            cells - failed,
+            cells.saturating_sub(failed),
             count(cells, "cell")
         );
     }
@@ -139,17 +142,6 @@ pub fn size(comparison: &Comparison) -> f64 {
     comparison.ratio.map_or(0.0, |ratio| ratio.ln().abs())
 }
 
-/// "a, b and c", or "a, b, c and 4 more".
-pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
-    let names = names.into_iter().map(|name| name.to_string()).collect_vec();
-    match &names[..] {
-        [] => String::new(),
-        [only] => only.clone(),
-        [most @ .., last] if most.len() <= 3 => format!("{} and {last}", most.join(", ")),
-        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
-    }
-}
-
 /// The GPU, the driver and the length of a run.
 pub fn circumstances(run: &Run) -> Option<String> {
     let rounds = count(run.rounds as usize, "round");
@@ -218,4 +210,68 @@ pub fn reading(answer: &Answer) -> String {
     };
     let rank = answer.rank.map_or(String::new(), |rank| format!("#{rank} "));
     format!("{rank}{} {doubt}", show(value)).trim_end().into()
+}
+
+pub const PROBLEM_TITLES: [(ProblemKind, &str); 3] = [
+    (ProblemKind::Wrong, "Failed its own check"),
+    (ProblemKind::Failed, "Unmeasured"),
+    (ProblemKind::Skipped, "Skipped"),
+];
+
+pub fn trouble(trouble: &Trouble) -> String {
+    format!("{} in {}: {}", some_of(&trouble.benchmarks), some_of(&trouble.cells), trouble.problem.reason)
+}
+
+/// A line for each reason why some of these have no verdict, though neither cell failed.
+pub fn otherwise_unmeasured<'a>(
+    comparisons: impl Iterator<Item = &'a Comparison>,
+    problems: &[Trouble],
+) -> Vec<String> {
+    let known: HashSet<&str> = problems.iter().map(|it| it.problem.reason.as_str()).collect();
+    let is_known = |reason: &str| {
+        known.contains(reason) || reason.match_indices(": ").any(|(at, _)| known.contains(&reason[at + 2..]))
+    };
+    let unmeasured = comparisons.filter(|it| it.verdict == Verdict::Unmeasured && !it.skipped);
+    let by_reason = unmeasured.into_group_map_by(|it| it.reason.as_deref().unwrap_or_default());
+    let line = |(reason, found): (&str, Vec<&Comparison>)| {
+        let benchmarks = some_of(found.iter().map(|it| &it.benchmark).unique());
+        format!("{benchmarks} in {}: {reason}", some_of(found.iter().map(|it| &it.cell).unique()))
+    };
+    by_reason.into_iter().filter(|it| !is_known(it.0)).sorted_by_key(|it| it.0).map(line).collect()
+}
+
+/// Before, after, the change, its interval, and the threshold.
+pub fn figures(it: &Comparison) -> [Option<String>; 5] {
+    let value = |value: Option<f64>| value.map(|value| amount(value, &it.unit));
+    [
+        value(it.baseline_value),
+        value(it.cell_value),
+        it.ratio.map(change),
+        Some(interval(it)),
+        it.threshold.map(percent),
+    ]
+}
+
+pub fn pair_name(comparison: &Comparison) -> String {
+    format!("{} → {}{}", comparison.baseline, comparison.cell, role(comparison))
+}
+
+/// "24", or "24 → 32".
+pub fn step(old: Option<u32>, new: Option<u32>) -> String {
+    [old, new].map(|it| it.map_or("?".into(), |it| it.to_string())).into_iter().dedup().join(" → ")
+}
+
+/// The answers to one question: a header, and then a row for each cell.
+pub fn answer_rows(answers: &[&Answer]) -> Vec<Vec<String>> {
+    // The fullest row gives the order, which a row with gaps would muddle.
+    let sizes = answers.iter().map(|it| &it.cell).counts();
+    let ordered = answers.iter().sorted_by_key(|it| std::cmp::Reverse(sizes[&it.cell]));
+    let cases = ordered.map(|it| it.case.clone()).unique().collect_vec();
+    let row = |cell: &String| {
+        let found = |case: &String| answers.iter().find(|it| it.cell == *cell && it.case == *case);
+        let readings = cases.iter().map(|case| found(case).map_or("-".into(), |it| reading(it)));
+        [cell.clone()].into_iter().chain(readings).collect()
+    };
+    let header = [vec![String::new()], cases.clone()].concat();
+    [header].into_iter().chain(answers.iter().map(|it| &it.cell).unique().map(row)).collect()
 }

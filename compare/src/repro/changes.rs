@@ -4,8 +4,9 @@ use itertools::Itertools;
 
 use super::case::{Case, Subject};
 use crate::bundle::SUPPORT_SOURCES;
-use crate::code::{Diff, KernelRow, names};
+use crate::code::{Diff, names};
 use crate::judge::Judgement;
+use crate::judge::explain::KernelRow;
 
 const MOST_KERNELS: usize = 5;
 

@@ -13,6 +13,7 @@ use super::kit::SCRIPT;
 use super::listings::Binary;
 use super::package::Package;
 use super::program;
+use crate::shell::search_first;
 use crate::{files, progress};
 
 pub struct Compilers {
@@ -93,13 +94,14 @@ impl Compilers {
     }
 
     fn by_hand(&self, commands: &str, Tools { toolkit, .. }: &Tools, folder: &Path) -> Result<Command> {
-        let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path =
-            [files::folder_of(&toolkit.nvcc).into()].into_iter().chain(std::env::split_paths(&inherited));
         let mut command = Command::new("sh");
         command.args(["-ec", commands]).current_dir(folder.join(program::SOURCE));
-        command.env("PATH", std::env::join_paths(path)?);
-        command.envs([("CUDA_HOME", &toolkit.root), ("CUDA_PATH", &toolkit.root)]);
+        command.env("PATH", search_first("PATH", [files::folder_of(&toolkit.nvcc).into()])?);
+        command.envs([
+            ("CUDA_HOME", &toolkit.root),
+            ("CUDA_PATH", &toolkit.root),
+            ("REPRO_CUDA_HOME", &toolkit.root),
+        ]);
         command.envs([("CUDAHOSTCXX", &self.host), ("CXX", &self.host)]);
         command.env("NVCC_PREPEND_FLAGS", format!("-ccbin={}", self.host.display()));
         Ok(command)

@@ -5,11 +5,13 @@ use cuda_shim::probes::DRIVER_LAUNCH;
 use itertools::{Itertools, iproduct};
 
 use super::case::{Case, Side, Subject};
-use crate::code::{KernelRow, names};
+use crate::code::names;
 use crate::error::{bad_input, suggest};
+use crate::judge::explain::KernelRow;
 use crate::judge::{Comparison, Judgement, Verdict};
 use crate::matrix::selects;
-use crate::report::{some_of, words};
+use crate::quantity::some_of;
+use crate::report::words;
 use crate::result::{Bisection, PartKind, Record, Step};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

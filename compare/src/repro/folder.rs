@@ -52,10 +52,7 @@ impl Destination {
             package.write_folder(&new)?;
             let top = self.folder.file_name().unwrap_or_default().to_string_lossy();
             package.write_archive(&top, fs_err::File::create(&archive)?)?;
-            if self.folder.exists() {
-                fs_err::rename(&self.folder, old)?;
-            }
-            fs_err::rename(new, &self.folder)?;
+            files::replace_folder(&new, &self.folder, &old)?;
             Ok(fs_err::rename(archive, &self.archive)?)
         };
         attempt().with_context(|| format!("cannot write {}; choose another place", self.folder.display()))

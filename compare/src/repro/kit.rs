@@ -9,8 +9,8 @@ use super::case::Case;
 use super::changes::plain_name;
 use super::package::Package;
 use super::project::{Build, MAIN, Project};
-use crate::build::quoted;
 use crate::code::names;
+use crate::shell::quoted;
 
 pub const SCRIPT: &str = "run.sh";
 const CMAKE: &str = include_str!("kit/CMakeLists.txt");

@@ -10,11 +10,12 @@ use super::case::{Case, Side};
 use super::folder;
 use super::listings::Binary;
 use super::package::{DIGESTS, Package};
-use crate::build::{self, Tree, quoted};
+use crate::build::{self, Tree};
 use crate::bundle::{BuiltProgram, Bundle};
 use crate::error::bad_input;
 use crate::files;
-use crate::report::some_of;
+use crate::quantity::some_of;
+use crate::shell::quoted;
 
 pub const SOURCE: &str = "source";
 const MOST_BYTES: u64 = 200_000_000;
@@ -23,7 +24,7 @@ const MOST_BYTES: u64 = 200_000_000;
 pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) -> Vec<String> {
     let Some(installed) = program.cells.get(&side.cell.name) else { return Vec::new() };
     let mut lines = installed.commands.clone();
-    lines.extend(installed.commands.iter().any(|it| it == "cmake --build build").then(|| "cd build".into()));
+    lines.extend(installed.commands.iter().any(|it| it == build::CMAKE_BUILD).then(|| "cd build".into()));
     if let Some(built) = side.toolchain().filter(|_| side.has_swapped_runtime()) {
         let runtime = built.runtime.release();
         lines.insert(
@@ -58,8 +59,12 @@ pub fn binaries(case: &Case, program: &BuiltProgram, bundle: Option<&Bundle>, st
 
 /// How a build file reads `CUDA_HOME`. One that named its own toolkit would build both sides alike.
 fn toolkit_variable(file: &Path) -> &'static Path {
-    let is_cmake = file.extension().is_some_and(|it| it == "txt" || it == "cmake");
-    Path::new(if is_cmake { "$ENV{CUDA_HOME}" } else { "${CUDA_HOME}" })
+    Path::new(match file.extension().and_then(|it| it.to_str()) {
+        Some("txt" | "cmake") => "$ENV{CUDA_HOME}",
+        Some("sh") => "${CUDA_HOME}",
+        // Make refuses `CUDA_HOME = ${CUDA_HOME}`.
+        _ => "${REPRO_CUDA_HOME}",
+    })
 }
 
 /// Packs what a build is given, less hidden files and whatever lies outside the project. Returns a

@@ -9,7 +9,6 @@ use itertools::Itertools;
 use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, TIME_UNITS};
 use crate::design::{Design, MOST_CELLS};
 use crate::error::bad_input;
-use crate::files::Stored;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand, below a title or comments.
@@ -47,7 +46,8 @@ impl Columns {
         let names = reader(line, separator).records().next()?.ok()?.iter().map(column_name).collect_vec();
         let find = |wanted| names.iter().position(|name| name == wanted);
         let metric = |(column, name): (usize, &String)| {
-            let (metric, unit) = name.rsplit_once('_')?;
+            // `items_per_s` is a rate.
+            let (metric, unit) = name.rsplit_once('_').filter(|(metric, _)| !metric.ends_with("_per"))?;
             TIME_UNITS
                 .iter()
                 .find(|(known, _)| *known == unit)
@@ -91,7 +91,7 @@ impl Columns {
 
 /// One benchmark in one round.
 #[derive(Default)]
-struct Sitting {
+struct Round {
     turns: IndexSet<String>,
     /// By cell: each row's turn, and its value for every metric.
     rows: IndexMap<usize, (Vec<usize>, Vec<Option<f32>>)>,
@@ -102,7 +102,7 @@ struct Table {
     benchmarks: IndexSet<String>,
     rounds: IndexSet<String>,
     cells: IndexSet<String>,
-    sittings: IndexMap<(usize, usize), Sitting>,
+    by_round: IndexMap<(usize, usize), Round>,
     points: Points,
 }
 
@@ -155,7 +155,7 @@ fn read(text: &str) -> Result<Record, String> {
             format!("line {}: {message}", text[..start].matches('\n').count() + 1)
         })?;
     }
-    if table.sittings.is_empty() {
+    if table.by_round.is_empty() {
         return Err("there are no samples below the header".into());
     }
     // Spreadsheets write semicolons where the comma is the decimal mark.
@@ -172,7 +172,11 @@ impl Table {
     fn add(&mut self, row: &csv::StringRecord, columns: &Columns) -> Result<(), String> {
         let field = |column: usize| row.get(column).unwrap_or_default().trim();
         let repeats_header = field(columns.round).eq_ignore_ascii_case("round");
-        if row.iter().all(|field| field.trim().is_empty()) || field(0).starts_with('#') || repeats_header {
+        // A name may start with # too.
+        let has_times = || columns.metrics.iter().any(|it| matches!(time(field(it.0), it.2), Ok(Some(_))));
+        let is_comment = field(0).starts_with('#')
+            && !(has_times() && [columns.benchmark, Some(columns.cell)].contains(&Some(0)));
+        if row.iter().all(|field| field.trim().is_empty()) || is_comment || repeats_header {
             return Ok(());
         }
         let last_named = columns.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0);
@@ -191,10 +195,10 @@ impl Table {
             return Err(format!("there are over {MOST_CELLS} cells; is `cell` the right column?"));
         }
 
-        let sitting = self.sittings.entry((benchmark, round)).or_default();
-        let (turns, values) = sitting.rows.entry(cell).or_default();
+        let in_round = self.by_round.entry((benchmark, round)).or_default();
+        let (turns, values) = in_round.rows.entry(cell).or_default();
         turns.push(match columns.turn {
-            Some(column) => intern(&mut sitting.turns, key(column)?),
+            Some(column) => intern(&mut in_round.turns, key(column)?),
             None => turns.len(),
         });
         for (column, _, scale) in &columns.metrics {
@@ -209,14 +213,14 @@ impl Table {
 
     fn into_record(self, columns: &Columns) -> Result<Record, String> {
         let mut benchmarks: IndexMap<String, Benchmark> = IndexMap::new();
-        for ((benchmark, round), sitting) in self.sittings {
+        for ((benchmark, round), in_round) in self.by_round {
             let place = |cell: &str| format!("cell {cell} in round {}", self.rounds[round]);
             let mut blocks =
                 vec![Block { round: round as u32 + 1, ..Block::default() }; columns.metrics.len()];
-            for (cell, (turns, values)) in sitting.rows {
+            for (cell, (turns, values)) in in_round.rows {
                 let (cell, length) = (&self.cells[cell], turns.iter().max().map_or(0, |last| last + 1));
                 if let Some(turn) = turns.iter().duplicates().next() {
-                    let turn = &sitting.turns[*turn];
+                    let turn = &in_round.turns[*turn];
                     return Err(format!(
                         "{} has turn {turn} twice; is a `benchmark` column missing?",
                         place(cell)
@@ -251,7 +255,7 @@ impl Table {
         design.notes.extend(columns.unused().map(unused));
         let run =
             Run { rounds: self.rounds.len() as u32, ending: Ending::Imported, benchmarks, ..Run::default() };
-        Ok(Record { format: Record::new_stamp(), design, runs: vec![run], ..Record::default() })
+        Ok(Record { runs: vec![run], ..Record::new(design) })
     }
 }
 
@@ -282,6 +286,13 @@ mod tests {
     use super::*;
 
     const CLEAN: &str = "round,cell,turn,enqueue_us\n1,old,1,1.5\n1,old,2,2.5\n1,new,2,4\n1,new,1,3\n";
+
+    #[test]
+    fn a_rate_is_no_time_and_a_name_may_look_like_a_comment() {
+        let record = read("benchmark,round,cell,a_ns,items_per_s\n# note,,,,\n#1,1,old,5,9\n").unwrap();
+        assert_eq!(record.runs[0].benchmarks["#1"].metrics.keys().collect_vec(), ["a"]);
+        assert!(record.design.notes[0].contains("`items_per_s` was not read"));
+    }
 
     #[test]
     fn turns_are_paired_by_their_label_in_nanoseconds() {
@@ -357,6 +368,13 @@ mod tests {
             for block in record.runs.iter().flat_map(|run| &run.benchmarks[0].metrics[0].blocks) {
                 prop_assert!(block.turns.values().flatten().flatten().all(|ns| ns.is_finite() && *ns > 0.0));
             }
+        }
+
+        #[test]
+        fn any_damage_is_refused_or_leaves_only_usable_times(text in crate::testing::damaged(CLEAN)) {
+            let benchmarks = read(&text).into_iter().flat_map(|record| record.runs).flat_map(|run| run.benchmarks);
+            let blocks = benchmarks.flat_map(|it| it.1.metrics).flat_map(|it| it.1.blocks);
+            assert!(blocks.flat_map(|block| block.turns).flat_map(|it| it.1).flatten().all(|ns| ns.is_normal() && ns > 0.0));
         }
     }
 }

@@ -4,7 +4,6 @@
 mod bisection;
 mod csv;
 mod merge;
-mod problem;
 mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,10 +20,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::Contents;
 use crate::design::Design;
-use crate::files::{self, Stamp, Stored};
+use crate::files;
+use crate::problem::Problem;
+use crate::stored::{Stamp, Stored};
 pub use bisection::{Bisection, Candidate, Over, Standing, Step};
 pub use merge::merge;
-pub use problem::{Problem, ProblemKind};
 pub use shard::Shard;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,8 +93,8 @@ pub struct Conditions {
     pub throttled: Vec<String>,
     /// Processes on the GPU before the round's workers started.
     pub other_processes: Option<u32>,
-    /// The share of the turns' time in which a worker waited for its CPU.
-    pub cpu_wait: Option<f32>,
+    /// The share of the turns' time in which their CPU ran other programs.
+    pub cpu_taken: Option<f32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +182,10 @@ pub struct Block {
 }
 
 impl Record {
+    pub fn new(design: Design) -> Self {
+        Self { format: Self::new_stamp(), design, ..Self::default() }
+    }
+
     pub fn has_all_shards(&self) -> bool {
         let timed = self.runs.iter().filter(|run| run.rounds > 0).filter_map(|run| run.shard);
         let timed: BTreeSet<Shard> = timed.collect();
@@ -199,6 +203,18 @@ impl Run {
     pub fn forget_later_rounds(&mut self) {
         let series = self.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
         series.for_each(|series| series.blocks.retain(|block| block.round <= self.rounds));
+    }
+
+    /// A part keeps the failures of its program, if that goes.
+    pub fn retain(&mut self, wanted: impl Fn(&str) -> bool) {
+        let (kept, gone): (IndexMap<_, _>, IndexMap<_, _>) =
+            self.benchmarks.drain(..).partition(|it| wanted(&it.0));
+        self.benchmarks = kept;
+        for benchmark in self.benchmarks.values_mut() {
+            if let Some(program) = benchmark.part.as_ref().and_then(|part| gone.get(&part.program)) {
+                benchmark.problems.extend(program.problems.clone());
+            }
+        }
     }
 
     /// As happens with more shards than benchmarks.

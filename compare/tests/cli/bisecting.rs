@@ -179,3 +179,10 @@ fn flags_are_cut_down_to_those_that_matter() {
 fn runtimes_are_offered_where_their_compilers_cannot_be_had() {
     Lab::real().run("bisect --good 10.2 --bad 11.7 --only launch/empty").exits(4).says("add --compiler 12.");
 }
+
+#[test]
+fn a_toolkit_that_is_listed_twice_is_named_as_in_a_matrix() {
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_DEVICE_13_0", 1.2);
+    let report = lab.json(&format!("{SUBJECT} --toolkits ./12.4,./12.4,./13.0"));
+    assert_eq!(steps(&report), ["device 12.4-path2→13.0"]);
+}

@@ -121,3 +121,26 @@ fn what_cannot_be_compared_exits_with_2_and_says_why() {
     lab.run("diff good.json folder").exits(2).says("holds no .json files");
     lab.run("diff good.json good.json --only alpah").exits(2).says("did you mean `alpha`?");
 }
+
+#[test]
+fn two_results_keep_their_floors_and_all_their_cells_and_must_be_whole() {
+    let lab = Lab::double(&["12.4", "13.0"], "");
+    lab.run("run --only double/subject -o result.json").exits(0);
+    let mut result = lab.read_json("result.json");
+    result["runs"][0]["benchmarks"]["double/subject"]["gpu_steps"] = json!(100.0);
+    result["design"]["cells"][1]["against"] = json!(["12.4"]);
+    lab.write("a.json", &result.to_string());
+    assert_near(
+        &comparison(&lab.json("diff a.json a.json"), "double/subject", "device", "new/13.0")["threshold"],
+        0.3,
+        0.01,
+    );
+
+    for (key, value, complaint) in
+        [("ending", json!("interrupted"), "did not finish"), ("shard", json!("1/2"), "lacks a shard")]
+    {
+        result["runs"][0][key] = value;
+        lab.write("b.json", &result.to_string());
+        lab.run("diff a.json b.json --gate").exits(2).says(complaint);
+    }
+}

@@ -73,3 +73,14 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");
     Lab::double(&["12.4"], "[flags]\ndefault = '-DBROKEN'").run("run").exits(4).says("Nothing was measured");
 }
+
+#[test]
+fn a_fault_in_the_control_alone_is_the_baselines() {
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_FAULT_12_4", "once");
+    for run in 0..4 {
+        let report = Ran::of(
+            lab.tool("run --only double/subject --gate --format json").env("DOUBLE_MARK", run.to_string()),
+        );
+        assert_eq!(report.exits(3).json()["problems"][0]["cells"], serde_json::json!(["12.4"]));
+    }
+}

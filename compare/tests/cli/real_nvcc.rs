@@ -37,7 +37,7 @@ fn every_probe_builds_with_and_without_rdc_and_is_in_the_catalogue() {
     let listed = rows(&catalogue, "probes").iter().flat_map(|probe| rows(probe, "benchmarks"));
     assert_eq!(benchmarks(&lab), listed.map(|name| name.as_str().unwrap().to_owned()).collect());
 
-    assert_eq!(libraries(&lab).len(), toolkits.len() * 2 * 5);
+    assert_eq!(libraries(&lab).len(), toolkits.len() * 2 * 6);
     for path in libraries(&lab) {
         let bytes = std::fs::read(&path).unwrap();
         let elf = Elf::parse(&bytes).unwrap();

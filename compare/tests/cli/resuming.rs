@@ -82,23 +82,6 @@ fn a_killed_run_goes_on_from_its_saved_rounds_and_only_with_the_same_command() {
 }
 
 #[test]
-fn a_result_that_is_cut_altered_or_from_a_newer_version_is_refused() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    lab.run("run -o result.json").exits(0);
-    let whole = lab.read("result.json");
-    for (text, complaint) in [
-        (whole[..whole.len() / 2].to_owned(), "damaged"),
-        (whole.replacen("\"rounds\":6", "\"rounds\":5", 1), "has changed since it was written"),
-        (whole.replacen("\"schema\":1", "\"schema\":2", 1), "upgrade"),
-    ] {
-        lab.write("other.json", &text);
-        lab.run("report other.json").exits(2).says(complaint);
-    }
-    lab.write("other.json", &format!("\u{feff}{}\r\n", whole.replacen("},", "},\r\n", 1)));
-    lab.run("report other.json").exits(0);
-}
-
-#[test]
 fn a_write_that_finds_no_room_leaves_the_earlier_file() {
     let lab = Lab::double(&["12.4", "13.0"], "");
     lab.run("build -o bundle").exits(0);
@@ -108,4 +91,49 @@ fn a_write_that_finds_no_room_leaves_the_earlier_file() {
     let line = "-c 'trap \"\" XFSZ; ulimit -f 8; exec bundle/cuda-compare measure bundle -o result.json'";
     Ran::of(&mut lab.command("sh", line)).exits(4).says("cannot write result.json");
     assert_eq!(lab.read("result.json"), earlier);
+}
+
+#[test]
+fn wherever_a_run_is_killed_resuming_it_gives_the_same_verdicts() {
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_DEVICE_13_0", 1.1);
+    let lab = lab.with("DOUBLE_PROCESSES", "processes");
+    let line = "run -o result.json --resume --only double/subject";
+    let count = |folder: &str| lab.path(folder).read_dir().map_or(0, Iterator::count);
+    // While compiling, linking and bundling, and in the first, a middle and the last round.
+    let building = [("cache/builds", 1), ("cache/builds/objects", 1), ("cache/builds/libraries", 1)];
+    for (folder, entries) in building.into_iter().chain([1, 8, 16].map(|workers| ("processes", workers))) {
+        succeed(&mut lab.command("sh", "-c 'rm -rf cache processes result.json; mkdir processes'"));
+        let mut run = lab.tool(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        wait_until(folder, || count(folder) >= entries);
+        run.kill().and_then(|()| run.wait()).unwrap();
+        let report = lab.json(line);
+        assert_eq!(with_verdict(&report, "slower"), ["double/subject device 13.0"]);
+        assert_eq!(comparison(&report, "double/subject", "enqueue", "13.0")["rounds"], 6);
+    }
+}
+
+#[test]
+fn resuming_where_the_gpu_is_gone_keeps_the_saved_rounds() {
+    let lab = Lab::double(&["12.4"], "");
+    lab.run("run -o result.json").exits(0);
+    let saved = lab.read("result.json");
+    Ran::of(lab.tool("run -o result.json --resume").env("DOUBLE_GPUS", "0")).exits(4).says("no GPU");
+    assert_eq!(lab.read("result.json"), saved);
+}
+
+#[test]
+fn ctrl_c_in_a_build_leaves_nothing_behind() {
+    let lab = Lab::double(&["12.4"], "");
+    std::fs::rename(lab.path("12.4/bin/nvcc"), lab.path("12.4/bin/real")).unwrap();
+    lab.write_script(
+        "12.4/bin/nvcc",
+        r#"case "$*" in *-shared*) kill -INT $PPID ;; esac; exec "${0%nvcc}real" "$@""#,
+    );
+    lab.run("build -o out/bundle").exits(130);
+    assert_eq!(lab.path("out").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_search_that_cannot_save_its_result_is_not_begun() {
+    Lab::double(&["12.4", "13.0"], "").run("bisect -o kernel.cu/result.json").exits(4).says("cannot write");
 }

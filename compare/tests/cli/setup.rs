@@ -7,7 +7,7 @@ fn clearing_the_cache_keeps_results_and_whatever_is_not_ours() {
     let lab = Lab::double(&["12.4"], "");
     lab.run("run").exits(0);
     lab.write("cache/thesis.tex", "mine");
-    assert!(!lab.run("cache").exits(0).out.contains("builds      0 B"));
+    assert!(lab.run("cache").exits(0).out.lines().any(|line| line.contains("builds") && line.contains("kB")));
     lab.run("cache clear").exits(0).says("builds 0 B");
     assert_eq!(lab.path("cache/results").read_dir().unwrap().count(), 1);
     lab.run("cache clear results toolkits").exits(0).says("results 0 B");
@@ -29,5 +29,5 @@ fn every_visible_command_has_a_man_page() {
     lab.run("man pages").exits(0);
     assert!(lab.read("pages/cuda-compare.1").contains("Exit status"));
     assert!(lab.read("pages/cuda-compare-bisect.1").contains("good"));
-    assert!(!lab.path("pages/cuda-compare-worker.1").exists());
+    assert!(!lab.path("pages/cuda-compare-internal-worker.1").exists());
 }

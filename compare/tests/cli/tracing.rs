@@ -194,3 +194,18 @@ fn the_tracers_own_declarations_agree_with_cuptis_headers() {
         succeed(compiler.arg("-fsyntax-only").arg(in_repository("cuda-shim/tracer/subset_check.cpp")));
     }
 }
+
+#[test]
+fn a_kernel_that_only_one_cell_launches_fails_no_gate_in_a_part_of_the_report_or_in_a_diff() {
+    let lab = lab("gpu step:1:9000", "gpu step:1:9000 come:1:9000", "");
+    lab.run(&format!("{RUN} -o result.json")).exits(0);
+    lab.run("report result.json --gate --only solver/come --only solver/step").exits(0);
+    lab.run("diff result.json result.json --gate").exits(0);
+}
+
+#[test]
+fn a_run_line_may_start_as_any_line_of_a_shell_does() {
+    for line in [" A=1 gpu step:1:9", "gpu step:1:9 2>&1", "eval gpu step:1:9"] {
+        lab("", "", &format!("run = '{line}'")).run(&format!("{RUN} --gate --budget 1ms")).exits(0);
+    }
+}

@@ -77,6 +77,10 @@ static uint32_t open_benchmark(uint32_t index, cuda_compare_opened* opened) {
   turns = 0;
   srand48(getpid());
   if (!create_context()) return stop(CUDA_COMPARE_NO_ROOM, "out of memory");
+  /* Whichever of a cell and its control comes first. */
+  if (fault_is("once") && open(any_setting("MARK"), O_CREAT | O_EXCL, 0600) >= 0) {
+    return stop(CUDA_COMPARE_FAILED, "it failed once");
+  }
   if (fault_is("skip")) return stop(CUDA_COMPARE_SKIPPED, "needs a newer toolkit");
   const uint32_t gated = 1 << CUDA_COMPARE_ENQUEUE | 1 << CUDA_COMPARE_DEVICE;
   const uint32_t metrics = index == kFirstUse ? 1 << CUDA_COMPARE_COLD : gated;

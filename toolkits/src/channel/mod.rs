@@ -110,9 +110,7 @@ impl Channel {
     pub fn announce_licence(&self) {
         self.licence.call_once(|| {
             self.bars.suspend(|| {
-                eprintln!(
-                    "NVIDIA's licence, the CUDA Toolkit EULA, applies to the CUDA packages being fetched."
-                );
+                say!("NVIDIA's licence, the CUDA Toolkit EULA, applies to the CUDA packages being fetched.");
             });
         });
     }

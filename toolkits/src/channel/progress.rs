@@ -26,7 +26,7 @@ impl Progress {
         let total =
             records.iter().filter_map(|record| record.package_record.size).fold(0, u64::saturating_add);
         if bars.is_hidden() {
-            eprintln!("Fetching {label} ({})", DecimalBytes(total));
+            say!("Fetching {label} ({})", DecimalBytes(total));
         }
         let template = "{spinner} Fetching {msg} [{bar:30}] {decimal_bytes} of {decimal_total_bytes}";
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -50,6 +50,6 @@ impl Progress {
         self.bar.finish_and_clear();
         // The bar is locked while it is suspended, so it cannot be read there.
         let seconds = self.bar.elapsed().as_secs();
-        self.bar.suspend(|| eprintln!("Fetched {} in {seconds} s", self.label));
+        self.bar.suspend(|| say!("Fetched {} in {seconds} s", self.label));
     }
 }

@@ -43,7 +43,7 @@ fn every_spelling_of_an_architecture_is_read() {
 fn values_are_stored_as_strings() {
     let values = (version("12.4.131"), Target::MachineCode(arch("90a")), Target::Ptx(70));
     let json = serde_json::to_string(&values).unwrap();
-    assert_eq!(json, r#"["12.4.131",{"machine_code":"sm_90a"},{"ptx":70}]"#);
+    assert_eq!(json, r#"["12.4.131","sm_90a","compute_70"]"#);
     assert_eq!(serde_json::from_str::<(Version, Target, Target)>(&json).unwrap(), values);
 }
 

@@ -5,18 +5,18 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
-use itertools::Itertools;
 
 use super::{Answers, Oracle, Subject, members, seen_by_state};
 use crate::bisect::inquiry::{Finding, Pair, Purpose, Shift};
 use crate::bisect::journal::{Interrupted, Journal};
 use crate::bisect::workshop::Workshop;
 use crate::error::bad_input;
-use crate::files::Stored;
+use crate::interrupt;
 use crate::plan::{Plan, Tools};
 use crate::progress::say;
 use crate::result::Record;
-use crate::worker;
+use crate::shell::search_first;
+use crate::stored::Stored;
 
 const CANNOT_TEST: i32 = 125;
 const FIRST_ABORT: i32 = 128;
@@ -56,26 +56,16 @@ impl<'a> Command<'a> {
 
 fn run(line: &str, name: &str, tools: &Tools) -> Result<i32> {
     let toolkit = &tools.toolkit;
-    let inherited =
-        |variable| std::env::split_paths(&std::env::var_os(variable).unwrap_or_default()).collect_vec();
-    let first_on = |variable, folders: Vec<_>| {
-        std::env::join_paths(
-            [folders, inherited(variable)].concat().iter().filter(|it| !it.as_os_str().is_empty()),
-        )
-    };
     let runtime = tools.runtime.iter().map(|runtime| runtime.link_dir.clone());
     let mut command = std::process::Command::new("sh");
     command.args(["-c", line]).stdin(Stdio::null()).stdout(std::io::stderr());
-    command.env("PATH", first_on("PATH", vec![crate::files::folder_of(&toolkit.nvcc).into()])?);
-    command.env(
-        "LD_LIBRARY_PATH",
-        first_on("LD_LIBRARY_PATH", runtime.chain(toolkit.library_dirs()).collect())?,
-    );
+    command.env("PATH", search_first("PATH", [crate::files::folder_of(&toolkit.nvcc).into()])?);
+    command.env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", runtime.chain(toolkit.library_dirs()))?);
     command.env("CUDA_HOME", &toolkit.root).env("CUDA_PATH", &toolkit.root).env("CUDACXX", &toolkit.nvcc);
     command.envs(tools.host.iter().flat_map(|host| ["NVCC_CCBIN", "CUDAHOSTCXX"].map(|it| (it, &host.path))));
     let status = command.env("CUDA_COMPARE_CANDIDATE", name).status().context("cannot start sh")?;
     match status.code() {
-        _ if worker::interrupted() || status.signal() == Some(signal_hook::consts::SIGINT) => {
+        _ if interrupt::interrupted() || status.signal() == Some(signal_hook::consts::SIGINT) => {
             Err(Interrupted.into())
         }
         Some(code) if code < FIRST_ABORT => Ok(code),

@@ -10,7 +10,6 @@ use itertools::Itertools;
 
 use super::inquiry::{Finding, Pair, Purpose, Seen};
 use super::workshop::Lineup;
-use crate::files::Stored;
 use crate::result::Record;
 pub use command::Command;
 pub use figures::Figures;
@@ -65,6 +64,6 @@ impl Lineup {
 
     fn into_record(self) -> Record {
         let (design, contents) = (self.bundle.manifest.design, self.bundle.manifest.contents);
-        Record { format: Record::new_stamp(), design, contents, ..Record::default() }
+        Record { contents, ..Record::new(design) }
     }
 }

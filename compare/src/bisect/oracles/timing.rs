@@ -13,11 +13,13 @@ use crate::bisect::journal::{Interrupted, Journal};
 use crate::bisect::workshop::{Lineup, Workshop};
 use crate::bundle::Manifest;
 use crate::error::{bad_input, suggest};
+use crate::interrupt;
 use crate::judge::{self, Comparison, LOOKS, USUAL_NOISE, Verdict};
 use crate::matrix::{reaches, selects};
+use crate::measure;
+use crate::problem::ProblemKind;
 use crate::quantity::Span;
-use crate::result::{Benchmark, Ending, ProblemKind, Record, Run};
-use crate::{measure, worker};
+use crate::result::{Benchmark, Ending, Record, Run};
 
 pub const OUTPUT: &str = "output";
 /// What a sitting may take for each benchmark after its first look, unless `--budget` says.
@@ -88,7 +90,7 @@ impl Timing<'_> {
             let scratch = tempfile::tempdir()?;
             let gpus = std::slice::from_ref(self.gpu);
             let mut record = measure::measure(&lineup.bundle, gpus, &scratch.path().join("sitting.json"))?;
-            record.runs.pop().filter(|_| !worker::interrupted()).ok_or(Interrupted.into())
+            record.runs.pop().filter(|_| !interrupt::interrupted()).ok_or(Interrupted.into())
         })
     }
 
@@ -105,7 +107,8 @@ impl Timing<'_> {
                 metric: metric.into(),
                 unit: unit.into(),
             };
-            let wanted = |metric: &String| self.metric.as_ref().is_none_or(|it| it == metric);
+            let wanted =
+                |metric: &String| self.metric.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(metric));
             if self.checks_output() {
                 subjects.extend(benchmark.part.is_none().then(|| subject(OUTPUT, "")));
             } else if benchmark.metrics.is_empty() {
@@ -232,7 +235,8 @@ fn by_time(lineup: &Lineup, pairs: &[Pair], subject: &Subject, run: &Run, all: &
             .find(|it| it.baseline == *from && it.cell == *to)
             .map_or(Finding::of(Shift::Unsure), finding)
     };
-    let withheld = own.clone().filter_map(|it| it.reason.as_ref()).filter(|it| it.starts_with("withheld"));
+    let withheld =
+        own.clone().filter_map(|it| it.reason.as_ref()).filter(|it| it.starts_with(judge::WITHHELD));
     let wrong = benchmark.filter(|it| !it.mismatches.is_empty() && it.unstable.is_none());
     let wrong = wrong.map(|_| "Its output changes too; --metric wrong finds where.".to_owned());
     let doubts =

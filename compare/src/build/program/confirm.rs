@@ -8,8 +8,8 @@ use toolkits::{Origin, Target, Version};
 
 use super::Builder;
 use super::stand_in::StandIn;
-use crate::build::elf;
 use crate::code;
+use crate::elf;
 
 const REMEDY: &str =
     "Have the build call plain `nvcc`, or $NVCC, and delete files that earlier builds left in the project";

@@ -14,15 +14,15 @@ use tempfile::TempDir;
 use toolkits::Store;
 
 use super::cost::{self, Cost};
-use super::quoted;
 use crate::error::{bad_input, suggest};
 use crate::files;
 use crate::matrix::Program;
 use crate::plan::{Tools, Variant};
-use crate::result::Problem;
+use crate::problem::Problem;
+use crate::shell::quoted;
 use stand_in::StandIn;
 pub use stand_in::redirect;
-pub use system::System;
+pub use system::{CMAKE_BUILD, System};
 pub use tree::Tree;
 
 const ENTRY: &str = "build.json";
@@ -163,7 +163,10 @@ impl Builder<'_> {
 
     fn home(&self) -> PathBuf {
         let Program { folder, build, options, libraries, .. } = self.program;
-        let recipe = format!("{:?}", (folder, build, options, libraries, self.variant.recipe(self.tools)));
+        let inherited =
+            ["CPATH", "LIBRARY_PATH", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"].map(std::env::var_os);
+        let recipe =
+            format!("{:?}", (folder, build, options, libraries, self.variant.recipe(self.tools), inherited));
         let key = files::digest([METHOD, &self.tree.digest, &self.tools.fingerprint(), &recipe]);
         self.store.cache_dir().join("builds/programs").join(&key[..32])
     }

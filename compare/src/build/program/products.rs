@@ -11,8 +11,8 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::stand_in::StandIn;
 use super::{Builder, Made, confirm};
-use crate::build::elf;
-use crate::result::Problem;
+use crate::elf;
+use crate::problem::Problem;
 
 const INTERMEDIATE_EXTENSIONS: [&str; 8] = ["o", "obj", "a", "d", "cmake", "make", "ninja", "rsp"];
 const INTERMEDIATE_NAMES: [&str; 5] =

@@ -1,7 +1,6 @@
 //! A folder that looks like an installed toolkit, whose compilers force the cell's choices on a build.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,8 +12,9 @@ use itertools::Itertools;
 use regex::{Captures, Regex};
 
 use super::Builder;
-use crate::build::job::{OVERRIDING_VARIABLES, quoted, shell_line};
-use crate::result::Problem;
+use crate::build::job::OVERRIDING_VARIABLES;
+use crate::problem::Problem;
+use crate::shell::{quoted, search_first, shell_line};
 
 const ROOT_VARIABLES: [&str; 6] =
     ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDA_INSTALL_PATH", "CUDA_BIN_PATH"];
@@ -144,11 +144,7 @@ exit $status"#,
     }
 
     pub fn equip(&self, command: &mut Command) -> Result<()> {
-        let before = |name: &str, ours: Vec<PathBuf>| -> Result<(String, OsString)> {
-            let theirs = std::env::var_os(name).unwrap_or_default();
-            let theirs = std::env::split_paths(&theirs).filter(|folder| !folder.as_os_str().is_empty());
-            Ok((name.into(), std::env::join_paths(ours.into_iter().chain(theirs))?))
-        };
+        let before = |name, ours: Vec<PathBuf>| search_first(name, ours).map(|value| (name, value));
         command.envs([
             before("PATH", vec![self.root.join("bin")])?,
             before("CPATH", self.recipe.include_folders.clone())?,

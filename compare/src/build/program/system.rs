@@ -8,9 +8,12 @@ use cuda_shim::recipe::{Code, Recipe, Step};
 use itertools::Itertools;
 
 use super::stand_in::{StandIn, cmake_options_for};
-use crate::build::job::quoted;
 use crate::error::bad_input;
 use crate::matrix::Program;
+use crate::shell::quoted;
+
+/// By hand, this leaves the products in a folder of their own.
+pub const CMAKE_BUILD: &str = "cmake --build build";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum System<'a> {
@@ -90,7 +93,7 @@ impl<'a> System<'a> {
                 lines.push(format!(
                     "cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_COMPILER=nvcc{ours}{options}"
                 ));
-                lines.push("cmake --build build".into());
+                lines.push(CMAKE_BUILD.into());
             }
             Self::Make => {
                 lines.extend([forced(&recipe.targeted_flags(Step::Compile)), format!("make{options}")])

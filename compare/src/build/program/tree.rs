@@ -48,7 +48,7 @@ impl Tree {
                     files::file_digest(entry.path())?
                 }
                 kind if kind.is_symlink() => {
-                    format!("{:?} {:?}", entry.path().read_link()?, files::file_digest(entry.path()).ok())
+                    format!("{:?} {}", entry.path().read_link()?, state_behind(entry.path(), &root))
                 }
                 _ => String::new(),
             };
@@ -74,9 +74,9 @@ impl Tree {
                 )?;
             } else {
                 let original = entry.metadata()?;
-                match std::fs::read_to_string(if is_build_file(from) { from } else { Path::new("") }) {
-                    Ok(text) => fs_err::write(&to, edit(from, &text).as_bytes())?,
-                    Err(_) => drop(fs_err::copy(from, &to)?),
+                match is_build_file(from).then(|| std::fs::read_to_string(from).ok()).flatten() {
+                    Some(text) => fs_err::write(&to, edit(from, &text).as_bytes())?,
+                    None => drop(fs_err::copy(from, &to)?),
                 }
                 fs_err::set_permissions(
                     &to,
@@ -87,6 +87,17 @@ impl Tree {
         }
         Ok(())
     }
+}
+
+/// The names, sizes and times of what a link leads to outside the project, which may be large data.
+fn state_behind(link: &Path, root: &Path) -> String {
+    let outside = link.canonicalize().ok().filter(|it| !it.starts_with(root) && !root.starts_with(it));
+    let entries = outside.into_iter().flat_map(|it| WalkDir::new(it).sort_by_file_name()).flatten();
+    let state = |entry: DirEntry| {
+        let file = entry.metadata().ok().filter(|it| it.is_file())?;
+        Some(format!("{:?}", (entry.path(), file.len(), file.modified().ok())))
+    };
+    files::digest(entries.take(MOST_FILES).filter_map(state))
 }
 
 fn is_build_file(path: &Path) -> bool {

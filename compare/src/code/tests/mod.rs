@@ -1,8 +1,4 @@
-//! Tests across the modules: on made-up figures, and on what real toolkits build. None needs a GPU.
+//! On binaries that real toolkits build.
 
-mod causes;
-mod explaining;
-pub mod made_up;
-mod occupancy;
 mod reading;
-mod workshop;
+pub mod workshop;

@@ -5,9 +5,11 @@ use proptest::prelude::*;
 use regex::Regex;
 use toolkits::{Target, Toolkit};
 
-use super::made_up::Scene;
 use super::workshop::{Made, build, example, succeed, toolkit, toolkit_11};
+use crate::code::cubin::Symbols;
+use crate::code::fatbin::File;
 use crate::code::{Build, Form, Side, diff, embedded, largest_diffs, listing, names, read};
+use crate::judge::explain::tests::made_up::Scene;
 
 const FIRST: &str = "
 __device__ int counter;
@@ -68,7 +70,7 @@ fn reads_with_and_without_rdc(toolkit: &Toolkit) {
     assert_eq!((findings.kernels.len(), findings.unmatched.len()), (3, 0));
     assert_eq!(built("-rdc=true").read().kernels, separate.read().kernels);
 
-    let unlogged = read(toolkit, &whole.path, "", None).unwrap();
+    let unlogged = read(toolkit, &whole.path, "").unwrap();
     assert_eq!(unlogged.kernels.iter().map(|it| it.figures.spill_bytes).collect_vec(), [None, Some(0), None]);
 }
 
@@ -107,23 +109,26 @@ fn spills_under_lto_come_from_the_link() {
 }
 
 #[test]
-fn of_several_architectures_one_or_all_are_read() {
+fn all_architectures_are_read_and_damage_is_an_error_at_worst() {
     let flags = "-gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a";
     let made = build(&toolkit("12.4"), &[example("build.cu")], flags);
-    let archs = |gpu: &str| {
-        let binary = read(&made.toolkit, &made.path, "", gpu.parse().ok()).unwrap();
-        binary.kernels.iter().map(|kernel| kernel.arch).join(" ")
-    };
-    assert_eq!(["all", "sm_89", "sm_90", "sm_100"].map(archs), ["sm_80 sm_90a", "sm_80", "sm_90a", ""]);
+    assert_eq!(made.read().kernels.iter().map(|kernel| kernel.arch).join(" "), "sm_80 sm_90a");
 
     let whole = std::fs::read(&made.path).unwrap();
     let container = whole.windows(4).position(|word| word == 0xBA55_ED50_u32.to_le_bytes()).unwrap();
-    let places = prop_oneof![0..64_usize, container..container + 160, whole.len() - 2000..whole.len()];
+    let places = prop_oneof![
+        0..64_usize,
+        container..container + 160,
+        container..container + 6000,
+        whole.len() - 2000..whole.len()
+    ];
     proptest!(crate::testing::seeded(), |(damage in prop::collection::vec((places, any::<u8>()), 1..6))| {
         let mut bytes = whole.clone();
         damage.into_iter().for_each(|(place, byte)| bytes[place] = byte);
         std::fs::write(&made.path, bytes).unwrap();
         prop_assert!(embedded(&made.path).map_or(true, |found| found.targets.len() <= 5));
+        let symbols = File::open(&made.path).and_then(|file| Symbols::read(&file, 80));
+        prop_assert!(symbols.map_or(true, |symbols| symbols.reached_from("absent").len() <= 1));
     });
 }
 

@@ -73,6 +73,6 @@ pub fn build(toolkit: &Toolkit, files: &[(String, String)], flags: &str) -> Made
 
 impl Made {
     pub fn read(&self) -> Binary {
-        read(&self.toolkit, &self.path, &self.log, None).unwrap()
+        read(&self.toolkit, &self.path, &self.log).unwrap()
     }
 }

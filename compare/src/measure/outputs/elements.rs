@@ -132,4 +132,20 @@ mod tests {
             compare(ElementKind::Float, 2, None, &one, &two).unwrap().starts_with("y[0] is 1.0, against 2.0")
         );
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_two_buffers_of_integers_differ_unless_they_are_equal_and_any_agrees_with_itself(
+            buffers: [[u8; 8]; 2],
+            size in proptest::sample::select(&[1_u32, 2, 4, 8][..]),
+            kind in proptest::sample::select(&[ElementKind::Signed, ElementKind::Unsigned, ElementKind::Float, ElementKind::BFloat][..]),
+        ) {
+            let output = Output { name: "y".into(), kind, element_bytes: size, elements: (8 / size).into(), tolerance: None };
+            let [a, b] = buffers.each_ref().map(|bytes| (&output, &bytes[..]));
+            assert_eq!(difference(a, a), None);
+            assert!(difference(a, b).is_some() || a == b || matches!(kind, ElementKind::Float | ElementKind::BFloat));
+        }
+    }
 }

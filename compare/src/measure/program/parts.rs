@@ -9,7 +9,8 @@ use itertools::Itertools;
 use super::process::Finished;
 use super::{Round, Trace};
 use crate::code::names;
-use crate::result::{Benchmark, Block, NANOSECONDS, Part, PartKind, Problem, Run};
+use crate::problem::Problem;
+use crate::result::{Benchmark, Block, NANOSECONDS, Part, PartKind, Run};
 
 /// Finds each part's benchmark, and makes it on first sight.
 struct Directory<'a> {

@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 use walkdir::WalkDir;
 
-use crate::build::quoted;
 use crate::bundle::BuiltProgram;
 use crate::design::Cell;
+use crate::files;
 use crate::import::{self, Imported};
+use crate::interrupt;
 use crate::measure::{Bench, Stop};
+use crate::problem::Problem;
 use crate::quantity::Span;
-use crate::result::Problem;
-use crate::{files, worker};
+use crate::shell::{self, quoted, search_first};
 
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
 /// What a shell exits with.
@@ -55,13 +56,11 @@ impl<'a> Runner<'a> {
         let results = self.program.results.as_ref().map(|file| folder.join(&file.0));
         results.iter().for_each(|stale| drop(std::fs::remove_file(stale)));
 
-        let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let inherited = std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
-        let libraries = installed.library_folders.iter().map(|folder| root.join(folder)).chain(inherited);
+        let libraries = installed.library_folders.iter().map(|folder| root.join(folder));
         let (mut out, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut command =
-            worker::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
-        command.current_dir(&folder).env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
+            shell::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
+        command.current_dir(&folder).env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", libraries)?);
         command.envs(self.bench.env_for(cell)).envs(env.iter().cloned());
         command.stdin(Stdio::null()).stdout(out.try_clone()?).stderr(errors.try_clone()?);
 
@@ -121,13 +120,13 @@ fn wait(
     let waiter =
         std::thread::spawn(move || sender.send(child.wait().map(|status| (status, started.elapsed()))));
     let ended = loop {
-        match receiver.recv_timeout(worker::POLL) {
+        match receiver.recv_timeout(interrupt::POLL) {
             Ok(ended) => break Some(ended),
-            Err(_) if worker::interrupted() || started.elapsed() > timeout => break None,
+            Err(_) if interrupt::interrupted() || started.elapsed() > timeout => break None,
             Err(_) => {}
         }
     };
     let _ = kill_process_group(group, Signal::KILL);
     let _ = waiter.join();
-    if worker::interrupted() { Err(Stop::Interrupted) } else { Ok(ended.transpose()?) }
+    if interrupt::interrupted() { Err(Stop::Interrupted) } else { Ok(ended.transpose()?) }
 }

@@ -182,5 +182,12 @@ mod tests {
             trace.add_process(&PROCESS[..length], &BTreeMap::new());
             prop_assert!(trace.doubt().is_some() && trace.totals.is_empty());
         }
+
+        #[test]
+        fn no_damage_gives_a_total_without_calls(text in crate::testing::damaged(PROCESS)) {
+            let mut trace = Trace::default();
+            trace.add_process(&text, &BTreeMap::new());
+            assert!(trace.totals.values().all(|total| total.count > 0));
+        }
     }
 }

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::frame::rounded;
 use crate::judge::{Comparison, Timing, Verdict};
-use crate::quantity::change;
 use crate::report::{Report, words};
 
 #[derive(Serialize)]
@@ -60,14 +59,7 @@ impl<'a> Data<'a> {
 }
 
 fn compared(it: &Comparison) -> Compared<'_> {
-    let value = |value: Option<f64>| value.map(|value| words::amount(value, &it.unit));
-    let words = [
-        value(it.baseline_value),
-        value(it.cell_value),
-        it.ratio.map(change),
-        Some(words::interval(it)),
-        it.threshold.map(words::percent),
-    ];
+    let words = words::figures(it);
     // JSON has no infinity, and a logarithmic scale no zero.
     let drawable = |ratio: f64| rounded(ratio.clamp(1e-30, 1e30));
     Compared {

@@ -7,10 +7,10 @@ use toolkits::Version;
 
 use super::frame::table;
 use crate::design::Cell;
-use crate::judge::{Answer, Comparison, Judgement, Verdict};
-use crate::quantity::change;
+use crate::judge::{Comparison, Judgement, Verdict};
+use crate::quantity::{change, some_of};
 use crate::report::{Section, words};
-use crate::result::{Conditions, ProblemKind, Record, Run};
+use crate::result::{Conditions, Record, Run};
 
 /// For viewers that forbid scripts, as some CI systems' do.
 pub fn changes(judgement: &Judgement) -> Markup {
@@ -35,19 +35,14 @@ pub fn changes(judgement: &Judgement) -> Markup {
 }
 
 pub fn problems(judgement: &Judgement) -> Option<Markup> {
-    let kinds = [
-        (ProblemKind::Wrong, "Failed its own check"),
-        (ProblemKind::Failed, "Unmeasured"),
-        (ProblemKind::Skipped, "Skipped"),
-    ];
     let several_gpus = !judgement.timings.iter().map(|it| &it.gpu).all_equal();
     (!judgement.problems.is_empty()).then(|| {
         html! {
-            @for (kind, title) in kinds {
+            @for (kind, title) in words::PROBLEM_TITLES {
                 @for it in judgement.problems.iter().filter(|it| it.problem.kind == kind) {
                     details {
                         summary {
-                            b { (title) ": " } (words::some_of(&it.benchmarks)) " in " (words::some_of(&it.cells))
+                            b { (title) ": " } (some_of(&it.benchmarks)) " in " (some_of(&it.cells))
                             @if let (Some(gpu), true) = (&it.gpu, several_gpus) { " on " (gpu) }
                             ": " (it.problem.reason)
                         }
@@ -70,27 +65,12 @@ pub fn answers(judgement: &Judgement) -> Option<Markup> {
                 @for (question, gpu) in all.iter().map(|it| (it.question, &it.gpu)).unique() {
                     article {
                         h3 { (question) @if let (Some(gpu), true) = (gpu, several_gpus) { " " small { (gpu) } } }
-                        (answer_table(&all.iter().filter(|it| it.question == question && it.gpu == *gpu).collect_vec()))
+                        (table(&words::answer_rows(&all.iter().filter(|it| it.question == question && it.gpu == *gpu).collect_vec())))
                     }
                 }
             }
         }
     })
-}
-
-fn answer_table(answers: &[&Answer]) -> Markup {
-    let cells = answers.iter().map(|it| &it.cell).unique().collect_vec();
-    // The fullest row gives the order, which a row with gaps would muddle.
-    let sizes = answers.iter().map(|it| &it.cell).counts();
-    let ordered = answers.iter().sorted_by_key(|it| std::cmp::Reverse(sizes[&it.cell]));
-    let cases = ordered.map(|it| it.case.clone()).unique().collect_vec();
-    let row = |cell: &String| {
-        let found = |case: &String| answers.iter().find(|it| it.cell == *cell && it.case == *case);
-        let readings = cases.iter().map(|case| found(case).map_or("–".into(), |it| words::reading(it)));
-        [cell.clone()].into_iter().chain(readings).collect()
-    };
-    let header = [vec![String::new()], cases.clone()].concat();
-    table(&[header].into_iter().chain(cells.into_iter().map(row)).collect_vec())
 }
 
 pub fn section(section: &Section) -> Markup {

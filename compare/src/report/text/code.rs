@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use launch_probe::units;
 
-use super::layout::{Table, wrap};
-use crate::code::{Cause, Figures, Findings, KernelRow, PairSummary};
-use crate::quantity::{change, count};
-use crate::report::words::some_of;
+use crate::code::Figures;
+use crate::judge::explain::{Cause, Findings, KernelRow, PairSummary};
+use crate::layout::{Table, wrap};
+use crate::quantity::{change, count, some_of};
+use crate::report::words::step;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Detail {
@@ -101,12 +102,6 @@ fn pairs(findings: &Findings, detail: Detail) -> Vec<String> {
     }
     lines.extend(more("  ", told.len(), most_pairs));
     lines
-}
-
-/// "24", or "24 → 32".
-fn step(old: Option<u32>, new: Option<u32>) -> String {
-    let shown = |figure: Option<u32>| figure.map_or("?".into(), |figure| figure.to_string());
-    if old == new { shown(new) } else { format!("{} → {}", shown(old), shown(new)) }
 }
 
 fn kernels(findings: &Findings, detail: Detail) -> Vec<String> {
@@ -228,9 +223,9 @@ fn diffs(findings: &Findings) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::code::tests::made_up::{Scene, kernel};
     use crate::judge::Verdict;
-    use crate::report::text::layout::WIDTH;
+    use crate::judge::explain::tests::made_up::{Scene, kernel};
+    use crate::layout::WIDTH;
 
     fn page(scene: &Scene, detail: Detail) -> String {
         let sections = lines(&scene.explain(), detail).into_iter();

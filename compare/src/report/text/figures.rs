@@ -1,11 +1,11 @@
 //! Each cell's own figures in the text report: timings, and the answers derived from them.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::Page;
-use super::layout::Table;
 use crate::judge::Timing;
+use crate::layout::Table;
 use crate::report::words;
 
 /// Timings are listed unasked while they fit on a screen.
@@ -59,21 +59,11 @@ impl Page<'_> {
     pub(super) fn answers(&mut self, gpu: &Option<String>) {
         let answers = self.report.judgement.answers.iter().filter(|answer| answer.gpu == *gpu).collect_vec();
         for question in answers.iter().map(|answer| answer.question).unique() {
-            let answers = answers.iter().filter(|answer| answer.question == question).collect_vec();
-            let cells: IndexSet<&str> = answers.iter().map(|answer| answer.cell.as_str()).collect();
-            // The fullest row gives the order, which a row with gaps would muddle.
-            let fullest =
-                cells.iter().max_by_key(|cell| answers.iter().filter(|it| it.cell == **cell).count());
-            let ordered = answers.iter().sorted_by_key(|answer| Some(&answer.cell.as_str()) != fullest);
-            let cases: IndexSet<&str> = ordered.map(|answer| answer.case.as_str()).collect();
-
+            let own = answers.iter().copied().filter(|answer| answer.question == question).collect_vec();
             let mut table = Table::new("<");
-            table.row([""].into_iter().chain(cases.iter().copied()));
-            for cell in &cells {
-                let found = |case: &&str| answers.iter().find(|it| it.cell == *cell && it.case == *case);
-                let readings =
-                    cases.iter().map(|case| found(case).map_or("-".into(), |it| words::reading(it)));
-                table.row([format!("  {cell}")].into_iter().chain(readings));
+            for mut row in words::answer_rows(&own) {
+                row[0].insert_str(0, "  ");
+                table.row(row);
             }
             self.heading(question);
             self.lines.extend(table.lines());

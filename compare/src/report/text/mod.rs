@@ -2,7 +2,6 @@
 
 mod code;
 mod figures;
-pub mod layout;
 mod verdicts;
 
 use console::Style;
@@ -10,9 +9,9 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{Report, Section, words};
-use crate::judge::{Outcome, Verdict};
-use crate::result::ProblemKind;
-use layout::{Table, wrap};
+use crate::judge::Outcome;
+use crate::layout::{Table, wrap};
+use crate::problem::ProblemKind;
 
 /// Lines of a failed cell's log that are shown without `--all`.
 const LOG_LINES: usize = 6;
@@ -101,21 +100,19 @@ impl Page<'_> {
     fn problems(&mut self, gpu: &Option<String>) {
         let judgement = self.report.judgement;
         let troubles = judgement.problems.iter().filter(|trouble| trouble.gpu == *gpu).collect_vec();
-        let kinds = [
-            (ProblemKind::Wrong, "Failed its own check"),
-            (ProblemKind::Failed, "Unmeasured"),
-            (ProblemKind::Skipped, "Skipped"),
-        ];
-        for (kind, title) in kinds {
+        for (kind, title) in words::PROBLEM_TITLES {
             let mut lines = Vec::new();
             for trouble in troubles.iter().filter(|trouble| trouble.problem.kind == kind) {
-                let (benchmarks, cells) =
-                    (words::some_of(&trouble.benchmarks), words::some_of(&trouble.cells));
-                lines.extend(wrap("  ", &format!("{benchmarks} in {cells}: {}", trouble.problem.reason)));
+                lines.extend(wrap("  ", &words::trouble(trouble)));
                 lines.extend(self.log_lines(&trouble.problem.log));
             }
             if kind == ProblemKind::Failed && !judgement.timings.is_empty() {
-                lines.extend(self.otherwise_unmeasured(gpu));
+                let own = judgement.comparisons.iter().filter(|it| it.gpu == *gpu);
+                lines.extend(
+                    words::otherwise_unmeasured(own, &judgement.problems)
+                        .iter()
+                        .flat_map(|it| wrap("  ", it)),
+                );
             }
             if !lines.is_empty() {
                 self.heading(title);
@@ -137,26 +134,6 @@ impl Page<'_> {
             lines.push("    | … (--all shows the log)".into());
         }
         lines
-    }
-
-    /// Comparisons with no verdict though neither cell failed.
-    fn otherwise_unmeasured(&self, gpu: &Option<String>) -> Vec<String> {
-        let judgement = self.report.judgement;
-        let explained =
-            |reason: &str| judgement.problems.iter().any(|trouble| reason.ends_with(&trouble.problem.reason));
-        let unmeasured = judgement
-            .comparisons
-            .iter()
-            .filter(|it| it.gpu == *gpu && it.verdict == Verdict::Unmeasured && !it.skipped);
-        let by_reason = unmeasured.into_group_map_by(|it| it.reason.as_deref().unwrap_or_default());
-        let unexplained =
-            by_reason.into_iter().filter(|(reason, _)| !explained(reason)).sorted_by_key(|it| it.0);
-        let line = |(reason, found): (&str, Vec<&crate::judge::Comparison>)| {
-            let benchmarks = words::some_of(found.iter().map(|it| &it.benchmark).unique());
-            let cells = words::some_of(found.iter().map(|it| &it.cell).unique());
-            wrap("  ", &format!("{benchmarks} in {cells}: {reason}"))
-        };
-        unexplained.flat_map(line).collect()
     }
 
     fn finish(mut self) -> String {

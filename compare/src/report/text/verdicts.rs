@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::Page;
-use super::layout::{Table, wrap};
 use crate::judge::{Comparison, Verdict};
-use crate::quantity::{change, count};
+use crate::layout::{Table, wrap};
+use crate::quantity::count;
 use crate::report::words;
 
 impl<'a> Page<'a> {
@@ -56,7 +56,7 @@ impl<'a> Page<'a> {
         }
         for it in wrong {
             let reason = it.reason.as_deref().unwrap_or_default();
-            self.lines.extend(wrap("  ", &format!("{}, {}: {reason}", it.benchmark, pair_name(it))));
+            self.lines.extend(wrap("  ", &format!("{}, {}: {reason}", it.benchmark, words::pair_name(it))));
         }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Page<'a> {
             rows.truncate(most_rows);
         }
         let mut pairs: IndexMap<String, Vec<&Comparison>> = IndexMap::new();
-        rows.iter().for_each(|row| pairs.entry(pair_name(row)).or_default().push(row));
+        rows.iter().for_each(|row| pairs.entry(words::pair_name(row)).or_default().push(row));
 
         let mut table = Table::new("<<>>>>><");
         let needs = if rows.iter().any(|row| row.rounds_needed.is_some()) { "rounds" } else { "" };
@@ -90,23 +90,19 @@ impl<'a> Page<'a> {
 
     fn row(&mut self, it: &Comparison) -> [String; 8] {
         let rounds = it.rounds_needed.map_or(String::new(), |needed| format!("~{needed}"));
-        let value = |value: Option<f64>| value.map_or("-".into(), |value| words::amount(value, &it.unit));
+        let [before, after, change, interval, threshold] = words::figures(it);
         [
             format!("    {}", it.benchmark),
             it.metric.clone().unwrap_or_default(),
-            value(it.baseline_value),
-            value(it.cell_value),
-            it.ratio.map(change).unwrap_or_default(),
-            words::interval(it),
-            it.threshold.map(words::percent).unwrap_or_default(),
+            before.unwrap_or("-".into()),
+            after.unwrap_or("-".into()),
+            change.unwrap_or_default(),
+            interval.unwrap_or_default(),
+            threshold.unwrap_or_default(),
             [rounds, self.marks(it.reason.iter().filter(|_| it.rounds_needed.is_none()).chain(&it.notes))]
                 .join(" ")
                 .trim()
                 .into(),
         ]
     }
-}
-
-fn pair_name(comparison: &Comparison) -> String {
-    format!("{} → {}{}", comparison.baseline, comparison.cell, words::role(comparison))
 }

@@ -13,7 +13,8 @@
 
 /^[ \t]*Function : / {
   name = $3
-  instructions[name] = 0
+  # Not the branch to itself that closes every function.
+  instructions[name] = -1
 }
 /^[ \t]*\/\*[0-9a-f]+\*\/ / && $2 !~ /^NOP/ { ++instructions[name] }
 

@@ -56,7 +56,9 @@ fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<Strin
     };
     let blocks = case.sides.iter().map(|side| {
         let home = usual_home(side);
-        let toolkit = side.toolchain().map(|_| format!("export CUDA_HOME={home} PATH={home}/bin:$PATH"));
+        let for_make = if has_source { format!(" REPRO_CUDA_HOME={home}") } else { String::new() };
+        let toolkit =
+            side.toolchain().map(|_| format!("export CUDA_HOME={home}{for_make} PATH={home}/bin:$PATH"));
         let commands = match case.subject {
             Subject::Program { program, .. } => program::commands(case, program, side),
             _ => vec![case.name.into()],

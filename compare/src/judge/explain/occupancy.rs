@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::binary::Figures;
+use crate::code::Figures;
 
 const WARP: u32 = 32;
 const REGISTERS: u32 = 65_536;

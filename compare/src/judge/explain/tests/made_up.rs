@@ -3,9 +3,9 @@
 use cuda_shim::Launch;
 use toolkits::{Arch, Target};
 
-use crate::code::binary::Kernel;
-use crate::code::{Binary, Build, Code, Figures, Findings, explain};
+use crate::code::{Binary, Build, Code, Figures, Kernel};
 use crate::design::{Axis, Design};
+use crate::judge::explain::{Findings, explain};
 use crate::judge::{Comparison, Verdict};
 use crate::result::Run;
 

@@ -1,17 +1,26 @@
 //! Compares the code of every pair of cells, and puts the findings in order.
 
+mod causes;
+mod findings;
+mod limits;
+mod occupancy;
+mod pair;
+#[cfg(test)]
+pub mod tests;
+mod timing;
+mod trials;
+
 use itertools::Itertools;
 
-use super::binary::Kernel;
-use super::embedded::target_name;
-use super::findings::{Cause, CellRow, Findings};
-use super::matching::distance;
-use super::pair::Inputs;
-use super::timing::{Measurements, rank};
-use super::{Build, Code, trials};
+use crate::code::matching::distance;
+use crate::code::{Build, Code, Kernel};
 use crate::design::Design;
 use crate::judge::Comparison;
 use crate::result::Run;
+use findings::CellRow;
+pub use findings::{Cause, Findings, KernelRow, PairSummary};
+use pair::Inputs;
+use timing::{Measurements, rank};
 
 pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Comparison]) -> Findings {
     let inputs = Inputs { design, code, measurements: &Measurements::new(runs, comparisons) };
@@ -53,6 +62,11 @@ fn cell_row(code: &Code, cell: &str) -> Option<CellRow> {
         peak_bytes: builds.iter().filter_map(|build| build.peak_bytes).max(),
         bytes: builds.iter().map(|build| build.binary.bytes).fold(0, u64::saturating_add),
         kernels: builds.iter().map(kernels).sum(),
-        targets: builds.iter().flat_map(|build| &build.binary.targets).unique().map(target_name).collect(),
+        targets: builds
+            .iter()
+            .flat_map(|build| &build.binary.targets)
+            .unique()
+            .map(ToString::to_string)
+            .collect(),
     })
 }

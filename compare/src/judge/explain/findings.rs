@@ -4,10 +4,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use toolkits::Arch;
 
-use super::binary::Figures;
-use super::diffs::Diff;
 use super::occupancy::Occupancy;
 use super::timing::Timing;
+use crate::code::{Diff, Figures};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Findings {

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use toolkits::Target;
 
-use super::binary::{Binary, Figures, Kernel};
-use super::embedded::target_name;
 use super::findings::Kind;
-use super::matching::View;
-use super::mix::{CALL, DOUBLE, FLOAT};
-use super::names;
 use super::occupancy::{Occupancy, Resource};
+use crate::code::matching::View;
+use crate::code::mix::{CALL, DOUBLE, FLOAT};
+use crate::code::{Binary, Figures, Kernel, names};
 use crate::design::Cell;
-use crate::report::some_of;
+use crate::quantity::some_of;
 
 /// Functions that are never inlined, or that run only for rare inputs.
 const EXPECTED_CALLEES: [&str; 9] = [
@@ -234,7 +232,7 @@ fn no_machine_code(bad: Built, View { gpu, old, new }: View) -> Option<Sign> {
         Kind::NoMachineCode,
         format!(
             "there is no machine code for {gpu}, so {outcome} (it holds {})",
-            some_of(targets.iter().map(target_name))
+            some_of(targets.iter().map(ToString::to_string))
         ),
         format!("there is machine code for {gpu}, so the driver need not compile PTX"),
         &format!("Try a toolkit that knows {gpu}."),

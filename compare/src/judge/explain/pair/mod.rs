@@ -4,16 +4,15 @@ mod summary;
 
 use itertools::Itertools;
 
-use super::binary::Kernel;
 use super::causes::{self, Built, Compiled, Sign};
 use super::findings::{Breach, Cause, Findings, KernelRow, Kind, Standing, Unmatched};
-use super::matching::{self, View, distance};
 use super::occupancy::occupancy;
 use super::timing::{Measurements, Timing};
-use super::{Build, Code};
+use crate::code::matching::{self, View, distance};
+use crate::code::{Build, Code, Kernel};
 use crate::design::Design;
 use crate::judge::Verdict;
-use crate::report::some_of;
+use crate::quantity::some_of;
 
 /// The block size at which occupancy is judged for a kernel that was not seen launched.
 const ASSUMED_THREADS: u32 = 256;
@@ -55,6 +54,12 @@ impl Inputs<'_> {
         if builds.is_empty() {
             pair.unchecked("they share no binary", self.code.limits.size.is_some());
             return pair.found;
+        }
+        if [baseline, cell].iter().any(|cell| self.code.builds_of(cell).count() > builds.len()) {
+            pair.unchecked(
+                "only one of them has a binary that could be read",
+                self.code.limits.size.is_some(),
+            );
         }
         pair.finish()
     }

@@ -1,4 +1,4 @@
-//! What a linked file needs at run time, and where it looks for it.
+//! A linked file's sections, what it needs at run time, and where it looks for that.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -41,6 +41,10 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
+    pub fn place(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset.saturating_add(self.length)
+    }
+
     pub fn read(&self) -> Result<Vec<u8>> {
         let (mut file, mut bytes) = (fs_err::File::open(self.path)?, Vec::new());
         file.seek(SeekFrom::Start(self.offset))?;
@@ -54,20 +58,25 @@ fn header(path: &Path) -> Result<(Header, Ctx)> {
     Ok((header, Ctx::new(header.container()?, header.endianness()?)))
 }
 
-/// `None` too for a file that is not ELF.
-pub fn section<'a>(path: &'a Path, name: &str) -> Option<Section<'a>> {
-    let (header, context) = header(path).ok()?;
+/// Each section that has one of these names, with that name.
+pub fn sections<'a>(path: &'a Path, wanted: &[&'a str]) -> Result<Vec<(&'a str, Section<'a>)>> {
+    let (header, context) = header(path)?;
     let length = u64::from(header.e_shnum) * u64::from(header.e_shentsize);
-    let table = Section { path, offset: header.e_shoff, length }.read().ok()?;
-    let sections = SectionHeader::parse_from(&table, 0, header.e_shnum.into(), context).ok()?;
-    let stretch =
-        |section: &SectionHeader| Section { path, offset: section.sh_offset, length: section.sh_size };
-    let names = stretch(sections.get(usize::from(header.e_shstrndx))?).read().ok()?;
-    let wanted = format!("{name}\0");
-    sections
-        .iter()
-        .find(|it| names.get(it.sh_name..).is_some_and(|rest| rest.starts_with(wanted.as_bytes())))
-        .map(stretch)
+    let table = Section { path, offset: header.e_shoff, length }.read()?;
+    let all = SectionHeader::parse_from(&table, 0, header.e_shnum.into(), context)?;
+    let stretch = |it: &SectionHeader| Section { path, offset: it.sh_offset, length: it.sh_size };
+    let names = stretch(all.get(usize::from(header.e_shstrndx)).context("it has no sections")?).read()?;
+    let named = |it: &SectionHeader| {
+        let rest = names.get(it.sh_name..)?;
+        let is_named = |name: &&&str| rest.starts_with(name.as_bytes()) && rest.get(name.len()) == Some(&0);
+        Some((*wanted.iter().find(is_named)?, stretch(it)))
+    };
+    Ok(all.iter().filter_map(named).collect())
+}
+
+/// `None` too for a file that is not ELF.
+pub fn section<'a>(path: &'a Path, name: &'a str) -> Option<Section<'a>> {
+    Some(sections(path, &[name]).ok()?.into_iter().next()?.1)
 }
 
 fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
@@ -84,10 +93,13 @@ fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
 
     let value = |tag| entries.iter().find(|entry| entry.d_tag == tag).map_or(0, |entry| entry.d_val);
     let address = value(DT_STRTAB);
-    let holder =
-        segments.iter().find(|load| load.p_type == PT_LOAD && load.vm_range().contains(&(address as usize)));
-    let start =
-        holder.map(|load| address - load.p_vaddr + load.p_offset).context("it has no string table")?;
+    let holder = segments.iter().find(|load| {
+        load.p_type == PT_LOAD
+            && address.checked_sub(load.p_vaddr).is_some_and(|within| within < load.p_memsz)
+    });
+    let start = holder
+        .map(|load| (address - load.p_vaddr).saturating_add(load.p_offset))
+        .context("it has no string table")?;
     let strings = read(start, value(DT_STRSZ))?;
     let wanted = entries.iter().filter(|entry| [DT_NEEDED, DT_RPATH, DT_RUNPATH].contains(&entry.d_tag));
     wanted
@@ -95,7 +107,11 @@ fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
             let text = std::ffi::CStr::from_bytes_until_nul(
                 strings.get(entry.d_val as usize..).unwrap_or_default(),
             )?;
-            Ok(Entry { tag: entry.d_tag, offset: start + entry.d_val, text: text.to_str()?.into() })
+            Ok(Entry {
+                tag: entry.d_tag,
+                offset: start.saturating_add(entry.d_val),
+                text: text.to_str()?.into(),
+            })
         })
         .collect()
 }
@@ -107,8 +123,9 @@ pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
     for entry in
         entries.into_iter().filter(|entry| entry.tag != DT_NEEDED && entry.text.len() >= wanted.len())
     {
+        // The linker may have stored another name as the end of this one, and that has no slash.
         let mut bytes = wanted.as_bytes().to_vec();
-        bytes.resize(entry.text.len(), 0);
+        bytes.resize(entry.text.rfind('/').unwrap_or(0).max(wanted.len()) + 1, 0);
         file.write_all_at(&bytes, entry.offset)?;
     }
     Ok(())
@@ -148,4 +165,42 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::code::tests::workshop::succeed;
+
+    #[test]
+    fn a_new_library_path_spares_names_that_share_its_end_and_damage_is_an_error_at_worst() {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, program) = (folder.path().join("a.c"), folder.path().join("a"));
+        std::fs::write(&source, "#include <stdio.h>\nint main() { puts(\"ran\"); }").unwrap();
+        succeed(
+            std::process::Command::new("cc")
+                .arg(source)
+                .args(["-Wl,-rpath,/opt/things/outputs", "-o"])
+                .arg(&program),
+        );
+        set_library_path(&program, "/lib").unwrap();
+        assert_eq!(library_path(&program).unwrap(), [Path::new("/lib")]);
+        let whole = std::fs::read(&program).unwrap();
+        let elf = Elf::parse(&whole).unwrap();
+        assert!(elf.dynsyms.iter().any(|symbol| &elf.dynstrtab[symbol.st_name] == "puts"));
+
+        let dynamic = elf.program_headers.iter().find(|it| it.p_type == PT_DYNAMIC).unwrap().file_range();
+        let places = prop_oneof![0..800_usize, dynamic, whole.len() - 2000..whole.len()];
+        proptest!(crate::testing::seeded(), |(damage in prop::collection::vec((places, any::<u8>()), 1..30))| {
+            let mut bytes = whole.clone();
+            damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            std::fs::write(&program, bytes).unwrap();
+            let comment = section(&program, ".comment").and_then(|it| it.read().ok());
+            prop_assert!(comment.is_none_or(|it| it.len() <= whole.len()));
+            let _ = (needed(&program), set_library_path(&program, "/"));
+            prop_assert_eq!(program.metadata().unwrap().len(), whole.len() as u64);
+        });
+    }
 }

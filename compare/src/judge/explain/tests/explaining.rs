@@ -3,10 +3,9 @@
 use itertools::Itertools;
 
 use super::made_up::{Scene, kernel};
-use crate::code::binary::Kernel;
-use crate::code::findings::{Recovery, Stage, Standing};
-use crate::code::{Code, Metric, Trial, figure};
+use crate::code::{Code, Kernel, Metric, Trial, figure};
 use crate::judge::Verdict::{self, Faster, Same, Slower, Undecided};
+use crate::judge::explain::findings::{Recovery, Stage, Standing};
 
 const PAIR: [&str; 2] = ["old", "new"];
 

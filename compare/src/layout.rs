@@ -105,7 +105,7 @@ impl Table {
 
 fn indented(text: &str) -> Vec<String> {
     let words = text.trim_start();
-    wrap(&text[..text.len() - words.len()], words)
+    wrap(&" ".repeat((text.len() - words.len()).min(WIDTH / 4)), words)
 }
 
 #[cfg(test)]

@@ -3,32 +3,13 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::binary::Figures;
 use super::findings::{Cause, Findings, KernelRow, Recovery, Remedy, Stage, StageRow, Standing};
 use super::pair::Inputs;
 use super::timing::Timing;
+use crate::code::{Figures, Trial};
 use crate::judge::Verdict;
-use crate::quantity::{change, count};
-use crate::report::some_of;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Trial {
-    /// `cell` is the cell `of`, built with further flags.
-    Remedy { cell: String, of: String, flags: Vec<String> },
-    /// `cell` is the front end of `old` with the ptxas of `new`.
-    Stage { cell: String, old: String, new: String },
-}
-
-impl Trial {
-    pub fn cell(&self) -> &str {
-        let (Self::Remedy { cell, .. } | Self::Stage { cell, .. }) = self;
-        cell
-    }
-}
+use crate::quantity::{change, count, some_of};
 
 pub fn judge(trial: &Trial, inputs: Inputs, findings: &mut Findings) {
     match trial {

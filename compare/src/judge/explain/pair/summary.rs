@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::Pairing;
-use crate::code::findings::{Cause, Findings, KernelRow, Kind, PairSummary, Unexplained};
 use crate::code::matching::distance;
-use crate::code::timing::{Timing, rank};
 use crate::judge::Verdict;
-use crate::quantity::count;
-use crate::report::some_of;
+use crate::judge::explain::findings::{Cause, Findings, KernelRow, Kind, PairSummary, Unexplained};
+use crate::judge::explain::timing::{Timing, rank};
+use crate::quantity::{count, some_of};
 
 impl Pairing<'_> {
     pub fn finish(mut self) -> Findings {

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::{Change, History, Model, Trend};
+use crate::history::{Change, History, Model, Trend};
 use crate::judge::stats::mean;
+use crate::layout::{Table, wrap};
 use crate::quantity::{change, count};
 use crate::report::words::amount;
-use crate::report::{Table, wrap};
 
 const MOST_ROWS: usize = 10;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

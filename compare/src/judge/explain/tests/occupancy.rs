@@ -4,9 +4,9 @@ use std::process::Command;
 
 use itertools::{Itertools, iproduct};
 
-use super::workshop::{host_compiler, succeed, toolkit};
 use crate::code::Figures;
-use crate::code::occupancy::{multiprocessor, occupancy};
+use crate::code::tests::workshop::{host_compiler, succeed, toolkit};
+use crate::judge::explain::occupancy::{multiprocessor, occupancy};
 
 /// Prints the blocks that fit, for each line of cases.
 const CALCULATOR: &str = r#"

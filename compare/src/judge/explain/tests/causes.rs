@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::made_up::Scene;
-use super::workshop::{STORE, build, example, toolkit};
-use crate::code::findings::{Kind, Standing};
-use crate::code::{Binary, Cause, Trial, read};
+use crate::code::tests::workshop::{STORE, build, example, toolkit};
+use crate::code::{Binary, Trial, read};
+use crate::judge::explain::Cause;
+use crate::judge::explain::findings::{Kind, Standing};
 
 fn causes(old: &Binary, new: &Binary) -> Vec<Cause> {
     Scene::of_binaries([("old", old.clone()), ("new", new.clone())]).explain().causes
@@ -85,7 +86,7 @@ fn rdc_loses_inlining_and_the_suggested_flag_restores_it() {
     let files = ["relax.cu", "damp.cu", "damp.cuh"].map(|name| example(&format!("separate/{name}")));
     let built = |flags: &str| {
         let made = build(&toolkit, &files, flags);
-        read(&toolkit, &made.path, &made.log, Some("sm_86".parse().unwrap())).unwrap()
+        read(&toolkit, &made.path, &made.log).unwrap()
     };
     let (plain, separate) = (built(""), built("-rdc=true"));
     let flags = causes(&plain, &separate).remove(0).try_flags;

@@ -1,24 +1,10 @@
-//! The `[limits]` table: how much generated code may grow before `--gate` fails.
+//! Holds the generated code to the `[limits]` table.
 
 use launch_probe::units;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::binary::{Binary, Figures};
 use super::causes::spill_growth;
+use crate::code::{Binary, Figures, Limits};
 use crate::quantity::{Percent, change};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    /// `false` forbids a kernel to spill more than in the baseline.
-    pub new_spills: Option<bool>,
-    /// Of each kernel.
-    pub registers: Option<Percent>,
-    pub instructions: Option<Percent>,
-    /// Of each binary.
-    pub size: Option<Percent>,
-}
 
 impl Limits {
     pub fn concern_kernels(&self) -> bool {

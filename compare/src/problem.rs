@@ -60,3 +60,17 @@ impl Problem {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_output_of_a_build_gives_a_reason_of_one_line(printed in crate::testing::damaged("ok\n/a/b.cu(3): error: no\nmake: *** Stop\n")) {
+            assert_eq!(Problem::of_build("make", &printed).reason.lines().count(), 1);
+        }
+    }
+}

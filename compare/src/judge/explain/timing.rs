@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use toolkits::Arch;
 
-use super::names;
+use crate::code::names;
 use crate::judge::{Comparison, Verdict};
 use crate::quantity::change;
 use crate::result::Run;

@@ -16,8 +16,8 @@ use crate::error::bad_input;
 use crate::files;
 use crate::matrix::Program;
 use crate::plan::{Plan, Variant};
+use crate::problem::Problem;
 use crate::progress::Status;
-use crate::result::Problem;
 
 const CUPTI: &str = "cells/@cupti/libcupti.so";
 
@@ -131,9 +131,8 @@ fn install(
 ) -> Result<Result<Installed, Problem>> {
     let run = program.run.as_deref().unwrap_or("{executable}");
     let run = match (&made.executable, run.contains("{executable}") && !plan.code_only) {
-        (Some(path), _) => {
-            run.replace("{executable}", &format!("{{build}}/{}", super::job::quoted(&path.to_string_lossy())))
-        }
+        (Some(path), _) => run
+            .replace("{executable}", &format!("{{build}}/{}", crate::shell::quoted(&path.to_string_lossy()))),
         (None, false) => run.to_owned(),
         (None, true) => {
             let found = made.binaries.iter().map(|path| path.display()).join(", ");
@@ -150,7 +149,7 @@ fn install(
     }
     let mut library_folders = Vec::new();
     for (name, source) in &made.libraries {
-        // By content, since cells of one toolkit share the large ones and other cells must not.
+        // By origin, since cells of one toolkit share the large ones and other cells must not.
         let shelf = format!("cells/@lib/{}", &files::digest([source.as_os_str().as_encoded_bytes()])[..8]);
         staging.add(&format!("{shelf}/{name}"), source)?;
         library_folders.push(shelf);

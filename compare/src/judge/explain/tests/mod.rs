@@ -1,0 +1,4 @@
+mod causes;
+mod explaining;
+pub mod made_up;
+mod occupancy;

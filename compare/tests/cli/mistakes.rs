@@ -1,0 +1,46 @@
+//! A slip on the command line loses nothing, and passes no gate.
+
+use crate::support::*;
+
+fn slower() -> Lab {
+    Lab::double(&["12.4", "13.0"], "").with("DOUBLE_DEVICE_13_0", 1.1)
+}
+
+#[test]
+fn a_report_never_replaces_a_result() {
+    let lab = slower();
+    lab.run("run -o result.json").exits(0);
+    lab.run("report result.json -o result.json").exits(2).says("name another file");
+    lab.run("report result.json --gate=STRICT").exits(1);
+}
+
+#[test]
+fn a_search_hides_no_other_result() {
+    let lab = slower();
+    lab.run("run -o run.json").exits(0);
+    lab.run("bisect --only double/steady -o search.json").exits(0);
+    lab.run("report run.json search.json --gate").exits(2).says("by itself");
+}
+
+#[test]
+fn a_gate_on_an_axis_with_one_value_still_gates() {
+    let lab =
+        Lab::double(&["12.4"], "gate = ['toolkit']\n[env]\ndefault = {}\nslow = { DOUBLE_DEVICE = '1.1' }");
+    lab.run("run --gate").exits(1).says("so the others gate");
+}
+
+#[test]
+fn options_that_would_do_nothing_are_refused() {
+    let lab = slower();
+    lab.run("run --cell 13.0").exits(2).says("--try");
+    lab.run("explain kernel.cu --only k").exits(2).says("--diff KERNEL");
+    lab.run("explain --diff k --gate").exits(2).says("only a diff");
+    lab.run("explain --format csv").exits(2).says("--format json");
+}
+
+#[test]
+fn a_comma_may_be_part_of_a_name() {
+    let lab = Lab::real();
+    lab.write("a.csv", "benchmark;round;cell;a_ns\nk<int, 4>;1;old;5\nother;1;old;5\n");
+    assert_eq!(rows(&lab.json("report a.csv --only 'k<int, 4>'"), "timings").len(), 1);
+}
