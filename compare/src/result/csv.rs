@@ -176,7 +176,7 @@ impl Table {
         let has_times = || columns.metrics.iter().any(|it| matches!(time(field(it.0), it.2), Ok(Some(_))));
         let is_comment = field(0).starts_with('#')
             && !(has_times() && [columns.benchmark, Some(columns.cell)].contains(&Some(0)));
-        if row.iter().all(|field| field.trim().is_empty()) || is_comment || repeats_header {
+        if row.iter().all(|field| is_missing(field.trim())) || is_comment || repeats_header {
             return Ok(());
         }
         let last_named = columns.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0);
@@ -259,9 +259,13 @@ impl Table {
     }
 }
 
+fn is_missing(field: &str) -> bool {
+    ["", "na", "n/a", "nan", "null", "-"].iter().any(|missing| field.eq_ignore_ascii_case(missing))
+}
+
 /// In nanoseconds; `None` where nothing was measured.
 fn time(field: &str, scale: f64) -> Result<Option<f32>, &'static str> {
-    if ["", "na", "n/a", "nan", "null", "-"].iter().any(|missing| field.eq_ignore_ascii_case(missing)) {
+    if is_missing(field) {
         return Ok(None);
     }
     let number = match field.split_once(',') {
@@ -289,8 +293,10 @@ mod tests {
 
     #[test]
     fn a_rate_is_no_time_and_a_name_may_look_like_a_comment() {
-        let record = read("benchmark,round,cell,a_ns,items_per_s\n# note,,,,\n#1,1,old,5,9\n").unwrap();
+        let record =
+            read("benchmark,round,cell,a_ns,items_per_s\n-,-,-,-,-\n# note,,,,\n#1,1,old,5,9\n").unwrap();
         assert_eq!(record.runs[0].benchmarks["#1"].metrics.keys().collect_vec(), ["a"]);
+        assert_eq!(record.design.cells.len(), 1);
         assert!(record.design.notes[0].contains("`items_per_s` was not read"));
     }
 
