@@ -8,8 +8,9 @@ use crate::result::{Ending, Record, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
-/// Well above what the coarse counts of an idle machine give.
-const BUSY_CPU: f32 = 0.15;
+/// An idle machine reads under 1%. One whose every core is busy may read only 3%, since the
+/// scheduler moves other programs away from pinned ones.
+const BUSY_CPU: f32 = 0.02;
 
 /// A look that the budget or Ctrl-C forces takes the place of a planned one.
 pub fn looks(run: &Run) -> usize {
