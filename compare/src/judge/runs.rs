@@ -8,8 +8,7 @@ use crate::result::{Ending, Record, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
-/// An idle machine reads under 1%. One whose every core is busy may read only 3%, since the
-/// scheduler moves other programs away from pinned ones.
+/// An idle machine reads under 1%, and one whose 16 cores are all busy only 2% to 9%.
 const BUSY_CPU: f32 = 0.02;
 
 /// A look that the budget or Ctrl-C forces takes the place of a planned one.

@@ -95,6 +95,24 @@ fn so_do_timings_that_flip_between_two_levels() {
 }
 
 #[test]
+fn an_earlier_first_look_would_call_more_real_changes_the_same() {
+    let noise = recorded_noise("fma_device");
+    let rule = Rule::new(2 * LOOKS.len(), USUAL_NOISE.0);
+    let [after_four, after_six] = [4, LOOKS[0]].map(|rounds| {
+        let (mut steady, mut rng) = (resampled(&noise, 6), Rng::with_seed(7));
+        let mut is_missed = || {
+            let ratios =
+                (0..rounds).map(|_| steady() - steady() + if rng.bool() { 0.06 } else { 0.0 }).collect_vec();
+            let evidence = Evidence { plain: mean(&ratios), rounds: Rounds::Paired(ratios) };
+            rule.decide(&evidence, 0.0, 0.02).verdict == Verdict::Same
+        };
+        (0..10 * RUNS).filter(|_| is_missed()).count() as f64 / (10 * RUNS) as f64
+    });
+    println!("6% slower in half the processes: same in {after_four} after 4 rounds, {after_six} after 6");
+    assert!(after_six < 0.025 && after_four > 2.0 * after_six);
+}
+
+#[test]
 fn a_change_of_twice_the_threshold_is_found() {
     let noise = recorded_noise("enqueue");
     let (rule, mut process) = (Rule::new(300 * LOOKS.len(), USUAL_NOISE.0), resampled(&noise, 4));
