@@ -10,9 +10,12 @@ use launch_probe::driver::Gpu;
 use crate::interrupt;
 use crate::progress;
 
+/// Not TMPDIR, which differs between users and between jobs.
+const FOLDER: &str = "/tmp";
+
 /// The GPU is this process's until the file is dropped. `None` if Ctrl-C ended the wait.
 pub fn wait_for(gpu: &Gpu) -> Result<Option<File>> {
-    let file = open(&gpu.uuid)?;
+    let file = open(FOLDER.as_ref(), &gpu.uuid)?;
     let mut told = false;
     while !interrupt::interrupted() {
         match file.try_lock() {
@@ -31,20 +34,38 @@ pub fn wait_for(gpu: &Gpu) -> Result<Option<File>> {
     Ok(None)
 }
 
-/// The last CPU that no other run has, since the first ones serve most interrupts. If all are taken, one is shared.
+/// The last CPU that no other run has, since the first ones serve most interrupts. If all are
+/// taken, one is shared.
 pub fn claim_cpu() -> Result<(usize, Option<File>)> {
-    let cpus = launch_probe::allowed_cpus()?;
-    let claim =
-        |cpu: &usize| Some((*cpu, Some(open(&format!("cpu{cpu}")).ok().filter(|it| it.try_lock().is_ok())?)));
-    Ok(cpus.iter().rev().find_map(claim).unwrap_or((cpus[cpus.len() - 1], None)))
+    Ok(claim_among(&launch_probe::allowed_cpus()?, FOLDER.as_ref()))
 }
 
-fn open(name: &str) -> Result<File> {
-    // Not TMPDIR, which differs between users and between jobs.
-    let path = Path::new("/tmp").join(format!("cuda-compare-{name}.lock"));
+fn claim_among(cpus: &[usize], folder: &Path) -> (usize, Option<File>) {
+    let lock = |cpu| open(folder, &format!("cpu{cpu}")).ok().filter(|file| file.try_lock().is_ok());
+    let free = cpus.iter().rev().find_map(|cpu| Some((*cpu, Some(lock(cpu)?))));
+    free.unwrap_or((cpus[cpus.len() - 1], None))
+}
+
+fn open(folder: &Path, name: &str) -> Result<File> {
+    let path = folder.join(format!("cuda-compare-{name}.lock"));
     // Whoever made the file, others can lock it as long as they can read it.
     if let Ok(made) = File::create_new(&path) {
         made.set_permissions(Permissions::from_mode(0o644))?;
     }
     File::open(&path).with_context(|| format!("cannot open the lock {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_share_a_cpu_only_when_none_is_free() {
+        let folder = tempfile::tempdir().unwrap();
+        let claims = [(); 3].map(|()| claim_among(&[2, 5], folder.path()));
+        assert_eq!(
+            claims.each_ref().map(|(cpu, lock)| (*cpu, lock.is_some())),
+            [(5, true), (2, true), (5, false)]
+        );
+    }
 }

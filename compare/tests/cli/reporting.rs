@@ -79,3 +79,14 @@ fn bad_input_exits_with_2_and_says_what_to_do() {
         lab.run(&line).exits(2).says(expected);
     }
 }
+
+/// `ci/gpu-check busy` on an H200, with the card's identifier replaced. Every later version must open it.
+#[test]
+fn a_stored_result_from_a_busy_machine_gives_its_known_verdicts() {
+    let report = Lab::real().json(&format!("report '{PACKAGE}/tests/data/h200-busy-schema-1.json'"));
+    assert_eq!(with_verdict(&report, "slower"), ["planted device 12.4/kernel", "planted enqueue 12.4/host"]);
+    assert_eq!(with_verdict(&report, "same").len(), 3);
+    let open = comparison(&report, "planted", "enqueue", "12.4/kernel");
+    assert_mentions(&open["reason"], "rare stalls");
+    assert_mentions(&open["notes"], "other programs were taking the CPU in 12 of 16 rounds");
+}
