@@ -138,13 +138,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::Schema(command) => command.run(),
         Command::Calibrate(command) => command.run(&store()?),
         Command::Cache(command) => command.run(&store()?),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_PKG_NAME"), &mut script);
-            // clap_complete spells a hyphen in the name in two ways, and its bash script then matches nothing.
-            print(&String::from_utf8(script)?.replace("cuda__subcmd__compare", "cuda__compare"))
-                .map(|()| Exit::Done)
-        }
+        Command::Completions { shell } => print(&completions(shell)?).map(|()| Exit::Done),
         Command::Man { folder } => {
             fs_err::create_dir_all(&folder)?;
             clap_mangen::generate_to(Arguments::command(), folder)?;
@@ -156,6 +150,19 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
             Ok(Exit::Done)
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<String> {
+    // clap_complete would offer the hidden commands too.
+    let all = Arguments::command();
+    let mut visible = clap::Command::new(env!("CARGO_PKG_NAME"))
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments())
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut visible, env!("CARGO_PKG_NAME"), &mut script);
+    // It spells a hyphen in the name in two ways, and its bash script then matches nothing.
+    Ok(String::from_utf8(script)?.replace("cuda__subcmd__compare", "cuda__compare"))
 }
 
 /// A reader that stops early, as `head` does, is not an error.

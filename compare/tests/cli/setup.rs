@@ -24,6 +24,15 @@ fn bash_completes_an_option() {
 }
 
 #[test]
+fn no_shell_completes_a_hidden_command() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Lab::real().run(&format!("completions {shell}")).exits(0).out;
+        assert!(script.contains("calibrate") && script.contains("offline"), "{shell}");
+        assert!(!script.contains("internal-"), "{shell}");
+    }
+}
+
+#[test]
 fn every_visible_command_has_a_man_page() {
     let lab = Lab::real();
     lab.run("man pages").exits(0);

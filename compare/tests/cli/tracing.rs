@@ -111,6 +111,15 @@ fn without_a_trace_the_wall_time_is_still_compared_and_the_report_says_why() {
 }
 
 #[test]
+fn a_launch_that_cupti_could_not_time_is_reported_and_not_counted() {
+    let script = "gpu step:3:9000 step:1:-1";
+    let lab = lab(script, script, "");
+    lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0).says("some launches are not counted");
+    let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
+    assert_eq!(step["part"]["calls"]["new"][0], 3);
+}
+
+#[test]
 fn output_is_checked_exactly_or_within_a_tolerance_but_for_ignored_lines() {
     let is_wrong = |keys: &str| {
         let lab = printing("echo built in May; echo sum 1.000", "echo built in June; echo sum 1.001", keys);
