@@ -122,9 +122,11 @@ pub fn tail_of(log: &mut std::fs::File) -> String {
     last_of(log, 4000).trim().to_owned()
 }
 
-/// All that a command printed, or the last 16 MB of it.
+pub const LONGEST_LOG: u64 = 16_000_000;
+
+/// All that a command printed, or the last [`LONGEST_LOG`] bytes of it.
 pub fn read_log(log: &mut std::fs::File) -> String {
-    last_of(log, 16_000_000)
+    last_of(log, LONGEST_LOG)
 }
 
 fn last_of(log: &mut std::fs::File, length: u64) -> String {

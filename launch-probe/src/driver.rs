@@ -28,7 +28,7 @@ pub struct Gpu {
 #[error("no GPU: {0}")]
 pub struct NoGpu(String);
 
-/// At least one GPU, or why there is none. Creates no context.
+/// At least one GPU that admits programs, or why there is none. Creates no context.
 pub fn gpus() -> Result<Vec<Gpu>, NoGpu> {
     // SAFETY: loading the driver's library has no preconditions. cudarc panics without it.
     if !unsafe { sys::is_culib_present() } {
@@ -45,18 +45,29 @@ pub fn gpus() -> Result<Vec<Gpu>, NoGpu> {
     if found.is_empty() {
         return Err(NoGpu("the driver lists none".into()));
     }
-    Ok(found)
+    let usable: Vec<Gpu> = found.into_iter().flatten().collect();
+    if usable.is_empty() {
+        return Err(NoGpu(
+            "the compute mode is Prohibited, which admits no program; ask for it to be set to Default".into(),
+        ));
+    }
+    Ok(usable)
 }
 
-fn describe(index: i32) -> Result<Gpu, DriverError> {
+/// `None` for a GPU on which no context may be created.
+fn describe(index: i32) -> Result<Option<Gpu>, DriverError> {
     let device = result::device::get(index)?;
     // SAFETY: the driver has just returned `device`.
     let attribute = |which| unsafe { result::device::get_attribute(device, which) }.map(|value| value as u32);
+    let mode = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?;
+    if mode == sys::CUcomputemode::CU_COMPUTEMODE_PROHIBITED as u32 {
+        return Ok(None);
+    }
     let mut driver_cuda = 0;
     // SAFETY: the pointer is to a local.
     unsafe { sys::cuDriverGetVersion(&mut driver_cuda) }.result()?;
     let id = hex::encode(result::device::get_uuid(device)?.bytes.map(|byte| byte.to_ne_bytes()[0]));
-    Ok(Gpu {
+    Ok(Some(Gpu {
         index: index as u32,
         name: result::device::get_name(device)?,
         uuid: format!("GPU-{}-{}-{}-{}-{}", &id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]),
@@ -65,10 +76,9 @@ fn describe(index: i32) -> Result<Gpu, DriverError> {
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         // SAFETY: the driver has just returned `device`.
         memory_bytes: unsafe { result::device::total_mem(device) }? as u64,
-        exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?
-            == sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32,
+        exclusive: mode == sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as u32,
         driver_cuda: driver_cuda as u32,
-    })
+    }))
 }
 
 /// The value of `CUDA_VISIBLE_DEVICES` under which this GPU is a child process's only one.

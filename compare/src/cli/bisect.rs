@@ -10,7 +10,7 @@ use launch_probe::driver::{self, Gpu};
 use toolkits::{Arch, Store, Version};
 
 use super::Exit;
-use super::options::{Building, Comparing, Measuring, Reporting};
+use super::options::{Building, Comparing, Measuring, Reporting, flag_set};
 use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
 use crate::bisect::oracles::{Command, Figures, OUTPUT, Timing};
 use crate::bisect::{self, Bounds, Field, Interrupted, Journal, Site, Workshop};
@@ -62,7 +62,7 @@ pub struct Bisect {
     /// A shell command that exits with 0 if good, 125 if it cannot tell, and else up to 127 if bad
     #[arg(long, conflicts_with_all = ["metric", "reduce", "compiler", "only", "flags", "env"])]
     command: Option<String>,
-    /// Flags for every candidate, or the name of a flag set [default: the matrix's first]
+    /// Flags for every candidate: as they are, as NAME=FLAGS, or the name of a flag set [default: the matrix's first]
     #[arg(long, allow_hyphen_values = true)]
     flags: Option<String>,
     /// The name of an environment [default: the matrix's first]
@@ -237,6 +237,8 @@ impl Bisect {
             None if given.starts_with('-') => {
                 Ok(given.parse::<Flags>().map_err(|error| bad_input!("{error}"))?.0)
             }
+            // As `run` takes them.
+            None if given.contains('=') => Ok(flag_set(given).map_err(|error| bad_input!("{error}"))?.1.0),
             None => {
                 let advice = suggest(given, sets.iter().map(|it| it.0).unique());
                 Err(bad_input!("`{given}` is neither flags nor the name of a flag set; {advice}"))

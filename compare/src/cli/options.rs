@@ -100,7 +100,7 @@ impl Building {
     }
 }
 
-fn flag_set(text: &str) -> Result<(Name, Flags), String> {
+pub fn flag_set(text: &str) -> Result<(Name, Flags), String> {
     let named = text.split_once('=').filter(|(name, _)| !name.starts_with('-'));
     let (name, flags) = named.ok_or("give the set a name, as in rdc=-rdc=true")?;
     Ok((name.parse()?, flags.parse()?))
@@ -167,7 +167,7 @@ impl Comparing {
 #[derive(Args, Default)]
 #[command(next_help_heading = "How to measure")]
 pub struct Measuring {
-    /// GPUs by number, or `all`; each is judged separately [default: 0]
+    /// GPUs by number, or `all`; each is judged separately [default: the first]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub device: Vec<String>,
     /// Stop starting rounds when this is spent, on each GPU [default: the matrix's, else 10m]
@@ -183,14 +183,17 @@ impl Measuring {
         if self.device.iter().any(|name| name.eq_ignore_ascii_case("all")) {
             return Ok(gpus);
         }
+        if self.device.is_empty() {
+            return Ok(gpus.into_iter().take(1).collect());
+        }
         let known = || gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.name)).join(", ");
         let find = |name: &String| {
-            let gpu = name.trim().parse().ok().and_then(|index: usize| gpus.get(index));
-            gpu.cloned()
-                .ok_or_else(|| bad_input!("there is no GPU `{name}`; choose from {}, or `all`", known()))
+            let gpu = gpus.iter().find(|gpu| name.trim().parse() == Ok(gpu.index)).cloned();
+            gpu.ok_or_else(|| {
+                bad_input!("there is no usable GPU `{name}`; choose from {}, or `all`", known())
+            })
         };
-        let first = self.device.is_empty().then(|| "0".to_owned());
-        self.device.iter().chain(&first).unique().map(find).collect()
+        self.device.iter().unique().map(find).collect()
     }
 
     pub fn adjust(&self, manifest: &mut Manifest) {

@@ -54,7 +54,9 @@ fn a_release_that_does_not_build_or_crashes_widens_the_answer() {
     let line = format!("{SUBJECT} --metric device --flags=-DBROKEN_IN=12.4 -o result.json");
     assert_eq!(steps(&lab.json(&line)), ["device 12.2→12.9 12.4? 12.6?"]);
     lab.run("report result.json").says("It may have come with 12.4, 12.6 or 12.9").says("broken on purpose");
-    lab.run(&format!("{SUBJECT} --flags=-DBROKEN_IN=13.0")).exits(4).says("could not both be tested");
+    for flags in ["-DBROKEN_IN=13.0", "broken=-DBROKEN_IN=13.0"] {
+        lab.run(&format!("{SUBJECT} --flags {flags}")).exits(4).says("could not both be tested");
+    }
 }
 
 #[test]

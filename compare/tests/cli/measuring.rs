@@ -77,6 +77,19 @@ fn cells_run_one_after_another_where_contexts_cannot_coexist() {
 }
 
 #[test]
+fn a_gpu_that_admits_no_program_is_passed_over() {
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_GPUS", 2).with("DOUBLE_PROHIBITED", 1);
+    for choice in ["", "--device 1", "--device all"] {
+        lab.run(&format!("run --only double/subject -o result.json {choice}")).exits(0);
+        let result = lab.read_json("result.json");
+        let used: Vec<_> = rows(&result, "runs").iter().map(|run| &run["gpu"]["index"]).collect();
+        assert_eq!(used, [1], "{choice}");
+    }
+    lab.run("run --device 0").exits(2).says("no usable GPU `0`; choose from 1 (Test Double)");
+    lab.with("DOUBLE_PROHIBITED", 2).run("run --gate").exits(3).says("the compute mode is Prohibited");
+}
+
+#[test]
 fn a_large_matrix_is_split_into_groups_that_hold_the_baseline() {
     let env: String = (1..=12).map(|n| format!("e{n} = {{ DOUBLE_DEVICE = '{n}' }}\n")).collect();
     let lab = Lab::double(&["12.4"], &format!("[env]\n{env}"));
@@ -100,7 +113,7 @@ fn each_gpu_is_judged_by_itself() {
     let report = lab.json("run --device all --only double/first-use");
     let gpus: Vec<_> = rows(&report, "comparisons").iter().map(|row| row["gpu"].as_str().unwrap()).collect();
     assert_eq!(gpus, ["Test Double #0", "Test Double #1"]);
-    lab.run("run --device 2").exits(2).says("there is no GPU `2`; choose from 0 (Test Double), 1");
+    lab.run("run --device 2").exits(2).says("there is no usable GPU `2`; choose from 0 (Test Double), 1");
 }
 
 #[test]

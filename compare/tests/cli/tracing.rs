@@ -134,6 +134,15 @@ fn output_is_checked_exactly_or_within_a_tolerance_but_for_ignored_lines() {
 }
 
 #[test]
+fn output_too_long_to_read_whole_is_not_taken_as_checked() {
+    let [old, new] = [1, 2].map(|sum| format!("echo sum {sum}; head -c 16000000 /dev/zero"));
+    for keys in ["check = 'exact'", "figures = [{ name = 'sum', pattern = 'sum (.)' }]"] {
+        printing(&old, &new, keys).run(&format!("{RUN} --gate")).exits(3).says("printed over 16 MB");
+    }
+    assert!(wall(&printing(&old, &new, "").json(&format!("{RUN} --budget 1ms")))["ratio"].is_number());
+}
+
+#[test]
 fn with_no_check_a_stable_difference_is_pointed_out_and_a_changing_line_is_not() {
     let lab = printing("echo process $$; echo sum 1", "echo process $$; echo sum 100", "");
     lab.run(&format!("{RUN} --gate")).exits(0).says("but in new it prints `sum 100`, against `sum 1`.");

@@ -44,9 +44,10 @@ int cuDeviceTotalMem_v2(size_t* bytes, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   enum { kComputeMode = 20, kMajor = 75, kMinor = 76 };
   const int sm = setting("DOUBLE_SM", 90);
+  const int mode = device < setting("DOUBLE_PROHIBITED", 0) ? 2 : setting("DOUBLE_COMPUTE_MODE", 0);
   *value = attribute == kMajor         ? sm / 10
            : attribute == kMinor       ? sm % 10
-           : attribute == kComputeMode ? setting("DOUBLE_COMPUTE_MODE", 0)
+           : attribute == kComputeMode ? mode
                                        : 1;
   return 0;
 }

@@ -82,6 +82,13 @@ impl<'a> Runner<'a> {
                 ));
             }
         };
+        let is_read = self.program.check.is_some() || !self.program.figures.is_empty();
+        if is_read && out.metadata()?.len() > files::LONGEST_LOG {
+            return failed(format!(
+                "printed over {} MB, the most that `check` and `figures` read; filter it in `run`",
+                files::LONGEST_LOG / 1_000_000
+            ));
+        }
         let results = match results.as_deref().map(import::read).transpose() {
             Ok(results) => results,
             Err(error) => return failed(format!("its `results` cannot be read: {error:#}")),
