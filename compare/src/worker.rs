@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 
 use crate::files;
-use crate::interrupt::{POLL, interrupted};
+use crate::interrupt::{self, POLL, interrupted};
 use crate::problem::{Problem, ProblemKind};
 use crate::quantity::Span;
 
@@ -120,7 +120,7 @@ impl Worker {
     fn death(&mut self) -> Fault {
         // Its socket closes only as it exits, by which time its status is settled.
         self.kill();
-        match self.child.wait() {
+        match self.child.wait().inspect(|status| interrupt::await_after(*status)) {
             Ok(status) => Fault::failed(format!("crashed ({status})")),
             Err(error) => Fault::failed(format!("crashed ({error})")),
         }

@@ -34,7 +34,8 @@ impl Cost {
 pub fn run(command: &mut Command) -> Result<Result<Cost, Problem>> {
     let (line, mut log, started) = (shell_line(command), tempfile::tempfile()?, Instant::now());
     let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn();
-    Ok(match child.and_then(|mut child| child.wait4()) {
+    let ended = child.and_then(|mut child| child.wait4());
+    Ok(match ended.inspect(|ended| crate::interrupt::await_after(ended.status)) {
         Ok(ended) if ended.status.success() => Ok(Cost {
             seconds: started.elapsed().as_secs_f64(),
             peak_bytes: ended.rusage.maxrss,

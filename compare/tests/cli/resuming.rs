@@ -45,6 +45,30 @@ fn ctrl_c_keeps_the_finished_rounds_and_leaves_no_worker() {
 }
 
 #[test]
+fn a_schedulers_signal_that_reaches_the_workers_first_is_not_their_crash() {
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_PROCESSES", "processes");
+    std::fs::create_dir(lab.path("processes")).unwrap();
+    let line = "run -o result.json --resume --only double/subject";
+    let mut run = lab.tool(line);
+    let mut run =
+        run.env("DOUBLE_FAULT", "hang").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let workers = || -> Vec<i32> {
+        let files = lab.path("processes").read_dir().unwrap();
+        files.map(|file| file.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect()
+    };
+    wait_until("both cells and the control run", || workers().len() == 3);
+    for worker in workers() {
+        kill_process(Pid::from_raw(worker).unwrap(), Signal::TERM).unwrap();
+    }
+    wait_until("the run has seen one end", || {
+        workers().iter().any(|worker| !Path::new(&format!("/proc/{worker}")).exists())
+    });
+    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert_eq!(with_verdict(&lab.json(line), "same").len(), 2);
+}
+
+#[test]
 fn a_second_run_waits_for_the_gpu_and_a_killed_one_frees_it() {
     let lab = Lab::double(&["12.4", "13.0"], "");
     let mut first = long_run(&lab);

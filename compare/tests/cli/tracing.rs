@@ -143,6 +143,16 @@ fn output_too_long_to_read_whole_is_not_taken_as_checked() {
 }
 
 #[test]
+fn a_schedulers_signal_that_reaches_the_program_first_is_not_its_failure() {
+    let script = "setsid -f sh -c \"sleep 0.2; kill $(cat \"$TOOL\")\"; kill $$";
+    let lab = printing(script, script, "");
+    let line = format!("-c 'echo $$ >\"$TOOL\"; exec \"$0\" {RUN} -o result.json'");
+    let mut run = lab.command("sh", &line);
+    Ran::of(run.arg(env!("CARGO_BIN_EXE_cuda-compare")).env("TOOL", lab.path("tool"))).exits(130);
+    assert!(!lab.path("result.json").exists());
+}
+
+#[test]
 fn with_no_check_a_stable_difference_is_pointed_out_and_a_changing_line_is_not() {
     let lab = printing("echo process $$; echo sum 1", "echo process $$; echo sum 100", "");
     lab.run(&format!("{RUN} --gate")).exits(0).says("but in new it prints `sum 100`, against `sum 1`.");

@@ -135,5 +135,8 @@ fn wait(
     };
     let _ = kill_process_group(group, Signal::KILL);
     let _ = waiter.join();
+    if let Some(Ok((status, _))) = ended {
+        interrupt::await_after(status);
+    }
     if interrupt::interrupted() { Err(Stop::Interrupted) } else { Ok(ended.transpose()?) }
 }

@@ -75,7 +75,8 @@ function amount(metric, side,    value) {
 
 function judge(title,    found, doubt, expected, seen, both, more) {
   found = mean["change"]
-  doubt = margin["change"]
+  # Less than this would be printed as no change at all.
+  doubt = margin["change"] > 0.001 ? margin["change"] : 0.001
   seen = size(found) > doubt
   if (reported == "") {
     if (seen) return "The " title " changed: " change(found) "."
@@ -83,7 +84,7 @@ function judge(title,    found, doubt, expected, seen, both, more) {
   }
   expected = log(reported)
   both = title " " change(found) "; the report has " change(expected) "."
-  if (seen && found * expected > 0) {
+  if (seen && found * expected > 0 && size(found) >= size(expected) / 10) {
     return (size(found) >= size(expected) / 2 ? "Reproduced: " : "Seen, but smaller: ") both
   }
   if (seen || doubt < size(expected) / 2) return "Not reproduced: " both
