@@ -138,15 +138,17 @@ fn intern(set: &mut IndexSet<String>, text: &str) -> usize {
 /// Rounds and turns are all numbered or all named, so that a mistyped one does not pass for one more.
 fn intern_label(set: &mut IndexSet<String>, label: &str, column: &str) -> Result<usize, String> {
     let number = |label: &str| label.parse::<u64>().ok();
-    match set.first() {
-        Some(first) if number(first).is_some() != number(label).is_some() => Err(format!(
+    if let Some(first) = set.first().filter(|first| number(first).is_some() != number(label).is_some()) {
+        return Err(format!(
             "`{column}` holds both `{first}` and `{label}`; use whole numbers throughout, or names throughout"
-        )),
-        _ => Ok(intern(
-            set,
-            if number(label).is_some_and(|it| it > 0) { label.trim_start_matches('0') } else { label },
-        )),
+        ));
     }
+    let plain = match number(label) {
+        Some(0) => "0",
+        Some(_) => label.trim_start_matches('0'),
+        None => label,
+    };
+    Ok(intern(set, plain))
 }
 
 fn read(text: &str) -> Result<Record, String> {
