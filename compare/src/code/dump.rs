@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use toolkits::{Arch, Toolkit};
 
 use super::mix::Mix;
-use crate::files;
+use crate::{files, interrupt};
 
 /// The constant banks that the linker lays out: users' variables, and addresses.
 const LINKED_BANKS: [&str; 2] = ["c[0x3][", "c[0x4]["];
@@ -108,8 +108,10 @@ pub fn run(
     let mut child =
         command.stderr(errors.try_clone()?).spawn().with_context(|| format!("cannot run {cuobjdump}"))?;
     let modules = child.stdout.take().map(|output| parse(BufReader::new(output), only.is_some()));
+    let status = child.wait()?;
+    interrupt::await_after(status);
     ensure!(
-        child.wait()?.success(),
+        status.success(),
         "{cuobjdump} cannot read {}: {}",
         binary.display(),
         files::tail_of(&mut errors).lines().last().unwrap_or("it gave no reason")

@@ -14,7 +14,7 @@ use super::listings::Binary;
 use super::package::Package;
 use super::program;
 use crate::shell::search_first;
-use crate::{files, progress};
+use crate::{files, interrupt, progress};
 
 pub struct Compilers {
     sides: Vec<Tools>,
@@ -123,7 +123,9 @@ fn tools_for(side: &Side, installed: &[Toolkit], store: &Store) -> Result<Tools,
 fn run(command: &mut Command) -> Result<()> {
     let mut log = tempfile::tempfile()?;
     let status = command.stdout(log.try_clone()?).stderr(log.try_clone()?).status();
-    if !status.context("cannot start a shell; --no-compile needs none")?.success() {
+    let status = status.context("cannot start a shell; --no-compile needs none")?;
+    interrupt::await_after(status);
+    if !status.success() {
         bail!(
             "the reproducer does not compile, so nothing was written. --no-compile writes it for you to \
              mend; if a replaced name broke it, --keep NAME leaves that in.\n{}",

@@ -22,6 +22,7 @@ mod rebuilding;
 mod reporting;
 mod repro;
 mod resuming;
+mod scheduler;
 mod schemas;
 mod setup;
 mod shards;

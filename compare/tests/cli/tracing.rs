@@ -24,7 +24,7 @@ fn lab(old: &str, new: &str, keys: &str) -> Lab {
     lab.with("PATH", path)
 }
 
-fn printing(old: &str, new: &str, keys: &str) -> Lab {
+pub fn printing(old: &str, new: &str, keys: &str) -> Lab {
     lab(&format!("gpu step:1:9000; {old}"), &format!("gpu step:1:9000; {new}"), keys)
 }
 
@@ -140,16 +140,6 @@ fn output_too_long_to_read_whole_is_not_taken_as_checked() {
         printing(&old, &new, keys).run(&format!("{RUN} --gate")).exits(3).says("printed over 16 MB");
     }
     assert!(wall(&printing(&old, &new, "").json(&format!("{RUN} --budget 1ms")))["ratio"].is_number());
-}
-
-#[test]
-fn a_schedulers_signal_that_reaches_the_program_first_is_not_its_failure() {
-    let script = "setsid -f sh -c \"sleep 0.2; kill $(cat \"$TOOL\")\"; kill $$";
-    let lab = printing(script, script, "");
-    let line = format!("-c 'echo $$ >\"$TOOL\"; exec \"$0\" {RUN} -o result.json'");
-    let mut run = lab.command("sh", &line);
-    Ran::of(run.arg(env!("CARGO_BIN_EXE_cuda-compare")).env("TOOL", lab.path("tool"))).exits(130);
-    assert!(!lab.path("result.json").exists());
 }
 
 #[test]

@@ -64,6 +64,7 @@ fn run(line: &str, name: &str, tools: &Tools) -> Result<i32> {
     command.env("CUDA_HOME", &toolkit.root).env("CUDA_PATH", &toolkit.root).env("CUDACXX", &toolkit.nvcc);
     command.envs(tools.host.iter().flat_map(|host| ["NVCC_CCBIN", "CUDAHOSTCXX"].map(|it| (it, &host.path))));
     let status = command.env("CUDA_COMPARE_CANDIDATE", name).status().context("cannot start sh")?;
+    interrupt::await_after(status);
     match status.code() {
         _ if interrupt::interrupted() || status.signal() == Some(signal_hook::consts::SIGINT) => {
             Err(Interrupted.into())
