@@ -176,6 +176,9 @@ class State {
 
   // Times `work`, calling it many times. Returns when all timing is over, so capture by reference.
   void time(std::function<void()> work, unsigned metrics = enqueue | device);
+  // The same for work that is told its stream, which changes from turn to turn. A launch takes the
+  // GPU up to 200 ns more on one stream than another, so this decides a very short kernel sooner.
+  void time_on_streams(std::function<void(cudaStream_t)> work, unsigned metrics = enqueue | device);
   // The same for a call that leaves nothing on the GPU to wait for. It is a `round_trip`.
   void time_call(std::function<void()> work, unsigned metrics = round_trip);
   // In place of a time: an amount of memory, in bytes.

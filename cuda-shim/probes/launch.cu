@@ -16,53 +16,51 @@ template <int kBytes>
 __global__ void arguments_kernel(Arguments<kBytes>) {}
 
 void empty(State& state) {
-  const cudaStream_t stream = state.stream();
-  state.time([&] { empty_kernel<<<1, 1, 0, stream>>>(); });
+  state.time_on_streams([](cudaStream_t stream) { empty_kernel<<<1, 1, 0, stream>>>(); });
 }
 CUDA_COMPARE_BENCHMARK("launch/empty", empty);
 
 void pointer(State& state) {
-  const cudaStream_t stream = state.stream();
   float* buffer = state.zeros<float>(1024);
-  state.time([&] { pointer_kernel<<<1, 1024, 0, stream>>>(buffer); });
+  state.time_on_streams(
+      [&](cudaStream_t stream) { pointer_kernel<<<1, 1024, 0, stream>>>(buffer); });
 }
 CUDA_COMPARE_BENCHMARK("launch/pointer", pointer);
 
 template <int kBytes>
 void arguments(State& state) {
-  const cudaStream_t stream = state.stream();
   const Arguments<kBytes> values = {};
-  state.time([&] { arguments_kernel<<<1, 1, 0, stream>>>(values); });
+  state.time_on_streams(
+      [&](cudaStream_t stream) { arguments_kernel<<<1, 1, 0, stream>>>(values); });
 }
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=16", arguments<16>);
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=256", arguments<256>);
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=1024", arguments<1024>);
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=4096", arguments<4096>);
 
-void default_stream(State& state) {
-  state.use_stream(cudaStreamLegacy);
-  empty(state);
+void empty_on(State& state, cudaStream_t stream) {
+  state.use_stream(stream);
+  state.time([&] { empty_kernel<<<1, 1, 0, stream>>>(); });
 }
+
+void default_stream(State& state) { empty_on(state, cudaStreamLegacy); }
 CUDA_COMPARE_BENCHMARK("launch/stream/default", default_stream);
 
-void per_thread_stream(State& state) {
-  state.use_stream(cudaStreamPerThread);
-  empty(state);
-}
+void per_thread_stream(State& state) { empty_on(state, cudaStreamPerThread); }
 // The stream cannot be destroyed, and every later launch on the default stream would wait for it.
 CUDA_COMPARE_BENCHMARK("launch/stream/per-thread", per_thread_stream).own_process();
 
 void non_blocking_stream(State& state) {
   const Owned<cudaStream_t> stream = make_stream();
-  state.use_stream(stream.get());
-  empty(state);
+  empty_on(state, stream.get());
 }
 CUDA_COMPARE_BENCHMARK("launch/stream/non-blocking", non_blocking_stream);
 
 void cooperative(State& state) {
   need_cooperative_launch(state);
-  const cudaStream_t stream = state.stream();
-  state.time([&] { cudaLaunchCooperativeKernel((void*)empty_kernel, 1, 1, nullptr, 0, stream); });
+  state.time_on_streams([](cudaStream_t stream) {
+    cudaLaunchCooperativeKernel((void*)empty_kernel, 1, 1, nullptr, 0, stream);
+  });
 }
 CUDA_COMPARE_BENCHMARK("launch/cooperative", cooperative);
 
@@ -70,8 +68,10 @@ void extended(State& state) {
 #if CUDA_COMPARE_RUNTIME >= 11080
   cudaLaunchConfig_t config = {};
   config.gridDim = config.blockDim = 1;
-  config.stream = state.stream();
-  state.time([&] { cudaLaunchKernelEx(&config, empty_kernel); });
+  state.time_on_streams([&](cudaStream_t stream) {
+    config.stream = stream;
+    cudaLaunchKernelEx(&config, empty_kernel);
+  });
 #else
   state.skip("cudaLaunchKernelEx needs CUDA 11.8");
 #endif

@@ -7,8 +7,8 @@ __global__ void timed_kernel(uint64_t duration_ns) { wait_ns(duration_ns); }
 
 void length(State& state) {
   const uint64_t duration_ns = state.param("us") * 1000;
-  const cudaStream_t stream = state.stream();
-  state.time([&] { timed_kernel<<<1, 1, 0, stream>>>(duration_ns); }, kAllTimes);
+  state.time_on_streams(
+      [&](cudaStream_t stream) { timed_kernel<<<1, 1, 0, stream>>>(duration_ns); }, kAllTimes);
 }
 CUDA_COMPARE_BENCHMARK("work/length", length).axis("us", {0, 1, 3, 10, 30, 100, 300, 1000});
 

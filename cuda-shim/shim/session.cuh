@@ -17,12 +17,22 @@ struct Output {
   Tolerance tolerance;
 };
 
+// Streams that were created close together are about equally fast, so there are many, and
+// consecutive turns take ones that lie far apart.
+constexpr size_t kManyStreams = 128, kStreamStride = 37;
+
 struct Session {
   Session(const Instance& instance, std::function<void(State&)> function)
       : instance(instance), state(*this), body([this, function] { function(state); }) {}
   ~Session() {
     for (void* buffer : buffers) cudaFree(buffer);
     if (own_stream) cudaStreamDestroy(own_stream);
+    for (cudaStream_t one : many_streams) cudaStreamDestroy(one);
+  }
+
+  void move_to_next_stream() {
+    if (many_streams.empty()) return;
+    state.use_stream(many_streams[streams_taken++ * kStreamStride % many_streams.size()]);
   }
 
   void await_turns(std::function<void()> timed, unsigned asked) {
@@ -44,6 +54,8 @@ struct Session {
 
   bool has_stream = false;
   cudaStream_t stream = nullptr, own_stream = nullptr;
+  std::vector<cudaStream_t> many_streams;
+  size_t streams_taken = 0;
   std::vector<void*> buffers;
   uint64_t seeds = 0;
 
@@ -143,6 +155,16 @@ void State::fail(const std::string& reason) { throw detail::Stop{CUDA_COMPARE_FA
 
 void State::time(std::function<void()> work, unsigned metrics) {
   session_.await_turns(std::move(work), metrics);
+}
+
+void State::time_on_streams(std::function<void(cudaStream_t)> work, unsigned metrics) {
+  while (session_.many_streams.size() < detail::kManyStreams) {
+    cudaStream_t created = nullptr;
+    CUDA_COMPARE_TRY(cudaStreamCreate(&created));
+    session_.many_streams.push_back(created);
+  }
+  session_.move_to_next_stream();
+  time([&] { work(session_.stream); }, metrics);
 }
 
 void State::time_call(std::function<void()> work, unsigned metrics) {

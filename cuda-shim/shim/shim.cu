@@ -93,8 +93,7 @@ uint32_t open(uint32_t index, cuda_compare_opened* opened) {
 
 uint32_t open_foreign(cuda_compare_work work, void* user, cuda_compare_opened* opened) {
   const auto function = [=](State& state) {
-    const cudaStream_t stream = state.stream();
-    state.time([&] {
+    state.time_on_streams([&](cudaStream_t stream) {
       if (const int error = work(user, stream)) state.fail("CUDA error " + std::to_string(error));
     });
   };

@@ -68,6 +68,7 @@ inline void time_first_use(Session& session, double* totals) {
 
 inline cuda_compare_sample take_turn(Session& session, const cuda_compare_turn& turn) {
   double totals[CUDA_COMPARE_METRICS] = {};
+  session.move_to_next_stream();
   if (turn.warm_up) run_untimed(session);
   if (turn.metrics & (enqueue | device)) time_gated(session, turn.batch, totals);
   if (turn.metrics & (round_trip | cpu)) time_round_trips(session, turn.batch, totals);
