@@ -2,6 +2,7 @@
 //!
 //! A worker's time in the run queue would not tell: it also waits there behind the next worker.
 
+use std::path::Path;
 use std::time::Instant;
 
 #[derive(Default)]
@@ -15,25 +16,42 @@ pub struct Start {
     at: Instant,
     cpu: usize,
     workers: Vec<u32>,
+    counts: Counts,
+}
+
+/// In seconds.
+#[derive(Clone, Copy)]
+struct Counts {
+    /// The CPU idled, or ran this thread or a worker's main one.
     accounted: f64,
+    /// The workers' other threads ran, on any CPU.
+    helpers: f64,
 }
 
 /// The kernel counts idle time in hundredths of a second, which would swamp less than this.
 const LEAST_SECONDS: f64 = 0.2;
+/// A benchmark's own threads cannot be told from other programs. The driver's run far less than this.
+const BUSY_HELPERS: f64 = 0.1;
 
 impl Start {
     /// `None` where the kernel keeps no such counts.
     pub fn now(cpu: usize, workers: Vec<u32>) -> Option<Self> {
-        Some(Self { accounted: accounted(cpu, &workers)?, at: Instant::now(), cpu, workers })
+        Some(Self { counts: counts(cpu, &workers)?, at: Instant::now(), cpu, workers })
     }
 }
 
 impl Contention {
     pub fn add_since(&mut self, start: Start) {
         let seconds = start.at.elapsed().as_secs_f64();
-        if let Some(accounted) = accounted(start.cpu, &start.workers) {
+        if let Some(now) = counts(start.cpu, &start.workers) {
+            self.add(seconds, start.counts, now);
+        }
+    }
+
+    fn add(&mut self, seconds: f64, before: Counts, after: Counts) {
+        if after.helpers - before.helpers < BUSY_HELPERS * seconds {
             self.seconds += seconds;
-            self.taken += seconds - (accounted - start.accounted);
+            self.taken += seconds - (after.accounted - before.accounted);
         }
     }
 
@@ -43,15 +61,42 @@ impl Contention {
     }
 }
 
-/// The seconds for which the CPU has idled, and for which this thread and the workers have run.
-fn accounted(cpu: usize, workers: &[u32]) -> Option<f64> {
-    let ran = |task: String| {
-        let counts = std::fs::read_to_string(format!("/proc/{task}/schedstat")).ok()?;
-        Some(counts.split(' ').next()?.parse::<f64>().ok()? / 1e9)
-    };
-    let ran: Option<f64> = workers.iter().map(u32::to_string).chain(["thread-self".into()]).map(ran).sum();
+fn counts(cpu: usize, workers: &[u32]) -> Option<Counts> {
+    let mut counts = Counts { accounted: idled(cpu)? + ran("/proc/thread-self".as_ref())?, helpers: 0.0 };
+    for worker in workers.iter().map(u32::to_string) {
+        for thread in std::fs::read_dir(format!("/proc/{worker}/task")).ok()?.flatten() {
+            match thread.file_name() == *worker {
+                true => counts.accounted += ran(&thread.path())?,
+                false => counts.helpers += ran(&thread.path()).unwrap_or_default(),
+            }
+        }
+    }
+    Some(counts)
+}
+
+fn ran(thread: &Path) -> Option<f64> {
+    let counts = std::fs::read_to_string(thread.join("schedstat")).ok()?;
+    Some(counts.split(' ').next()?.parse::<f64>().ok()? / 1e9)
+}
+
+fn idled(cpu: usize) -> Option<f64> {
     let all = std::fs::read_to_string("/proc/stat").ok()?;
     let line = all.lines().find_map(|line| line.strip_prefix(&format!("cpu{cpu} ")))?;
-    let idle: Option<f64> = line.split(' ').skip(3).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum();
-    Some(ran? + idle? / 100.0)
+    line.split(' ').skip(3).take(2).map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_benchmarks_own_threads_are_not_other_programs() {
+        let share = |helpers: f64| {
+            let before = Counts { accounted: 5.0, helpers: 2.0 };
+            let mut contention = Contention::default();
+            contention.add(1.0, before, Counts { accounted: 5.95, helpers: 2.0 + helpers });
+            contention.share()
+        };
+        assert_eq!([share(0.01), share(0.8)], [Some(0.05), None]);
+    }
 }
