@@ -8,7 +8,7 @@ use crate::result::{Ending, Record, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
-/// An idle machine reads under 1%, and one whose 16 cores are all busy only 2% to 9%.
+/// An idle machine reads under 1%, and one whose 16 cores are all busy mostly 2% to 10%.
 const BUSY_CPU: f32 = 0.02;
 
 /// A look that the budget or Ctrl-C forces takes the place of a planned one.
