@@ -161,8 +161,9 @@ pub struct Mismatch {
 
 pub const NANOSECONDS: &str = "ns";
 pub const BYTES: &str = "bytes";
-/// Each with its length in nanoseconds.
-pub const TIME_UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+/// Each with its length in nanoseconds. The micro sign and the Greek mu look alike.
+pub const TIME_UNITS: [(&str, f64); 6] =
+    [("ns", 1.0), ("us", 1e3), ("\u{b5}s", 1e3), ("\u{3bc}s", 1e3), ("ms", 1e6), ("s", 1e9)];
 
 /// All samples of one metric of one benchmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,19 +1,27 @@
 //! Samples from any harness: `round`, `cell`, optional `benchmark` and `turn`, and a column per metric.
 
+mod columns;
+mod numbers;
+
 use std::path::Path;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, TIME_UNITS};
+use super::{Benchmark, Block, Ending, NANOSECONDS, Record, Run};
 use crate::design::{Design, MOST_CELLS};
 use crate::error::bad_input;
+use crate::quantity::count;
+use columns::{Columns, LEAVE_OUT, TIME_NAMES};
+use numbers::{Points, is_missing, is_number, time};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand, below a title or comments.
 const HEADER_LINES: usize = 50;
 const UNNAMED_BENCHMARK: &str = "samples";
+/// The turns that fail may be the slow ones, so no more than one in this many may.
+const ROWS_PER_LOSS: usize = 5;
 
 pub fn parse(text: &str, path: &Path) -> Result<Record> {
     read(text).map_err(|message| bad_input!("{}: {message}", path.display()))
@@ -25,68 +33,6 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes())
-}
-
-struct Columns {
-    names: Vec<String>,
-    round: usize,
-    cell: usize,
-    benchmark: Option<usize>,
-    turn: Option<usize>,
-    /// Each metric's column, name, and nanoseconds per unit.
-    metrics: Vec<(usize, String, f64)>,
-}
-
-fn column_name(field: &str) -> String {
-    field.to_lowercase().split([' ', '_', '-', '(', ')', '[', ']']).filter(|word| !word.is_empty()).join("_")
-}
-
-impl Columns {
-    fn of(line: &str, separator: u8) -> Option<Self> {
-        let names = reader(line, separator).records().next()?.ok()?.iter().map(column_name).collect_vec();
-        let find = |wanted| names.iter().position(|name| name == wanted);
-        let metric = |(column, name): (usize, &String)| {
-            // `items_per_s` is a rate.
-            let (metric, unit) = name.rsplit_once('_').filter(|(metric, _)| !metric.ends_with("_per"))?;
-            TIME_UNITS
-                .iter()
-                .find(|(known, _)| *known == unit)
-                .map(|(_, scale)| (column, metric.to_owned(), *scale))
-        };
-        Some(Self {
-            round: find("round")?,
-            cell: find("cell")?,
-            benchmark: find("benchmark"),
-            turn: find("turn"),
-            metrics: names.iter().enumerate().filter_map(metric).collect(),
-            names,
-        })
-    }
-
-    fn check(&self) -> Result<(), String> {
-        let names = self.names.iter().filter(|name| !name.is_empty());
-        if let Some(name) =
-            names.duplicates().chain(self.metrics.iter().map(|metric| &metric.1).duplicates()).next()
-        {
-            return Err(format!("two columns are named `{name}`; rename one"));
-        }
-        if self.metrics.is_empty() {
-            return Err("no column holds times; name each NAME_ns, NAME_us, NAME_ms or NAME_s".into());
-        }
-        Ok(())
-    }
-
-    fn unused(&self) -> impl Iterator<Item = &String> {
-        let keys = [Some(self.round), Some(self.cell), self.benchmark, self.turn];
-        let used = move |column| {
-            keys.contains(&Some(column)) || self.metrics.iter().any(|metric| metric.0 == column)
-        };
-        self.names
-            .iter()
-            .enumerate()
-            .filter(move |(column, name)| !used(*column) && !name.is_empty())
-            .map(|it| it.1)
-    }
 }
 
 /// One benchmark in one round.
@@ -103,32 +49,8 @@ struct Table {
     rounds: IndexSet<String>,
     cells: IndexSet<String>,
     by_round: IndexMap<(usize, usize), Round>,
-    points: Points,
-}
-
-/// What the points in a file's times are known to mean.
-#[derive(Default)]
-enum Points {
-    #[default]
-    Unseen,
-    /// Every time with a point is like this one, in which it could group thousands.
-    Doubtful(String),
-    Decimal,
-}
-
-impl Points {
-    fn see(&mut self, field: &str) {
-        match (&self, field.split_once('.')) {
-            (Self::Decimal, _) | (_, None) => {}
-            (_, Some(parts)) if !could_be_thousands(parts) => *self = Self::Decimal,
-            (Self::Unseen, _) => *self = Self::Doubtful(field.to_owned()),
-            (Self::Doubtful(_), _) => {}
-        }
-    }
-}
-
-fn could_be_thousands((whole, part): (&str, &str)) -> bool {
-    part.len() == 3 && whole.len() <= 3 && !whole.starts_with('0')
+    /// By metric.
+    points: Vec<Points>,
 }
 
 fn intern(set: &mut IndexSet<String>, text: &str) -> usize {
@@ -155,15 +77,16 @@ fn read(text: &str) -> Result<Record, String> {
     let mut offset = 0;
     let header = text.split_inclusive(['\n', '\r']).take(2 * HEADER_LINES).find_map(|line| {
         offset += line.len();
-        SEPARATORS.into_iter().find_map(|separator| Some((Columns::of(line, separator)?, separator)))
+        let columns = |separator| Columns::of(&reader(line, separator).records().next()?.ok()?);
+        SEPARATORS.into_iter().find_map(|separator| Some((columns(separator)?, separator)))
     });
     let (columns, separator) = header.ok_or(
         "this is neither a result nor a CSV of samples, whose header has the columns `round` and `cell`",
     )?;
     columns.check()?;
 
-    let (mut table, mut row) = (Table::default(), csv::StringRecord::new());
-    let mut rows = reader(&text[offset..], separator);
+    let mut table = Table { points: vec![Points::default(); columns.metrics.len()], ..Table::default() };
+    let (mut rows, mut row) = (reader(&text[offset..], separator), csv::StringRecord::new());
     while rows.read_record(&mut row).map_err(|error| error.to_string())? {
         table.add(&row, &columns).map_err(|message| {
             let start = offset + row.position().map_or(0, |position| position.byte() as usize);
@@ -174,13 +97,8 @@ fn read(text: &str) -> Result<Record, String> {
     if table.by_round.is_empty() {
         return Err("there are no samples below the header".into());
     }
-    // Spreadsheets write semicolons where the comma is the decimal mark.
-    if let (b';', Points::Doubtful(time)) = (separator, &table.points) {
-        return Err(format!(
-            "`{time}` could have a decimal point or a thousands separator; save the file with commas \
-             between its fields, and no grouping"
-        ));
-    }
+    table.check_points(&columns, separator)?;
+    table.check_losses(&columns)?;
     table.into_record(&columns)
 }
 
@@ -189,7 +107,12 @@ impl Table {
         let field = |column: usize| row.get(column).unwrap_or_default().trim();
         let repeats_header = field(columns.round).eq_ignore_ascii_case("round");
         // A name may start with # too.
-        let has_times = || columns.metrics.iter().any(|it| matches!(time(field(it.0), it.2), Ok(Some(_))));
+        let has_times = || {
+            columns
+                .metrics
+                .iter()
+                .any(|it| matches!(time(field(it.column), it.nanoseconds_per_unit), Ok(Some(_))))
+        };
         let is_comment = field(0).starts_with('#')
             && !(has_times() && [columns.benchmark, Some(columns.cell)].contains(&Some(0)));
         if row.iter().all(|field| is_missing(field.trim())) || is_comment || repeats_header {
@@ -199,6 +122,15 @@ impl Table {
         if row.len() <= last_named || (columns.names.len()..row.len()).any(|column| !field(column).is_empty())
         {
             return Err(format!("it has {} fields and the header has {}", row.len(), columns.names.len()));
+        }
+        if let Some(&column) = columns.unread.iter().find(|column| is_number(field(**column))) {
+            return Err(format!(
+                "column {} (`{}`) holds the number `{}`, which would not be judged; {TIME_NAMES}, give a rate \
+                 as the time that the work took, or {LEAVE_OUT}",
+                column + 1,
+                columns.names[column],
+                field(column)
+            ));
         }
         let key = |column: usize| match field(column) {
             "" => Err(format!("`{}` is empty; fill it in, or delete the row", columns.names[column])),
@@ -217,12 +149,72 @@ impl Table {
             Some(column) => intern_label(&mut in_round.turns, key(column)?, "turn")?,
             None => turns.len(),
         });
-        for (column, _, scale) in &columns.metrics {
-            self.points.see(field(*column));
-            let time = time(field(*column), *scale);
-            values.push(
-                time.map_err(|why| format!("`{}` in `{}` {why}", field(*column), columns.names[*column]))?,
-            );
+        for (metric, points) in columns.metrics.iter().zip(&mut self.points) {
+            let (field, name) = (field(metric.column), &columns.names[metric.column]);
+            let time = time(field, metric.nanoseconds_per_unit)
+                .map_err(|why| format!("`{field}` in `{name}` {why}"))?;
+            if time.is_some() {
+                points.see(field);
+            }
+            values.push(time);
+        }
+        Ok(())
+    }
+
+    fn check_points(&self, columns: &Columns, separator: u8) -> Result<(), String> {
+        let is_proven = self.points.iter().any(|points| points.decimal);
+        for (metric, points) in columns.metrics.iter().zip(&self.points) {
+            let Points { doubtful: Some(time), decimal: false, absent } = points else { continue };
+            // Spreadsheets write semicolons where a point groups, and few timers give picoseconds.
+            let grouping_is_likely =
+                separator == b';' || separator != b',' && metric.nanoseconds_per_unit == 1.0;
+            if *absent || grouping_is_likely && !is_proven {
+                return Err(format!(
+                    "`{time}` in `{}` could have a decimal point or a thousands separator; write the column \
+                     with no grouping, or with four decimals",
+                    columns.names[metric.column]
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A cell with no times at all is left to the judge, which calls it unmeasured.
+    fn check_losses(&self, columns: &Columns) -> Result<(), String> {
+        let by_benchmark =
+            self.by_round.iter().map(|((benchmark, _), round)| (*benchmark, round)).into_group_map();
+        for (benchmark, rounds) in by_benchmark.iter().sorted_by_key(|it| it.0) {
+            let is_paired = rounds.iter().any(|round| round.rows.len() > 1);
+            let by_cell =
+                rounds.iter().flat_map(|round| &round.rows).map(|(cell, it)| (*cell, &it.1)).into_group_map();
+            let rows_in =
+                |rounds: &[&Vec<_>]| rounds.iter().map(|it| it.len()).sum::<usize>() / columns.metrics.len();
+            let most_rows = by_cell.values().map(|rounds| rows_in(rounds)).max().unwrap_or(0);
+            for (cell, rounds) in by_cell.iter().sorted_by_key(|it| it.0) {
+                let place = || format!("cell {} of `{}`", self.cells[*cell], self.benchmarks[*benchmark]);
+                let rows = rows_in(rounds);
+                if is_paired && 2 * rows < most_rows {
+                    return Err(format!(
+                        "{} has {} where another has {most_rows}; check the spelling of its name, or give \
+                         each cell the same rounds and turns, since lost ones may be the slow ones",
+                        place(),
+                        count(rows, "row")
+                    ));
+                }
+                for (index, metric) in columns.metrics.iter().enumerate() {
+                    let times =
+                        rounds.iter().flat_map(|it| it.iter().skip(index).step_by(columns.metrics.len()));
+                    let lost = times.filter(|time| time.is_none()).count();
+                    if lost < rows && lost * ROWS_PER_LOSS > rows {
+                        return Err(format!(
+                            "{} has no `{}` in {lost} of its {rows} rows, and the lost times may be the slow \
+                             ones; find out why they failed, and measure again",
+                            place(),
+                            columns.names[metric.column]
+                        ));
+                    }
+                }
+            }
         }
         Ok(())
     }
@@ -259,43 +251,18 @@ impl Table {
                 }
             }
             let benchmark = benchmarks.entry(self.benchmarks[benchmark].clone()).or_default();
-            for ((_, name, _), block) in
-                columns.metrics.iter().zip(blocks).filter(|it| !it.1.turns.is_empty())
-            {
-                benchmark.series(name, NANOSECONDS).add(block);
+            for (metric, block) in columns.metrics.iter().zip(blocks).filter(|it| !it.1.turns.is_empty()) {
+                benchmark.series(&metric.name, NANOSECONDS).add(block);
             }
         }
         let mut design = Design::of_names(self.cells.iter().map(String::as_str));
-        let unused =
-            |name| format!("the column `{name}` was not read: a metric's name ends in _ns, _us, _ms or _s");
-        design.notes.extend(columns.unused().map(unused));
+        let unread = columns.unread.iter().map(|column| &columns.names[*column]).filter(|it| !it.is_empty());
+        design
+            .notes
+            .extend(unread.map(|name| format!("the column `{name}` holds no numbers, and was not read")));
         let run =
             Run { rounds: self.rounds.len() as u32, ending: Ending::Imported, benchmarks, ..Run::default() };
         Ok(Record { runs: vec![run], ..Record::new(design) })
-    }
-}
-
-fn is_missing(field: &str) -> bool {
-    ["", "na", "n/a", "nan", "null", "-"].iter().any(|missing| field.eq_ignore_ascii_case(missing))
-}
-
-/// In nanoseconds; `None` where nothing was measured.
-fn time(field: &str, scale: f64) -> Result<Option<f32>, &'static str> {
-    if is_missing(field) {
-        return Ok(None);
-    }
-    let number = match field.split_once(',') {
-        Some(parts) if could_be_thousands(parts) => {
-            return Err(
-                "could have a decimal comma or a thousands separator; write it with a point and no grouping",
-            );
-        }
-        Some((whole, part)) => format!("{whole}.{part}").parse::<f64>(),
-        None => field.parse(),
-    };
-    match (number.map_err(|_| "is not a plain number; write it like 1234.5")? * scale) as f32 {
-        time if time.is_normal() && time > 0.0 => Ok(Some(time)),
-        _ => Err("is not a time above zero; leave the field empty where nothing was measured"),
     }
 }
 
