@@ -110,17 +110,34 @@ impl History {
     }
 }
 
-/// Several cards on one night give one value.
+/// The level of each card, by night.
+type Cards = BTreeMap<usize, Vec<f64>>;
+
+/// Several cards on one night give one value. A cell stays one series while each of its settings gives
+/// way to the next for good; settings that run side by side, or take turns, are different cells.
 fn series_of(nights: &[Night]) -> Vec<(Key, Logs)> {
-    let mut series: IndexMap<&Key, BTreeMap<usize, Vec<f64>>> = IndexMap::new();
+    let mut found: IndexMap<&Key, IndexMap<Option<&String>, Cards>> = IndexMap::new();
     for (index, night) in nights.iter().enumerate() {
-        for (key, level) in night.runs.iter().flat_map(|run| &run.levels) {
-            series.entry(key).or_default().entry(index).or_default().push(*level);
+        for run in &night.runs {
+            for (key, level) in &run.levels {
+                let cards = found.entry(key).or_default().entry(run.settings.get(&key.cell)).or_default();
+                cards.entry(index).or_default().push(*level);
+            }
         }
     }
-    let joined =
-        |nights: BTreeMap<usize, Vec<f64>>| nights.iter().map(|(at, cards)| (*at, mean(cards))).collect();
-    series.into_iter().map(|(key, nights)| (key.clone(), joined(nights))).collect()
+    let averaged = |(night, cards): (&usize, &Vec<f64>)| (*night, mean(cards));
+    let mut series = Vec::new();
+    for (key, by_settings) in found {
+        let in_order = by_settings.values().flatten();
+        if in_order.clone().is_sorted_by(|earlier, later| earlier.0 < later.0) {
+            series.push((key.clone(), in_order.map(averaged).collect()));
+        } else {
+            series.extend(by_settings.iter().map(|(settings, cards)| {
+                (Key { settings: settings.cloned(), ..key.clone() }, cards.iter().map(averaged).collect())
+            }));
+        }
+    }
+    series
 }
 
 impl Model {

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::summary::Summary;
+use super::summary::{Key, Summary};
 
 /// Not the calendar's day, since a job's shards may start on both sides of midnight.
 const LONGEST_NIGHT: Duration = Duration::from_hours(12);
@@ -59,14 +59,17 @@ pub fn gather(mut runs: Vec<Summary>) -> Vec<Night> {
 }
 
 fn is_copy(one: &Summary, other: &Summary) -> bool {
-    one.started == other.started && one.card == other.card && one.levels == other.levels
+    (one.started, &one.card, &one.settings, &one.levels)
+        == (other.started, &other.card, &other.settings, &other.levels)
 }
 
 impl Night {
     /// Another shard or another card belongs to the night. The same work on the same card starts the next.
     fn takes(&self, run: &Summary) -> bool {
-        let is_held =
-            |key| self.runs.iter().any(|held| held.card == run.card && held.levels.contains_key(key));
+        let is_held = |key: &Key| {
+            let alike = |held: &Summary| held.settings.get(&key.cell) == run.settings.get(&key.cell);
+            self.runs.iter().any(|held| held.card == run.card && held.levels.contains_key(key) && alike(held))
+        };
         let is_soon = run.started.duration_since(self.runs[0].started).is_ok_and(|gap| gap < LONGEST_NIGHT);
         is_soon && !run.levels.keys().all(is_held)
     }

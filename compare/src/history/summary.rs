@@ -1,5 +1,6 @@
 //! All that history keeps of a result: one level for each series, and the circumstances.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -9,6 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use crate::design::Cell;
 use crate::error::bad_input;
 use crate::files;
 use crate::import::json_files;
@@ -25,8 +27,19 @@ pub struct Key {
     pub benchmark: String,
     pub metric: String,
     pub cell: String,
+    /// Its flags and environment, where they tell it from other cells of that name.
+    pub settings: Option<String>,
     pub unit: String,
     pub higher_is_better: bool,
+}
+
+impl Key {
+    pub fn cell_title(&self) -> String {
+        match &self.settings {
+            Some(settings) => format!("{} ({settings})", self.cell),
+            None => self.cell.clone(),
+        }
+    }
 }
 
 /// One run on one GPU.
@@ -37,6 +50,8 @@ pub struct Summary {
     pub card: String,
     /// What could explain a change, such as the driver's version, by name.
     pub facts: Vec<(String, String)>,
+    /// The flags and environment of each cell.
+    pub settings: HashMap<String, String>,
     /// The logarithm of the value that a report gives.
     pub levels: IndexMap<Key, f64>,
 }
@@ -59,7 +74,8 @@ fn read(path: &Path) -> Result<Vec<Summary>> {
         let started = run.started.as_ref().and_then(|time| humantime::parse_rfc3339_weak(time).ok());
         let started = started.ok_or_else(|| bad_input!("{} does not say when it was run", path.display()))?;
         let (model, card) = (gpu.name.clone(), gpu.uuid.clone());
-        summaries.push(Summary { started, model, card, facts: facts(&record, run), levels });
+        let settings = record.design.cells.iter().map(|cell| (cell.name.clone(), settings(cell))).collect();
+        summaries.push(Summary { started, model, card, facts: facts(&record, run), settings, levels });
     }
     if summaries.is_empty() && !record.runs.iter().any(Run::is_empty_shard) {
         return Err(bad_input!("{} holds no timings", path.display()));
@@ -79,6 +95,7 @@ fn levels(record: &Record, run: &Run) -> IndexMap<Key, f64> {
                     benchmark: name.clone(),
                     metric: metric.clone(),
                     cell: cell.name.clone(),
+                    settings: None,
                     unit: series.unit.clone(),
                     higher_is_better: series.higher_is_better,
                 };
@@ -87,6 +104,12 @@ fn levels(record: &Record, run: &Run) -> IndexMap<Key, f64> {
         }
     }
     found
+}
+
+fn settings(cell: &Cell) -> String {
+    let environment = cell.env.iter().map(|(name, value)| format!("{name}={value}"));
+    let settings = cell.flags.iter().cloned().chain(environment).join(" ");
+    if settings.is_empty() { "none".into() } else { settings }
 }
 
 fn facts(record: &Record, run: &Run) -> Vec<(String, String)> {
@@ -100,9 +123,7 @@ fn facts(record: &Record, run: &Run) -> Vec<(String, String)> {
         add(&format!("nvcc of {name}"), toolchain.map(|it| it.compiler.to_string()));
         add(&format!("runtime of {name}"), toolchain.map(|it| it.runtime.to_string()));
         add(&format!("host compiler of {name}"), toolchain.map(|it| it.host_compiler.clone()));
-        let environment = cell.env.iter().map(|(name, value)| format!("{name}={value}"));
-        let settings = cell.flags.iter().cloned().chain(environment).join(" ");
-        add(&format!("settings of {name}"), Some(if settings.is_empty() { "none".into() } else { settings }));
+        add(&format!("settings of {name}"), Some(settings(cell)));
     }
     add("source revision", record.contents.revision.clone());
     add("Linux kernel", machine.map(|machine| machine.kernel.clone()));

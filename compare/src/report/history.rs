@@ -34,7 +34,7 @@ fn night(night: &Change, caveat: &str, most_rows: usize) -> Vec<String> {
         let key = &moved.key;
         let figures = [amount(moved.before, &key.unit), amount(moved.after, &key.unit), change(moved.ratio)];
         table.row(
-            [format!("  {}", key.benchmark), key.metric.clone(), key.cell.clone()].iter().chain(&figures),
+            [format!("  {}", key.benchmark), key.metric.clone(), key.cell_title()].iter().chain(&figures),
         );
     }
     let heading = wrap("", &format!("{}{caveat}: {}", night.night, night.tally()));
@@ -48,7 +48,7 @@ fn trends(model: &Model, most_rows: usize) -> Vec<String> {
     for Trend { key, first, last, ratio, values, .. } in largest.take(most_rows) {
         let figures = [amount(*first, &key.unit), amount(*last, &key.unit), change(*ratio), spark(values)];
         table.row(
-            [format!("  {}", key.benchmark), key.metric.clone(), key.cell.clone()].iter().chain(&figures),
+            [format!("  {}", key.benchmark), key.metric.clone(), key.cell_title()].iter().chain(&figures),
         );
     }
     finish(table, model.series.len(), most_rows)

@@ -79,6 +79,56 @@ fn last_nights_jump_is_reported_as_unconfirmed() {
     ran.says("2026-01-20, not yet confirmed: 4 series slower Also changed: driver");
 }
 
+/// A result of `nightly_lab` once more, with other settings under which it takes twice as long.
+fn doubled(lab: &Lab, night: u64, key: &str, settings: &Value) -> Value {
+    let mut result = lab.read_json(&format!("nights/{night}/0.json"));
+    result["design"]["cells"].as_array_mut().unwrap().iter_mut().for_each(|it| it[key] = settings.clone());
+    scale(&mut result["runs"][0]["benchmarks"]["double/subject"]["metrics"], 2.0);
+    result
+}
+
+#[test]
+fn cells_that_share_only_a_name_are_series_of_their_own() {
+    let lab = nightly_lab(8, 8);
+    let device = |history: &Value| -> Vec<Value> {
+        let wanted = |it: &&Value| it["metric"] == "device" && it["cell"] == "12.4";
+        rows(&history["gpus"][0], "series").iter().filter(wanted).cloned().collect()
+    };
+    let line = "history nights --only double/subject";
+    let alone = device(&lab.json(line)).remove(0);
+    for (key, settings, title, card) in
+        [("flags", json!(["-G"]), "-G", None), ("env", json!({"A": "1"}), "A=1", Some("GPU-other"))]
+    {
+        for night in 0..8 {
+            let mut result = doubled(&lab, night, key, &settings);
+            card.into_iter().for_each(|card| result["runs"][0]["gpu"]["uuid"] = card.into());
+            lab.write(&format!("nights/{night}/2.json"), &result.to_string());
+        }
+        let history = lab.json(line);
+        let [plain, other] = &device(&history)[..] else { panic!("{history:#}") };
+        assert_eq!((&plain["settings"], &plain["values"]), (&"none".into(), &alone["values"]));
+        assert_eq!(other["settings"], title);
+        assert_near(&other["last"], 2.0 * alone["last"].as_f64().unwrap(), 1.0);
+        lab.run(line).says("No change point in 8 nights").says(&format!("12.4 ({title})"));
+    }
+}
+
+#[test]
+fn settings_that_change_for_good_are_named_and_those_that_come_back_are_kept_apart() {
+    let lab = nightly_lab(20, 20);
+    let change_flags = |night| {
+        lab.write(
+            &format!("nights/{night}/0.json"),
+            &doubled(&lab, night, "flags", &json!(["-G"])).to_string(),
+        )
+    };
+    let line = "history nights --only double/subject";
+    (12..20).for_each(change_flags);
+    lab.run(line).says("2026-01-13: 4 series slower Also changed: settings of 12.4 none → -G;");
+    change_flags(5);
+    lab.run(line).says("No change point in 20 nights.").says("12.4 (-G)").says("12.4 (none)");
+}
+
 #[test]
 fn a_folder_with_no_results_exits_with_2() {
     let lab = Lab::real();

@@ -22,7 +22,7 @@ struct Model<'a> {
 struct Series<'a> {
     benchmark: &'a str,
     metric: &'a str,
-    cell: &'a str,
+    cell: String,
     unit: &'a str,
     ratio: f32,
     change: String,
@@ -69,7 +69,7 @@ pub fn render(history: &History) -> Result<String> {
 
 fn night(gpu: &str, night: &Change, caveat: &str, open: bool) -> Markup {
     let row = |Move { key, before, after, ratio, .. }: &Move| {
-        let names = [&key.benchmark, &key.metric, &key.cell].map(String::clone);
+        let names = [key.benchmark.clone(), key.metric.clone(), key.cell_title()];
         [names, [amount(*before, &key.unit), amount(*after, &key.unit), change(*ratio)]].concat()
     };
     let header = ["benchmark", "metric", "cell", "before", "after", "change"].map(String::from).to_vec();
@@ -86,7 +86,7 @@ fn data(history: &History) -> Vec<Model<'_>> {
         let series = model.series.iter().map(|trend| Series {
             benchmark: &trend.key.benchmark,
             metric: &trend.key.metric,
-            cell: &trend.key.cell,
+            cell: trend.key.cell_title(),
             unit: &trend.key.unit,
             ratio: rounded(trend.ratio),
             change: change(trend.ratio),
