@@ -17,7 +17,8 @@ const SCHEMA: u32 = 1;
 #[serde(default)]
 struct Places {
     schema: Option<Spanned<u32>>,
-    toolkits: Vec<Spanned<toml::Value>>,
+    toolkits: Option<Spanned<Vec<Spanned<toml::Value>>>>,
+    arch: Option<Spanned<toml::Value>>,
     custom: indexmap::IndexMap<String, Spanned<toml::Value>>,
     programs: Vec<Spanned<toml::Value>>,
     accept: Vec<Spanned<toml::Value>>,
@@ -35,7 +36,17 @@ pub fn parse(text: &str, file: &str) -> Result<Matrix> {
         return Err(at(Some(schema.span()), &message));
     }
     let matrix: Matrix = toml::from_str(text).map_err(explained)?;
-    for (name, place) in matrix.toolkits.iter().zip(&places.toolkits).filter(|_| !matrix.builds_nothing()) {
+    if let Some(place) = places.toolkits.as_ref().filter(|_| matrix.toolkits.is_empty()) {
+        let advice =
+            r#"`toolkits` is empty; list some, as in ["12.4", "13.0"], or delete it for the default"#;
+        return Err(at(Some(place.span()), advice));
+    }
+    if let Some(place) = places.arch.filter(|_| matrix.arch.is_empty()) {
+        let advice = r#"`arch` is empty; name one, such as "sm_90", or delete it for the default"#;
+        return Err(at(Some(place.span()), advice));
+    }
+    let listed = places.toolkits.iter().flat_map(Spanned::get_ref);
+    for (name, place) in matrix.toolkits.iter().zip(listed).filter(|_| !matrix.builds_nothing()) {
         matrix.check_toolkit(name).map_err(|message| at(Some(place.span()), &message))?;
     }
     for (program, place) in matrix.programs.iter().zip(&places.programs) {
@@ -144,6 +155,10 @@ mod tests {
             ),
             ("toolkits = ['old']\n[custom.olde]\ncompiler = '12.0'", "did you mean `olde`?"),
             ("probes = ['lanch/empty']", "did you mean `launch/empty`?"),
+            ("\ntoolkits = []", ":2:12: `toolkits` is empty; list some"),
+            ("arch = []", ":1:8: `arch` is empty; name one"),
+            ("[[programs]]\nname = 'a'\nrun = ' '", ":1:1: `run` is empty"),
+            ("[[programs]]\nname = 'a'\nbuild = ''", ":1:1: `build` is empty"),
             ("arch = 'hopper'", "write it like sm_90"),
             ("[flags]\nrdc = '-rdc=true'\narch = 'sm_90'", ":3:8: `sm_90` is not an nvcc flag"),
             ("[[kernels]]\nsources = ['a.cu']\narch = 'sm_90'", "goes above the first [table]"),

@@ -161,6 +161,11 @@ impl Program {
         if let Some(name) = itertools::Itertools::duplicates(names).next() {
             return Err(format!("two metrics are named `{name}`; rename the figure"));
         }
+        for (key, command) in [("build", &self.build), ("run", &self.run)] {
+            if command.as_ref().is_some_and(|command| command.trim().is_empty()) {
+                return Err(format!("`{key}` is empty; give a shell command, or delete it for the default"));
+            }
+        }
         if self.build.is_some() && !self.options.0.is_empty() {
             return Err("`options` is for CMake and Make; put them in `build`".into());
         }

@@ -68,11 +68,9 @@ impl Lab {
         }
         lab.compile_double("driver.c", "libcuda.so");
         let toolkits: Vec<String> = releases.iter().map(|release| format!("./{release}")).collect();
+        let toolkits = if toolkits.is_empty() { String::new() } else { format!("toolkits = {toolkits:?}") };
         let kernels = "[[kernels]]\nsources = ['kernel.cu']";
-        lab.write(
-            "matrix.toml",
-            &format!("toolkits = {toolkits:?}\nhost_compiler = 'cc'\n{more}\n{kernels}\n"),
-        );
+        lab.write("matrix.toml", &format!("{toolkits}\nhost_compiler = 'cc'\n{more}\n{kernels}\n"));
         lab.write("kernel.cu", "// stands for a benchmark\n");
 
         // Each test has a GPU, and so a lock, of its own.
