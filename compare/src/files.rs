@@ -35,6 +35,13 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     }
 }
 
+/// The start of a file, as text. `None` if it cannot be read, or is a pipe, which reading would drain.
+pub fn head_of(path: &Path) -> Option<String> {
+    let (file, mut bytes) = (path.is_file().then(|| std::fs::File::open(path))?.ok()?, Vec::new());
+    file.take(1 << 14).read_to_end(&mut bytes).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
 /// The folder that holds `path`.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -9,9 +9,9 @@ use itertools::Itertools;
 use launch_probe::driver::{self, Gpu};
 use toolkits::{Arch, Store, Version};
 
-use super::Exit;
 use super::options::{Building, Comparing, Measuring, Reporting, flag_set};
 use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
+use super::{Exit, output};
 use crate::bisect::oracles::{Command, Figures, OUTPUT, Timing};
 use crate::bisect::{self, Bounds, Field, Interrupted, Journal, Site, Workshop};
 use crate::bundle::{Bundle, Manifest};
@@ -90,8 +90,11 @@ impl Bisect {
         if self.comparing.baseline.is_some() {
             return Err(bad_input!("a search has no baseline; name its ends with --good and --bad"));
         }
+        if self.command.as_ref().is_some_and(|line| line.trim().is_empty()) {
+            return Err(bad_input!("--command is empty, so every release would pass; give a shell command"));
+        }
         self.metric = self.metric.map(|metric| metric.trim().to_lowercase());
-        self.output.iter().try_for_each(|path| files::check_writable(path))?;
+        output::check_for_result(self.output.as_deref())?;
         // Here it widens the search, and not the report.
         let all = std::mem::take(&mut self.reporting.all);
         let (gpus, no_gpu) = match driver::gpus() {

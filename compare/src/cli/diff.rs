@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 
-use super::Exit;
 use super::options::{Comparing, Reporting};
+use super::{Exit, output};
 use crate::error::bad_input;
 use crate::files;
 use crate::import::{self, Imported, sides};
@@ -35,6 +35,7 @@ enum Side {
 
 impl Diff {
     pub(super) fn run(&self) -> Result<Exit> {
+        output::check_for_report(self.output.as_deref(), [&self.old, &self.new])?;
         let mut record = match (Side::read(&self.old)?, Side::read(&self.new)?) {
             (Side::Results(old), Side::Results(new)) => sides::of_results([old, new])?,
             (Side::OtherTool(old), Side::OtherTool(new)) => sides::of_other_tools([old, new])?,

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use toolkits::{Store, Toolkit};
 
 use super::options::{Building, Comparing, Reporting};
-use super::{Exit, print};
+use super::{Exit, output, print};
 use crate::build::{self, Specimen};
 use crate::bundle::{Bundle, Contents};
 use crate::code::{self, Form};
@@ -54,6 +54,10 @@ struct OnDisk {
 impl Explain {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
         self.check_options()?;
+        output::check_for_report(
+            self.output.as_deref().filter(|_| !self.building.dry_run),
+            &self.building.input,
+        )?;
         let scratch = tempfile::tempdir()?;
         let input = self.building.input.as_deref();
         let (mut record, binaries) = match (input, &self.new_binary) {

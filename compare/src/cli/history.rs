@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use itertools::Itertools;
 
 use super::options::Comparing;
-use super::{Exit, write_report};
+use super::{Exit, output, write_report};
 use crate::error::bad_input;
 use crate::progress::say;
 use crate::{history, report};
@@ -39,6 +39,7 @@ enum Format {
 
 impl History {
     pub(super) fn run(&self) -> Result<Exit> {
+        output::check_for_report(self.output.as_deref(), [])?;
         let (mut runs, skipped) = history::read_folder(&self.folder)?;
         skipped.iter().for_each(|reason| say(format_args!("skipped: {reason}")));
         if runs.is_empty() {

@@ -30,7 +30,7 @@ impl Init {
             return Err(bad_input!("{} is not a folder; name the project's", self.folder.display()));
         }
         let path = self.folder.join(FILE_NAME);
-        if path.exists() {
+        if path.symlink_metadata().is_ok() {
             return Err(bad_input!("{} exists already; edit it, or delete it first", path.display()));
         }
         let toolkits =

@@ -9,22 +9,24 @@ mod explain;
 mod history;
 mod init;
 mod options;
+mod output;
 mod repro;
 mod schema;
 mod setup;
 mod stages;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::{BadInput, bad_input};
+use crate::error::BadInput;
 use crate::interrupt;
 use crate::shell;
-use crate::{files, progress, worker};
+use crate::{progress, worker};
+use output::write_report;
 
 /// Finds out whether a CUDA toolkit upgrade made your code slower.
 #[derive(Parser)]
@@ -170,17 +172,6 @@ fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
-    }
-}
-
-fn write_report(text: &str, output: Option<&Path>) -> Result<()> {
-    match output {
-        Some(path) if path.is_file() && crate::result::is_at(path) => Err(bad_input!(
-            "{} holds a result, which the report would replace; name another file",
-            path.display()
-        )),
-        Some(path) => files::write_whole(path, |file| Ok(file.write_all(text.as_bytes())?)),
-        None => print(text),
     }
 }
 

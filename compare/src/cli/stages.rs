@@ -10,7 +10,7 @@ use launch_probe::driver::{self, Gpu};
 use toolkits::Store;
 
 use super::options::{Building, Comparing, Measuring, Reporting};
-use super::{Exit, print};
+use super::{Exit, output, print};
 use crate::bundle::{Bundle, Contents, EXECUTABLE};
 use crate::error::bad_input;
 use crate::interrupt;
@@ -87,6 +87,7 @@ pub struct Report {
 
 impl Run {
     pub(super) fn run(&self, store: &Store) -> Result<Exit> {
+        output::check_for_result(self.output.as_deref().filter(|_| !self.building.dry_run))?;
         let (gpus, no_gpu) = match driver::gpus() {
             Ok(gpus) => (self.measuring.choose(gpus)?, None),
             Err(no_gpu) if self.resume => return Err(no_gpu).context(NO_GPU_HERE),
@@ -171,6 +172,7 @@ pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
 
 impl Measure {
     pub(super) fn run(&self) -> Result<Exit> {
+        output::check_for_result(self.output.as_deref())?;
         let mut bundle = Bundle::open(&self.bundle)?;
         self.comparing.adjust(&mut bundle.manifest.design)?;
         let Contents { libraries, programs, .. } = &mut bundle.manifest.contents;
@@ -237,6 +239,7 @@ pub(super) fn result_in_cache() -> Result<PathBuf> {
 
 impl Report {
     pub(super) fn run(&self) -> Result<Exit> {
+        output::check_for_report(self.output.as_deref(), &self.inputs)?;
         let read = self.inputs.iter().map(|path| result::read(path).map(|record| (path.as_path(), record)));
         let mut records = read.process_results(|inputs| result::merge(inputs))??;
         if !records.iter().map(|record| record.bisections.is_empty()).all_equal() {

@@ -7,7 +7,6 @@ mod merge;
 mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -271,11 +270,15 @@ impl Stored for Record {
     }
 }
 
-/// Whether the file starts as a result does.
+/// Whether the file starts as a result does, even if it is laid out anew, cut short or a little damaged.
 pub fn is_at(path: &Path) -> bool {
-    const START: &[u8] = br#"{"format":{"kind":"result""#;
-    let mut start = [0; START.len()];
-    std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == START
+    const START: &str = r#"{"format":{"kind":"result""#;
+    const START_WITH_SORTED_KEYS: &str = r#"{"bisections":["#;
+    let head = files::head_of(path).unwrap_or_default();
+    let start: String = head.chars().filter(|letter| !letter.is_whitespace()).take(START.len()).collect();
+    !start.is_empty() && START.starts_with(&start)
+        || strsim::levenshtein(&start, START) <= 2
+        || start.starts_with(START_WITH_SORTED_KEYS)
 }
 
 /// A stored result, or a CSV of samples.

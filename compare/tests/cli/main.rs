@@ -19,6 +19,7 @@ mod page;
 mod programs;
 mod real_nvcc;
 mod rebuilding;
+mod replacing;
 mod reporting;
 mod repro;
 mod resuming;

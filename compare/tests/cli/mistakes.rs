@@ -7,11 +7,8 @@ fn slower() -> Lab {
 }
 
 #[test]
-fn a_report_never_replaces_a_result() {
-    let lab = slower();
-    lab.run("run -o result.json").exits(0);
-    lab.run("report result.json -o result.json").exits(2).says("name another file");
-    lab.run("report result.json --gate=STRICT").exits(1);
+fn a_gate_may_be_named_in_capitals() {
+    slower().run("run --gate=STRICT").exits(1);
 }
 
 #[test]
@@ -33,6 +30,8 @@ fn a_gate_on_an_axis_with_one_value_still_gates() {
 fn options_that_would_do_nothing_are_refused() {
     let lab = slower();
     lab.run("run --cell 13.0").exits(2).says("--try");
+    lab.run("run --toolkits ''").exits(2).says("is not a version");
+    lab.run("bisect --command ''").exits(2).says("--command is empty");
     lab.run("explain kernel.cu --only k").exits(2).says("--diff KERNEL");
     lab.run("explain --diff k --gate").exits(2).says("only a diff");
     lab.run("explain --format csv").exits(2).says("--format json");
