@@ -46,7 +46,8 @@ fn main() -> Result<()> {
 
 fn build_tracer(library: &Path) -> Result<()> {
     let mut command = cc::Build::new().opt_level(2).debug(false).pic(true).try_get_compiler()?.to_command();
-    run(command.args(["-shared", "-s", "tracer/tracer.c", "-ldl", "-lpthread", "-o"]).arg(library))
+    command.args(["-shared", "-s", "-fvisibility=hidden", "tracer/tracer.c", "tracer/endings.c"]);
+    run(command.args(["-ldl", "-lpthread", "-o"]).arg(library))
 }
 
 fn run(command: &mut Command) -> Result<()> {

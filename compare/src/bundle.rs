@@ -37,6 +37,9 @@ pub struct Manifest {
     /// Rounds that are held whatever the budget.
     #[serde(skip)]
     pub least_rounds: u32,
+    /// Whether a program's `wall` is worth more runs only to show that it is the same.
+    #[serde(skip)]
+    pub thorough: bool,
     /// Set where benchmarks of different lengths are to be timed alike.
     #[serde(skip)]
     pub largest_batch: Option<u32>,
@@ -175,10 +178,15 @@ impl Manifest {
 
 impl Stored for Manifest {
     const KIND: &str = "bundle";
-    const SCHEMA: u32 = 1;
+    const SCHEMA: u32 = 2;
 
-    fn stamp(&self) -> &Stamp {
-        &self.format
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.format
+    }
+
+    fn migrate(&mut self, _: &str) -> serde_json::Result<()> {
+        crate::result::migration::find_left_out(&mut self.design);
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 //! The plan makes it, and bundles and results carry it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -41,6 +42,9 @@ pub struct Design {
     pub accepted: Vec<Accept>,
     /// Where set, the one metric that is judged.
     pub focus: Option<String>,
+    /// What was asked for, and has no cells.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
     /// What a reader should know about the cells.
     pub notes: Vec<String>,
 }
@@ -77,19 +81,52 @@ pub struct Thresholds {
     pub floors: Vec<(String, Span)>,
 }
 
-/// A known regression, which does not fail the gate while it stays under its ceiling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LeftOut {
+    pub name: String,
+    pub reason: String,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} is left out: {}", self.name, self.reason)
+    }
+}
+
+/// A known regression or a known absence, which does not keep the gate from passing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Accept {
-    /// A glob over benchmarks, or `GLOB:METRIC`.
-    pub benchmark: String,
+    /// A glob over benchmarks, or `GLOB:METRIC`. With `missing`, the default is all.
+    pub benchmark: Option<String>,
     /// A glob over cells. Default: all.
     pub cell: Option<String>,
     /// A part of the GPU's name. Default: all.
     pub gpu: Option<String>,
     /// How much slower it may be.
-    pub ceiling: Percent,
+    pub ceiling: Option<Percent>,
+    /// In place of a ceiling: it is known to be skipped, absent or left out.
+    #[serde(default)]
+    pub missing: bool,
     pub reason: String,
+}
+
+impl Accept {
+    /// What is wrong with the keys taken together.
+    pub fn check_keys(&self) -> Result<(), &'static str> {
+        match self {
+            _ if self.reason.trim().is_empty() => Err("say in `reason` why this is accepted"),
+            Self { ceiling: Some(_), missing: true, .. } => {
+                Err("give `ceiling` or `missing`, in an entry each")
+            }
+            Self { ceiling: None, missing: false, .. } => {
+                Err("give a `ceiling` such as \"10%\", or `missing = true`")
+            }
+            Self { benchmark: None, missing: false, .. } => Err("say in `benchmark` what may be slower"),
+            Self { benchmark: None, cell: None, .. } => Err("say in `benchmark` or `cell` what is missing"),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,6 +158,15 @@ impl Cell {
             toolchain: None,
             against: None,
         }
+    }
+
+    /// Its flags and its environment.
+    pub fn settings(&self) -> String {
+        self.flags
+            .iter()
+            .cloned()
+            .chain(self.env.iter().map(|(name, value)| format!("{name}={value}")))
+            .join(" ")
     }
 }
 

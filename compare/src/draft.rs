@@ -145,7 +145,7 @@ fn program_table(folder: &Path, sources: &[&Source]) -> Option<String> {
     Some(format!(
         "\n[[programs]]\nname = \"{name}\"\nsource = \".\"  # built in a copy, never written to\n{how}{run}{}\
          # data = [\"input/\"]  # files that it reads\n\
-         # check = 1e-6  # compare what it prints: \"exact\", or a tolerance for numbers\n\
+         # check = 1e-6  # a tolerance for the numbers that it prints, \"exact\", or false\n\
          # ignore = [\"^Time\"]  # lines not to compare\n\
          # figures = [{{ name = \"rate\", pattern = '([\\d.]+) GB/s', unit = \"GB/s\", higher_is_better = true }}]\n",
         libraries_line(sources)

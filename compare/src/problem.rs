@@ -12,6 +12,9 @@ pub struct Problem {
     pub kind: ProblemKind,
     pub reason: String,
     pub log: String,
+    /// Whether it failed only because its toolkit cannot be had, or cannot run on this GPU.
+    #[serde(default)]
+    pub unavailable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -26,7 +29,11 @@ pub enum ProblemKind {
 
 impl Problem {
     pub fn failed(reason: impl ToString) -> Self {
-        Self { kind: ProblemKind::Failed, reason: reason.to_string(), log: String::new() }
+        Self { kind: ProblemKind::Failed, reason: reason.to_string(), log: String::new(), unavailable: false }
+    }
+
+    pub fn unavailable(reason: impl ToString) -> Self {
+        Self { unavailable: true, ..Self::failed(reason) }
     }
 
     pub fn skipped(reason: impl ToString) -> Self {

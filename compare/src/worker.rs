@@ -109,7 +109,7 @@ impl Worker {
             FaultKind::Failed | FaultKind::GateTimedOut | FaultKind::NoRoom => ProblemKind::Failed,
         };
         let log = if kind == ProblemKind::Skipped { String::new() } else { files::tail_of(&mut self.log) };
-        Problem { kind, reason: fault.message, log }
+        Problem { kind, log, ..Problem::failed(fault.message) }
     }
 
     /// Does not wait, so that several workers can give up their contexts at once.

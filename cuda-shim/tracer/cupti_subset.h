@@ -13,6 +13,7 @@ enum {
   kFunctionDeviceReset = 164,
   kCallEntered = 0,
   kFlushForced = 1,
+  kErrorInvalidKind = 21,
   kCopyHostToDevice = 1,
   kCopyDeviceToHost = 2,
   kCopyDeviceToDevice = 8,

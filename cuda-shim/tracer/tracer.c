@@ -1,26 +1,34 @@
 /* Adds up a program's kernels, copies and runtime calls. The driver loads it into every process
  * that uses CUDA, through CUDA_INJECTION64_PATH.
  *
- * CUDA_COMPARE_CUPTI lists CUPTI libraries to try, a line each. Each process writes one file in the
- * folder CUDA_COMPARE_TRACE, with fields between tabs:
- *   kernel|copy|call COUNT NANOSECONDS THREADS SHARED_BYTES NAME
- *   end DROPPED_RECORDS     last, if the process got to its exit handlers
- *   error TEXT              for each CUPTI that could not be used
- * Records are summed as they arrive, so memory does not grow with the launches. */
+ * CUDA_COMPARE_CUPTI lists CUPTI libraries to try, a line each. Each process makes a folder in
+ * CUDA_COMPARE_TRACE, and writes out each of CUPTI's buffers as it comes back. So memory does not
+ * grow with the launches, and what was written outlives the process.
+ *   lent     a byte for each buffer that CUPTI took
+ *   busy     each buffer's times on the GPU, sorted: a start and an end, of 64 bits each
+ *   totals   lines with fields between tabs:
+ *     kernel|copy|call COUNT NANOSECONDS GRID_X,Y,Z BLOCK_X,Y,Z SHARED_BYTES NAME
+ *     buffer INTERVALS LOST_RECORDS     after that buffer's totals
+ *     error TEXT                        for each CUPTI that could not be used
+ *     tracing                           once one could */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <search.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cupti_subset.h"
+#include "endings.h"
 
-enum { kBufferBytes = 4 << 20 };
+enum { kBufferBytes = 4 << 20, kMostIntervals = kBufferBytes / sizeof(struct TransferRecord) };
+/* How long work that is still running at the end is waited for. */
+enum { kDrainTries = 200, kDrainPauseUs = 10000 };
 
 typedef void Lend(uint8_t** buffer, size_t* size, size_t* most_records);
 typedef void TakeBack(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled);
@@ -38,41 +46,58 @@ static struct {
   int (*cuptiEnableCallback)(uint32_t enable, void* subscriber, int domain, uint32_t function);
 } cupti;
 
-struct Total {
-  const char *kind, *name;
-  uint64_t count, nanoseconds;
-  int threads, shared_bytes;
+struct Shape {
+  int32_t grid[3], block[3], shared_bytes;
 };
 
-static pthread_mutex_t totals_lock = PTHREAD_MUTEX_INITIALIZER;
-static void* totals;
-static size_t dropped;
-static int output = -1;
-static pid_t tracing_process;
+struct Total {
+  const char *kind, *name;
+  struct Shape shape;
+  uint64_t count, nanoseconds;
+};
 
-static int by_name(const void* a, const void* b) {
-  return strcmp(((const struct Total*)a)->name, ((const struct Total*)b)->name);
+struct Interval {
+  uint64_t start, end;
+};
+
+/* What the buffer in hand holds. Names point into CUPTI's memory. */
+static pthread_mutex_t buffer_lock = PTHREAD_MUTEX_INITIALIZER;
+static void* totals;
+static struct Interval intervals[kMostIntervals];
+static size_t interval_count, lost;
+
+static atomic_int buffers_out;
+static int lent_file = -1, busy_file = -1, totals_file = -1;
+
+static int by_name_and_shape(const void* one, const void* other) {
+  const struct Total *a = one, *b = other;
+  const int by_name = a->name == b->name ? 0 : strcmp(a->name, b->name);
+  return by_name ? by_name : memcmp(&a->shape, &b->shape, sizeof a->shape);
 }
 
-static void add(struct Total one, uint64_t start, uint64_t end) {
-  if (!one.name) return;
-  /* Work still running at exit has no times, and nor has any that CUPTI failed to time. */
-  if (!start || end < start) {
-    dropped += !strcmp(one.kind, "kernel");
-    return;
-  }
-  struct Total** found = tfind(&one, &totals, by_name);
+static int by_start(const void* one, const void* other) {
+  const struct Interval *a = one, *b = other;
+  return (a->start > b->start) - (a->start < b->start);
+}
+
+static int add(struct Total one, uint64_t start, uint64_t end) {
+  /* Work still running at the end has no times, and nor has any that CUPTI failed to time. */
+  if (!one.name || !start || end < start) return 0;
+  struct Total** found = tfind(&one, &totals, by_name_and_shape);
   if (!found) {
     struct Total* fresh = malloc(sizeof *fresh);
     if (fresh) *fresh = one;
-    if (fresh && (fresh->name = strdup(one.name))) found = tsearch(fresh, &totals, by_name);
-  }
-  if (!found) {
-    ++dropped;
-    return;
+    if (!fresh || !(found = tsearch(fresh, &totals, by_name_and_shape))) return 0;
   }
   ++(*found)->count;
   (*found)->nanoseconds += end - start;
+  return 1;
+}
+
+static int add_on_gpu(struct Total one, uint64_t start, uint64_t end) {
+  if (interval_count == kMostIntervals || !add(one, start, end)) return 0;
+  intervals[interval_count++] = (struct Interval){start, end};
+  return 1;
 }
 
 static const char* transfer_name(const struct TransferRecord* transfer) {
@@ -92,56 +117,70 @@ static const char* transfer_name(const struct TransferRecord* transfer) {
 static void count_record(const uint32_t* record) {
   if (*record == kActivityConcurrentKernel) {
     const struct KernelRecord* kernel = (const void*)record;
-    const int threads = kernel->block[0] * kernel->block[1] * kernel->block[2];
-    add((struct Total){"kernel", kernel->name, 0, 0, threads, kernel->dynamic_shared_bytes},
-        kernel->start, kernel->end);
+    struct Total one = {"kernel", kernel->name, {.shared_bytes = kernel->dynamic_shared_bytes}};
+    memcpy(one.shape.grid, kernel->grid, sizeof kernel->grid);
+    memcpy(one.shape.block, kernel->block, sizeof kernel->block);
+    lost += !add_on_gpu(one, kernel->start, kernel->end);
   } else if (*record == kActivityCopy || *record == kActivityMemset) {
     const struct TransferRecord* transfer = (const void*)record;
-    add((struct Total){.kind = "copy", .name = transfer_name(transfer)}, transfer->start,
-        transfer->end);
+    add_on_gpu((struct Total){"copy", transfer_name(transfer)}, transfer->start, transfer->end);
   } else if (*record == kActivityRuntimeCall) {
     const struct CallRecord* call = (const void*)record;
     const char* name = NULL;
     cupti.cuptiGetCallbackName(kDomainRuntime, call->function, &name);
-    add((struct Total){.kind = "call", .name = name}, call->start, call->end);
+    add((struct Total){"call", name}, call->start, call->end);
   }
 }
 
 static void lend(uint8_t** buffer, size_t* size, size_t* most_records) {
-  *buffer = malloc(kBufferBytes);
+  *buffer = write(lent_file, ".", 1) == 1 ? malloc(kBufferBytes) : NULL;
   *size = *buffer ? kBufferBytes : 0;
   *most_records = 0;
-}
-
-static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
-  (void)size;
-  size_t lost = 0;
-  cupti.cuptiActivityGetNumDroppedRecords(context, stream, &lost);
-  pthread_mutex_lock(&totals_lock);
-  dropped += lost;
-  for (uint32_t* record = NULL; cupti.cuptiActivityGetNextRecord(buffer, filled, &record) == 0;) {
-    count_record(record);
-  }
-  pthread_mutex_unlock(&totals_lock);
-  free(buffer);
+  buffers_out += *buffer != NULL;
 }
 
 static void write_total(const void* node, VISIT visit, int depth) {
   (void)depth;
   const struct Total* total = *(const struct Total* const*)node;
+  const int32_t *grid = total->shape.grid, *block = total->shape.block;
   if (visit != postorder && visit != leaf) return;
-  dprintf(output, "%s\t%" PRIu64 "\t%" PRIu64 "\t%d\t%d\t%s\n", total->kind, total->count,
-          total->nanoseconds, total->threads, total->shared_bytes, total->name);
+  lost += dprintf(totals_file, "%s\t%" PRIu64 "\t%" PRIu64 "\t%d,%d,%d\t%d,%d,%d\t%d\t%s\n",
+                  total->kind, total->count, total->nanoseconds, grid[0], grid[1], grid[2],
+                  block[0], block[1], block[2], total->shape.shared_bytes, total->name) < 0;
+}
+
+static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
+  (void)size;
+  size_t dropped = 0;
+  cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
+  pthread_mutex_lock(&buffer_lock);
+  totals = NULL, interval_count = 0, lost = dropped;
+  int result;
+  uint32_t* record = NULL;
+  while ((result = cupti.cuptiActivityGetNextRecord(buffer, filled, &record)) == 0) {
+    count_record(record);
+  }
+  lost += result == kErrorInvalidKind;
+
+  qsort(intervals, interval_count, sizeof *intervals, by_start);
+  const ssize_t bytes = interval_count * sizeof *intervals;
+  lost += write(busy_file, intervals, bytes) != bytes;
+  twalk(totals, write_total);
+  tdestroy(totals, free);
+  dprintf(totals_file, "buffer\t%zu\t%zu\n", interval_count, lost);
+  pthread_mutex_unlock(&buffer_lock);
+  free(buffer);
+  --buffers_out;
+}
+
+/* Takes only the buffers whose work has ended. */
+static void flush(void) {
+  if (buffers_out) cupti.cuptiActivityFlushAll(0);
 }
 
 static void finish(void) {
-  /* A forked child inherits this handler, but no context. */
-  if (getpid() != tracing_process) return;
+  for (int tries = 0; flush(), buffers_out && tries < kDrainTries; ++tries) usleep(kDrainPauseUs);
   cupti.cuptiActivityFlushAll(kFlushForced);
-  pthread_mutex_lock(&totals_lock);
-  twalk(totals, write_total);
-  dprintf(output, "end\t%zu\n", dropped);
-  pthread_mutex_unlock(&totals_lock);
 }
 
 /* A reset destroys the context, and with it any records that are still on the device. */
@@ -186,22 +225,33 @@ static const char* start(const char* path) {
   return NULL;
 }
 
+static int create(const char* folder, const char* name) {
+  char* path;
+  if (asprintf(&path, "%s/%s", folder, name) < 0) return -1;
+  const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  free(path);
+  return file;
+}
+
 /* Always succeeds: the program must run even if it cannot be traced. */
 __attribute__((visibility("default"))) int InitializeInjection(void) {
   const char *folder = getenv("CUDA_COMPARE_TRACE"), *libraries = getenv("CUDA_COMPARE_CUPTI");
-  char *path = NULL, *list = libraries ? strdup(libraries) : NULL;
-  if (output < 0 && folder && list && asprintf(&path, "%s/XXXXXX", folder) > 0) {
-    output = mkostemp(path, O_CLOEXEC);
-    for (char *rest = list, *library; output >= 0 && (library = strsep(&rest, "\n"));) {
+  char *own = NULL, *list = libraries ? strdup(libraries) : NULL;
+  if (totals_file < 0 && folder && list && asprintf(&own, "%s/XXXXXX", folder) > 0) {
+    if (mkdtemp(own)) {
+      lent_file = create(own, "lent"), busy_file = create(own, "busy");
+      totals_file = create(own, "totals");
+    }
+    for (char *rest = list, *library; totals_file >= 0 && (library = strsep(&rest, "\n"));) {
       const char* error = start(library);
       if (!error) {
-        tracing_process = getpid();
-        atexit(finish);
+        dprintf(totals_file, "tracing\n");
+        watch_for_the_end(flush, finish);
         break;
       }
-      dprintf(output, "error\t%s\n", error);
+      dprintf(totals_file, "error\t%s\n", error);
     }
-    free(path);
+    free(own);
   }
   free(list);
   return 1;

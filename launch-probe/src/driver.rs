@@ -8,7 +8,7 @@ use cudarc::driver::{DriverError, result, sys};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     /// Its place among the GPUs that this process can see.
     pub index: u32,

@@ -14,7 +14,7 @@ use super::search::{Strategy, search};
 use crate::design::{Cell, Design, control_of};
 use crate::judge::simulation::{recorded_noise, resampled};
 use crate::judge::{self, LOOKS};
-use crate::result::{Benchmark, Block, NANOSECONDS, Record, Run};
+use crate::result::{Benchmark, Block, NANOSECONDS, Run};
 
 /// `level` is `None` for a candidate that does not build.
 fn exactly(pairs: &[Pair], level: impl Fn(usize) -> Option<u32>) -> Seen {
@@ -150,7 +150,6 @@ fn noisy_sitting(pairs: &[Pair], log_level: impl Fn(usize) -> f64, noise: &mut i
         members.iter().map(|at| (at.to_string(), *at)).chain([(control_of(&cells[0].name), members[0])]);
     let seats = seats.collect_vec();
     let design = Design { baseline: cells[0].name.clone(), cells, ..Design::default() };
-    let record = Record { design, runs: vec![Run::default()], ..Record::default() };
     let mut run = Run { benchmarks: [("launch".to_owned(), Benchmark::default())].into(), ..Run::default() };
     let mut findings = BTreeMap::new();
     for look in LOOKS {
@@ -162,7 +161,10 @@ fn noisy_sitting(pairs: &[Pair], log_level: impl Fn(usize) -> f64, noise: &mut i
         run.rounds = look;
         let pair =
             |it: &judge::Comparison| [&it.baseline, &it.cell].map(|name| name.parse::<usize>().unwrap());
-        findings = judge::look(&record, &run).iter().map(|it| (pair(it), finding(it))).collect();
+        findings = judge::look(&design, &Default::default(), &run)
+            .iter()
+            .map(|it| (pair(it), finding(it)))
+            .collect();
         if findings.values().all(|it: &Finding| it.shift != Shift::Unsure) {
             break;
         }

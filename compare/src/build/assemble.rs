@@ -66,6 +66,7 @@ pub fn assemble(
         format: Manifest::new_stamp(),
         design: plan.design.clone(),
         contents,
+        thorough: false,
         budget: plan.budget,
         least_rounds: 0,
         largest_batch: None,

@@ -89,7 +89,7 @@ fn make(
 ) -> Result<Result<Made, Problem>> {
     let (tree, tools) = match (tree, &variant.tools) {
         (None, _) => return program::adopt(program, variant, &plan.folder),
-        (_, Err(reason)) => return Ok(Err(Problem::failed(reason))),
+        (_, Err(reason)) => return Ok(Err(Problem::unavailable(reason))),
         (Some(tree), Ok(tools)) => (tree, tools),
     };
     let builder = Builder { program, tree, variant, tools, store };

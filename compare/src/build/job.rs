@@ -73,7 +73,7 @@ impl<'a> Job<'a> {
         plan: &'a Plan,
         store: &Store,
     ) -> Result<Self, Problem> {
-        let tools = variant.tools.as_ref().map_err(Problem::failed)?;
+        let tools = variant.tools.as_ref().map_err(Problem::unavailable)?;
         let nvcc = Nvcc { tools, folder: &plan.folder };
         let mut recipe = variant.recipe(tools);
         recipe.allow_undefined = plan.code_only;

@@ -24,6 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::BadInput;
 use crate::interrupt;
+use crate::judge::Outcome;
 use crate::shell;
 use crate::{progress, worker};
 use output::write_report;
@@ -49,7 +50,7 @@ Examples:
   bundle/cuda-compare measure bundle -o result.json
 
 Exit status: 0 done; 2 bad usage or input; 4 could not do the job; 130 interrupted.
-With --gate: 1 if anything gated is slower or wrong, else 3 if anything gated is unmeasured.";
+With --gate: 1 if anything gated is slower or wrong, else 3 if the evidence is incomplete.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -101,12 +102,12 @@ enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Exit {
-    Done = 0,
-    Regressed = 1,
-    BadInput = 2,
-    Unmeasured = 3,
-    Failed = 4,
-    Interrupted = 130,
+    Done,
+    /// It did not pass.
+    Gate(Outcome),
+    BadInput,
+    Failed,
+    Interrupted,
 }
 
 pub fn main() -> ExitCode {
@@ -118,7 +119,13 @@ pub fn main() -> ExitCode {
             false => Exit::Failed,
         }
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(match exit {
+        Exit::Done => 0,
+        Exit::Gate(outcome) => outcome.exit_status(),
+        Exit::BadInput => 2,
+        Exit::Failed => 4,
+        Exit::Interrupted => 130,
+    })
 }
 
 fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {

@@ -13,7 +13,7 @@ use super::Exit;
 use crate::bundle::Manifest;
 use crate::design::{DEFAULT, Design, Thresholds};
 use crate::error::{bad_input, suggest};
-use crate::judge::{self, Outcome, USUAL_NOISE};
+use crate::judge::{self, Gate, Outcome, Policy, USUAL_NOISE};
 use crate::matrix::{Flags, Matrix, Name, selects};
 use crate::plan::{self, Plan};
 use crate::quantity::{Percent, Span};
@@ -215,10 +215,10 @@ pub enum TextOrJson {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Gate {
-    /// Fail on slower, wrong or unmeasured
+pub enum Strictness {
+    /// Pass small undecided changes
     Normal,
-    /// Fail on undecided too
+    /// Pass no undecided change
     Strict,
 }
 
@@ -230,15 +230,19 @@ pub struct Reporting {
     /// List every comparison and timing, not only what changed
     #[arg(long)]
     pub all: bool,
-    /// Exit with 1 if anything gated is slower or wrong, else 3 if anything gated is unmeasured
+    /// Exit with 1 if anything gated is slower or wrong, else with 3 if the evidence is incomplete
     #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "normal", ignore_case = true)]
-    pub gate: Option<Gate>,
+    pub gate: Option<Strictness>,
     /// The noise to assume between runs, where there are too few to measure it
     #[arg(long, value_name = "PERCENT", default_value_t = USUAL_NOISE)]
     pub noise: Percent,
 }
 
 impl Reporting {
+    pub fn is_strict(&self) -> bool {
+        self.gate == Some(Strictness::Strict)
+    }
+
     /// Judges the records, writes the report to `output` or standard output, and applies the gate.
     pub(super) fn report(&self, records: &[Record], output: Option<&Path>) -> Result<Exit> {
         self.write(records, output, false)
@@ -249,7 +253,7 @@ impl Reporting {
         self.write(records, output, true)
     }
 
-    fn write(&self, records: &[Record], output: Option<&Path>, explaining: bool) -> Result<Exit> {
+    fn write(&self, records: &[Record], output: Option<&Path>, code_only: bool) -> Result<Exit> {
         let size = |record: &Record| {
             let benchmarks = record.runs.iter().flat_map(|run| run.benchmarks.values());
             record.design.pairs().len() * benchmarks.map(|it| it.metrics.len().max(1)).sum::<usize>()
@@ -263,13 +267,13 @@ impl Reporting {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;
         let sections = &report::sections(records, &judgement, self.all);
-        let report =
-            Report { records, judgement: &judgement, sections, everything: self.all, explaining, colour };
+        let gate = &Gate::of(records, &judgement, Policy { strict: self.is_strict(), code_only });
+        let report = Report { records, judgement: &judgement, sections, gate, everything: self.all, colour };
         super::write_report(&report.render(self.format)?, output)?;
-        Ok(match (self.gate, report.outcome()) {
-            (Some(_), Outcome::Regressed) => Exit::Regressed,
-            (Some(_), Outcome::Unmeasured) | (Some(Gate::Strict), Outcome::Undecided) => Exit::Unmeasured,
-            _ => Exit::Done,
+        Ok(if self.gate.is_some() && gate.outcome != Outcome::Pass {
+            Exit::Gate(gate.outcome)
+        } else {
+            Exit::Done
         })
     }
 }

@@ -205,6 +205,7 @@ fn measure_and_report(
     reporting: &Reporting,
 ) -> Result<Exit> {
     measuring.adjust(&mut bundle.manifest);
+    bundle.manifest.thorough = reporting.is_strict();
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
     let record = measure::measure_portion(&bundle, gpus, &path, portion)?;
     if let Some(shard) =

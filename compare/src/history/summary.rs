@@ -107,9 +107,7 @@ fn levels(record: &Record, run: &Run) -> IndexMap<Key, f64> {
 }
 
 fn settings(cell: &Cell) -> String {
-    let environment = cell.env.iter().map(|(name, value)| format!("{name}={value}"));
-    let settings = cell.flags.iter().cloned().chain(environment).join(" ");
-    if settings.is_empty() { "none".into() } else { settings }
+    Some(cell.settings()).filter(|it| !it.is_empty()).unwrap_or("none".into())
 }
 
 fn facts(record: &Record, run: &Run) -> Vec<(String, String)> {

@@ -8,12 +8,12 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{Imported, Tool};
-use crate::design::{Axis, Cell, Design};
+use crate::design::{Accept, Axis, Cell, Design, LeftOut};
 use crate::error::bad_input;
 use crate::judge::{self, stats::mean};
 use crate::problem::{Problem, ProblemKind};
 use crate::quantity::{Span, count, some_of};
-use crate::result::{Benchmark, Block, Ending, NANOSECONDS, Record, Run, Series};
+use crate::result::{Benchmark, Block, Ending, NANOSECONDS, OutputCheck, Part, Record, Run, Series};
 
 const SIDES: [&str; 2] = ["old", "new"];
 /// With fewer on a side, the report says how to get a finer verdict.
@@ -77,16 +77,17 @@ pub fn of_results(sides: [Vec<Record>; 2]) -> Result<Record> {
             ));
         }
     }
-    let mut notes = Vec::new();
+    let (mut notes, mut left_out) = (Vec::new(), Vec::new());
     let sides = without_copies(sides, &mut notes);
     let cells = sides.each_ref().map(|side| side.iter().flat_map(|it| &it.design.cells).map(|it| &*it.name));
-    let cells = shared("cell", cells.map(Iterator::collect), &mut notes)?;
+    let cells = shared("cell", cells.map(Iterator::collect), &mut notes, &mut left_out)?;
+    sides.iter().zip(SIDES).try_for_each(|(records, side)| check_alike(records, side, &cells))?;
     let models = sides.each_ref().map(|side| side.iter().flat_map(|it| &it.runs).map(model).collect());
-    let models = shared("GPU model", models, &mut notes)?;
+    let models = shared("GPU model", models, &mut notes, &mut left_out)?;
     notes.extend(differences(&sides, &cells));
     let runs = models.iter().map(|model| run_on(model, &sides, &cells, &mut notes)).collect();
 
-    let mut design = Design { gate: vec![Axis::Toolkit], notes, ..Design::default() };
+    let mut design = Design { gate: vec![Axis::Toolkit], notes, left_out, ..Design::default() };
     for (name, (side, records)) in cells.iter().cartesian_product(SIDES.iter().zip(&sides)) {
         // Differing on two axes keeps one cell from being compared with another.
         let point = [side, name, name].map(|value| value.to_string());
@@ -99,8 +100,31 @@ pub fn of_results(sides: [Vec<Record>; 2]) -> Result<Record> {
         }));
     }
     design.baseline.clone_from(&design.cells[0].name);
-    design.thresholds = sides[1].last().map(|newest| newest.design.thresholds.clone()).unwrap_or_default();
+    if let Some(newest) = sides[1].last().map(|record| &record.design) {
+        design.thresholds.clone_from(&newest.thresholds);
+        design
+            .accepted
+            .extend(newest.accepted.iter().filter(|entry| entry.missing).cloned().flat_map(on_both_names));
+    }
     Ok(Record { runs, ..Record::new(design) })
+}
+
+/// A cell is `new/NAME` where it is compared, and `NAME` where it is left out.
+fn on_both_names(entry: Accept) -> Vec<Accept> {
+    let renamed =
+        entry.cell.as_ref().map(|cell| Accept { cell: Some(format!("new/{cell}")), ..entry.clone() });
+    renamed.into_iter().chain([entry]).collect()
+}
+
+/// Files whose cells share only their names are no runs of one thing.
+fn check_alike(records: &[Record], side: &str, cells: &[&str]) -> Result<()> {
+    let is_mixed =
+        |name: &&&str| !records.iter().filter_map(|it| it.design.cell(name)).map(Cell::settings).all_equal();
+    cells.iter().find(is_mixed).map_or(Ok(()), |name| {
+        Err(bad_input!(
+            "the {side} side's files give {name} different flags or environments; keep one kind there"
+        ))
+    })
 }
 
 fn model(run: &Run) -> &str {
@@ -111,6 +135,7 @@ fn shared<'a>(
     noun: &str,
     [old, new]: [IndexSet<&'a str>; 2],
     notes: &mut Vec<String>,
+    left_out: &mut Vec<LeftOut>,
 ) -> Result<Vec<&'a str>> {
     if old.is_disjoint(&new) {
         let (old, new) = (some_of(old), some_of(new));
@@ -118,9 +143,12 @@ fn shared<'a>(
             "the two sides share no {noun} (old: {old}; new: {new}); give results that do"
         ));
     }
-    if old != new {
-        notes.push(format!("left out, as only one side has that {noun}: {}", some_of(&old ^ &new)));
+    if !new.is_subset(&old) {
+        notes.push(format!("left out, as only the new side has that {noun}: {}", some_of(&new - &old)));
     }
+    let reason = format!("only the old side has that {noun}");
+    left_out
+        .extend(old.difference(&new).map(|name| LeftOut { name: (*name).into(), reason: reason.clone() }));
     Ok((&old & &new).into_iter().collect())
 }
 
@@ -155,8 +183,20 @@ fn run_on(wanted: &str, sides: &[Vec<Record>; 2], cells: &[&str], notes: &mut Ve
 fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side: &str, cells: &[&str]) {
     for benchmark in on_each_gpu {
         (joined.informs, joined.bytes, joined.items) = (benchmark.informs, benchmark.bytes, benchmark.items);
-        (joined.gpu_steps, joined.part) = (benchmark.gpu_steps, benchmark.part.clone());
-        joined.part.iter_mut().for_each(|part| part.calls.clear());
+        joined.gpu_steps = benchmark.gpu_steps;
+        let named = |cell: &String| format!("{side}/{cell}");
+        if let Some(part) = &benchmark.part {
+            let all = joined.part.get_or_insert_with(|| Part::new(&part.program, part.kind, &part.name));
+            all.minor_in.extend(part.minor_in.iter().map(named));
+            for (all, own) in [(&mut all.calls, &part.calls), (&mut all.nanoseconds, &part.nanoseconds)] {
+                own.iter().for_each(|(cell, runs)| all.entry(named(cell)).or_default().extend(runs));
+            }
+        }
+        // Outputs are not stored, but one that was found wrong on the new side stays wrong.
+        for check in benchmark.outputs.iter().filter(|it| side == SIDES[1] && it.differs()) {
+            let [baseline, cell] = SIDES.map(|side| format!("{side}/{}", check.cell));
+            joined.outputs.push(OutputCheck { cell, baseline, agreement: check.agreement.clone() });
+        }
         for (cell, problem) in &benchmark.problems {
             add_problem(joined, format!("{side}/{cell}"), problem);
         }
@@ -166,6 +206,8 @@ fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side:
             on_each_gpu.iter().filter_map(|it| it.metrics.get(metric)).map(judge::levels).collect_vec();
         let empty = Series { higher_is_better: like.higher_is_better, ..Series::new(&like.unit) };
         let series = joined.metrics.entry(metric.clone()).or_insert(empty);
+        let lacking = on_each_gpu.iter().filter_map(|it| it.metrics.get(metric)).flat_map(|it| &it.lacking);
+        series.lacking.extend(lacking.map(|(cell, why)| (format!("{side}/{cell}"), why.clone())));
         for cell in cells {
             let logs = levels.iter().filter_map(|levels| levels.get(cell)).flatten().copied().collect_vec();
             if !logs.is_empty() {
@@ -189,10 +231,16 @@ fn differences(sides: &[Vec<Record>; 2], cells: &[&str]) -> Vec<String> {
         let version = |it: &Record| Some(it.design.cell(cell)?.toolchain.as_ref()?.compiler.to_string());
         differs(&format!("the nvcc of {cell}"), &|it| Vec::from_iter(version(it)))
     };
+    let settings = |cell: &&str| {
+        let of =
+            |it: &Record| Vec::from_iter(it.design.cell(cell).map(|cell| format!("`{}`", cell.settings())));
+        differs(&format!("the flags and environment of {cell}"), &of)
+    };
     let revision = differs("the source revision", &|it| Vec::from_iter(it.contents.revision.clone()));
     [differs("the driver", &drivers), revision]
         .into_iter()
         .chain(cells.iter().map(compiler))
+        .chain(cells.iter().map(settings))
         .flatten()
         .collect()
 }
@@ -239,7 +287,6 @@ fn add_problem(benchmark: &mut Benchmark, cell: String, problem: &Problem) {
     }
 }
 
-/// A benchmark that was added is nobody's fault. One that stopped being measured must not pass a gate.
 fn explain_absence(benchmark: &mut Benchmark, [old, new]: [&str; 2]) {
     let timed = |cell: &str| {
         benchmark
@@ -248,17 +295,12 @@ fn explain_absence(benchmark: &mut Benchmark, [old, new]: [&str; 2]) {
             .flat_map(|series| &series.blocks)
             .any(|block| block.turns.contains_key(cell))
     };
-    match (timed(old), timed(new)) {
-        (false, true) => {
-            _ = benchmark.problems.entry(old.into()).or_insert(Problem::skipped("only the new side has it"))
-        }
-        (true, false) => {
-            let problem =
-                benchmark.problems.entry(new.into()).or_insert(Problem::failed("only the old side has it"));
-            if problem.kind == ProblemKind::Skipped {
-                *problem = Problem::failed(format!("timed before, and skipped now: {}", problem.reason));
-            }
-        }
-        _ => {}
+    let lacking = match (timed(old), timed(new)) {
+        (false, true) => Some((old, "only the new side has it")),
+        (true, false) => Some((new, "only the old side has it")),
+        _ => None,
+    };
+    if let Some((cell, reason)) = lacking {
+        benchmark.problems.entry(cell.into()).or_insert(Problem::skipped(reason));
     }
 }

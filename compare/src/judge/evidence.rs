@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::stats::trimmed_mean;
+use itertools::Itertools;
+
+use super::stats::{mean, trimmed_mean};
 use crate::result::Series;
 
 /// Logarithms, one for each round.
@@ -16,9 +18,10 @@ pub enum Rounds {
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
-    pub rounds: Rounds,
-    /// The logarithm of the ratio of plain means, in which rare stalls count.
-    pub plain: f64,
+    /// Of trimmed means.
+    pub typical: Rounds,
+    /// Of plain means, in which stalls count.
+    pub plain: Rounds,
 }
 
 /// The logarithm of each cell's value in each of its rounds.
@@ -48,28 +51,32 @@ pub fn levels(series: &Series) -> Levels<'_> {
 /// `None` unless both cells have samples.
 pub fn gather(series: &Series, levels: &Levels, cell: &str, baseline: &str) -> Option<Evidence> {
     let (cell_levels, baseline_levels) = (levels.get(cell)?, levels.get(baseline)?);
-    let (mut rounds, mut seen, mut shared) = (Vec::new(), HashSet::new(), Vec::new());
+    let (mut typical, mut plain, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for block in &series.blocks {
         let (Some(ours), Some(theirs)) = (block.turns.get(cell), block.turns.get(baseline)) else { continue };
         if let Some(ratio) = paired_level(ours, theirs).filter(|_| seen.insert(block.round)) {
-            rounds.push(ratio);
-            shared.push(block);
+            typical.push(ratio);
+            plain.push(
+                plain_level(ours).zip(plain_level(theirs)).map_or(ratio, |(ours, theirs)| ours - theirs),
+            );
         }
     }
-    if rounds.is_empty() {
-        shared.extend(&series.blocks);
+    if !typical.is_empty() {
+        return Some(Evidence { typical: Rounds::Paired(typical), plain: Rounds::Paired(plain) });
     }
-    let plain_mean = |name: &str| {
-        let values = shared.iter().filter_map(|block| block.turns.get(name)).flat_map(|turns| present(turns));
-        let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-        sum / count
+    let plain = |name: &str| {
+        let blocks = series.blocks.iter().filter(|it| it.turns.contains_key(name)).unique_by(|it| it.round);
+        blocks.filter_map(|block| plain_level(&block.turns[name])).collect()
     };
-    let plain = (plain_mean(cell) / plain_mean(baseline)).ln();
-    let rounds = match rounds.is_empty() {
-        true => Rounds::Unpaired { cell: cell_levels.clone(), baseline: baseline_levels.clone() },
-        false => Rounds::Paired(rounds),
-    };
-    Some(Evidence { rounds, plain })
+    Some(Evidence {
+        typical: Rounds::Unpaired { cell: cell_levels.clone(), baseline: baseline_levels.clone() },
+        plain: Rounds::Unpaired { cell: plain(cell), baseline: plain(baseline) },
+    })
+}
+
+fn plain_level(turns: &[Option<f32>]) -> Option<f64> {
+    let (sum, count) = present(turns).fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| (sum / count).ln())
 }
 
 fn paired_level(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
@@ -81,7 +88,34 @@ fn paired_level(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
     if logs.is_empty() { Some(level(cell)? - level(baseline)?) } else { Some(trimmed_mean(&mut logs)) }
 }
 
+impl Evidence {
+    /// Where each round has one sample, or no turn stalls.
+    #[cfg(test)]
+    pub fn of(rounds: Rounds) -> Self {
+        Self { typical: rounds.clone(), plain: rounds }
+    }
+}
+
 impl Rounds {
+    /// The mean log ratio.
+    pub fn change(&self) -> f64 {
+        match self {
+            Self::Paired(rounds) => mean(rounds),
+            Self::Unpaired { cell, baseline } => mean(cell) - mean(baseline),
+        }
+    }
+
+    /// The same for what is better when higher, so that an increase is always the worse.
+    pub fn negated(&self) -> Self {
+        let negated = |logs: &Vec<f64>| logs.iter().map(|log| -log).collect();
+        match self {
+            Self::Paired(rounds) => Self::Paired(negated(rounds)),
+            Self::Unpaired { cell, baseline } => {
+                Self::Unpaired { cell: negated(cell), baseline: negated(baseline) }
+            }
+        }
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Paired(rounds) => rounds.len(),

@@ -6,11 +6,14 @@ mod attribution;
 mod comparison;
 mod evidence;
 pub mod explain;
+mod gate;
+mod noise;
 mod rule;
 mod runs;
 #[cfg(test)]
 pub mod simulation;
 pub mod stats;
+mod subject;
 mod threshold;
 
 use indexmap::IndexMap;
@@ -18,20 +21,24 @@ use itertools::{Itertools, izip};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::problem::{Problem, ProblemKind};
+use crate::bundle::Contents;
+use crate::design::Design;
+use crate::problem::Problem;
 use crate::quantity::Percent;
 use crate::result::{Record, Run};
 pub use accepted::AcceptanceState;
 pub use answers::{Answer, Reading};
-pub use attribution::{Attribution, Share};
-use comparison::Subject;
-pub use comparison::{Comparison, WITHHELD};
+pub use attribution::{Attribution, Entry, Loss, Share, Total};
+pub use comparison::{Comparison, OUTPUT};
 pub use evidence::levels;
 use explain::Findings;
+pub use gate::{Gate, Outcome, Policy, Topic};
 use rule::Rule;
 pub use rule::{LOOKS, Verdict, smallest_change};
 use stats::Estimate;
 pub use stats::standard_deviation;
+use subject::Subject;
+pub use subject::WITHHELD;
 
 pub const USUAL_NOISE: Percent = Percent(0.10);
 
@@ -44,8 +51,11 @@ pub struct Judgement {
     pub problems: Vec<Trouble>,
     /// One for each result that has generated code.
     pub code: Vec<Findings>,
-    /// The shards that are missing, and the runs that did not finish. With any, no gate passes.
+    /// What is left out, the shards that are missing, and the runs that did not finish. With any, no gate passes.
     pub gaps: Vec<String>,
+    /// The label of each run's GPU.
+    #[serde(skip)]
+    gpus: Vec<Option<String>>,
     /// Doubts about the whole result.
     pub notes: Vec<String>,
 }
@@ -81,38 +91,22 @@ pub struct Trouble {
     pub problem: Problem,
 }
 
-/// What `--gate` makes of a judgement, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    Passed,
-    Undecided,
-    Unmeasured,
-    Regressed,
-}
-
-/// The error rate holds for all the records together.
+/// Each run is judged by itself, so that no other GPU's or shard's result can change its verdicts.
 pub fn judge(records: &[Record], noise: Percent) -> Judgement {
     let owners = records.iter().flat_map(|record| record.runs.iter().map(move |_| record)).collect_vec();
     let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
     let labels = runs::gpu_labels(&runs);
-    let (mut subjects, mut tests) = (Vec::new(), 0);
-    for (record, run, gpu) in izip!(&owners, &runs, &labels) {
-        let (pairs, all) =
-            (record.design.pairs(), Subject::all(&record.design, run, gpu.clone()).collect_vec());
-        let own = all.iter().map(|subject| subject.tests(&pairs)).sum();
-        let is_alone = labels.iter().filter(|label| *label == gpu).count() == 1;
-        tests += runs::looks(run) * if is_alone { runs::tests_of_all_shards(record, run, own) } else { own };
-        subjects.push((pairs, all));
-    }
-    let rule = Rule::new(tests, noise.0);
 
     let mut judgement = Judgement::default();
-    for (pairs, subjects) in &subjects {
-        let comparisons = subjects.iter().flat_map(|subject| subject.compare(pairs, &rule)).collect_vec();
-        judgement.programs.extend(attribution::attribute(subjects, &comparisons));
+    for (record, run, gpu) in izip!(&owners, &runs, &labels) {
+        let subjects = Subject::all(&record.design, run, gpu.clone()).collect_vec();
+        let mut comparisons = compare(&record.design, &record.contents, run, &subjects, noise);
+        let programs = attribution::attribute(run, &comparisons);
+        programs.iter().for_each(|program| accepted::apply_to_totals(program, &mut comparisons));
+        judgement.programs.extend(programs);
         judgement.comparisons.extend(comparisons);
         judgement.timings.extend(subjects.iter().flat_map(timings));
-        judgement.problems.extend(troubles(subjects));
+        judgement.problems.extend(troubles(&subjects));
     }
     for record in records.iter().filter(|record| !record.contents.code.builds.is_empty()) {
         let own = owners.iter().zip(&labels).filter(|(owner, _)| std::ptr::eq(**owner, record));
@@ -129,19 +123,45 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
     let notes =
         notes.chain(runs.iter().flat_map(|run| runs::notes(run))).chain(runs::note_on_cards(&runs, &labels));
     let whole = records.iter().filter(|record| record.has_all_shards() && !judgement.timings.is_empty());
-    let entries = whole.flat_map(|record| &record.design.accepted);
-    judgement.notes = notes.chain(accepted::notes(entries, &judgement.comparisons)).unique().collect();
-    judgement.gaps =
-        runs.iter().zip(&labels).filter_map(|(run, gpu)| runs::gap(run, gpu.as_deref())).collect();
+    let unneeded = whole.flat_map(|record| accepted::notes(record, &judgement.comparisons)).collect_vec();
+    let (excused, left_out): (Vec<_>, Vec<_>) =
+        records.iter().flat_map(left_out).unique().partition(|it| it.1);
+    judgement.notes = notes.chain(unneeded).chain(excused.into_iter().map(|it| it.0)).unique().collect();
+    let gaps = runs.iter().zip(&labels).filter_map(|(run, gpu)| runs::gap(run, gpu.as_deref(), &runs));
+    judgement.gaps = left_out.into_iter().map(|it| it.0).chain(gaps).collect();
+    judgement.gpus = labels;
     judgement
 }
 
-/// The verdicts so far of one run, which shares the error rate with the record's other GPUs and shards.
-pub fn look(record: &Record, run: &Run) -> Vec<Comparison> {
-    let (pairs, subjects) = (record.design.pairs(), Subject::all(&record.design, run, None).collect_vec());
-    let tests = runs::tests_of_all_shards(record, run, subjects.iter().map(|it| it.tests(&pairs)).sum());
-    let rule = Rule::new(tests * runs::looks(run) * record.runs.len(), USUAL_NOISE.0);
-    subjects.iter().flat_map(|subject| subject.compare(&pairs, &rule)).collect()
+/// The verdicts so far of one run.
+pub fn look(design: &Design, contents: &Contents, run: &Run) -> Vec<Comparison> {
+    compare(design, contents, run, &Subject::all(design, run, None).collect_vec(), USUAL_NOISE)
+}
+
+fn compare(
+    design: &Design,
+    contents: &Contents,
+    run: &Run,
+    subjects: &[Subject],
+    noise: Percent,
+) -> Vec<Comparison> {
+    let pairs = design.pairs();
+    let own = subjects.iter().map(|subject| subject.tests(&pairs)).sum();
+    let tests = runs::tests_of_all_shards(contents, pairs.len(), run, own) * runs::looks(run);
+    let (rule, shared) = (Rule::new(tests, noise.0), subject::shared_noise(subjects, &pairs));
+    let mut comparisons = subjects.iter().flat_map(|it| it.compare(&pairs, &rule, &shared)).collect_vec();
+    comparisons.iter_mut().for_each(|it| accepted::apply(&design.accepted, it));
+    comparisons
+}
+
+/// A sentence for each, and whether the matrix accepts it.
+fn left_out(record: &Record) -> impl Iterator<Item = (String, bool)> {
+    record.design.left_out.iter().map(|it| {
+        match record.design.accepted.iter().rfind(|entry| entry.excuses(&it.name, record)) {
+            Some(entry) => (format!("{it} (accepted as missing: {})", entry.reason), true),
+            None => (it.to_string(), false),
+        }
+    })
 }
 
 fn timings(subject: &Subject) -> Vec<Timing> {
@@ -215,50 +235,4 @@ fn idle_selectors(record: &Record) -> Vec<String> {
         |selector: &&String| !measured.iter().any(|(name, metric)| threshold::covers(selector, name, metric));
     let idle = selectors.filter(idle).filter(|_| !measured.is_empty() && record.has_all_shards());
     idle.map(|selector| format!("the setting for `{selector}` matches no benchmark or metric here")).collect()
-}
-
-impl Judgement {
-    pub fn outcome(&self) -> Outcome {
-        let wholeness = if self.gaps.is_empty() { Outcome::Passed } else { Outcome::Unmeasured };
-        self.outcome_of_timings().max(self.outcome_of_limits()).max(wholeness)
-    }
-
-    /// For where only the code is in question.
-    pub fn outcome_of_code(&self) -> Outcome {
-        let failed =
-            self.code.is_empty() || self.problems.iter().any(|it| it.problem.kind == ProblemKind::Failed);
-        self.outcome_of_limits().max(if failed { Outcome::Unmeasured } else { Outcome::Passed })
-    }
-
-    fn outcome_of_limits(&self) -> Outcome {
-        let outcome =
-            |findings: &Findings| match (findings.breaches.is_empty(), findings.unchecked.is_empty()) {
-                (false, _) => Outcome::Regressed,
-                (_, false) => Outcome::Unmeasured,
-                _ => Outcome::Passed,
-            };
-        self.code.iter().map(outcome).max().unwrap_or(Outcome::Passed)
-    }
-
-    fn outcome_of_timings(&self) -> Outcome {
-        let gated =
-            self.comparisons.iter().filter(|comparison| comparison.gated).map(|it| match it.verdict {
-                Verdict::Wrong | Verdict::Slower => Outcome::Regressed,
-                Verdict::Unmeasured => Outcome::Unmeasured,
-                Verdict::Undecided => Outcome::Undecided,
-                Verdict::Faster | Verdict::Same => Outcome::Passed,
-            });
-        // With nothing gated, a gate still must not pass on a run that broke or timed nothing.
-        gated.max().unwrap_or_else(|| {
-            let problems = self.problems.iter().map(|trouble| match trouble.problem.kind {
-                ProblemKind::Wrong => Outcome::Regressed,
-                ProblemKind::Failed => Outcome::Unmeasured,
-                ProblemKind::Skipped => Outcome::Passed,
-            });
-            problems
-                .chain(self.timings.is_empty().then_some(Outcome::Unmeasured))
-                .max()
-                .unwrap_or(Outcome::Passed)
-        })
-    }
 }

@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::rule::LOOKS;
+use crate::bundle::Contents;
 use crate::quantity::count;
-use crate::result::{Ending, Record, Run, Shard};
+use crate::result::{Ending, Run, Shard};
 
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
@@ -17,11 +18,11 @@ pub fn looks(run: &Run) -> usize {
 }
 
 /// A generous guess at the tests of all shards, by one that has `own` of them and cannot see the others.
-/// A verdict that it stops at then still stands once they are merged.
-pub fn tests_of_all_shards(record: &Record, run: &Run, own: usize) -> usize {
+/// Its verdicts then still stand once they are merged.
+pub fn tests_of_all_shards(contents: &Contents, pairs: usize, run: &Run, own: usize) -> usize {
     let Some(shard) = run.shard else { return own };
-    let [all, here] = [Shard::WHOLE, shard].map(|it| it.benchmarks(&record.contents).len());
-    (own * shard.count).max(own + (all - here) * USUAL_METRICS * record.design.pairs().len())
+    let [all, here] = [Shard::WHOLE, shard].map(|it| it.benchmarks(contents).len());
+    (own * shard.count).max(own + (all - here) * USUAL_METRICS * pairs)
 }
 
 /// A GPU goes by its model, and by a number too where there are several of one. Shards share a label.
@@ -40,11 +41,14 @@ pub fn gpu_labels(runs: &[&Run]) -> Vec<Option<String>> {
 }
 
 /// Why the run is not all that it was meant to be.
-pub fn gap(run: &Run, gpu: Option<&str>) -> Option<String> {
+pub fn gap(run: &Run, gpu: Option<&str>, all: &[&Run]) -> Option<String> {
+    let model = |run: &Run| run.gpu.as_ref().map(|gpu| gpu.name.clone());
+    let is_retry = |other: &&Run| other.shard == run.shard && model(other) == model(run) && other.has_ended();
     let what = run.shard.map_or("the run".into(), Shard::title);
     let gpu = gpu.map_or(String::new(), |gpu| format!(" on {gpu}"));
     match run.ending {
         Ending::NotMeasured(_) if run.shard.is_some() => Some(format!("{what}{gpu} is missing")),
+        _ if run.shard.is_some() && all.iter().any(is_retry) => None,
         _ if !run.has_ended() => Some(format!("{what}{gpu} did not finish")),
         _ => None,
     }

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use super::evidence::{self, Evidence, Rounds};
+use super::noise::Noise;
 use super::rule::{LOOKS, Rule, Verdict};
-use super::stats::{mean, standard_deviation};
 use super::{USUAL_NOISE, judge};
 use crate::result::Record;
 use crate::testing::RECORDING;
@@ -18,7 +18,7 @@ pub fn recorded_noise(metric: &str) -> Vec<f64> {
     let series = &RECORDING.runs[0].benchmarks[0].metrics[metric];
     let levels = evidence::levels(series);
     let ratios = COPIES.iter().permutations(2).flat_map(|pair| {
-        match evidence::gather(series, &levels, pair[0], pair[1]).unwrap().rounds {
+        match evidence::gather(series, &levels, pair[0], pair[1]).unwrap().typical {
             Rounds::Paired(ratios) => ratios,
             Rounds::Unpaired { .. } => unreachable!("the copies ran together"),
         }
@@ -43,8 +43,13 @@ fn run_benchmark(
             cells.iter_mut().for_each(|cell| cell.push(process() + change - baseline));
         }
         verdicts = cells.each_ref().map(|ratios| {
-            let evidence = Evidence { plain: mean(ratios), rounds: Rounds::Paired(ratios.clone()) };
-            rule.decide(&evidence, standard_deviation(&control), threshold).verdict
+            let evidence = Evidence::of(Rounds::Paired(ratios.clone()));
+            rule.decide(
+                &evidence,
+                &Noise::of_control(&Evidence::of(Rounds::Paired(control.clone()))),
+                threshold,
+            )
+            .verdict
         });
         if !verdicts.contains(&Verdict::Undecided) {
             break;
@@ -103,8 +108,8 @@ fn an_earlier_first_look_would_call_more_real_changes_the_same() {
         let mut is_missed = || {
             let ratios =
                 (0..rounds).map(|_| steady() - steady() + if rng.bool() { 0.06 } else { 0.0 }).collect_vec();
-            let evidence = Evidence { plain: mean(&ratios), rounds: Rounds::Paired(ratios) };
-            rule.decide(&evidence, 0.0, 0.02).verdict == Verdict::Same
+            let evidence = Evidence::of(Rounds::Paired(ratios));
+            rule.decide(&evidence, &Noise::default(), 0.02).verdict == Verdict::Same
         };
         (0..10 * RUNS).filter(|_| is_missed()).count() as f64 / (10 * RUNS) as f64
     });

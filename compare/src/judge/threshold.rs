@@ -2,9 +2,10 @@
 
 use crate::design::Thresholds;
 use crate::matrix::selects;
+use crate::result::GPU_TIME;
 
 fn is_on_device(metric: &str) -> bool {
-    metric == "device" || metric.ends_with("_device")
+    metric == "device" || metric == GPU_TIME || metric.ends_with("_device")
 }
 
 /// Whether a selector (a metric, a glob over benchmarks, or `GLOB:METRIC`) covers this.

@@ -52,10 +52,8 @@ pub fn parse(text: &str, file: &str) -> Result<Matrix> {
     for (program, place) in matrix.programs.iter().zip(&places.programs) {
         program.check_keys().map_err(|message| at(Some(place.span()), &message))?;
     }
-    if let Some((_, place)) =
-        matrix.accept.iter().zip(&places.accept).find(|it| it.0.reason.trim().is_empty())
-    {
-        return Err(at(Some(place.span()), "say in `reason` why this regression is accepted"));
+    for (entry, place) in matrix.accept.iter().zip(&places.accept) {
+        entry.check_keys().map_err(|message| at(Some(place.span()), message))?;
     }
     for (name, custom) in &matrix.custom {
         let span = places.custom.get(&name.0).map(Spanned::span);
@@ -169,8 +167,10 @@ mod tests {
             ("gate = ['flag']", "did you mean `flags`?"),
             ("[[programs]]\nname = 'a'\ndata = ['../x']", ":3:9: `../x` leads out of the project"),
             ("[[programs]]\nname = 'a'\nfigures = [{ name = 'f', pattern = '.' }]", "needs (parentheses)"),
-            ("[[programs]]\nname = 'a'\ncheck = 'yes'", "or a relative tolerance"),
-            ("[[accept]]\nbenchmark = 'a'\nreason = 'b'", "missing field `ceiling`"),
+            ("[[programs]]\nname = 'a'\ncheck = 'yes'", "a relative tolerance"),
+            ("[[accept]]\nbenchmark = 'a'\nreason = 'b'", "give a `ceiling`"),
+            ("[[accept]]\nmissing = true\nreason = 'b'", "say in `benchmark` or `cell` what is missing"),
+            ("[[accept]]\nceiling = '9%'\nreason = 'b'", "say in `benchmark` what may be slower"),
             ("[[accept]]\nbenchmark = 'a'\nceiling = '9%'\nreason = ' '", ":1:1: say in `reason` why"),
             ("schema = 2\nnovelty = 1", "upgrade it"),
         ] {

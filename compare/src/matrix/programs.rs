@@ -13,6 +13,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{Name, Words};
 use crate::quantity::Span;
+use crate::result::{GPU_TIME, SPAN};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -65,10 +66,19 @@ pub struct Figure {
     pub higher_is_better: bool,
 }
 
-/// How closely output must agree: `"exact"`, or the relative tolerance for numbers in it.
+impl Figure {
+    /// Its name, unless the tracer's own metrics have that.
+    pub fn metric(&self) -> String {
+        let is_taken = [GPU_TIME, SPAN].contains(&self.name.as_str());
+        format!("{}{}", if is_taken { "printed_" } else { "" }, self.name)
+    }
+}
+
+/// How closely output must agree: `"exact"`, the relative tolerance for numbers in it, or `false`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "toml::Value", into = "toml::Value")]
 pub enum Check {
+    Off,
     Exact,
     Within(f64),
 }
@@ -80,8 +90,11 @@ impl TryFrom<toml::Value> for Check {
         match value {
             toml::Value::String(word) if word.eq_ignore_ascii_case("exact") => Ok(Self::Exact),
             toml::Value::Float(tolerance) if (0.0..1.0).contains(&tolerance) => Ok(Self::Within(tolerance)),
+            toml::Value::Boolean(false) => Ok(Self::Off),
             toml::Value::Integer(0) => Ok(Self::Within(0.0)),
-            _ => Err("`check` is \"exact\", or a relative tolerance below 1 such as 1e-6"),
+            _ => Err(
+                "`check` is \"exact\", a relative tolerance below 1 such as 1e-6, or false; leave it out for the default",
+            ),
         }
     }
 }
@@ -92,13 +105,14 @@ impl JsonSchema for Check {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "const": "exact" }, { "type": "number", "minimum": 0, "exclusiveMaximum": 1 }] })
+        json_schema!({ "anyOf": [{ "enum": ["exact", false] }, { "type": "number", "minimum": 0, "exclusiveMaximum": 1 }] })
     }
 }
 
 impl From<Check> for toml::Value {
     fn from(check: Check) -> Self {
         match check {
+            Check::Off => false.into(),
             Check::Exact => "exact".into(),
             Check::Within(tolerance) => tolerance.into(),
         }
@@ -157,7 +171,7 @@ impl Program {
         }
         // The others are what `bisect --metric` takes.
         let taken = ["wall", "wrong", "output", "registers", "spill_bytes", "stack_bytes", "instructions"];
-        let names = self.figures.iter().map(|it| it.name.to_lowercase()).chain(taken.map(String::from));
+        let names = self.figures.iter().map(|it| it.metric().to_lowercase()).chain(taken.map(String::from));
         if let Some(name) = itertools::Itertools::duplicates(names).next() {
             return Err(format!("two metrics are named `{name}`; rename the figure"));
         }

@@ -10,8 +10,8 @@ mod program;
 mod resume;
 mod sitting;
 mod stage;
+mod wanted;
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -22,20 +22,20 @@ use itertools::Itertools;
 use launch_probe::driver::{self, Gpu};
 use toolkits::{Target, Version};
 
-use crate::bundle::{Bundle, Manifest};
-use crate::design::{Cell, Design};
+use crate::bundle::{BuiltProgram, Bundle, Manifest};
+use crate::design::Cell;
 use crate::files;
 use crate::interrupt;
-use crate::judge::{self, Comparison, LOOKS, Verdict};
+use crate::judge::LOOKS;
 use crate::problem::Problem;
 use crate::progress::Status;
 use crate::quantity::count;
 use crate::result::{Benchmark, Ending, Record, Run, Shard};
 use crate::stored::Stored;
 use machine::Monitor;
-use pace::Need;
 use program::ProgramStage;
 use stage::Stage;
+use wanted::Wanted;
 
 /// What a round needs to know of its surroundings.
 struct Bench<'a> {
@@ -61,16 +61,6 @@ impl Bench<'_> {
         env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
         env
     }
-}
-
-/// The benchmarks that are still in play.
-type Wanted<'a> = HashMap<String, Open<'a>>;
-
-struct Open<'a> {
-    /// The cells that must run together.
-    pairs: Vec<[&'a str; 2]>,
-    /// Known from the first look on.
-    need: Option<Need>,
 }
 
 /// Why a round, or a part of one, ended early.
@@ -126,7 +116,6 @@ pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Port
         };
         let (scratch, monitor) =
             (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
-        record.runs[index].machine = Some(monitor.machine());
         let (cpu, _claim) = lock::claim_cpu()?;
         let bench = Bench { bundle, gpu, scratch: scratch.path(), monitor: &monitor, cpu };
         hold_rounds(&bench, &mut record, index, path)?;
@@ -137,12 +126,14 @@ pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Port
     Ok(record)
 }
 
-fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) -> Result<()> {
+fn hold_rounds<'a>(bench: &Bench<'a>, record: &mut Record, index: usize, path: &Path) -> Result<()> {
     let Manifest { design, contents, budget, least_rounds, .. } = &bench.bundle.manifest;
     let mut stages = contents.libraries.iter().flat_map(Stage::of_library).collect_vec();
     let programs = contents.programs.iter().filter(|it| record.runs[index].benchmarks.contains_key(&it.name));
-    let mut programs = programs.map(ProgramStage::new).collect_vec();
-    let mut wanted = everything(design, &record.runs[index]);
+    let stage =
+        |it: &'a BuiltProgram| ProgramStage::new(it, design, &record.runs[index].benchmarks[&it.name]);
+    let mut programs = programs.map(stage).collect_vec();
+    let mut wanted = wanted::everything(design, &record.runs[index]);
     let earlier = Duration::try_from_secs_f64(record.runs[index].seconds).unwrap_or_default();
     if record.runs[index].rounds > 0 {
         // A first round sizes the turns, fills caches and meets each cell's output. This one is not kept.
@@ -153,7 +144,7 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
             return Err(error);
         }
         if let Some(run) = resume::at_last_look(&record.runs[index]) {
-            wanted = undecided(design, record, &run);
+            wanted = wanted::undecided(&bench.bundle.manifest, &run, LOOKS[LOOKS.len() - 1]).0;
         }
     }
     let (status, started) = (Status::still(), Instant::now());
@@ -179,20 +170,18 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
             Ok(()) => (run.rounds, run.seconds) = (round, spent().as_millis() as f64 / 1000.0),
         }
 
-        wanted.retain(|name, open| {
-            open.pairs.iter().flatten().any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
-        });
+        let reach = last_round_in_reach(round, budget.0.saturating_sub(spent()), round_started.elapsed());
+        let reach = reach.max(*least_rounds);
+        wanted::narrow(&mut wanted, &bench.bundle.manifest, run, reach);
         if LOOKS.contains(&round) {
-            wanted = undecided(design, record, &record.runs[index]);
-            let open = count(wanted.values().map(|open| open.pairs.len()).sum(), "comparison");
-            status.say(format_args!("Round {round} ({:.0} s): {open} undecided", record.runs[index].seconds));
+            let open = count(wanted.values().map(wanted::Open::comparisons).sum(), "comparison");
+            status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
         }
-        let run = &mut record.runs[index];
         if wanted.is_empty() || Some(&round) >= LOOKS.last() {
             run.ending = Ending::Complete;
             return Ok(());
         }
-        if round >= *least_rounds && out_of_time(spent(), round_started.elapsed(), budget.0) {
+        if reach <= round {
             run.ending = Ending::OutOfBudget;
             return Ok(());
         }
@@ -201,8 +190,8 @@ fn hold_rounds(bench: &Bench, record: &mut Record, index: usize, path: &Path) ->
 }
 
 /// A round is never cut short, so one that would not fit, with a margin, is not begun.
-fn out_of_time(spent: Duration, last_round: Duration, budget: Duration) -> bool {
-    spent.saturating_add(last_round.mul_f64(1.2)) > budget
+fn last_round_in_reach(round: u32, left: Duration, last_round: Duration) -> u32 {
+    round.saturating_add((left.div_duration_f64(last_round) - 0.2) as u32)
 }
 
 fn hold_round(
@@ -224,29 +213,6 @@ fn hold_round(
     Ok(())
 }
 
-/// Before the first look every cell runs, even one with nothing to be compared with.
-fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
-    let pairs = design.pairs().into_iter().map(|pair| [pair.cell, pair.baseline]);
-    let all = pairs.chain(design.cells.iter().map(|cell| [cell.name.as_str(); 2])).collect_vec();
-    run.benchmarks.keys().map(|name| (name.clone(), Open { pairs: all.clone(), need: None })).collect()
-}
-
-fn undecided<'a>(design: &'a Design, record: &Record, run: &Run) -> Wanted<'a> {
-    let name = |name: &str| design.cell(name).map(|cell| cell.name.as_str());
-    let open = |(benchmark, undecided): (String, Vec<Comparison>)| {
-        let pairs = undecided.iter().filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?]));
-        (benchmark, Open { pairs: pairs.collect(), need: Some(Need::of(&undecided)) })
-    };
-    (judge::look(record, run).into_iter())
-        .filter(|comparison| comparison.verdict == Verdict::Undecided)
-        // A program's copies and calls are not worth another run of it.
-        .filter(|open| run.benchmarks.get(&open.benchmark).is_some_and(|it| it.part.is_none() || !it.informs))
-        .into_group_map_by(|comparison| comparison.benchmark.clone())
-        .into_iter()
-        .map(open)
-        .collect()
-}
-
 fn new_record(manifest: &Manifest) -> Record {
     let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
     Record { contents, bundle: Some(manifest.digest()), ..Record::new(design) }
@@ -255,8 +221,9 @@ fn new_record(manifest: &Manifest) -> Record {
 /// A run with no samples yet, but with all that is known not to work.
 fn new_run(manifest: &Manifest, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run {
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let mut run = Run { started: Some(started), gpu: gpu.cloned(), shard, ..Run::default() };
-    let unfit = |cell: &Cell| Some((cell.name.clone(), Problem::failed(objection(cell, gpu?)?)));
+    let machine = gpu.map(|gpu| Monitor::new(gpu).machine());
+    let mut run = Run { started: Some(started), gpu: gpu.cloned(), machine, shard, ..Run::default() };
+    let unfit = |cell: &Cell| Some((cell.name.clone(), Problem::unavailable(objection(cell, gpu?)?)));
     let unfit = manifest.design.cells.iter().filter_map(unfit).collect_vec();
     for library in &manifest.contents.libraries {
         for (name, _) in library.listed() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use cuda_shim::{Metric, Turn};
 use itertools::Itertools;
 
+use crate::bundle::Manifest;
 use crate::judge::{Comparison, standard_deviation};
 
 /// Turn time for each cell in a round: a little more than its context takes to create.
@@ -51,6 +52,12 @@ fn gain_from_turns(comparison: &Comparison) -> f64 {
     let logs = comparison.round_ratios.iter().map(|ratio| ratio.ln()).collect_vec();
     let noise = standard_deviation(&logs) / comparison.threshold.unwrap_or(f64::INFINITY);
     (noise.powi(2) * if comparison.gated { 1.0 } else { 0.5 }).clamp(LIGHTEST, HEAVIEST)
+}
+
+/// Whether later rounds, with more turns in them, may be less noisy than the earlier ones.
+pub fn gains_from_turns(it: &Comparison, manifest: &Manifest) -> bool {
+    it.metric.as_deref() != Some(Metric::Device.name())
+        && manifest.contents.libraries.iter().any(|library| library.benchmarks.contains_key(&it.benchmark))
 }
 
 /// A benchmark's claim on the round's allowance.

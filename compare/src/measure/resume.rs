@@ -25,14 +25,14 @@ pub fn take_up(record: &mut Record, path: &Path) -> Result<()> {
     }
     for (run, saved) in record.runs.iter_mut().zip(saved.runs).filter(|(_, saved)| saved.rounds > 0) {
         let rounds = count(saved.rounds as usize, "round");
-        if saved.has_ended() {
+        if setting(&saved) != setting(run) {
+            say(format_args!("note: starting again, since the {rounds} saved ran on another card or driver"));
+        } else if saved.has_ended() {
             say(format_args!("Keeping a run that ended after {rounds}"));
             *run = saved;
-        } else if setting(&saved) == setting(run) {
+        } else {
             say(format_args!("Going on after {rounds}"));
             *run = Run { ending: Ending::Unfinished, ..saved };
-        } else {
-            say(format_args!("note: starting again, since the {rounds} saved ran on another card or driver"));
         }
     }
     Ok(())
@@ -55,8 +55,9 @@ fn difference(saved: &Record, new: &Record) -> Option<&'static str> {
 }
 
 /// A comparison never spans two of these.
-fn setting(run: &Run) -> Option<(&String, u32)> {
-    run.gpu.as_ref().map(|gpu| (&gpu.uuid, gpu.driver_cuda))
+fn setting(run: &Run) -> Option<(&String, u32, Option<&String>)> {
+    let driver = run.machine.as_ref().and_then(|machine| machine.driver.as_ref());
+    run.gpu.as_ref().map(|gpu| (&gpu.uuid, gpu.driver_cuda, driver))
 }
 
 /// The run as it stood at its last planned look. Looking at any other round would spend more error rate.

@@ -67,11 +67,13 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
     if let Some(name) = programs.iter().map(|program| &program.name.0).duplicates().next() {
         return Err(bad_input!("two programs are named `{name}`; rename one"));
     }
-    let (toolkits, notes) = match matrix.builds_nothing() {
-        true => (toolchains::unresolved(matrix)?, Vec::new()),
-        false => toolchains::resolve(matrix, store, gpus)?,
+    let mut design = Design::default();
+    let toolkits = match matrix.builds_nothing() {
+        true => toolchains::unresolved(matrix)?,
+        false => toolchains::resolve(matrix, store, gpus, &mut design)?,
     };
-    notes.iter().for_each(|note| progress::note(note));
+    design.left_out.iter().for_each(|it| progress::note(&it.to_string()));
+    design.notes.iter().for_each(|note| progress::note(note));
 
     let variants: Vec<Variant> = iproduct!(&toolkits, &flag_sets)
         .map(|((toolkit, tools), (flag_set, flags))| Variant {
@@ -97,9 +99,8 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
         ));
     }
 
-    let thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
-    let mut design =
-        Design { baseline: cells[0].name.clone(), cells, thresholds, notes, ..Design::default() };
+    design.thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
+    (design.baseline, design.cells) = (cells[0].name.clone(), cells);
     design.accepted.clone_from(&matrix.accept);
     design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
     if !design.gate.is_empty() && !design.pairs().is_empty() && design.pairs().iter().all(|pair| !pair.gated)

@@ -10,6 +10,7 @@ use launch_probe::driver::Gpu;
 use toolkits::{Arch, HostCompiler, Runtime, Store, Target, Toolkit, Version};
 
 use crate::design::Toolchain;
+use crate::design::{Design, LeftOut};
 use crate::error::bad_input;
 use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
 
@@ -61,16 +62,17 @@ struct Entry {
     tools: Result<Tools, String>,
 }
 
-pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved, Vec<String>)> {
+/// What there is to say of the toolkits goes into `design`.
+pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu], design: &mut Design) -> Result<Resolved> {
     let mut archs = matrix.arch.clone();
     if archs.is_empty() {
         archs.extend(gpus.iter().map(|gpu| Arch { sm: gpu.sm, suffix: None }));
     }
     let machine = Machine { archs, driver: gpus.first().map(|gpu| Version::from_number(gpu.driver_cuda)) };
 
-    let (mut entries, mut notes) = (Vec::<Entry>::new(), Vec::new());
+    let (mut entries, Design { notes, left_out, .. }) = (Vec::<Entry>::new(), design);
     for name in &matrix.toolkits {
-        let request = match request_for(name, matrix, store, &mut notes)? {
+        let request = match request_for(name, matrix, store, notes)? {
             Ok(request) => request,
             Err(cause) => {
                 notes.push(format!("{name} cannot be measured here: {cause}"));
@@ -83,15 +85,15 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
                 continue;
             }
         };
-        let left_out = |reason| format!("{name} is left out: {reason}");
+        let mut leave_out = |reason| left_out.push(LeftOut { name: name.clone(), reason });
         // Asked before fetching, and again of the real thing.
         if let Some(reason) = machine.foreseen_objection(&request).filter(|_| matrix.leave_out_unsuitable) {
-            notes.push(left_out(reason));
+            leave_out(reason);
             continue;
         }
         let mut tools = find(&request, store, &matrix.folder)?;
         if let Some(other) = &request.ptxas {
-            let other = request_for(other, matrix, store, &mut notes)?;
+            let other = request_for(other, matrix, store, notes)?;
             let other = other.map_or_else(|cause| Ok(Err(cause)), |it| find(&it, store, &matrix.folder))?;
             tools = tools.and_then(|tools| {
                 tools.with_ptxas(&other?.toolkit, store).map_err(|error| error.to_string())
@@ -101,7 +103,7 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
             machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)
         });
         match objection {
-            Some(reason) if matrix.leave_out_unsuitable => notes.push(left_out(reason)),
+            Some(reason) if matrix.leave_out_unsuitable => leave_out(reason),
             objection => {
                 let name = cell_name(name, &tools, &entries);
                 let cause = objection.or(tools.as_ref().err().cloned());
@@ -113,11 +115,12 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu]) -> Result<(Resolved
 
     choose_targets(&mut entries, &machine);
     if entries.iter().all(|entry| entry.tools.is_err()) {
-        bail!("no toolkit can be used; name others with --toolkits.\n  {}", notes.join("\n  "));
+        let mut causes = left_out.iter().map(LeftOut::to_string).chain(notes.iter().cloned());
+        bail!("no toolkit can be used; name others with --toolkits.\n  {}", causes.join("\n  "));
     }
     choose_host_compilers(&mut entries, matrix, store)?;
     notes.extend(caveats(&entries));
-    Ok((entries.into_iter().map(|entry| (entry.name, entry.tools.map(Arc::new))).collect(), notes))
+    Ok(entries.into_iter().map(|entry| (entry.name, entry.tools.map(Arc::new))).collect())
 }
 
 /// Cells that are only names, for executables that are built already.

@@ -6,7 +6,6 @@ use toolkits::Version;
 
 use super::{Section, words};
 use crate::code;
-use crate::judge::Outcome;
 use crate::quantity::{change, count};
 use crate::result::{Bisection, Candidate, Over, Record, Standing, Step};
 
@@ -15,16 +14,6 @@ const BAR_WIDTH: usize = 30;
 
 fn all(records: &[Record]) -> Vec<&Bisection> {
     records.iter().flat_map(|record| &record.bisections).collect()
-}
-
-pub fn outcome(records: &[Record]) -> Option<Outcome> {
-    let outcome = |search: &&Bisection| match &search.steps[..] {
-        steps if steps.iter().any(|step| step.worse) => Outcome::Regressed,
-        [] if search.lacks_an_end() => Outcome::Unmeasured,
-        [] if !search.ends_agree => Outcome::Undecided,
-        _ => Outcome::Passed,
-    };
-    all(records).iter().map(outcome).max()
 }
 
 pub fn answer(records: &[Record]) -> Option<String> {

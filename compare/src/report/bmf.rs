@@ -49,9 +49,9 @@ pub fn render(report: &Report) -> Result<String> {
         if let (Some(metric), Some(ratio)) = (&it.metric, it.ratio) {
             let name = format!("{} {metric} [{} vs {}]", it.benchmark, it.cell, it.baseline);
             add(name.clone(), &it.gpu, "ratio", ratio, [it.low, it.high]);
-            it.accepted.iter().for_each(|accepted| {
-                add(name.clone(), &it.gpu, "ceiling", 1.0 + accepted.ceiling, [None; 2])
-            });
+            if let Some(ceiling) = it.accepted.as_ref().and_then(|accepted| accepted.ceiling) {
+                add(name, &it.gpu, "ceiling", 1.0 + ceiling, [None; 2]);
+            }
         }
     }
     Ok(serde_json::to_string_pretty(&benchmarks)? + "\n")

@@ -68,6 +68,7 @@ pub fn answer(all: &[Findings]) -> String {
             "There is no generated code to explain.".into()
         }
         (true, ..) => "There is no second build to compare the code with.".into(),
+        _ if matched == 0 => "No kernel is in both builds under one name.".into(),
         (_, 0, 0) => {
             format!("The machine code is identical in all of {}.", count(matched, "kernel comparison"))
         }

@@ -5,10 +5,10 @@ use launch_probe::driver::Gpu;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Report, words};
+use super::Report;
 use crate::design::Cell;
-use crate::judge::Judgement;
 use crate::judge::explain::KernelRow;
+use crate::judge::{Gate, Judgement};
 use crate::result::{Bisection, Ending, Machine, Shard, Step};
 
 #[derive(Serialize, JsonSchema)]
@@ -16,6 +16,7 @@ use crate::result::{Bisection, Ending, Machine, Shard, Step};
 pub struct Document<'a> {
     schema: u32,
     answer: String,
+    gate: &'a Gate,
     #[serde(flatten)]
     judgement: &'a Judgement,
     kernels: Vec<&'a KernelRow>,
@@ -51,7 +52,8 @@ pub fn render(report: &Report) -> Result<String> {
     let bisections = || report.records.iter().flat_map(|record| &record.bisections);
     let document = Document {
         schema: 1,
-        answer: words::answer(report),
+        answer: report.headline(),
+        gate: report.gate,
         judgement: report.judgement,
         kernels: report.judgement.code.iter().flat_map(|findings| &findings.kernels).collect(),
         steps: bisections().flat_map(|bisection| &bisection.steps).collect(),

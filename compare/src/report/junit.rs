@@ -10,9 +10,9 @@ use quick_xml::Writer;
 use quick_xml::events::BytesText;
 
 use super::{Report, words};
-use crate::judge::{AcceptanceState, Comparison, Outcome, Verdict};
+use crate::judge::{AcceptanceState, Comparison, Gate, Outcome, Topic, Verdict};
 use crate::layout::printable;
-use crate::quantity::{change, some_of};
+use crate::quantity::change;
 
 const FAILURE: &str = "failure";
 const ERROR: &str = "error";
@@ -28,25 +28,25 @@ struct Case {
 pub fn render(report: &Report) -> Result<String> {
     let judgement = report.judgement;
     let mut suites: IndexMap<String, Vec<Case>> = IndexMap::new();
-    for it in &judgement.comparisons {
+    for it in judgement.comparisons.iter().filter(|_| !report.gate.policy.code_only) {
         let gpu = it.gpu.as_ref().map_or(String::new(), |gpu| format!(" on {gpu}"));
-        suites.entry(format!("{} vs {}{gpu}", it.cell, it.baseline)).or_default().push(case(it));
+        suites.entry(format!("{} vs {}{gpu}", it.cell, it.baseline)).or_default().push(case(it, report.gate));
     }
-    if !judgement.comparisons.iter().any(|it| it.gated) {
-        suites.insert("cuda-compare".into(), vec![whole_run(report)]);
+    for reason in report.gate.reasons.iter().filter(|it| it.topic != Topic::Comparisons) {
+        let (suite, name) = match reason.topic {
+            Topic::Limits => ("limits on the generated code", reason.sentence.as_str()),
+            Topic::NoEvidence => ("cuda-compare", "the run"),
+            _ => ("cuda-compare", reason.sentence.as_str()),
+        };
+        let message =
+            if reason.topic == Topic::NoEvidence { report.headline() } else { reason.sentence.clone() };
+        let case = Case { name: name.into(), mark: mark_of(reason.outcome), message };
+        suites.entry(suite.into()).or_default().push(case);
     }
-
-    for gap in &judgement.gaps {
-        let case = Case { name: gap.clone(), mark: Some(ERROR), message: gap.clone() };
-        suites.entry("cuda-compare".into()).or_default().push(case);
-    }
-
-    for findings in &judgement.code {
-        let breaches = findings.breaches.iter().map(|it| (FAILURE, &it.sentence));
-        for (mark, sentence) in breaches.chain(findings.unchecked.iter().map(|it| (ERROR, it))) {
-            let cases = suites.entry("limits on the generated code".into()).or_default();
-            cases.push(Case { name: sentence.clone(), mark: Some(mark), message: sentence.clone() });
-        }
+    // Some systems refuse a file with no case in it.
+    if suites.is_empty() {
+        let case = Case { name: "the run".into(), mark: None, message: report.headline() };
+        suites.insert("cuda-compare".into(), vec![case]);
     }
 
     let mut writer =
@@ -58,13 +58,9 @@ pub fn render(report: &Report) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner())? + "\n")
 }
 
-fn case(it: &Comparison) -> Case {
-    let mark = match it.verdict {
-        Verdict::Wrong | Verdict::Slower if it.gated => Some(FAILURE),
-        Verdict::Unmeasured if it.gated => Some(ERROR),
-        Verdict::Unmeasured | Verdict::Undecided => Some(SKIPPED),
-        _ => None,
-    };
+fn case(it: &Comparison, gate: &Gate) -> Case {
+    let is_open = matches!(it.verdict, Verdict::Unmeasured | Verdict::Undecided);
+    let mark = mark_of(gate.outcome_of(it)).or(is_open.then_some(SKIPPED));
     let figures = it.ratio.zip(it.threshold).map(|(ratio, threshold)| {
         let values = [it.baseline_value, it.cell_value].into_iter().flatten();
         let values = values.map(|value| words::amount(value, &it.unit)).join(" to ");
@@ -86,19 +82,11 @@ fn case(it: &Comparison) -> Case {
     }
 }
 
-/// With nothing gated, a run that broke or timed nothing must still not pass.
-fn whole_run(report: &Report) -> Case {
-    let mark = match report.outcome() {
-        Outcome::Regressed => Some(FAILURE),
-        Outcome::Unmeasured => Some(ERROR),
-        Outcome::Undecided | Outcome::Passed => None,
-    };
-    let problems = report.judgement.problems.iter();
-    let problems = problems.map(|it| format!("{}: {}.", some_of(&it.benchmarks), it.problem.reason));
-    Case {
-        name: "the run".into(),
-        mark,
-        message: [words::answer(report)].into_iter().chain(problems).join(" "),
+fn mark_of(outcome: Outcome) -> Option<&'static str> {
+    match outcome {
+        Outcome::Fail => Some(FAILURE),
+        Outcome::Incomplete => Some(ERROR),
+        Outcome::Pass => None,
     }
 }
 

@@ -28,12 +28,12 @@ pub fn render(report: &Report) -> String {
     let judgement = report.judgement;
     let most_rows = if report.everything { usize::MAX } else { MOST_ROWS };
     let mut document = Document { most_rows, ..Document::default() };
-    let sign = match report.outcome() {
-        Outcome::Regressed => "❌",
-        Outcome::Unmeasured | Outcome::Undecided => "⚠️",
-        Outcome::Passed => "✅",
+    let sign = match report.gate.outcome {
+        Outcome::Fail => "❌",
+        Outcome::Incomplete => "⚠️",
+        Outcome::Pass => "✅",
     };
-    document.paragraph(format!("### {sign} {}", escape(&words::answer(report))));
+    document.paragraph(format!("### {sign} {}", escape(&report.headline())));
     let runs = report.records.iter().flat_map(|record| &record.runs);
     document.list("", runs.filter_map(words::circumstances).unique().chain(judgement.notes.iter().cloned()));
 
@@ -210,7 +210,7 @@ mod tests {
     use pulldown_cmark::{Event, Options, Parser, Tag};
 
     use super::*;
-    use crate::judge::Judgement;
+    use crate::judge::{Gate, Judgement, Policy};
 
     fn with_section(section: Section, everything: bool) -> String {
         let judgement = &Judgement::default();
@@ -219,7 +219,7 @@ mod tests {
             judgement,
             sections: &[section],
             everything,
-            explaining: false,
+            gate: &Gate::of(&[], judgement, Policy::default()),
             colour: false,
         })
     }

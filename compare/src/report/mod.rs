@@ -4,6 +4,7 @@ mod bisection;
 mod bmf;
 mod code;
 mod csv;
+mod headline;
 pub mod history;
 pub mod html;
 mod json;
@@ -15,7 +16,7 @@ pub mod words;
 
 use anyhow::Result;
 
-use crate::judge::{Judgement, Outcome};
+use crate::judge::{Gate, Judgement};
 use crate::result::Record;
 pub use json::Document;
 pub use markdown::escape as escape_markdown;
@@ -45,7 +46,10 @@ pub struct Section {
 
 /// What there is to say beyond the comparisons.
 pub fn sections(records: &[Record], judgement: &Judgement, everything: bool) -> Vec<Section> {
-    let programs = judgement.programs.iter().map(|program| programs::section(program, everything));
+    let programs = judgement
+        .programs
+        .iter()
+        .map(|program| programs::section(program, &judgement.comparisons, everything));
     let code = judgement.code.iter().flat_map(|findings| code::sections(findings, everything));
     bisection::sections(records, everything).into_iter().chain(programs).chain(code).collect()
 }
@@ -56,18 +60,13 @@ pub struct Report<'a> {
     pub sections: &'a [Section],
     /// Whether to list every row, not only those that need attention.
     pub everything: bool,
-    /// Whether the generated code is the subject, and not an aside.
-    pub explaining: bool,
+    pub gate: &'a Gate,
     pub colour: bool,
 }
 
 impl Report<'_> {
-    pub fn outcome(&self) -> Outcome {
-        match bisection::outcome(self.records) {
-            _ if self.explaining => self.judgement.outcome_of_code(),
-            Some(outcome) => outcome,
-            None => self.judgement.outcome(),
-        }
+    fn headline(&self) -> String {
+        headline::headline(self)
     }
 
     pub fn render(&self, format: Format) -> Result<String> {

@@ -5,128 +5,10 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use launch_probe::units;
 
-use super::{Report, bisection, code, programs};
-use crate::judge::{Answer, Attribution, Comparison, Reading, Timing, Trouble, Verdict};
-use crate::matrix::selects;
+use crate::judge::{Answer, Comparison, Reading, Timing, Trouble, Verdict};
 use crate::problem::ProblemKind;
 use crate::quantity::{change, count, some_of};
-use crate::result::{BYTES, Ending, NANOSECONDS, PartKind, Run};
-
-/// The first thing that a report says.
-pub fn answer(report: &Report) -> String {
-    let breached = report.judgement.code.iter().any(|findings| !findings.breaches.is_empty());
-    match (report.explaining, breached) {
-        (true, _) => code::answer(&report.judgement.code),
-        (_, true) => format!("The generated code is over its limits. {}", answer_on_timings(report)),
-        _ => bisection::answer(report.records).unwrap_or_else(|| answer_on_timings(report)),
-    }
-}
-
-fn answer_on_timings(report: &Report) -> String {
-    match &report.judgement.gaps[..] {
-        [] => findings(report),
-        gaps => format!("Incomplete: {}. {}", some_of(gaps), findings(report)),
-    }
-}
-
-fn findings(report: &Report) -> String {
-    let judgement = report.judgement;
-    let runs = report.records.iter().flat_map(|record| &record.runs).collect_vec();
-    if let [Run { ending: Ending::NotMeasured(reason), .. }] = runs[..] {
-        let record = &report.records[0];
-        let cells = record.design.cells.len();
-        let failed = record.contents.failures().map(|(cell, _)| cell).unique().count();
-        return format!(
-            "Timing was not measured ({reason}). Built {} of {}.",
-            cells.saturating_sub(failed),
-            count(cells, "cell")
-        );
-    }
-    let wrong = judgement.problems.iter().any(|trouble| trouble.problem.kind == ProblemKind::Wrong);
-    if judgement.timings.is_empty() && !wrong {
-        return "Nothing was measured.".into();
-    }
-    if judgement.comparisons.is_empty() {
-        let timed =
-            count(judgement.timings.iter().map(|timing| &timing.benchmark).unique().count(), "benchmark");
-        let wrong = if wrong { "Some output is wrong. " } else { "" };
-        return format!("{wrong}Timed {timed}, with no second cell to compare.");
-    }
-
-    let listed = judgement.comparisons.iter().filter(|it| !it.skipped && !is_detail(it));
-    let (gated, informing): (Vec<_>, Vec<_>) = listed.partition(|it| it.gated || it.is_accepted());
-    let (main, aside) = if gated.is_empty() { (informing, Vec::new()) } else { (gated, informing) };
-    let mut sentences = main_findings(&main);
-    let in_main = |it: &&Attribution| {
-        let is_its = |row: &&&Comparison| row.cell == it.cell && row.baseline == it.baseline;
-        let is_known = |row: &&Comparison| row.is_accepted() && selects(&it.program, &row.benchmark);
-        main.iter().any(|row| is_its(&row)) && !main.iter().filter(is_its).any(is_known)
-    };
-    let blames = judgement.programs.iter().filter(in_main).filter_map(programs::blame);
-    sentences.splice(0..0, blames.take(1));
-    let changed =
-        aside.iter().filter(|it| it.verdict <= Verdict::Slower).map(|it| &it.benchmark).unique().count();
-    if changed > 0 {
-        sentences.push(format!("Outside the gate, {} got worse.", count(changed, "benchmark")));
-    }
-    sentences.join(" ")
-}
-
-/// A program's copies and calls are shown with the program, and not among the comparisons.
-pub fn is_detail(comparison: &Comparison) -> bool {
-    matches!(comparison.part, Some(PartKind::Copy | PartKind::Call))
-}
-
-fn main_findings(comparisons: &[&Comparison]) -> Vec<String> {
-    let (accepted, others): (Vec<&Comparison>, Vec<_>) = comparisons.iter().partition(|it| it.is_accepted());
-    let with = |verdict| others.iter().copied().filter(move |it| it.verdict == verdict).collect_vec();
-    let cells = |found: &[&Comparison]| some_of(found.iter().map(|it| &it.cell).unique());
-    let mut sentences = Vec::new();
-    if let found @ [_, ..] = &with(Verdict::Wrong)[..] {
-        let benchmarks = some_of(found.iter().map(|it| &it.benchmark).unique());
-        sentences.push(format!("Wrong output under {}: {benchmarks}.", cells(found)));
-    }
-    let slower = with(Verdict::Slower);
-    if let Some(worst) = slower.iter().max_by(|a, b| size(a).total_cmp(&size(b))) {
-        let (benchmark, metric) = (&worst.benchmark, worst.metric.as_deref().unwrap_or_default());
-        let finding = format!(
-            "{benchmark} {metric}, {} from {} to {}",
-            worst.ratio.map(change).unwrap_or_default(),
-            worst.baseline,
-            worst.cell
-        );
-        sentences.push(match slower.len() {
-            1 => format!("Slower: {finding}."),
-            many => format!(
-                "Slower in {many} of {}. The worst is {finding}.",
-                count(comparisons.len(), "comparison")
-            ),
-        });
-    }
-    let open = [Verdict::Undecided, Verdict::Unmeasured].map(|verdict| with(verdict).len());
-    if sentences.is_empty() {
-        let baselines = some_of(comparisons.iter().map(|it| &it.baseline).unique());
-        let nothing = if accepted.is_empty() { "Nothing" } else { "Nothing else" };
-        sentences.push(match open {
-            [_, unmeasured] if unmeasured == comparisons.len() => {
-                return vec!["Nothing could be compared.".into()];
-            }
-            [0, 0] => format!("{nothing} is slower than in {baselines}."),
-            _ => format!("{nothing} was found slower than in {baselines}."),
-        });
-    }
-    if !accepted.is_empty() {
-        sentences.push(format!("Accepted: {}.", count(accepted.len(), "known regression")));
-    }
-    let faster = with(Verdict::Faster).len();
-    let others = [(faster, "faster"), (open[0], "undecided"), (open[1], "unmeasured")].into_iter();
-    let others =
-        others.filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).join(", ");
-    if !others.is_empty() {
-        sentences.push(format!("Of {}: {others}.", count(comparisons.len(), "comparison")));
-    }
-    sentences
-}
+use crate::result::{BYTES, Ending, NANOSECONDS, Run};
 
 /// What follows a comparison's name where it does not decide `--gate`.
 pub fn role(comparison: &Comparison) -> &'static str {
@@ -231,7 +113,7 @@ pub fn otherwise_unmeasured<'a>(
     let is_known = |reason: &str| {
         known.contains(reason) || reason.match_indices(": ").any(|(at, _)| known.contains(&reason[at + 2..]))
     };
-    let unmeasured = comparisons.filter(|it| it.verdict == Verdict::Unmeasured && !it.skipped);
+    let unmeasured = comparisons.filter(|it| it.verdict == Verdict::Unmeasured && (it.gated || !it.skipped));
     let by_reason = unmeasured.into_group_map_by(|it| it.reason.as_deref().unwrap_or_default());
     let line = |(reason, found): (&str, Vec<&Comparison>)| {
         let benchmarks = some_of(found.iter().map(|it| &it.benchmark).unique());

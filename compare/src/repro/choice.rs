@@ -143,7 +143,7 @@ fn of_step<'a>(record: &Record, search: &'a Bisection, step: &'a Step) -> Lead<'
 fn of_comparison(comparison: &Comparison) -> Lead<'_> {
     let severity = match comparison.verdict {
         // A program's calls and copies only follow its kernels.
-        Verdict::Slower if words::is_detail(comparison) => Severity::Changed,
+        Verdict::Slower if comparison.is_aside() => Severity::Changed,
         Verdict::Wrong => Severity::Wrong,
         Verdict::Slower => Severity::Slower,
         Verdict::Faster => Severity::Changed,

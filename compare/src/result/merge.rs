@@ -43,36 +43,28 @@ pub fn merge<'a>(inputs: impl IntoIterator<Item = (&'a Path, Record)>) -> Result
         }
     }
 
-    let mut doubled = Vec::new();
-    for (model, mut pieces) in by_model {
+    for mut pieces in by_model.into_values() {
         check_alike(&pieces, &records)?;
         let (at, gpu) = (pieces[0].record, pieces[0].runs[0].gpu.clone());
         for shard in pieces[0].shard.siblings() {
-            // Never chosen by its verdicts, which would spend the error rate twice.
-            let copies = pieces.extract_if(.., |piece| piece.shard == shard);
-            let mut copies = copies.sorted_by_key(|piece| {
-                Reverse((piece.runs.iter().all(Run::has_ended), piece.runs[0].started.clone()))
-            });
-            let Some(kept) = copies.next() else {
+            // A shard that was measured again is judged again: a second try must not undo a failure.
+            let copies = pieces.extract_if(.., |piece| piece.shard == shard).flat_map(|piece| piece.runs);
+            let copies =
+                copies.sorted_by_key(|run| Reverse((run.has_ended(), run.started.clone(), run.rounds)));
+            let mut copies = copies.dedup_by(is_earlier_save).peekable();
+            if copies.peek().is_none() {
                 let absent = Run { gpu: gpu.clone(), ..absent(shard, &records[at]) };
                 records[at].runs.push(absent);
-                continue;
-            };
-            doubled.extend(copies.map(|copy| {
-                let (kept, copy) = (kept.path.display(), copy.path.display());
-                (
-                    at,
-                    format!(
-                        "{} on {model} was given twice; {kept} is used, and {copy} is not",
-                        shard.title()
-                    ),
-                )
-            }));
-            records[at].runs.extend(kept.runs);
+            }
+            records[at].runs.extend(copies);
         }
     }
-    doubled.into_iter().for_each(|(at, note)| records[at].design.notes.push(note));
     Ok(records)
+}
+
+/// Whether `other` is `run` again, or that run as it was saved before it went on.
+fn is_earlier_save(run: &Run, other: &Run) -> bool {
+    run == other || !other.has_ended() && (&run.started, &run.gpu) == (&other.started, &other.gpu)
 }
 
 fn model(run: &Run) -> String {

@@ -4,6 +4,9 @@
 mod bisection;
 mod csv;
 mod merge;
+pub mod migration;
+mod outputs;
+mod part;
 mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +27,8 @@ use crate::problem::Problem;
 use crate::stored::{Stamp, Stored};
 pub use bisection::{Bisection, Candidate, Over, Standing, Step};
 pub use merge::merge;
+pub use outputs::{Agreement, OutputCheck};
+pub use part::{Part, PartKind};
 pub use shard::Shard;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,52 +119,19 @@ pub struct Benchmark {
     pub informs: bool,
     /// By cell.
     pub problems: BTreeMap<String, Problem>,
-    pub mismatches: Vec<Mismatch>,
-    /// How a cell's output differed from its own in another run, which clears the others of blame.
-    pub unstable: Option<String>,
-    /// Differences in what a program prints, where no check was asked for.
-    pub remarks: Vec<Mismatch>,
+    /// One for each pair of cells whose outputs were set side by side.
+    pub outputs: Vec<OutputCheck>,
     pub notes: Vec<String>,
     /// Set for what was found inside a program.
     pub part: Option<Part>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Part {
-    pub program: String,
-    pub kind: PartKind,
-    /// In full, and the same in every toolkit.
-    pub name: String,
-    /// By cell: how many times it ran in each traced run.
-    pub calls: BTreeMap<String, Vec<u64>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PartKind {
-    Kernel,
-    Copy,
-    Call,
-    /// A benchmark that the program timed itself, and wrote to a file.
-    Reported,
-}
-
-impl PartKind {
-    pub fn is_traced(self) -> bool {
-        self != Self::Reported
-    }
-}
-
-/// Two cells whose outputs differ.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Mismatch {
-    pub cell: String,
-    pub baseline: String,
-    pub reason: String,
-}
-
 pub const NANOSECONDS: &str = "ns";
 pub const BYTES: &str = "bytes";
+/// The metrics of a whole program.
+pub const GPU_TIME: &str = "gpu_time";
+pub const SPAN: &str = "span";
+pub const WALL: &str = "wall";
 /// Each with its length in nanoseconds. The micro sign and the Greek mu look alike.
 pub const TIME_UNITS: [(&str, f64); 6] =
     [("ns", 1.0), ("us", 1e3), ("\u{b5}s", 1e3), ("\u{3bc}s", 1e3), ("ms", 1e6), ("s", 1e9)];
@@ -171,6 +143,9 @@ pub struct Series {
     #[serde(default)]
     pub higher_is_better: bool,
     pub blocks: Vec<Block>,
+    /// By cell: why some or all of its runs gave no sample, though they did not fail.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lacking: BTreeMap<String, String>,
 }
 
 /// Cells that ran together in one round. Turn `k` of one is paired with turn `k` of another.
@@ -203,6 +178,13 @@ impl Run {
     pub fn forget_later_rounds(&mut self) {
         let series = self.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
         series.for_each(|series| series.blocks.retain(|block| block.round <= self.rounds));
+        for Benchmark { part, metrics, .. } in self.benchmarks.values_mut() {
+            let blocks = || metrics.values().flat_map(|series| &series.blocks);
+            let totals = part.iter_mut().flat_map(|part| part.calls.iter_mut().chain(&mut part.nanoseconds));
+            totals.for_each(|(seat, runs)| {
+                runs.truncate(blocks().filter(|it| it.turns.contains_key(seat)).count())
+            });
+        }
     }
 
     /// A part keeps the failures of its program, if that goes.
@@ -263,10 +245,14 @@ impl Benchmark {
 
 impl Stored for Record {
     const KIND: &str = "result";
-    const SCHEMA: u32 = 1;
+    const SCHEMA: u32 = 2;
 
-    fn stamp(&self) -> &Stamp {
-        &self.format
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.format
+    }
+
+    fn migrate(&mut self, text: &str) -> serde_json::Result<()> {
+        migration::from_schema_1(self, text)
     }
 }
 

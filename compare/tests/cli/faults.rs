@@ -24,10 +24,10 @@ fn a_worker_that_crashes_hangs_or_faults_leaves_only_that_benchmark_unmeasured()
 }
 
 #[test]
-fn a_missing_feature_is_shown_but_does_not_fail_the_gate() {
+fn a_missing_feature_is_shown_as_skipped() {
     let lab = faulty("skip");
     lab.run("run --gate -o result.json")
-        .exits(0)
+        .exits(3)
         .says("Skipped double/subject in 13.0: needs a newer toolkit");
     assert_eq!(with_verdict(&lab.json("report result.json"), "unmeasured"), SUBJECT_IN_13);
 }
@@ -44,7 +44,11 @@ fn work_that_synchronises_in_any_cell_is_timed_as_a_round_trip_in_all() {
 
 #[test]
 fn a_gate_that_times_out_once_gives_a_note_and_no_sample() {
-    let lab = faulty("stall");
+    faulty("stall")
+        .run("run --only double/subject --gate")
+        .exits(3)
+        .says("in most rounds a turn gave no time");
+    let lab = faulty("stall").with("DOUBLE_FAULT", "stall");
     let report = lab.json("run --only double/subject -o result.json");
     assert_eq!(with_verdict(&report, "same").len(), 4);
     assert_mentions(&report["comparisons"][0]["notes"], "the gate timed out");

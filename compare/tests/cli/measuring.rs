@@ -59,8 +59,8 @@ fn the_budget_ends_a_run_between_rounds() {
         (&1.into(), &"out_of_budget".into())
     );
     assert_eq!(with_verdict(&report, "slower"), ["double/subject device 13.0"]);
-    assert!(with_verdict(&report, "same").is_empty());
-    assert_mentions(&comparison(&report, "double/subject", "device", "13.0")["notes"], "assumed");
+    assert_eq!(with_verdict(&report, "same"), ["double/first-use cold 13.0"], "only 30% is wide enough");
+    assert_mentions(&comparison(&report, "double/subject", "device", "13.0")["notes"], "is learnt");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn each_gpu_is_judged_by_itself() {
 
 #[test]
 fn one_toolkit_gives_times_side_by_side() {
-    let ran = Lab::double(&["12.4"], "").run("run --gate").exits(0);
+    let ran = Lab::double(&["12.4"], "").run("run").exits(0);
     ran.says("Timed 3 benchmarks").says("enqueue device cold throughput").says("50.0 µs").says("81.9 MB/s");
 }
 
@@ -145,7 +145,7 @@ fn a_control_that_differs_from_its_cell_withholds_the_benchmarks_verdicts() {
 fn toolkits_that_do_not_suit_the_machine_are_named_before_building() {
     let old_driver = |more| Lab::double(&["12.4", "13.0"], more).with("DOUBLE_DRIVER", 12040);
     old_driver("").run("run --gate").exits(3).says("note: 13.0 cannot be measured here");
-    old_driver("leave_out_unsuitable = true").run("run --gate").exits(0).says("13.0 is left out");
+    old_driver("leave_out_unsuitable = true").run("run --gate").exits(3).says("13.0 is left out");
     Lab::double(&["13.0"], "")
         .with("DOUBLE_SM", 70)
         .run("run")

@@ -20,11 +20,32 @@ fn output_that_goes_wrong_after_the_first_launch_is_wrong_and_rounding_is_not() 
 }
 
 #[test]
-fn a_kernel_that_differs_from_itself_is_not_blamed_on_the_toolkit() {
-    for (variable, cell) in [("DOUBLE_FAULT", "12.4"), ("DOUBLE_FAULT_13_0", "13.0")] {
-        let ran = lab().with(variable, "race").run("run --gate").exits(0);
-        ran.says("its output differs from itself")
-            .says(&format!("in two runs of {cell}, after the first launch, y[1] is"));
+fn a_race_in_the_baseline_blames_no_toolkit_and_leaves_the_output_unchecked() {
+    let ran = lab().with("DOUBLE_FAULT", "race").run("run --gate").exits(3);
+    ran.says("Incomplete: double/subject output could not be compared (its output differs from itself")
+        .says("in two runs of 12.4, after the first launch, y[1] is");
+    let known = "[[accept]]\nbenchmark = 'double/subject:output'\nmissing = true\nreason = 'a known race'";
+    Lab::double(&["12.4", "13.0"], known).with("DOUBLE_FAULT", "race").run("run --gate").exits(0);
+}
+
+#[test]
+fn a_race_in_one_cell_is_wrong_and_hides_no_other_cells_wrong_answer() {
+    let lab = lab().with("DOUBLE_FAULT_13_0", "race").with("DOUBLE_LAST_OUTPUT_12_9", 3.5);
+    let ran = lab.run("run --gate").exits(1).says("Wrong output under 12.9 and 13.0");
+    ran.says("in two runs of 13.0, after the first launch, y[1] is").says("y[2] is 3.5, against 3.0");
+}
+
+#[test]
+fn wrong_survives_a_change_of_baseline() {
+    for (variable, value) in [("DOUBLE_LAST_OUTPUT_13_0", "3.5"), ("DOUBLE_FAULT_13_0", "wrong")] {
+        let lab = lab().with(variable, value);
+        lab.run("run --only double/subject -o result.json").exits(0);
+        for baseline in ["12.4", "12.9", "13.0"] {
+            let ran = lab.run(&format!("report result.json --gate --baseline {baseline}"));
+            ran.exits(1).says("Wrong output under 13.0: double/subject.");
+        }
+        let report = lab.json("report result.json --baseline 12.9");
+        assert_eq!(comparison(&report, "double/subject", "device", "12.4")["verdict"], "same");
     }
 }
 

@@ -30,13 +30,13 @@ fn merged_shards_give_the_verdicts_of_the_whole_run() {
 }
 
 #[test]
-fn a_shard_alone_is_at_least_as_wary_as_the_merged_report() {
+fn a_shard_has_the_same_intervals_alone_and_merged() {
     let lab = sharded(3, 1.1);
     let low =
         |report: Value| comparison(&report, "double/subject", "enqueue", "13.0")["low"].as_f64().unwrap();
     let alone = low(lab.json("measure bundle --shard 1/3 -o 1.json"));
     let (merged, unshared) = (low(lab.json("report 1.json 2.json 3.json")), low(lab.json("report 1.json")));
-    assert!(alone <= merged && merged < unshared, "{alone} {merged} {unshared}");
+    assert_eq!([merged, unshared], [alone; 2]);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_missing_shard_is_named_in_every_format_and_fails_the_gate() {
 }
 
 #[test]
-fn of_a_doubled_shard_the_finished_copy_is_used() {
+fn a_shard_that_went_on_replaces_its_earlier_save() {
     let lab = sharded(2, 1.0);
     let mut killed = lab.read_json("2.json");
 
@@ -63,7 +63,14 @@ fn of_a_doubled_shard_the_finished_copy_is_used() {
     lab.run("report 1.json killed.json --gate").exits(3).says("shard 2 of 2 on Test Double did not finish");
     let ran = lab.run("report 1.json killed.json 2.json --gate --format json").exits(0);
     assert_eq!(with_verdict(&ran.json(), "same").len(), 5);
-    ran.says("shard 2 of 2 on Test Double was given twice; 2.json is used, and killed.json is not");
+}
+
+#[test]
+fn a_second_try_of_a_shard_does_not_undo_a_failure() {
+    let lab = sharded(2, 1.1).with("DOUBLE_ENQUEUE_13_0", 1);
+    lab.run("measure bundle --shard 1/2 -o again.json --gate").exits(0);
+    lab.run("report 1.json 2.json again.json --gate").exits(1);
+    lab.run("report again.json 2.json --gate").exits(0);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn what_stays_undecided_on_a_busy_machine_says_why() {
         lab.write("result.json", &result.to_string());
         lab.json("report result.json")["comparisons"][0]["notes"].to_string()
     };
-    assert!(!notes(0.01, 0).contains("other"));
+    assert!(!notes(0.01, 0).contains("other programs"));
     assert!(notes(0.03, 0).contains("other programs were taking the CPU in 1 of 1 round"));
     assert!(notes(0.0, 1).contains("another process was using the GPU"));
 }

@@ -9,10 +9,10 @@ use crate::support::*;
 
 const ADVECT: &str = "_Z6advectIfEvPT_";
 /// Wall times are real here, so nothing may depend on them.
-const RUN: &str = "run --offline --threshold wall=900%";
+pub const RUN: &str = "run --offline --floor wall=1h";
 
 /// Two ready executables: shell scripts, in which `gpu` is the double of a CUDA program.
-fn lab(old: &str, new: &str, keys: &str) -> Lab {
+pub fn lab(old: &str, new: &str, keys: &str) -> Lab {
     let lab = Lab::double(&[], "");
     lab.compile_double("cupti.c", "libcupti.so.13");
     lab.compile_double("program.c", "gpu");
@@ -28,7 +28,7 @@ pub fn printing(old: &str, new: &str, keys: &str) -> Lab {
     lab(&format!("gpu step:1:9000; {old}"), &format!("gpu step:1:9000; {new}"), keys)
 }
 
-fn wall(report: &Value) -> &Value {
+pub fn wall(report: &Value) -> &Value {
     comparison(report, "solver", "wall", "new")
 }
 
@@ -37,7 +37,9 @@ fn a_slowdown_in_one_of_five_kernels_is_pinned_on_it() {
     let five = |advect| format!("gpu a:3:90000 b:3:80000 {ADVECT}:10:{advect} c:3:70000 d:3:60000");
     let lab = lab(&five(100_000), &five(105_000), "");
     let ran = lab.run(&format!("{RUN} --gate -o result.json")).exits(1);
-    ran.says("solver's `advect<float>` is 5.0% slower in new, which costs 50.0 µs a run");
+    ran.says(
+        "solver is slower in new (gpu_time +2.6%): `advect<float>` is 5.0% slower, which costs 50.0 µs a run",
+    );
     let report = lab.json("report result.json");
     let kernels = |verdict| {
         Vec::from_iter(with_verdict(&report, verdict).into_iter().filter(|it| it.contains("device")))
@@ -62,21 +64,15 @@ fn instances_with_many_template_arguments_are_told_apart_by_them() {
 }
 
 #[test]
-fn kernels_in_one_cell_only_are_listed_and_do_not_fail_the_gate() {
-    let lab = lab("gpu both:1:9000 gone:1:9000", "gpu both:1:9000 come:1:9000", "");
-    lab.run(&format!("{RUN} --gate"))
-        .exits(0)
-        .says("Only new launches `come`")
-        .says("Only old launches `gone`");
-}
-
-#[test]
 fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset() {
-    let lab = lab("gpu step:1000000:2000", "gpu step:600000:2000 reset && gpu step:400000:2000", "");
+    let lab =
+        lab("gpu step:1000000:2000", "gpu step:600000:2000 reset && gpu at=1200000000 step:400000:2000", "");
     lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0);
     let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
     assert_eq!([&step["part"]["calls"]["old"][0], &step["part"]["calls"]["new"][0]], [1_000_000; 2]);
     assert_eq!(step["launches"][0]["threads"], 128);
+    let report = lab.json("report result.json");
+    assert_near(&comparison(&report, "solver", "gpu_time", "new")["cell_value"], 2e9 + 9000.0, 500.0);
 }
 
 #[test]
@@ -96,56 +92,14 @@ fn a_run_that_fails_hangs_or_launches_nothing_is_unmeasured() {
 }
 
 #[test]
-fn without_a_trace_the_wall_time_is_still_compared_and_the_report_says_why() {
-    let refused = printing("", "", "").with("DOUBLE_CUPTI_REFUSES", 1);
-    let fragile = printing("", "test -z \"$CUDA_INJECTION64_PATH\"", "");
-    let abrupt = lab("gpu step:1:9000 _exit", "gpu step:1:9000 _exit", "");
-    for (lab, why) in [
-        (refused, "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES"),
-        (fragile, "traced, the program failed"),
-        (abrupt, "without its exit handlers"),
-    ] {
-        lab.run(&format!("{RUN} -o result.json")).exits(0).says(why);
-        assert!(wall(&lab.json("report result.json"))["ratio"].is_number());
-    }
-}
-
-#[test]
 fn a_launch_that_cupti_could_not_time_is_reported_and_not_counted() {
     let script = "gpu step:3:9000 step:1:-1";
     let lab = lab(script, script, "");
-    lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0).says("some launches are not counted");
+    lab.run(&format!("{RUN} --budget 1ms -o result.json --gate"))
+        .exits(3)
+        .says("some launches are not counted");
     let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
     assert_eq!(step["part"]["calls"]["new"][0], 3);
-}
-
-#[test]
-fn output_is_checked_exactly_or_within_a_tolerance_but_for_ignored_lines() {
-    let is_wrong = |keys: &str| {
-        let lab = printing("echo built in May; echo sum 1.000", "echo built in June; echo sum 1.001", keys);
-        let report = lab.json(&format!("{RUN} --budget 1ms"));
-        (wall(&report)["verdict"] == "wrong").then(|| wall(&report)["reason"].as_str().unwrap().to_owned())
-    };
-    let sum = "in new, it prints `sum 1.001`, against `sum 1.000`";
-    assert_eq!(is_wrong("check = 'exact'\nignore = ['^built']").unwrap(), sum);
-    assert_eq!(is_wrong("check = 1e-4\nignore = ['^built']").unwrap(), sum);
-    assert_eq!(is_wrong("check = 1e-2\nignore = ['^built']"), None);
-    assert!(is_wrong("check = 1e-2").unwrap().contains("built in June"));
-}
-
-#[test]
-fn output_too_long_to_read_whole_is_not_taken_as_checked() {
-    let [old, new] = [1, 2].map(|sum| format!("echo sum {sum}; head -c 16000000 /dev/zero"));
-    for keys in ["check = 'exact'", "figures = [{ name = 'sum', pattern = 'sum (.)' }]"] {
-        printing(&old, &new, keys).run(&format!("{RUN} --gate")).exits(3).says("printed over 16 MB");
-    }
-    assert!(wall(&printing(&old, &new, "").json(&format!("{RUN} --budget 1ms")))["ratio"].is_number());
-}
-
-#[test]
-fn with_no_check_a_stable_difference_is_pointed_out_and_a_changing_line_is_not() {
-    let lab = printing("echo process $$; echo sum 1", "echo process $$; echo sum 100", "");
-    lab.run(&format!("{RUN} --gate")).exits(0).says("but in new it prints `sum 100`, against `sum 1`.");
 }
 
 #[test]
@@ -185,7 +139,7 @@ fn data_travels_in_the_bundle_and_every_run_finds_it_unchanged() {
     lab.run("build --offline -o 'the bundle'").exits(0);
     succeed(&mut lab.command("rm", "-r 'state file' 'my mesh' 'old solver' 'new solver'"));
     for _ in 0..2 {
-        let report = lab.json("measure 'the bundle' --budget 1ms --threshold wall=900%");
+        let report = lab.json("measure 'the bundle' --budget 1ms --floor wall=1h");
         assert!(wall(&report)["ratio"].is_number(), "{}", wall(&report));
     }
 }
@@ -211,14 +165,6 @@ fn the_tracers_own_declarations_agree_with_cuptis_headers() {
         }
         succeed(compiler.arg("-fsyntax-only").arg(in_repository("cuda-shim/tracer/subset_check.cpp")));
     }
-}
-
-#[test]
-fn a_kernel_that_only_one_cell_launches_fails_no_gate_in_a_part_of_the_report_or_in_a_diff() {
-    let lab = lab("gpu step:1:9000", "gpu step:1:9000 come:1:9000", "");
-    lab.run(&format!("{RUN} -o result.json")).exits(0);
-    lab.run("report result.json --gate --only solver/come --only solver/step").exits(0);
-    lab.run("diff result.json result.json --gate").exits(0);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 /* Stands in for CUPTI in tests: it hands the tracer whatever records the double of a program makes.
  */
+#define _GNU_SOURCE
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +14,8 @@ static void (*take_back)(void*, uint32_t, uint8_t*, size_t, size_t);
 static void (*on_call)(void*, int, uint32_t, const struct CallSite*);
 static uint8_t* buffer;
 static size_t size, filled;
+/* The tracer flushes from a thread of its own. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 int cuptiActivityRegisterCallbacks(void* lending, void* taking_back) {
   lend = lending;
@@ -51,18 +55,22 @@ int cuptiActivityGetNextRecord(uint8_t* records, size_t bytes, uint8_t** record)
 }
 
 int cuptiActivityFlushAll(uint32_t flags) {
+  pthread_mutex_lock(&lock);
   if (buffer) take_back(NULL, 0, buffer, size, filled);
   buffer = NULL;
   size = filled = 0;
+  pthread_mutex_unlock(&lock);
   return 0;
 }
 
 void double_record(const void* record, size_t bytes) {
   size_t most_records;
+  pthread_mutex_lock(&lock);
   if (filled + kRecordBytes > size) cuptiActivityFlushAll(0);
   if (!buffer) lend(&buffer, &size, &most_records);
   memcpy(buffer + filled, record, bytes);
   filled += kRecordBytes;
+  pthread_mutex_unlock(&lock);
 }
 
 void double_reset(void) {

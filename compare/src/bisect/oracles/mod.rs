@@ -13,9 +13,9 @@ use super::workshop::Lineup;
 use crate::result::Record;
 pub use command::Command;
 pub use figures::Figures;
+pub use timing::Timing;
 #[cfg(test)]
 pub use timing::finding;
-pub use timing::{OUTPUT, Timing};
 
 /// One thing that can change from candidate to candidate. Each is searched for by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -14,14 +14,13 @@ use crate::bisect::workshop::{Lineup, Workshop};
 use crate::bundle::Manifest;
 use crate::error::{bad_input, suggest};
 use crate::interrupt;
-use crate::judge::{self, Comparison, LOOKS, USUAL_NOISE, Verdict};
+use crate::judge::{self, Comparison, LOOKS, OUTPUT, USUAL_NOISE, Verdict};
 use crate::matrix::{reaches, selects};
 use crate::measure;
 use crate::problem::ProblemKind;
 use crate::quantity::Span;
-use crate::result::{Benchmark, Ending, Record, Run};
+use crate::result::{Agreement, Benchmark, Ending, OutputCheck, Record, Run};
 
-pub const OUTPUT: &str = "output";
 /// What a sitting may take for each benchmark after its first look, unless `--budget` says.
 const SITTING: Duration = Duration::from_secs(15);
 const SURVEY: Duration = Duration::from_secs(30);
@@ -77,6 +76,7 @@ impl Timing<'_> {
             true => (Span(Duration::ZERO), OUTPUT_ROUNDS),
             false => (self.budget.unwrap_or(Span(usual.min(manifest.budget.0))), LOOKS[0]),
         };
+        manifest.thorough = true;
         let shared = subjects.iter().map(|it| it.metric.clone()).all_equal_value().ok();
         manifest.design.focus = shared.or(self.metric.clone()).filter(|_| !self.checks_output());
         Ok(())
@@ -157,7 +157,7 @@ impl Oracle for Timing<'_> {
             runs: vec![run.clone()],
             ..Record::default()
         };
-        timed.runs[0].benchmarks.values_mut().for_each(|benchmark| benchmark.mismatches.clear());
+        timed.runs[0].benchmarks.values_mut().for_each(|benchmark| benchmark.outputs.clear());
         let comparisons = judge::judge(&[timed], USUAL_NOISE).comparisons;
         let answer = |subject: Subject| {
             let absent = Benchmark::default();
@@ -205,19 +205,23 @@ fn by_output(lineup: &Lineup, pairs: &[Pair], benchmark: &Benchmark) -> Seen {
         match benchmark.problems.get(cell) {
             Some(problem) if problem.kind == ProblemKind::Wrong => Ok(true),
             Some(problem) => Err(problem.reason.clone()),
-            None => Ok(benchmark.mismatches.iter().chain(&benchmark.remarks).any(|it| it.cell == *cell)),
+            None => Ok(benchmark.outputs.iter().any(|it| it.cell == *cell && it.differs())),
         }
     };
     let compare = |from, to| match (from, to) {
-        _ if benchmark.unstable.is_some() => Finding::of(Shift::Unsure),
+        _ if benchmark.outputs.iter().any(|it| matches!(it.agreement, Agreement::Unchecked(_))) => {
+            Finding::of(Shift::Unsure)
+        }
         (false, true) => Finding::of(Shift::Worse),
         (true, false) => Finding::of(Shift::Better),
         _ => Finding::of(Shift::Same),
     };
-    let unstable = benchmark.unstable.iter().map(|how| format!("The output differs from itself: {how}."));
-    let how = benchmark.mismatches.iter().chain(&benchmark.remarks).take(1);
-    let how = how.map(|it| format!("Against {}, {}.", it.baseline, it.reason));
-    Seen { doubts: unstable.chain(how).take(1).collect(), ..seen_by_state(pairs, is_wrong, compare) }
+    let doubts = benchmark.outputs.iter().filter_map(|it| match &it.agreement {
+        Agreement::Differs(how) => Some(format!("Against {}, {how}.", it.baseline)),
+        Agreement::Unchecked(why) => Some(format!("In {}, {why}.", it.baseline)),
+        Agreement::Agrees => None,
+    });
+    Seen { doubts: doubts.take(1).collect(), ..seen_by_state(pairs, is_wrong, compare) }
 }
 
 fn by_time(lineup: &Lineup, pairs: &[Pair], subject: &Subject, run: &Run, all: &[Comparison]) -> Seen {
@@ -237,7 +241,7 @@ fn by_time(lineup: &Lineup, pairs: &[Pair], subject: &Subject, run: &Run, all: &
     };
     let withheld =
         own.clone().filter_map(|it| it.reason.as_ref()).filter(|it| it.starts_with(judge::WITHHELD));
-    let wrong = benchmark.filter(|it| !it.mismatches.is_empty() && it.unstable.is_none());
+    let wrong = benchmark.filter(|it| it.outputs.iter().any(OutputCheck::differs));
     let wrong = wrong.map(|_| "Its output changes too; --metric wrong finds where.".to_owned());
     let doubts =
         withheld.map(|reason| format!("Some verdicts were {reason}.")).take(1).chain(wrong).collect();

@@ -7,6 +7,10 @@ use crate::code::{Binary, Figures, Limits};
 use crate::quantity::{Percent, change};
 
 impl Limits {
+    pub fn is_set(&self) -> bool {
+        self.concern_kernels() || self.size.is_some()
+    }
+
     pub fn concern_kernels(&self) -> bool {
         self.new_spills == Some(false) || self.registers.or(self.instructions).is_some()
     }
@@ -26,6 +30,21 @@ impl Limits {
             .into_iter()
             .chain(grown)
             .collect()
+    }
+
+    /// A kernel that the baseline lacks may be any of the `gone` under a new name. It breaks a limit that it
+    /// breaks against them all. `Err` where the answer depends on which one it is.
+    pub(super) fn broken_by_new_kernel(
+        &self,
+        gone: &[&Figures],
+        new: &Figures,
+    ) -> Result<Vec<(&'static str, String)>, ()> {
+        let spill_free = Figures { spill_bytes: Some(0), ..new.clone() };
+        let olds = if gone.is_empty() { &[&spill_free][..] } else { gone };
+        let broken = olds.iter().map(|old| self.broken_by_kernel(old, new)).collect::<Vec<_>>();
+        let always = |(key, _): &&(&str, String)| broken.iter().all(|all| all.iter().any(|it| it.0 == *key));
+        let certain = broken[0].iter().filter(always).cloned().collect::<Vec<_>>();
+        if certain.is_empty() && broken.iter().any(|it| !it.is_empty()) { Err(()) } else { Ok(certain) }
     }
 
     pub(super) fn broken_by_binary(&self, old: &Binary, new: &Binary) -> Option<(&'static str, String)> {

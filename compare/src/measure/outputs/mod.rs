@@ -9,8 +9,8 @@ use anyhow::Result;
 use launch_probe::protocol::OutputDigest;
 use tempfile::TempDir;
 
-use crate::design::{Design, control_of};
-use crate::result::{Benchmark, Mismatch};
+use crate::design::{Design, cell_of, control_of};
+use crate::result::{Agreement, Benchmark};
 pub use elements::close;
 
 /// A seat's marked buffers in one round.
@@ -29,6 +29,8 @@ pub struct Vault {
     held: HashSet<u64>,
     /// By benchmark and seat.
     previous: HashMap<(String, String), Snapshot>,
+    /// By benchmark and cell: how two of its runs differed.
+    unsteady: HashMap<(String, String), String>,
     /// Pairs of outputs, each with its tolerance, that have been found close enough.
     agreeing: HashSet<String>,
 }
@@ -63,26 +65,30 @@ impl Vault {
     ) -> Result<()> {
         for (seat, snapshot) in &snapshots {
             let earlier = self.previous.insert((benchmark.into(), seat.clone()), snapshot.clone());
+            let cell = (benchmark.to_owned(), cell_of(seat).to_owned());
             for again in earlier.iter().chain(snapshots.get(&control_of(seat))) {
-                if record.unstable.is_none() {
-                    let difference = self.difference(snapshot, again)?;
-                    record.unstable = difference.map(|how| format!("in two runs of {seat}, {how}"));
+                if !self.unsteady.contains_key(&cell)
+                    && let Some(how) = self.difference(snapshot, again)?
+                {
+                    self.unsteady.insert(cell.clone(), format!("in two runs of {}, {how}", cell.1));
                 }
             }
         }
         for pair in design.pairs() {
-            let known =
-                record.mismatches.iter().any(|it| it.cell == pair.cell && it.baseline == pair.baseline);
-            if let (false, Some(cell), Some(baseline)) =
-                (known, snapshots.get(pair.cell), snapshots.get(pair.baseline))
-                && let Some(reason) = self.difference(cell, baseline)?
-            {
-                record.mismatches.push(Mismatch {
-                    cell: pair.cell.into(),
-                    baseline: pair.baseline.into(),
-                    reason,
-                });
-            }
+            let unsteady = |cell: &str| self.unsteady.get(&(benchmark.to_owned(), cell.to_owned()));
+            let known = record.outputs.iter().find(|it| it.is_of(&pair)).map(|it| &it.agreement);
+            let both = snapshots.get(pair.cell).zip(snapshots.get(pair.baseline));
+            let agreement = match (unsteady(pair.baseline), unsteady(pair.cell), both) {
+                (Some(how), ..) => Agreement::unsteady_baseline(how),
+                _ if matches!(known, Some(Agreement::Unchecked(_))) => continue,
+                (_, Some(how), _) => Agreement::unsteady_cell(how),
+                _ if matches!(known, Some(Agreement::Differs(_))) => continue,
+                (.., Some((cell, baseline))) if !(cell.last.is_empty() && baseline.last.is_empty()) => {
+                    self.difference(cell, baseline)?.map_or(Agreement::Agrees, Agreement::Differs)
+                }
+                _ => continue,
+            };
+            record.set_output(&pair, agreement);
         }
         Ok(())
     }

@@ -1,24 +1,27 @@
 //! Records what lies within a program as benchmarks of their own: its kernels, copies and calls,
 //! and the benchmarks of a suite.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::process::Finished;
+use super::trace::{Sum, Total};
 use super::{Round, Trace};
 use crate::code::names;
 use crate::problem::Problem;
 use crate::result::{Benchmark, Block, NANOSECONDS, Part, PartKind, Run};
+
+/// Of one kernel: the longest-running shapes, which get verdicts of their own.
+const JUDGED_SHAPES: usize = 8;
 
 /// Finds each part's benchmark, and makes it on first sight.
 struct Directory<'a> {
     run: &'a mut Run,
     program: &'a str,
     places: HashMap<(PartKind, String), usize>,
-    /// Short names that several kernels have.
-    shared: HashSet<String>,
 }
 
 impl<'a> Directory<'a> {
@@ -28,57 +31,97 @@ impl<'a> Directory<'a> {
         let places = parts
             .filter(|(part, _)| part.program == program)
             .map(|(part, place)| ((part.kind, part.name.clone()), place));
-        Self { places: places.collect(), shared: HashSet::new(), run, program }
+        Self { places: places.collect(), run, program }
     }
 
-    fn benchmark(&mut self, kind: PartKind, name: &str) -> &mut Benchmark {
+    /// `label` is its name within the program, if it is new.
+    fn benchmark(&mut self, kind: PartKind, name: &str, label: &str) -> &mut Benchmark {
         let place = *self.places.entry((kind, name.into())).or_insert_with(|| {
-            let label = match kind {
-                PartKind::Kernel if self.shared.contains(&names::short(name)) => names::longer(name),
-                PartKind::Kernel => names::short(name),
-                PartKind::Copy => format!("copy/{name}"),
-                PartKind::Call => format!("api/{name}"),
-                PartKind::Reported => name.into(),
-            };
             let first = format!("{}/{label}", self.program);
             let mut labels =
                 [first.clone()].into_iter().chain((2..).map(|number| format!("{first} #{number}")));
             let label = labels.find(|label| !self.run.benchmarks.contains_key(label)).unwrap_or_default();
-            let part =
-                Part { program: self.program.into(), kind, name: name.into(), calls: Default::default() };
             // A call's time is mostly that of the kernels it waits for, and a copy's rests on the host.
             let informs = matches!(kind, PartKind::Copy | PartKind::Call);
-            self.run
-                .benchmarks
-                .insert_full(label, Benchmark { part: Some(part), informs, ..Benchmark::default() })
-                .0
+            let part = Some(Part::new(self.program, kind, name));
+            self.run.benchmarks.insert_full(label, Benchmark { part, informs, ..Benchmark::default() }).0
         });
         &mut self.run.benchmarks[place]
+    }
+
+    /// Each seat's sum, and its time per launch or call.
+    fn add(
+        &mut self,
+        kind: PartKind,
+        name: &str,
+        label: &str,
+        seats: &[(&String, Sum, f64)],
+    ) -> &mut Benchmark {
+        let round = self.run.rounds + 1;
+        let benchmark = self.benchmark(kind, name, label);
+        let metric = if kind == PartKind::Call { "round_trip" } else { "device" };
+        let times = seats.iter().map(|(seat, _, each)| (*seat, vec![each.max(1.0)]));
+        benchmark.series(metric, NANOSECONDS).add(Block::of(round, times));
+        if let Some(part) = &mut benchmark.part {
+            for (seat, sum, _) in seats {
+                part.calls.entry((*seat).clone()).or_default().push(sum.count);
+                part.nanoseconds.entry((*seat).clone()).or_default().push(sum.nanoseconds);
+            }
+        }
+        benchmark
+    }
+
+    /// They are chosen in the first round, so that shapes that come and go at random get no rows.
+    fn add_shapes(&mut self, kernel: &str, label: &str, totals: &[(&String, &Total)], model: &Total) {
+        let is_new = self.run.rounds == 0 && totals.iter().any(|(_, total)| total.shapes.len() > 1);
+        let longest = model.shapes.iter().sorted_by_key(|(_, sum)| Reverse(sum.nanoseconds));
+        for (rank, (shape, _)) in longest.enumerate() {
+            let name = format!("{kernel} {shape}");
+            if is_new && rank < JUDGED_SHAPES || self.places.contains_key(&(PartKind::Shape, name.clone())) {
+                let seats =
+                    totals.iter().filter_map(|(seat, total)| Some((*seat, *total.shapes.get(shape)?)));
+                let seats = seats.map(|(seat, sum)| (seat, sum, sum.each())).collect_vec();
+                self.add(PartKind::Shape, &name, &format!("{label}/{shape}"), &seats);
+            }
+        }
     }
 }
 
 /// Times are per launch or call, which holds even where a program decides how many to make.
-pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>) {
-    let (round, mut directory) = (run.rounds + 1, Directory::new(run, program));
+pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline: &str) {
+    let mut directory = Directory::new(run, program);
     let keys = traces.values().flat_map(|trace| trace.totals.keys()).sorted().dedup().collect_vec();
-    directory.shared = keys.iter().map(|(_, name)| names::short(name)).duplicates().collect();
+    let shared: HashSet<String> = keys.iter().map(|(_, name)| names::short(name)).duplicates().collect();
     for key @ (kind, name) in keys {
+        let label = match kind {
+            PartKind::Copy => format!("copy/{name}"),
+            PartKind::Call => format!("api/{name}"),
+            _ if shared.contains(&names::short(name)) => names::longer(name),
+            _ => names::short(name),
+        };
         let totals =
             traces.iter().filter_map(|(seat, trace)| Some((seat, trace.totals.get(key)?))).collect_vec();
-        let benchmark = directory.benchmark(*kind, name);
-        let each =
-            totals.iter().map(|(seat, total)| (*seat, vec![total.nanoseconds as f64 / total.count as f64]));
-        let metric = if *kind == PartKind::Call { "round_trip" } else { "device" };
-        benchmark.series(metric, NANOSECONDS).add(Block::of(round, each));
-        for (seat, total) in totals {
-            benchmark
-                .launches
-                .extend(total.launch.clone().filter(|launch| !benchmark.launches.contains(launch)));
-            benchmark
-                .part
-                .iter_mut()
-                .for_each(|part| part.calls.entry(seat.clone()).or_default().push(total.count));
-        }
+        let (_, model) = *totals.iter().find(|(seat, _)| *seat == baseline).unwrap_or(&totals[0]);
+        let seats = totals.iter().map(|(seat, total)| (*seat, total.sum(), each_in_mix_of(model, total)));
+        let benchmark = directory.add(*kind, name, &label, &seats.collect_vec());
+        let launches = totals.iter().filter_map(|(_, total)| total.launch.clone());
+        benchmark.launches = benchmark.launches.drain(..).chain(launches).unique().collect();
+        directory.add_shapes(name, &label, &totals, model);
+    }
+    run.find_minor_kernels(program);
+}
+
+/// The time per launch that `total` would have with the launches of `model`, so that another mix of
+/// shapes is not taken for another speed. With little in common, it is taken as the same work cut up anew.
+fn each_in_mix_of(model: &Total, total: &Total) -> f64 {
+    let common = model.shapes.iter().filter_map(|(shape, theirs)| Some((theirs, total.shapes.get(shape)?)));
+    let (before, after) = common.fold((0.0, 0.0), |(before, after), (theirs, ours)| {
+        (before + theirs.nanoseconds as f64, after + theirs.count as f64 * ours.each())
+    });
+    let whole = model.sum();
+    match 2.0 * before > whole.nanoseconds as f64 {
+        true => whole.each() * after / before,
+        false => total.sum().nanoseconds as f64 / whole.count as f64,
     }
 }
 
@@ -91,19 +134,15 @@ pub fn add_results(run: &mut Run, program: &str, finished: &Round<Finished>) {
                 Ok(metrics) => metrics.iter().for_each(|(metric, time)| {
                     values.entry((name, metric)).or_default().push((seat, vec![time.ns]))
                 }),
-                Err(problem) => drop(
-                    directory
-                        .benchmark(PartKind::Reported, name)
-                        .problems
-                        .insert(seat.clone(), Problem::clone(problem)),
-                ),
+                Err(problem) => {
+                    let benchmark = directory.benchmark(PartKind::Reported, name, name);
+                    benchmark.problems.insert(crate::design::cell_of(seat).into(), Problem::clone(problem));
+                }
             }
         }
     }
     for ((name, metric), values) in values {
-        directory
-            .benchmark(PartKind::Reported, name)
-            .series(metric, NANOSECONDS)
-            .add(Block::of(round, values));
+        let benchmark = directory.benchmark(PartKind::Reported, name, name);
+        benchmark.series(metric, NANOSECONDS).add(Block::of(round, values));
     }
 }

@@ -28,8 +28,8 @@ const LARGEST_COPY: u64 = 100_000_000;
 
 pub struct Finished {
     pub wall: Duration,
-    /// Its standard output.
-    pub printed: String,
+    /// Its standard output and standard error, unless one is too long to read.
+    pub printed: Option<[String; 2]>,
     /// The last of both its streams.
     pub log: String,
     /// The benchmarks in the file that `results` names.
@@ -57,6 +57,7 @@ impl<'a> Runner<'a> {
         results.iter().for_each(|stale| drop(std::fs::remove_file(stale)));
 
         let libraries = installed.library_folders.iter().map(|folder| root.join(folder));
+        let libraries = libraries.chain([self.bench.scratch.to_owned()]);
         let (mut out, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut command =
             shell::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
@@ -82,18 +83,13 @@ impl<'a> Runner<'a> {
                 ));
             }
         };
-        let is_read = self.program.check.is_some() || !self.program.figures.is_empty();
-        if is_read && out.metadata()?.len() > files::LONGEST_LOG {
-            return failed(format!(
-                "printed over {} MB, the most that `check` and `figures` read; filter it in `run`",
-                files::LONGEST_LOG / 1_000_000
-            ));
-        }
         let results = match results.as_deref().map(import::read).transpose() {
             Ok(results) => results,
             Err(error) => return failed(format!("its `results` cannot be read: {error:#}")),
         };
-        Ok(Ok(Finished { wall, printed: files::read_log(&mut out), log, results }))
+        let fits = out.metadata()?.len().max(errors.metadata()?.len()) <= files::LONGEST_LOG;
+        let printed = fits.then(|| [&mut out, &mut errors].map(files::read_log));
+        Ok(Ok(Finished { wall, printed, log, results }))
     }
 }
 

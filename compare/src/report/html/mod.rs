@@ -46,12 +46,12 @@ pub fn render(report: &Report) -> Result<String> {
     }
     parts.push(Part::new("machine", "Machine", prose::machine(report.records)));
 
-    let mood = match report.outcome() {
-        Outcome::Regressed => "bad",
-        Outcome::Unmeasured | Outcome::Undecided => "open",
-        Outcome::Passed => "good",
+    let mood = match report.gate.outcome {
+        Outcome::Fail => "bad",
+        Outcome::Incomplete => "open",
+        Outcome::Pass => "good",
     };
-    let answer = &words::answer(report);
+    let answer = &report.headline();
     Page { answer, mood, lead: lead(report), parts, scripts: &SCRIPTS }.render(&data::Data::of(report))
 }
 

@@ -107,14 +107,13 @@ pub fn machine(records: &[Record]) -> Markup {
 
 fn cell_row(cell: &Cell) -> Option<Vec<String>> {
     let built = cell.toolchain.as_ref()?;
-    let environment = cell.env.iter().map(|(name, value)| format!("{name}={value}"));
     Some(vec![
         cell.name.clone(),
         built.compiler.to_string(),
         built.runtime.to_string(),
         built.host_compiler.clone(),
         built.targets.iter().join(", "),
-        cell.flags.iter().cloned().chain(environment).join(" "),
+        cell.settings(),
     ])
 }
 

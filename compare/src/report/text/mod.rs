@@ -24,12 +24,12 @@ struct Page<'a> {
 
 pub fn render(report: &Report) -> String {
     let mut page = Page { report, lines: Vec::new(), footnotes: IndexSet::new() };
-    let colour = match report.outcome() {
-        Outcome::Regressed => Style::new().red(),
-        Outcome::Unmeasured | Outcome::Undecided => Style::new().yellow(),
-        Outcome::Passed => Style::new().green(),
+    let colour = match report.gate.outcome {
+        Outcome::Fail => Style::new().red(),
+        Outcome::Incomplete => Style::new().yellow(),
+        Outcome::Pass => Style::new().green(),
     };
-    page.styled(&words::answer(report), colour.bold());
+    page.styled(&report.headline(), colour.bold());
     for run in report.records.iter().flat_map(|record| &record.runs) {
         page.lines.extend(words::circumstances(run).iter().flat_map(|line| wrap("", line)));
     }
@@ -42,7 +42,7 @@ pub fn render(report: &Report) -> String {
         judgement.comparisons.iter().map(|it| &it.gpu).chain(judgement.timings.iter().map(|it| &it.gpu));
     let gpus = gpus.chain(judgement.problems.iter().map(|it| &it.gpu)).unique().collect_vec();
     for gpu in gpus.iter().filter(|_| searches.is_empty() || report.everything) {
-        if report.explaining {
+        if report.gate.policy.code_only {
             page.problems(gpu);
             continue;
         }
@@ -55,10 +55,10 @@ pub fn render(report: &Report) -> String {
         page.timings(gpu);
         page.answers(gpu);
     }
-    for program in judgement.programs.iter().filter(|_| !report.explaining) {
-        page.section(&super::programs::section(program, report.everything));
+    for program in judgement.programs.iter().filter(|_| !report.gate.policy.code_only) {
+        page.section(&super::programs::section(program, &judgement.comparisons, report.everything));
     }
-    let detail = match (report.everything, report.explaining) {
+    let detail = match (report.everything, report.gate.policy.code_only) {
         (true, true) => code::Detail::Everything,
         (false, false) => code::Detail::Brief,
         _ => code::Detail::Full,

@@ -11,7 +11,7 @@ use crate::report::words;
 
 impl<'a> Page<'a> {
     fn comparisons(&self, gpu: &Option<String>, verdict: Verdict) -> Vec<&'a Comparison> {
-        let listed = self.report.judgement.comparisons.iter().filter(|it| !words::is_detail(it));
+        let listed = self.report.judgement.comparisons.iter().filter(|it| !it.is_aside());
         listed.filter(|it| it.gpu == *gpu && it.verdict == verdict).collect()
     }
 

@@ -111,6 +111,18 @@ impl<'a> Pairing<'a> {
             for (old_kernel, new_kernel) in matched.both {
                 self.kernel(&new.library, view, [(before, old_kernel), (after, new_kernel)]);
             }
+            let gone = matched.only_old.iter().map(|kernel| &kernel.figures).collect_vec();
+            for kernel in &matched.only_new {
+                match self.inputs.code.limits.broken_by_new_kernel(&gone, &kernel.figures) {
+                    Ok(broken) => {
+                        broken.into_iter().for_each(|it| self.breach(&new.library, Some(kernel), it))
+                    }
+                    Err(()) => self.unchecked(
+                        &format!("{} may be any of several kernels renamed", kernel.short()),
+                        false,
+                    ),
+                }
+            }
             self.unmatched(&matched.only_old, self.baseline, self.cell);
             self.unmatched(&matched.only_new, self.cell, self.baseline);
         }

@@ -27,6 +27,12 @@ impl Pairing<'_> {
         if let Some(why) = self.without_machine_code.first().cloned() {
             self.unchecked(&why, false);
         }
+        if self.found.kernels.is_empty()
+            && self.found.unmatched.iter().all(|it| it.only_in != self.cell)
+            && self.without_machine_code.is_empty()
+        {
+            self.unchecked(&format!("{} has no kernels", self.cell), false);
+        }
         self.found.pairs.push(self.summary());
         self.found
     }

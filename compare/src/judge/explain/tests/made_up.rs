@@ -82,6 +82,11 @@ impl Scene {
             rounds_needed: None,
             notes: Vec::new(),
             round_ratios: Vec::new(),
+            higher_is_better: false,
+            rounds_to_show_change: None,
+            missing: false,
+            minor: false,
+            culprit: None,
         });
     }
 

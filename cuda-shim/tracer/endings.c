@@ -1,0 +1,80 @@
+/* The ways in which a process ends. _exit is met only where this library is in LD_PRELOAD too. */
+#define _GNU_SOURCE
+#include "endings.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { kFlushPeriodNs = 250000000, kPatienceMs = 5000 };
+
+static void (*flush)(void), (*finish)(void);
+/* A forked child inherits the handlers, but neither the thread nor a context. */
+static pid_t watched_process;
+static sem_t ending;
+static atomic_int finished;
+
+static void* watch(void* unused) {
+  for (;;) {
+    struct timespec next;
+    clock_gettime(CLOCK_REALTIME, &next);
+    next.tv_nsec += kFlushPeriodNs;
+    next.tv_sec += next.tv_nsec / 1000000000, next.tv_nsec %= 1000000000;
+    if (sem_timedwait(&ending, &next) == 0) break;
+    flush();
+  }
+  finish();
+  finished = 1;
+  return unused;
+}
+
+/* Safe in a signal handler. The wait is bounded, since this thread may hold a lock of CUPTI's. */
+static void end(void) {
+  if (getpid() != watched_process) return;
+  sem_post(&ending);
+  for (int waited = 0; !finished && waited < kPatienceMs; ++waited) poll(NULL, 0, 1);
+}
+
+static void end_by_signal(int number) {
+  /* A handler that came later may call this one as its predecessor, and the process go on. */
+  struct sigaction now;
+  if (sigaction(number, NULL, &now) != 0 || now.sa_handler != end_by_signal) return;
+  end();
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+__attribute__((visibility("default"))) void _exit(int status) {
+  end();
+  for (;;) syscall(SYS_exit_group, status);
+}
+
+__attribute__((visibility("default"))) void _Exit(int status) { _exit(status); }
+
+void watch_for_the_end(void (*flushing)(void), void (*finishing)(void)) {
+  flush = flushing, finish = finishing;
+  sem_init(&ending, 0, 0);
+  /* The program's signals must go to the program's threads. */
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t watcher;
+  if (pthread_create(&watcher, NULL, watch, NULL) == 0) watched_process = getpid();
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+  atexit(end);
+  at_quick_exit(end);
+  const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGPIPE, SIGALRM, SIGTERM};
+  for (size_t i = 0; i < sizeof fatal / sizeof *fatal; ++i) {
+    struct sigaction now;
+    if (sigaction(fatal[i], NULL, &now) == 0 && now.sa_handler == SIG_DFL) {
+      sigaction(fatal[i], &(struct sigaction){.sa_handler = end_by_signal}, NULL);
+    }
+  }
+}
