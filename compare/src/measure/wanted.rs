@@ -55,9 +55,9 @@ pub fn narrow<'a>(wanted: &mut Wanted<'a>, manifest: &'a Manifest, run: &mut Run
         given_up = drop_plain_runs(wanted, manifest, run, reach);
     }
     // At the end of the budget or of the looks, the run's ending says so.
-    for it in given_up.iter().filter(|_| run.rounds < reach.min(LOOKS[LOOKS.len() - 1])) {
-        let (metric, rounds) =
-            (it.metric.as_deref().unwrap_or_default(), count(run.rounds as usize, "round"));
+    let (has_time, rounds) = (run.rounds < reach.min(LOOKS[LOOKS.len() - 1]), run.rounds as usize);
+    for it in given_up.iter().filter(|it| has_time && it.rounds == rounds) {
+        let (metric, rounds) = (it.metric.as_deref().unwrap_or_default(), count(rounds, "round"));
         let runs = if is_wall(it, manifest) { "plain runs" } else { "rounds" };
         let note = format!(
             "more {runs} could not show a change in {metric} within the budget, so they stopped after {rounds}"

@@ -105,13 +105,13 @@ fn idleness(idle_ns: f64, it: &Attribution) -> String {
             && part.lost_ns > idle_ns / 10.0
             && !part.benchmark.ends_with("Synchronize")
     };
-    let grown = it
-        .parts
-        .iter()
-        .filter(grew)
-        .map(|part| format!("`{}` ({})", label(&part.benchmark, it), signed(part.lost_ns)));
-    let place = Some(some_of(grown)).filter(|calls| !calls.is_empty());
-    let place = place.map_or("in the host's own code".into(), |calls| format!("while {calls} grew"));
+    let grown = it.parts.iter().filter(grew).collect_vec();
+    let place = if grown.iter().map(|part| part.lost_ns).sum::<f64>() < idle_ns / 2.0 {
+        "mostly in the host's own code".into()
+    } else {
+        let named = |part: &&Share| format!("`{}` ({})", label(&part.benchmark, it), signed(part.lost_ns));
+        format!("while {} grew", some_of(grown.iter().map(named)))
+    };
     format!("the GPU is idle {} longer, {place}", units::time(idle_ns))
 }
 

@@ -35,7 +35,7 @@ fn a_benchmark_that_the_new_cell_skips_is_lost_unless_the_baseline_skips_it_or_i
     two("").with("DOUBLE_FAULT", "skip").run("run --gate --only double/subject").exits(3);
 
     let known = format!("{MISSING}\nbenchmark = 'double/subject'");
-    two(&known).with("DOUBLE_FAULT_13_0", "skip").run("run --gate").exits(0).says("1 missing comparison");
+    two(&known).with("DOUBLE_FAULT_13_0", "skip").run("run --gate").exits(0).says("2 missing comparisons");
     two(&known).with("DOUBLE_FAULT_13_0", "crash").run("run --gate").exits(3);
     two(&known).with("DOUBLE_ENQUEUE_13_0", 1.1).run("run --gate").exits(1).says("no longer needed");
 }

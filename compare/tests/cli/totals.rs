@@ -19,7 +19,11 @@ fn every_way_to_lose_time_fails_the_gate_and_the_headline_names_it() {
         (BASELINE, "gpu a:200:100000", "(gpu_time +100%): `a` is launched more often, 100 → 200 times."),
         (BASELINE, "gpu a:100:100000 b:100:1000000", "(gpu_time 11×): it also launches `b`."),
         (overlapping, BASELINE, "(gpu_time +100%): 5.00 ms of work no longer overlaps."),
-        (BASELINE, "gpu a:50:100000 at=7000000 a:50:100000", "(span +20%): the GPU is idle 2.00 ms longer"),
+        (
+            BASELINE,
+            "gpu a:50:100000 at=7000000 a:50:100000",
+            "(span +20%): the GPU is idle 2.00 ms longer, mostly in the host's own code.",
+        ),
     ] {
         let report = lab(old, new, "").run(&format!("{RUN} --gate --format json")).exits(1).json();
         assert_eq!(report["gate"]["outcome"], "fail");
