@@ -125,10 +125,10 @@ fn an_accepted_kernel_takes_its_share_of_the_totals_with_it_and_no_more() {
 
 #[test]
 fn plain_runs_stop_once_they_cannot_show_a_change_and_the_report_says_so() {
-    // The baseline takes turns at two speeds, which no thirty rounds could tell from a change of 3%.
+    // The baseline and its control change speed every round, which would hide any small change.
     let erratic = r#"test -n "$CUDA_INJECTION64_PATH" && exit
-        echo >>"$COUNT"; sleep 0.$(($(wc -l <"$COUNT") / 2 % 2 * 8))"#;
-    let lab = printing(&format!("{erratic}; sleep 0.1"), "sleep 0.1", "");
+        echo >>"$COUNT"; sleep 0.$((($(wc -l <"$COUNT") + 1) / 2 % 2 * 6 + 1))"#;
+    let lab = printing(erratic, "sleep 0.2", "");
     let count = lab.path("count");
     let lab = lab.with("COUNT", count.display());
     lab.run("run --offline --gate -o result.json")
