@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Sets up the programs that the linters and tests need. Sourced by ci/test.
 
+tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
+
 # Under CI nothing may be skipped.
 optional() {
   [[ -z ${CI:-} ]] || { echo "CI needs $1" >&2 && exit 1; }
@@ -24,8 +26,7 @@ set_up_system() {
 
 # Needs no root. Versions are pinned where a newer one would judge the same files differently.
 set_up_tools() {
-  local tools wanted
-  tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
+  local wanted
   wanted=$(cksum <ci/tools.sh)
   if [[ $(cat "$tools/made-from" 2>/dev/null) != "$wanted" ]]; then
     rm -rf "$tools"
@@ -38,10 +39,14 @@ set_up_tools() {
     fi
     echo "$wanted" >"$tools/made-from"
   fi
-  export PATH=$PATH:$tools/bin
-  PATH=$tools/pinned:$PATH
   mkdir -p "$tools/pinned"
   ln -sf "$tools/bin/clang-format" "$tools/bin/shellcheck" "$tools/pinned/"
+}
+
+# Fails if they have never been set up.
+use_tools() {
+  [[ -d $tools/pinned ]] || return
+  export PATH=$tools/pinned:$PATH:$tools/bin
   LIBCLANG_PATH=$(find "$tools/lib" -name 'libclang.so*' -print -quit)
   export LIBCLANG_PATH
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use itertools::Itertools;
+use model::files;
 use regex::Regex;
 use walkdir::WalkDir;
 
 use crate::build::System;
-use crate::files;
 use crate::matrix::is_source;
 use crate::shell::quoted;
 

@@ -1,35 +1,21 @@
-//! cuda-compare. Data moves one way, through a module for each stage:
-//! `matrix` → `plan` → `build` → `bundle` → `measure` → `result` → `judge` → `report`.
+//! cuda-compare: `matrix` → `plan` → `build` → `bundle` → `measure`, and the commands that put those stages
+//! together with the other crates, all of which it may use.
 
 mod bisect;
 mod build;
 mod bundle;
 mod calibrate;
 mod cli;
-mod code;
-mod design;
 mod draft;
-mod elf;
-mod error;
-mod files;
-mod history;
-mod import;
+mod executable;
+mod experiment;
 mod interrupt;
-mod judge;
-mod layout;
 mod matrix;
 mod measure;
 mod plan;
-mod problem;
 mod progress;
-mod quantity;
-mod report;
 mod repro;
-mod result;
 mod shell;
-mod stored;
-#[cfg(test)]
-mod testing;
 mod worker;
 
 fn main() -> std::process::ExitCode {

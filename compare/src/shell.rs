@@ -8,7 +8,7 @@ use std::process::Command;
 use itertools::Itertools;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::worker::this_program;
+use crate::executable;
 
 pub const SHELL_SUBCOMMAND: &str = "internal-shell";
 
@@ -36,7 +36,7 @@ pub fn search_first(variable: &str, folders: impl IntoIterator<Item = PathBuf>) 
 
 /// A shell command that dies with this process, however that ends.
 pub fn tethered_shell(line: &str) -> Command {
-    let mut command = this_program(SHELL_SUBCOMMAND);
+    let mut command = executable::command(SHELL_SUBCOMMAND);
     command.args(["--", line]);
     command
 }

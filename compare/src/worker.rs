@@ -4,33 +4,24 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use cuda_shim::{Fault, FaultKind};
 use launch_probe::protocol::Request;
+use model::files;
+use model::problem::Problem;
+use model::quantity::Span;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 
-use crate::files;
+use crate::executable;
 use crate::interrupt::{self, POLL, interrupted};
-use crate::problem::{Problem, ProblemKind};
-use crate::quantity::Span;
 
-/// Still this program after an upgrade has replaced its file.
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 pub const SUBCOMMAND: &str = "internal-worker";
 
-pub fn this_program(subcommand: &str) -> Command {
-    let mut command = Command::new(OWN_EXECUTABLE);
-    // Out of reach of Ctrl-C, which would look like a crash.
-    command.arg0(crate::bundle::EXECUTABLE).arg(subcommand).process_group(0);
-    command
-}
-
-pub struct Launch<'a> {
+pub struct WorkerSpec<'a> {
     pub library: &'a Path,
     pub env: Vec<(OsString, OsString)>,
     /// For its turns.
@@ -48,19 +39,19 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(launch: &Launch) -> std::io::Result<Self> {
+    pub fn start(spec: &WorkerSpec) -> std::io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(POLL))?;
         let log = tempfile::tempfile()?;
-        let child = this_program(SUBCOMMAND)
-            .arg(launch.cpu.to_string())
-            .arg(launch.library)
-            .envs(launch.env.iter().cloned())
+        let child = executable::command(SUBCOMMAND)
+            .arg(spec.cpu.to_string())
+            .arg(spec.library)
+            .envs(spec.env.iter().cloned())
             .stdin(OwnedFd::from(theirs))
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)
             .spawn()?;
-        Ok(Self { child, socket: BufReader::new(ours), log, patience: launch.patience })
+        Ok(Self { child, socket: BufReader::new(ours), log, patience: spec.patience })
     }
 
     /// A worker that has died is noticed by [`Self::receive`].
@@ -103,13 +94,14 @@ impl Worker {
 
     /// The fault, with the last of what the worker printed.
     pub fn problem(&mut self, fault: Fault) -> Problem {
-        let kind = match fault.kind {
-            FaultKind::Skipped => ProblemKind::Skipped,
-            FaultKind::Wrong => ProblemKind::Wrong,
-            FaultKind::Failed | FaultKind::GateTimedOut | FaultKind::NoRoom => ProblemKind::Failed,
-        };
-        let log = if kind == ProblemKind::Skipped { String::new() } else { files::tail_of(&mut self.log) };
-        Problem { kind, log, ..Problem::failed(fault.message) }
+        let (reason, log) = (fault.message, files::tail_of(&mut self.log));
+        match fault.kind {
+            FaultKind::Skipped => Problem::Skipped(reason),
+            FaultKind::Wrong => Problem::Wrong { reason, log },
+            FaultKind::Failed | FaultKind::BlockerTimedOut | FaultKind::NoRoom => {
+                Problem::Failed { reason, log }
+            }
+        }
     }
 
     /// Does not wait, so that several workers can give up their contexts at once.

@@ -16,11 +16,12 @@ extern "C" {
 
 /* Statuses. All but OK come with a message. */
 #define CUDA_COMPARE_OK 0
-#define CUDA_COMPARE_SKIPPED 1        /* the toolkit, flags or GPU lack a feature */
-#define CUDA_COMPARE_FAILED 2         /* the context may be unusable afterwards */
-#define CUDA_COMPARE_WRONG 3          /* the benchmark's own check of its output failed */
-#define CUDA_COMPARE_GATE_TIMED_OUT 4 /* the turn gave no sample */
-#define CUDA_COMPARE_NO_ROOM 5        /* out of GPU memory, or the GPU admits no more contexts */
+#define CUDA_COMPARE_SKIPPED 1 /* the toolkit, flags or GPU lack a feature */
+#define CUDA_COMPARE_FAILED 2  /* the context may be unusable afterwards */
+#define CUDA_COMPARE_WRONG 3   /* the benchmark's own check of its output failed */
+/* The blocker timed out, so the turn gave no sample. Stored results hold this name. */
+#define CUDA_COMPARE_GATE_TIMED_OUT 4
+#define CUDA_COMPARE_NO_ROOM 5 /* out of GPU memory, or the GPU admits no more contexts */
 
 /* Metrics: indices into a sample, and bit numbers in a set of metrics. */
 #define CUDA_COMPARE_ENQUEUE 0

@@ -98,7 +98,7 @@ struct Graph {
   Owned<cudaGraphExec_t> executable{nullptr, cudaGraphExecDestroy};
 };
 
-// The gate holds back only as many launches as the queue takes.
+// The blocker holds back only as many launches as the queue takes.
 template <class Shape>
 unsigned metrics_for(const Shape& shape) {
   return shape.kernels <= 100 ? kAllTimes : unsigned(cuda_compare::round_trip);

@@ -79,7 +79,7 @@ int64_t State::param(const char* axis) const {
 
 cudaStream_t State::stream() {
   if (!session_.has_stream) {
-    // Launches that name no stream must be gated and timed too. They wait for a blocking stream,
+    // Launches that name no stream must be blocked and timed too. They wait for a blocking stream,
     // unless the flags send them to the thread's own, which waits for no other.
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
     use_stream(cudaStreamPerThread);

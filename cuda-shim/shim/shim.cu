@@ -16,7 +16,7 @@ namespace cuda_compare {
 namespace detail {
 namespace {
 
-// A gated batch stays far below the launch queue's depth of about 1000.
+// A blocked batch stays far below the launch queue's depth of about 1000.
 constexpr uint32_t kLargestGpuBatch = 64;
 constexpr uint32_t kLargestCallBatch = 4096;
 
@@ -59,7 +59,7 @@ void begin(const Instance& instance, std::function<void(State&)> function,
 
   const bool first_use = instance.process == CUDA_COMPARE_FIRST_USE;
   if (!first_use) {
-    // Loading a kernel can wait for the GPU, so each must have run before the gate is shut.
+    // Loading a kernel can wait for the GPU, so each must have run before the blocker starts.
     current->state.stream();
     run_untimed(*current);
   }

@@ -1,7 +1,7 @@
 // One turn of an open benchmark, for each kind of metric.
 #pragma once
 
-#include "gate.cuh"
+#include "blocker.cuh"
 #include "session.cuh"
 
 namespace cuda_compare {
@@ -37,9 +37,10 @@ void in_stretches(Session& session, uint32_t batch, Timed timed) {
   }
 }
 
-inline void time_gated(Session& session, uint32_t batch, double* totals) {
+inline void time_blocked(Session& session, uint32_t batch, double* totals) {
   in_stretches(session, batch, [&](uint32_t calls) {
-    const GatedTimes times = Gate::instance().time(session.state.stream(), session.work, calls);
+    const BlockedTimes times =
+        Blocker::instance().time(session.state.stream(), session.work, calls);
     totals[CUDA_COMPARE_ENQUEUE] += times.enqueue_ns;
     totals[CUDA_COMPARE_DEVICE] += times.device_ns;
   });
@@ -70,7 +71,7 @@ inline cuda_compare_sample take_turn(Session& session, const cuda_compare_turn& 
   double totals[CUDA_COMPARE_METRICS] = {};
   session.move_to_next_stream();
   if (turn.warm_up) run_untimed(session);
-  if (turn.metrics & (enqueue | device)) time_gated(session, turn.batch, totals);
+  if (turn.metrics & (enqueue | device)) time_blocked(session, turn.batch, totals);
   if (turn.metrics & (round_trip | cpu)) time_round_trips(session, turn.batch, totals);
   if (turn.metrics & (1u << CUDA_COMPARE_COLD)) time_first_use(session, totals);
 

@@ -4,6 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::path::Path;
 
+use model::bundle::Process;
+use model::result::Launch;
+
 use crate::bindings as abi;
 use crate::values::*;
 
@@ -186,7 +189,7 @@ impl Cell {
             abi::CUDA_COMPARE_OK => return Ok(()),
             abi::CUDA_COMPARE_SKIPPED => FaultKind::Skipped,
             abi::CUDA_COMPARE_WRONG => FaultKind::Wrong,
-            abi::CUDA_COMPARE_GATE_TIMED_OUT => FaultKind::GateTimedOut,
+            abi::CUDA_COMPARE_GATE_TIMED_OUT => FaultKind::BlockerTimedOut,
             abi::CUDA_COMPARE_NO_ROOM => FaultKind::NoRoom,
             _ => FaultKind::Failed,
         };

@@ -260,4 +260,12 @@ mod tests {
         assert!(compile(PTX_ONLY).ends_with(&format!("-arch=compute_90 {PTX_ONLY}")));
         assert!(compile(&format!("-rdc=true {PTX_ONLY}")).ends_with("-arch=sm_90 -rdc=true"));
     }
+
+    #[test]
+    fn flags_keep_their_values() {
+        let words = "-Xcompiler|-fPIC|-rdc=true|-I|a b|-Xptxas=-v|-G|--compiler-options|-O2|-O3";
+        let groups = group(&Vec::from_iter(words.split('|').map(String::from)));
+        let groups = Vec::from_iter(groups.iter().map(|group| group.join(" "))).join("|");
+        assert_eq!(groups, "-Xcompiler -fPIC|-rdc=true|-I a b|-Xptxas=-v|-G|--compiler-options -O2|-O3");
+    }
 }

@@ -17,7 +17,7 @@ pub const FILES: &[(&str, &str)] = embedded![
     "include/cuda_compare_abi.h",
     "shim/clock.cuh",
     "shim/coroutine.cuh",
-    "shim/gate.cuh",
+    "shim/blocker.cuh",
     "shim/launches.cuh",
     "shim/registry.cuh",
     "shim/session.cuh",

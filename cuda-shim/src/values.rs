@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
+use model::bundle::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::bindings as abi;
@@ -38,16 +38,6 @@ impl Metric {
     pub(crate) fn bit(self) -> u32 {
         1 << self as u32
     }
-}
-
-/// What a benchmark needs of its process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Process {
-    Shared,
-    Own,
-    /// A process of its own, and a single turn.
-    FirstUse,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,16 +82,6 @@ pub struct Turn {
     pub warm_up: bool,
 }
 
-/// A kernel that a benchmark launches.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Launch {
-    /// Mangled.
-    pub kernel: String,
-    /// In a block.
-    pub threads: u32,
-    pub dynamic_shared_bytes: u32,
-}
-
 /// Nanoseconds per operation, or bytes for [`Metric::Memory`].
 pub type Sample = BTreeMap<Metric, f64>;
 
@@ -132,7 +112,7 @@ pub enum FaultKind {
     Failed,
     /// The benchmark's own check of its output failed.
     Wrong,
-    GateTimedOut,
+    BlockerTimedOut,
     /// Out of GPU memory, or the GPU admits no more contexts.
     NoRoom,
 }

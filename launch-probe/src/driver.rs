@@ -5,24 +5,7 @@ use std::ptr::null_mut;
 use cuda_shim::ForeignWork;
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{DriverError, result, sys};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Gpu {
-    /// Its place among the GPUs that this process can see.
-    pub index: u32,
-    pub name: String,
-    pub uuid: String,
-    /// 90 for sm_90.
-    pub sm: u32,
-    pub multiprocessors: u32,
-    pub memory_bytes: u64,
-    /// Whether the GPU admits one process at a time.
-    pub exclusive: bool,
-    /// The newest CUDA that the driver knows, as `CUDART_VERSION` counts.
-    pub driver_cuda: u32,
-}
+use model::cuda::Gpu;
 
 #[derive(Debug, thiserror::Error)]
 #[error("no GPU: {0}")]

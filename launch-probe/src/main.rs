@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use cuda_shim::{BUILT_IN_CELL, Fault, FaultKind, Metric, Process};
-use launch_probe::{Prober, driver, sizing, units};
+use cuda_shim::{BUILT_IN_CELL, Fault, FaultKind, Metric};
+use launch_probe::{Prober, driver, sizing};
+use model::bundle::Process;
+use model::units;
 use serde::Serialize;
 use statrs::statistics::{Data, Median};
 use wildmatch::WildMatch;
@@ -136,13 +138,13 @@ fn row(prober: &mut Prober, name: &str) -> Row {
 
 fn time(prober: &mut Prober, name: &str) -> Result<Row, Fault> {
     let opened = prober.open(name)?;
-    let gated = opened.metrics.contains(&Metric::Device);
-    let mut metrics = if gated { SIDE_BY_SIDE.to_vec() } else { opened.metrics.clone() };
+    let blocked = opened.metrics.contains(&Metric::Device);
+    let mut metrics = if blocked { SIDE_BY_SIDE.to_vec() } else { opened.metrics.clone() };
     let mut reason = None;
     let trial = match prober.cell.take_turn(&sizing::trial(metrics.clone())) {
-        Err(fault) if fault.kind == FaultKind::GateTimedOut => {
+        Err(fault) if fault.kind == FaultKind::BlockerTimedOut => {
             reason = Some(fault.message);
-            metrics = sizing::ungated(&metrics);
+            metrics = sizing::unblocked(&metrics);
             prober.cell.take_turn(&sizing::trial(metrics.clone()))?
         }
         other => other?,

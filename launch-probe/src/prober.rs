@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use cuda_shim::probes::{DRIVER_LAUNCH, EMPTY_LAUNCH};
-use cuda_shim::{Benchmark, Cell, Fault, FaultKind, Opened, Process};
+use cuda_shim::{Benchmark, Cell, Fault, FaultKind, Opened};
+use model::bundle::Process;
+use model::probes::{DRIVER_LAUNCH, EMPTY_LAUNCH};
 
 use crate::driver;
 

@@ -20,7 +20,7 @@ pub enum Request {
     Check,
     /// `()`, after writing what a marked buffer holds to a file.
     SaveOutput { index: u32, path: PathBuf },
-    /// A `Vec` of [`cuda_shim::Launch`]. Only `Close` may follow.
+    /// A `Vec` of [`model::result::Launch`]. Only `Close` may follow.
     Launches,
     /// [`Identity`]
     Close,

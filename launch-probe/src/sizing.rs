@@ -22,8 +22,8 @@ pub fn turn(opened: &Opened, metrics: Vec<Metric>, call_ns: f64) -> Turn {
     Turn { metrics, batch, warm_up: call_ns < WARM_UP_BELOW_NS }
 }
 
-/// What is left to measure of work that cannot wait behind the gate.
-pub fn ungated(metrics: &[Metric]) -> Vec<Metric> {
+/// What is left to measure of work that cannot wait behind the blocker.
+pub fn unblocked(metrics: &[Metric]) -> Vec<Metric> {
     let others = metrics.iter().filter(|metric| **metric > Metric::RoundTrip);
     [Metric::RoundTrip].into_iter().chain(others.copied()).collect()
 }

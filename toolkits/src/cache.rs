@@ -4,8 +4,10 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use model::cuda::Version;
+
+use crate::Error;
 use crate::error::in_cache;
-use crate::{Error, Version};
 
 pub(crate) struct Cache {
     pub root: PathBuf,

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Store, Toolkit, Version, layout};
+use model::cuda::Version;
+
+use crate::{Error, Store, Toolkit, layout};
 
 const SHELF: &str = "cupti";
 const PACKAGE: &str = "cuda-cupti";

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use model::cuda::{Version, known_archs, parse_digits};
+
 use crate::cache::Cache;
 use crate::fingerprint::fingerprint;
-use crate::version::parse_digits;
-use crate::{Error, Origin, Toolkit, Version, known_archs, layout, process, runtime};
+use crate::{Error, Origin, Toolkit, layout, process, runtime};
 
 /// An nvcc that has told its version: enough to choose among several before describing one.
 #[derive(Debug, Clone)]

@@ -12,13 +12,20 @@ pub(crate) fn usual_places() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let mut places: Vec<_> = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).collect();
     places.extend(which::which_all("nvcc").into_iter().flatten());
-    let hpc_sdk = format!("/opt/nvidia/hpc_sdk/Linux_{}/*/cuda/*", env::consts::ARCH);
-    for pattern in ["/usr/local/cuda*", "/opt/cuda*", "/opt/cuda/[0-9]*", "/opt/nvidia/cuda*", &hpc_sdk] {
+    for pattern in system_patterns().split(':').filter(|pattern| !pattern.is_empty()) {
         places.extend(glob::glob(pattern).into_iter().flatten().flatten().filter(|place| place.is_dir()));
     }
     places.extend(variable("CONDA_PREFIX"));
     places.extend(dirs::home_dir().map(|home| conda_environments(&home)).unwrap_or_default());
     places
+}
+
+/// `CUDA_COMPARE_SYSTEM_TOOLKITS` replaces them, for a site that has others, or with none.
+fn system_patterns() -> String {
+    env::var("CUDA_COMPARE_SYSTEM_TOOLKITS").unwrap_or_else(|_| {
+        let hpc_sdk = format!("/opt/nvidia/hpc_sdk/Linux_{}/*/cuda/*", env::consts::ARCH);
+        format!("/usr/local/cuda*:/opt/cuda*:/opt/cuda/[0-9]*:/opt/nvidia/cuda*:{hpc_sdk}")
+    })
 }
 
 pub(crate) fn conda_environments(home: &Path) -> Vec<PathBuf> {

@@ -3,18 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::Version;
-use crate::version::list;
+use model::cuda::Version;
+use rattler_conda_types::RepoDataRecord;
 
 /// Every message is whole: it includes its cause, so none has a `source`.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("`{0}` is not a CUDA version; write it like 12.4 or 12.4.131")]
-    BadVersion(String),
-
-    #[error("`{0}` is not a GPU architecture; write it like sm_90, 90 or 9.0")]
-    BadArch(String),
-
     #[error("there is no home folder to keep the cache in; set CUDA_COMPARE_CACHE to a folder")]
     NoCacheDir,
 
@@ -114,4 +108,19 @@ pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
         }
     }
     line
+}
+
+/// Lists versions for a message, oldest first and each once.
+pub(crate) fn list(versions: impl IntoIterator<Item = Version>) -> String {
+    let sorted: std::collections::BTreeSet<_> = versions.into_iter().collect();
+    if sorted.is_empty() {
+        return "none".to_owned();
+    }
+    sorted.iter().map(Version::to_string).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) fn failed(record: &RepoDataRecord, cause: &dyn std::error::Error) -> Error {
+    Error::Download { package: record.identifier.to_string(), cause: with_causes(cause) }
 }

@@ -6,12 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use model::cuda::{Version, parse_digits};
+
 use crate::channel::PLATFORM;
-use crate::compatibility::newest_gcc;
 use crate::error::in_cache;
 use crate::fingerprint::fingerprint;
-use crate::version::parse_digits;
-use crate::{Error, Origin, Store, Toolkit, Version, layout, process};
+use crate::{Error, Origin, Store, Toolkit, layout, process};
 
 const SHELF: &str = "gcc";
 
@@ -158,4 +158,26 @@ pub(crate) fn parse_limit(header: &str) -> Option<u32> {
         let rest = line.trim().strip_prefix("#if __GNUC__ > ")?;
         parse_digits(rest.split_whitespace().next()?).filter(|limit| *limit < 100)
     })
+}
+
+/// The newest major version of gcc that works with a compiler. `declared` is its own header's limit.
+pub(crate) fn newest_gcc(compiler: Version, declared: Option<u32>) -> u32 {
+    let from_table = match (compiler.major, compiler.minor) {
+        (..=9, _) | (10, 0) => 7,
+        (10, _) => 8,
+        (11, _) => 11,
+        (12, ..=3) => 12,
+        (12, ..=6) => 13,
+        (12, _) => 14,
+        _ => 15,
+    };
+    let limit = declared.unwrap_or(from_table);
+    // These releases let through a gcc whose later standard headers they then fail to parse.
+    if compiler < (Version { major: 11, minor: 4, patch: Some(100) }) {
+        limit.min(9)
+    } else if compiler < Version::new(11, 6) {
+        limit.min(10)
+    } else {
+        limit
+    }
 }

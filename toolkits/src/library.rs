@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use model::cuda::Version;
+
 use crate::channel::Index;
-use crate::{Error, Store, Toolkit, Version, layout};
+use crate::{Error, Store, Toolkit, layout};
 
 const SHELF: &str = "libraries";
 

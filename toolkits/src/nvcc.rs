@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
+use model::cuda::Version;
 use rattler_conda_types::RepoDataRecord;
 
 use crate::cache::{children, symlink};
 use crate::channel::{Index, PLATFORM};
 use crate::describe::{Nvcc, nvcc_paths};
 use crate::error::in_cache;
-use crate::{Error, Store, Toolkit, Version, discover, layout};
+use crate::{Error, Store, Toolkit, discover, layout};
 
 pub(crate) const SHELF: &str = "toolkits";
 

@@ -8,7 +8,7 @@ use crate::cache::Cache;
 use crate::channel::Channel;
 use crate::describe::Nvcc;
 use crate::error::in_cache;
-use crate::{Error, Version, discover, nvcc, runtime};
+use crate::{Error, discover};
 
 /// The cache, and the search of this machine.
 pub struct Store {
@@ -18,13 +18,6 @@ pub struct Store {
     pub(crate) program_path: Option<std::ffi::OsString>,
     places: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
     on_machine: OnceLock<Vec<Nvcc>>,
-}
-
-/// What the channel can supply, oldest first, with patches.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fetchable {
-    pub compilers: Vec<Version>,
-    pub runtimes: Vec<Version>,
 }
 
 impl Store {
@@ -57,13 +50,6 @@ impl Store {
 
     pub fn cache_dir(&self) -> &Path {
         &self.cache.root
-    }
-
-    /// Asks the channel what it can supply whole.
-    pub fn fetchable(&self) -> Result<Fetchable, Error> {
-        let packages = [nvcc::packages(), runtime::packages()].concat();
-        let index = self.channel.index("the channel's list of toolkits", &packages)?;
-        Ok(Fetchable { compilers: nvcc::complete_versions(&index), runtimes: runtime::versions(&index) })
     }
 
     /// Every nvcc that this crate did not fetch itself. The search is made once.

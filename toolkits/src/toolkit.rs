@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
 
+use model::cuda::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{Runtime, Version, layout, process, runtime};
+use crate::{Runtime, layout, process, runtime};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

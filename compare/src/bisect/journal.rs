@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use model::files;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::files;
 use crate::progress::note;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,44 +1,39 @@
 //! Finds the release, or the flags, that a change comes with. `search` and `reduce` decide what to
 //! ask, an oracle answers by way of the usual stages, and this file puts the two together.
 
-mod field;
-mod inquiry;
+mod candidates;
 mod journal;
 pub mod oracles;
 mod range;
-mod reduce;
-mod search;
-#[cfg(test)]
-mod tests;
-mod workshop;
+mod supply;
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use itertools::Itertools;
+use judge::search::{self, Inquiry, Lead, Pair, Purpose, Shift, Strategy, reduce};
+use model::cell::CellId;
+use model::quantity::count;
+use model::result::{Bisection, Candidate, Record, Step};
 
 use crate::progress::say;
-use crate::quantity::count;
-use crate::result::{Bisection, Candidate, Record, Step};
-pub use field::{Bounds, Field};
-use inquiry::{Inquiry, Pair, Purpose, Shift};
+pub use candidates::{Bounds, Candidates};
 pub use journal::{Interrupted, Journal};
 use oracles::{Answers, Oracle, Subject};
-use search::{Lead, Strategy};
-pub use workshop::{Site, Workshop};
+pub use supply::{Builder, Supply};
 
 /// One search for each subject. With `all`, every candidate is looked at.
-pub fn bisect(field: &Field, oracle: &mut dyn Oracle, all: bool) -> Result<Record> {
-    let whole = [0, field.last()];
-    announce(field, &[whole], Purpose::Ends);
-    let ends = oracle.sit(&[whole], Purpose::Ends, &[])?;
+pub fn bisect(candidates: &Candidates, oracle: &mut dyn Oracle, all: bool) -> Result<Record> {
+    let whole = [0, candidates.last()];
+    announce(candidates, &[whole], Purpose::Ends);
+    let ends = oracle.compare(&[whole], Purpose::Ends, &[])?;
     let strategy = match oracle.is_cheap() {
         _ if all => Strategy::All,
         true => Strategy::Survey,
         false => Strategy::Halve,
     };
     let in_question =
-        |seen: &inquiry::Seen| seen.findings.get(&whole).is_some_and(|it| all || it.shift != Shift::Same);
+        |seen: &search::Seen| seen.findings.get(&whole).is_some_and(|it| all || it.shift != Shift::Same);
     let surveyed = ends.iter().filter(|(_, seen)| in_question(seen)).map(|(it, _)| it.clone()).collect_vec();
     // One survey serves all subjects.
     let mut surveys: HashMap<Vec<Pair>, Answers> = HashMap::new();
@@ -46,38 +41,40 @@ pub fn bisect(field: &Field, oracle: &mut dyn Oracle, all: bool) -> Result<Recor
     let (mut bisections, mut tested, mut pairs) = (Vec::new(), BTreeSet::from(whole), BTreeSet::new());
     for (subject, at_ends) in &ends {
         let mut ask = |pairs: &[Pair], purpose| {
-            let mut sit = |subjects: &[Subject]| {
-                announce(field, pairs, purpose);
-                oracle.sit(pairs, purpose, subjects)
+            let mut compare = |subjects: &[Subject]| {
+                announce(candidates, pairs, purpose);
+                oracle.compare(pairs, purpose, subjects)
             };
             let seen = match purpose {
                 Purpose::Ends => Some(at_ends.clone()),
                 Purpose::Survey => {
                     if !surveys.contains_key(pairs) {
-                        surveys.insert(pairs.to_vec(), sit(&surveyed)?);
+                        surveys.insert(pairs.to_vec(), compare(&surveyed)?);
                     }
                     surveys[pairs].get(subject).cloned()
                 }
-                _ => sit(std::slice::from_ref(subject))?.swap_remove(subject),
+                _ => compare(std::slice::from_ref(subject))?.swap_remove(subject),
             };
             Ok(seen.unwrap_or_default())
         };
-        let mut inquiry = Inquiry::new(&mut ask, field.missing());
-        let steps = match field {
-            Field::Row(..) => search::search(&mut inquiry, field.last(), strategy)?,
-            Field::Flags(_, flags) => Vec::from_iter(reduce::reduce(&mut inquiry, flags.len())?),
+        let mut inquiry = Inquiry::new(&mut ask, candidates.missing());
+        let steps = match candidates {
+            Candidates::Row(..) => search::search(&mut inquiry, candidates.last(), strategy)?,
+            Candidates::Flags(_, flags) => Vec::from_iter(reduce::reduce(&mut inquiry, flags.len())?),
         };
         tested.extend(inquiry.tested());
         pairs.extend(steps.iter().map(|(pair, _)| *pair));
-        bisections.push(describe(field, subject, &inquiry, &steps));
+        bisections.push(describe(candidates, subject, &inquiry, &steps));
     }
     let pairs = if pairs.is_empty() { vec![whole] } else { pairs.into_iter().collect() };
     Ok(Record { bisections, ..oracle.record(&tested.into_iter().collect_vec(), &pairs)? })
 }
 
-fn announce(field: &Field, pairs: &[Pair], purpose: Purpose) {
-    let named =
-        pairs.iter().map(|[from, to]| format!("{} → {}", field.name(*from), field.name(*to))).join(", ");
+fn announce(candidates: &Candidates, pairs: &[Pair], purpose: Purpose) {
+    let named = pairs
+        .iter()
+        .map(|[from, to]| format!("{} → {}", candidates.name(*from), candidates.name(*to)))
+        .join(", ");
     match purpose {
         Purpose::Ends => say(format_args!("Checking the ends: {named}")),
         Purpose::Survey => say(format_args!("Comparing {}", count(pairs.len(), "pair"))),
@@ -86,11 +83,12 @@ fn announce(field: &Field, pairs: &[Pair], purpose: Purpose) {
     }
 }
 
-fn describe(field: &Field, subject: &Subject, inquiry: &Inquiry, steps: &[Lead]) -> Bisection {
-    let (whole, values) = ([0, field.last()], inquiry.values());
-    let (is_row, name) = (matches!(field, Field::Row(..)), |candidate| field.name(candidate));
+fn describe(candidates: &Candidates, subject: &Subject, inquiry: &Inquiry, steps: &[Lead]) -> Bisection {
+    let (whole, values) = ([0, candidates.last()], inquiry.values());
+    let (is_row, name) =
+        (matches!(candidates, Candidates::Row(..)), |candidate| CellId::from(candidates.name(candidate)));
     let listed = match is_row {
-        true => (0..=field.last()).collect_vec(),
+        true => (0..=candidates.last()).collect_vec(),
         false => {
             let sets = inquiry.tested().into_iter().chain(inquiry.untestable.keys().copied()).chain(whole);
             sets.unique().sorted_by_key(|set| (set.count_ones(), *set)).collect()
@@ -118,7 +116,7 @@ fn describe(field: &Field, subject: &Subject, inquiry: &Inquiry, steps: &[Lead])
     let open = Some(open.collect_vec().join(", ")).filter(|pairs| !pairs.is_empty());
     let open = open.map(|pairs| format!("Undecided, so a change is not ruled out: {pairs}."));
     Bisection {
-        over: field.over(),
+        over: candidates.over(),
         subject: subject.name.clone(),
         metric: subject.metric.clone(),
         unit: subject.unit.clone(),

@@ -1,7 +1,7 @@
 //! Which releases lie between two ends, and what each is called. Nothing here does I/O.
 
 use itertools::{Itertools, iproduct};
-use toolkits::Version;
+use model::cuda::Version;
 
 pub struct Release {
     /// `12.4` for the newest patch of 12.4, and the whole version for any other.
@@ -13,7 +13,7 @@ pub struct Release {
 /// Every release that NVIDIA is known to have made.
 pub fn known() -> impl Iterator<Item = Version> {
     let numbers = iproduct!(10..20, 0..10).map(|(major, minor)| Version::new(major, minor));
-    numbers.filter(|release| toolkits::known_archs(*release).is_some())
+    numbers.filter(|release| model::cuda::known_archs(*release).is_some())
 }
 
 /// From `good` to `bad`, whichever is the older. An end with no patch means its newest.

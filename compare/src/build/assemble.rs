@@ -9,16 +9,18 @@ use cuda_shim::Benchmark;
 use indexmap::IndexMap;
 use itertools::{Itertools, iproduct};
 use launch_probe::protocol::Request;
+use machine_code::elf;
+use model::bundle::{Contents, Library, Manifest};
+use model::error::{bad_input, suggest};
+use model::problem::Problem;
+use model::stored::Stored;
 use rayon::prelude::*;
 
-use super::{Linked, sources};
-use crate::bundle::{Contents, Library, Manifest, Staging};
-use crate::elf;
-use crate::error::{bad_input, suggest};
+use super::cache::Linked;
+use super::sources;
+use crate::bundle::Staging;
 use crate::plan::{Module, Plan};
-use crate::problem::Problem;
-use crate::stored::Stored;
-use crate::worker::{Launch, Worker};
+use crate::worker::{Worker, WorkerSpec};
 
 /// `linked` has an entry for each variant and module, variant by variant.
 pub fn assemble(
@@ -47,8 +49,8 @@ pub fn assemble(
         }
         for cell in plan.design.cells.iter().filter(|cell| variant.builds(cell)) {
             match &listed {
-                Ok((path, _)) => drop(library.paths.insert(cell.name.clone(), path.clone())),
-                Err(problem) => drop(library.failures.insert(cell.name.clone(), problem.clone())),
+                Ok((path, _)) => drop(library.paths.insert(cell.id.clone(), path.clone())),
+                Err(problem) => drop(library.failures.insert(cell.id.clone(), problem.clone())),
             }
         }
     }
@@ -66,10 +68,7 @@ pub fn assemble(
         format: Manifest::new_stamp(),
         design: plan.design.clone(),
         contents,
-        thorough: false,
         budget: plan.budget,
-        least_rounds: 0,
-        largest_batch: None,
         timeout: plan.timeout,
         files: BTreeMap::new(),
     })
@@ -89,8 +88,8 @@ fn list(library: &Path, plan: &Plan) -> Result<Option<Vec<Benchmark>>, Problem> 
     if plan.code_only {
         return Ok(None);
     }
-    let launch = Launch { library, env: Vec::new(), cpu: 0, patience: plan.timeout.0 };
-    let mut worker = Worker::start(&launch).map_err(Problem::failed)?;
+    let spec = WorkerSpec { library, env: Vec::new(), cpu: 0, patience: plan.timeout.0 };
+    let mut worker = Worker::start(&spec).map_err(Problem::failed)?;
     worker.ask(&Request::List).map(Some).map_err(|fault| worker.problem(fault))
 }
 

@@ -8,6 +8,9 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use machine_code::elf;
+use model::files;
+use model::problem::Problem;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -15,9 +18,6 @@ use super::cost::{Cost, run};
 use super::depfile;
 use super::job::{Compile, Job};
 use crate::bundle::LIBRARY_PATH;
-use crate::elf;
-use crate::files;
-use crate::problem::Problem;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Object {
@@ -125,4 +125,12 @@ impl Cache {
             digest
         })
     }
+}
+
+/// A library in the cache, and what it was made of.
+pub struct Linked<'a> {
+    pub job: &'a Job<'a>,
+    pub library: PathBuf,
+    pub cost: Cost,
+    pub objects: Vec<&'a Object>,
 }

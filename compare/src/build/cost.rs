@@ -4,11 +4,11 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::Result;
+use model::files;
+use model::problem::Problem;
 use serde::{Deserialize, Serialize};
 use wait4::Wait4;
 
-use crate::files;
-use crate::problem::Problem;
 use crate::shell::shell_line;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

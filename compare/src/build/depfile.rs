@@ -17,7 +17,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn every_path_comes_back(paths in prop::collection::vec("/[a-zé #$:/]{1,20}\\.h", 1..6)) {
@@ -26,7 +26,7 @@ mod tests {
         }
 
         #[test]
-        fn a_damaged_rule_gives_no_empty_path(rule in crate::testing::damaged("a.o : my\\ a.cu \\\n  b$$.h\n")) {
+        fn a_damaged_rule_gives_no_empty_path(rule in model::testing::damaged("a.o : my\\ a.cu \\\n  b$$.h\n")) {
             assert!(inputs(&rule).iter().all(|path| !path.as_os_str().is_empty()));
         }
     }

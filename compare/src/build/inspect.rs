@@ -5,22 +5,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
+use machine_code::{Cuobjdump, Side};
+use model::cell::CellId;
+use model::code::{self, Build, Code};
+use model::cuda::Version;
+use model::design::Design;
+use model::files;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use toolkits::{Store, Toolkit, Version};
+use toolkits::{Store, Toolkit};
 
 use super::cost::Cost;
-use crate::code::{self, Build, Code, Side};
-use crate::design::Design;
-use crate::files;
 
 /// A linked file, and what is known of how it was made.
 #[derive(Clone)]
-pub struct Specimen {
+pub struct LinkedFile {
     /// What it is called in every cell.
     pub library: String,
-    pub cells: Vec<String>,
+    pub cells: Vec<CellId>,
     pub path: PathBuf,
     /// Absent for a file that was built elsewhere.
     pub toolkit: Option<Toolkit>,
@@ -29,7 +32,7 @@ pub struct Specimen {
 
 /// A toolkit whose tools can read a file from elsewhere: if it can be had, the one that built it.
 pub fn toolkit_for(binary: &Path, store: &Store) -> Result<Toolkit> {
-    let built_by = code::embedded(binary)?.compilers.last().copied().unwrap_or(Version::new(12, 4));
+    let built_by = machine_code::embedded(binary)?.compilers.last().copied().unwrap_or(Version::new(12, 4));
     let newer = store.installed().into_iter().filter(|toolkit| toolkit.version >= built_by);
     match newer.min_by_key(|toolkit| toolkit.version.release()) {
         Some(toolkit) => Ok(toolkit),
@@ -39,35 +42,41 @@ pub fn toolkit_for(binary: &Path, store: &Store) -> Result<Toolkit> {
     }
 }
 
+pub fn cuobjdump(toolkit: &Toolkit) -> Cuobjdump {
+    let toolkit = toolkit.clone();
+    let (release, command) = (toolkit.version, Box::new(move || toolkit.command("cuobjdump")));
+    Cuobjdump { release, command, after_exit: crate::interrupt::await_after }
+}
+
 /// Where a file that was read here can be found again, by its SHA-256.
 pub fn remembered(store: &Store, digest: &str) -> PathBuf {
     store.cache_dir().join("builds/binaries").join(digest)
 }
 
 struct Read<'a> {
-    specimen: &'a Specimen,
-    toolkit: Toolkit,
+    file: &'a LinkedFile,
+    cuobjdump: Cuobjdump,
     key: String,
     binary: code::Binary,
 }
 
 /// A file that cannot be read gives a note and no findings; its timings are still worth having.
-pub fn inspect(specimens: &[Specimen], design: &Design, store: &Store) -> (Code, Vec<String>) {
+pub fn inspect(linked_files: &[LinkedFile], design: &Design, store: &Store) -> (Code, Vec<String>) {
     let shelf = store.cache_dir().join("builds/code");
-    let attempts: Vec<_> = specimens
+    let attempts: Vec<_> = linked_files
         .par_iter()
-        .map(|specimen| read(specimen, store, &shelf).map_err(|error| (specimen, error)))
+        .map(|file| read(file, store, &shelf).map_err(|error| (file, error)))
         .collect();
     let (read, failed): (Vec<Read>, Vec<_>) = attempts.into_iter().partition_result();
-    let note = |(specimen, error): (&Specimen, _)| {
-        format!("the code of {} could not be read: {error:#}", specimen.library)
+    let note = |(file, error): (&LinkedFile, _)| {
+        format!("the code of {} could not be read: {error:#}", file.library)
     };
 
     let mut builds: Vec<(Build, &Read)> = Vec::new();
     for read in &read {
-        let Specimen { library, cells, cost, .. } = read.specimen;
+        let LinkedFile { library, cells, cost, .. } = read.file;
         let (seconds, peak_bytes) = cost.as_ref().map(|cost| (cost.seconds, cost.peak_bytes)).unzip();
-        let build = |cell: &String| Build {
+        let build = |cell: &CellId| Build {
             cell: cell.clone(),
             library: library.clone(),
             binary: read.binary.clone(),
@@ -76,18 +85,19 @@ pub fn inspect(specimens: &[Specimen], design: &Design, store: &Store) -> (Code,
         };
         builds.extend(cells.iter().map(|cell| (build(cell), read)));
     }
-    let by_name: HashMap<_, _> = builds.iter().map(|it| ((&it.0.cell[..], &it.0.library[..]), it)).collect();
+    let by_name: HashMap<_, _> = builds.iter().map(|it| ((&it.0.cell, &it.0.library[..]), it)).collect();
     let pairs =
-        design.pairs().into_iter().cartesian_product(specimens.iter().map(|it| &it.library[..]).unique());
+        design.pairs().into_iter().cartesian_product(linked_files.iter().map(|it| &it.library[..]).unique());
     let pairs = pairs.filter_map(|(pair, library)| {
         Some([*by_name.get(&(pair.baseline, library))?, *by_name.get(&(pair.cell, library))?])
     });
     let diffs = pairs.collect_vec().into_par_iter().map(|sides| {
         let key =
-            files::digest(sides.iter().flat_map(|(build, read)| [&build.cell, &build.library, &read.key]));
+            files::digest(sides.iter().flat_map(|(build, read)| [&*build.cell, &build.library, &read.key]));
         let [old, new] =
-            sides.map(|(build, read)| Side { toolkit: &read.toolkit, path: &read.specimen.path, build });
-        cached(&shelf, &key, || code::largest_diffs(old, new)).map_err(|error| (sides[1].1.specimen, error))
+            sides.map(|(build, read)| Side { cuobjdump: &read.cuobjdump, path: &read.file.path, build });
+        cached(&shelf, &key, || machine_code::largest_diffs(old, new))
+            .map_err(|error| (sides[1].1.file, error))
     });
     let (diffs, not_diffed): (Vec<_>, Vec<_>) = diffs.collect::<Vec<_>>().into_iter().partition_result();
     let (diffs, failed) = (diffs.concat(), failed.into_iter().chain(not_diffed));
@@ -95,18 +105,18 @@ pub fn inspect(specimens: &[Specimen], design: &Design, store: &Store) -> (Code,
     (Code { builds, diffs, ..Code::default() }, failed.map(note).unique().collect())
 }
 
-fn read<'a>(specimen: &'a Specimen, store: &Store, shelf: &Path) -> Result<Read<'a>> {
-    let toolkit = specimen.toolkit.clone().map_or_else(|| toolkit_for(&specimen.path, store), Ok)?;
-    let (log, digest) =
-        (specimen.cost.as_ref().map_or("", |cost| &cost.log), files::file_digest(&specimen.path)?);
+fn read<'a>(file: &'a LinkedFile, store: &Store, shelf: &Path) -> Result<Read<'a>> {
+    let toolkit = file.toolkit.clone().map_or_else(|| toolkit_for(&file.path, store), Ok)?;
+    let cuobjdump = cuobjdump(&toolkit);
+    let (log, digest) = (file.cost.as_ref().map_or("", |cost| &cost.log), files::file_digest(&file.path)?);
     let link = remembered(store, &digest);
     fs_err::create_dir_all(files::folder_of(&link))?;
     let _ = std::fs::remove_file(&link);
-    let _ = std::os::unix::fs::symlink(std::path::absolute(&specimen.path)?, link);
+    let _ = std::os::unix::fs::symlink(std::path::absolute(&file.path)?, link);
 
     let key = files::digest([env!("CARGO_PKG_VERSION"), &digest, log]);
-    let binary = cached(shelf, &key, || code::read(&toolkit, &specimen.path, log))?;
-    Ok(Read { specimen, toolkit, key, binary })
+    let binary = cached(shelf, &key, || machine_code::read(&cuobjdump, &file.path, log))?;
+    Ok(Read { file, cuobjdump, key, binary })
 }
 
 fn cached<T: Serialize + DeserializeOwned>(

@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
+use model::bundle::{BuiltProgram, Carried, Installed};
+use model::error::bad_input;
+use model::files;
+use model::problem::Problem;
 use toolkits::Store;
 use walkdir::WalkDir;
 
-use super::Specimen;
+use super::LinkedFile;
 use super::cost::Cost;
-use super::program::{self, Builder, Made, Tree};
-use crate::bundle::{BuiltProgram, Carried, Installed, Staging};
-use crate::error::bad_input;
-use crate::files;
+use super::program::{self, Builder, Products, Tree};
+use crate::bundle::Staging;
 use crate::matrix::Program;
 use crate::plan::{Plan, Variant};
-use crate::problem::Problem;
 use crate::progress::Status;
 
 const CUPTI: &str = "cells/@cupti/libcupti.so";
@@ -27,16 +28,16 @@ pub fn build_all(
     store: &Store,
     staging: &mut Staging,
     status: &Status,
-) -> Result<(Vec<BuiltProgram>, Vec<Specimen>)> {
-    let (mut all, mut specimens) = (Vec::new(), Vec::new());
+) -> Result<(Vec<BuiltProgram>, Vec<LinkedFile>)> {
+    let (mut all, mut linked_files) = (Vec::new(), Vec::new());
     for program in &plan.programs {
         let tree = program::read_source(program, &plan.folder)?;
         let data = data_files(program, plan)?;
-        let mut built = BuiltProgram::of(program);
+        let mut built = program.unbuilt();
         for variant in &plan.variants {
             let installed = match make(program, tree.as_ref(), variant, plan, store, status)? {
                 Ok(made) => {
-                    specimens.extend(specimens_of(program, variant, &made, plan));
+                    linked_files.extend(files_of(program, variant, &made, plan));
                     install(program, variant, made, &data, plan, staging)?
                 }
                 Err(problem) => Err(problem),
@@ -53,7 +54,7 @@ pub fn build_all(
         }
         all.push(built);
     }
-    Ok((all, specimens))
+    Ok((all, linked_files))
 }
 
 /// Executables from elsewhere are each other's counterparts, whatever their files are called.
@@ -62,10 +63,10 @@ fn binary_name(program: &Program, place: &Path) -> String {
     format!("{}/{}", program.name.0, place.display())
 }
 
-fn specimens_of(program: &Program, variant: &Variant, made: &Made, plan: &Plan) -> Vec<Specimen> {
+fn files_of(program: &Program, variant: &Variant, made: &Products, plan: &Plan) -> Vec<LinkedFile> {
     let toolkit =
         variant.tools.as_ref().ok().filter(|_| program.executables.is_empty()).map(|tools| &tools.toolkit);
-    let specimen = |(index, (place, path)): (usize, &(PathBuf, PathBuf))| Specimen {
+    let file = |(index, (place, path)): (usize, &(PathBuf, PathBuf))| LinkedFile {
         library: binary_name(program, place),
         cells: plan.cells_of(variant),
         path: path.clone(),
@@ -76,7 +77,7 @@ fn specimens_of(program: &Program, variant: &Variant, made: &Made, plan: &Plan) 
             .clone()
             .map(|cost| Cost { seconds: if index == 0 { cost.seconds } else { 0.0 }, ..cost }),
     };
-    made.device_code().enumerate().map(specimen).collect()
+    made.device_code().enumerate().map(file).collect()
 }
 
 fn make(
@@ -86,10 +87,10 @@ fn make(
     plan: &Plan,
     store: &Store,
     status: &Status,
-) -> Result<Result<Made, Problem>> {
+) -> Result<Result<Products, Problem>> {
     let (tree, tools) = match (tree, &variant.tools) {
         (None, _) => return program::adopt(program, variant, &plan.folder),
-        (_, Err(reason)) => return Ok(Err(Problem::unavailable(reason))),
+        (_, Err(reason)) => return Ok(Err(Problem::Unavailable(reason.clone()))),
         (Some(tree), Ok(tools)) => (tree, tools),
     };
     let builder = Builder { program, tree, variant, tools, store };
@@ -106,7 +107,7 @@ fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBu
     let words = program.run.as_deref().and_then(shlex::split).unwrap_or_default();
     let named = words.iter().filter_map(|word| {
         let path =
-            word.rsplit('=').next()?.trim_start_matches("{build}/").parse::<crate::matrix::Inside>().ok()?;
+            word.rsplit('=').next()?.trim_start_matches("{build}/").parse::<model::program::Inside>().ok()?;
         top.join(&path.0).is_file().then_some(path)
     });
     let mut found = BTreeMap::new();
@@ -124,7 +125,7 @@ fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBu
 fn install(
     program: &Program,
     variant: &Variant,
-    made: Made,
+    made: Products,
     data: &BTreeMap<PathBuf, PathBuf>,
     plan: &Plan,
     staging: &mut Staging,

@@ -7,11 +7,11 @@ use std::process::Command;
 use cuda_shim::recipe::{self, Recipe};
 use cuda_shim::sources;
 use itertools::Itertools;
+use model::files;
+use model::problem::Problem;
 use toolkits::Store;
 
-use crate::files;
 use crate::plan::{Module, Plan, Tools, Variant};
-use crate::problem::Problem;
 use crate::shell::shell_line;
 
 /// These would change every cell behind the matrix's back.
@@ -73,7 +73,7 @@ impl<'a> Job<'a> {
         plan: &'a Plan,
         store: &Store,
     ) -> Result<Self, Problem> {
-        let tools = variant.tools.as_ref().map_err(Problem::unavailable)?;
+        let tools = variant.tools.as_ref().map_err(|reason| Problem::Unavailable(reason.clone()))?;
         let nvcc = Nvcc { tools, folder: &plan.folder };
         let mut recipe = variant.recipe(tools);
         recipe.allow_undefined = plan.code_only;

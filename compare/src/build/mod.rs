@@ -17,27 +17,20 @@ use std::time::Instant;
 
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
+use model::bundle::Contents;
+use model::code::Code;
+use model::problem::Problem;
+use model::quantity::count;
 use rayon::prelude::*;
 use toolkits::Store;
 
-use crate::bundle::{Bundle, Contents, Staging};
-use crate::code::Code;
+use crate::bundle::{Bundle, Staging};
 use crate::plan::Plan;
-use crate::problem::Problem;
 use crate::progress::Status;
-use crate::quantity::count;
-use cache::{Cache, Object};
-pub use inspect::{Specimen, inspect, remembered, toolkit_for};
+use cache::{Cache, Linked, Object};
+pub use inspect::{LinkedFile, cuobjdump, inspect, remembered, toolkit_for};
 use job::{Compile, Job};
 pub use program::{CMAKE_BUILD, System, Tree, redirect};
-
-/// A library in the cache, and what it was made of.
-struct Linked<'a> {
-    job: &'a Job<'a>,
-    library: std::path::PathBuf,
-    cost: cost::Cost,
-    objects: Vec<&'a Object>,
-}
 
 /// One job for each variant and module, variant by variant.
 fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
@@ -83,17 +76,17 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     status.show("linking".into());
     let linked: Vec<Result<Linked, Problem>> =
         jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
-    let (programs, mut specimens) = install::build_all(plan, store, &mut staging, &status)?;
+    let (programs, mut linked_files) = install::build_all(plan, store, &mut staging, &status)?;
 
     status.show("reading the generated code".into());
-    specimens.extend(linked.iter().flatten().map(|Linked { job, library, cost, .. }| Specimen {
+    linked_files.extend(linked.iter().flatten().map(|Linked { job, library, cost, .. }| LinkedFile {
         library: job.module.name.clone(),
         cells: plan.cells_of(job.variant),
         path: library.clone(),
         toolkit: Some(job.nvcc.tools.toolkit.clone()),
         cost: Some(cost.clone()),
     }));
-    let (code, notes) = inspect(&specimens, &plan.design, store);
+    let (code, notes) = inspect(&linked_files, &plan.design, store);
     let code = Code { limits: plan.limits.clone(), trials: plan.trials.clone(), ..code };
     let mut manifest =
         assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;
@@ -134,14 +127,14 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
             facts.extend(built.targets.iter().map(ToString::to_string));
         }
         facts.extend(cell.env.iter().map(|(name, value)| format!("{name}={value}")));
-        facts.extend((cell.name == plan.design.baseline).then(|| "the baseline".into()));
-        lines.push(format!("  {}: {}", cell.name, facts.join(", ")));
+        facts.extend((cell.id == plan.design.baseline).then(|| "the baseline".into()));
+        lines.push(format!("  {}: {}", cell.id, facts.join(", ")));
     }
     for ((variant, module), job) in iproduct!(&plan.variants, &plan.modules).zip(jobs(plan, store)) {
         lines.push(format!("\n# {}: {}", variant.name(), module.name));
         match job {
             Ok(job) => lines.extend(job.commands()),
-            Err(problem) => lines.push(format!("# {}", problem.reason)),
+            Err(problem) => lines.push(format!("# {}", problem.reason())),
         }
     }
     lines.extend(install::dry_run(plan, store)?);

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use model::bundle::Ingredients;
+use model::files;
 
-use super::Linked;
-use crate::bundle::{Ingredients, SUPPORT_SOURCES};
-use crate::files;
+use super::cache::Linked;
+use crate::bundle::SUPPORT_SOURCES;
 
 /// Files larger than this are data, and are not kept with a result.
 const SIZE_LIMIT: u64 = 1_000_000;

@@ -3,28 +3,31 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use launch_probe::driver::{self, Gpu};
-use toolkits::{Arch, Store, Version};
+use launch_probe::driver;
+use model::cell::{Cell, DEFAULT};
+use model::cuda::{Arch, Gpu, Version};
+use model::error::{bad_input, suggest};
+use model::files;
+use model::metric::Metric;
+use model::result::Record;
+use model::stored::Stored;
+use toolkits::Store;
 
+use super::exit::Exit;
 use super::options::{Building, Comparing, Measuring, Reporting, flag_set};
+use super::output;
 use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
-use super::{Exit, output};
-use crate::bisect::oracles::{Command, Figures, Timing};
-use crate::bisect::{self, Bounds, Field, Interrupted, Journal, Site, Workshop};
-use crate::bundle::{Bundle, Manifest};
-use crate::design::DEFAULT;
-use crate::error::{bad_input, suggest};
-use crate::interrupt;
-use crate::judge::OUTPUT;
-use crate::matrix::{Flags, Matrix, Name};
+use crate::bisect::oracles::{Command, Figures, Times};
+use crate::bisect::{self, Bounds, Builder, Candidates, Interrupted, Journal, Supply};
+use crate::bundle::Bundle;
+use crate::matrix::{Flags, Matrix};
+use crate::plan::Request;
 use crate::progress::say;
-use crate::result::Record;
 use crate::shell::quoted;
-use crate::stored::Stored;
-use crate::{code, files, measure};
+use crate::{interrupt, measure};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,7 +41,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 #[command(mut_arg("all", |all| all.help("Look at every candidate, even if the ends agree")))]
 #[command(mut_arg("baseline", |baseline| baseline.hide(true)))]
-#[command(mut_arg("budget", |budget| budget.help("What each sitting may take, once it has held 6 rounds")))]
+#[command(mut_arg("budget", |budget| budget.help("What each experiment may take, once it has held 6 rounds")))]
 pub struct Bisect {
     /// A matrix, a .cu file or a bundle [default: as for `run`]
     input: Option<PathBuf>,
@@ -105,7 +108,10 @@ impl Bisect {
         if gpus.len() > 1 {
             return Err(bad_input!("a search runs on one GPU; name one with --device"));
         }
-        let (workshop, kernels) = self.workshop(store, &gpus)?;
+        let (input, toolkits, arch) = (self.input.clone(), self.toolkits.clone(), self.arch.clone());
+        let building = Building { input, toolkits, arch, ..Building::default() };
+        let matrix = self.bundle().is_none().then(|| building.matrix()).transpose()?;
+        let (supply, kernels) = self.supply(matrix.as_ref(), store, &gpus)?;
 
         crate::interrupt::catch()?;
         let typed = std::env::args().skip(1).filter(|word| word != "--fresh");
@@ -114,41 +120,40 @@ impl Bisect {
         if self.fresh {
             journal.clear();
         }
-        let adjust = |manifest: &mut Manifest| {
-            self.measuring.adjust(manifest);
-            self.comparing.adjust(&mut manifest.design)
-        };
-        let (field, threshold) = (&workshop.field, self.comparing.threshold.last().map(|it| it.1));
+        let overrides = &self.comparing.overrides().timed_as(self.measuring.overrides());
+        let (candidates, threshold) = (&supply.candidates, self.comparing.threshold.last().map(|it| it.1));
         let found = match (&self.command, self.figure(), no_gpu) {
-            (Some(line), ..) => bisect::bisect(field, &mut Command::new(&workshop, &mut journal, line), all),
+            (Some(line), ..) => {
+                bisect::bisect(candidates, &mut Command::new(&supply, &mut journal, line), all)
+            }
             (_, Some(figure), _) => {
-                bisect::bisect(field, &mut Figures::new(&workshop, figure, &kernels, threshold), all)
+                bisect::bisect(candidates, &mut Figures::new(&supply, figure, &kernels, threshold), all)
             }
             (.., Some(no_gpu)) if self.bundle().is_some() => {
                 return Err(no_gpu).context(NO_GPU_HERE);
             }
             (.., Some(no_gpu)) => {
-                let bundle = workshop.to_carry(&store.cache_dir().join("bundles").join(&key[..8]))?;
+                let bundle = supply.to_carry(&store.cache_dir().join("bundles").join(&key[..8]))?;
                 let record = measure::not_measured(&bundle.manifest, no_gpu.to_string());
                 self.output.iter().try_for_each(|path| record.save(path))?;
                 let exit = self.reporting.report(&[record], None)?;
-                say_how_to_carry(&bundle, &self.carried_command(field, all));
+                say_how_to_carry(&bundle, &self.carried_command(candidates, all));
                 return Ok(exit);
             }
             (.., None) => {
-                let metric = self.metric.clone().map(|it| if it == "wrong" { OUTPUT.into() } else { it });
-                let mut timing = Timing {
-                    workshop: &workshop,
+                let metric =
+                    self.metric.as_ref().map(|it| if it == "wrong" { Metric::Output } else { it.into() });
+                let mut timing = Times {
+                    supply: &supply,
                     journal: &mut journal,
                     gpu: &gpus[0],
                     metric,
                     only: &self.comparing.only,
-                    budget: self.measuring.budget,
-                    adjust: &adjust,
+                    overrides,
                     has_programs: false,
                     evidence: IndexMap::new(),
                 };
-                bisect::bisect(field, &mut timing, all)
+                bisect::bisect(candidates, &mut timing, all)
             }
         };
         if interrupt::interrupted() || found.as_ref().is_err_and(anyhow::Error::is::<Interrupted>) {
@@ -175,8 +180,8 @@ impl Bisect {
         Ok(if nothing_tested && exit == Exit::Done { Exit::Failed } else { exit })
     }
 
-    fn figure(&self) -> Option<code::Metric> {
-        code::Metric::from_str(self.metric.as_ref()?, true).ok()
+    fn figure(&self) -> Option<Metric> {
+        self.metric.as_ref().map(Into::into).filter(|it| Metric::OF_CODE.contains(it))
     }
 
     fn bundle(&self) -> Option<&PathBuf> {
@@ -184,7 +189,12 @@ impl Bisect {
     }
 
     /// With the kernels that a figure is asked of.
-    fn workshop<'a>(&self, store: &'a Store, gpus: &'a [Gpu]) -> Result<(Workshop<'a>, Vec<String>)> {
+    fn supply<'a>(
+        &self,
+        matrix: Option<&'a Matrix>,
+        store: &'a Store,
+        gpus: &'a [Gpu],
+    ) -> Result<(Supply<'a>, Vec<String>)> {
         let mut bounds = Bounds {
             ends: self.good.clone().zip(self.bad.clone()).map(Into::into),
             list: self.toolkits.iter().map(|name| name.trim().into()).collect(),
@@ -192,44 +202,48 @@ impl Bisect {
             reduce: self.reduce.clone().map(|flags| flags.0),
         };
         let only = self.comparing.only.clone();
-        if let Some(path) = self.bundle() {
-            let bundle = Bundle::open(path)?;
+        let Some(matrix) = matrix else {
+            let bundle = Bundle::open(self.bundle().context("there is no bundle")?)?;
             let design = &bundle.manifest.design;
-            let sets = design.cells.iter().map(|cell| (cell.point[1].as_str(), &cell.flags));
+            let sets = design.cells.iter().map(|cell| (cell.flag_set(), &cell.flags));
             let (flags, environments) =
-                (self.flag_set(sets.collect())?, design.cells.iter().map(|it| &it.point[2][..]));
+                (self.flag_set(sets.collect())?, design.cells.iter().map(Cell::environment));
             let env = self.environment(environments.unique().collect())?;
-            let like = design.cells.iter().find(|cell| cell.flags == flags && cell.point[2] == env);
+            let like = design.cells.iter().find(|cell| cell.flags == flags && cell.environment() == env);
             let like = like
                 .ok_or_else(|| bad_input!("no cell of the bundle has these flags; check --flags"))?
                 .clone();
-            return Ok((Workshop::carried(bounds.in_bundle(design, &like)?, bundle, like), only));
-        }
+            return Ok((Supply::carried(bounds.in_bundle(design, &like)?, bundle, like), only));
+        };
 
-        let (input, toolkits, arch) = (self.input.clone(), self.toolkits.clone(), self.arch.clone());
-        let mut matrix = Building { input, toolkits, arch, ..Building::default() }.matrix()?;
         if !bounds.list.is_empty() {
             bounds.list.clone_from(&matrix.toolkits);
         }
-        self.choose_flags_and_env(&mut matrix)?;
-        let field = bounds.in_store(&matrix, store)?;
+        let candidates = bounds.in_store(matrix, store)?;
         // For a figure, --only names the user's kernels; among the probes it names benchmarks as ever.
-        let names_kernels =
-            self.figure().is_some() && !(matrix.kernels.is_empty() && matrix.programs.is_empty());
+        let code_only = self.figure().is_some();
+        let names_kernels = code_only && !(matrix.kernels.is_empty() && matrix.programs.is_empty());
         let (only, kernels) = if names_kernels { (Vec::new(), only) } else { (only, Vec::new()) };
+        let whole = Request::of(matrix);
+        let flags =
+            self.flag_set(whole.flag_sets.iter().map(|(name, flags)| (&name[..], flags)).collect())?;
+        let env = self.environment(whole.environments.iter().map(|it| &it.0[..]).collect())?;
+        let env = whole.environments.iter().filter(|it| it.0 == env).map(|it| (DEFAULT.into(), it.1.clone()));
+        let (flag_sets, environments, limits) =
+            (vec![(DEFAULT.into(), flags)], env.collect(), Default::default());
+        let request = Request {
+            flag_sets,
+            environments,
+            only,
+            code_only,
+            limits,
+            leave_out_unsuitable: false,
+            ..whole
+        };
         let scratch = store.cache_dir().join("bundles");
         fs_err::create_dir_all(&scratch)?;
-        let (scratch, code_only) = (tempfile::tempdir_in(scratch)?, self.figure().is_some());
-        Ok((Workshop::building(field, Site { matrix, only, code_only, store, gpus, scratch })?, kernels))
-    }
-
-    fn choose_flags_and_env(&self, matrix: &mut Matrix) -> Result<()> {
-        let flags =
-            self.flag_set(matrix.flags.iter().map(|(name, flags)| (&name.0[..], &flags.0)).collect())?;
-        let env = Name(self.environment(matrix.env.keys().map(|name| &name.0[..]).collect())?);
-        matrix.flags = IndexMap::from([(Name(DEFAULT.into()), Flags(flags))]);
-        matrix.env.retain(|name, _| *name == env);
-        Ok(())
+        let scratch = tempfile::tempdir_in(scratch)?;
+        Ok((Supply::building(candidates, Builder { request, store, gpus, scratch })?, kernels))
     }
 
     fn flag_set(&self, sets: Vec<(&str, &Vec<String>)>) -> Result<Vec<String>> {
@@ -260,11 +274,11 @@ impl Bisect {
     }
 
     /// This search, as it is made from its bundle.
-    fn carried_command(&self, field: &Field, all: bool) -> String {
+    fn carried_command(&self, candidates: &Candidates, all: bool) -> String {
         let mut words = vec!["bisect".to_owned(), "bundle".into()];
         let mut option = |name: &str, value: &str| words.push(quoted(&format!("--{name}={value}")));
         match &self.reduce {
-            Some(_) => option("reduce", &field.name(field.last())),
+            Some(_) => option("reduce", &candidates.name(candidates.last())),
             None if self.toolkits.is_empty() => {
                 self.good.iter().for_each(|good| option("good", good));
                 self.bad.iter().for_each(|bad| option("bad", bad));

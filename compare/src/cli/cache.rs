@@ -3,12 +3,13 @@
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use itertools::Itertools;
-use launch_probe::units;
+use model::units;
+use report::layout::Table;
 use toolkits::Store;
 use walkdir::WalkDir;
 
-use super::{Exit, print_lines};
-use crate::layout::Table;
+use super::exit::Exit;
+use super::output::print_lines;
 
 #[derive(Args)]
 pub struct Cache {

@@ -5,19 +5,20 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use itertools::Itertools;
-use launch_probe::driver::{self, Gpu};
-use toolkits::{Arch, Store};
+use launch_probe::driver;
+use model::cuda::{Arch, Gpu};
+use model::error::bad_input;
+use report::layout::{Table, wrap};
+use toolkits::Store;
 
+use super::exit::Exit;
 use super::options::{Building, Measuring, TextOrJson};
+use super::output::{print, print_lines};
 use super::stages::{NO_GPU_HERE, say_how_to_carry};
-use super::{Exit, print, print_lines};
 use crate::bundle::Bundle;
-use crate::calibrate::{self, Attempt, SIZE_TOLERANCE, TRIALS, Tally};
-use crate::error::bad_input;
-use crate::interrupt;
-use crate::layout::{Table, wrap};
+use crate::calibrate::{self, Attempt, SCENARIOS, SIZE_TOLERANCE, Tally};
 use crate::progress::say;
-use crate::{build, plan};
+use crate::{build, interrupt};
 
 #[derive(Args)]
 pub struct Calibrate {
@@ -51,21 +52,22 @@ impl Calibrate {
         };
         let [gpu] = &gpus[..] else { return Err(bad_input!("calibrate one GPU at a time, with --device")) };
         let scratch = tempfile::tempdir()?;
-        let mut bundle = match &self.bundle {
+        let bundle = match &self.bundle {
             Some(path) => Bundle::open(path)?,
             None => self.build(store, &gpus, scratch.path().join("bundle"))?,
         };
-        self.measuring.adjust(&mut bundle.manifest);
 
         // In turn, so that a bad minute of the machine's falls on all trials alike.
-        let mut attempts: [Vec<Attempt>; TRIALS.len()] = Default::default();
+        let mut attempts: [Vec<Attempt>; SCENARIOS.len()] = Default::default();
         let order = [0, 1, 0, 2].repeat(self.runs.into());
         for (done, trial) in order.iter().enumerate() {
-            say(format_args!("Run {} of {}: {}", done + 1, order.len(), TRIALS[*trial].title));
-            let Some(attempt) = TRIALS[*trial].attempt(&bundle, gpu)? else { break };
+            say(format_args!("Run {} of {}: {}", done + 1, order.len(), SCENARIOS[*trial].title));
+            let Some(attempt) = SCENARIOS[*trial].attempt(&bundle, &self.measuring.overrides(), gpu)? else {
+                break;
+            };
             attempts[*trial].push(attempt);
         }
-        let tallies = TRIALS.iter().zip(&attempts).filter(|(_, attempts)| !attempts.is_empty());
+        let tallies = SCENARIOS.iter().zip(&attempts).filter(|(_, attempts)| !attempts.is_empty());
         let tallies = tallies.map(|(trial, attempts)| trial.tally(attempts)).collect_vec();
         self.print(gpu, &tallies, &calibrate::smallest_changes(&attempts[0]))?;
         Ok(if interrupt::interrupted() { Exit::Interrupted } else { Exit::Done })
@@ -74,8 +76,7 @@ impl Calibrate {
     fn build(&self, store: &Store, gpus: &[Gpu], folder: PathBuf) -> Result<Bundle> {
         let (toolkits, arch) = (Vec::from_iter(self.toolkits.clone()), self.arch.clone());
         let base = Building { toolkits, arch, ..Building::default() }.matrix()?;
-        let matrix = calibrate::matrix(base, store.cache_dir())?;
-        build::build(&plan::plan(&matrix, &[], store, gpus)?, store, &folder)
+        build::build(&calibrate::plan(base, store, gpus)?, store, &folder)
     }
 
     fn print(&self, gpu: &Gpu, tallies: &[Tally], smallest: &[(String, f64)]) -> Result<()> {

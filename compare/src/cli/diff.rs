@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use import::{Imported, sides};
+use model::error::bad_input;
+use model::files;
+use model::result::Record;
+use model::stored::Stored;
 
+use super::exit::Exit;
 use super::options::{Comparing, Reporting};
-use super::{Exit, output};
-use crate::error::bad_input;
-use crate::files;
-use crate::import::{self, Imported, sides};
-use crate::result::{self, Record};
-use crate::stored::Stored;
+use super::output;
 
 #[derive(Args)]
 pub struct Diff {
@@ -59,7 +60,7 @@ impl Side {
         };
         let text = files::read_text(first, files::DATA_LIMIT)?;
         Ok(if import::is_ours(&text) {
-            let rest = rest.iter().map(|path| result::read(path));
+            let rest = rest.iter().map(|path| import::read_result(path));
             Self::Results([Record::parse(&text, first)].into_iter().chain(rest).collect::<Result<_>>()?)
         } else {
             let rest = rest.iter().map(|path| import::read(path));

@@ -5,20 +5,27 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
-use launch_probe::driver::{self, Gpu};
-use launch_probe::units::{self, time};
-use toolkits::{Store, Version};
+use judge::{Judgement, USUAL_NOISE};
+use launch_probe::driver;
+use model::bundle::Manifest;
+use model::cuda::{Gpu, Version};
+use model::error::bad_input;
+use model::metric::Metric;
+use model::units::{self, time};
+use report::layout::wrap;
+use toolkits::Store;
 
+use super::exit::Exit;
 use super::options::Measuring;
-use super::{Exit, print_lines, setup};
+use super::output::print_lines;
+use super::setup;
+use crate::build;
 use crate::bundle::Bundle;
-use crate::error::bad_input;
-use crate::judge::{self, Judgement, USUAL_NOISE};
-use crate::layout::wrap;
+use crate::experiment::Experiment;
 use crate::matrix::Matrix;
-use crate::{build, measure, plan};
+use crate::plan::{self, Request};
 
-const EMPTY: &str = cuda_shim::probes::EMPTY_LAUNCH;
+const EMPTY: &str = model::probes::EMPTY_LAUNCH;
 const LONG: &str = "work/length/us=100";
 const LONG_NS: f64 = 100_000.0;
 
@@ -49,12 +56,8 @@ impl Doctor {
         };
 
         let (gpus, scratch) = (self.measuring.choose(gpus)?, tempfile::tempdir()?);
-        let mut bundle = self.bundle(store, &gpus, &scratch.path().join("bundle"))?;
-        self.measuring.adjust(&mut bundle.manifest);
-        let record = measure::measure(&bundle, &gpus, &scratch.path().join("result.json"))?;
-        if crate::interrupt::interrupted() {
-            return Ok(Exit::Interrupted);
-        }
+        let experiment = self.experiment(store, &gpus, &scratch.path().join("bundle"))?;
+        let Some(record) = experiment.measure(&gpus)? else { return Ok(Exit::Interrupted) };
         let judgement = judge::judge(&[record], USUAL_NOISE);
 
         let mut lines = vec!["Timers:".to_owned()];
@@ -70,9 +73,7 @@ impl Doctor {
                 .iter()
                 .flat_map(|(passed, text)| wrap(if *passed { "  ok      " } else { "  FAILED  " }, text)),
         );
-        lines.extend(
-            judgement.problems.iter().flat_map(|trouble| wrap("  FAILED  ", &trouble.problem.reason)),
-        );
+        lines.extend(judgement.problems.iter().flat_map(|group| wrap("  FAILED  ", group.problem.reason())));
         lines.extend(judgement.notes.iter().flat_map(|note| wrap("  note    ", note)));
         let sound =
             !checks.is_empty() && checks.iter().all(|(passed, _)| *passed) && judgement.problems.is_empty();
@@ -88,42 +89,40 @@ impl Doctor {
     }
 
     /// One cell, with only the two probes whose answers are known.
-    fn bundle(&self, store: &Store, gpus: &[Gpu], folder: &std::path::Path) -> Result<Bundle> {
+    fn experiment(&self, store: &Store, gpus: &[Gpu], folder: &std::path::Path) -> Result<Experiment> {
+        let probes = [EMPTY, LONG].map(String::from);
         let beside = std::env::current_exe().ok().and_then(|path| Some(path.parent()?.to_owned()));
-        let mut bundle = match self.bundle.clone().or(beside.filter(|folder| Bundle::is_at(folder))) {
+        let bundle = match self.bundle.clone().or(beside.filter(|folder| Bundle::is_at(folder))) {
             Some(path) => Bundle::open(&path)?,
             None => {
-                let mut matrix = Matrix::built_in()?;
-                matrix.flags.clear();
+                let matrix = Matrix::built_in()?;
+                let mut request = Request { only: probes.to_vec(), ..Request::of(&matrix) };
                 let usable = |toolkit: &toolkits::Toolkit| {
                     let driver =
                         |gpu: &Gpu| toolkit.version.major <= Version::from_number(gpu.driver_cuda).major;
                     gpus.iter().all(|gpu| toolkit.archs.contains(&gpu.sm) && driver(gpu))
                 };
                 let installed = store.installed().into_iter().find(usable);
-                matrix.toolkits =
-                    vec![installed.map_or(matrix.toolkits[0].clone(), |it| it.nvcc.display().to_string())];
-                build::build(&plan::plan(&matrix, &[EMPTY.into(), LONG.into()], store, gpus)?, store, folder)?
+                request.toolkits.splice(0..0, installed.map(|it| (it.nvcc.display().to_string(), None)));
+                request.toolkits.truncate(1);
+                request.flag_sets.truncate(1);
+                build::build(&plan::plan(&request, store, gpus)?, store, folder)?
             }
         };
-        let manifest = &mut bundle.manifest;
-        manifest.design.cells.retain(|cell| cell.name == manifest.design.baseline);
-        manifest.contents.programs.clear();
+        let mut experiment = Experiment::new(bundle, &self.measuring.overrides())?;
         // A batch's first launch is its dearest, so both probes get the batch that suits the long one.
-        manifest.largest_batch = Some(8);
-        for library in &mut manifest.contents.libraries {
-            library.benchmarks.retain(|name, _| name == EMPTY || name == LONG);
-        }
-        manifest
-            .contents
-            .libraries
-            .retain(|library| library.benchmarks.len() == 2 || library.paths.is_empty());
-        if manifest.contents.libraries.is_empty() {
+        experiment.schedule.largest_batch = Some(8);
+        let Manifest { design, contents, .. } = &mut experiment.bundle.manifest;
+        design.cells.retain(|cell| cell.id == design.baseline);
+        contents.narrow(&[], &probes);
+        if !probes.iter().all(|probe| contents.benchmarks().contains(probe))
+            && contents.failures().next().is_none()
+        {
             return Err(bad_input!(
                 "the bundle lacks {EMPTY} or {LONG}; name one that has the standard probes"
             ));
         }
-        Ok(bundle)
+        Ok(experiment)
     }
 }
 
@@ -135,14 +134,14 @@ fn describe(gpu: &Gpu) -> String {
 
 /// Each check, and whether it passed.
 fn check(judgement: &Judgement, gpu: &Option<String>) -> Option<[(bool, String); 2]> {
-    let value = |benchmark: &str, metric: &str| {
+    let value = |benchmark: &str, metric: Metric| {
         let mut timings = judgement.timings.iter();
         timings
             .find(|it| it.gpu == *gpu && it.benchmark == benchmark && it.metric == metric)
             .map(|it| it.value)
     };
     let known = |what: &str, found: f64, expected: f64, source: &str, tolerance: f64| {
-        let (within, off) = (100.0 * tolerance, crate::quantity::change(found / expected));
+        let (within, off) = (100.0 * tolerance, model::quantity::change(found / expected));
         let text = format!(
             "{what} of a 100 µs kernel is {}: {off} from {source}, {} (limit {within}%)",
             time(found),
@@ -151,11 +150,17 @@ fn check(judgement: &Judgement, gpu: &Option<String>) -> Option<[(bool, String);
         ((found / expected - 1.0).abs() <= tolerance, text)
     };
     Some([
-        known("enqueue", value(LONG, "enqueue")?, value(EMPTY, "enqueue")?, "an empty one's", 0.10),
+        known(
+            "enqueue",
+            value(LONG, Metric::Enqueue)?,
+            value(EMPTY, Metric::Enqueue)?,
+            "an empty one's",
+            0.10,
+        ),
         known(
             "device",
-            value(LONG, "device")?,
-            LONG_NS + value(EMPTY, "device")?,
+            value(LONG, Metric::Device)?,
+            LONG_NS + value(EMPTY, Metric::Device)?,
             "that plus a launch",
             0.03,
         ),

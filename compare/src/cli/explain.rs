@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 use itertools::Itertools;
+use machine_code::Form;
+use model::bundle::Contents;
+use model::cell::CellId;
+use model::code;
+use model::design::Design;
+use model::error::bad_input;
+use model::result::{self, Record};
+use report::Format;
 use toolkits::{Store, Toolkit};
 
+use super::exit::Exit;
 use super::options::{Building, Comparing, Reporting};
-use super::{Exit, output, print};
-use crate::build::{self, Specimen};
-use crate::bundle::{Bundle, Contents};
-use crate::code::{self, Form};
-use crate::design::Design;
-use crate::error::bad_input;
-use crate::report::Format;
-use crate::result::{self, Record};
+use super::output::{self, print};
+use crate::build::{self, LinkedFile};
+use crate::bundle::Bundle;
 
 #[derive(Args)]
 #[command(mut_arg("input", |input| input
@@ -45,7 +49,7 @@ pub struct Explain {
 
 /// A cell's binary, for as long as the command runs.
 struct OnDisk {
-    cell: String,
+    cell: CellId,
     library: String,
     path: PathBuf,
     toolkit: Option<Toolkit>,
@@ -64,7 +68,7 @@ impl Explain {
             (Some(old), Some(new)) => two_binaries([old, new], store)?,
             (Some(path), None) if Bundle::is_at(path) => of_bundle(Bundle::open(path)?, |_| None),
             (Some(path), None) if path.extension().is_some_and(|it| it == "json") || result::is_at(path) => {
-                (result::read(path)?, Vec::new())
+                (import::read_result(path)?, Vec::new())
             }
             _ => {
                 let gpus = launch_probe::driver::gpus().unwrap_or_default();
@@ -82,7 +86,7 @@ impl Explain {
                 "--try and --stages build new cells, so they take a matrix or a .cu file"
             ));
         }
-        self.comparing.adjust(&mut record.design)?;
+        self.comparing.overrides().apply(&mut record.design)?;
         if let Some(kernel) = &self.diff {
             return self.print_diff(kernel, &record, &binaries, store).map(|()| Exit::Done);
         }
@@ -115,7 +119,7 @@ impl Explain {
         let pairs = record.design.pairs();
         let pairs = pairs
             .iter()
-            .filter(|pair| self.building.cell.as_ref().is_none_or(|cell| pair.cell == cell))
+            .filter(|pair| self.building.cell.as_ref().is_none_or(|cell| **pair.cell == **cell))
             .collect_vec();
         if pairs.is_empty() {
             return Err(bad_input!("there is no pair of cells to compare; check --toolkits and --cell"));
@@ -127,7 +131,7 @@ impl Explain {
                 [] => self.stored_diff(kernel, record, labels)?,
                 _ => {
                     let [old, new] = labels.map(|cell| self.listing(kernel, record, binaries, cell, store));
-                    code::diff(&old?, &new?, labels)
+                    machine_code::diff(&old?, &new?, labels.map(|cell| &**cell))
                 }
             };
             text += &if diff.is_empty() {
@@ -136,7 +140,7 @@ impl Explain {
                 diff
             };
         }
-        super::write_report(&text, self.output.as_deref())
+        output::write_report(&text, self.output.as_deref())
     }
 
     fn listing(
@@ -144,10 +148,10 @@ impl Explain {
         kernel: &str,
         record: &Record,
         binaries: &[OnDisk],
-        cell: &str,
+        cell: &CellId,
         store: &Store,
     ) -> Result<String> {
-        let own = binaries.iter().filter(|binary| binary.cell == cell).collect_vec();
+        let own = binaries.iter().filter(|binary| binary.cell == *cell).collect_vec();
         // If none holds it, the first one's error names the kernels that there are.
         let holder = own
             .iter()
@@ -157,10 +161,16 @@ impl Explain {
             holder.with_context(|| format!("{cell} did not build; `explain` without --diff says why"))?;
         let toolkit = toolkit.clone().map_or_else(|| build::toolkit_for(path, store), Ok)?;
         let form = if self.ptx { Form::Ptx } else { Form::Sass };
-        code::listing(&toolkit, path, kernel, self.building.arch.first().copied(), form)
+        machine_code::listing(
+            &build::cuobjdump(&toolkit),
+            path,
+            kernel,
+            self.building.arch.first().copied(),
+            form,
+        )
     }
 
-    fn stored_diff(&self, kernel: &str, record: &Record, [baseline, cell]: [&str; 2]) -> Result<String> {
+    fn stored_diff(&self, kernel: &str, record: &Record, [baseline, cell]: [&CellId; 2]) -> Result<String> {
         let stored = record.contents.code.diffs_of(baseline, cell, kernel);
         if stored.is_empty() || self.ptx {
             return Err(bad_input!(
@@ -171,10 +181,11 @@ impl Explain {
     }
 }
 
-fn of_bundle(bundle: Bundle, toolkit: impl Fn(&str) -> Option<Toolkit>) -> (Record, Vec<OnDisk>) {
+fn of_bundle(bundle: Bundle, toolkit: impl Fn(&CellId) -> Option<Toolkit>) -> (Record, Vec<OnDisk>) {
     let (design, contents) = (bundle.manifest.design, bundle.manifest.contents);
     let on_disk = |build: &code::Build| {
-        let path = bundle.root.join(contents.path_of(&build.cell, &build.library)?);
+        let path =
+            bundle.root.join(contents.workloads().find_map(|it| it.path_of(&build.cell, &build.library))?);
         Some(OnDisk {
             cell: build.cell.clone(),
             library: build.library.clone(),
@@ -188,9 +199,9 @@ fn of_bundle(bundle: Bundle, toolkit: impl Fn(&str) -> Option<Toolkit>) -> (Reco
 
 fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>)> {
     let (cells, library) = (["old", "new"], "binary");
-    let (mut specimens, mut binaries) = (Vec::new(), Vec::new());
+    let (mut linked_files, mut binaries) = (Vec::new(), Vec::new());
     for (cell, path) in cells.into_iter().zip(paths) {
-        let found = code::embedded(path).map_err(|error| bad_input!("{error:#}"))?;
+        let found = machine_code::embedded(path).map_err(|error| bad_input!("{error:#}"))?;
         if found.targets.is_empty() {
             return Err(bad_input!(
                 "{} holds no CUDA code; name the executable or library that does",
@@ -204,7 +215,7 @@ fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>
             path: path.into(),
             toolkit: toolkit.clone(),
         });
-        specimens.push(Specimen {
+        linked_files.push(LinkedFile {
             library: library.into(),
             cells: vec![cell.into()],
             path: path.into(),
@@ -213,7 +224,7 @@ fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>
         });
     }
     let mut design = Design::of_names(cells);
-    let (code, notes) = build::inspect(&specimens, &design, store);
+    let (code, notes) = build::inspect(&linked_files, &design, store);
     design.notes = notes;
     let contents = Contents { code, ..Contents::default() };
     Ok((Record { contents, ..Record::new(design) }, binaries))

@@ -1,16 +1,21 @@
 //! `history`: a folder of results, read as nights.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
+use judge::history::{self, Summary};
+use model::error::bad_input;
+use model::files;
+use model::result::Record;
+use model::stored::Stored;
+use rayon::prelude::*;
 
+use super::exit::Exit;
 use super::options::Comparing;
-use super::{Exit, output, write_report};
-use crate::error::bad_input;
+use super::output::{self, write_report};
 use crate::progress::say;
-use crate::{history, report};
 
 #[derive(Args)]
 pub struct History {
@@ -37,10 +42,23 @@ enum Format {
     Html,
 }
 
+/// Enough for year/month/day/job.
+const FOLDER_DEPTH: usize = 6;
+
+/// The runs, and the reason for each file that gave none. Only a file per thread is in memory at a time.
+fn read_folder(folder: &Path) -> Result<(Vec<Summary>, Vec<String>)> {
+    let read = |path: &PathBuf| {
+        history::summarise(&Record::parse(&files::read_text(path, files::DATA_LIMIT)?, path)?, path)
+    };
+    let read: Vec<_> = import::json_files(folder, FOLDER_DEPTH)?.par_iter().map(read).collect();
+    let (runs, errors): (Vec<_>, Vec<_>) = read.into_iter().partition_result();
+    Ok((runs.concat(), errors.iter().map(|error| format!("{error:#}")).collect()))
+}
+
 impl History {
     pub(super) fn run(&self) -> Result<Exit> {
         output::check_for_report(self.output.as_deref(), [])?;
-        let (mut runs, skipped) = history::read_folder(&self.folder)?;
+        let (mut runs, skipped) = read_folder(&self.folder)?;
         skipped.iter().for_each(|reason| say(format_args!("skipped: {reason}")));
         if runs.is_empty() {
             return Err(bad_input!(

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use model::error::bad_input;
+use model::files;
 
-use super::Exit;
+use super::exit::Exit;
 use crate::draft;
-use crate::error::bad_input;
-use crate::files;
 use crate::matrix::{FILE_NAME, Matrix};
 use crate::progress::say;
 use crate::shell::quoted;

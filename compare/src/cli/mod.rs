@@ -5,6 +5,7 @@ mod cache;
 mod calibrate;
 mod diff;
 mod doctor;
+mod exit;
 mod explain;
 mod history;
 mod init;
@@ -15,19 +16,16 @@ mod schema;
 mod setup;
 mod stages;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use model::error::BadInput;
 
-use crate::error::BadInput;
-use crate::interrupt;
-use crate::judge::Outcome;
-use crate::shell;
-use crate::{progress, worker};
-use output::write_report;
+use crate::{interrupt, progress, shell, worker};
+use exit::Exit;
+use output::print;
 
 /// Finds out whether a CUDA toolkit upgrade made your code slower.
 #[derive(Parser)]
@@ -100,16 +98,6 @@ enum Command {
     Shell { line: String },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Exit {
-    Done,
-    /// It did not pass.
-    Gate(Outcome),
-    BadInput,
-    Failed,
-    Interrupted,
-}
-
 pub fn main() -> ExitCode {
     let exit = dispatch(Arguments::parse()).unwrap_or_else(|error| {
         progress::say(format_args!("error: {error:#}"));
@@ -172,16 +160,4 @@ fn completions(shell: clap_complete::Shell) -> Result<String> {
     clap_complete::generate(shell, &mut visible, env!("CARGO_PKG_NAME"), &mut script);
     // It spells a hyphen in the name in two ways, and its bash script then matches nothing.
     Ok(String::from_utf8(script)?.replace("cuda__subcmd__compare", "cuda__compare"))
-}
-
-/// A reader that stops early, as `head` does, is not an error.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn print_lines(lines: Vec<String>) -> Result<()> {
-    print(&(lines.join("\n") + "\n"))
 }

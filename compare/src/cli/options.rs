@@ -6,19 +6,22 @@ use std::str::FromStr;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
-use launch_probe::driver::Gpu;
-use toolkits::{Arch, Store};
+use judge::{Gate, Outcome, Policy, USUAL_NOISE};
+use model::cell::DEFAULT;
+use model::cuda::{Arch, Gpu};
+use model::design::Thresholds;
+use model::error::{bad_input, suggest};
+use model::glob::selects;
+use model::quantity::{Percent, Span};
+use model::result::Record;
+use report::{Format, Report};
+use toolkits::Store;
 
-use super::Exit;
-use crate::bundle::Manifest;
-use crate::design::{DEFAULT, Design, Thresholds};
-use crate::error::{bad_input, suggest};
-use crate::judge::{self, Gate, Outcome, Policy, USUAL_NOISE};
-use crate::matrix::{Flags, Matrix, Name, selects};
-use crate::plan::{self, Plan};
-use crate::quantity::{Percent, Span};
-use crate::report::{self, Format, Report};
-use crate::result::Record;
+use super::exit::Exit;
+use super::output;
+use crate::experiment::Overrides;
+use crate::matrix::{Flags, Matrix, Name};
+use crate::plan::{self, Plan, Request};
 
 const MOST_COMPARISONS: usize = 200_000;
 
@@ -53,8 +56,10 @@ pub struct Building {
 
 impl Building {
     pub fn plan(&self, comparing: &Comparing, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
-        let mut plan = plan::plan(&self.matrix()?, &comparing.only, store, gpus)?;
-        comparing.adjust(&mut plan.design)?;
+        let (matrix, only) = (self.matrix()?, comparing.only.clone());
+        let mut plan = plan::plan(&Request { only, ..Request::of(&matrix) }, store, gpus)?;
+        plan.check_executables()?;
+        comparing.overrides().apply(&mut plan.design)?;
         if self.stages {
             plan.add_stages(store)?;
         }
@@ -129,11 +134,9 @@ fn selected<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String>
 }
 
 impl Comparing {
-    pub fn adjust(&self, design: &mut Design) -> Result<()> {
-        design
-            .thresholds
-            .override_with(&Thresholds { relative: self.threshold.clone(), floors: self.floor.clone() });
-        self.baseline.iter().try_for_each(|baseline| design.set_baseline(baseline))
+    pub fn overrides(&self) -> Overrides {
+        let thresholds = Thresholds { relative: self.threshold.clone(), floors: self.floor.clone() };
+        Overrides { thresholds, baseline: self.baseline.clone(), ..Overrides::default() }
     }
 
     /// Applies all the options to what has been measured already.
@@ -142,7 +145,7 @@ impl Comparing {
             records.iter().flat_map(|record| &record.runs).flat_map(|run| run.benchmarks.keys()),
         )?;
         for record in records {
-            self.adjust(&mut record.design)?;
+            self.overrides().apply(&mut record.design)?;
             record.runs.iter_mut().for_each(|run| run.retain(|name| self.wants(name)));
         }
         Ok(())
@@ -196,14 +199,8 @@ impl Measuring {
         self.device.iter().unique().map(find).collect()
     }
 
-    pub fn adjust(&self, manifest: &mut Manifest) {
-        manifest.budget = self.budget.unwrap_or(manifest.budget);
-        manifest.timeout = self.timeout.unwrap_or(manifest.timeout);
-        manifest
-            .contents
-            .programs
-            .iter_mut()
-            .for_each(|program| program.timeout = self.timeout.or(program.timeout));
+    pub fn overrides(&self) -> Overrides {
+        Overrides { budget: self.budget, timeout: self.timeout, ..Overrides::default() }
     }
 }
 
@@ -266,10 +263,9 @@ impl Reporting {
         let judgement = judge::judge(records, self.noise);
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;
-        let sections = &report::sections(records, &judgement, self.all);
         let gate = &Gate::of(records, &judgement, Policy { strict: self.is_strict(), code_only });
-        let report = Report { records, judgement: &judgement, sections, gate, everything: self.all, colour };
-        super::write_report(&report.render(self.format)?, output)?;
+        let report = Report { records, judgement: &judgement, gate, everything: self.all, colour };
+        output::write_report(&report.render(self.format)?, output)?;
         Ok(if self.gate.is_some() && gate.outcome != Outcome::Pass {
             Exit::Gate(gate.outcome)
         } else {

@@ -1,15 +1,13 @@
-//! What `-o` may replace: an empty file, or one of the kind that is being written.
+//! Standard output, and what `-o` may replace: an empty file, or one of the kind that is being written.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use model::error::bad_input;
+use model::{files, result};
 use regex::RegexSet;
-
-use super::print;
-use crate::error::bad_input;
-use crate::{files, result};
 
 /// Ends a file of text or Markdown, which nothing else tells from the user's own.
 const SIGNATURE: &str = "Written by cuda-compare.";
@@ -87,4 +85,16 @@ fn starts_as_report(text: &str) -> bool {
         RegexSet::new([json, html, junit, csv, bmf]).expect("the patterns are valid")
     });
     STARTS.is_match(text)
+}
+
+/// A reader that stops early, as `head` does, is not an error.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_lines(lines: Vec<String>) -> Result<()> {
+    print(&(lines.join("\n") + "\n"))
 }

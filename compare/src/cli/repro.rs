@@ -6,10 +6,10 @@ use anyhow::Result;
 use clap::Args;
 use toolkits::Store;
 
-use super::{Exit, print_lines};
+use super::exit::Exit;
+use super::output::print_lines;
 use crate::bundle::Bundle;
 use crate::repro::{self, Destination, Request};
-use crate::result;
 
 #[derive(Args)]
 pub struct Repro {
@@ -43,7 +43,7 @@ pub struct Repro {
 
 impl Repro {
     pub(super) fn run(&self) -> Result<Exit> {
-        let mut record = result::read(&self.result)?;
+        let mut record = import::read_result(&self.result)?;
         self.baseline.iter().try_for_each(|baseline| record.design.set_baseline(baseline))?;
         let destination = Destination::new(&self.output)?;
         let bundle = self.bundle.as_deref().map(Bundle::open).transpose()?;

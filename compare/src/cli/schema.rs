@@ -2,21 +2,22 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use model::result::Record;
+use report::JsonReport;
 use schemars::generate::SchemaSettings;
 
-use super::{Exit, print};
+use super::exit::Exit;
+use super::output::print;
 use crate::matrix::Matrix;
-use crate::report::Document;
-use crate::result::Record;
 
 #[derive(Args)]
 pub struct Schema {
     #[arg(value_enum, ignore_case = true)]
-    of: Subject,
+    of: Kind,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Subject {
+enum Kind {
     /// matrix.toml
     Matrix,
     /// What `run -o` and `measure -o` save
@@ -30,9 +31,9 @@ impl Schema {
         // The newest draft that editors' TOML plug-ins all read.
         let settings = SchemaSettings::draft07();
         let schema = match self.of {
-            Subject::Matrix => settings.into_generator().into_root_schema_for::<Matrix>(),
-            Subject::Result => settings.into_generator().into_root_schema_for::<Record>(),
-            Subject::Report => settings.for_serialize().into_generator().into_root_schema_for::<Document>(),
+            Kind::Matrix => settings.into_generator().into_root_schema_for::<Matrix>(),
+            Kind::Result => settings.into_generator().into_root_schema_for::<Record>(),
+            Kind::Report => settings.for_serialize().into_generator().into_root_schema_for::<JsonReport>(),
         };
         print(&(serde_json::to_string_pretty(&schema)? + "\n")).map(|()| Exit::Done)
     }

@@ -2,15 +2,17 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use cuda_shim::probes;
 use itertools::Itertools;
-use toolkits::{Store, Version};
+use model::cuda::Version;
+use model::error::bad_input;
+use model::glob::selects;
+use model::probes;
+use report::layout::{Table, wrap};
+use toolkits::Store;
 
+use super::exit::Exit;
 use super::options::TextOrJson;
-use super::{Exit, print, print_lines};
-use crate::error::bad_input;
-use crate::layout::{Table, wrap};
-use crate::matrix::selects;
+use super::output::{print, print_lines};
 use crate::progress::say;
 
 #[derive(Subcommand)]

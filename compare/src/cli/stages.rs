@@ -6,21 +6,21 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use clap::Args;
 use itertools::Itertools;
-use launch_probe::driver::{self, Gpu};
+use launch_probe::driver;
+use model::cuda::Gpu;
+use model::error::bad_input;
+use model::files;
+use model::result::{self, Shard};
+use model::stored::Stored;
 use toolkits::Store;
 
+use super::exit::Exit;
 use super::options::{Building, Comparing, Measuring, Reporting};
-use super::{Exit, output, print};
-use crate::bundle::{Bundle, Contents, EXECUTABLE};
-use crate::error::bad_input;
-use crate::interrupt;
-use crate::matrix::reaches;
-use crate::measure::Portion;
+use super::output::{self, print};
+use crate::bundle::Bundle;
+use crate::experiment::Experiment;
 use crate::progress::say;
-use crate::result::{self, Shard};
-use crate::shell;
-use crate::stored::Stored;
-use crate::{build, files, measure};
+use crate::{build, executable, interrupt, measure, shell};
 
 #[derive(Args)]
 pub struct Run {
@@ -105,14 +105,9 @@ impl Run {
             // This run's own, so that another's build cannot change it between rounds.
             let folder = tempfile::tempdir_in(bundles)?;
             let bundle = build::build(&plan, store, &folder.path().join("bundle"))?;
-            return measure_and_report(
-                bundle,
-                &gpus,
-                self.output.as_deref(),
-                Portion { shard: None, resume: self.resume },
-                &self.measuring,
-                &self.reporting,
-            );
+            let mut experiment = Experiment::new(bundle, &self.measuring.overrides())?;
+            experiment.schedule.resume = self.resume;
+            return measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting);
         };
 
         let modules = plan.modules.iter().flat_map(|module| &module.sources);
@@ -145,7 +140,7 @@ impl Build {
         let bundle = build::build(&plan, store, output)?;
         let failures = bundle.manifest.contents.failures().unique().collect_vec();
         for (cell, problem) in &failures {
-            say(format_args!("error: {cell}: {}\n{}", problem.reason, problem.log));
+            say(format_args!("error: {cell}: {}\n{}", problem.reason(), problem.log()));
         }
         if bundle.manifest.contents.has_anything_to_run() {
             say_how_to_carry(&bundle, MEASURE);
@@ -166,50 +161,44 @@ pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
         "\nThe bundle is built{targets}.\n\
          To time it, copy it to a GPU machine, which needs only the NVIDIA driver:\n  \
          scp -r {root} GPU_MACHINE:bundle\n  \
-         ssh GPU_MACHINE bundle/{EXECUTABLE} {command}"
+         ssh GPU_MACHINE bundle/{} {command}",
+        executable::NAME
     ));
 }
 
 impl Measure {
     pub(super) fn run(&self) -> Result<Exit> {
         output::check_for_result(self.output.as_deref())?;
-        let mut bundle = Bundle::open(&self.bundle)?;
-        self.comparing.adjust(&mut bundle.manifest.design)?;
-        let Contents { libraries, programs, .. } = &mut bundle.manifest.contents;
-        if !self.comparing.only.is_empty() {
-            let names = programs.iter().map(|program| program.name.clone()).collect_vec();
-            programs.retain(|program| self.comparing.only.iter().any(|glob| reaches(glob, &program.name)));
-            if programs.is_empty() {
-                self.comparing.check_only(
-                    libraries.iter().flat_map(|library| library.benchmarks.keys()).chain(&names),
-                )?;
+        let overrides = self.comparing.overrides().timed_as(self.measuring.overrides());
+        let mut experiment = Experiment::new(Bundle::open(&self.bundle)?, &overrides)?;
+        (experiment.schedule.shard, experiment.schedule.resume) = (self.shard, self.resume);
+        let (contents, only) = (&mut experiment.bundle.manifest.contents, &self.comparing.only);
+        if !only.is_empty() {
+            let offered = contents.benchmarks().cloned().collect_vec();
+            contents.narrow(only, &[]);
+            // What lies inside a program is not known yet.
+            if !contents.workloads().any(|it| it.has_parts()) {
+                self.comparing.check_only(offered.iter())?;
             }
-            libraries
-                .iter_mut()
-                .for_each(|library| library.benchmarks.retain(|name, _| self.comparing.wants(name)));
-            libraries.retain(|library| !library.benchmarks.is_empty());
         }
-        let gpus = driver::gpus().context(NO_GPU_HERE)?;
-        let gpus = self.measuring.choose(gpus)?;
-        let portion = Portion { shard: self.shard, resume: self.resume };
-        measure_and_report(bundle, &gpus, self.output.as_deref(), portion, &self.measuring, &self.reporting)
+        let gpus = self.measuring.choose(driver::gpus().context(NO_GPU_HERE)?)?;
+        measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting)
     }
 }
 
 fn measure_and_report(
-    mut bundle: Bundle,
+    mut experiment: Experiment,
     gpus: &[Gpu],
     output: Option<&Path>,
-    portion: Portion,
-    measuring: &Measuring,
     reporting: &Reporting,
 ) -> Result<Exit> {
-    measuring.adjust(&mut bundle.manifest);
-    bundle.manifest.thorough = reporting.is_strict();
+    experiment.schedule.thorough = reporting.is_strict();
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
-    let record = measure::measure_portion(&bundle, gpus, &path, portion)?;
-    if let Some(shard) =
-        portion.shard.filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
+    let record = experiment.measure_into(gpus, &path)?;
+    if let Some(shard) = experiment
+        .schedule
+        .shard
+        .filter(|_| record.runs.iter().all(|run| run.is_empty_shard() && run.has_ended()))
     {
         say(format_args!(
             "note: {} has no benchmarks; `report` still needs {}",
@@ -241,7 +230,8 @@ pub(super) fn result_in_cache() -> Result<PathBuf> {
 impl Report {
     pub(super) fn run(&self) -> Result<Exit> {
         output::check_for_report(self.output.as_deref(), &self.inputs)?;
-        let read = self.inputs.iter().map(|path| result::read(path).map(|record| (path.as_path(), record)));
+        let read =
+            self.inputs.iter().map(|path| import::read_result(path).map(|record| (path.as_path(), record)));
         let mut records = read.process_results(|inputs| result::merge(inputs))??;
         if !records.iter().map(|record| record.bisections.is_empty()).all_equal() {
             return Err(bad_input!("a search cannot be judged beside other results; report on it by itself"));

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use model::cuda::Version;
+use model::error::{bad_input, suggest};
 use serde::Deserialize;
 use toml::Spanned;
-use toolkits::Version;
 
 use super::{LATEST, Matrix};
-use crate::error::{bad_input, suggest};
 
 const SCHEMA: u32 = 1;
 
@@ -202,10 +202,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
-        fn any_damage_gives_a_matrix_or_a_message_naming_the_file(text in prop::sample::select(in_the_manual()).prop_flat_map(|it| crate::testing::damaged(&it))) {
+        fn any_damage_gives_a_matrix_or_a_message_naming_the_file(text in prop::sample::select(in_the_manual()).prop_flat_map(|it| model::testing::damaged(&it))) {
             if let Err(error) = parse(&text, "m.toml") {
                 prop_assert!(error.to_string().starts_with("m.toml:"));
             }

@@ -5,13 +5,13 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use cuda_shim::probes;
+use model::cell::Axis;
+use model::error::suggest;
+use model::glob::selects;
+use model::probes;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use serde_with::DeserializeFromStr;
-use wildmatch::WildMatch;
-
-use crate::error::suggest;
 
 /// The name of a value on an axis. It becomes part of a cell's name, and a folder.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr, JsonSchema)]
@@ -28,6 +28,23 @@ impl FromStr for Name {
         } else {
             Err(format!("`{text}` cannot be a name; use up to 64 letters, digits and . _ + - ="))
         }
+    }
+}
+
+/// One of the axes that a matrix has.
+#[derive(Clone, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
+pub struct AxisName(pub Axis);
+
+impl FromStr for AxisName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (axes, name) = (Axis::first(), if text == "toolkits" { "toolkit" } else { text });
+        let found = axes.iter().find(|axis| axis.0 == name).cloned().map(Self);
+        found.ok_or_else(|| {
+            format!("unknown value `{text}`; {}", suggest(text, axes.iter().map(|axis| &*axis.0)))
+        })
     }
 }
 
@@ -123,17 +140,6 @@ impl ProbePattern {
             selects(&self.0, benchmark)
         }
     }
-}
-
-/// A glob selects the benchmarks that it matches, and the whole sweep below each.
-pub fn selects(glob: &str, benchmark: &str) -> bool {
-    let glob = WildMatch::new(glob.trim_end_matches('/'));
-    glob.matches(benchmark) || benchmark.match_indices('/').any(|(end, _)| glob.matches(&benchmark[..end]))
-}
-
-/// Whether a glob selects a program, or could select something within it.
-pub fn reaches(glob: &str, program: &str) -> bool {
-    selects(glob, program) || glob.split_once('/').is_some_and(|(head, _)| selects(head, program))
 }
 
 /// A list, or one string that may hold several values between commas.

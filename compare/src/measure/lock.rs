@@ -5,10 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use launch_probe::driver::Gpu;
+use model::cuda::Gpu;
 
-use crate::interrupt;
-use crate::progress;
+use crate::{interrupt, progress};
 
 /// Not TMPDIR, which differs between users and between jobs.
 const FOLDER: &str = "/tmp";

@@ -1,11 +1,10 @@
 //! Observes the machine and, through NVML, the GPU. It changes nothing, and none of it is required.
 
-use launch_probe::driver::Gpu;
+use model::cuda::Gpu;
+use model::result::{Conditions, Machine};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::{Device, Nvml};
-
-use crate::result::{Conditions, Machine};
 
 /// An idle GPU and one with clocks that someone has set are not being held down.
 const THROTTLES: [(ThrottleReasons, &str); 5] = [

@@ -1,89 +1,38 @@
 //! Runs a bundle on a GPU, round after round, until everything is decided or the budget ends.
 
-mod contention;
-mod groups;
+mod library;
 mod lock;
 mod machine;
-mod outputs;
 mod pace;
 mod program;
 mod resume;
-mod sitting;
-mod stage;
+mod round;
 mod wanted;
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-
 use itertools::Itertools;
-use launch_probe::driver::{self, Gpu};
-use toolkits::{Target, Version};
+use judge::LOOKS;
+use model::bundle::Manifest;
+use model::cell::Cell;
+use model::cuda::{Gpu, Target, Version};
+use model::files;
+use model::problem::Problem;
+use model::quantity::count;
+use model::result::{Benchmark, Ending, Record, Run, Shard};
+use model::stored::Stored;
 
-use crate::bundle::{BuiltProgram, Bundle, Manifest};
-use crate::design::Cell;
-use crate::files;
+use crate::bundle::Bundle;
 use crate::interrupt;
-use crate::judge::LOOKS;
-use crate::problem::Problem;
 use crate::progress::Status;
-use crate::quantity::count;
-use crate::result::{Benchmark, Ending, Record, Run, Shard};
-use crate::stored::Stored;
+use library::LibraryRunner;
 use machine::Monitor;
-use program::ProgramStage;
-use stage::Stage;
-use wanted::Wanted;
-
-/// What a round needs to know of its surroundings.
-struct Bench<'a> {
-    bundle: &'a Bundle,
-    gpu: &'a Gpu,
-    /// For compiled PTX and saved outputs.
-    scratch: &'a Path,
-    monitor: &'a Monitor,
-    /// Where all turns run, so that paired turns see the same host.
-    cpu: usize,
-}
-
-impl Bench<'_> {
-    fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
-        // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
-        let mut env = vec![("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into())];
-        // Inherited, it would make the gate's own launch wait.
-        env.push(("CUDA_LAUNCH_BLOCKING".into(), "0".into()));
-        env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
-        // No cell may choose another GPU, by its number or by the order of the numbers.
-        let order = std::env::var_os("CUDA_DEVICE_ORDER").unwrap_or("FASTEST_FIRST".into());
-        env.push(("CUDA_DEVICE_ORDER".into(), order));
-        env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
-        env
-    }
-}
-
-/// Why a round, or a part of one, ended early.
-enum Stop {
-    Interrupted,
-    /// The GPU cannot hold all the workers at once.
-    Crowded,
-    Broken(anyhow::Error),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Stop {
-    fn from(error: E) -> Self {
-        Self::Broken(error.into())
-    }
-}
-
-/// How much of a bundle to measure. The default is all of it.
-#[derive(Clone, Copy, Default)]
-pub struct Portion {
-    pub shard: Option<Shard>,
-    /// Whether to keep the rounds that are saved already.
-    pub resume: bool,
-}
+use program::ProgramRunner;
+pub use round::Schedule;
+use round::{Runner, Site, Stop};
+use wanted::{Goal, Wanted};
 
 /// The result of a bundle that could not be timed.
 pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
@@ -93,18 +42,16 @@ pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
 }
 
 /// Measures on each GPU in turn, and saves the result to `path` after every round.
-pub fn measure(bundle: &Bundle, gpus: &[Gpu], path: &Path) -> Result<Record> {
-    measure_portion(bundle, gpus, path, Portion::default())
-}
-
-pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Portion) -> Result<Record> {
+pub fn measure(bundle: &Bundle, schedule: &Schedule, gpus: &[Gpu], path: Option<&Path>) -> Result<Record> {
     interrupt::catch()?;
     let mut record = new_record(&bundle.manifest);
-    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), portion.shard)).collect();
-    if portion.resume {
-        resume::take_up(&mut record, path)?;
+    record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), schedule.shard)).collect();
+    if let Some(path) = path {
+        if schedule.resume {
+            resume::take_up(&mut record, path)?;
+        }
+        files::check_writable(path)?;
     }
-    files::check_writable(path)?;
 
     for (index, gpu) in gpus.iter().enumerate() {
         if record.runs[index].has_ended() {
@@ -117,34 +64,41 @@ pub fn measure_portion(bundle: &Bundle, gpus: &[Gpu], path: &Path, portion: Port
         let (scratch, monitor) =
             (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
         let (cpu, _claim) = lock::claim_cpu()?;
-        let bench = Bench { bundle, gpu, scratch: scratch.path(), monitor: &monitor, cpu };
-        hold_rounds(&bench, &mut record, index, path)?;
+        let site = Site { bundle, schedule, gpu, scratch: scratch.path(), monitor: &monitor, cpu };
+        hold_rounds(&site, &mut record, index, path)?;
     }
-    if record.runs.iter().any(|run| run.rounds > 0) {
-        record.save(path)?;
-    }
+    path.filter(|_| record.runs.iter().any(|run| run.rounds > 0)).map_or(Ok(()), |path| record.save(path))?;
     Ok(record)
 }
 
-fn hold_rounds<'a>(bench: &Bench<'a>, record: &mut Record, index: usize, path: &Path) -> Result<()> {
-    let Manifest { design, contents, budget, least_rounds, .. } = &bench.bundle.manifest;
-    let mut stages = contents.libraries.iter().flat_map(Stage::of_library).collect_vec();
-    let programs = contents.programs.iter().filter(|it| record.runs[index].benchmarks.contains_key(&it.name));
-    let stage =
-        |it: &'a BuiltProgram| ProgramStage::new(it, design, &record.runs[index].benchmarks[&it.name]);
-    let mut programs = programs.map(stage).collect_vec();
+/// One or more for each workload that has a benchmark in this run.
+fn runners<'a>(manifest: &'a Manifest, run: &Run) -> Vec<Box<dyn Runner + 'a>> {
+    let mut runners: Vec<Box<dyn Runner>> = Vec::new();
+    for runner in manifest.contents.libraries.iter().flat_map(LibraryRunner::all) {
+        runners.push(Box::new(runner));
+    }
+    for program in &manifest.contents.programs {
+        if let Some(record) = run.benchmarks.get(&program.name) {
+            runners.push(Box::new(ProgramRunner::new(program, &manifest.design, record)));
+        }
+    }
+    runners
+}
+
+fn hold_rounds(site: &Site, record: &mut Record, index: usize, path: Option<&Path>) -> Result<()> {
+    let manifest @ Manifest { design, budget, .. } = &site.bundle.manifest;
+    let (mut runners, goal) =
+        (runners(manifest, &record.runs[index]), Goal { manifest, thorough: site.schedule.thorough });
     let mut wanted = wanted::everything(design, &record.runs[index]);
     let earlier = Duration::try_from_secs_f64(record.runs[index].seconds).unwrap_or_default();
     if record.runs[index].rounds > 0 {
         // A first round sizes the turns, fills caches and meets each cell's output. This one is not kept.
         let mut rehearsal = Run { rounds: 0, ..record.runs[index].clone() };
-        if let Err(Stop::Broken(error)) =
-            hold_round(bench, &mut stages, &mut programs, &wanted, &mut rehearsal)
-        {
+        if let Err(Stop::Broken(error)) = hold_round(site, &mut runners, &wanted, &mut rehearsal) {
             return Err(error);
         }
         if let Some(run) = resume::at_last_look(&record.runs[index]) {
-            wanted = wanted::undecided(&bench.bundle.manifest, &run, LOOKS[LOOKS.len() - 1]).0;
+            wanted = goal.undecided(&run, LOOKS[LOOKS.len() - 1]).0;
         }
     }
     let (status, started) = (Status::still(), Instant::now());
@@ -153,14 +107,14 @@ fn hold_rounds<'a>(bench: &Bench<'a>, record: &mut Record, index: usize, path: &
         "Measuring {} in {} on {}",
         count(wanted.len(), "benchmark"),
         count(design.cells.len(), "cell"),
-        bench.gpu.name
+        site.gpu.name
     ));
 
     loop {
         let (run, round_started) = (&mut record.runs[index], Instant::now());
         let round = run.rounds + 1;
         status.show(format!("round {round}, {} left", count(wanted.len(), "benchmark")));
-        match hold_round(bench, &mut stages, &mut programs, &wanted, run) {
+        match hold_round(site, &mut runners, &wanted, run) {
             Err(Stop::Broken(error)) => return Err(error),
             Err(_) => {
                 run.forget_later_rounds();
@@ -171,8 +125,8 @@ fn hold_rounds<'a>(bench: &Bench<'a>, record: &mut Record, index: usize, path: &
         }
 
         let reach = last_round_in_reach(round, budget.0.saturating_sub(spent()), round_started.elapsed());
-        let reach = reach.max(*least_rounds);
-        wanted::narrow(&mut wanted, &bench.bundle.manifest, run, reach);
+        let reach = reach.max(site.schedule.least_rounds);
+        goal.narrow(&mut wanted, run, reach);
         if LOOKS.contains(&round) {
             let open = count(wanted.values().map(wanted::Open::comparisons).sum(), "comparison");
             status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
@@ -185,7 +139,7 @@ fn hold_rounds<'a>(bench: &Bench<'a>, record: &mut Record, index: usize, path: &
             run.ending = Ending::OutOfBudget;
             return Ok(());
         }
-        record.save(path)?;
+        path.map_or(Ok(()), |path| record.save(path))?;
     }
 }
 
@@ -195,19 +149,15 @@ fn last_round_in_reach(round: u32, left: Duration, last_round: Duration) -> u32 
 }
 
 fn hold_round(
-    bench: &Bench,
-    stages: &mut [Stage],
-    programs: &mut [ProgramStage],
+    site: &Site,
+    runners: &mut [Box<dyn Runner + '_>],
     wanted: &Wanted,
     run: &mut Run,
 ) -> Result<(), Stop> {
-    let mut conditions = bench.monitor.before_round();
-    fastrand::shuffle(stages);
-    for stage in stages {
-        stage.hold(bench, wanted, run, &mut conditions)?;
-    }
-    for program in programs {
-        program.hold(bench, wanted, run, &mut conditions)?;
+    let mut conditions = site.monitor.before_round();
+    fastrand::shuffle(runners);
+    for runner in runners {
+        runner.hold(site, wanted, run, &mut conditions)?;
     }
     run.conditions.push(conditions);
     Ok(())
@@ -223,19 +173,13 @@ fn new_run(manifest: &Manifest, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run 
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let machine = gpu.map(|gpu| Monitor::new(gpu).machine());
     let mut run = Run { started: Some(started), gpu: gpu.cloned(), machine, shard, ..Run::default() };
-    let unfit = |cell: &Cell| Some((cell.name.clone(), Problem::unavailable(objection(cell, gpu?)?)));
+    let unfit = |cell: &Cell| Some((cell.id.clone(), Problem::Unavailable(objection(cell, gpu?)?)));
     let unfit = manifest.design.cells.iter().filter_map(unfit).collect_vec();
-    for library in &manifest.contents.libraries {
-        for (name, _) in library.listed() {
-            let problems = unfit.iter().cloned().chain(library.failures.clone()).collect();
+    for workload in manifest.contents.workloads() {
+        for (name, _) in workload.benchmarks() {
+            let problems = unfit.iter().cloned().chain(workload.failures().clone()).collect();
             run.benchmarks.insert(name.clone(), Benchmark { problems, ..Benchmark::named(name) });
         }
-    }
-    for program in &manifest.contents.programs {
-        let problems = unfit.iter().cloned().chain(program.failures.clone()).collect();
-        let notes =
-            vec!["whole programs run one after another, in shuffled order, so drift cancels less".into()];
-        run.benchmarks.insert(program.name.clone(), Benchmark { problems, notes, ..Benchmark::default() });
     }
     if let Some(own) = shard.map(|shard| shard.benchmarks(&manifest.contents)) {
         run.benchmarks.retain(|name, _| own.contains(&name));
@@ -247,7 +191,7 @@ fn new_run(manifest: &Manifest, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run 
 fn objection(cell: &Cell, gpu: &Gpu) -> Option<String> {
     let built = cell.toolchain.as_ref().filter(|built| !built.targets.is_empty())?;
     let fits =
-        |target: &Target| matches!(*target, Target::MachineCode(code) if toolkits::runs_on(code, gpu.sm));
+        |target: &Target| matches!(*target, Target::MachineCode(code) if model::cuda::runs_on(code, gpu.sm));
     let Some(target) = built.targets.iter().copied().rfind(fits).or_else(|| {
         // PTX that was asked for. What comes beside machine code would time the driver's compiler.
         built.targets.iter().copied().find(|target| matches!(target, Target::Ptx(sm) if *sm <= gpu.sm))
@@ -256,7 +200,7 @@ fn objection(cell: &Cell, gpu: &Gpu) -> Option<String> {
         return Some(format!("built for {targets}, and this GPU is sm_{sm}; build with --arch sm_{sm}"));
     };
     let driver = Version::from_number(gpu.driver_cuda);
-    toolkits::check_driver(built.compiler, built.runtime, target, driver)
+    model::cuda::check_driver(built.compiler, built.runtime, target, driver)
         .err()
         .map(|reason| reason.to_string())
 }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use cuda_shim::{Metric, Turn};
 use itertools::Itertools;
-
-use crate::bundle::Manifest;
-use crate::judge::{Comparison, standard_deviation};
+use judge::{Comparison, standard_deviation};
 
 /// Turn time for each cell in a round: a little more than its context takes to create.
 const ALLOWANCE: Duration = Duration::from_millis(400);
@@ -34,8 +32,7 @@ pub struct Need {
 
 impl Need {
     pub fn of(undecided: &[Comparison]) -> Self {
-        let is_open =
-            |metric: &Metric| undecided.iter().any(|it| it.metric.as_deref() == Some(metric.name()));
+        let is_open = |metric: &Metric| undecided.iter().any(|it| it.metric == Some(metric.name().into()));
         Self {
             weight: undecided.iter().map(gain_from_turns).fold(LIGHTEST, f64::max),
             metrics: Metric::ALL.into_iter().filter(is_open).collect(),
@@ -46,18 +43,12 @@ impl Need {
 /// The noise of a host time falls with the root of its turns, so the turns that it takes to decide
 /// grow with the square of its noise. GPU times vary between processes, and gain nothing.
 fn gain_from_turns(comparison: &Comparison) -> f64 {
-    if comparison.metric.as_deref() == Some(Metric::Device.name()) {
+    if comparison.metric == Some(Metric::Device.name().into()) {
         return LIGHTEST;
     }
-    let logs = comparison.round_ratios.iter().map(|ratio| ratio.ln()).collect_vec();
-    let noise = standard_deviation(&logs) / comparison.threshold.unwrap_or(f64::INFINITY);
+    let logs = comparison.round_ratios().iter().map(|ratio| ratio.ln()).collect_vec();
+    let noise = standard_deviation(&logs) / comparison.threshold().unwrap_or(f64::INFINITY);
     (noise.powi(2) * if comparison.gated { 1.0 } else { 0.5 }).clamp(LIGHTEST, HEAVIEST)
-}
-
-/// Whether later rounds, with more turns in them, may be less noisy than the earlier ones.
-pub fn gains_from_turns(it: &Comparison, manifest: &Manifest) -> bool {
-    it.metric.as_deref() != Some(Metric::Device.name())
-        && manifest.contents.libraries.iter().any(|library| library.benchmarks.contains_key(&it.benchmark))
 }
 
 /// A benchmark's claim on the round's allowance.
@@ -70,12 +61,12 @@ impl Pace {
         if self.turn.metrics == [Metric::Device] { LIGHTEST } else { 1.0 }
     }
 
-    /// A turn times a batch behind the gate, and then another of round trips. Either can be left out.
+    /// A turn times a batch behind the blocker, and then another of round trips. Either can be left out.
     pub fn narrowed(&self, need: Option<&Need>) -> Self {
-        let is_gated = |metric: &Metric| *metric < Metric::RoundTrip;
+        let is_blocked = |metric: &Metric| *metric < Metric::RoundTrip;
         let mut narrowed = self.clone();
-        if let Some(Ok(gated)) = need.map(|need| need.metrics.iter().map(is_gated).all_equal_value()) {
-            narrowed.turn.metrics.retain(|metric| is_gated(metric) == gated);
+        if let Some(Ok(blocked)) = need.map(|need| need.metrics.iter().map(is_blocked).all_equal_value()) {
+            narrowed.turn.metrics.retain(|metric| is_blocked(metric) == blocked);
         }
         if narrowed.turn != self.turn {
             narrowed.cost /= 2;
@@ -93,9 +84,10 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
+    use judge::testing::RECORDING;
+    use judge::{Change, USUAL_NOISE};
+
     use super::*;
-    use crate::judge::USUAL_NOISE;
-    use crate::testing::RECORDING;
 
     #[test]
     fn turns_share_the_allowance_but_never_vanish() {
@@ -106,11 +98,14 @@ mod tests {
 
     #[test]
     fn a_noisy_host_time_claims_more_turns_and_sheds_the_decided_half_of_each() {
-        let recording = crate::judge::judge(std::slice::from_ref(&RECORDING), USUAL_NOISE);
+        let recording = judge::judge(std::slice::from_ref(&RECORDING), USUAL_NOISE);
         let open = |metric: &str, noise: f64| Comparison {
             metric: Some(metric.into()),
-            threshold: Some(0.03),
-            round_ratios: [1.0 + noise, 1.0 - noise].repeat(10),
+            change: Some(Change {
+                threshold: 0.03,
+                round_ratios: [1.0 + noise, 1.0 - noise].repeat(10),
+                ..Change::default()
+            }),
             ..recording.comparisons[0].clone()
         };
         let weights = [open("enqueue", 0.01), open("enqueue", 0.2), open("device", 0.2)]

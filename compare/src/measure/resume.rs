@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
+use judge::LOOKS;
+use model::error::bad_input;
+use model::quantity::count;
+use model::result::{Ending, Record, Run};
 
-use crate::error::bad_input;
-use crate::judge::LOOKS;
 use crate::progress::say;
-use crate::quantity::count;
-use crate::result::{self, Ending, Record, Run};
 
 /// Puts the runs that were saved at `path`, if any were, in place of the record's empty ones.
 pub fn take_up(record: &mut Record, path: &Path) -> Result<()> {
     if !path.is_file() {
         return Ok(());
     }
-    let saved = result::read(path)?;
+    let saved = import::read_result(path)?;
     if let Some(difference) = difference(&saved, record) {
         return Err(bad_input!(
             "{} is from {difference}; repeat the first command, or leave out --resume to replace the file",

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use judge::{Comparison, Conclusion, LOOKS, Verdict};
+use model::bundle::Manifest;
+use model::cell::CellId;
+use model::design::Design;
+use model::metric::Metric;
+use model::quantity::count;
+use model::result::Run;
 
-use super::pace::{self, Need};
-use crate::bundle::Manifest;
-use crate::design::Design;
-use crate::judge::{self, Comparison, LOOKS, Verdict};
-use crate::quantity::count;
-use crate::result::{GPU_TIME, Run, SPAN, WALL};
+use super::pace::Need;
 
 /// From this round on the noise of `wall` is known, and so is whether more plain runs can show a change.
 const FIRST_ROUND_WITH_NOISE: u32 = 4;
@@ -20,9 +22,9 @@ pub type Wanted<'a> = HashMap<String, Open<'a>>;
 #[derive(Default)]
 pub struct Open<'a> {
     /// The cells that must run together.
-    pub pairs: Vec<[&'a str; 2]>,
+    pub pairs: Vec<[&'a CellId; 2]>,
     /// Those that need a traced run of a program.
-    pub traced_pairs: Vec<[&'a str; 2]>,
+    pub traced_pairs: Vec<[&'a CellId; 2]>,
     /// Known from the first look on.
     pub need: Option<Need>,
 }
@@ -36,99 +38,121 @@ impl Open<'_> {
 /// Before the first look every cell runs, even one with nothing to be compared with.
 pub fn everything<'a>(design: &'a Design, run: &Run) -> Wanted<'a> {
     let pairs = design.pairs().into_iter().map(|pair| [pair.cell, pair.baseline]);
-    let all = pairs.chain(design.cells.iter().map(|cell| [cell.name.as_str(); 2])).collect_vec();
+    let all = pairs.chain(design.cells.iter().map(|cell| [&cell.id; 2])).collect_vec();
     let open = || Open { pairs: all.clone(), traced_pairs: all.clone(), need: None };
     let own = run.benchmarks.iter().filter(|(_, it)| it.part.is_none());
     own.map(|(name, _)| (name.clone(), open())).collect()
 }
 
-/// After a round. `reach` is the last round that the budget allows.
-pub fn narrow<'a>(wanted: &mut Wanted<'a>, manifest: &'a Manifest, run: &mut Run, reach: u32) {
-    wanted.retain(|name, open| {
-        let mut cells = open.pairs.iter().chain(&open.traced_pairs).flatten();
-        cells.any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
-    });
-    let mut given_up = Vec::new();
-    if LOOKS.contains(&run.rounds) {
-        (*wanted, given_up) = undecided(manifest, run, reach);
-    } else if run.rounds >= FIRST_ROUND_WITH_NOISE && !manifest.contents.programs.is_empty() {
-        given_up = drop_plain_runs(wanted, manifest, run, reach);
-    }
-    // At the end of the budget or of the looks, the run's ending says so.
-    let (has_time, rounds) = (run.rounds < reach.min(LOOKS[LOOKS.len() - 1]), run.rounds as usize);
-    for it in given_up.iter().filter(|it| has_time && it.rounds == rounds) {
-        let (metric, rounds) = (it.metric.as_deref().unwrap_or_default(), count(rounds, "round"));
-        let runs = if is_wall(it, manifest) { "plain runs" } else { "rounds" };
-        let note = format!(
-            "more {runs} could not show a change in {metric} within the budget, so they stopped after {rounds}"
-        );
-        run.benchmarks[&it.benchmark].note(note);
-    }
+/// What the rounds are to decide.
+pub struct Goal<'a> {
+    pub manifest: &'a Manifest,
+    /// As in the schedule.
+    pub thorough: bool,
 }
 
-/// What more rounds can decide, and the comparisons that they cannot.
-pub fn undecided<'a>(manifest: &'a Manifest, run: &Run, reach: u32) -> (Wanted<'a>, Vec<Comparison>) {
-    let open = judge::look(&manifest.design, &manifest.contents, run).into_iter();
-    let open = open.filter(|it| it.verdict == Verdict::Undecided && !it.is_aside());
-    let (open, mut given_up): (Vec<_>, Vec<_>) = open.partition(|it| is_worth_more(it, manifest, reach));
-
-    let name = |name: &str| manifest.design.cell(name).map(|cell| cell.name.as_str());
-    let of_benchmark = |(benchmark, open): (String, Vec<Comparison>)| {
-        let pairs = |traced: bool| {
-            let own = open.iter().filter(|it| is_traced(it) == traced);
-            own.filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?])).collect()
-        };
-        (benchmark, Open { pairs: pairs(false), traced_pairs: pairs(true), need: Some(Need::of(&open)) })
-    };
-    let wanted: Wanted =
-        open.into_iter().into_group_map_by(|it| it.benchmark.clone()).into_iter().map(of_benchmark).collect();
-    given_up.retain(|it| {
-        wanted.get(&it.benchmark).is_none_or(|open| is_wall(it, manifest) && open.pairs.is_empty())
-    });
-    (wanted, given_up)
-}
-
-/// Between looks no verdict ends anything, which would spend error rate. Giving up spends none.
-fn drop_plain_runs(wanted: &mut Wanted, manifest: &Manifest, run: &Run, reach: u32) -> Vec<Comparison> {
-    let by_benchmark = judge::look(&manifest.design, &manifest.contents, run).into_iter();
-    let mut by_benchmark = by_benchmark.into_group_map_by(|it| it.benchmark.clone());
-    let mut given_up = Vec::new();
-    for program in
-        manifest.contents.programs.iter().filter(|it| it.figures.is_empty() && it.results.is_none())
-    {
-        let Some(open) = wanted.get_mut(&program.name).filter(|it| !it.pairs.is_empty()) else { continue };
-        let walls =
-            by_benchmark.remove(&program.name).into_iter().flatten().filter(|it| is_wall(it, manifest));
-        let (kept, dropped): (Vec<_>, Vec<_>) = walls.partition(|it| match it.verdict {
-            Verdict::Undecided => is_worth_more(it, manifest, reach),
-            verdict => verdict != Verdict::Same || manifest.thorough,
+impl<'a> Goal<'a> {
+    /// After a round. `reach` is the last round that the budget allows.
+    pub fn narrow(&self, wanted: &mut Wanted<'a>, run: &mut Run, reach: u32) {
+        wanted.retain(|name, open| {
+            let mut cells = open.pairs.iter().chain(&open.traced_pairs).flatten();
+            cells.any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
         });
-        // With `trace = false` they are the only runs.
-        if kept.is_empty() && !dropped.is_empty() && program.trace {
-            open.pairs.clear();
-            given_up.extend(dropped.into_iter().filter(|it| it.verdict == Verdict::Undecided));
+        let (mut given_up, rounds) = (Vec::new(), run.rounds);
+        if LOOKS.contains(&run.rounds) {
+            (*wanted, given_up) = self.undecided(run, reach);
+        } else if run.rounds >= FIRST_ROUND_WITH_NOISE && !self.manifest.contents.programs.is_empty() {
+            given_up = self.drop_plain_runs(wanted, run, reach);
+        }
+        // At the end of the budget or of the looks, the run's ending says so.
+        let has_time = run.rounds < reach.min(LOOKS[LOOKS.len() - 1]);
+        for it in given_up.iter().filter(|it| has_time && it.rounds() == rounds as usize) {
+            let (metric, rounds) = (it.metric_name(), count(run.rounds as usize, "round"));
+            let runs = if self.is_wall(it) { "plain runs" } else { "rounds" };
+            let note = format!(
+                "more {runs} could not show a change in {metric} within the budget, so they stopped after {rounds}"
+            );
+            run.benchmarks[&it.benchmark].note(note);
         }
     }
-    given_up
-}
 
-fn is_worth_more(it: &Comparison, manifest: &Manifest, reach: u32) -> bool {
-    let in_reach = |rounds: Option<usize>| {
-        rounds.is_some_and(|rounds| rounds <= reach.min(LOOKS[LOOKS.len() - 1]) as usize)
-    };
-    // A short program's `wall` is mostly its context, and proving that the same takes many runs.
-    let must_be_shown_same = manifest.thorough || !is_wall(it, manifest);
-    it.looks_much_worse()
-        || pace::gains_from_turns(it, manifest)
-        || in_reach(it.rounds_to_show_change)
-        || must_be_shown_same && in_reach(it.rounds_needed)
-}
+    /// What more rounds can decide, and the comparisons that they cannot.
+    pub fn undecided(&self, run: &Run, reach: u32) -> (Wanted<'a>, Vec<Comparison>) {
+        let open = judge::look(&self.manifest.design, &self.manifest.contents, run).into_iter();
+        let open = open.filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside());
+        let (open, mut given_up): (Vec<_>, Vec<_>) = open.partition(|it| self.is_worth_more(it, reach));
 
-fn is_wall(it: &Comparison, manifest: &Manifest) -> bool {
-    it.metric.as_deref() == Some(WALL)
-        && manifest.contents.programs.iter().any(|own| own.name == it.benchmark)
+        let name = |id: &CellId| self.manifest.design.cell(id).map(|cell| &cell.id);
+        let of_benchmark = |(benchmark, open): (String, Vec<Comparison>)| {
+            let pairs = |traced: bool| {
+                let own = open.iter().filter(|it| is_traced(it) == traced);
+                own.filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?])).collect()
+            };
+            (benchmark, Open { pairs: pairs(false), traced_pairs: pairs(true), need: Some(Need::of(&open)) })
+        };
+        let wanted: Wanted = open
+            .into_iter()
+            .into_group_map_by(|it| it.benchmark.clone())
+            .into_iter()
+            .map(of_benchmark)
+            .collect();
+        given_up.retain(|it| {
+            wanted.get(&it.benchmark).is_none_or(|open| self.is_wall(it) && open.pairs.is_empty())
+        });
+        (wanted, given_up)
+    }
+
+    /// Between looks no verdict ends anything, which would spend error rate. Giving up spends none.
+    fn drop_plain_runs(&self, wanted: &mut Wanted, run: &Run, reach: u32) -> Vec<Comparison> {
+        let by_benchmark = judge::look(&self.manifest.design, &self.manifest.contents, run).into_iter();
+        let mut by_benchmark = by_benchmark.into_group_map_by(|it| it.benchmark.clone());
+        let mut given_up = Vec::new();
+        for program in
+            self.manifest.contents.programs.iter().filter(|it| it.figures.is_empty() && it.results.is_none())
+        {
+            let Some(open) = wanted.get_mut(&program.name).filter(|it| !it.pairs.is_empty()) else {
+                continue;
+            };
+            let walls =
+                by_benchmark.remove(&program.name).into_iter().flatten().filter(|it| self.is_wall(it));
+            let (kept, dropped): (Vec<_>, Vec<_>) = walls.partition(|it| match it.verdict() {
+                Verdict::Undecided => self.is_worth_more(it, reach),
+                verdict => verdict != Verdict::Same || self.thorough,
+            });
+            // With `trace = false` they are the only runs.
+            if kept.is_empty() && !dropped.is_empty() && program.trace {
+                open.pairs.clear();
+                given_up.extend(dropped.into_iter().filter(|it| it.verdict() == Verdict::Undecided));
+            }
+        }
+        given_up
+    }
+
+    fn is_worth_more(&self, it: &Comparison, reach: u32) -> bool {
+        let in_reach = |rounds: Option<usize>| {
+            rounds.is_some_and(|rounds| rounds <= reach.min(LOOKS[LOOKS.len() - 1]) as usize)
+        };
+        // A short program's `wall` is mostly its context, and proving that the same takes many runs.
+        let must_be_shown_same = self.thorough || !self.is_wall(it);
+        // With more turns in them, later rounds of a host time may be less noisy than the earlier ones.
+        let gains_from_turns = it.metric != Some(Metric::Device) && it.part.is_none() && !self.is_program(it);
+        let is_near =
+            matches!(it.conclusion, Conclusion::Undecided { rounds_to_show_change: it, .. } if in_reach(it));
+        it.looks_much_worse()
+            || gains_from_turns
+            || is_near
+            || must_be_shown_same && in_reach(it.rounds_needed())
+    }
+
+    fn is_wall(&self, it: &Comparison) -> bool {
+        it.metric == Some(Metric::Wall) && self.is_program(it)
+    }
+
+    fn is_program(&self, it: &Comparison) -> bool {
+        self.manifest.contents.programs.iter().any(|own| own.name == it.benchmark)
+    }
 }
 
 fn is_traced(it: &Comparison) -> bool {
-    it.part.map_or(matches!(it.metric.as_deref(), Some(GPU_TIME | SPAN)), |kind| kind.is_traced())
+    it.part.map_or(it.metric.as_ref().is_some_and(Metric::is_traced), |kind| kind.is_traced())
 }

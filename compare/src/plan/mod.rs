@@ -1,6 +1,7 @@
 //! A matrix resolved against this machine: which cells there are, and what each one builds.
 
 mod modules;
+mod request;
 mod toolchains;
 mod trials;
 
@@ -11,18 +12,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cuda_shim::recipe::{Code, Recipe, SharedRuntime};
-use indexmap::IndexMap;
 use itertools::{Itertools, iproduct};
-use launch_probe::driver::Gpu;
-use toolkits::{Store, Target};
+use model::cell::{Cell, CellId};
+use model::code::{Limits, Trial};
+use model::cuda::{Gpu, Target};
+use model::design::{Design, MOST_CELLS, Thresholds};
+use model::error::{bad_input, suggest};
+use model::quantity::Span;
+use toolkits::Store;
 
-use crate::code::{Limits, Trial};
-use crate::design::{Axis, Cell, DEFAULT, Design, MOST_CELLS, Thresholds};
-use crate::error::{bad_input, suggest};
-use crate::matrix::{Matrix, Name, Program};
+use crate::matrix::Program;
 use crate::progress;
-use crate::quantity::Span;
 pub use modules::{Module, Selection};
+pub use request::Request;
 pub use toolchains::{Tools, latest, unique_name};
 
 const USUAL_BUDGET: Span = Span(Duration::from_secs(600));
@@ -54,59 +56,52 @@ pub struct Variant {
     pub tools: Result<Arc<Tools>, String>,
 }
 
-/// `only` narrows the benchmarks, and `gpus` are those that will be measured on, if known.
-pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Result<Plan> {
-    let (flag_sets, environments) = (or_default(&matrix.flags), or_default(&matrix.env));
-    let size = matrix.toolkits.len() * flag_sets.len() * environments.len();
+/// `gpus` are those that will be measured on, if known.
+pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
+    let Request { matrix, flag_sets, environments, .. } = request;
+    let size = request.toolkits.len() * flag_sets.len() * environments.len();
     if size > MOST_CELLS {
         return Err(bad_input!("the matrix has {size} cells, and the limit is {MOST_CELLS}; split it"));
     }
-    let selection = Selection::new(matrix, only);
+    let selection = Selection::new(matrix, &request.only);
     let modules = modules::choose(matrix, &selection, store)?;
     let programs = modules::programs(matrix, &selection);
     if let Some(name) = programs.iter().map(|program| &program.name.0).duplicates().next() {
         return Err(bad_input!("two programs are named `{name}`; rename one"));
     }
-    let mut design = Design::default();
+    let mut design = Design::of(Vec::new());
     let toolkits = match matrix.builds_nothing() {
-        true => toolchains::unresolved(matrix)?,
-        false => toolchains::resolve(matrix, store, gpus, &mut design)?,
+        true => toolchains::unresolved(request)?,
+        false => toolchains::resolve(request, store, gpus, &mut design)?,
     };
     design.left_out.iter().for_each(|it| progress::note(&it.to_string()));
     design.notes.iter().for_each(|note| progress::note(note));
 
-    let variants: Vec<Variant> = iproduct!(&toolkits, &flag_sets)
+    let variants: Vec<Variant> = iproduct!(&toolkits, flag_sets)
         .map(|((toolkit, tools), (flag_set, flags))| Variant {
             toolkit: toolkit.clone(),
             flag_set: flag_set.clone(),
-            flags: flags.0.clone(),
+            flags: flags.clone(),
             tools: tools.clone(),
         })
         .collect();
     let cells: Vec<Cell> =
-        iproduct!(&variants, &environments).map(|(variant, (name, env))| variant.cell(name, env)).collect();
-    if let Some(name) = cells.iter().map(|cell| &cell.name).duplicates().next() {
+        iproduct!(&variants, environments).map(|(variant, (name, env))| variant.cell(name, env)).collect();
+    if let Some(name) = cells.iter().map(|cell| &cell.id).duplicates().next() {
         return Err(bad_input!("two cells are named `{name}`; give [flags] and [env] different names"));
     }
 
-    let names = variants.iter().map(Variant::name).collect_vec();
-    if let Some(key) =
-        programs.iter().flat_map(|program| program.executables.keys()).find(|key| !names.contains(key))
-    {
-        let advice = suggest(key, names.iter().map(String::as_str));
-        return Err(bad_input!(
-            "`executables` names the cell `{key}`, which the matrix does not have; {advice}"
-        ));
-    }
-
     design.thresholds = Thresholds::new(&matrix.thresholds, &matrix.floors);
-    (design.baseline, design.cells) = (cells[0].name.clone(), cells);
+    (design.baseline, design.cells) = (cells[0].id.clone(), cells);
     design.accepted.clone_from(&matrix.accept);
-    design.gate = matrix.gate.clone().unwrap_or_else(|| design.usual_gate());
+    design.gate = matrix
+        .gate
+        .as_ref()
+        .map_or_else(|| design.usual_gate(), |axes| axes.iter().map(|it| it.0.clone()).collect());
     if !design.gate.is_empty() && !design.pairs().is_empty() && design.pairs().iter().all(|pair| !pair.gated)
     {
         progress::note("`gate` names only axes that have one value here, so the others gate");
-        design.gate = Axis::ALL.to_vec();
+        design.gate = design.axes.clone();
     }
     Ok(Plan {
         design,
@@ -115,19 +110,12 @@ pub fn plan(matrix: &Matrix, only: &[String], store: &Store, gpus: &[Gpu]) -> Re
         programs,
         selection,
         trials: Vec::new(),
-        limits: matrix.limits.clone(),
-        code_only: false,
+        limits: request.limits.clone(),
+        code_only: request.code_only,
         budget: matrix.budget.unwrap_or(USUAL_BUDGET),
         timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
         folder: matrix.folder.clone(),
     })
-}
-
-fn or_default<T: Clone + Default>(axis: &IndexMap<Name, T>) -> Vec<(String, T)> {
-    if axis.is_empty() {
-        return vec![(DEFAULT.into(), T::default())];
-    }
-    axis.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect()
 }
 
 pub fn code_for(target: Target) -> Code {
@@ -138,24 +126,40 @@ pub fn code_for(target: Target) -> Code {
 }
 
 impl Plan {
-    pub fn tools_of(&self, cell: &str) -> Option<&Tools> {
+    /// For a plan of the whole matrix.
+    pub fn check_executables(&self) -> Result<()> {
+        let names = self.variants.iter().map(Variant::name).collect_vec();
+        if let Some(key) = self
+            .programs
+            .iter()
+            .flat_map(|program| program.executables.keys())
+            .find(|key| !names.contains(key))
+        {
+            let advice = suggest(key, names.iter().map(String::as_str));
+            return Err(bad_input!(
+                "`executables` names the cell `{key}`, which the matrix does not have; {advice}"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn tools_of(&self, cell: &CellId) -> Option<&Tools> {
         let cell = self.design.cell(cell)?;
         self.variants.iter().find(|variant| variant.builds(cell))?.tools.as_deref().ok()
     }
 
-    /// The names of the cells that a variant builds.
-    pub fn cells_of(&self, variant: &Variant) -> Vec<String> {
-        self.design.cells.iter().filter(|cell| variant.builds(cell)).map(|cell| cell.name.clone()).collect()
+    pub fn cells_of(&self, variant: &Variant) -> Vec<CellId> {
+        self.design.cells.iter().filter(|cell| variant.builds(cell)).map(|cell| cell.id.clone()).collect()
     }
 }
 
 impl Variant {
     pub fn name(&self) -> String {
-        Cell::at([&self.toolkit, &self.flag_set, DEFAULT]).name
+        Cell::at(&[&self.toolkit, &self.flag_set]).id.to_string()
     }
 
     pub fn builds(&self, cell: &Cell) -> bool {
-        cell.point[0] == self.toolkit && cell.point[1] == self.flag_set
+        cell.toolkit() == self.toolkit && cell.flag_set() == self.flag_set
     }
 
     fn cell(&self, environment: &str, env: &BTreeMap<String, String>) -> Cell {
@@ -165,7 +169,7 @@ impl Variant {
         {
             toolchain.targets.clear();
         }
-        let cell = Cell::at([&self.toolkit, &self.flag_set, environment]);
+        let cell = Cell::at(&[&self.toolkit, &self.flag_set, environment]);
         Cell { flags: self.flags.clone(), env: env.clone(), toolchain, ..cell }
     }
 

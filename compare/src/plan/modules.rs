@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cuda_shim::{probes, sources};
+use cuda_shim::sources;
 use itertools::Itertools;
+use model::error::{bad_input, suggest};
+use model::glob::{reaches, selects};
+use model::{files, probes};
 use toolkits::Store;
 
-use crate::error::{bad_input, suggest};
-use crate::files;
-use crate::matrix::{Kernels, Matrix, ProbePattern, Program, reaches, selects};
+use crate::matrix::{Kernels, Matrix, ProbePattern, Program};
 
 /// One shared library in each cell. A worker loads one, so modules cannot disturb each other.
 #[derive(Clone, Debug)]

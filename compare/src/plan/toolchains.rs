@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use launch_probe::driver::Gpu;
-use toolkits::{Arch, HostCompiler, Runtime, Store, Target, Toolkit, Version};
+use model::cell::Toolchain;
+use model::cuda::{Arch, Gpu, Target, Version};
+use model::design::{Design, LeftOut};
+use model::error::bad_input;
+use toolkits::{HostCompiler, Runtime, Store, Toolkit};
 
-use crate::design::Toolchain;
-use crate::design::{Design, LeftOut};
-use crate::error::bad_input;
+use super::request::Request;
 use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
 
 /// With no GPU to ask: T4, A100 (whose code also runs on the rest of sm_8x), and H100.
@@ -63,31 +64,32 @@ struct Entry {
 }
 
 /// What there is to say of the toolkits goes into `design`.
-pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu], design: &mut Design) -> Result<Resolved> {
-    let mut archs = matrix.arch.clone();
+pub fn resolve(asked: &Request, store: &Store, gpus: &[Gpu], design: &mut Design) -> Result<Resolved> {
+    let (matrix, mut archs) = (asked.matrix, asked.arch.clone());
     if archs.is_empty() {
         archs.extend(gpus.iter().map(|gpu| Arch { sm: gpu.sm, suffix: None }));
     }
     let machine = Machine { archs, driver: gpus.first().map(|gpu| Version::from_number(gpu.driver_cuda)) };
 
     let (mut entries, Design { notes, left_out, .. }) = (Vec::<Entry>::new(), design);
-    for name in &matrix.toolkits {
-        let request = match request_for(name, matrix, store, notes)? {
-            Ok(request) => request,
-            Err(cause) => {
-                notes.push(format!("{name} cannot be measured here: {cause}"));
-                let tools = Err(cause);
-                entries.push(Entry {
-                    name: cell_name(name, &tools, &entries),
-                    request: Default::default(),
-                    tools,
-                });
-                continue;
-            }
-        };
+    for (name, given) in &asked.toolkits {
+        let request =
+            match given.clone().map_or_else(|| request_for(name, matrix, store, notes), |it| Ok(Ok(it)))? {
+                Ok(request) => request,
+                Err(cause) => {
+                    notes.push(format!("{name} cannot be measured here: {cause}"));
+                    let tools = Err(cause);
+                    entries.push(Entry {
+                        name: cell_name(name, &tools, &entries),
+                        request: Default::default(),
+                        tools,
+                    });
+                    continue;
+                }
+            };
         let mut leave_out = |reason| left_out.push(LeftOut { name: name.clone(), reason });
         // Asked before fetching, and again of the real thing.
-        if let Some(reason) = machine.foreseen_objection(&request).filter(|_| matrix.leave_out_unsuitable) {
+        if let Some(reason) = machine.foreseen_objection(&request).filter(|_| asked.leave_out_unsuitable) {
             leave_out(reason);
             continue;
         }
@@ -103,7 +105,7 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu], design: &mut Design
             machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)
         });
         match objection {
-            Some(reason) if matrix.leave_out_unsuitable => leave_out(reason),
+            Some(reason) if asked.leave_out_unsuitable => leave_out(reason),
             objection => {
                 let name = cell_name(name, &tools, &entries);
                 let cause = objection.or(tools.as_ref().err().cloned());
@@ -118,15 +120,15 @@ pub fn resolve(matrix: &Matrix, store: &Store, gpus: &[Gpu], design: &mut Design
         let mut causes = left_out.iter().map(LeftOut::to_string).chain(notes.iter().cloned());
         bail!("no toolkit can be used; name others with --toolkits.\n  {}", causes.join("\n  "));
     }
-    choose_host_compilers(&mut entries, matrix, store)?;
+    choose_host_compilers(&mut entries, asked, store)?;
     notes.extend(caveats(&entries));
     Ok(entries.into_iter().map(|entry| (entry.name, entry.tools.map(Arc::new))).collect())
 }
 
 /// Cells that are only names, for executables that are built already.
-pub fn unresolved(matrix: &Matrix) -> Result<Resolved> {
-    let entry = |name: &String| Ok((name.parse::<Name>()?.0, Err("it has no toolkit".into())));
-    matrix.toolkits.iter().map(entry).collect::<Result<_, String>>().map_err(|error| bad_input!("{error}"))
+pub fn unresolved(asked: &Request) -> Result<Resolved> {
+    let entry = |(name, _): &(String, _)| Ok((name.parse::<Name>()?.0, Err("it has no toolkit".into())));
+    asked.toolkits.iter().map(entry).collect::<Result<_, String>>().map_err(|error| bad_input!("{error}"))
 }
 
 struct Machine {
@@ -137,13 +139,13 @@ struct Machine {
 impl Machine {
     fn foreseen_objection(&self, request: &CustomToolkit) -> Option<String> {
         let compiler = request.compiler?;
-        self.objection(compiler, &toolkits::known_archs(compiler)?, request.runtime.unwrap_or(compiler))
+        self.objection(compiler, &model::cuda::known_archs(compiler)?, request.runtime.unwrap_or(compiler))
     }
 
     fn objection(&self, compiler: Version, supported: &[u32], runtime: Version) -> Option<String> {
         let check = |arch: &Arch| {
-            let target = toolkits::target_for(compiler, supported, *arch)?;
-            self.driver.map_or(Ok(()), |driver| toolkits::check_driver(compiler, runtime, target, driver))
+            let target = model::cuda::target_for(compiler, supported, *arch)?;
+            self.driver.map_or(Ok(()), |driver| model::cuda::check_driver(compiler, runtime, target, driver))
         };
         self.archs.iter().find_map(|arch| check(arch).err()).map(|reason| reason.to_string())
     }
@@ -230,7 +232,8 @@ fn choose_targets(entries: &mut [Entry], machine: &Machine) {
     }
     for entry in entries {
         let Ok(tools) = &mut entry.tools else { continue };
-        let target = |arch: &Arch| toolkits::target_for(tools.toolkit.version, &tools.toolkit.archs, *arch);
+        let target =
+            |arch: &Arch| model::cuda::target_for(tools.toolkit.version, &tools.toolkit.archs, *arch);
         match archs.iter().map(target).collect::<Result<Vec<_>, _>>() {
             Ok(targets) => tools.targets = targets.into_iter().unique().collect(),
             Err(reason) => entry.tools = Err(reason.to_string()),
@@ -239,13 +242,14 @@ fn choose_targets(entries: &mut [Entry], machine: &Machine) {
 }
 
 /// One host compiler for all keeps it out of the comparison.
-fn choose_host_compilers(entries: &mut [Entry], matrix: &Matrix, store: &Store) -> Result<()> {
+fn choose_host_compilers(entries: &mut [Entry], asked: &Request, store: &Store) -> Result<()> {
     let mut sharing = Vec::new();
     for entry in entries {
         let Ok(tools) = &mut entry.tools else { continue };
-        match entry.request.host_compiler.as_ref().or(matrix.host_compiler.as_ref()) {
+        match entry.request.host_compiler.as_ref().or(asked.host_compiler.as_ref()) {
             Some(name) if name.contains('/') => {
-                tools.host = Some(store.host_compiler_named(&matrix.folder.join(name).to_string_lossy())?);
+                tools.host =
+                    Some(store.host_compiler_named(&asked.matrix.folder.join(name).to_string_lossy())?);
             }
             Some(name) => tools.host = Some(store.host_compiler_named(name)?),
             None if tools.toolkit.wrapper.is_empty() => sharing.push(tools),

@@ -4,36 +4,31 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use itertools::Itertools;
+use model::cell::{Axis, Cell, CellId, DEFAULT};
+use model::code::Trial;
+use model::error::bad_input;
 use toolkits::Store;
 
 use super::{Plan, Tools, Variant};
-use crate::code::Trial;
-use crate::design::{Axis, Cell, DEFAULT};
-use crate::error::{bad_input, suggest};
 
 impl Plan {
     /// Builds `cell`, or else every cell but the baseline, once more with further flags.
     pub fn try_flags(&mut self, flags: &[String], cell: Option<&str>) -> Result<()> {
-        let wanted = |it: &&Cell| cell.map_or(it.name != self.design.baseline, |name| it.name == name);
-        let mut chosen = self.design.cells.iter().filter(wanted).cloned().collect_vec();
-        match cell {
-            Some(name) if chosen.is_empty() => {
-                let advice = suggest(name, self.design.cells.iter().map(|it| it.name.as_str()));
-                return Err(bad_input!("no cell is named `{name}`; {advice}"));
-            }
-            None if chosen.is_empty() => chosen.clone_from(&self.design.cells),
-            _ => {}
-        }
+        let chosen = match cell {
+            Some(name) => vec![self.design.cell_named(name)?.clone()],
+            None if self.design.cells.len() == 1 => self.design.cells.clone(),
+            None => self.design.cells.iter().filter(|it| it.id != self.design.baseline).cloned().collect(),
+        };
         for slow in chosen {
             let Some(variant) = self.variant_of(&slow) else { continue };
             let flag_set =
                 if variant.flag_set == DEFAULT { "try".into() } else { format!("{}+try", variant.flag_set) };
             let variant = Variant { flag_set, flags: [&variant.flags, flags].concat(), ..variant };
-            let pairs = self.design.pairs().into_iter().filter(|pair| pair.cell == slow.name);
+            let pairs = self.design.pairs().into_iter().filter(|pair| *pair.cell == slow.id);
             let against =
-                [slow.name.clone()].into_iter().chain(pairs.map(|pair| pair.baseline.into())).collect();
+                [slow.id.clone()].into_iter().chain(pairs.map(|pair| pair.baseline.clone())).collect();
             let cell = self.add_trial_cell(variant, &slow, against)?;
-            self.trials.push(Trial::Remedy { cell, of: slow.name, flags: flags.to_vec() });
+            self.trials.push(Trial::Remedy { cell, of: slow.id, flags: flags.to_vec() });
         }
         Ok(())
     }
@@ -41,7 +36,7 @@ impl Plan {
     /// For each pair of toolkits, the older front end with the newer ptxas. The reverse cannot work.
     pub fn add_stages(&mut self, store: &Store) -> Result<()> {
         let cell = |name| self.design.cell(name).cloned();
-        let pairs = self.design.pairs().into_iter().filter(|pair| pair.axis == Axis::Toolkit);
+        let pairs = self.design.pairs().into_iter().filter(|pair| *pair.axis == Axis::TOOLKIT);
         let pairs = pairs.filter_map(|pair| Some([cell(pair.baseline)?, cell(pair.cell)?])).collect_vec();
         if pairs.is_empty() {
             return Err(bad_input!("--stages compares toolkits; name two with --toolkits"));
@@ -57,9 +52,9 @@ impl Plan {
             let cell = self.add_trial_cell(
                 Variant { toolkit, tools: Ok(Arc::new(tools)), ..front },
                 &old,
-                vec![old.name.clone()],
+                vec![old.id.clone()],
             )?;
-            self.trials.push(Trial::Stage { cell, old: old.name, new: new.name });
+            self.trials.push(Trial::Stage { cell, old: old.id, new: new.id });
         }
         Ok(())
     }
@@ -68,9 +63,9 @@ impl Plan {
         self.variants.iter().find(|variant| variant.builds(cell)).cloned()
     }
 
-    fn add_trial_cell(&mut self, variant: Variant, like: &Cell, against: Vec<String>) -> Result<String> {
-        let cell = Cell { against: Some(against), ..variant.cell(&like.point[2], &like.env) };
-        let name = cell.name.clone();
+    fn add_trial_cell(&mut self, variant: Variant, like: &Cell, against: Vec<CellId>) -> Result<CellId> {
+        let cell = Cell { against: Some(against), ..variant.cell(like.environment(), &like.env) };
+        let name = cell.id.clone();
         if self.design.cell(&name).is_some() {
             return Err(bad_input!("the matrix has a cell named `{name}` already; rename its flag set"));
         }

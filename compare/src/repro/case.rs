@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use toolkits::{Arch, Target};
-
-use crate::bundle::{BuiltProgram, Library};
-use crate::design::{Cell, Toolchain};
-use crate::judge::{Comparison, Verdict};
-use crate::result::{Benchmark, Bisection, Record, Run, Step};
+use judge::{Comparison, Verdict};
+use model::bundle::{BuiltProgram, Library};
+use model::cell::{Cell, Toolchain};
+use model::cuda::{Arch, Target};
+use model::metric::Metric;
+use model::result::{Benchmark, Bisection, Record, Run, Step};
 
 /// How the names of variables start that steer CUDA, its libraries or the host's threads.
 const RELATED_VARIABLES: [&str; 9] =
@@ -20,7 +20,7 @@ pub struct Case<'a> {
     pub record: &'a Record,
     /// A benchmark, a kernel or a command.
     pub name: &'a str,
-    pub subject: Subject<'a>,
+    pub subject: Origin<'a>,
     pub sides: [Side<'a>; 2],
     /// Every metric of the benchmark on one GPU, the worst first. Empty if it was not timed.
     pub comparisons: Vec<&'a Comparison>,
@@ -29,7 +29,7 @@ pub struct Case<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum Origin<'a> {
     /// A benchmark of a library, or else the code of one of its kernels.
     Library {
         library: &'a Library,
@@ -69,12 +69,12 @@ impl<'a> Case<'a> {
     /// The timing metric that changed, and by what ratio.
     pub fn timed_change(&self) -> Option<(&'a str, f64)> {
         if let Some((_, step)) = self.step {
-            let is_timed = cuda_shim::Metric::ALL.iter().any(|metric| metric.name() == step.metric);
-            return Some((&step.metric[..], step.ratio.filter(|_| is_timed)?));
+            let is_timed = cuda_shim::Metric::ALL.iter().any(|metric| metric.name() == step.metric.name());
+            return Some((step.metric.name(), step.ratio.filter(|_| is_timed)?));
         }
         let worst = self.comparisons.first()?;
-        let ratio = worst.ratio.filter(|_| matches!(worst.verdict, Verdict::Slower | Verdict::Faster));
-        worst.metric.as_deref().zip(ratio)
+        let ratio = worst.ratio().filter(|_| matches!(worst.verdict(), Verdict::Slower | Verdict::Faster));
+        worst.metric.as_ref().map(Metric::name).zip(ratio)
     }
 
     pub fn has_one_compiler(&self) -> bool {
@@ -111,7 +111,7 @@ impl<'a> Case<'a> {
 
     fn is_related(&self, name: &str) -> bool {
         let is_read = match self.subject {
-            Subject::Library { library, .. } => {
+            Origin::Library { library, .. } => {
                 let mut texts = library
                     .ingredients
                     .files
@@ -119,8 +119,8 @@ impl<'a> Case<'a> {
                     .filter_map(|file| self.record.contents.sources.get(file));
                 texts.any(|text| text.contains(&format!("\"{name}\"")))
             }
-            Subject::Program { program, .. } => program.cells.values().any(|it| it.run.contains(name)),
-            Subject::Command => self.name.contains(name),
+            Origin::Program { program, .. } => program.cells.values().any(|it| it.run.contains(name)),
+            Origin::Command => self.name.contains(name),
         };
         let differs = !self.sides.iter().map(|side| side.cell.env.get(name)).all_equal();
         let steers = RELATED_VARIABLES.iter().any(|start| name.starts_with(start));

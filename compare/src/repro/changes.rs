@@ -1,12 +1,13 @@
 //! What the result's findings on the generated code say about one case.
 
 use itertools::Itertools;
+use judge::Judgement;
+use judge::explain::KernelRow;
+use model::cell::CellId;
+use model::code::{Diff, names};
 
-use super::case::{Case, Subject};
+use super::case::{Case, Origin};
 use crate::bundle::SUPPORT_SOURCES;
-use crate::code::{Diff, names};
-use crate::judge::Judgement;
-use crate::judge::explain::KernelRow;
 
 const MOST_KERNELS: usize = 5;
 
@@ -28,16 +29,16 @@ pub fn plain_name(label: &str) -> &str {
 impl<'a> Changes<'a> {
     pub fn of(case: &Case, judgement: &'a Judgement) -> Self {
         let Some(findings) = judgement.code.first() else { return Self::default() };
-        let [before, after] = case.sides.map(|side| &side.cell.name);
-        let is_pair = |baseline: &String, cell: &String| (baseline, cell) == (before, after);
+        let [before, after] = case.sides.map(|side| &side.cell.id);
+        let is_pair = |baseline: &CellId, cell: &CellId| (baseline, cell) == (before, after);
         let known = kernels_run(case);
         let is_wanted = |row: &&KernelRow| {
             let is_inside = match case.subject {
-                Subject::Library { library, .. } => library.name == row.library,
-                Subject::Program { program, .. } => {
+                Origin::Library { library, .. } => library.name == row.library,
+                Origin::Program { program, .. } => {
                     program.cells.values().any(|it| it.binaries.contains_key(&row.library))
                 }
-                Subject::Command => false,
+                Origin::Command => false,
             };
             let is_named = |name: &String| *name == row.name || name == plain_name(&row.name);
             let runs = known.as_ref().map_or(!row.same_code, |names| names.iter().any(is_named));
@@ -82,10 +83,10 @@ fn kernels_run(case: &Case) -> Option<Vec<String>> {
     let launches = case.benchmark().map_or(&[][..], |benchmark| &benchmark.launches);
     let launched = launches.iter().map(|launch| names::readable(&launch.kernel)).collect_vec();
     match case.subject {
-        Subject::Library { kernel: Some(kernel), .. } | Subject::Program { kernel: Some(kernel), .. } => {
+        Origin::Library { kernel: Some(kernel), .. } | Origin::Program { kernel: Some(kernel), .. } => {
             Some(vec![kernel.into()])
         }
-        Subject::Library { library, .. } => {
+        Origin::Library { library, .. } => {
             // The other kernels of a library of probes belong to other probes.
             let is_probe =
                 library.ingredients.sources.iter().all(|it| it.starts_with(&format!("{SUPPORT_SOURCES}/")));

@@ -5,16 +5,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
+use model::files;
 use tempfile::TempDir;
 use toolkits::{Runtime, Store, Toolkit};
 
-use super::case::{Case, Side, Subject};
+use super::case::{Case, Origin, Side};
 use super::kit::SCRIPT;
 use super::listings::Binary;
 use super::package::Package;
 use super::program;
 use crate::shell::search_first;
-use crate::{files, interrupt, progress};
+use crate::{interrupt, progress};
 
 pub struct Compilers {
     sides: Vec<Tools>,
@@ -53,19 +54,19 @@ impl Compilers {
         progress::say(format_args!("Compiling the reproducer with nvcc {versions}"));
         let scratch = tempfile::tempdir()?;
         match case.subject {
-            Subject::Program { program, .. } => {
+            Origin::Program { program, .. } => {
                 for (side, tools) in case.sides.iter().zip(&self.sides) {
-                    let commands = program.cells.get(&side.cell.name).map(|it| it.commands.join("\n"));
+                    let commands = program.cells.get(&side.cell.id).map(|it| it.commands.join("\n"));
                     let folder = scratch.path().join(side.role);
                     package.write_folder(&folder)?;
                     run(&mut self.by_hand(&package.scrub(&commands.unwrap_or_default()), tools, &folder)?)?;
                 }
             }
-            Subject::Library { library, .. } => {
+            Origin::Library { library, .. } => {
                 package.write_folder(scratch.path())?;
                 run(&mut self.script(&library.ingredients.libraries, scratch.path(), store)?)?;
             }
-            Subject::Command => {}
+            Origin::Command => {}
         }
         let sentence = format!("Both sides compile, with nvcc {versions}.");
         Ok(Built { sentence, scratch, sides: self.sides })
@@ -109,7 +110,7 @@ impl Compilers {
 }
 
 fn tools_for(side: &Side, installed: &[Toolkit], store: &Store) -> Result<Tools, String> {
-    let built = side.toolchain().ok_or(format!("{} was built elsewhere", side.cell.name))?;
+    let built = side.toolchain().ok_or(format!("{} was built elsewhere", side.cell.id))?;
     let (wanted, release) = (built.compiler, built.compiler.release());
     let alike = installed.iter().filter(|toolkit| toolkit.version.release() == release);
     let toolkit = alike.max_by_key(|toolkit| (toolkit.runtime.is_some(), toolkit.version == wanted));

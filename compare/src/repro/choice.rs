@@ -1,18 +1,20 @@
 //! Picks the finding to reproduce: the worst of those that the user's options leave.
 
 use anyhow::Result;
-use cuda_shim::probes::DRIVER_LAUNCH;
 use itertools::{Itertools, iproduct};
+use judge::explain::KernelRow;
+use judge::{Comparison, Judgement, Verdict};
+use model::cell::CellId;
+use model::code::names;
+use model::error::{bad_input, suggest};
+use model::glob::selects;
+use model::metric::Metric;
+use model::probes::DRIVER_LAUNCH;
+use model::quantity::some_of;
+use model::result::{Bisection, Part, Record, Step};
+use report::words;
 
-use super::case::{Case, Side, Subject};
-use crate::code::names;
-use crate::error::{bad_input, suggest};
-use crate::judge::explain::KernelRow;
-use crate::judge::{Comparison, Judgement, Verdict};
-use crate::matrix::selects;
-use crate::quantity::some_of;
-use crate::report::words;
-use crate::result::{Bisection, PartKind, Record, Step};
+use super::case::{Case, Origin, Side};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Severity {
@@ -30,7 +32,7 @@ enum Severity {
 #[derive(Clone, Copy)]
 struct Lead<'a> {
     name: &'a str,
-    cells: [&'a str; 2],
+    cells: [&'a CellId; 2],
     severity: Severity,
     gated: bool,
     size: f64,
@@ -40,7 +42,7 @@ struct Lead<'a> {
 }
 
 impl<'a> Lead<'a> {
-    fn new(name: &'a str, cells: [&'a str; 2], severity: Severity) -> Self {
+    fn new(name: &'a str, cells: [&'a CellId; 2], severity: Severity) -> Self {
         Self {
             name,
             cells,
@@ -79,8 +81,8 @@ pub fn choose<'a>(
         ));
     }
     if let Some(cell) = cell {
-        let advice = suggest(cell, leads.iter().map(|lead| lead.cells[1]).unique());
-        leads.retain(|lead| lead.cells[1] == cell);
+        let advice = suggest(cell, leads.iter().map(|lead| &**lead.cells[1]).unique());
+        leads.retain(|lead| **lead.cells[1] == *cell);
         if leads.is_empty() {
             return Err(bad_input!("no cell named `{cell}` is compared with another; {advice}"));
         }
@@ -113,15 +115,13 @@ fn leads<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
         };
         leads.extend(findings.kernels.iter().map(|row| of_kernel(row, is_suspect(row))));
     }
-    let benchmarks = record.contents.libraries.iter().flat_map(|library| library.benchmarks.keys());
-    let built = benchmarks.chain(record.contents.programs.iter().map(|program| &program.name));
-    leads.extend(iproduct!(built, record.design.pairs()).map(|(name, pair)| Lead {
+    leads.extend(iproduct!(record.contents.benchmarks(), record.design.pairs()).map(|(name, pair)| Lead {
         gated: pair.gated,
         ..Lead::new(name, [pair.baseline, pair.cell], Severity::NoChange)
     }));
 
     // A mix of two toolkits' stages is an experiment that nvcc alone cannot repeat.
-    let is_mixed = |cell: &&str| {
+    let is_mixed = |cell: &&CellId| {
         record.design.cell(cell).and_then(|it| it.toolchain.as_ref()).is_some_and(|it| it.ptxas.is_some())
     };
     leads.retain(|lead| lead.name != DRIVER_LAUNCH && !lead.cells.iter().any(is_mixed));
@@ -130,7 +130,7 @@ fn leads<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
 
 fn of_step<'a>(record: &Record, search: &'a Bisection, step: &'a Step) -> Lead<'a> {
     let severity = if step.worse { Severity::StepForTheWorse } else { Severity::StepForTheBetter };
-    let is_figure = <crate::code::Metric as clap::ValueEnum>::from_str(&step.metric, false).is_ok();
+    let is_figure = Metric::OF_CODE.contains(&step.metric);
     let is_timed = record.runs.iter().any(|run| run.benchmarks.contains_key(&step.benchmark));
     Lead {
         size: step.ratio.map_or(f64::MAX, |ratio| ratio.ln().abs()),
@@ -141,7 +141,7 @@ fn of_step<'a>(record: &Record, search: &'a Bisection, step: &'a Step) -> Lead<'
 }
 
 fn of_comparison(comparison: &Comparison) -> Lead<'_> {
-    let severity = match comparison.verdict {
+    let severity = match comparison.verdict() {
         // A program's calls and copies only follow its kernels.
         Verdict::Slower if comparison.is_aside() => Severity::Changed,
         Verdict::Wrong => Severity::Wrong,
@@ -202,7 +202,7 @@ fn worst_of<'a>(leads: &[Lead<'a>]) -> Result<Lead<'a>> {
 }
 
 fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> Result<Case<'a>> {
-    let side = |role, name: &str| {
+    let side = |role, name: &CellId| {
         let cell = record.design.cell(name);
         let cell = cell.ok_or_else(|| bad_input!("the result has no cell `{name}`; make the result again"));
         cell.map(|cell| Side { role, cell })
@@ -210,7 +210,7 @@ fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> 
     let sides = [side("before", lead.cells[0])?, side("after", lead.cells[1])?];
 
     let of_lead = judgement.comparisons.iter().filter(|it| {
-        it.benchmark == lead.name && [&it.baseline[..], &it.cell[..]] == lead.cells && it.metric.is_some()
+        it.benchmark == lead.name && [&it.baseline, &it.cell] == lead.cells && it.metric.is_some()
     });
     let first = lead.comparison.or(of_lead.clone().next());
     let gpu = first.and_then(|it| it.gpu.as_ref());
@@ -227,14 +227,14 @@ fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> 
     Ok(Case { record, name: lead.name, subject, sides, comparisons, step: lead.step, run })
 }
 
-fn subject_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Subject<'a>> {
-    if lead.step.is_some_and(|(search, _)| search.metric == "command") {
-        return Ok(Subject::Command);
+fn subject_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Origin<'a>> {
+    if lead.step.is_some_and(|(search, _)| search.metric == Metric::Command) {
+        return Ok(Origin::Command);
     }
     let contents = &record.contents;
     let kernel = lead.is_kernel.then_some(lead.name);
     let holder = kernel.and_then(|kernel| {
-        let mut builds = contents.code.builds.iter().filter(|build| build.cell == lead.cells[1]);
+        let mut builds = contents.code.builds.iter().filter(|build| build.cell == *lead.cells[1]);
         builds.find(|build| build.binary.kernels.iter().any(|it| it.label() == kernel)).map(|it| &it.library)
     });
     let part = record.runs.iter().find_map(|run| run.benchmarks.get(lead.name)?.part.as_ref());
@@ -248,10 +248,10 @@ fn subject_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Subject<'a>> {
         None => program.name == part.map_or(lead.name, |part| &part.program),
     });
     let (subject, failures) = match (library, program) {
-        (Some(library), _) => (Subject::Library { library, kernel }, &library.failures),
+        (Some(library), _) => (Origin::Library { library, kernel }, &library.failures),
         (_, Some(program)) => {
-            let traced = part.filter(|part| part.kind == PartKind::Kernel).map(|part| &part.name[..]);
-            (Subject::Program { program, kernel: kernel.or(traced) }, &program.failures)
+            let traced = part.and_then(Part::kernel);
+            (Origin::Program { program, kernel: kernel.or(traced) }, &program.failures)
         }
         _ => {
             return Err(bad_input!(
@@ -261,9 +261,11 @@ fn subject_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Subject<'a>> {
         }
     };
     match lead.cells.iter().find_map(|cell| failures.get_key_value(*cell)) {
-        Some((cell, problem)) => {
-            Err(bad_input!("{cell} has no `{}` ({}); choose another with --cell", lead.name, problem.reason))
-        }
+        Some((cell, problem)) => Err(bad_input!(
+            "{cell} has no `{}` ({}); choose another with --cell",
+            lead.name,
+            problem.reason()
+        )),
         None => Ok(subject),
     }
 }

@@ -90,10 +90,10 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
-        fn sorting_damaged_flags_keeps_those_that_hold_no_path(line in crate::testing::damaged("-I a/b -Xlinker -L/c -l m -include=d.h")) {
+        fn sorting_damaged_flags_keeps_those_that_hold_no_path(line in model::testing::damaged("-I a/b -Xlinker -L/c -l m -include=d.h")) {
             let words = line.split(' ').map(String::from).collect_vec();
             let sorted = Flags::sort(&[vec!["-DKEPT".into()], words].concat(), &["src/k/a/b/d.h".into()]);
             assert_eq!(sorted.for_nvcc()[0], "-DKEPT");

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flate2::read::GzDecoder;
+use model::error::bad_input;
+use model::files;
 use walkdir::WalkDir;
 
 use super::package::{ARCHIVE_COMMENT, DIGESTS, Package};
-use crate::error::bad_input;
-use crate::files;
 
 pub struct Destination {
     pub folder: PathBuf,

@@ -4,12 +4,12 @@
 use anyhow::Result;
 use cuda_shim::recipe;
 use itertools::Itertools;
+use model::code::names;
 
 use super::case::Case;
 use super::changes::plain_name;
 use super::package::Package;
 use super::project::{Build, MAIN, Project};
-use crate::code::names;
 use crate::shell::quoted;
 
 pub const SCRIPT: &str = "run.sh";
@@ -71,7 +71,7 @@ fn settings(case: &Case, project: &Project) -> String {
         let unset = unset.flat_map(|(name, _)| ["-u".to_owned(), name.to_string()]);
         let assigned = environment.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)));
         let lines = [
-            set("label", &side.cell.name),
+            set("label", &side.cell.id),
             set("compiler", &toolchain.compiler.to_string()),
             set("runtime", &toolchain.runtime.release().to_string()),
             set("swapped_runtime", &side.has_swapped_runtime().to_string()),

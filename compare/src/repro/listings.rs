@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
+use machine_code::Form;
 use toolkits::{Store, Toolkit};
 
-use super::case::{Case, Subject};
+use super::case::{Case, Origin};
 use super::changes::{Changes, plain_name};
 use super::package::Package;
 use crate::build;
-use crate::code::{self, Form};
 
 pub struct Binary {
     pub role: &'static str,
@@ -39,7 +39,7 @@ pub fn pack(
         let name = format!("code/{}.{extension}", side.role);
         let mut texts = Vec::new();
         for (binary, row) in iproduct!(binaries.iter().filter(|it| it.role == side.role), &changes.kernels) {
-            let old_name = row.baseline_name.as_ref().filter(|_| side.cell.name == row.baseline);
+            let old_name = row.baseline_name.as_ref().filter(|_| side.cell.id == row.baseline);
             let kernel = plain_name(old_name.unwrap_or(&row.name));
             let kernel = match &binary.library {
                 Some(library) if *library != row.library => continue,
@@ -48,7 +48,9 @@ pub fn pack(
                 None => package.scrub(kernel),
             };
             let toolkit = binary.toolkit.clone().map_or_else(|| build::toolkit_for(&binary.path, store), Ok);
-            texts.push(toolkit.and_then(|it| code::listing(&it, &binary.path, &kernel, Some(arch), form)));
+            texts.push(toolkit.and_then(|it| {
+                machine_code::listing(&crate::build::cuobjdump(&it), &binary.path, &kernel, Some(arch), form)
+            }));
         }
         let (texts, errors): (Vec<String>, Vec<_>) = texts.into_iter().partition_result();
         if texts.is_empty() {
@@ -60,7 +62,7 @@ pub fn pack(
     let why = match (missing.iter().find_map(|(_, error)| error.as_ref()), case.subject) {
         _ if missing.is_empty() => return Ok(None),
         (Some(error), _) => format!("{error:#}"),
-        (_, Subject::Program { .. }) => "the binaries are not here; name their bundle with --bundle".into(),
+        (_, Origin::Program { .. }) => "the binaries are not here; name their bundle with --bundle".into(),
         _ => "listings come from compiling it".into(),
     };
     Ok(Some(format!("It lacks {}: {why}.", missing.iter().map(|(name, _)| name).join(", "))))

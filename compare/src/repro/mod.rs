@@ -18,13 +18,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
+use judge::USUAL_NOISE;
+use model::error::bad_input;
+use model::result::Record;
 use toolkits::Store;
 
 use crate::bundle::Bundle;
-use crate::error::bad_input;
-use crate::judge::{self, USUAL_NOISE};
-use crate::result::Record;
-use case::Subject;
+use case::Origin;
 use changes::Changes;
 use check::Compilers;
 pub use folder::Destination;
@@ -55,15 +55,16 @@ pub fn make(record: &Record, request: &Request, store: &Store) -> Result<Reprodu
     let judgement = judge::judge(std::slice::from_ref(record), USUAL_NOISE);
     let case = choice::choose(record, &judgement, request.only, request.cell)?;
     let changes = Changes::of(&case, &judgement);
-    let mut package = Package::new(Scrubber::for_this_machine(record, request.keep)?);
+    let mut package =
+        Package::new(Scrubber::for_this_machine(record, request.keep, &kit::texts().join("\n"))?);
     let mut remarks = Vec::new();
 
-    let is_program = matches!(case.subject, Subject::Program { .. });
+    let is_program = matches!(case.subject, Origin::Program { .. });
     if !is_program && request.source.is_some() {
         return Err(bad_input!("--source is for programs, and `{}` is not one", case.name));
     }
     let project = match case.subject {
-        Subject::Library { library, kernel } => Some(Project::of(&case, library, kernel)?),
+        Origin::Library { library, kernel } => Some(Project::of(&case, library, kernel)?),
         _ => None,
     };
     if let Some(project) = &project {
@@ -81,7 +82,7 @@ pub fn make(record: &Record, request: &Request, store: &Store) -> Result<Reprodu
         }
     }
     let binaries = match (&case.subject, &built) {
-        (Subject::Program { program, .. }, _) => program::binaries(&case, program, request.bundle, store),
+        (Origin::Program { program, .. }, _) => program::binaries(&case, program, request.bundle, store),
         (_, Some(built)) => built.binaries(),
         _ => Vec::new(),
     };

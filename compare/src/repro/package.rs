@@ -7,11 +7,11 @@ use std::path::{Component, Path};
 
 use anyhow::Result;
 use flate2::{Compression, GzBuilder};
+use model::error::bad_input;
+use model::files;
 use sha2::{Digest, Sha256};
 
 use super::scrub::Scrubber;
-use crate::error::bad_input;
-use crate::files;
 
 pub const REPORT: &str = "REPORT.md";
 /// What `sha256sum` would print for the other files. It tells a reproducer from any other folder.

@@ -3,6 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use model::bundle::BuiltProgram;
+use model::error::bad_input;
+use model::files;
+use model::quantity::some_of;
 use toolkits::Store;
 use walkdir::{DirEntry, WalkDir};
 
@@ -11,10 +15,7 @@ use super::folder;
 use super::listings::Binary;
 use super::package::{DIGESTS, Package};
 use crate::build::{self, Tree};
-use crate::bundle::{BuiltProgram, Bundle};
-use crate::error::bad_input;
-use crate::files;
-use crate::quantity::some_of;
+use crate::bundle::Bundle;
 use crate::shell::quoted;
 
 pub const SOURCE: &str = "source";
@@ -22,7 +23,7 @@ const MOST_BYTES: u64 = 200_000_000;
 
 /// For a shell, in a fresh copy of the project.
 pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) -> Vec<String> {
-    let Some(installed) = program.cells.get(&side.cell.name) else { return Vec::new() };
+    let Some(installed) = program.cells.get(&side.cell.id) else { return Vec::new() };
     let mut lines = installed.commands.clone();
     lines.extend(installed.commands.iter().any(|it| it == build::CMAKE_BUILD).then(|| "cd build".into()));
     if let Some(built) = side.toolchain().filter(|_| side.has_swapped_runtime()) {
@@ -44,7 +45,7 @@ pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) ->
 pub fn binaries(case: &Case, program: &BuiltProgram, bundle: Option<&Bundle>, store: &Store) -> Vec<Binary> {
     let mut found = Vec::new();
     for side in &case.sides {
-        for (library, carried) in program.cells.get(&side.cell.name).into_iter().flat_map(|it| &it.binaries) {
+        for (library, carried) in program.cells.get(&side.cell.id).into_iter().flat_map(|it| &it.binaries) {
             let places = bundle.map(|bundle| bundle.root.join(&carried.path));
             let mut places = places.into_iter().chain([build::remembered(store, &carried.sha256)]);
             let is_it =

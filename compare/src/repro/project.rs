@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use cuda_shim::recipe::{self, Recipe};
-use cuda_shim::{probes, sources};
+use cuda_shim::sources;
 use itertools::Itertools;
+use model::bundle::Library;
+use model::cell::Toolchain;
+use model::error::bad_input;
+use model::probes;
 use regex::Regex;
 
 use super::case::{Case, Side};
 use super::flags::Flags;
-use crate::bundle::{Library, SUPPORT_SOURCES};
-use crate::design::Toolchain;
-use crate::error::bad_input;
+use crate::bundle::SUPPORT_SOURCES;
 use crate::plan::code_for;
 
 pub const MAIN: &str = "main.cpp";
@@ -75,7 +77,7 @@ impl<'a> Project<'a> {
         let has_main = kernel.is_none() && files.iter().any(|(_, text)| OWN_MAIN.is_match(text));
         let build = |side: Side<'a>| {
             let toolchain = side.toolchain().ok_or_else(|| {
-                bad_input!("{} had no toolkit; choose another cell with --cell", side.cell.name)
+                bad_input!("{} had no toolkit; choose another cell with --cell", side.cell.id)
             })?;
             let mut flags = flags_of(case, &side, library, &files);
             if side.has_swapped_runtime() {

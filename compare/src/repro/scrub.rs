@@ -4,10 +4,8 @@ use std::env;
 
 use anyhow::Result;
 use itertools::Itertools;
+use model::result::Record;
 use regex::{Captures, Regex};
-
-use super::kit;
-use crate::result::Record;
 
 const HOME: &str = "/home/someone";
 /// What can stand before an absolute path: an option such as `-I`, or anything that is no part of a path.
@@ -46,8 +44,9 @@ struct Identity {
 }
 
 impl Scrubber {
-    /// The result may come from another account, whose name then shows in its paths.
-    pub fn for_this_machine(record: &Record, keep: &[String]) -> Result<Self> {
+    /// The result may come from another account, whose name then shows in its paths. `own` is text of
+    /// ours that is packed too.
+    pub fn for_this_machine(record: &Record, keep: &[String], own: &str) -> Result<Self> {
         let home = env::home_dir().map(|home| home.display().to_string());
         let ingredients = record.contents.libraries.iter().map(|library| &library.ingredients).collect_vec();
         let settings = serde_json::to_string(&(&record.design, ingredients, &record.contents.programs))?;
@@ -67,12 +66,12 @@ impl Scrubber {
         let systems =
             record.runs.iter().filter_map(|run| run.machine.as_ref()).flat_map(|it| [&it.os, &it.cpu]);
         let public = gpus.chain(systems.chain(keep).map(String::as_str)).join("\n");
-        Self::new(&identity, &public)
+        Self::new(&identity, &format!("{public}\n{own}"))
     }
 
     /// A name that is a word of `public`, or of our own sources, is left alone.
     fn new(identity: &Identity, public: &str) -> Result<Self> {
-        let own = cuda_shim::sources::FILES.iter().map(|(_, text)| *text).chain(kit::texts());
+        let own = cuda_shim::sources::FILES.iter().map(|(_, text)| *text);
         let public = own.chain(COMMON_NAMES).join("\n") + "\n" + public;
         let users = identity.users.iter().map(|name| (name, "someone"));
         let given = users.chain(identity.hosts.iter().map(|name| (name, "somehost")));

@@ -133,58 +133,54 @@ fn a_search_that_is_killed_goes_on_from_where_it_was() {
     assert_eq!(lab.read("log").matches("13.0").count(), 2, "a finished search is forgotten");
 }
 
-/// A kernel that holds many values at once where `condition` is true, and one that never changes.
-pub fn hungry_when(condition: &str) -> Lab {
-    let lab = Lab::real();
-    let kernels = "
-        __global__ void steady(float* out) { out[threadIdx.x] = 1; }
-        __global__ void hungry(volatile float* data) {
-          float held[HELD];
-          for (int i = 0; i < HELD; ++i) held[i] = data[i];
-          for (int i = 0; i < HELD; ++i) data[i] = held[HELD - 1 - i];
-        }";
-    lab.write(
-        "kernels.cu",
-        &format!("#if {condition}\n#define HELD 64\n#else\n#define HELD 2\n#endif\n{kernels}"),
-    );
-    lab
-}
-
-const FIGURES: &str = "bisect kernels.cu --arch sm_90 --metric registers --threshold 50%";
-
-#[test]
-fn registers_that_jump_are_bisected_to_their_release_with_no_gpu() {
-    let lab = hungry_when("__CUDACC_VER_MAJOR__ >= 13");
-    let report = lab.json(&format!("{FIGURES} --good 12.9 --bad 13.0 -o result.json"));
-    assert!(steps(&report).len() == 1 && steps(&report)[0].starts_with("registers 12.9→13.0"), "{report:#}");
-    assert_mentions(&report["steps"][0]["benchmark"], "hungry");
-    lab.run("report result.json").says("hungry registers gets worse at 12.9 → 13.0");
-    lab.run(&format!("{FIGURES} --toolkits 12.9,13.0 --only hungyr")).exits(2).says("did you mean `hungry`?");
-}
-
-#[test]
-fn registers_that_jump_and_recover_give_both_steps() {
-    let lab = hungry_when("__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ > 4");
-    let report = lab.json(&format!("{FIGURES} --toolkits 12.4,12.9,13.0 --all --only hungry"));
-    assert_eq!(steps(&report), ["registers 12.4→12.9", "registers 12.9→13.0"]);
-    assert_eq!([0, 1].map(|step| report["steps"][step]["worse"] == true), [true, false]);
-}
-
-#[test]
-fn flags_are_cut_down_to_those_that_matter() {
-    let lab = hungry_when("defined(ONE) && defined(TWO)");
-    let report = lab.json(&format!("{FIGURES} --toolkits 13.0 --reduce '-DONE -Xcompiler -O1 -D TWO'"));
-    assert_eq!(steps(&report), ["registers no flags→-DONE -D TWO"]);
-}
-
-#[test]
-fn runtimes_are_offered_where_their_compilers_cannot_be_had() {
-    Lab::real().run("bisect --good 10.2 --bad 11.7 --only launch/empty").exits(4).says("add --compiler 12.");
-}
-
 #[test]
 fn a_toolkit_that_is_listed_twice_is_named_as_in_a_matrix() {
     let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_DEVICE_13_0", 1.2);
     let report = lab.json(&format!("{SUBJECT} --toolkits ./12.4,./12.4,./13.0"));
     assert_eq!(steps(&report), ["device 12.4-path2→13.0"]);
+}
+
+mod real_nvcc {
+    use super::*;
+    use crate::real_nvcc::hungry_when;
+
+    const FIGURES: &str = "bisect kernels.cu --arch sm_90 --metric registers --threshold 50%";
+
+    #[test]
+    fn registers_that_jump_are_bisected_to_their_release_with_no_gpu() {
+        let lab = hungry_when("__CUDACC_VER_MAJOR__ >= 13");
+        let report = lab.json(&format!("{FIGURES} --good 12.9 --bad 13.0 -o result.json"));
+        assert!(
+            steps(&report).len() == 1 && steps(&report)[0].starts_with("registers 12.9→13.0"),
+            "{report:#}"
+        );
+        assert_mentions(&report["steps"][0]["benchmark"], "hungry");
+        lab.run("report result.json").says("hungry registers gets worse at 12.9 → 13.0");
+        lab.run(&format!("{FIGURES} --toolkits 12.9,13.0 --only hungyr"))
+            .exits(2)
+            .says("did you mean `hungry`?");
+    }
+
+    #[test]
+    fn registers_that_jump_and_recover_give_both_steps() {
+        let lab = hungry_when("__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ > 4");
+        let report = lab.json(&format!("{FIGURES} --toolkits 12.4,12.9,13.0 --all --only hungry"));
+        assert_eq!(steps(&report), ["registers 12.4→12.9", "registers 12.9→13.0"]);
+        assert_eq!([0, 1].map(|step| report["steps"][step]["worse"] == true), [true, false]);
+    }
+
+    #[test]
+    fn flags_are_cut_down_to_those_that_matter() {
+        let lab = hungry_when("defined(ONE) && defined(TWO)");
+        let report = lab.json(&format!("{FIGURES} --toolkits 13.0 --reduce '-DONE -Xcompiler -O1 -D TWO'"));
+        assert_eq!(steps(&report), ["registers no flags→-DONE -D TWO"]);
+    }
+
+    #[test]
+    fn runtimes_are_offered_where_their_compilers_cannot_be_had() {
+        Lab::real()
+            .run("bisect --good 10.2 --bad 11.7 --only launch/empty")
+            .exits(4)
+            .says("add --compiler 12.");
+    }
 }

@@ -16,7 +16,7 @@ fn write_run(lab: &Lab, file: &str, times: &[(&str, f64)]) {
 
 #[test]
 fn two_runs_of_an_unchanged_program_raise_no_alarm() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     for (old, new) in [
         ("nvbench-same-002", "nvbench-same-006"),
         ("gbench-same-001", "gbench-same-005"),
@@ -31,14 +31,14 @@ fn two_runs_of_an_unchanged_program_raise_no_alarm() {
 #[test]
 fn known_noise_lets_one_run_show_a_planted_slowdown() {
     let line = peers("nvbench-same-002", "nvbench-slow5-000") + " --only '*_kernel' --noise 0.3%";
-    let slower = with_verdict(&Lab::real().json(&line), "slower");
+    let slower = with_verdict(&Lab::empty().json(&line), "slower");
     assert!(slower.contains(&"fma_kernel/Device=0 device new".into()), "{slower:?}");
     assert!(slower.iter().all(|row| row.starts_with("fma_kernel")), "{slower:?}");
 }
 
 #[test]
 fn one_run_shows_a_doubling_and_several_show_a_small_change() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     for (run, noise) in [1.0, 1.004, 0.997, 1.002, 0.998].into_iter().enumerate() {
         let times = |short: f64, long: f64| {
             [("short", short), ("long", long), ("steady", 70.0)].map(|it| (it.0, it.1 * noise))
@@ -63,7 +63,7 @@ fn one_run_shows_a_doubling_and_several_show_a_small_change() {
 
 #[test]
 fn a_benchmark_may_be_added_but_not_lost() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     write_run(&lab, "one.json", &[("a", 100.0)]);
     write_run(&lab, "two.json", &[("a", 100.0), ("b", 100.0)]);
     lab.write(
@@ -104,7 +104,7 @@ fn results_from_two_occasions_are_compared_cell_by_cell() {
 
 #[test]
 fn what_cannot_be_compared_exits_with_2_and_says_why() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     write_run(&lab, "good.json", &[("alpha", 1.0)]);
     for (text, expected) in [
         ("", "holds no benchmarks"),

@@ -51,7 +51,7 @@ fn a_gate_that_times_out_once_gives_a_note_and_no_sample() {
     let lab = faulty("stall").with("DOUBLE_FAULT", "stall");
     let report = lab.json("run --only double/subject -o result.json");
     assert_eq!(with_verdict(&report, "same").len(), 4);
-    assert_mentions(&report["comparisons"][0]["notes"], "the gate timed out");
+    assert_mentions(&report["comparisons"][0]["notes"], "the blocker timed out");
     let result = lab.read_json("result.json");
     assert!(
         result["runs"][0]["benchmarks"]["double/subject"]["metrics"]["device"]["blocks"][0]["turns"]["13.0"]

@@ -24,7 +24,7 @@ pub fn lab_with(benchmarks: impl IntoIterator<Item = (impl ToString, f64)>) -> L
             writer.serialize((name.to_string(), round, "<b>", ratio * f64::from(10_000 + round))).unwrap();
         }
     }
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("samples.csv", &String::from_utf8(writer.into_inner().unwrap()).unwrap());
     lab
 }
@@ -41,7 +41,7 @@ fn printed_names() -> [String; 7] {
 }
 
 fn on_recording(format: &str) -> String {
-    Lab::real()
+    Lab::empty()
         .run(&format!("report '{PACKAGE}/tests/data/h200.csv' --baseline 13.0 --format {format}"))
         .exits(0)
         .out
@@ -113,6 +113,18 @@ fn markdown_opens_with_the_answer_and_is_cut_to_fit_a_comment() {
 }
 
 #[test]
+fn every_format_for_people_leaves_a_programs_asides_out_of_its_counts() {
+    let lab = Lab::empty();
+    let report = |format| {
+        lab.run(&format!("report '{PACKAGE}/tests/data/released-1/h200-solver.json' --format {format}"))
+    };
+    for format in ["text", "markdown", "html"] {
+        report(format).says("Same: 8 comparisons").says("api/cudaDeviceSynchronize");
+    }
+    assert_eq!(report("html").out.matches(r#""verdict":"same""#).count(), 8);
+}
+
+#[test]
 fn csv_and_bmf_hold_the_figures_of_the_json() {
     let report: Value = serde_json::from_str(&on_recording("json")).unwrap();
     let (text, bmf) = (on_recording("csv"), serde_json::from_str::<Value>(&on_recording("bmf")).unwrap());
@@ -147,7 +159,7 @@ fn names_too_long_for_bencher_are_cut_and_stay_distinct() {
 fn junit_fails_where_the_gate_does() {
     assert_eq!(junit_counts(&on_recording("junit")), [36, 3, 0, 0]);
 
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write(
         "old.json",
         r#"{"benchmarks": [{"name": "skips", "skipped": true}, {"name": "breaks", "error_occurred": true}]}"#,
@@ -166,7 +178,7 @@ fn junit_fails_where_the_gate_does() {
 
 #[test]
 fn one_cell_alone_has_its_times_in_every_format() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("one.csv", "round,cell,wall_ns\n1,a,1500\n");
     for (format, expected) in [
         ("markdown", "| 1.50 µs |"),

@@ -90,21 +90,6 @@ fn a_toolkit_that_is_left_out_or_cannot_run_is_incomplete_unless_it_is_accepted(
 }
 
 #[test]
-fn so_is_one_of_the_default_toolkits() {
-    let lab = Lab::real();
-    lab.write("matrix.toml", "[[kernels]]\nsources = ['k.cu']");
-    lab.write("k.cu", "__global__ void k() {}");
-    lab.compile_double("driver.c", "libcuda.so");
-    let folder = lab.path("");
-    let lab = lab
-        .with("LD_LIBRARY_PATH", folder.display())
-        .with("DOUBLE_DRIVER", 12090)
-        .with("CUDA_VISIBLE_DEVICES", 0);
-    lab.write("matrix.toml", &format!("[limits]\nnew_spills = false\n{}", lab.read("matrix.toml")));
-    lab.run("explain --gate").exits(3).says("Incomplete: 13.0 is left out");
-}
-
-#[test]
 fn nothing_to_compare_is_no_pass() {
     Lab::double(&["12.4"], "")
         .run("run --gate")
@@ -115,7 +100,7 @@ fn nothing_to_compare_is_no_pass() {
 
 #[test]
 fn another_gpus_result_does_not_undo_a_failure() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("clean.csv", &samples(6, 1, |_, _| 1.0));
     let verdicts = (10..80).map(|spread| {
         lab.write(
@@ -140,7 +125,7 @@ fn a_finished_result_is_not_resumed_on_another_card_or_driver() {
 
 #[test]
 fn stalls_in_every_round_are_a_slowdown() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write(
         "stalls.csv",
         &samples(30, 100, |round, turn| if (turn + 7 * round) % 100 < 9 { 10.0 } else { 1.0 }),
@@ -166,7 +151,7 @@ fn a_large_change_does_not_pass_for_want_of_rounds() {
 
 #[test]
 fn one_file_a_side_learns_its_noise_from_the_other_benchmarks() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     let noisy = |index: u32| 1.0 + 0.01 * f64::from(index % 7) - 0.03;
     lab.write("old.json", &hyperfine((0..20).map(|index| (index, 1.0))));
     lab.write(
@@ -180,29 +165,43 @@ fn one_file_a_side_learns_its_noise_from_the_other_benchmarks() {
 #[test]
 fn among_few_benchmarks_the_headline_names_each_large_change() {
     let [old, new] = ["old", "new"].map(|side| format!("'{PACKAGE}/tests/data/nvbench-{side}.json'"));
-    let report = Lab::real().run(&format!("diff {old} {new} --gate --format json")).exits(3).json();
+    let report = Lab::empty().run(&format!("diff {old} {new} --gate --format json")).exits(3).json();
     for change in ["+15.0%", "+30%", "+45%"] {
         assert_mentions(&report["answer"], change);
     }
 }
 
-#[test]
-fn limits_bind_a_kernel_under_a_new_name_and_without_any_the_code_cannot_pass() {
-    let lab = Lab::real();
-    let source = std::fs::read_to_string(in_repository("examples/causes/spills.cu")).unwrap();
-    lab.write("k.cu", &source);
-    let gate = |limits: &str, flags: &str| {
-        lab.write(
-            "matrix.toml",
-            &format!("{limits}\n[flags]\ndefault = ''\nnew = '{flags}'\n[[kernels]]\nsources = ['k.cu']"),
-        );
-        lab.run("explain --toolkits 13.0 --arch sm_90 --gate")
-    };
-    let limits = "[limits]\nnew_spills = false";
-    gate(limits, "-Daccumulate=renamed -maxrregcount=24")
-        .exits(1)
-        .says("renamed")
-        .says("no new spills are allowed");
-    gate(limits, "-Daccumulate=renamed").exits(0);
-    gate("", "-Daccumulate=renamed").exits(3).says("Incomplete: no [limits] are set");
+mod real_nvcc {
+    use super::*;
+
+    #[test]
+    fn a_default_toolkit_that_is_left_out_is_missing_evidence() {
+        let lab = Lab::real();
+        lab.write("matrix.toml", "[[kernels]]\nsources = ['k.cu']");
+        lab.write("k.cu", "__global__ void k() {}");
+        let lab = lab.with_gpu().with("DOUBLE_DRIVER", 12090);
+        lab.write("matrix.toml", &format!("[limits]\nnew_spills = false\n{}", lab.read("matrix.toml")));
+        lab.run("explain --gate").exits(3).says("Incomplete: 13.0 is left out");
+    }
+
+    #[test]
+    fn limits_bind_a_kernel_under_a_new_name_and_without_any_the_code_cannot_pass() {
+        let lab = Lab::real();
+        let source = std::fs::read_to_string(in_repository("examples/causes/spills.cu")).unwrap();
+        lab.write("k.cu", &source);
+        let gate = |limits: &str, flags: &str| {
+            lab.write(
+                "matrix.toml",
+                &format!("{limits}\n[flags]\ndefault = ''\nnew = '{flags}'\n[[kernels]]\nsources = ['k.cu']"),
+            );
+            lab.run("explain --toolkits 13.0 --arch sm_90 --gate")
+        };
+        let limits = "[limits]\nnew_spills = false";
+        gate(limits, "-Daccumulate=renamed -maxrregcount=24")
+            .exits(1)
+            .says("renamed")
+            .says("no new spills are allowed");
+        gate(limits, "-Daccumulate=renamed").exits(0);
+        gate("", "-Daccumulate=renamed").exits(3).says("Incomplete: no [limits] are set");
+    }
 }

@@ -131,7 +131,7 @@ fn settings_that_change_for_good_are_named_and_those_that_come_back_are_kept_apa
 
 #[test]
 fn a_folder_with_no_results_exits_with_2() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("folder/other.json", "{}");
     lab.run("history folder")
         .exits(2)

@@ -1,4 +1,6 @@
 //! The executable, driven as users drive it.
+//!
+//! `ci/test --quick` skips the modules named `real_nvcc`, `real_chromium` and `real_slurm`, at any depth.
 
 mod accepting;
 mod bisecting;
@@ -6,20 +8,20 @@ mod bundles;
 mod calibrating;
 mod damage;
 mod diffing;
-mod explaining;
 mod faults;
 mod formats;
 mod gating;
 mod history;
-mod init;
+mod isolation;
+mod machine;
 mod manual;
 mod measuring;
 mod mistakes;
 mod outputs;
-mod page;
 mod printing;
-mod programs;
+mod real_chromium;
 mod real_nvcc;
+mod real_slurm;
 mod rebuilding;
 mod released;
 mod replacing;
@@ -31,7 +33,6 @@ mod schemas;
 mod setup;
 mod shards;
 mod sharing;
-mod slurm;
 mod support;
 mod totals;
 mod tracing;

@@ -41,9 +41,8 @@ fn machine() -> Lab {
         "bin/cuda-compare",
         &format!("exec '{}' --offline \"$@\"", env!("CARGO_BIN_EXE_cuda-compare")),
     );
-    let folders = releases.map(|release| lab.path(&format!("{release}/bin")).display().to_string()).join(":");
-    let path = format!("{}:{folders}:{}", lab.path("bin").display(), std::env::var("PATH").unwrap());
-    lab.with("PATH", path).with("GITHUB_STEP_SUMMARY", "summary.md")
+    let folders = releases.map(|release| format!("{release}/bin"));
+    lab.with_first_on_path(&folders).with_first_on_path(&["bin"]).with("GITHUB_STEP_SUMMARY", "summary.md")
 }
 
 #[test]
@@ -96,11 +95,15 @@ fn the_readmes_table_of_commands_works() {
     commands.iter().for_each(|command| run(&lab, command));
 }
 
-#[test]
-fn the_example_kernel_and_the_probes_build_with_real_toolkits() {
-    let lab = Lab::real().with("PATH", path_with_the_tool());
-    lab.write("scale.cu", &blocks("docs/kernels.md", "cpp")[0]);
-    for page in ["kernels", "explain", "probes"] {
-        follow(&lab, &format!("docs/{page}.md"));
+mod real_nvcc {
+    use super::*;
+
+    #[test]
+    fn the_example_kernel_and_the_probes_build_with_real_toolkits() {
+        let lab = Lab::real();
+        lab.write("scale.cu", &blocks("docs/kernels.md", "cpp")[0]);
+        for page in ["kernels", "explain", "probes"] {
+            follow(&lab, &format!("docs/{page}.md"));
+        }
     }
 }

@@ -39,7 +39,19 @@ fn options_that_would_do_nothing_are_refused() {
 
 #[test]
 fn a_comma_may_be_part_of_a_name() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("a.csv", "benchmark;round;cell;a_ns\nk<int, 4>;1;old;5\nother;1;old;5\n");
     assert_eq!(rows(&lab.json("report a.csv --only 'k<int, 4>'"), "timings").len(), 1);
+}
+
+#[test]
+fn init_overwrites_nothing_and_writes_nothing_from_bad_input() {
+    let lab = Lab::empty();
+    lab.write("my project/matrix.toml", "mine");
+    lab.run("init 'my project'").exits(2).says("exists already");
+    assert_eq!(lab.read("my project/matrix.toml"), "mine");
+    lab.run("init nowhere").exits(2).says("nowhere");
+    lab.run("init 'my project/matrix.toml'").exits(2).says("is not a folder");
+    lab.run("init --toolkits twelve").exits(2).says("twelve");
+    assert!(!lab.path("matrix.toml").exists());
 }

@@ -10,7 +10,7 @@ fn stored(name: &str) -> String {
 }
 
 fn report(name: &str, options: &str) -> Ran {
-    Lab::real().run(&format!("report '{}' --gate {options}", stored(name)))
+    Lab::empty().run(&format!("report '{}' --gate {options}", stored(name)))
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_result_that_was_laid_out_anew_passes_its_checksum_and_one_that_was_changed_
             _ => {}
         }
     }
-    let lab = Lab::real();
+    let lab = Lab::empty();
     let mut result: Value =
         serde_json::from_str(&std::fs::read_to_string(stored("h200-solver.json")).unwrap()).unwrap();
     without_points(&mut result);

@@ -72,7 +72,7 @@ fn a_report_replaces_a_report_in_any_format() {
 
 #[test]
 fn a_report_is_added_to_a_stream() {
-    let lab = Lab::real().with("GITHUB_STEP_SUMMARY", "summary");
+    let lab = Lab::empty().with("GITHUB_STEP_SUMMARY", "summary");
     lab.write("x.csv", SAMPLES);
     let report = lab.run("report x.csv").out;
     assert_eq!(lab.run("report x.csv -o /dev/stdout").exits(0).out, report);

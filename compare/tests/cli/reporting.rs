@@ -8,7 +8,7 @@ fn on_recording(options: &str) -> String {
 
 #[test]
 fn the_recordings_planted_cells_are_slower_and_its_copies_the_same() {
-    let report = Lab::real().json(&on_recording(""));
+    let report = Lab::empty().json(&on_recording(""));
     let expected = [
         "samples enqueue 13.0-host200-kernel2",
         "samples enqueue 13.0-host400-kernel5",
@@ -24,7 +24,7 @@ fn the_recordings_planted_cells_are_slower_and_its_copies_the_same() {
 #[test]
 fn an_interval_from_raw_turns_is_what_scipy_computes() {
     // trim_mean(log ratios, 0.1) by round, and t over rounds at 0.05 / 36.
-    let report = Lab::real().json(&on_recording(""));
+    let report = Lab::empty().json(&on_recording(""));
     let planted = comparison(&report, "samples", "enqueue", "13.0-host200-kernel2");
     for (key, expected) in [("ratio", 1.04777268), ("low", 1.04018779), ("high", 1.05541287)] {
         assert_near(&planted[key], expected, 1e-6);
@@ -33,7 +33,7 @@ fn an_interval_from_raw_turns_is_what_scipy_computes() {
 
 #[test]
 fn json_has_the_promised_keys() {
-    let report = Lab::real().json(&on_recording(""));
+    let report = Lab::empty().json(&on_recording(""));
     assert!(report["schema"] == 1 && report["kernels"].is_array() && report["steps"].is_array());
     let keys = "benchmark metric gpu cell baseline unit baseline_value cell_value ratio low high threshold rounds verdict gated reason";
     for key in keys.split(' ') {
@@ -43,17 +43,17 @@ fn json_has_the_promised_keys() {
 
 #[test]
 fn text_opens_with_the_answer_fits_100_columns_and_is_coloured_only_when_asked() {
-    let text = Lab::real().run(&on_recording("--all")).exits(0).out;
+    let text = Lab::empty().run(&on_recording("--all")).exits(0).out;
     assert!(text.starts_with("Slower in 3 of 36 comparisons."), "{text}");
     assert!(text.lines().all(|line| line.chars().count() <= 100) && !text.contains('\x1b'), "{text}");
-    let forced = Lab::real().with("CLICOLOR_FORCE", 1);
+    let forced = Lab::empty().with("CLICOLOR_FORCE", 1);
     assert!(forced.run(&on_recording("")).out.contains('\x1b'));
     assert!(!forced.with("NO_COLOR", 1).run(&on_recording("")).out.contains('\x1b'));
 }
 
 #[test]
 fn cells_that_share_no_round_are_compared_unpaired_with_a_note() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     let rows: String = (0..12).map(|n| format!("{n},{},{}\n", n % 2, 100 + n + 50 * (n % 2))).collect();
     lab.write("runs.csv", &format!("round,cell,wall_ms\n{rows}"));
     lab.run("report runs.csv --gate").exits(1).says("drift is not cancelled");
@@ -61,7 +61,7 @@ fn cells_that_share_no_round_are_compared_unpaired_with_a_note() {
 
 #[test]
 fn bad_input_exits_with_2_and_says_what_to_do() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("cut.json", "{\"format\":{\"kind\":\"result\",\"schema\":1,\"tool\":\"0.1.0\"},\"des");
     lab.write("other.json", "{\"benchmarks\": []}");
     lab.write("empty.csv", "");
@@ -83,7 +83,7 @@ fn bad_input_exits_with_2_and_says_what_to_do() {
 /// `ci/gpu-check busy` on an H200, with the card's identifier replaced. Every later version must open it.
 #[test]
 fn a_stored_result_from_a_busy_machine_gives_its_known_verdicts() {
-    let report = Lab::real().json(&format!("report '{PACKAGE}/tests/data/h200-busy-schema-1.json'"));
+    let report = Lab::empty().json(&format!("report '{PACKAGE}/tests/data/h200-busy-schema-1.json'"));
     assert_eq!(with_verdict(&report, "slower"), ["planted device 12.4/kernel", "planted enqueue 12.4/host"]);
     assert_eq!(with_verdict(&report, "same").len(), 3);
     let open = comparison(&report, "planted", "enqueue", "12.4/kernel");

@@ -1,6 +1,5 @@
 //! A scheduler signals a job's processes one by one. A child that gets its signal first has not failed.
 
-use crate::repro::nvcc;
 use crate::support::*;
 use crate::tracing::printing;
 
@@ -27,33 +26,45 @@ fn a_search_by_command_is_interrupted_and_not_stopped() {
     as_a_job(&lab, "bisect --command 'sh check.sh'").exits(130);
 }
 
-#[test]
-fn no_bundle_is_kept_with_its_code_unread() {
-    let lab = Lab::real();
-    // The folder's name makes the kernel new to the cache.
-    let source = format!(
-        r#"#include <cuda_compare.h>
-        __global__ void own(char* out) {{ *out = {:?}[*out]; }}
-        void idle(cuda_compare::State&) {{}}
-        CUDA_COMPARE_BENCHMARK("idle", idle);"#,
-        lab.path("")
-    );
-    lab.write("own.cu", &source);
-    lab.write_script("wrap", &format!("case $1 in *cuobjdump) {SIGNALS};; esac\nexec \"$@\""));
-    let toolkit =
-        format!("[custom.own]\npath = {:?}\nwrapper = \"'{}'\"", nvcc("13.0"), lab.path("wrap").display());
-    lab.write("matrix.toml", &format!("toolkits = ['own']\n{toolkit}\n[[kernels]]\nsources = ['own.cu']"));
-    as_a_job(&lab, "build --arch sm_90 -o bundle").exits(130);
-    assert!(!lab.path("bundle").exists());
-}
+mod real_nvcc {
+    use super::*;
+    use crate::real_nvcc::nvcc;
 
-#[test]
-fn a_reproducer_is_not_said_to_be_broken() {
-    let lab = Lab::real();
-    lab.run(&format!("run '{}' --arch sm_90 -o result.json", in_repository("examples/rdc.toml"))).exits(0);
-    let signals = lab.path("signals");
-    lab.write("signals", &format!("if test -e run.sh; then {SIGNALS}; fi"));
-    let lab = lab.with("BASH_ENV", signals.display());
-    let ran = as_a_job(&lab, "repro result.json --only kernel/call --cell 13.0/rdc -o repro");
-    assert_eq!(ran.status, None, "{}", ran.err);
+    #[test]
+    fn no_bundle_is_kept_with_its_code_unread() {
+        let lab = Lab::real();
+        // The folder's name makes the kernel new to the cache.
+        let source = format!(
+            r#"#include <cuda_compare.h>
+            __global__ void own(char* out) {{ *out = {:?}[*out]; }}
+            void idle(cuda_compare::State&) {{}}
+            CUDA_COMPARE_BENCHMARK("idle", idle);"#,
+            lab.path("")
+        );
+        lab.write("own.cu", &source);
+        lab.write_script("wrap", &format!("case $1 in *cuobjdump) {SIGNALS};; esac\nexec \"$@\""));
+        let toolkit = format!(
+            "[custom.own]\npath = {:?}\nwrapper = \"'{}'\"",
+            nvcc("13.0"),
+            lab.path("wrap").display()
+        );
+        lab.write(
+            "matrix.toml",
+            &format!("toolkits = ['own']\n{toolkit}\n[[kernels]]\nsources = ['own.cu']"),
+        );
+        as_a_job(&lab, "build --arch sm_90 -o bundle").exits(130);
+        assert!(!lab.path("bundle").exists());
+    }
+
+    #[test]
+    fn a_reproducer_is_not_said_to_be_broken() {
+        let lab = Lab::real();
+        lab.run(&format!("run '{}' --arch sm_90 -o result.json", in_repository("examples/rdc.toml")))
+            .exits(0);
+        let signals = lab.path("signals");
+        lab.write("signals", &format!("if test -e run.sh; then {SIGNALS}; fi"));
+        let lab = lab.with("BASH_ENV", signals.display());
+        let ran = as_a_job(&lab, "repro result.json --only kernel/call --cell 13.0/rdc -o repro");
+        assert_eq!(ran.status, None, "{}", ran.err);
+    }
 }

@@ -16,7 +16,7 @@ fn clearing_the_cache_keeps_results_and_whatever_is_not_ours() {
 
 #[test]
 fn bash_completes_an_option() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.write("completions", &lab.run("completions bash").exits(0).out);
     let script = "source completions; COMP_WORDS=(cuda-compare bisect --go) COMP_CWORD=2; \
                   _cuda__compare cuda-compare --go bisect; echo $COMPREPLY";
@@ -26,7 +26,7 @@ fn bash_completes_an_option() {
 #[test]
 fn no_shell_completes_a_hidden_command() {
     for shell in ["bash", "zsh", "fish"] {
-        let script = Lab::real().run(&format!("completions {shell}")).exits(0).out;
+        let script = Lab::empty().run(&format!("completions {shell}")).exits(0).out;
         assert!(script.contains("calibrate") && script.contains("offline"), "{shell}");
         assert!(!script.contains("internal-"), "{shell}");
     }
@@ -34,7 +34,7 @@ fn no_shell_completes_a_hidden_command() {
 
 #[test]
 fn every_visible_command_has_a_man_page() {
-    let lab = Lab::real();
+    let lab = Lab::empty();
     lab.run("man pages").exits(0);
     assert!(lab.read("pages/cuda-compare.1").contains("Exit status"));
     assert!(lab.read("pages/cuda-compare-bisect.1").contains("good"));

@@ -1,6 +1,6 @@
-//! A scratch folder to run in, with real toolkits and no GPU, or with doubles of both.
+//! A scratch folder to run in, which has only the toolkits and the GPU that its test gives it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeMap;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -10,14 +10,31 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::machine;
+
 pub const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn in_repository(path: &str) -> String {
     format!("{PACKAGE}/../{path}")
 }
 
+fn test_name() -> String {
+    std::thread::current().name().expect("the harness names each test's thread").into()
+}
+
+/// Keeps what is slow, or must be fetched or installed, out of `ci/test --quick`.
+fn assert_in_module(module: &str) {
+    let is_inside = test_name().split("::").any(|part| part == module);
+    assert!(is_inside, "move this test into a module named `{module}`, or use Lab::empty or Lab::double");
+}
+
 /// A program that `ci/test` sets up. Only outside CI may a test go without it.
 pub fn needed(program: &str) -> Option<PathBuf> {
+    match program {
+        "chromium" => assert_in_module("real_chromium"),
+        "slurmctld" | "slurmd" => assert_in_module("real_slurm"),
+        _ => {}
+    }
     let found = which::which(program).or_else(|_| which::which(Path::new("/usr/sbin").join(program))).ok();
     if found.is_none() {
         assert!(env::var_os("CI").is_none(), "CI must have {program}");
@@ -31,15 +48,10 @@ pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
     assert!(tries.any(|_| holds()), "gave up waiting until {what}");
 }
 
-/// For scripts that call `cuda-compare` by name.
-pub fn path_with_the_tool() -> String {
-    let folder = Path::new(env!("CARGO_BIN_EXE_cuda-compare")).parent().unwrap();
-    format!("{}:{}", folder.display(), env::var("PATH").unwrap())
-}
-
 pub struct Lab {
     folder: TempDir,
-    env: Vec<(String, String)>,
+    /// The whole environment of its commands.
+    env: BTreeMap<String, String>,
 }
 
 pub struct Ran {
@@ -49,50 +61,78 @@ pub struct Ran {
 }
 
 impl Lab {
-    /// Real toolkits, from the usual cache. Any GPU is hidden.
-    pub fn real() -> Self {
+    /// No toolkit, no driver and nothing to fetch.
+    pub fn empty() -> Self {
         let folder = tempfile::Builder::new().prefix("a lab ").tempdir().unwrap();
-        Self { folder, env: Vec::new() }.with("CUDA_VISIBLE_DEVICES", "")
+        let root = folder.path().display().to_string();
+        Self { folder, env: BTreeMap::new() }
+            .inheriting(&["TMPDIR", "LLVM_PROFILE_FILE"])
+            .with("HOME", format!("{root}/home"))
+            .with("PATH", &*machine::PATH)
+            .with("LD_LIBRARY_PATH", format!("{root}:{}", machine::NO_DRIVER.display()))
+            .with("CUDA_VISIBLE_DEVICES", "")
+            .with("CUDA_COMPARE_SYSTEM_TOOLKITS", "")
+            .with("CUDA_COMPARE_CACHE", format!("{root}/cache"))
+            .with("CUDA_COMPARE_CHANNEL", machine::EMPTY_CHANNEL.display())
     }
 
-    /// A matrix with a double for each of `releases`, and `more` below its top-level keys.
+    /// Real toolkits, from the usual cache and channel, and no driver.
+    pub fn real() -> Self {
+        assert_in_module("real_nvcc");
+        let store = toolkits::Store::open(true).unwrap();
+        Self::empty()
+            .with("CUDA_COMPARE_CACHE", store.cache_dir().display())
+            .inheriting(&["CUDA_COMPARE_CHANNEL", "SSL_CERT_FILE", "SSL_CERT_DIR"])
+            .inheriting(&["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"])
+            .inheriting(&["http_proxy", "https_proxy", "all_proxy", "no_proxy"])
+    }
+
+    /// A GPU, and a matrix with a double for each of `releases` and `more` below its top-level keys.
     pub fn double(releases: &[&str], more: &str) -> Self {
-        let lab = Self::real();
+        let lab = Self::empty().with_gpu();
         let doubles = Path::new(PACKAGE).join("tests/double");
         for release in releases {
             let bin = lab.path(&format!("{release}/bin"));
             fs::create_dir_all(&bin).unwrap();
             symlink(&doubles, bin.join("sources")).unwrap();
+            symlink(&*machine::DOUBLES, bin.join("built")).unwrap();
             // Copied by another process: a file that this one had open for writing could not be run.
             succeed(Command::new("cp").arg(doubles.join("nvcc")).arg(&bin));
         }
-        lab.compile_double("driver.c", "libcuda.so");
         let toolkits: Vec<String> = releases.iter().map(|release| format!("./{release}")).collect();
         let toolkits = if toolkits.is_empty() { String::new() } else { format!("toolkits = {toolkits:?}") };
         let kernels = "[[kernels]]\nsources = ['kernel.cu']";
         lab.write("matrix.toml", &format!("{toolkits}\nhost_compiler = 'cc'\n{more}\n{kernels}\n"));
         lab.write("kernel.cu", "// stands for a benchmark\n");
-
-        // Each test has a GPU, and so a lock, of its own.
-        let mut machine = DefaultHasher::new();
-        std::thread::current().name().hash(&mut machine);
-        let (root, cache) = (lab.path(""), lab.path("cache"));
-        lab.with("DOUBLE_MACHINE", machine.finish() as u32 / 2)
-            .with("CUDA_VISIBLE_DEVICES", "0,1")
-            .with("LD_LIBRARY_PATH", root.display())
-            .with("CUDA_COMPARE_CACHE", cache.display())
+        lab
     }
 
-    /// A shared library or an executable, as `name` suggests.
-    pub fn compile_double(&self, source: &str, name: &str) {
-        let mut cc = Command::new("cc");
-        cc.args(name.contains(".so").then_some(["-shared", "-fPIC"]).into_iter().flatten());
-        cc.args(["-I", &in_repository("cuda-shim/tracer"), &format!("{PACKAGE}/tests/double/{source}")]);
-        succeed(cc.args(["-ldl", "-o"]).arg(self.path(name)));
+    /// Each test of each checkout has a GPU, and so a lock, of its own.
+    pub fn with_gpu(self) -> Self {
+        self.add_double("libcuda.so");
+        let identity = machine::hash((PACKAGE, test_name())) as u32 / 2;
+        self.with("DOUBLE_MACHINE", identity).with("CUDA_VISIBLE_DEVICES", "0,1")
+    }
+
+    pub fn add_double(&self, name: &str) {
+        symlink(machine::DOUBLES.join(name), self.path(name)).unwrap();
     }
 
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.env.push((name.into(), value.to_string()));
+        self.env.insert(name.into(), value.to_string());
+        self
+    }
+
+    pub fn with_first_on_path(self, folders: &[impl AsRef<str>]) -> Self {
+        let folders = folders.iter().map(|folder| format!("{}:", self.path(folder.as_ref()).display()));
+        let path = String::from_iter(folders) + &self.env["PATH"];
+        self.with("PATH", path)
+    }
+
+    /// Each is as it is outside the lab, set or not.
+    fn inheriting(mut self, names: &[&str]) -> Self {
+        self.env.retain(|name, _| !names.contains(&name.as_str()));
+        self.env.extend(names.iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?))));
         self
     }
 
@@ -124,7 +164,8 @@ impl Lab {
     /// `line` is split as a shell would split it.
     pub fn command(&self, program: impl AsRef<Path>, line: &str) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.args(shlex::split(line).unwrap()).current_dir(self.folder.path()).envs(self.env.clone());
+        command.args(shlex::split(line).unwrap()).current_dir(self.folder.path());
+        command.env_clear().envs(&self.env);
         command
     }
 

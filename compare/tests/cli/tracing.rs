@@ -1,9 +1,6 @@
 //! Measuring whole programs: the real tracer, between doubles of a program and of CUPTI.
 
-use std::process::Command;
-
 use serde_json::Value;
-use toolkits::Store;
 
 use crate::support::*;
 
@@ -14,14 +11,13 @@ pub const RUN: &str = "run --offline --floor wall=1h";
 /// Two ready executables: shell scripts, in which `gpu` is the double of a CUDA program.
 pub fn lab(old: &str, new: &str, keys: &str) -> Lab {
     let lab = Lab::double(&[], "");
-    lab.compile_double("cupti.c", "libcupti.so.13");
-    lab.compile_double("program.c", "gpu");
+    lab.add_double("libcupti.so.13");
+    lab.add_double("gpu");
     lab.write_script("old solver", old);
     lab.write_script("new solver", new);
     let executables = "executables = { old = 'old solver', new = 'new solver' }";
     lab.write("matrix.toml", &format!("[[programs]]\nname = 'solver'\n{executables}\n{keys}"));
-    let path = format!("{}:{}", lab.path("").display(), std::env::var("PATH").unwrap());
-    lab.with("PATH", path)
+    lab.with_first_on_path(&[""])
 }
 
 pub fn printing(old: &str, new: &str, keys: &str) -> Lab {
@@ -154,22 +150,27 @@ fn executables_that_are_missing_or_cannot_run_are_refused() {
 }
 
 #[test]
-fn the_tracers_own_declarations_agree_with_cuptis_headers() {
-    let store = Store::open(false).unwrap();
-    for release in ["12.4", "12.9"] {
-        let toolkit = store.toolkit(release.parse().unwrap()).unwrap();
-        let folders = store.library(&toolkit, "cupti").unwrap().include_dirs;
-        let mut compiler = Command::new("c++");
-        for folder in folders.into_iter().chain(toolkit.include_dir()) {
-            compiler.arg("-I").arg(folder);
-        }
-        succeed(compiler.arg("-fsyntax-only").arg(in_repository("cuda-shim/tracer/subset_check.cpp")));
-    }
-}
-
-#[test]
 fn a_run_line_may_start_as_any_line_of_a_shell_does() {
     for line in [" A=1 gpu step:1:9", "gpu step:1:9 2>&1", "eval gpu step:1:9"] {
         lab("", "", &format!("run = '{line}'")).run(&format!("{RUN} --gate --budget 1ms")).exits(0);
+    }
+}
+
+mod real_nvcc {
+    use super::*;
+    use crate::real_nvcc::nvcc;
+
+    #[test]
+    fn the_tracers_own_declarations_agree_with_cuptis_headers() {
+        let (lab, store) = (Lab::real(), toolkits::Store::open(false).unwrap());
+        for release in ["12.4", "12.9"] {
+            let toolkit = store.toolkit_at(Some(nvcc(release).as_ref()), &[]).unwrap();
+            let folders = store.library(&toolkit, "cupti").unwrap().include_dirs;
+            let mut compiler = lab.command("c++", "");
+            for folder in folders.into_iter().chain(toolkit.include_dir()) {
+                compiler.arg("-I").arg(folder);
+            }
+            succeed(compiler.arg("-fsyntax-only").arg(in_repository("cuda-shim/tracer/subset_check.cpp")));
+        }
     }
 }

@@ -10,7 +10,7 @@ const WORKFLOW: &str = "ci/github-nightly.yml";
 fn the_workflows_pass_actionlint() {
     let Some(actionlint) = needed("actionlint") else { return };
     succeed(
-        Lab::real()
+        Lab::empty()
             .command(actionlint, "")
             .args([WORKFLOW, ".github/workflows/release.yml"].map(in_repository)),
     );
@@ -26,7 +26,7 @@ fn run_job(lab: &Lab, workflow: &Yaml, job: &str, env: &[(&str, &str)]) -> bool 
         let is_due = if step["if"].as_str() == Some("failure()") { !passed } else { passed };
         if let Some(script) = step["run"].as_str().filter(|_| is_due) {
             let mut bash = lab.command("bash", "-ec");
-            bash.arg(script).envs(shared.clone()).envs(env.to_vec()).env("PATH", path_with_the_tool());
+            bash.arg(script).envs(shared.clone()).envs(env.to_vec());
             let ran = Ran::of(&mut bash);
             assert!(ran.status == Some(0) || step["name"].as_str() == Some("Gate"), "{script}\n{}", ran.err);
             passed &= ran.status == Some(0);

@@ -82,8 +82,8 @@ static uint32_t open_benchmark(uint32_t index, cuda_compare_opened* opened) {
     return stop(CUDA_COMPARE_FAILED, "it failed once");
   }
   if (fault_is("skip")) return stop(CUDA_COMPARE_SKIPPED, "needs a newer toolkit");
-  const uint32_t gated = 1 << CUDA_COMPARE_ENQUEUE | 1 << CUDA_COMPARE_DEVICE;
-  const uint32_t metrics = index == kFirstUse ? 1 << CUDA_COMPARE_COLD : gated;
+  const uint32_t blocked = 1 << CUDA_COMPARE_ENQUEUE | 1 << CUDA_COMPARE_DEVICE;
+  const uint32_t metrics = index == kFirstUse ? 1 << CUDA_COMPARE_COLD : blocked;
   *opened = (cuda_compare_opened){metrics, 64, index == kSubject, 1, 0, 4096, 0};
   return CUDA_COMPARE_OK;
 }
@@ -98,9 +98,9 @@ static uint32_t take_turn(const cuda_compare_turn* turn, cuda_compare_sample* sa
   if (turns == 5 && fault_is("fault")) return stop(CUDA_COMPARE_FAILED, "cudaErrorIllegalAddress");
   const int stalls = fault_is("synchronise") || (turns == 5 && fault_is("stall"));
   if (stalls && turn->metrics & 1 << CUDA_COMPARE_DEVICE) {
-    return stop(CUDA_COMPARE_GATE_TIMED_OUT, "the gate timed out");
+    return stop(CUDA_COMPARE_GATE_TIMED_OUT, "the blocker timed out");
   }
-  usleep(number("SLEEP_US", 0));
+  if (any_setting("SLEEP_US")) usleep(number("SLEEP_US", 0));
   const double bias = 1 + number("PROCESS_NOISE", 0) * (getpid() * 2654435761u >> 16 & 255) / 255;
   const double enqueue =
       (4000 + 40 * HOST_DELAY_PERCENT) * number("ENQUEUE", 1) * bias * (0.99 + 0.02 * drand48());

@@ -11,9 +11,12 @@ use reqwest::blocking::Client;
 use sha2::{Digest, Sha256};
 
 use super::progress::Progress;
-use super::{AnyError, CONNECT_TIMEOUT, READ_TIMEOUT, USER_AGENT, failed};
 use crate::Error;
-use crate::error::{in_cache, with_causes};
+use crate::error::{AnyError, failed, in_cache, with_causes};
+
+pub(super) const USER_AGENT: &str = concat!("cuda-compare/", env!("CARGO_PKG_VERSION"));
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 const ATTEMPTS: u32 = 3;
 

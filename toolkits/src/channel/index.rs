@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use rattler_conda_types::{GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord};
+use model::cuda::Version;
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord, Subdir,
+};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use crate::{Version, process};
+use crate::process;
 
 pub(crate) struct Index {
     records: Vec<RepoDataRecord>,
@@ -70,3 +73,6 @@ fn virtual_packages() -> Vec<GenericVirtualPackage> {
         })
         .collect()
 }
+
+pub(super) const SUBDIR: Subdir =
+    if cfg!(target_arch = "aarch64") { Subdir::LinuxAarch64 } else { Subdir::Linux64 };

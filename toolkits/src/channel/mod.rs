@@ -7,29 +7,22 @@ mod unpack;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
-use std::time::Duration;
 
 use indicatif::MultiProgress;
 use rattler_conda_types::{ChannelConfig, PackageName, RepoDataRecord, Subdir};
 use rattler_repodata_gateway::Gateway;
 
-use self::download::Downloader;
+use self::download::{CONNECT_TIMEOUT, Downloader, READ_TIMEOUT, USER_AGENT};
+use self::index::SUBDIR;
 pub(crate) use self::index::{Index, version_of};
 use self::progress::Progress;
 use crate::Error;
 use crate::cache::Staging;
+use crate::error::AnyError;
 use crate::error::with_causes;
-
-const SUBDIR: Subdir = if cfg!(target_arch = "aarch64") { Subdir::LinuxAarch64 } else { Subdir::Linux64 };
 
 /// Conda's name for this kind of machine, which ends the names of some packages.
 pub(crate) const PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
-
-const USER_AGENT: &str = concat!("cuda-compare/", env!("CARGO_PKG_VERSION"));
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const READ_TIMEOUT: Duration = Duration::from_secs(120);
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) struct Channel {
     /// A name, a URL or a folder.
@@ -159,8 +152,4 @@ impl Channel {
             cause,
         }
     }
-}
-
-fn failed(record: &RepoDataRecord, cause: &dyn std::error::Error) -> Error {
-    Error::Download { package: record.identifier.to_string(), cause: with_causes(cause) }
 }

@@ -11,9 +11,10 @@ use rattler_conda_types::package::{PathType, PathsJson};
 use rattler_conda_types::prefix::Prefix;
 use rattler_package_streaming::{read, seek};
 
-use super::{AnyError, SUBDIR, failed};
+use super::index::SUBDIR;
 use crate::Error;
 use crate::cache::Staging;
+use crate::error::{AnyError, failed};
 
 /// Unpacks an archive into a folder beside it, and deletes the archive.
 pub(super) fn extract(record: &RepoDataRecord, archive: &Path) -> Result<PathBuf, Error> {

@@ -1,8 +1,8 @@
+use model::cuda::{Arch, Target, Unsuitable, Version, check_driver, known_archs, target_for};
 use proptest::prelude::*;
 
 use super::{arch, assert_fails_with, seeded, version};
-use crate::compatibility::newest_gcc;
-use crate::{Arch, Target, Unsuitable, Version, check_driver, known_archs, target_for};
+use crate::host_compiler::newest_gcc;
 
 fn target(compiler: &str, gpu: &str) -> Result<Target, Unsuitable> {
     target_for(version(compiler), &known_archs(version(compiler)).unwrap(), arch(gpu))

@@ -2,9 +2,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use model::cuda::known_archs;
+
 use super::fixtures::{World, nvcc_script, write};
 use super::{assert_fails_with, version};
-use crate::{Origin, discover, known_archs, process};
+use crate::{Origin, discover, process};
 
 #[test]
 fn each_working_toolkit_is_listed_once() {

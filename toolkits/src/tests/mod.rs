@@ -7,9 +7,8 @@ mod fixtures;
 mod host_compilers;
 mod parsing;
 
+use model::cuda::{Arch, Version};
 use proptest::test_runner::{Config, RngSeed};
-
-use crate::{Arch, Version};
 
 fn version(text: &str) -> Version {
     text.parse().unwrap()

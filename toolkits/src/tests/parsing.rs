@@ -1,9 +1,9 @@
+use model::cuda::{Arch, Target, Version};
 use proptest::prelude::*;
 
 use super::{arch, assert_fails_with, seeded, version};
 use crate::describe::{parse_archs, parse_version};
 use crate::host_compiler::parse_limit;
-use crate::{Arch, Target, Version};
 
 #[test]
 fn a_release_matches_its_patches_and_a_patch_only_itself() {

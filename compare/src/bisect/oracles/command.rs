@@ -5,24 +5,24 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use judge::search::{Finding, Pair, Purpose, Shift};
+use model::error::bad_input;
+use model::metric::Metric;
+use model::result::Record;
 
 use super::{Answers, Oracle, Subject, members, seen_by_state};
-use crate::bisect::inquiry::{Finding, Pair, Purpose, Shift};
 use crate::bisect::journal::{Interrupted, Journal};
-use crate::bisect::workshop::Workshop;
-use crate::error::bad_input;
+use crate::bisect::supply::Supply;
 use crate::interrupt;
 use crate::plan::{Plan, Tools};
 use crate::progress::say;
-use crate::result::Record;
 use crate::shell::search_first;
-use crate::stored::Stored;
 
 const CANNOT_TEST: i32 = 125;
 const FIRST_ABORT: i32 = 128;
 
 pub struct Command<'a> {
-    workshop: &'a Workshop<'a>,
+    supply: &'a Supply<'a>,
     journal: &'a mut Journal,
     line: String,
     /// Whether it passed, or why that cannot be told.
@@ -30,14 +30,14 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    pub fn new(workshop: &'a Workshop, journal: &'a mut Journal, line: &str) -> Self {
-        Self { workshop, journal, line: line.into(), passed: BTreeMap::new() }
+    pub fn new(supply: &'a Supply, journal: &'a mut Journal, line: &str) -> Self {
+        Self { supply, journal, line: line.into(), passed: BTreeMap::new() }
     }
 
     fn plan(&self, candidates: &[usize]) -> Result<Plan> {
         let needs_toolkits =
             || bad_input!("--command needs the toolkits, which a bundle lacks; leave it out");
-        self.workshop.plan(candidates).ok_or_else(needs_toolkits)?
+        self.supply.plan(candidates).ok_or_else(needs_toolkits)?
     }
 
     fn test(&mut self, name: &str, tools: &Tools) -> Result<Result<bool, String>> {
@@ -59,7 +59,7 @@ fn run(line: &str, name: &str, tools: &Tools) -> Result<i32> {
     let runtime = tools.runtime.iter().map(|runtime| runtime.link_dir.clone());
     let mut command = std::process::Command::new("sh");
     command.args(["-c", line]).stdin(Stdio::null()).stdout(std::io::stderr());
-    command.env("PATH", search_first("PATH", [crate::files::folder_of(&toolkit.nvcc).into()])?);
+    command.env("PATH", search_first("PATH", [model::files::folder_of(&toolkit.nvcc).into()])?);
     command.env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", runtime.chain(toolkit.library_dirs()))?);
     command.env("CUDA_HOME", &toolkit.root).env("CUDA_PATH", &toolkit.root).env("CUDACXX", &toolkit.nvcc);
     command.envs(tools.host.iter().flat_map(|host| ["NVCC_CCBIN", "CUDAHOSTCXX"].map(|it| (it, &host.path))));
@@ -78,7 +78,7 @@ fn run(line: &str, name: &str, tools: &Tools) -> Result<i32> {
 }
 
 impl Oracle for Command<'_> {
-    fn sit(&mut self, pairs: &[Pair], purpose: Purpose, _: &[Subject]) -> Result<Answers> {
+    fn compare(&mut self, pairs: &[Pair], purpose: Purpose, _: &[Subject]) -> Result<Answers> {
         let mut doubts = Vec::new();
         let plan = self.plan(&members(pairs))?;
         for (candidate, variant) in members(pairs).into_iter().zip(&plan.variants) {
@@ -103,12 +103,12 @@ impl Oracle for Command<'_> {
             _ => Finding::of(Shift::Same),
         };
         let seen = seen_by_state(pairs, |candidate| self.passed[&candidate].clone(), compare);
-        let subject = Subject { name: self.line.clone(), metric: "command".into(), unit: String::new() };
-        Ok(Answers::from([(subject, crate::bisect::inquiry::Seen { doubts, ..seen })]))
+        let subject = Subject { name: self.line.clone(), metric: Metric::Command, unit: String::new() };
+        Ok(Answers::from([(subject, judge::search::Seen { doubts, ..seen })]))
     }
 
     fn record(&mut self, candidates: &[usize], _: &[Pair]) -> Result<Record> {
-        Ok(Record { format: Record::new_stamp(), design: self.plan(candidates)?.design, ..Record::default() })
+        Ok(Record::new(self.plan(candidates)?.design))
     }
 
     fn is_cheap(&self) -> bool {

@@ -7,22 +7,20 @@ mod timing;
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use judge::search::{Finding, Pair, Purpose, Seen};
+use model::metric::Metric;
+use model::result::Record;
 
-use super::inquiry::{Finding, Pair, Purpose, Seen};
-use super::workshop::Lineup;
-use crate::result::Record;
 pub use command::Command;
 pub use figures::Figures;
-pub use timing::Timing;
-#[cfg(test)]
-pub use timing::finding;
+pub use timing::Times;
 
 /// One thing that can change from candidate to candidate. Each is searched for by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
     /// A benchmark, a kernel or a command.
     pub name: String,
-    pub metric: String,
+    pub metric: Metric,
     pub unit: String,
 }
 
@@ -30,12 +28,12 @@ pub type Answers = IndexMap<Subject, Seen>;
 
 pub trait Oracle {
     /// Compares each pair side by side, in these subjects; with none, in all that there are.
-    fn sit(&mut self, pairs: &[Pair], purpose: Purpose, subjects: &[Subject]) -> Result<Answers>;
+    fn compare(&mut self, pairs: &[Pair], purpose: Purpose, subjects: &[Subject]) -> Result<Answers>;
 
     /// What a report needs to know of these candidates, with the evidence that was taken last.
     fn record(&mut self, candidates: &[usize], pairs: &[Pair]) -> Result<Record>;
 
-    /// Whether one more candidate costs little beside a sitting. Known once the ends have sat.
+    /// Whether one more candidate costs little beside a comparison. Known once the ends are compared.
     fn is_cheap(&self) -> bool;
 }
 
@@ -54,16 +52,5 @@ fn seen_by_state<T>(
         findings: pairs.iter().filter_map(finding).collect(),
         untestable: members(pairs).into_iter().filter_map(|it| Some((it, state(it).err()?))).collect(),
         doubts: Vec::new(),
-    }
-}
-
-impl Lineup {
-    fn cell(&self, candidate: usize) -> Result<&String, String> {
-        self.cells.get(&candidate).ok_or_else(|| "it is not in the bundle".into())
-    }
-
-    fn into_record(self) -> Record {
-        let (design, contents) = (self.bundle.manifest.design, self.bundle.manifest.contents);
-        Record { contents, ..Record::new(design) }
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use cuda_shim::recipe;
 use itertools::Itertools;
-use toolkits::{Origin, Target, Version};
+use machine_code::elf;
+use model::cuda::{Target, Version};
+use toolkits::Origin;
 
-use super::Builder;
+use super::project::Builder;
 use super::stand_in::StandIn;
-use crate::code;
-use crate::elf;
 
 const REMEDY: &str =
     "Have the build call plain `nvcc`, or $NVCC, and delete files that earlier builds left in the project";
@@ -36,7 +36,7 @@ pub fn confirm(binaries: &[&PathBuf], builder: &Builder, stand_in: &StandIn) -> 
 fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
     let (tools, wanted) =
         (builder.tools, builder.tools.ptxas.unwrap_or(builder.tools.toolkit.version).release());
-    let found = code::embedded(binary).map_err(|error| format!("cannot be read: {error:#}"))?;
+    let found = machine_code::embedded(binary).map_err(|error| format!("cannot be read: {error:#}"))?;
     // Machine code names the ptxas that made it, and PTX alone only its dialect.
     let machine_code = found.targets.iter().any(|target| matches!(target, Target::MachineCode(_)));
     let agrees =

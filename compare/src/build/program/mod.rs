@@ -2,6 +2,7 @@
 
 mod confirm;
 mod products;
+mod project;
 mod stand_in;
 mod system;
 mod tree;
@@ -9,17 +10,17 @@ mod tree;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use model::error::{bad_input, suggest};
+use model::files;
+use model::problem::Problem;
 use tempfile::TempDir;
-use toolkits::Store;
 
 use super::cost::{self, Cost};
-use crate::error::{bad_input, suggest};
-use crate::files;
 use crate::matrix::Program;
-use crate::plan::{Tools, Variant};
-use crate::problem::Problem;
+use crate::plan::Variant;
 use crate::shell::quoted;
+pub use products::Products;
+pub use project::Builder;
 use stand_in::StandIn;
 pub use stand_in::redirect;
 pub use system::{CMAKE_BUILD, System};
@@ -29,28 +30,6 @@ const ENTRY: &str = "build.json";
 const SCRATCH: &str = "builds/scratch";
 /// Changes when the same project would be built or packed differently.
 const METHOD: &str = "1";
-
-/// A program as built for one cell.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Made {
-    /// Each file's place below `{build}`, and where it is now.
-    pub files: Vec<(PathBuf, PathBuf)>,
-    /// Shared libraries from outside the build, by the name that they are loaded by.
-    pub libraries: Vec<(String, PathBuf)>,
-    /// Those of `files` that hold device code.
-    pub binaries: Vec<PathBuf>,
-    /// What `{executable}` stands for, where there is only one to choose.
-    pub executable: Option<PathBuf>,
-    /// How someone with only the toolkit would build it.
-    pub commands: Vec<String>,
-    pub cost: Option<Cost>,
-}
-
-impl Made {
-    pub fn device_code(&self) -> impl Iterator<Item = &(PathBuf, PathBuf)> {
-        self.files.iter().filter(|(place, _)| self.binaries.contains(place))
-    }
-}
 
 /// A program's source, read once for all cells. Executables that are built already need none.
 pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
@@ -76,12 +55,12 @@ pub fn source_of(program: &Program, folder: &Path) -> PathBuf {
 }
 
 /// An executable that stands for a cell.
-pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Result<Made, Problem>> {
+pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Result<Products, Problem>> {
     let Some(path) = program.executables.get(&variant.name()) else {
-        return Ok(Err(Problem::skipped("`executables` has none for this cell")));
+        return Ok(Err(Problem::Skipped("`executables` has none for this cell".into())));
     };
     let path = fs_err::canonicalize(folder.join(path)).map_err(|error| bad_input!("{error}"))?;
-    if !path.is_file() || !products::is_executable(&path) {
+    if !path.is_file() || !tree::is_executable(&path) {
         return Err(bad_input!(
             "`executables` names {}, which cannot be run; check the path, or use chmod +x",
             path.display()
@@ -91,22 +70,14 @@ pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Resu
     let search = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let libraries =
         products::libraries_for(std::slice::from_ref(&path), std::env::split_paths(&search).collect())?;
-    let binaries = Vec::from_iter(products::has_device_code(&path).then(|| name.clone()));
-    Ok(Ok(Made {
+    let binaries = Vec::from_iter(tree::has_device_code(&path).then(|| name.clone()));
+    Ok(Ok(Products {
         files: vec![(name.clone(), path)],
         libraries,
         binaries,
         executable: Some(name),
-        ..Made::default()
+        ..Products::default()
     }))
-}
-
-pub struct Builder<'a> {
-    pub program: &'a Program,
-    pub tree: &'a Tree,
-    pub variant: &'a Variant,
-    pub tools: &'a Tools,
-    pub store: &'a Store,
 }
 
 impl Builder<'_> {
@@ -115,14 +86,14 @@ impl Builder<'_> {
         Ok(system.commands_to_show(self.program, &self.variant.recipe(self.tools)))
     }
 
-    pub fn cached(&self) -> Option<Made> {
-        let made: Made = serde_json::from_slice(&std::fs::read(self.home().join(ENTRY)).ok()?).ok()?;
+    pub fn cached(&self) -> Option<Products> {
+        let made: Products = serde_json::from_slice(&std::fs::read(self.home().join(ENTRY)).ok()?).ok()?;
         let mut needed =
             made.files.iter().map(|file| &file.1).chain(made.libraries.iter().map(|library| &library.1));
         needed.all(|path| path.exists()).then_some(made)
     }
 
-    pub fn build(&self) -> Result<Result<Made, Problem>> {
+    pub fn build(&self) -> Result<Result<Products, Problem>> {
         let scratch = self.scratch()?;
         let stand_in = match StandIn::create(&scratch.path().join("cuda"), self)? {
             Ok(stand_in) => stand_in,
@@ -133,7 +104,7 @@ impl Builder<'_> {
         let top = copy.join(&self.program.folder.0);
         let system = System::of(self.program, &top)?;
         let output = system.output_folder(&top, scratch.path());
-        let before = products::Census::of(&output);
+        let before = products::FileTimes::of(&output);
 
         let mut costs = Vec::new();
         for mut command in system.commands(self.program, &top, &output, &stand_in)? {
@@ -171,7 +142,7 @@ impl Builder<'_> {
         self.store.cache_dir().join("builds/programs").join(&key[..32])
     }
 
-    fn store_in_cache(&self, mut made: Made) -> Result<Made> {
+    fn store_in_cache(&self, mut made: Products) -> Result<Products> {
         let scratch = tempfile::tempdir_in(self.store.cache_dir().join(SCRATCH))?;
         let (home, staged) = (self.home(), scratch.path().join("kept"));
         for (place, source) in &mut made.files {
@@ -192,8 +163,10 @@ impl Builder<'_> {
 }
 
 fn advised(mut problem: Problem) -> Problem {
-    if ["No such file", "cannot find -l", "Could NOT find"].iter().any(|sign| problem.log.contains(sign)) {
-        problem.reason += ". If what is missing is a CUDA library, list it in `libraries`; if it is installed \
+    if let Problem::Failed { reason, log } = &mut problem
+        && ["No such file", "cannot find -l", "Could NOT find"].iter().any(|sign| log.contains(sign))
+    {
+        *reason += ". If what is missing is a CUDA library, list it in `libraries`; if it is installed \
                            on this machine, set host_compiler = \"g++\"; if it lies above `source`, point \
                            `source` higher and set `folder`";
     }

@@ -1,27 +1,30 @@
 //! What a build made that running the program may need.
 
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
 use itertools::Itertools;
+use machine_code::elf;
+use model::problem::Problem;
+use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
+use super::confirm;
+use super::project::Builder;
 use super::stand_in::StandIn;
-use super::{Builder, Made, confirm};
-use crate::elf;
-use crate::problem::Problem;
+use super::tree::{has_device_code, is_executable};
+use crate::build::cost::Cost;
 
 const INTERMEDIATE_EXTENSIONS: [&str; 8] = ["o", "obj", "a", "d", "cmake", "make", "ninja", "rsp"];
 const INTERMEDIATE_NAMES: [&str; 5] =
     ["CMakeFiles", "CMakeCache.txt", "Makefile", "_deps", "compile_commands.json"];
 
 /// When each file in a folder was last written.
-pub struct Census(HashMap<PathBuf, Option<SystemTime>>);
+pub struct FileTimes(HashMap<PathBuf, Option<SystemTime>>);
 
-impl Census {
+impl FileTimes {
     pub fn of(folder: &Path) -> Self {
         let wanted = |entry: &DirEntry| {
             let named = INTERMEDIATE_NAMES.iter().any(|name| entry.file_name() == *name);
@@ -37,7 +40,7 @@ impl Census {
         Self(files.map(|entry| (entry.path().to_owned(), written(&entry))).collect())
     }
 
-    /// The files that are new or changed since this census.
+    /// The files that are new or changed since these times.
     pub fn products(&self, folder: &Path) -> Vec<PathBuf> {
         let now = Self::of(folder).0.into_iter();
         now.filter(|(path, written)| self.0.get(path) != Some(written))
@@ -45,14 +48,6 @@ impl Census {
             .sorted()
             .collect()
     }
-}
-
-pub fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0)
-}
-
-pub fn has_device_code(path: &Path) -> bool {
-    elf::section(path, ".nv_fatbin").is_some()
 }
 
 /// The libraries that these files load from their own library paths or from `folders`.
@@ -73,7 +68,7 @@ pub fn keep(
     output: &Path,
     builder: &Builder,
     stand_in: &StandIn,
-) -> Result<Result<Made, Problem>> {
+) -> Result<Result<Products, Problem>> {
     let place = |path: &PathBuf| path.strip_prefix(output).unwrap_or(path).to_owned();
     let binaries = built.iter().filter(|path| !path.is_symlink() && has_device_code(path)).collect_vec();
     if let Err(complaint) = confirm::confirm(&binaries, builder, stand_in) {
@@ -101,5 +96,27 @@ pub fn keep(
     };
     let executable = binaries.iter().filter(runnable).exactly_one().ok().map(|path| place(path));
     let binaries = binaries.into_iter().map(place).collect();
-    Ok(Ok(Made { files, libraries, binaries, executable, ..Made::default() }))
+    Ok(Ok(Products { files, libraries, binaries, executable, ..Products::default() }))
+}
+
+/// A program as built for one cell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Products {
+    /// Each file's place below `{build}`, and where it is now.
+    pub files: Vec<(PathBuf, PathBuf)>,
+    /// Shared libraries from outside the build, by the name that they are loaded by.
+    pub libraries: Vec<(String, PathBuf)>,
+    /// Those of `files` that hold device code.
+    pub binaries: Vec<PathBuf>,
+    /// What `{executable}` stands for, where there is only one to choose.
+    pub executable: Option<PathBuf>,
+    /// How someone with only the toolkit would build it.
+    pub commands: Vec<String>,
+    pub cost: Option<Cost>,
+}
+
+impl Products {
+    pub fn device_code(&self) -> impl Iterator<Item = &(PathBuf, PathBuf)> {
+        self.files.iter().filter(|(place, _)| self.binaries.contains(place))
+    }
 }

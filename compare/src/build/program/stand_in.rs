@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use cuda_shim::recipe::{self, Recipe, Step, TARGET_OPTIONS};
 use itertools::Itertools;
+use model::problem::Problem;
 use regex::{Captures, Regex};
 
-use super::Builder;
+use super::project::Builder;
 use crate::build::job::OVERRIDING_VARIABLES;
-use crate::problem::Problem;
 use crate::shell::{quoted, search_first, shell_line};
 
 const ROOT_VARIABLES: [&str; 6] =

@@ -6,9 +6,9 @@ use std::process::Command;
 use anyhow::Result;
 use cuda_shim::recipe::{Code, Recipe, Step};
 use itertools::Itertools;
+use model::error::bad_input;
 
 use super::stand_in::{StandIn, cmake_options_for};
-use crate::error::bad_input;
 use crate::matrix::Program;
 use crate::shell::quoted;
 

@@ -5,14 +5,13 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use machine_code::elf;
+use model::error::bad_input;
+use model::{files, result};
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
-use super::products::{has_device_code, is_executable};
 use crate::bundle::Bundle;
-use crate::error::bad_input;
-use crate::files;
-use crate::result;
 
 const MOST_FILES: usize = 200_000;
 const MOST_BYTES: u64 = 5_000_000_000;
@@ -127,4 +126,12 @@ fn is_source(entry: &DirEntry) -> bool {
         || name == "CMakeCache.txt"
         || !name.contains(".so") && is_executable(path) && has_device_code(path);
     !(stale || name.ends_with(".json") && result::is_at(path))
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0)
+}
+
+pub fn has_device_code(path: &Path) -> bool {
+    elf::section(path, ".nv_fatbin").is_some()
 }

@@ -6,13 +6,16 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use model::cell::Participant;
+use model::code::names;
+use model::metric::Metric;
+use model::problem::Problem;
+use model::result::{Benchmark, Block, NANOSECONDS, Part, PartKind, Run};
 
+use super::Trace;
 use super::process::Finished;
 use super::trace::{Sum, Total};
-use super::{Round, Trace};
-use crate::code::names;
-use crate::problem::Problem;
-use crate::result::{Benchmark, Block, NANOSECONDS, Part, PartKind, Run};
+use crate::measure::round::Round;
 
 /// Of one kernel: the longest-running shapes, which get verdicts of their own.
 const JUDGED_SHAPES: usize = 8;
@@ -49,46 +52,46 @@ impl<'a> Directory<'a> {
         &mut self.run.benchmarks[place]
     }
 
-    /// Each seat's sum, and its time per launch or call.
+    /// Each member's sum, and its time per launch or call.
     fn add(
         &mut self,
         kind: PartKind,
         name: &str,
         label: &str,
-        seats: &[(&String, Sum, f64)],
+        members: &[(&Participant, Sum, f64)],
     ) -> &mut Benchmark {
         let round = self.run.rounds + 1;
         let benchmark = self.benchmark(kind, name, label);
-        let metric = if kind == PartKind::Call { "round_trip" } else { "device" };
-        let times = seats.iter().map(|(seat, _, each)| (*seat, vec![each.max(1.0)]));
+        let metric = if kind == PartKind::Call { Metric::RoundTrip } else { Metric::Device };
+        let times = members.iter().map(|(member, _, each)| (*member, vec![each.max(1.0)]));
         benchmark.series(metric, NANOSECONDS).add(Block::of(round, times));
         if let Some(part) = &mut benchmark.part {
-            for (seat, sum, _) in seats {
-                part.calls.entry((*seat).clone()).or_default().push(sum.count);
-                part.nanoseconds.entry((*seat).clone()).or_default().push(sum.nanoseconds);
+            for (member, sum, _) in members {
+                part.calls.entry((*member).clone()).or_default().push(sum.count);
+                part.nanoseconds.entry((*member).clone()).or_default().push(sum.nanoseconds);
             }
         }
         benchmark
     }
 
     /// They are chosen in the first round, so that shapes that come and go at random get no rows.
-    fn add_shapes(&mut self, kernel: &str, label: &str, totals: &[(&String, &Total)], model: &Total) {
+    fn add_shapes(&mut self, kernel: &str, label: &str, totals: &[(&Participant, &Total)], model: &Total) {
         let is_new = self.run.rounds == 0 && totals.iter().any(|(_, total)| total.shapes.len() > 1);
         let longest = model.shapes.iter().sorted_by_key(|(_, sum)| Reverse(sum.nanoseconds));
         for (rank, (shape, _)) in longest.enumerate() {
             let name = format!("{kernel} {shape}");
             if is_new && rank < JUDGED_SHAPES || self.places.contains_key(&(PartKind::Shape, name.clone())) {
-                let seats =
-                    totals.iter().filter_map(|(seat, total)| Some((*seat, *total.shapes.get(shape)?)));
-                let seats = seats.map(|(seat, sum)| (seat, sum, sum.each())).collect_vec();
-                self.add(PartKind::Shape, &name, &format!("{label}/{shape}"), &seats);
+                let members =
+                    totals.iter().filter_map(|(member, total)| Some((*member, *total.shapes.get(shape)?)));
+                let members = members.map(|(member, sum)| (member, sum, sum.each())).collect_vec();
+                self.add(PartKind::Shape, &name, &format!("{label}/{shape}"), &members);
             }
         }
     }
 }
 
 /// Times are per launch or call, which holds even where a program decides how many to make.
-pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline: &str) {
+pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline: &Participant) {
     let mut directory = Directory::new(run, program);
     let keys = traces.values().flat_map(|trace| trace.totals.keys()).sorted().dedup().collect_vec();
     let shared: HashSet<String> = keys.iter().map(|(_, name)| names::short(name)).duplicates().collect();
@@ -100,10 +103,11 @@ pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline:
             _ => names::short(name),
         };
         let totals =
-            traces.iter().filter_map(|(seat, trace)| Some((seat, trace.totals.get(key)?))).collect_vec();
-        let (_, model) = *totals.iter().find(|(seat, _)| *seat == baseline).unwrap_or(&totals[0]);
-        let seats = totals.iter().map(|(seat, total)| (*seat, total.sum(), each_in_mix_of(model, total)));
-        let benchmark = directory.add(*kind, name, &label, &seats.collect_vec());
+            traces.iter().filter_map(|(member, trace)| Some((member, trace.totals.get(key)?))).collect_vec();
+        let (_, model) = *totals.iter().find(|(member, _)| *member == baseline).unwrap_or(&totals[0]);
+        let members =
+            totals.iter().map(|(member, total)| (*member, total.sum(), each_in_mix_of(model, total)));
+        let benchmark = directory.add(*kind, name, &label, &members.collect_vec());
         let launches = totals.iter().filter_map(|(_, total)| total.launch.clone());
         benchmark.launches = benchmark.launches.drain(..).chain(launches).unique().collect();
         directory.add_shapes(name, &label, &totals, model);
@@ -128,21 +132,21 @@ fn each_in_mix_of(model: &Total, total: &Total) -> f64 {
 pub fn add_results(run: &mut Run, program: &str, finished: &Round<Finished>) {
     let (round, mut directory) = (run.rounds + 1, Directory::new(run, program));
     let mut values: IndexMap<(&str, &str), Vec<_>> = IndexMap::new();
-    for (seat, done) in finished {
+    for (member, done) in finished {
         for (name, outcome) in done.results.iter().flat_map(|results| &results.benchmarks) {
             match outcome {
                 Ok(metrics) => metrics.iter().for_each(|(metric, time)| {
-                    values.entry((name, metric)).or_default().push((seat, vec![time.ns]))
+                    values.entry((name, metric)).or_default().push((member, vec![time.ns]))
                 }),
                 Err(problem) => {
                     let benchmark = directory.benchmark(PartKind::Reported, name, name);
-                    benchmark.problems.insert(crate::design::cell_of(seat).into(), Problem::clone(problem));
+                    benchmark.problems.insert(member.cell.clone(), Problem::clone(problem));
                 }
             }
         }
     }
     for ((name, metric), values) in values {
         let benchmark = directory.benchmark(PartKind::Reported, name, name);
-        benchmark.series(metric, NANOSECONDS).add(Block::of(round, values));
+        benchmark.series(metric.into(), NANOSECONDS).add(Block::of(round, values));
     }
 }

@@ -7,17 +7,17 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use import::Imported;
+use model::bundle::BuiltProgram;
+use model::cell::Cell;
+use model::files;
+use model::problem::Problem;
+use model::quantity::Span;
 use rustix::process::{Pid, Signal, kill_process_group};
 use walkdir::WalkDir;
 
-use crate::bundle::BuiltProgram;
-use crate::design::Cell;
-use crate::files;
-use crate::import::{self, Imported};
 use crate::interrupt;
-use crate::measure::{Bench, Stop};
-use crate::problem::Problem;
-use crate::quantity::Span;
+use crate::measure::round::{Site, Stop};
 use crate::shell::{self, quoted, search_first};
 
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
@@ -36,20 +36,20 @@ pub struct Finished {
     pub results: Option<Imported>,
 }
 
-pub struct Runner<'a> {
-    pub bench: &'a Bench<'a>,
+pub struct Launcher<'a> {
+    pub site: &'a Site<'a>,
     program: &'a BuiltProgram,
 }
 
-impl<'a> Runner<'a> {
-    pub fn new(bench: &'a Bench<'a>, program: &'a BuiltProgram) -> Self {
-        Self { bench, program }
+impl<'a> Launcher<'a> {
+    pub fn new(site: &'a Site<'a>, program: &'a BuiltProgram) -> Self {
+        Self { site, program }
     }
 
     pub fn run(&self, cell: &Cell, env: &[(OsString, OsString)]) -> Result<Result<Finished, Problem>, Stop> {
-        let (root, installed) = (&self.bench.bundle.root, &self.program.cells[&cell.name]);
+        let (root, installed) = (&self.site.bundle.root, &self.program.cells[&cell.id]);
         // The same path in every cell, in case the program prints it.
-        let folder = self.bench.scratch.join("run");
+        let folder = self.site.scratch.join("run");
         let _ = std::fs::remove_dir_all(&folder);
         installed.folders.iter().try_for_each(|layer| mirror(&root.join(layer), &folder))?;
         // One that came with the project would be taken for this run's.
@@ -57,18 +57,18 @@ impl<'a> Runner<'a> {
         results.iter().for_each(|stale| drop(std::fs::remove_file(stale)));
 
         let libraries = installed.library_folders.iter().map(|folder| root.join(folder));
-        let libraries = libraries.chain([self.bench.scratch.to_owned()]);
+        let libraries = libraries.chain([self.site.scratch.to_owned()]);
         let (mut out, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut command =
             shell::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
         command.current_dir(&folder).env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", libraries)?);
-        command.envs(self.bench.env_for(cell)).envs(env.iter().cloned());
+        command.envs(self.site.env_for(cell)).envs(env.iter().cloned());
         command.stdin(Stdio::null()).stdout(out.try_clone()?).stderr(errors.try_clone()?);
 
         let timeout = self.program.timeout.unwrap_or(USUAL_TIMEOUT);
         let ended = wait(&mut command, timeout.0)?;
         let log = format!("{}\n{}", files::tail_of(&mut out), files::tail_of(&mut errors)).trim().to_owned();
-        let failed = |reason: String| Ok(Err(Problem { log: log.clone(), ..Problem::failed(reason) }));
+        let failed = |reason: String| Ok(Err(Problem::Failed { reason, log: log.clone() }));
         let wall = match ended {
             Some((status, wall)) if status.success() => wall,
             Some((status, _)) if status.code() == Some(NOT_EXECUTABLE) => {

@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, ..crate::testing::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 32, ..model::testing::seeded() })]
 
         #[test]
         fn overlap_counts_once_however_the_work_is_spread_over_buffers(

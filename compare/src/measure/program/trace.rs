@@ -8,16 +8,15 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use cuda_shim::Launch;
 use itertools::Itertools;
+use model::bundle::BuiltProgram;
+use model::code::names;
+use model::result::{Launch, PartKind};
 use regex::Regex;
 use tempfile::TempDir;
 
 use super::timeline::{Stretch, Timeline};
-use crate::bundle::BuiltProgram;
-use crate::code::names;
-use crate::measure::Bench;
-use crate::result::PartKind;
+use crate::measure::round::Site;
 
 /// Tried after the bundle's, which a driver may be too old for.
 const INSTALLED_CUPTI: [&str; 5] = [
@@ -60,14 +59,14 @@ pub struct Sum {
 }
 
 impl Session {
-    pub fn new(bench: &Bench, program: &BuiltProgram) -> Result<Self> {
-        let tracer = bench.scratch.join(TRACER);
+    pub fn new(site: &Site, program: &BuiltProgram) -> Result<Self> {
+        let tracer = site.scratch.join(TRACER);
         if !tracer.exists() {
             fs_err::write(&tracer, cuda_shim::TRACER)?;
         }
-        let carried = program.cupti.iter().map(|path| bench.bundle.root.join(path).display().to_string());
+        let carried = program.cupti.iter().map(|path| site.bundle.root.join(path).display().to_string());
         let cupti = carried.chain(INSTALLED_CUPTI.map(String::from)).join("\n");
-        Ok(Self { folder: tempfile::tempdir_in(bench.scratch)?, tracer, cupti })
+        Ok(Self { folder: tempfile::tempdir_in(site.scratch)?, tracer, cupti })
     }
 
     /// `own` is the cell's environment. The tracer's folder must be on the library path.
@@ -261,7 +260,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn a_file_that_is_cut_short_is_never_taken_as_whole(length in 0..PROCESS.len() - 1) {
@@ -269,7 +268,7 @@ mod tests {
         }
 
         #[test]
-        fn no_damage_gives_a_total_without_calls(text in crate::testing::damaged(PROCESS)) {
+        fn no_damage_gives_a_total_without_calls(text in model::testing::damaged(PROCESS)) {
             assert!(read(&[&text]).totals.values().all(|total| total.sum().count > 0));
         }
     }

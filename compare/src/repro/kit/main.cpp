@@ -17,7 +17,7 @@
 namespace {
 
 const char* const kMetrics[] = {"enqueue", "device", "round_trip", "cold", "cpu", "memory"};
-const uint32_t kGated = 1u << CUDA_COMPARE_ENQUEUE | 1u << CUDA_COMPARE_DEVICE;
+const uint32_t kBlocked = 1u << CUDA_COMPARE_ENQUEUE | 1u << CUDA_COMPARE_DEVICE;
 // Short enough that the host's speed barely drifts between one build's turn and the other's.
 const double kTurnNs = 1e6;
 
@@ -55,13 +55,13 @@ void move_to_last_cpu() {
 // Times a single call, to choose the batch.
 cuda_compare_turn plan_turns(const cuda_compare_opened& opened) {
   // Launch overhead and execution time come from the same batch.
-  cuda_compare_turn turn = {opened.metrics | (opened.metrics & kGated ? kGated : 0), 1, 0};
+  cuda_compare_turn turn = {opened.metrics | (opened.metrics & kBlocked ? kBlocked : 0), 1, 0};
   cuda_compare_sample sample;
   uint32_t status = cell->take_turn(&turn, &sample);
   if (status == CUDA_COMPARE_GATE_TIMED_OUT) status = cell->take_turn(&turn, &sample);
   if (status == CUDA_COMPARE_GATE_TIMED_OUT) {
-    // Work that waits for the GPU cannot be held behind the gate.
-    turn.metrics = (turn.metrics & ~kGated) | 1u << CUDA_COMPARE_ROUND_TRIP;
+    // Work that waits for the GPU cannot be held behind the blocker.
+    turn.metrics = (turn.metrics & ~kBlocked) | 1u << CUDA_COMPARE_ROUND_TRIP;
     status = cell->take_turn(&turn, &sample);
   }
   require(status);

@@ -1,35 +1,36 @@
 //! What changed, in words and figures: the summary, and what was expected and observed.
 
 use itertools::Itertools;
+use judge::{Comparison, Verdict};
+use model::code::names;
+use model::metric::Metric;
+use model::quantity::change;
+use model::result::{Bisection, Over, Step};
+use report::words;
 
 use super::markup::{escape, list, table};
-use crate::code::names;
-use crate::judge::{Comparison, Verdict};
-use crate::quantity::change;
-use crate::report::words;
-use crate::repro::case::{Case, Subject};
+use crate::repro::case::{Case, Origin};
 use crate::repro::changes::Changes;
 use crate::repro::kit::shell_words;
-use crate::result::{Bisection, Over, Step};
 
 /// For a reader who has never heard of cuda-compare.
-fn metric_words(metric: &str) -> String {
+fn metric_words(metric: &Metric) -> String {
     match metric {
-        "enqueue" => "launch overhead".into(),
-        "device" => "execution time".into(),
-        "round_trip" => "round-trip time".into(),
-        "cold" => "time of first use".into(),
-        "cpu" => "CPU time".into(),
-        "memory" => "GPU memory".into(),
-        "wall" => "wall-clock time".into(),
-        other => other.replace('_', " "),
+        Metric::Enqueue => "launch overhead".into(),
+        Metric::Device => "execution time".into(),
+        Metric::RoundTrip => "round-trip time".into(),
+        Metric::Cold => "time of first use".into(),
+        Metric::Cpu => "CPU time".into(),
+        Metric::Memory => "GPU memory".into(),
+        Metric::Wall => "wall-clock time".into(),
+        other => other.name().replace('_', " "),
     }
 }
 
 fn title(case: &Case) -> String {
     match case.subject {
-        Subject::Library { kernel: Some(kernel), .. } => names::short(kernel),
-        Subject::Program { kernel: Some(kernel), .. } if kernel == case.name => names::short(kernel),
+        Origin::Library { kernel: Some(kernel), .. } => names::short(kernel),
+        Origin::Program { kernel: Some(kernel), .. } if kernel == case.name => names::short(kernel),
         _ => case.name.into(),
     }
 }
@@ -37,7 +38,7 @@ fn title(case: &Case) -> String {
 /// What tells the two sides apart.
 fn difference(case: &Case) -> String {
     let [before, after] = &case.sides;
-    let by_name = format!("from {} to {}", before.cell.name, after.cell.name);
+    let by_name = format!("from {} to {}", before.cell.id, after.cell.id);
     let Some((old, new)) = before.toolchain().zip(after.toolchain()) else { return by_name };
     let settings = case.sides.each_ref().map(|side| {
         let variables = case.environment(side).into_iter();
@@ -62,22 +63,22 @@ fn difference(case: &Case) -> String {
 /// One line of plain text.
 pub fn summary(case: &Case, changes: &Changes) -> String {
     let worst = case.comparisons.first();
-    let changed = |metric: &str, ratio: Option<f64>| {
+    let changed = |metric: &Metric, ratio: Option<f64>| {
         let size = ratio.map_or("changes".into(), change);
         format!("{} {size}", metric_words(metric))
     };
     let what = match (case.step, worst) {
-        (Some((search, step)), _) => match (search.metric.as_str(), step.worse) {
-            ("command", true) => "starts to fail".into(),
-            ("command", false) => "starts to pass".into(),
-            ("output", true) => "wrong output".into(),
-            ("output", false) => "output comes right".into(),
+        (Some((search, step)), _) => match (&search.metric, step.worse) {
+            (Metric::Command, true) => "starts to fail".into(),
+            (Metric::Command, false) => "starts to pass".into(),
+            (Metric::Output, true) => "wrong output".into(),
+            (Metric::Output, false) => "output comes right".into(),
             _ => changed(&step.metric, step.ratio),
         },
-        (_, Some(worst)) => match worst.verdict {
+        (_, Some(worst)) => match worst.verdict() {
             Verdict::Wrong => "wrong output".into(),
             Verdict::Slower | Verdict::Faster => {
-                changed(worst.metric.as_deref().unwrap_or_default(), worst.ratio)
+                changed(worst.metric.as_ref().unwrap_or(&Metric::Wall), worst.ratio())
             }
             Verdict::Same => "no change in time".into(),
             Verdict::Undecided => "no clear change in time".into(),
@@ -93,7 +94,7 @@ pub fn summary(case: &Case, changes: &Changes) -> String {
 
 /// Paragraphs of Markdown.
 pub fn expected_and_observed(case: &Case) -> Vec<String> {
-    let [before, after] = case.sides.map(|side| escape(&side.cell.name));
+    let [before, after] = case.sides.map(|side| escape(&side.cell.id));
     let mut blocks = vec![format!("Expected: after ({after}) does as well as before ({before}).")];
     if let Some((search, step)) = case.step {
         blocks.push(list(boundary(search, step)));
@@ -107,12 +108,12 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
     }
     let header = ["observed", "before", "after", "change", "interval", "verdict"];
     blocks.push(table(header, case.comparisons.iter().map(|it| row(it))));
-    let doubts = case.comparisons.iter().flat_map(|it| it.reason.iter().chain(&it.notes));
-    blocks.push(list(doubts.chain(case.benchmark().into_iter().flat_map(|it| &it.notes)).unique()));
+    let doubts = case.comparisons.iter().flat_map(|it| it.reason().into_iter().chain(it.notes.clone()));
+    blocks.push(list(doubts.chain(case.benchmark().into_iter().flat_map(|it| it.notes.clone())).unique()));
 
-    let rounds = case.comparisons[0].rounds;
+    let rounds = case.comparisons[0].rounds();
     let method = match case.subject {
-        Subject::Program { .. } => "The builds ran in random order.",
+        Origin::Program { .. } => "The builds ran in random order.",
         _ => {
             "Times are per operation. Launch overhead is the host's time to enqueue a batch while a spinning \
              kernel holds the stream; execution time is what CUDA events read once it lets go."
@@ -125,15 +126,9 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
 }
 
 fn row(comparison: &Comparison) -> [String; 6] {
-    let value = |value: Option<f64>| value.map_or(String::new(), |it| words::amount(it, &comparison.unit));
-    [
-        metric_words(comparison.metric.as_deref().unwrap_or_default()),
-        value(comparison.baseline_value),
-        value(comparison.cell_value),
-        comparison.ratio.map(change).unwrap_or_default(),
-        words::interval(comparison),
-        format!("{:?}", comparison.verdict).to_lowercase(),
-    ]
+    let [before, after, change, interval, _] = words::figures(comparison);
+    let metric = comparison.metric.as_ref().map(metric_words).unwrap_or_default();
+    [metric, before, after, change, interval, format!("{:?}", comparison.verdict()).to_lowercase()]
 }
 
 fn boundary(search: &Bisection, step: &Step) -> Vec<String> {
@@ -143,7 +138,7 @@ fn boundary(search: &Bisection, step: &Step) -> Vec<String> {
             "" => value.to_string(),
             unit => words::amount(value, unit),
         };
-        value.map_or(name.clone(), |value| {
+        value.map_or(name.to_string(), |value| {
             format!("{name} ({}: {})", metric_words(&step.metric), shown(value))
         })
     });

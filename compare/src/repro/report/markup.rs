@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-pub use crate::report::escape_markdown as escape;
+pub use report::escape_markdown as escape;
 
 pub fn fenced(language: &str, text: &str) -> String {
     let longest_ticks = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);

@@ -4,15 +4,16 @@ mod finding;
 mod markup;
 
 use itertools::Itertools;
-use toolkits::Version;
+use model::cuda::Version;
+use model::quantity::count;
+use report::words::step;
 
-use super::case::{Case, Side, Subject};
+use super::case::{Case, Origin, Side};
 use super::changes::Changes;
 use super::kit::{SCRIPT, shell_words};
 use super::package::Package;
 use super::program;
 use super::project::Project;
-use crate::quantity::count;
 pub use finding::summary;
 use markup::{escape, fenced, list, table};
 
@@ -47,8 +48,8 @@ fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<Strin
     }
     let has_source = package.names().any(|name| name.starts_with(&format!("{}/", program::SOURCE)));
     let lead = match case.subject {
-        Subject::Program { .. } if has_source => "Run each block in a fresh copy of the folder `source`.",
-        Subject::Program { .. } => {
+        Origin::Program { .. } if has_source => "Run each block in a fresh copy of the folder `source`.",
+        Origin::Program { .. } => {
             "Run each block in a fresh copy of the program, whose source is not attached. Where its build \
              files name a toolkit by path, put `CUDA_HOME` in its place."
         }
@@ -60,17 +61,17 @@ fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<Strin
         let toolkit =
             side.toolchain().map(|_| format!("export CUDA_HOME={home}{for_make} PATH={home}/bin:$PATH"));
         let commands = match case.subject {
-            Subject::Program { program, .. } => program::commands(case, program, side),
+            Origin::Program { program, .. } => program::commands(case, program, side),
             _ => vec![case.name.into()],
         };
         fenced("sh", &[format!("# {}", side.role)].into_iter().chain(toolkit).chain(commands).join("\n"))
     });
     let after = match case.subject {
-        Subject::Program { kernel: Some(_), .. } if !case.comparisons.is_empty() => {
+        Origin::Program { kernel: Some(_), .. } if !case.comparisons.is_empty() => {
             "Files that the program reads go in the folder where it runs. The kernel's time is per launch, \
              from CUPTI; `nsys profile --stats=true` shows the same."
         }
-        Subject::Program { .. } => "Files that the program reads go in the folder where it runs.",
+        Origin::Program { .. } => "Files that the program reads go in the folder where it runs.",
         _ => "",
     };
     [lead.into()].into_iter().chain(blocks).chain([after.into()]).collect()
@@ -103,9 +104,6 @@ fn script_steps(case: &Case, project: &Project) -> Vec<String> {
 }
 
 fn code(changes: &Changes) -> Vec<String> {
-    let step = |old: Option<u32>, new: Option<u32>| {
-        [old, new].map(|it| it.map_or("?".into(), |it| it.to_string())).into_iter().dedup().join(" → ")
-    };
     let rows = changes.kernels.iter().map(|row| {
         let (old, new) = (&row.baseline_figures, &row.figures);
         [
@@ -138,7 +136,7 @@ fn system(case: &Case, project: Option<&Project>) -> Vec<String> {
     let mut facts = Vec::new();
     let machine = case.run.and_then(|run| run.machine.as_ref());
     if let Some(gpu) = case.run.and_then(|run| run.gpu.as_ref()) {
-        let memory = launch_probe::units::bytes(gpu.memory_bytes as f64);
+        let memory = model::units::bytes(gpu.memory_bytes as f64);
         facts.push(format!("GPU: {} (sm_{}, {} SMs, {memory})", gpu.name, gpu.sm, gpu.multiprocessors));
         let driver = machine.and_then(|it| it.driver.as_deref()).unwrap_or("version unknown");
         facts.push(format!("Driver: {driver}, for CUDA {}", Version::from_number(gpu.driver_cuda)));
@@ -154,7 +152,7 @@ fn system(case: &Case, project: Option<&Project>) -> Vec<String> {
         let flags = project.map_or(side.cell.flags.clone(), |it| it.builds[index].flags.for_nvcc());
         let variables = case.environment(side).into_iter();
         [
-            side.cell.name.clone(),
+            side.cell.id.to_string(),
             built.map(|it| it.compiler.to_string()).unwrap_or_default(),
             built.map(|it| it.runtime.to_string()).unwrap_or_default(),
             built.map(|it| it.host_compiler.clone()).unwrap_or_default(),

@@ -116,7 +116,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn a_number_is_read_right_or_refused_however_it_is_printed(value in 1e-9..1e12f64, form in 0..4usize) {

@@ -5,10 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
+use model::bundle::BuiltProgram;
+use model::design::Design;
 use regex::Regex;
-
-use crate::bundle::BuiltProgram;
-use crate::design::Design;
 
 /// Stands in the wording for what is never a result.
 const MASK: &str = "~";

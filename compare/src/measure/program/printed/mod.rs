@@ -10,12 +10,13 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use model::bundle::BuiltProgram;
+use model::cell::CellId;
+use model::design::Design;
+use model::program::Check;
+use model::result::Agreement;
 
-use crate::bundle::BuiltProgram;
-use crate::design::Design;
-use crate::matrix::Check;
-use crate::measure::outputs::close;
-use crate::result::Agreement;
+use crate::measure::library::close;
 use lines::{Line, Reader, Role, Value};
 
 /// With no `check` set, a number may move by this share, or by one in its last digit.
@@ -51,7 +52,7 @@ struct Transcript {
 pub struct Transcripts<'a> {
     reader: Reader<'a>,
     check: Option<Check>,
-    cells: BTreeMap<String, Transcript>,
+    cells: BTreeMap<CellId, Transcript>,
 }
 
 impl<'a> Transcripts<'a> {
@@ -60,7 +61,7 @@ impl<'a> Transcripts<'a> {
     }
 
     /// One run's standard output and standard error.
-    pub fn add(&mut self, cell: &str, streams: [&str; 2]) {
+    pub fn add(&mut self, cell: &CellId, streams: [&str; 2]) {
         let mut printout = Printout::default();
         for (wording, line) in streams.into_iter().flat_map(|stream| self.reader.read(stream)) {
             let entry = printout.lines.entry(wording);
@@ -72,7 +73,7 @@ impl<'a> Transcripts<'a> {
             None => {
                 let (irregular, furthest) = Default::default();
                 self.cells.insert(
-                    cell.into(),
+                    cell.clone(),
                     Transcript { first: printout, irregular, furthest, shuffled: false },
                 );
             }
@@ -80,7 +81,7 @@ impl<'a> Transcripts<'a> {
     }
 
     /// On all runs so far: a later one can show that a line varies by itself.
-    pub fn compare(&self, cell: &str, baseline: &str) -> Option<Agreement> {
+    pub fn compare(&self, cell: &CellId, baseline: &CellId) -> Option<Agreement> {
         let (cell, baseline) = (self.cells.get(cell)?, self.cells.get(baseline)?);
         let mut pair =
             Pairing { cell, baseline, check: self.check, found: Vec::new(), unsteady: None, compared: 0 };

@@ -5,15 +5,15 @@ use crate::matrix::Program;
 
 /// Each cell runs four times, and `{run}` in its text is the run's number. `a¦b` takes turns.
 fn compare(keys: &str, old: &str, new: &str) -> Agreement {
-    let program = BuiltProgram::of(&toml::from_str::<Program>(&format!("name = 'p'\n{keys}")).unwrap());
+    let program = toml::from_str::<Program>(&format!("name = 'p'\n{keys}")).unwrap().unbuilt();
     let mut design = Design::of_names(["old", "new"]);
     design.cells[1].env.insert("CASE".into(), "tiny".into());
     let mut transcripts = Transcripts::new(&program, &design);
     for (run, (cell, text)) in (1..=4).cartesian_product([("old", old), ("new", new)]) {
         let text = text.split('¦').cycle().nth(run - 1).unwrap();
-        transcripts.add(cell, [&text.replace("{run}", &run.to_string()), ""]);
+        transcripts.add(&cell.into(), [&text.replace("{run}", &run.to_string()), ""]);
     }
-    transcripts.compare("new", "old").unwrap()
+    transcripts.compare(&"new".into(), &"old".into()).unwrap()
 }
 
 #[track_caller]
@@ -131,11 +131,11 @@ fn a_check_that_finds_nothing_steady_is_no_check() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(model::testing::seeded())]
 
     #[test]
     fn any_output_agrees_with_itself_and_not_with_one_that_has_another_sum(
-        text in crate::testing::damaged("N  time (ms)  error\n8  0.51  1e-7\n\nPASSED in 4.5 µs, 0xff, score 12,5"),
+        text in model::testing::damaged("N  time (ms)  error\n8  0.51  1e-7\n\nPASSED in 4.5 µs, 0xff, score 12,5"),
     ) {
         let keys = r"figures = [{ name = 'score', pattern = 'score (.*)' }]";
         prop_assert_eq!(compare(keys, &text, &text), Agreement::Agrees);

@@ -1,4 +1,0 @@
-//! On binaries that real toolkits build.
-
-mod reading;
-pub mod workshop;

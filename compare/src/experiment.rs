@@ -1,0 +1,61 @@
+//! A design that is built, and how it is to be measured. `run`, `bisect`, `calibrate` and `doctor` each make
+//! experiments, and this is the one place where their options change a bundle.
+
+use std::path::Path;
+
+use anyhow::Result;
+use model::cuda::Gpu;
+use model::design::{Design, Thresholds};
+use model::quantity::Span;
+use model::result::Record;
+
+use crate::bundle::Bundle;
+use crate::measure::{self, Schedule};
+
+/// What the command line puts in place of the matrix's settings.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub thresholds: Thresholds,
+    pub baseline: Option<String>,
+    pub budget: Option<Span>,
+    pub timeout: Option<Span>,
+}
+
+pub struct Experiment {
+    pub bundle: Bundle,
+    pub schedule: Schedule,
+}
+
+impl Overrides {
+    /// With the budget and the time-out of `other`.
+    pub fn timed_as(self, other: Self) -> Self {
+        Self { budget: other.budget, timeout: other.timeout, ..self }
+    }
+
+    pub fn apply(&self, design: &mut Design) -> Result<()> {
+        design.thresholds.override_with(&self.thresholds);
+        self.baseline.iter().try_for_each(|baseline| design.set_baseline(baseline))
+    }
+}
+
+impl Experiment {
+    pub fn new(mut bundle: Bundle, overrides: &Overrides) -> Result<Self> {
+        let manifest = &mut bundle.manifest;
+        overrides.apply(&mut manifest.design)?;
+        manifest.budget = overrides.budget.unwrap_or(manifest.budget);
+        manifest.timeout = overrides.timeout.unwrap_or(manifest.timeout);
+        manifest.contents.programs.iter_mut().for_each(|it| it.timeout = overrides.timeout.or(it.timeout));
+        Ok(Self { bundle, schedule: Schedule::default() })
+    }
+
+    /// Saves the result to `path` after every round.
+    pub fn measure_into(&self, gpus: &[Gpu], path: &Path) -> Result<Record> {
+        measure::measure(&self.bundle, &self.schedule, gpus, Some(path))
+    }
+
+    /// `None` if it was interrupted.
+    pub fn measure(&self, gpus: &[Gpu]) -> Result<Option<Record>> {
+        let record = measure::measure(&self.bundle, &self.schedule, gpus, None)?;
+        Ok((!crate::interrupt::interrupted()).then_some(record))
+    }
+}

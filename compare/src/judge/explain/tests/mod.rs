@@ -1,4 +1,0 @@
-mod causes;
-mod explaining;
-pub mod made_up;
-mod occupancy;

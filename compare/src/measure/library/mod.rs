@@ -1,0 +1,177 @@
+//! Benchmarks that share their worker processes, and their part of a round.
+
+mod contention;
+mod elements;
+mod groups;
+mod outputs;
+mod workers;
+
+use std::collections::{BTreeMap, HashMap};
+
+use cuda_shim::{Metric, Sample};
+use itertools::Itertools;
+use model::bundle::{Library, Process};
+use model::cell::{Cell, CellId, Participant};
+use model::result::{BYTES, Benchmark, Block, Conditions, NANOSECONDS, Run};
+
+use super::pace::{self, Pace};
+use super::round::{self, Runner};
+use crate::measure::round::{Site, Stop};
+use crate::measure::wanted::Wanted;
+pub use elements::close;
+use outputs::{OutputStore, Snapshot};
+use workers::{Member, Samples, Workers};
+
+pub struct LibraryRunner<'a> {
+    library: &'a Library,
+    process: Process,
+    benchmarks: Vec<&'a str>,
+    paces: HashMap<&'a str, Pace>,
+    /// Set for good once the GPU has failed to hold all the workers.
+    crowded: bool,
+    store: OutputStore,
+}
+
+/// What each member gave, by benchmark.
+type Gathered<'a> = HashMap<&'a str, Vec<(Participant, Samples)>>;
+
+impl<'a> LibraryRunner<'a> {
+    /// One stage for all that can share a process, and one for each that cannot.
+    pub fn all(library: &'a Library) -> Vec<Self> {
+        let key = |(name, process): &(&'a String, &'a Process)| {
+            (**process, (**process != Process::Shared).then_some(*name))
+        };
+        let stage = |((process, _), members): (_, Vec<(&'a String, _)>)| Self {
+            library,
+            process,
+            benchmarks: members.into_iter().map(|(name, _)| name.as_str()).collect(),
+            paces: HashMap::new(),
+            crowded: false,
+            store: OutputStore::default(),
+        };
+        library.benchmarks.iter().into_group_map_by(key).into_iter().map(stage).collect()
+    }
+
+    fn active(&self, wanted: &Wanted) -> Vec<&'a str> {
+        self.benchmarks.iter().copied().filter(|name| wanted.contains_key(*name)).collect()
+    }
+}
+
+impl Runner for LibraryRunner<'_> {
+    fn hold(
+        &mut self,
+        site: &Site,
+        wanted: &Wanted,
+        run: &mut Run,
+        seen: &mut Conditions,
+    ) -> Result<(), Stop> {
+        let design = &site.bundle.manifest.design;
+        let active = self.active(wanted);
+        let works =
+            |cell: &CellId| active.iter().any(|name| !run.benchmarks[*name].problems.contains_key(cell));
+        let Some(anchor) = round::anchor(design, |cell| works(&cell.id)) else { return Ok(()) };
+        let pairs = active.iter().flat_map(|name| &wanted[*name].pairs).copied().unique();
+        let groups = groups::split(&anchor.id, pairs.filter(|pair| pair.iter().all(|cell| works(cell))));
+
+        self.store.open_in(site.scratch)?;
+        for group in groups {
+            let places =
+                round::participants(design, anchor, group.into_iter().filter_map(|id| design.cell(id)));
+            let gathered = match self.run_together(site, &places, wanted, run, seen) {
+                Err(Stop::Crowded) => {
+                    self.crowded = true;
+                    self.run_together(site, &places, wanted, run, seen)
+                }
+                other => other,
+            };
+            for (name, taken) in gathered? {
+                let runtimes = taken
+                    .iter()
+                    .filter_map(|(member, taken)| Some((member.clone(), taken.runtime?.to_string())));
+                run.runtimes.extend(runtimes);
+                let record = &mut run.benchmarks[name];
+                add_blocks(record, run.rounds + 1, &taken);
+                let snapshots: BTreeMap<Participant, Snapshot> =
+                    taken.into_iter().map(|(member, taken)| (member, taken.snapshot)).collect();
+                self.store.compare(name, snapshots, design, record)?;
+            }
+            self.store.tidy()?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> LibraryRunner<'a> {
+    /// Every member runs every active benchmark, so that all processes have the same past.
+    fn run_together(
+        &mut self,
+        site: &Site,
+        places: &[(Participant, &Cell)],
+        wanted: &Wanted,
+        run: &mut Run,
+        seen: &mut Conditions,
+    ) -> Result<Gathered<'a>, Stop> {
+        let mut active = self.active(wanted);
+        fastrand::shuffle(&mut active);
+        let first_use = self.process == Process::FirstUse;
+        let alone = self.crowded || site.gpu.exclusive;
+        let weight = |name: &&str| pace::weight(self.paces.get(*name), wanted[*name].need.as_ref());
+        let total: f64 = active.iter().map(weight).sum();
+        let shares = active.iter().map(|name| weight(name) / total).collect_vec();
+
+        let mut gathered = Gathered::new();
+        for together in places.chunks(if alone || first_use { 1 } else { places.len() }) {
+            let members = || together.iter().map(|(name, cell)| Member::new(name.clone(), cell)).collect();
+            if first_use && run.rounds == 0 {
+                // An untimed process first fills the caches of files and of compiled PTX.
+                let record = &mut run.benchmarks[active[0]];
+                Workers::new(site, self.library, members()).time(active[0], None, record, &mut self.store)?;
+            }
+            let mut workers = Workers::new(site, self.library, members());
+            for (name, share) in active.iter().zip(&shares) {
+                let record = &mut run.benchmarks[*name];
+                if !first_use && !self.paces.contains_key(name) {
+                    let Some(pace) = workers.size(name, record)? else { continue };
+                    self.paces.insert(name, pace);
+                }
+                if alone && !first_use && places.len() > 1 {
+                    let cause =
+                        if site.gpu.exclusive { "is in exclusive mode" } else { "could not hold them all" };
+                    record
+                        .note(format!("cells ran one after another, so drift cancels less: the GPU {cause}"));
+                }
+                let pace = self.paces.get(name).map(|pace| pace.narrowed(wanted[*name].need.as_ref()));
+                let pace = pace.as_ref().map(|pace| (&pace.turn, pace.turns(*share)));
+                gathered.entry(name).or_default().extend(workers.time(
+                    name,
+                    pace,
+                    record,
+                    &mut self.store,
+                )?);
+            }
+            site.monitor.observe(seen);
+            if !first_use {
+                seen.cpu_taken =
+                    seen.cpu_taken.into_iter().chain(workers.contention.share()).reduce(f32::max);
+            }
+        }
+        Ok(gathered)
+    }
+}
+
+fn add_blocks(record: &mut Benchmark, round: u32, taken: &[(Participant, Samples)]) {
+    for metric in Metric::ALL {
+        let value = |sample: &Option<Sample>| {
+            sample.as_ref().and_then(|it| it.get(&metric).copied()).unwrap_or(f64::NAN)
+        };
+        let block = Block::of(
+            round,
+            taken.iter().map(|(member, taken)| (member, taken.samples.iter().map(value).collect())),
+        );
+        if !block.turns.is_empty() {
+            record
+                .series(metric.name().into(), if metric == Metric::Memory { BYTES } else { NANOSECONDS })
+                .add(block);
+        }
+    }
+}

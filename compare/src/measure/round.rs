@@ -1,0 +1,104 @@
+//! What every kind of workload needs of a round, and must do in it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use launch_probe::driver;
+use model::cell::{Cell, Participant};
+use model::cuda::Gpu;
+use model::design::Design;
+use model::result::{Conditions, Run, Shard};
+
+use super::machine::Monitor;
+use super::wanted::Wanted;
+use crate::bundle::Bundle;
+
+/// How a bundle is measured, beyond what its matrix says.
+#[derive(Clone, Copy, Default)]
+pub struct Schedule {
+    pub shard: Option<Shard>,
+    /// Whether to keep the rounds that are saved already.
+    pub resume: bool,
+    /// Rounds that are held whatever the budget.
+    pub least_rounds: u32,
+    /// Whether a program's `wall` is worth more runs only to show that it is the same.
+    pub thorough: bool,
+    /// Set where benchmarks of different lengths are to be timed alike.
+    pub largest_batch: Option<u32>,
+}
+
+/// Where and how the rounds on one GPU are held.
+pub struct Site<'a> {
+    pub bundle: &'a Bundle,
+    pub schedule: &'a Schedule,
+    pub gpu: &'a Gpu,
+    /// For compiled PTX and saved outputs.
+    pub scratch: &'a Path,
+    pub monitor: &'a Monitor,
+    /// Where all turns run, so that paired turns see the same host.
+    pub cpu: usize,
+}
+
+/// Runs a workload, or a part of one. It lives through all rounds.
+pub trait Runner {
+    /// Adds one round's samples, outputs and problems to `run`, for those of its benchmarks that are wanted.
+    fn hold(
+        &mut self,
+        site: &Site,
+        wanted: &Wanted,
+        run: &mut Run,
+        seen: &mut Conditions,
+    ) -> Result<(), Stop>;
+}
+
+/// Why a round, or a part of one, ended early.
+pub enum Stop {
+    Interrupted,
+    /// The GPU cannot hold all the workers at once.
+    Crowded,
+    Broken(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+impl Site<'_> {
+    pub fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
+        // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
+        let mut env = vec![("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into())];
+        // Inherited, it would make the blocker's own launch wait.
+        env.push(("CUDA_LAUNCH_BLOCKING".into(), "0".into()));
+        env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
+        // No cell may choose another GPU, by its number or by the order of the numbers.
+        let order = std::env::var_os("CUDA_DEVICE_ORDER").unwrap_or("FASTEST_FIRST".into());
+        env.push(("CUDA_DEVICE_ORDER".into(), order));
+        env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
+        env
+    }
+}
+
+/// The cell that runs against itself: the baseline, or else the first that works.
+pub fn anchor(design: &Design, works: impl Fn(&Cell) -> bool) -> Option<&Cell> {
+    design.cell(&design.baseline).into_iter().chain(&design.cells).find(|cell| works(cell))
+}
+
+/// These cells, the anchor and its control, in shuffled order.
+pub fn participants<'a>(
+    design: &Design,
+    anchor: &'a Cell,
+    cells: impl Iterator<Item = &'a Cell>,
+) -> Vec<(Participant, &'a Cell)> {
+    let cells =
+        cells.filter(|cell| cell.id != anchor.id).chain([anchor]).map(|cell| (cell.id.itself(), cell));
+    let mut all: Vec<_> =
+        cells.chain((design.cells.len() > 1).then(|| (anchor.id.control(), anchor))).collect();
+    fastrand::shuffle(&mut all);
+    all
+}
+
+/// What each participant gave in one round.
+pub type Round<T> = BTreeMap<Participant, T>;

@@ -1,0 +1,52 @@
+//! The axes to plan for, with what builds them. A matrix gives one, and a search or a calibration its own.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use model::cell::DEFAULT;
+use model::code::Limits;
+use model::cuda::Arch;
+
+use crate::matrix::{CustomToolkit, Matrix, Name};
+
+#[derive(Clone)]
+pub struct Request<'a> {
+    /// What is to be built and run.
+    pub matrix: &'a Matrix,
+    /// Each by name, and as it is to be found where the name does not say.
+    pub toolkits: Vec<(String, Option<CustomToolkit>)>,
+    pub flag_sets: Vec<(String, Vec<String>)>,
+    pub environments: Vec<(String, BTreeMap<String, String>)>,
+    pub leave_out_unsuitable: bool,
+    pub arch: Vec<Arch>,
+    pub host_compiler: Option<String>,
+    pub limits: Limits,
+    /// Globs over benchmarks; none for all.
+    pub only: Vec<String>,
+    /// Whether the binaries are only to be read. Sources then need no benchmark in them.
+    pub code_only: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn of(matrix: &'a Matrix) -> Self {
+        let toolkit = |name: &String| (name.clone(), matrix.custom.get(&Name(name.clone())).cloned());
+        Self {
+            matrix,
+            toolkits: matrix.toolkits.iter().map(toolkit).collect(),
+            flag_sets: values(&matrix.flags).into_iter().map(|(name, flags)| (name, flags.0)).collect(),
+            environments: values(&matrix.env),
+            leave_out_unsuitable: matrix.leave_out_unsuitable,
+            arch: matrix.arch.clone(),
+            host_compiler: matrix.host_compiler.clone(),
+            limits: matrix.limits.clone(),
+            only: Vec::new(),
+            code_only: false,
+        }
+    }
+}
+
+/// An axis that the matrix leaves out has one value.
+fn values<T: Clone + Default>(axis: &IndexMap<Name, T>) -> Vec<(String, T)> {
+    let given = axis.iter().map(|(name, value)| (name.0.clone(), value.clone()));
+    given.chain(axis.is_empty().then(|| (DEFAULT.into(), T::default()))).collect()
+}

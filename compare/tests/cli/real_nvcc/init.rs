@@ -1,0 +1,78 @@
+//! `init` writes a matrix that builds as it stands.
+
+use crate::support::*;
+
+const MAIN: &str = "__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); }\n";
+
+/// The commands that the new matrix leads to.
+fn planned(lab: &Lab) -> Ran {
+    lab.run("init 'my project' --toolkits 13.0").exits(0).says("cuda-compare run 'my project/matrix.toml'");
+    lab.run("build 'my project' --arch sm_90 --dry-run").exits(0)
+}
+
+fn project(files: &[(&str, &str)]) -> Lab {
+    let lab = Lab::real();
+    files.iter().for_each(|(name, text)| lab.write(&format!("my project/{name}"), text));
+    lab
+}
+
+#[test]
+fn loose_sources_become_a_program_and_benchmarks_become_kernels() {
+    let benchmark = "#include <cuda_compare.h>\n\
+                     CUDA_COMPARE_BENCHMARK(\"idle\", [](cuda_compare::State& state) { state.time([] {}); });\n";
+    let lab = project(&[
+        (
+            "src/the main.cu",
+            "void help();\n__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); help(); }\n",
+        ),
+        ("src/help.cpp", "void help() {}\n"),
+        ("bench/idle.cu", benchmark),
+    ]);
+    planned(&lab);
+    lab.run("build 'my project' --arch sm_90 -o bundle").exits(0);
+    let contents = &lab.read_json("bundle/bundle.json")["contents"];
+    assert_eq!([&contents["programs"][0]["name"], &contents["libraries"][0]["name"]], ["my-project", "idle"]);
+}
+
+#[test]
+fn cmake_and_make_are_recognised() {
+    let lists = "add_executable(first a.cu)\nadd_executable(second a.cu)\n";
+    let cmake = project(&[("a.cu", MAIN), ("CMakeLists.txt", lists)]);
+    planned(&cmake).says("cmake --build");
+    assert!(cmake.read("my project/matrix.toml").contains("\nrun = \"{build}/first\""));
+    planned(&project(&[("a.cu", MAIN), ("Makefile", "all:\n")])).says("make");
+}
+
+#[test]
+fn a_build_file_below_the_top_is_found() {
+    let lab = project(&[
+        ("README", ""),
+        ("cuda/a.cu", MAIN),
+        ("cuda/Makefile", "all:\n"),
+        ("hip/Makefile", "all:\n"),
+    ]);
+    planned(&lab).says("cd cuda").says("make");
+}
+
+#[test]
+fn libraries_are_taken_from_what_sources_and_headers_include() {
+    let lab =
+        project(&[("a.cu", MAIN), ("a.cuh", "#include \"cublas_v2.h\"\n#include <nvml.h>\n// <cufft.h>\n")]);
+    planned(&lab).says("-lcublas -lnvidia-ml");
+    assert!(lab.read("my project/matrix.toml").contains("\nlibraries = [\"cublas\", \"nvidia-ml\"]\n"));
+}
+
+#[test]
+fn with_no_cuda_code_the_probes_run() {
+    planned(&project(&[("README", "")])).says("launch.cu");
+}
+
+#[test]
+fn every_commented_key_is_valid() {
+    let lab = project(&[("a.cu", MAIN), ("Makefile", "all:\n"), ("input/mesh", "")]);
+    planned(&lab);
+    let matrix = lab.read("my project/matrix.toml");
+    let all = Vec::from_iter(matrix.lines().map(|line| line.trim_start_matches("# ")));
+    lab.write("my project/matrix.toml", &all.join("\n"));
+    lab.run("build 'my project' --dry-run").exits(0).says("13.0/fast");
+}

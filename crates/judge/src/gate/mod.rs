@@ -1,0 +1,258 @@
+//! The gate: whether a judged result passes, and if not, why. Every headline, format and exit status
+//! follows from it.
+
+#[cfg(test)]
+mod tests;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use model::problem::{Problem, ProblemKind};
+use model::quantity::{change, count, some_of};
+use model::result::{Bisection, Ending, Record};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::accepted::excuse;
+use super::{Comparison, Judgement, Lack, Verdict};
+
+/// Of undecided changes that look much worse. Each is named, with its size.
+const MOST_NAMED: usize = 6;
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Gate {
+    pub outcome: Outcome,
+    /// Why it does not pass, worst first.
+    #[schemars(with = "Vec<String>")]
+    pub reasons: Vec<Reason>,
+    #[serde(skip)]
+    pub policy: Policy,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pass,
+    Incomplete,
+    Fail,
+}
+
+impl Outcome {
+    /// With `--gate`.
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Incomplete => 3,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// Whether no undecided change passes.
+    pub strict: bool,
+    /// Whether the generated code alone is in question.
+    pub code_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Reason {
+    pub sentence: String,
+    #[serde(skip)]
+    pub outcome: Outcome,
+    #[serde(skip)]
+    pub topic: Topic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Topic {
+    Comparisons,
+    Limits,
+    Search,
+    /// There is nothing to give a verdict on.
+    NoEvidence,
+    /// The run as a whole.
+    Run,
+}
+
+impl Gate {
+    pub fn of(records: &[Record], judgement: &Judgement, policy: Policy) -> Self {
+        let searches = records.iter().flat_map(|record| &record.bisections).collect_vec();
+        let mut gate = Self { outcome: Outcome::Pass, reasons: Vec::new(), policy };
+        gate.add(Outcome::Incomplete, Topic::Run, judgement.gaps.iter().cloned());
+        if policy.code_only {
+            gate.weigh_limits(records, judgement);
+            gate.weigh_code_alone(records, judgement);
+        } else if searches.is_empty() {
+            gate.weigh_comparisons(records, &judgement.comparisons);
+            gate.weigh_limits(records, judgement);
+            gate.weigh_evidence(records, judgement);
+        } else {
+            searches.into_iter().for_each(|search| gate.weigh_search(search));
+        }
+        gate.reasons.sort_by_key(|reason| std::cmp::Reverse(reason.outcome));
+        gate
+    }
+
+    /// What one comparison makes of the gate.
+    pub fn outcome_of(&self, it: &Comparison) -> Outcome {
+        match it.verdict() {
+            _ if !it.gated => Outcome::Pass,
+            Verdict::Wrong | Verdict::Slower => Outcome::Fail,
+            Verdict::Unmeasured => Outcome::Incomplete,
+            Verdict::Undecided if self.policy.strict || it.looks_much_worse() => Outcome::Incomplete,
+            Verdict::Undecided | Verdict::Faster | Verdict::Same => Outcome::Pass,
+        }
+    }
+
+    fn add(&mut self, outcome: Outcome, topic: Topic, sentences: impl IntoIterator<Item = String>) {
+        for sentence in sentences.into_iter().unique() {
+            self.outcome = self.outcome.max(outcome);
+            self.reasons.push(Reason { sentence, outcome, topic });
+        }
+    }
+
+    fn weigh_comparisons(&mut self, records: &[Record], comparisons: &[Comparison]) {
+        let several_gpus = !comparisons.iter().map(|it| &it.gpu).all_equal();
+        let on =
+            |it: &Comparison| it.gpu.iter().filter(|_| several_gpus).map(|gpu| format!(" on {gpu}")).join("");
+        let sized = |it: &&Comparison| {
+            let (metric, by) = (it.metric_name(), it.ratio().map(change).unwrap_or_default());
+            format!("{} {metric} {by} in {}{}", it.benchmark, it.cell, on(it))
+        };
+        let loss = |it: &Comparison| it.ratio().map_or(0.0, |ratio| it.loss(ratio));
+        let against = comparisons.iter().filter(|it| self.outcome_of(it) != Outcome::Pass);
+        let mut by_verdict =
+            against.sorted_by(|a, b| loss(b).total_cmp(&loss(a))).into_group_map_by(|it| it.verdict());
+        let mut take = |verdict| by_verdict.remove(&verdict).unwrap_or_default();
+        let reason = |it: &Comparison| it.reason().unwrap_or_default();
+
+        let wrong = take(Verdict::Wrong)
+            .into_iter()
+            .map(|it| format!("{} is wrong{}: {}", it.benchmark, on(it), reason(it)));
+        let slower = take(Verdict::Slower)
+            .into_iter()
+            .map(|it| format!("{} is slower than in {}", sized(&it), it.baseline));
+        self.add(Outcome::Fail, Topic::Comparisons, wrong.chain(slower));
+
+        let (large, small): (Vec<_>, Vec<_>) =
+            take(Verdict::Undecided).into_iter().partition(|it| it.looks_much_worse());
+        let large = large.iter().unique_by(|it| (&it.benchmark, &it.cell, &it.gpu)).map(sized).collect_vec();
+        let large = large
+            .chunks(MOST_NAMED)
+            .map(|names| format!("much worse, but not decided: {}", names.join(", ")));
+        let mut lost: IndexMap<String, Vec<&Comparison>> = IndexMap::new();
+        // A run that was not held is one reason, and is given with the run.
+        let is_unheld =
+            records.iter().flat_map(|it| &it.runs).any(|run| matches!(run.ending, Ending::NotMeasured(_)));
+        let is_own = |it: &&Comparison| !(is_unheld && matches!(it.lack(), Some(Lack::NotRun(_))));
+        take(Verdict::Unmeasured)
+            .into_iter()
+            .filter(is_own)
+            .for_each(|it| lost.entry(reason(it) + &on(it)).or_default().push(it));
+        let lost = lost.into_iter().map(|(why, found)| {
+            let is_whole =
+                |it: &Comparison| !matches!(it.lack(), Some(Lack::NoSamples(_) | Lack::Unchecked(_)));
+            let name = |it: &&Comparison| {
+                if is_whole(it) {
+                    it.benchmark.clone()
+                } else {
+                    format!("{} {}", it.benchmark, it.metric_name())
+                }
+            };
+            format!("{} could not be compared ({why})", some_of(found.iter().map(name).unique()))
+        });
+        let small = (!small.is_empty())
+            .then(|| format!("{} undecided, and the gate is strict", count(small.len(), "comparison")));
+        self.add(Outcome::Incomplete, Topic::Comparisons, large.chain(lost).chain(small));
+    }
+
+    /// Each GPU needs a gated comparison of its own, so that another's result cannot stand in for it.
+    fn weigh_evidence(&mut self, records: &[Record], judgement: &Judgement) {
+        let counts = |it: &&Comparison| (it.gated || it.is_accepted()) && it.verdict() != Verdict::Unmeasured;
+        let compared = judgement.comparisons.iter().filter(counts).map(|it| &it.gpu).unique().collect_vec();
+        let runs = records.iter().flat_map(|record| record.runs.iter().map(move |run| (record, run)));
+        let lacking = runs.zip(&judgement.gpus).filter(|(_, gpu)| !compared.contains(gpu)).collect_vec();
+        let several_gpus = !judgement.gpus.iter().all_equal();
+        for ((record, run), gpu) in lacking.iter().unique_by(|(_, gpu)| gpu) {
+            let on = gpu.iter().filter(|_| several_gpus).map(|gpu| format!(" on {gpu}")).join("");
+            let wrong = judgement
+                .problems
+                .iter()
+                .filter(|it| it.gpu == **gpu && it.problem.kind() == ProblemKind::Wrong);
+            let wrong =
+                wrong.map(|it| format!("{} is wrong{on}: {}", some_of(&it.benchmarks), it.problem.reason()));
+            let pairs = record.design.pairs();
+            self.add(Outcome::Fail, Topic::Run, wrong.filter(|_| !pairs.iter().any(|pair| pair.gated)));
+            let why = match &run.ending {
+                Ending::NotMeasured(reason) => format!("timing was not measured ({reason})"),
+                _ if self.reasons.iter().any(|it| it.topic == Topic::Comparisons) => continue,
+                _ if pairs.is_empty() => "there is no second cell to compare".into(),
+                _ if !pairs.iter().any(|pair| pair.gated) => {
+                    "no comparison is gated; name an axis in `gate`".into()
+                }
+                _ => "nothing that is gated could be compared".into(),
+            };
+            self.add(Outcome::Incomplete, Topic::NoEvidence, [why + &on]);
+        }
+        if records.iter().any(|record| record.runs.is_empty()) {
+            self.add(Outcome::Incomplete, Topic::NoEvidence, ["nothing was measured".into()]);
+        }
+    }
+
+    fn weigh_limits(&mut self, records: &[Record], judgement: &Judgement) {
+        let breaches = judgement.code.iter().flat_map(|it| &it.breaches).map(|it| it.sentence.clone());
+        self.add(Outcome::Fail, Topic::Limits, breaches);
+        let is_unread = |it: &Record| it.contents.code.limits.is_set() && it.contents.code.builds.is_empty();
+        let unread = records
+            .iter()
+            .any(is_unread)
+            .then(|| "The limits were not checked: no code could be read.".into());
+        let unchecked = judgement.code.iter().flat_map(|it| &it.unchecked).cloned();
+        self.add(Outcome::Incomplete, Topic::Limits, unchecked.chain(unread));
+    }
+
+    fn weigh_code_alone(&mut self, records: &[Record], judgement: &Judgement) {
+        let failures = records.iter().flat_map(|record| {
+            record.contents.failures().filter(move |(cell, problem)| {
+                !(matches!(problem, Problem::Unavailable(_)) && excuse(cell, record).is_some())
+            })
+        });
+        self.add(
+            Outcome::Incomplete,
+            Topic::Run,
+            failures.map(|(cell, problem)| format!("{cell}: {}", problem.reason())),
+        );
+        let lack = |record: &Record| match () {
+            _ if judgement.code.is_empty() => Some("there is no generated code"),
+            _ if !record.design.pairs().iter().any(|pair| pair.gated) => Some("no pair of cells is gated"),
+            _ if !record.contents.code.limits.is_set() => Some("no [limits] are set for the code"),
+            _ => None,
+        };
+        self.add(Outcome::Incomplete, Topic::NoEvidence, records.iter().filter_map(lack).map(String::from));
+    }
+
+    fn weigh_search(&mut self, search: &Bisection) {
+        let what = format!("{} {}", search.subject, search.metric);
+        let worse = search.steps.iter().filter(|step| step.worse);
+        self.add(
+            Outcome::Fail,
+            Topic::Search,
+            worse.map(|step| format!("{what} gets worse at {} → {}", step.from, step.to)),
+        );
+        let ends = search.candidates.first().zip(search.candidates.last());
+        let are_near = ends
+            .and_then(|(good, bad)| Some(bad.value? / good.value?))
+            .is_some_and(|it| (0.9..1.1).contains(&it));
+        let doubt = match () {
+            _ if search.lacks_an_end() => "could not be tested at both ends",
+            _ if search.steps.is_empty() && !search.ends_agree && (self.policy.strict || !are_near) => {
+                "was not decided"
+            }
+            _ => return,
+        };
+        self.add(Outcome::Incomplete, Topic::Search, [format!("{what} {doubt}")]);
+    }
+}

@@ -1,0 +1,10 @@
+//! The searches of `bisect`: pure functions of the answers that they are given.
+
+mod inquiry;
+pub mod reduce;
+mod row;
+#[cfg(test)]
+mod tests;
+
+pub use inquiry::{Finding, Inquiry, Pair, Purpose, Seen, Shift};
+pub use row::{Lead, Strategy, search};

@@ -1,0 +1,206 @@
+//! A linked file's sections, what it needs at run time, and where it looks for that.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use goblin::container::Ctx;
+use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB};
+use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD};
+use goblin::elf::{Dynamic, Elf, Header, ProgramHeader, SectionHeader};
+
+/// The machine that runs a bundle supplies these: its driver, and its C and C++ libraries.
+const MACHINE_LIBRARIES: [&str; 11] = [
+    "libcuda.",
+    "libnvidia-",
+    "libc.",
+    "libm.",
+    "libdl.",
+    "librt.",
+    "libpthread.",
+    "libutil.",
+    "libgcc_s.",
+    "libstdc++.",
+    "ld-linux",
+];
+
+/// A string of the dynamic section.
+struct Entry {
+    tag: u64,
+    offset: u64,
+    text: String,
+}
+
+/// A stretch of a file. Only such parts are read: CUDA's libraries run to hundreds of megabytes.
+pub struct Section<'a> {
+    path: &'a Path,
+    offset: u64,
+    length: u64,
+}
+
+impl Section<'_> {
+    pub fn place(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset.saturating_add(self.length)
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let (mut file, mut bytes) = (fs_err::File::open(self.path)?, Vec::new());
+        file.seek(SeekFrom::Start(self.offset))?;
+        file.take(self.length).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+fn header(path: &Path) -> Result<(Header, Ctx)> {
+    let header = Elf::parse_header(&Section { path, offset: 0, length: 64 }.read()?)?;
+    Ok((header, Ctx::new(header.container()?, header.endianness()?)))
+}
+
+/// Each section that has one of these names, with that name.
+pub fn sections<'a>(path: &'a Path, wanted: &[&'a str]) -> Result<Vec<(&'a str, Section<'a>)>> {
+    let (header, context) = header(path)?;
+    let length = u64::from(header.e_shnum) * u64::from(header.e_shentsize);
+    let table = Section { path, offset: header.e_shoff, length }.read()?;
+    let all = SectionHeader::parse_from(&table, 0, header.e_shnum.into(), context)?;
+    let stretch = |it: &SectionHeader| Section { path, offset: it.sh_offset, length: it.sh_size };
+    let names = stretch(all.get(usize::from(header.e_shstrndx)).context("it has no sections")?).read()?;
+    let named = |it: &SectionHeader| {
+        let rest = names.get(it.sh_name..)?;
+        let is_named = |name: &&&str| rest.starts_with(name.as_bytes()) && rest.get(name.len()) == Some(&0);
+        Some((*wanted.iter().find(is_named)?, stretch(it)))
+    };
+    Ok(all.iter().filter_map(named).collect())
+}
+
+/// `None` too for a file that is not ELF.
+pub fn section<'a>(path: &'a Path, name: &'a str) -> Option<Section<'a>> {
+    Some(sections(path, &[name]).ok()?.into_iter().next()?.1)
+}
+
+fn dynamic_strings(path: &Path) -> Result<Vec<Entry>> {
+    let read = |offset, length| Section { path, offset, length }.read();
+    let (header, context) = header(path)?;
+    let table = read(header.e_phoff, u64::from(header.e_phnum) * u64::from(header.e_phentsize))?;
+    let segments = ProgramHeader::parse(&table, 0, header.e_phnum.into(), context)?;
+    let Some(segment) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) else {
+        return Ok(Vec::new());
+    };
+    let alone = [ProgramHeader { p_offset: 0, ..segment.clone() }];
+    let dynamic = Dynamic::parse(&read(segment.p_offset, segment.p_filesz)?, &alone, context)?;
+    let entries = dynamic.map(|dynamic| dynamic.dyns).unwrap_or_default();
+
+    let value = |tag| entries.iter().find(|entry| entry.d_tag == tag).map_or(0, |entry| entry.d_val);
+    let address = value(DT_STRTAB);
+    let holder = segments.iter().find(|load| {
+        load.p_type == PT_LOAD
+            && address.checked_sub(load.p_vaddr).is_some_and(|within| within < load.p_memsz)
+    });
+    let start = holder
+        .map(|load| (address - load.p_vaddr).saturating_add(load.p_offset))
+        .context("it has no string table")?;
+    let strings = read(start, value(DT_STRSZ))?;
+    let wanted = entries.iter().filter(|entry| [DT_NEEDED, DT_RPATH, DT_RUNPATH].contains(&entry.d_tag));
+    wanted
+        .map(|entry| {
+            let text = std::ffi::CStr::from_bytes_until_nul(
+                strings.get(entry.d_val as usize..).unwrap_or_default(),
+            )?;
+            Ok(Entry {
+                tag: entry.d_tag,
+                offset: start.saturating_add(entry.d_val),
+                text: text.to_str()?.into(),
+            })
+        })
+        .collect()
+}
+
+/// Overwrites the library path in place, which also removes the folders that a compiler added.
+pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
+    let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let file = std::fs::OpenOptions::new().write(true).open(path)?;
+    for entry in
+        entries.into_iter().filter(|entry| entry.tag != DT_NEEDED && entry.text.len() >= wanted.len())
+    {
+        // The linker may have stored another name as the end of this one, and that has no slash.
+        let mut bytes = wanted.as_bytes().to_vec();
+        bytes.resize(entry.text.rfind('/').unwrap_or(0).max(wanted.len()) + 1, 0);
+        file.write_all_at(&bytes, entry.offset)?;
+    }
+    Ok(())
+}
+
+pub fn needed(path: &Path) -> Result<Vec<String>> {
+    let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(entries.into_iter().filter(|entry| entry.tag == DT_NEEDED).map(|entry| entry.text).collect())
+}
+
+/// The folders in which the file looks for its libraries.
+pub fn library_path(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = dynamic_strings(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let origin = model::files::folder_of(path).to_string_lossy();
+    let lists = entries.into_iter().filter(|entry| entry.tag != DT_NEEDED);
+    let folders =
+        |entry: Entry| std::env::split_paths(&entry.text.replace("$ORIGIN", &origin)).collect::<Vec<_>>();
+    Ok(lists.flat_map(folders).filter(|folder| folder.is_absolute()).collect())
+}
+
+/// The libraries from `folders` that the file loads, directly or not, by the name it loads them by.
+pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<String, PathBuf>> {
+    let (mut found, mut unread) = (BTreeMap::new(), vec![path.to_owned()]);
+    while let Some(path) = unread.pop() {
+        // A library's own path leads to those that it needs in turn, as cuBLAS needs cuBLASLt.
+        let folders = [folders, &library_path(&path)?].concat();
+        for name in needed(&path)? {
+            let supplied = MACHINE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
+            if supplied || name.contains('/') || found.contains_key(&name) {
+                continue;
+            }
+            if let Some(library) = folders.iter().map(|folder| folder.join(&name)).find(|file| file.is_file())
+            {
+                unread.push(library.clone());
+                found.insert(name, library);
+            }
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::real_nvcc::building::succeed;
+
+    #[test]
+    fn a_new_library_path_spares_names_that_share_its_end_and_damage_is_an_error_at_worst() {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, program) = (folder.path().join("a.c"), folder.path().join("a"));
+        std::fs::write(&source, "#include <stdio.h>\nint main() { puts(\"ran\"); }").unwrap();
+        succeed(
+            std::process::Command::new("cc")
+                .arg(source)
+                .args(["-Wl,-rpath,/opt/things/outputs", "-o"])
+                .arg(&program),
+        );
+        set_library_path(&program, "/lib").unwrap();
+        assert_eq!(library_path(&program).unwrap(), [Path::new("/lib")]);
+        let whole = std::fs::read(&program).unwrap();
+        let elf = Elf::parse(&whole).unwrap();
+        assert!(elf.dynsyms.iter().any(|symbol| &elf.dynstrtab[symbol.st_name] == "puts"));
+
+        let dynamic = elf.program_headers.iter().find(|it| it.p_type == PT_DYNAMIC).unwrap().file_range();
+        let places = prop_oneof![0..800_usize, dynamic, whole.len() - 2000..whole.len()];
+        proptest!(model::testing::seeded(), |(damage in prop::collection::vec((places, any::<u8>()), 1..30))| {
+            let mut bytes = whole.clone();
+            damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            std::fs::write(&program, bytes).unwrap();
+            let comment = section(&program, ".comment").and_then(|it| it.read().ok());
+            prop_assert!(comment.is_none_or(|it| it.len() <= whole.len()));
+            let _ = (needed(&program), set_library_path(&program, "/"));
+            prop_assert_eq!(program.metadata().unwrap().len(), whole.len() as u64);
+        });
+    }
+}

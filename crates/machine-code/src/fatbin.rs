@@ -1,0 +1,165 @@
+//! Takes the device images out of a host file, one at a time: libraries run to hundreds of megabytes.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use goblin::elf::Elf;
+use model::cuda::Arch;
+use model::error::bad_input;
+
+use crate::elf;
+
+/// From this version of the format on, the header no longer holds the toolkit's release.
+pub const NOTED_ABI: u64 = 8;
+const CUDA_MACHINE: u64 = 190;
+const CONTAINER_MAGIC: u64 = 0xBA55_ED50;
+const CONTAINER_HEADER: u64 = 16;
+const IMAGE_HEADER: u64 = 64;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+const CHIP_SPECIFIC: u64 = 0x10_0000;
+const FAMILY_SPECIFIC: u64 = 0x20_0000;
+/// A damaged header must not exhaust memory.
+const LARGEST_IMAGE: u64 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Machine,
+    Ptx,
+    /// The input of link-time optimisation.
+    Intermediate,
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub kind: Kind,
+    pub arch: Arch,
+    /// False for what went into the device linker under `-rdc`, which the file keeps as well.
+    pub linked: bool,
+    place: Range<u64>,
+    flags: u64,
+    unpacked_bytes: u64,
+}
+
+pub struct File {
+    file: fs_err::File,
+    pub bytes: u64,
+    pub images: Vec<Image>,
+    /// The `.comment` section, in which host compilers sign.
+    pub comment: String,
+}
+
+/// The little-endian number in `bytes[place]`; what lies past the end counts as zero.
+pub fn number(bytes: &[u8], place: Range<usize>) -> u64 {
+    bytes.get(place).unwrap_or_default().iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
+}
+
+impl File {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = fs_err::File::open(path).map_err(|error| bad_input!("{error}"))?;
+        let bytes = file.metadata()?.len();
+        let mut opened = Self { file, bytes, images: Vec::new(), comment: String::new() };
+        opened.find_images().map_err(|error| {
+            bad_input!("cannot read {} as a library, an executable or a cubin: {error}", path.display())
+        })?;
+        Ok(opened)
+    }
+
+    fn read(&self, start: u64, length: u64) -> Result<Vec<u8>> {
+        ensure!(start.saturating_add(length) <= self.bytes, "it ends too early");
+        let (mut file, mut bytes) = (self.file.file(), Vec::new());
+        file.seek(SeekFrom::Start(start))?;
+        file.take(length).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn find_images(&mut self) -> Result<()> {
+        let start = self.read(0, 64)?;
+        Elf::parse_header(&start).ok().context("it is not an ELF file")?;
+        if let Some(arch) = cubin_arch(&start) {
+            let (kind, place) = (Kind::Machine, 0..self.bytes);
+            self.images.push(Image { kind, arch, linked: true, place, flags: 0, unpacked_bytes: 0 });
+            return Ok(());
+        }
+        let path = self.file.path().to_owned();
+        for (name, section) in elf::sections(&path, &[".comment", ".nv_fatbin", "__nv_relfatbin"])? {
+            match name {
+                ".comment" => self.comment = String::from_utf8_lossy(&section.read()?).into(),
+                _ => self.find_containers(section.place(), name == ".nv_fatbin")?,
+            }
+        }
+        Ok(())
+    }
+
+    fn find_containers(&mut self, section: Range<u64>, linked: bool) -> Result<()> {
+        let mut at = section.start;
+        while at.saturating_add(CONTAINER_HEADER) <= section.end {
+            let header = self.read(at, CONTAINER_HEADER)?;
+            if number(&header, 0..4) != CONTAINER_MAGIC {
+                // The linker pads between containers.
+                at += 8;
+                continue;
+            }
+            at += number(&header, 6..8).max(CONTAINER_HEADER);
+            let end = at.saturating_add(number(&header, 8..16));
+            while at < end {
+                at = self.add_image(at, linked)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns where the next one starts.
+    fn add_image(&mut self, at: u64, linked: bool) -> Result<u64> {
+        let header = self.read(at, IMAGE_HEADER)?;
+        let field = |place| number(&header, place);
+        let (start, padded, packed) = (at + field(4..8).max(IMAGE_HEADER), field(8..16), field(16..20));
+        let flags = field(40..48);
+        let kind = match field(0..2) {
+            1 => Kind::Ptx,
+            2 => Kind::Machine,
+            8 => Kind::Intermediate,
+            _ => return Ok(start.saturating_add(padded)),
+        };
+        let suffix =
+            [(CHIP_SPECIFIC, 'a'), (FAMILY_SPECIFIC, 'f')].into_iter().find(|(bit, _)| flags & bit != 0);
+        let arch = Arch { sm: field(28..32) as u32, suffix: suffix.map(|(_, letter)| letter) };
+        ensure!((10..1000).contains(&arch.sm), "its device code is damaged");
+        let place = start..start.saturating_add(if flags & (LZ4 | ZSTD) == 0 { padded } else { packed });
+        self.images.push(Image { kind, arch, linked, place, flags, unpacked_bytes: field(56..64) });
+        Ok(start.saturating_add(padded))
+    }
+
+    pub fn unpack(&self, image: &Image) -> Result<Vec<u8>> {
+        let stored = self.read(image.place.start, image.place.end - image.place.start)?;
+        let length = image.unpacked_bytes.min(LARGEST_IMAGE) as usize;
+        Ok(match image.flags & (LZ4 | ZSTD) {
+            0 => stored,
+            LZ4 => lz4_flex::block::decompress(&stored, length)?,
+            ZSTD => zstd::bulk::decompress(&stored, length)?,
+            _ => bail!("its device code is compressed in an unknown way"),
+        })
+    }
+
+    pub fn text(&self, image: &Image) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.unpack(image)?).trim_end_matches('\0').to_owned())
+    }
+
+    pub fn images_of(&self, kind: Kind) -> impl Iterator<Item = &Image> {
+        self.images.iter().filter(move |image| image.kind == kind)
+    }
+
+    /// The machine code that the driver can load.
+    pub fn cubins(&self) -> impl Iterator<Item = &Image> {
+        self.images_of(Kind::Machine).filter(|image| image.linked)
+    }
+}
+
+/// `None` unless this is the header of a cubin.
+fn cubin_arch(header: &[u8]) -> Option<Arch> {
+    let place = if number(header, 8..9) < NOTED_ABI { 48..49 } else { 49..50 };
+    let sm = number(header, place) as u32;
+    (number(header, 18..20) == CUDA_MACHINE && sm >= 10).then_some(Arch { sm, suffix: None })
+}

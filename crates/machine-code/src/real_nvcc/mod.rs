@@ -1,0 +1,6 @@
+//! On binaries that real toolkits build.
+
+pub mod building;
+mod causes;
+mod occupancy;
+mod reading;

@@ -1,0 +1,121 @@
+//! What a bundle's manifest says: which cells were built, and what each holds.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::cell::CellId;
+use crate::code::Code;
+use crate::design::Design;
+use crate::files;
+use crate::problem::Problem;
+use crate::program::{Check, Figure, Inside, Pattern};
+use crate::quantity::Span;
+use crate::stored::Stamp;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: Stamp,
+    pub design: Design,
+    pub contents: Contents,
+    pub budget: Span,
+    /// How long a worker may take over one request.
+    pub timeout: Span,
+    /// The SHA-256 of each file that is measured or loaded.
+    pub files: BTreeMap<String, String>,
+}
+
+/// What was built. A result keeps a copy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Contents {
+    pub libraries: Vec<Library>,
+    pub programs: Vec<BuiltProgram>,
+    pub code: Code,
+    /// The text of the benchmarks' sources, by name.
+    pub sources: BTreeMap<String, String>,
+    /// The git commit of the matrix's folder, with `-dirty` if files there had been changed.
+    pub revision: Option<String>,
+}
+
+/// One module's shared library in every cell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Library {
+    pub name: String,
+    pub benchmarks: IndexMap<String, Process>,
+    /// By cell, relative to the bundle.
+    pub paths: BTreeMap<CellId, String>,
+    /// By cell.
+    pub failures: BTreeMap<CellId, Problem>,
+    pub ingredients: Ingredients,
+}
+
+/// What a benchmark needs of its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Process {
+    Shared,
+    Own,
+    /// A process of its own, and a single turn.
+    FirstUse,
+}
+
+/// What a library is made of, apart from the shim. Files and folders go by their names in `sources`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ingredients {
+    pub files: Vec<String>,
+    /// Those that are compiled.
+    pub sources: Vec<String>,
+    pub include: Vec<String>,
+    pub flags: Vec<String>,
+    pub libraries: Vec<String>,
+}
+
+/// One program in every cell, and how to run it. docs/programs.md explains the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BuiltProgram {
+    pub name: String,
+    pub figures: Vec<Figure>,
+    pub check: Option<Check>,
+    pub ignore: Vec<Pattern>,
+    pub results: Option<Inside>,
+    pub trace: bool,
+    pub timeout: Option<Span>,
+    /// Relative to the bundle, as all paths here are.
+    pub cupti: Option<String>,
+    pub cells: BTreeMap<CellId, Installed>,
+    pub failures: BTreeMap<CellId, Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Installed {
+    /// Laid over each other, these make `{build}`.
+    pub folders: Vec<String>,
+    pub library_folders: Vec<String>,
+    /// The files that hold device code, by the name that their generated code goes by.
+    pub binaries: BTreeMap<String, Carried>,
+    /// A shell command.
+    pub run: String,
+    /// How to build it by hand.
+    pub commands: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Carried {
+    pub path: String,
+    pub sha256: String,
+}
+
+impl Library {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+impl Manifest {
+    /// Tells one build from another.
+    pub fn digest(&self) -> String {
+        files::digest(self.files.iter().flat_map(|(name, digest)| [name, digest]))
+    }
+}

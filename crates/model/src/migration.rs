@@ -1,0 +1,168 @@
+//! Today's schema of each stored format, and how older ones are brought up to it. No other code knows of those.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use crate::bundle::{BuiltProgram, Manifest};
+use crate::cell::{CellId, Participant};
+use crate::design::{Design, LeftOut, Pair};
+use crate::metric::Metric;
+use crate::result::{Agreement, Benchmark, Block, NANOSECONDS, PartKind, Record, Run, Series};
+use crate::stored::{Stamp, Stored};
+
+impl Stored for Manifest {
+    const KIND: &str = "bundle";
+    const SCHEMA: u32 = 2;
+
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.format
+    }
+
+    fn migrate(&mut self, _: &str) -> serde_json::Result<()> {
+        find_left_out(&mut self.design);
+        Ok(())
+    }
+}
+
+impl Stored for Record {
+    const KIND: &str = "result";
+    const SCHEMA: u32 = 2;
+
+    fn stamp(&mut self) -> &mut Stamp {
+        &mut self.format
+    }
+
+    fn migrate(&mut self, text: &str) -> serde_json::Result<()> {
+        from_schema_1(self, text)
+    }
+}
+
+/// The keys that schema 2 no longer has.
+#[derive(Deserialize)]
+struct Dropped {
+    runs: Vec<DroppedFromRun>,
+}
+
+#[derive(Deserialize)]
+struct DroppedFromRun {
+    benchmarks: IndexMap<String, Outputs>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outputs {
+    mismatches: Vec<Mismatch>,
+    /// The first cell that differed from itself, as "in two runs of CELL, …".
+    unstable: Option<String>,
+    /// Steady lines that differed where no check was set, results or not.
+    remarks: Vec<Mismatch>,
+}
+
+#[derive(Deserialize)]
+struct Mismatch {
+    cell: CellId,
+    baseline: CellId,
+    reason: String,
+}
+
+fn from_schema_1(record: &mut Record, text: &str) -> serde_json::Result<()> {
+    let dropped: Dropped = serde_json::from_str(text)?;
+    find_left_out(&mut record.design);
+    for (run, dropped) in record.runs.iter_mut().zip(dropped.runs) {
+        for (benchmark, outputs) in run.benchmarks.values_mut().zip(dropped.benchmarks.values()) {
+            outputs.move_to(benchmark, &record.design);
+        }
+        record.contents.programs.iter().for_each(|program| add_totals(run, program));
+    }
+    Ok(())
+}
+
+/// They were only notes.
+fn find_left_out(design: &mut Design) {
+    let notes = design.notes.extract_if(.., |note| note.contains(" is left out: "));
+    design.left_out.extend(notes.filter_map(|note| {
+        let (name, reason) = note.split_once(" is left out: ")?;
+        Some(LeftOut { name: name.into(), reason: reason.into() })
+    }));
+}
+
+impl Outputs {
+    fn move_to(&self, benchmark: &mut Benchmark, design: &Design) {
+        if self.mismatches.is_empty() && self.remarks.is_empty() && self.unstable.is_none() {
+            return;
+        }
+        let unsteady = self.unstable.as_ref().and_then(|how| {
+            let participant = how.strip_prefix("in two runs of ")?.split_once(", ")?.0;
+            Some((Participant::from(participant.to_owned()).cell, how))
+        });
+        for pair in design.pairs() {
+            let find = |all: &[Mismatch]| {
+                let is_its = |it: &&Mismatch| it.cell == *pair.cell && it.baseline == *pair.baseline;
+                all.iter().find(is_its).map(|it| it.reason.clone())
+            };
+            let agreement = match (&unsteady, find(&self.mismatches), find(&self.remarks)) {
+                (Some((cell, how)), ..) if is_reference(cell, &pair, design) => {
+                    Agreement::unsteady_baseline(how)
+                }
+                (Some((cell, how)), ..) if cell == pair.cell => Agreement::unsteady_cell(how),
+                (_, Some(how), _) => Agreement::Differs(how),
+                (.., Some(how)) => {
+                    Agreement::Unchecked(format!("{how}; measure again to learn whether that is a result"))
+                }
+                _ => Agreement::Agrees,
+            };
+            benchmark.set_output(&pair, agreement);
+        }
+    }
+}
+
+/// Only the first unsteady cell was kept, so if that is the baseline, any other may be too.
+fn is_reference(cell: &CellId, pair: &Pair, design: &Design) -> bool {
+    cell == pair.baseline || *cell == design.baseline
+}
+
+/// With no intervals, `gpu_time` is the sum over kernels, and there is no `span`.
+fn add_totals(run: &mut Run, program: &BuiltProgram) {
+    let mut sums = std::collections::BTreeMap::<u32, IndexMap<Participant, f64>>::new();
+    for benchmark in run.benchmarks.values_mut() {
+        let Some(part) = benchmark.part.as_mut().filter(|part| part.program == program.name) else {
+            continue;
+        };
+        for block in benchmark.metrics.values().flat_map(|series| &series.blocks) {
+            for (participant, turns) in &block.turns {
+                let (Some(calls), Some(Some(each))) = (part.calls.get(participant), turns.first()) else {
+                    continue;
+                };
+                let totals = part.nanoseconds.entry(participant.clone()).or_default();
+                let Some(total) = calls.get(totals.len()).map(|calls| *calls as f64 * f64::from(*each))
+                else {
+                    continue;
+                };
+                totals.push(total as u64);
+                if part.kind == PartKind::Kernel {
+                    *sums.entry(block.round).or_default().entry(participant.clone()).or_default() += total;
+                }
+            }
+        }
+    }
+    let Some(own) = run.benchmarks.get_mut(&program.name).filter(|it| !it.metrics.is_empty()) else { return };
+    for figure in program.figures.iter().filter(|figure| Metric::from(&figure.name).is_traced()) {
+        let series = own.metrics.shift_remove(&Metric::from(&figure.name));
+        own.metrics.extend(series.map(|series| (figure.metric(), series)));
+    }
+    if !program.trace {
+        return;
+    }
+    let mut series = Series::new(NANOSECONDS);
+    for (round, sums) in &sums {
+        series.add(Block::of(*round, sums.iter().map(|(participant, sum)| (participant, vec![*sum]))));
+    }
+    // These notes did not say which cell they were of.
+    if let Some(doubt) =
+        own.notes.iter().find(|note| note.contains("CUPTI") || note.contains("exit handlers"))
+    {
+        series.lacking = program.cells.keys().map(|cell| (cell.clone(), doubt.clone())).collect();
+    }
+    own.metrics.shift_insert(0, Metric::GpuTime, series);
+    run.find_minor_kernels(&program.name);
+}

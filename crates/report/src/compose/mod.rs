@@ -1,0 +1,48 @@
+//! From a judged result to the document: what is said, in what order, and how much of it.
+
+mod bisection;
+mod code;
+mod figures;
+mod headline;
+mod problems;
+mod programs;
+mod verdicts;
+
+use itertools::Itertools;
+
+use super::document::{Document, Footnotes, Place, Section};
+use super::input::Report;
+use super::words;
+pub use headline::headline;
+
+pub fn document(report: &Report) -> Document {
+    let Report { records, judgement, everything, gate, .. } = *report;
+    let code_only = gate.policy.code_only;
+    let mut sections = bisection::sections(records, everything);
+    let mut footnotes = Footnotes::default();
+
+    let gpus =
+        judgement.comparisons.iter().map(|it| &it.gpu).chain(judgement.timings.iter().map(|it| &it.gpu));
+    let gpus = gpus.chain(judgement.problems.iter().map(|it| &it.gpu)).unique();
+    let gpus = gpus.filter(|_| sections.is_empty() || everything).collect_vec();
+    for gpu in &gpus {
+        let scope = gpu.as_ref().filter(|_| gpus.len() > 1);
+        let mut own = problems::sections(report, gpu);
+        if !code_only {
+            sections.extend(scope.map(|name| Section::new(Place::Charted, format!("On {name}"), [])));
+            sections.extend(problems::wrong_outputs(report, gpu));
+            sections.extend(verdicts::changes(report, gpu, &mut footnotes));
+            own.extend(verdicts::sameness(report, gpu, &mut footnotes));
+            own.extend(figures::timings(report, gpu));
+            own.extend(figures::answers(report, gpu));
+        }
+        sections.extend(own.into_iter().map(|section| Section { scope: scope.cloned(), ..section }));
+    }
+    let programs = judgement.programs.iter().filter(|_| !code_only);
+    sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, everything)));
+    sections.extend(judgement.code.iter().flat_map(|it| code::sections(it, everything, code_only)));
+
+    let lead = records.iter().flat_map(|record| &record.runs).filter_map(words::circumstances).collect();
+    let notes = judgement.notes.clone();
+    Document { headline: headline(report), outcome: gate.outcome, lead, sections, footnotes, notes }
+}

@@ -1,0 +1,211 @@
+//! Where each program's time went, in words and in a table.
+
+use itertools::Itertools;
+use judge::{Attribution, Comparison, Entry, Loss, Share, Total, Verdict};
+use model::metric::Metric;
+use model::quantity::{change, count, some_of};
+use model::result::PartKind;
+use model::units;
+
+use crate::document::{Block, Column, Place, Section, Table};
+
+const MOST_ROWS: usize = 8;
+/// A cause is named beside the largest if it has this share of that one's loss.
+const SECOND_CAUSE: f64 = 0.25;
+
+fn label<'a>(benchmark: &'a str, it: &Attribution) -> &'a str {
+    benchmark.strip_prefix(&it.program).and_then(|rest| rest.strip_prefix('/')).unwrap_or(benchmark)
+}
+
+fn labels(benchmarks: &[String], it: &Attribution) -> String {
+    some_of(benchmarks.iter().map(|benchmark| format!("`{}`", label(benchmark, it))))
+}
+
+fn by(ratio: f64) -> String {
+    change(ratio).trim_start_matches(['+', '-', '÷']).into()
+}
+
+fn share<'a>(benchmark: &str, it: &'a Attribution) -> Option<&'a Share> {
+    it.parts.iter().find(|part| part.benchmark == benchmark)
+}
+
+fn calls(share: &Share) -> String {
+    [share.baseline_calls, share.calls].map(|calls| format!("{calls:.0}")).into_iter().dedup().join(" → ")
+}
+
+/// What is slower and why, going by `slower`: those comparisons that the sentence is to speak for.
+pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
+    let Attribution { program, cell, baseline, gpu, .. } = it;
+    let slower = slower.iter().filter(|row| (&row.cell, &row.baseline, &row.gpu) == (cell, baseline, gpu));
+    let slower = slower.collect_vec();
+    let total = |metric: Metric| {
+        slower.iter().find(|row| row.benchmark == *program && row.metric.as_ref() == Some(&metric))?.ratio()
+    };
+    let is_kernel = |part: &&Share| matches!(part.kind, PartKind::Kernel | PartKind::Shape);
+    let kernel = it
+        .parts
+        .iter()
+        .filter(is_kernel)
+        .find(|part| slower.iter().any(|row| row.benchmark == part.benchmark));
+    let idle_ns = it.span.zip(it.gpu_time).map_or(0.0, |(span, busy)| span.lost_ns - busy.lost_ns);
+    let causes = || {
+        let largest = it.account.first().map_or(0.0, |entry| entry.lost_ns);
+        let large =
+            it.account.iter().filter(|entry| entry.lost_ns > 0.0 && entry.lost_ns >= SECOND_CAUSE * largest);
+        large.take(2).map(|entry| cause(entry, it)).join(", and ")
+    };
+    let (metric, ratio, why) = match (total(Metric::GpuTime), total(Metric::Span), kernel) {
+        (Some(ratio), ..) => (Metric::GpuTime, ratio, causes()),
+        (_, Some(ratio), _) if it.gpu_time.is_some_and(|busy| idle_ns > busy.lost_ns) => {
+            (Metric::Span, ratio, idleness(idle_ns, it))
+        }
+        (.., Some(kernel)) => {
+            let (name, lost) =
+                (label(&kernel.benchmark, it), units::time(kernel.baseline_ns * (kernel.ratio - 1.0)));
+            return Some(format!(
+                "{program}'s `{name}` is {} slower in {cell}, which costs {lost} a run.",
+                by(kernel.ratio)
+            ));
+        }
+        (_, Some(ratio), _) => (Metric::Span, ratio, causes()),
+        _ if it.span.is_some_and(|span| span.verdict != Verdict::Undecided) => (
+            Metric::Wall,
+            total(Metric::Wall)?,
+            "the time is lost before its first GPU work, or after its last".into(),
+        ),
+        _ => (Metric::Wall, total(Metric::Wall)?, String::new()),
+    };
+    let why = if why.is_empty() { why } else { format!(": {why}") };
+    Some(format!("{program} is slower in {cell} ({metric} {}){why}.", change(ratio)))
+}
+
+fn cause(entry: &Entry, it: &Attribution) -> String {
+    let lost = units::time(entry.lost_ns);
+    match &entry.loss {
+        Loss::Speed { benchmark } => {
+            let ratio = 1.0 + entry.lost_ns / entry.baseline_ns;
+            format!("`{}` is {} slower, which costs {lost} a run", label(benchmark, it), by(ratio))
+        }
+        Loss::Launches { benchmark } => {
+            match share(benchmark, it).filter(|share| share.calls > share.baseline_calls) {
+                Some(share) => {
+                    format!("`{}` is launched more often, {} times", label(benchmark, it), calls(share))
+                }
+                None => format!("`{}` is launched at larger shapes", label(benchmark, it)),
+            }
+        }
+        Loss::Replaced { old, new } if old.is_empty() => format!("it also launches {}", labels(new, it)),
+        Loss::Replaced { old, new } => format!("{} replaced {}", labels(new, it), labels(old, it)),
+        Loss::Copies { benchmark } => format!("`{}` takes {lost} more", label(benchmark, it)),
+        Loss::Overlap => format!("{lost} of work no longer overlaps"),
+    }
+}
+
+/// With the API calls that grew. Those that only wait for the GPU say nothing of why it idled.
+fn idleness(idle_ns: f64, it: &Attribution) -> String {
+    let grew = |part: &&Share| {
+        part.kind == PartKind::Call
+            && part.lost_ns > idle_ns / 10.0
+            && !part.benchmark.ends_with("Synchronize")
+    };
+    let grown = it.parts.iter().filter(grew).collect_vec();
+    let place = if grown.iter().map(|part| part.lost_ns).sum::<f64>() < idle_ns / 2.0 {
+        "mostly in the host's own code".into()
+    } else {
+        let named = |part: &&Share| format!("`{}` ({})", label(&part.benchmark, it), signed(part.lost_ns));
+        format!("while {} grew", some_of(grown.iter().map(named)))
+    };
+    format!("the GPU is idle {} longer, {place}", units::time(idle_ns))
+}
+
+pub fn section(it: &Attribution, comparisons: &[Comparison], everything: bool) -> Section {
+    let Attribution { program, cell, baseline, .. } = it;
+    let slower = comparisons.iter().filter(|row| row.verdict() == Verdict::Slower && !row.is_aside());
+    let mut paragraphs = Vec::from_iter(blame(it, &slower.collect_vec()));
+    for (cell, kernels) in [(cell, &it.only_in_cell), (baseline, &it.only_in_baseline)] {
+        let listed = match everything {
+            true => kernels.iter().map(|kernel| format!("`{}`", label(kernel, it))).join(", "),
+            false => labels(kernels, it),
+        };
+        paragraphs.extend((!kernels.is_empty()).then(|| format!("Only {cell} launches {listed}.")));
+    }
+    let is_moved = |part: &&Share| everything || matches!(part.verdict, Verdict::Slower | Verdict::Faster);
+    let api = it.parts.iter().filter(|part| part.kind == PartKind::Call).filter(is_moved);
+    let api =
+        api.map(|part| format!("`{}` {}", label(&part.benchmark, it), signed(part.lost_ns))).collect_vec();
+    let listed = if everything { api.join(", ") } else { some_of(&api) };
+    paragraphs
+        .extend((!api.is_empty()).then(|| format!("API calls, per run and with their waiting: {listed}.")));
+    let gpu = it.gpu.as_ref().map_or(String::new(), |gpu| format!(", on {gpu}"));
+    let table = it.gpu_time.map(|busy| {
+        Table { rows: account_rows(it, busy, everything), ..Table::default() }
+            .with(Column::Text, [""])
+            .with(Column::Figure, ["launches", "per launch", "before, per run", "lost, per run", "verdict"])
+    });
+    let blocks = paragraphs.into_iter().map(Block::Paragraph).chain(table.map(Block::Table));
+    Section::new(Place::Body, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
+}
+
+/// Each total is the sum of the rows above it.
+fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<Vec<String>> {
+    let by_size = it.account.iter().sorted_by(|a, b| b.lost_ns.abs().total_cmp(&a.lost_ns.abs()));
+    let mut shown = by_size
+        .filter(|entry| {
+            entry.loss != Loss::Overlap
+                || entry.baseline_ns.abs().max(entry.lost_ns.abs()) > 1e-6 * busy.baseline_ns
+        })
+        .collect_vec();
+    let rest =
+        shown.split_off(if everything || shown.len() <= MOST_ROWS + 1 { shown.len() } else { MOST_ROWS });
+    shown.sort_by(|a, b| b.lost_ns.total_cmp(&a.lost_ns));
+    let row = |name: String, before: f64, lost: f64, verdict: Option<Verdict>| {
+        let before = if before == 0.0 { String::new() } else { signed(before).replace('+', "") };
+        let verdict = verdict.map(|it| format!("{it:?}").to_lowercase()).unwrap_or_default();
+        vec![name, String::new(), String::new(), before, signed(lost), verdict]
+    };
+    let of_entry = |entry: &&Entry| {
+        let (name, part) = match &entry.loss {
+            Loss::Speed { benchmark } | Loss::Copies { benchmark } => {
+                (label(benchmark, it).into(), share(benchmark, it))
+            }
+            Loss::Launches { benchmark } => {
+                (format!("{}: launches", label(benchmark, it)), share(benchmark, it))
+            }
+            Loss::Replaced { old, new } => {
+                let side = |all: &[String]| match all {
+                    [one] => label(one, it).to_owned(),
+                    _ => count(all.len(), "kernel"),
+                };
+                (format!("{} → {}", side(old), side(new)), None)
+            }
+            Loss::Overlap => ("overlap".into(), None),
+        };
+        let is_of_launches = matches!(entry.loss, Loss::Launches { .. });
+        let timed = part.filter(|_| !is_of_launches);
+        let mut row = row(name, entry.baseline_ns, entry.lost_ns, timed.map(|part| part.verdict));
+        row[1] = part.map(calls).unwrap_or_default();
+        row[2] = timed.map(|part| change(part.ratio)).unwrap_or_default();
+        row
+    };
+    let sum = |read: fn(&Entry) -> f64| rest.iter().map(|entry| read(entry)).sum();
+    let rest = (!rest.is_empty())
+        .then(|| row(format!("{} more", rest.len()), sum(|it| it.baseline_ns), sum(|it| it.lost_ns), None));
+    let total = |name: Metric, total: Total| {
+        row(format!("= {name}"), total.baseline_ns, total.lost_ns, Some(total.verdict))
+    };
+    let idle = |span: Total| {
+        row("idle".into(), span.baseline_ns - busy.baseline_ns, span.lost_ns - busy.lost_ns, None)
+    };
+    let totals = [total(Metric::GpuTime, busy)]
+        .into_iter()
+        .chain(it.span.into_iter().flat_map(|span| [idle(span), total(Metric::Span, span)]));
+    shown.iter().map(of_entry).chain(rest).chain(totals).collect()
+}
+
+fn signed(ns: f64) -> String {
+    if ns.abs() < 0.5 {
+        "0".into()
+    } else {
+        format!("{}{}", if ns < 0.0 { "-" } else { "+" }, units::time(ns.abs()))
+    }
+}
