@@ -21,7 +21,7 @@ env:
 jobs:
   build:
     # The GPU runners need a glibc at least as new as this one's.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
       - uses: actions/cache@v4
@@ -59,12 +59,13 @@ jobs:
       GPU: ${{ matrix.gpu }}
       SHARD: ${{ matrix.shard }}
     steps:
+      # A runner keeps its folder, and last night's results must not pass for tonight's.
+      - run: rm -rf bundle tonight
       - uses: actions/download-artifact@v4
         with:
           name: bundle
       - name: Measure
         run: |
-          rm -rf bundle tonight
           mkdir tonight
           tar -xf bundle.tar
           bundle/cuda-compare measure bundle --shard "$SHARD/$SHARDS" -o "tonight/$GPU-$SHARD.json"
@@ -77,7 +78,7 @@ jobs:
   report:
     needs: [build, measure]
     if: ${{ !cancelled() && needs.build.result == 'success' }}
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/download-artifact@v4
         with:

@@ -1,4 +1,4 @@
-//! Compiles the tracer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
+//! Compiles the tracer and the watcher, and the built-in cell where nvcc exists. Without one the cell is an empty file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
-    for folder in ["include", "shim", "probes", "tracer"] {
+    for folder in ["include", "shim", "probes", "tracer", "watcher"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     for variable in ["NVCC", "CXX", "CUDA_COMPARE_ARCH"] {
@@ -32,7 +32,8 @@ fn main() -> Result<()> {
     let required = !flags.is_empty();
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    build_tracer(&out.join("tracer.so"))?;
+    build_preload(&["tracer/tracer.c", "tracer/endings.c"], &out.join("tracer.so"))?;
+    build_preload(&["watcher/watcher.c"], &out.join("watcher.so"))?;
     let cell = out.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {
         if required {
@@ -44,9 +45,9 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn build_tracer(library: &Path) -> Result<()> {
+fn build_preload(sources: &[&str], library: &Path) -> Result<()> {
     let mut command = cc::Build::new().opt_level(2).debug(false).pic(true).try_get_compiler()?.to_command();
-    command.args(["-shared", "-s", "-fvisibility=hidden", "tracer/tracer.c", "tracer/endings.c"]);
+    command.args(["-shared", "-s", "-fvisibility=hidden"]).args(sources);
     run(command.args(["-ldl", "-lpthread", "-o"]).arg(library))
 }
 

@@ -48,7 +48,7 @@ const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
 
 pub const TARGET_OPTIONS: [&str; 6] =
     ["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"];
-const LTO_OPTIONS: [&str; 3] = ["-dlto", "--dlink-time-opt", "-lto"];
+pub const LTO_OPTIONS: [&str; 3] = ["-dlto", "--dlink-time-opt", "-lto"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
@@ -179,7 +179,8 @@ impl Recipe {
         let targets = match &self.targets.iter().map(code).collect::<Vec<_>>()[..] {
             _ if sets_targets(&flags) => Vec::new(),
             [] => Vec::new(),
-            [Code::Machine(arch)] => vec![format!("-arch=sm_{arch}")],
+            // From 12.9 on, -arch with a suffix also compiles without it, which such code may not survive.
+            [Code::Machine(arch)] if !arch.ends_with(['a', 'f']) => vec![format!("-arch=sm_{arch}")],
             [Code::Ptx(arch)] => vec![format!("-arch=compute_{arch}")],
             // nvcc refuses -dlto beside -gencode when compiling, and wants it spelled as a target.
             several if step == Step::Compile && has_option(&flags, &LTO_OPTIONS) => {

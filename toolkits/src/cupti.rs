@@ -12,12 +12,10 @@ const STEM: &str = "libcupti.so";
 
 impl Store {
     /// The toolkit's own, or else the channel's for that release or the nearest one after it.
-    /// With no toolkit, the last for CUDA 12, which works with drivers for 12 and later.
-    pub fn cupti(&self, toolkit: Option<&Toolkit>) -> Result<PathBuf, Error> {
+    pub fn cupti(&self, release: Version, toolkit: Option<&Toolkit>) -> Result<PathBuf, Error> {
         if let Some(own) = toolkit.and_then(|toolkit| layout::library(toolkit.visible_root()?, &[STEM])) {
             return Ok(own);
         }
-        let release = toolkit.map_or(Version::new(12, 9), |toolkit| toolkit.version.release());
         let folder = self.cache.entry(SHELF, &release.to_string(), |staging| {
             let label = format!("CUPTI for CUDA {release}");
             let index = self.channel.index(&label, &[PACKAGE.to_owned()])?;

@@ -76,6 +76,16 @@ impl Store {
         }
     }
 
+    /// The g++ on `PATH`, if every toolkit accepts it.
+    pub fn own_host_compiler(&self, toolkits: &[&Toolkit]) -> Option<HostCompiler> {
+        let own = HostCompiler::installed(self.find_program("g++")?).ok()?;
+        let major = own.version.split('.').next().and_then(parse_digits)?;
+        let accepts = |toolkit: &&Toolkit| {
+            major <= newest_gcc(toolkit.version, declared_limit(toolkit)) && self.prove(toolkit, &own).is_ok()
+        };
+        toolkits.iter().all(accepts).then_some(own)
+    }
+
     /// A path, a program on `PATH`, or a gcc version such as `9` or `9.5` to fetch.
     pub fn host_compiler_named(&self, name: &str) -> Result<HostCompiler, Error> {
         if name.split('.').all(|part| parse_digits(part).is_some()) {

@@ -16,7 +16,7 @@ use toolkits::Store;
 use super::candidates::Candidates;
 use super::journal::Interrupted;
 use crate::bundle::Bundle;
-use crate::plan::{self, Plan, Request};
+use crate::plan::{self, HostChoice, Plan, Request};
 use crate::{build, interrupt};
 
 pub struct Supply<'a> {
@@ -57,7 +57,8 @@ impl<'a> Supply<'a> {
         let ((ends, _), request) =
             (builder.plan(&candidates, &[0, candidates.last()], &[])?, &mut builder.request);
         let tools = ends.variants.iter().filter_map(|it| it.tools.as_ref().ok()).collect_vec();
-        let hosts = tools.iter().map(|tools| tools.host.as_ref().map(|host| &host.path));
+        let imposed = tools.iter().filter(|tools| tools.host_choice != HostChoice::Own);
+        let hosts = imposed.map(|tools| tools.host.as_ref().map(|host| &host.path));
         if let (None, Ok(Some(host))) = (&request.host_compiler, { hosts }.all_equal_value()) {
             request.host_compiler = Some(host.display().to_string());
         }

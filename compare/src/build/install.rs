@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use itertools::Itertools;
 use model::bundle::{BuiltProgram, Carried, Installed};
+use model::cuda::Version;
 use model::error::bad_input;
 use model::files;
 use model::problem::Problem;
@@ -20,7 +21,8 @@ use crate::matrix::Program;
 use crate::plan::{Plan, Variant};
 use crate::progress::Status;
 
-const CUPTI: &str = "cells/@cupti/libcupti.so";
+/// The last for CUDA 12, which knows all earlier runtimes.
+const OLDEST_CUPTI: Version = Version::new(12, 9);
 
 /// One after another, since each build uses the cores itself.
 pub fn build_all(
@@ -33,9 +35,11 @@ pub fn build_all(
     for program in &plan.programs {
         let tree = program::read_source(program, &plan.folder)?;
         let data = data_files(program, plan)?;
-        let mut built = program.unbuilt();
+        let (mut built, mut libraries, first_file) =
+            (program.unbuilt(), program.libraries.clone(), linked_files.len());
         for variant in &plan.variants {
-            let installed = match make(program, tree.as_ref(), variant, plan, store, status)? {
+            let installed = match make(program, tree.as_ref(), variant, plan, store, status, &mut libraries)?
+            {
                 Ok(made) => {
                     linked_files.extend(files_of(program, variant, &made, plan));
                     install(program, variant, made, &data, plan, staging)?
@@ -50,7 +54,8 @@ pub fn build_all(
             }
         }
         if !plan.code_only && !built.cells.is_empty() {
-            built.cupti = carry_cupti(plan, store, staging, status)?;
+            let mut carried = carry_cupti(&linked_files[first_file..], store, staging, status)?.into_iter();
+            (built.cupti, built.older_cupti) = (carried.next(), carried.collect());
         }
         all.push(built);
     }
@@ -87,6 +92,7 @@ fn make(
     plan: &Plan,
     store: &Store,
     status: &Status,
+    libraries: &mut Vec<String>,
 ) -> Result<Result<Products, Problem>> {
     let (tree, tools) = match (tree, &variant.tools) {
         (None, _) => return program::adopt(program, variant, &plan.folder),
@@ -98,7 +104,7 @@ fn make(
         return Ok(Ok(made));
     }
     status.say(format_args!("Building {} for {}", program.name.0, variant.name()));
-    builder.build()
+    builder.build(libraries)
 }
 
 /// What `data` lists, and any file of the project that `run` names, by its place below `{build}`.
@@ -174,20 +180,38 @@ fn install(
         folders: vec![folder, data_folder],
         library_folders: library_folders.into_iter().unique().collect(),
         run,
+        needs: made.needs(),
         commands: made.commands,
+        remarks: made.remarks,
     }))
 }
 
-/// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime.
-fn carry_cupti(plan: &Plan, store: &Store, staging: &mut Staging, status: &Status) -> Result<Option<String>> {
-    let toolkits = plan.variants.iter().filter_map(|variant| Some(&variant.tools.as_ref().ok()?.toolkit));
-    match store.cupti(toolkits.max_by_key(|toolkit| toolkit.version)) {
-        Ok(library) => staging.add(CUPTI, &library).map(|()| Some(CUPTI.into())),
-        Err(error) => {
-            status.say(format_args!("note: kernels can be timed only if the GPU machine has CUPTI: {error}"));
-            Ok(None)
+/// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime, and the newest of
+/// each earlier major version serves a driver that is too old for it.
+fn carry_cupti(
+    files: &[LinkedFile],
+    store: &Store,
+    staging: &mut Staging,
+    status: &Status,
+) -> Result<Vec<String>> {
+    let release = |file: &LinkedFile| {
+        let built_by = || machine_code::embedded(&file.path).ok()?.compilers.pop();
+        file.toolkit
+            .as_ref()
+            .map_or_else(|| built_by().unwrap_or(OLDEST_CUPTI).max(OLDEST_CUPTI), |it| it.version.release())
+    };
+    let wanted = files.iter().map(|file| (release(file), file.toolkit.as_ref()));
+    let wanted = wanted.chain(files.is_empty().then_some((OLDEST_CUPTI, None)));
+    let mut carried = Vec::new();
+    for (release, toolkit) in wanted.sorted_by_key(|it| std::cmp::Reverse(it.0)).unique_by(|it| it.0.major) {
+        let name = format!("cells/@cupti/{}/libcupti.so", release.major);
+        match store.cupti(release, toolkit) {
+            Ok(library) => staging.add(&name, &library).map(|()| carried.push(name))?,
+            Err(error) => status
+                .say(format_args!("note: kernels can be timed only if the GPU machine has CUPTI: {error}")),
         }
     }
+    Ok(carried)
 }
 
 /// The commands that would build each program.
@@ -204,7 +228,11 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<Vec<String>> {
             ));
             match &variant.tools {
                 Ok(tools) => {
-                    lines.extend(Builder { program, tree: &tree, variant, tools, store }.commands()?)
+                    // Only a build shows whether the project names the architecture itself.
+                    let builder = Builder { program, tree: &tree, variant, tools, store };
+                    lines.extend(
+                        builder.cached().map_or_else(|| builder.commands(false), |it| Ok(it.commands))?,
+                    )
                 }
                 Err(reason) => lines.push(format!("# {reason}")),
             }

@@ -15,7 +15,7 @@ use crate::plan::{Module, Plan, Tools, Variant};
 use crate::shell::shell_line;
 
 /// These would change every cell behind the matrix's back.
-pub const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
+const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
 /// These change what the host compiler finds, so they count in the cache's keys.
 const SEARCH_VARIABLES: [&str; 4] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"];
 
@@ -85,6 +85,11 @@ impl<'a> Job<'a> {
             [&[module.support.join(sources::INCLUDE_FOLDER)], &module.include[..]].concat();
         for name in &module.libraries {
             match store.library(&tools.toolkit, name) {
+                // It is only headers.
+                Ok(library) if library.library_dirs.is_empty() => {
+                    recipe.include_folders.extend(library.include_dirs);
+                    continue;
+                }
                 Ok(library) => {
                     recipe.include_folders.extend(library.include_dirs);
                     recipe.library_folders.extend(library.library_dirs);

@@ -25,16 +25,16 @@ use rayon::prelude::*;
 use toolkits::Store;
 
 use crate::bundle::{Bundle, Staging};
-use crate::plan::Plan;
+use crate::plan::{Module, Plan};
 use crate::progress::Status;
 use cache::{Cache, Linked, Object};
 pub use inspect::{LinkedFile, cuobjdump, inspect, remembered, toolkit_for};
 use job::{Compile, Job};
-pub use program::{CMAKE_BUILD, System, Tree, redirect};
+pub use program::{CMAKE_BUILD, System, Tree, declares_project, nvcc, redirect};
 
 /// One job for each variant and module, variant by variant.
-fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
-    iproduct!(&plan.variants, &plan.modules)
+fn jobs<'a>(plan: &'a Plan, modules: &'a [Module], store: &Store) -> Vec<Result<Job<'a>, Problem>> {
+    iproduct!(&plan.variants, modules)
         .map(|(variant, module)| Job::new(variant, module, plan, store))
         .collect()
 }
@@ -43,8 +43,12 @@ fn jobs<'a>(plan: &'a Plan, store: &Store) -> Vec<Result<Job<'a>, Problem>> {
 pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     // So that Ctrl-C leaves no half-made bundle.
     crate::interrupt::catch()?;
-    let mut staging = Staging::new(destination)?;
-    let jobs = jobs(plan, store);
+    build_with(plan, &plan.modules, store, Staging::new(destination)?)
+}
+
+/// `modules` are the plan's, with the CUDA libraries that they have turned out to need.
+fn build_with(plan: &Plan, modules: &[Module], store: &Store, mut staging: Staging) -> Result<Bundle> {
+    let jobs = jobs(plan, modules, store);
     let cache = Cache::open(store.cache_dir().join("builds"))?;
     let (status, started) = (Status::ticking(), Instant::now());
 
@@ -76,6 +80,10 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     status.show("linking".into());
     let linked: Vec<Result<Linked, Problem>> =
         jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
+    if let Some(modules) = with_missing_libraries(modules, &linked) {
+        drop(status);
+        return build_with(plan, &modules, store, staging);
+    }
     let (programs, mut linked_files) = install::build_all(plan, store, &mut staging, &status)?;
 
     status.show("reading the generated code".into());
@@ -97,6 +105,23 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
         status.say(format_args!("Built in {:.0} s", started.elapsed().as_secs_f64()));
     }
     Ok(bundle)
+}
+
+/// `None` if no failure names a library that its module does not have yet.
+fn with_missing_libraries(modules: &[Module], linked: &[Result<Linked, Problem>]) -> Option<Vec<Module>> {
+    let (mut completed, mut is_new) = (modules.to_vec(), false);
+    for (index, problem) in
+        linked.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref().err()?)))
+    {
+        let libraries = &mut completed[index % modules.len()].libraries;
+        for name in toolkits::missing_libraries(problem.log()).into_iter().map(String::from) {
+            if !libraries.contains(&name) {
+                libraries.push(name);
+                is_new = true;
+            }
+        }
+    }
+    is_new.then_some(completed)
 }
 
 fn link<'a>(
@@ -130,7 +155,9 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
         facts.extend((cell.id == plan.design.baseline).then(|| "the baseline".into()));
         lines.push(format!("  {}: {}", cell.id, facts.join(", ")));
     }
-    for ((variant, module), job) in iproduct!(&plan.variants, &plan.modules).zip(jobs(plan, store)) {
+    for ((variant, module), job) in
+        iproduct!(&plan.variants, &plan.modules).zip(jobs(plan, &plan.modules, store))
+    {
         lines.push(format!("\n# {}: {}", variant.name(), module.name));
         match job {
             Ok(job) => lines.extend(job.commands()),

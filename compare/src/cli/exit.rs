@@ -7,6 +7,8 @@ pub enum Exit {
     Done,
     /// It did not pass.
     Gate(Outcome),
+    /// As a program that it stood in for.
+    AsChild(u8),
     BadInput,
     Failed,
     Interrupted,

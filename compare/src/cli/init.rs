@@ -42,6 +42,7 @@ impl Init {
 
         let text = draft::matrix_for(&folder, toolkits);
         files::write_whole(&path, |file| Ok(file.write_all(text.as_bytes())?))?;
+        text.lines().filter(|it| it.contains("# a guess")).for_each(|it| say(format_args!("note: {it}")));
         say(format_args!(
             "Wrote {}. Look it over, then: cuda-compare run {}",
             path.display(),

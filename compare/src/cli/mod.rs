@@ -23,6 +23,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use model::error::BadInput;
 
+use crate::build::nvcc;
 use crate::{interrupt, progress, shell, worker};
 use exit::Exit;
 use output::print;
@@ -96,6 +97,8 @@ enum Command {
     Worker { cpu: usize, library: PathBuf },
     #[command(name = shell::SHELL_SUBCOMMAND, hide = true)]
     Shell { line: String },
+    #[command(name = nvcc::SUBCOMMAND, hide = true)]
+    Nvcc { stand_in: PathBuf, words: Vec<String> },
 }
 
 pub fn main() -> ExitCode {
@@ -109,6 +112,7 @@ pub fn main() -> ExitCode {
     });
     ExitCode::from(match exit {
         Exit::Done => 0,
+        Exit::AsChild(status) => status,
         Exit::Gate(outcome) => outcome.exit_status(),
         Exit::BadInput => 2,
         Exit::Failed => 4,
@@ -142,6 +146,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
             Ok(Exit::Done)
         }
         Command::Shell { line } => Err(shell::become_shell(&line).into()),
+        Command::Nvcc { stand_in, words } => nvcc::pass_on(&stand_in, words).map(Exit::AsChild),
         Command::Worker { cpu, library } => {
             launch_probe::serve(&library, cpu)?;
             Ok(Exit::Done)

@@ -10,7 +10,7 @@ use launch_probe::driver;
 use model::cuda::Gpu;
 use model::error::bad_input;
 use model::files;
-use model::result::{self, Shard};
+use model::result::{self, Record, Shard};
 use model::stored::Stored;
 use toolkits::Store;
 
@@ -142,6 +142,15 @@ impl Build {
         for (cell, problem) in &failures {
             say(format_args!("error: {cell}: {}\n{}", problem.reason(), problem.log()));
         }
+        let record = Record {
+            contents: bundle.manifest.contents.clone(),
+            ..Record::new(bundle.manifest.design.clone())
+        };
+        let obstacles = judge::Readiness::of(&[record]).obstacles;
+        obstacles
+            .iter()
+            .filter(|it| it.built_without)
+            .for_each(|it| say(format_args!("note: {}", it.sentence())));
         if bundle.manifest.contents.has_anything_to_run() {
             say_how_to_carry(&bundle, MEASURE);
         }
@@ -156,10 +165,15 @@ pub(super) fn say_how_to_carry(bundle: &Bundle, command: &str) {
     let built = bundle.manifest.design.cells.iter().filter_map(|cell| cell.toolchain.as_ref());
     let targets = built.flat_map(|built| &built.targets).unique().join(", ");
     let targets = if targets.is_empty() { targets } else { format!(" for {targets} (--arch chooses)") };
+    let installed = bundle.manifest.contents.programs.iter().flat_map(|it| it.cells.values());
+    let needs = match installed.flat_map(|it| &it.needs).unique().join(", ") {
+        none if none.is_empty() => "only the NVIDIA driver".into(),
+        some => format!("the NVIDIA driver and {some}"),
+    };
     let root = shell::quoted(&bundle.root.to_string_lossy());
     say(format_args!(
         "\nThe bundle is built{targets}.\n\
-         To time it, copy it to a GPU machine, which needs only the NVIDIA driver:\n  \
+         To time it, copy it to a GPU machine, which needs {needs}:\n  \
          scp -r {root} GPU_MACHINE:bundle\n  \
          ssh GPU_MACHINE bundle/{} {command}",
         executable::NAME

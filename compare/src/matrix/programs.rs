@@ -63,6 +63,7 @@ impl Program {
             trace: self.trace.unwrap_or(true),
             timeout: self.timeout,
             cupti: None,
+            older_cupti: Vec::new(),
             cells: BTreeMap::new(),
             failures: BTreeMap::new(),
         }

@@ -48,7 +48,10 @@ impl Monitor {
 
     /// Asked while no worker exists, since in a container NVML's process numbers are not ours.
     pub fn before_round(&self) -> Conditions {
-        let others = self.device().and_then(|device| device.running_compute_processes_count().ok());
+        let others = self.device().and_then(|device| {
+            let drawing = device.running_graphics_processes_count().unwrap_or(0);
+            Some(device.running_compute_processes_count().ok()? + drawing)
+        });
         Conditions { other_processes: others, ..Conditions::default() }
     }
 

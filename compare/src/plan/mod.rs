@@ -25,7 +25,7 @@ use crate::matrix::Program;
 use crate::progress;
 pub use modules::{Module, Selection};
 pub use request::Request;
-pub use toolchains::{Tools, latest, unique_name};
+pub use toolchains::{HostChoice, Tools, latest, unique_name};
 
 const USUAL_BUDGET: Span = Span(Duration::from_secs(600));
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(60));

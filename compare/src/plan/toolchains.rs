@@ -26,9 +26,22 @@ pub struct Tools {
     pub runtime: Option<Runtime>,
     /// Absent behind a wrapper, whose own compiler is then used.
     pub host: Option<HostCompiler>,
+    pub host_choice: HostChoice,
     pub targets: Vec<Target>,
+    /// Whether no GPU and no `arch` chose them.
+    pub targets_are_guessed: bool,
     /// Where it is another toolkit's.
     pub ptxas: Option<Version>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HostChoice {
+    /// A project is left to find this machine's by itself.
+    Own,
+    /// One that suits all the toolkits, for a project that names none.
+    Fetched,
+    /// By the matrix, in place of the project's.
+    Named,
 }
 
 impl Tools {
@@ -199,7 +212,9 @@ fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<
             runtime: runtime.or(toolkit.runtime.clone()),
             toolkit,
             host: None,
+            host_choice: HostChoice::Own,
             targets: Vec::new(),
+            targets_are_guessed: false,
             ptxas: None,
         })
     };
@@ -232,6 +247,7 @@ fn choose_targets(entries: &mut [Entry], machine: &Machine) {
     }
     for entry in entries {
         let Ok(tools) = &mut entry.tools else { continue };
+        tools.targets_are_guessed = machine.archs.is_empty();
         let target =
             |arch: &Arch| model::cuda::target_for(tools.toolkit.version, &tools.toolkit.archs, *arch);
         match archs.iter().map(target).collect::<Result<Vec<_>, _>>() {
@@ -247,18 +263,25 @@ fn choose_host_compilers(entries: &mut [Entry], asked: &Request, store: &Store) 
     for entry in entries {
         let Ok(tools) = &mut entry.tools else { continue };
         match entry.request.host_compiler.as_ref().or(asked.host_compiler.as_ref()) {
-            Some(name) if name.contains('/') => {
+            Some(name) => {
+                let path = asked.matrix.folder.join(name).display().to_string();
                 tools.host =
-                    Some(store.host_compiler_named(&asked.matrix.folder.join(name).to_string_lossy())?);
+                    Some(store.host_compiler_named(if name.contains('/') { &path } else { name })?);
+                tools.host_choice = HostChoice::Named;
             }
-            Some(name) => tools.host = Some(store.host_compiler_named(name)?),
             None if tools.toolkit.wrapper.is_empty() => sharing.push(tools),
             None => {}
         }
     }
     if !sharing.is_empty() {
-        let host = store.host_compiler(&sharing.iter().map(|tools| &tools.toolkit).collect_vec())?;
-        sharing.into_iter().for_each(|tools| tools.host = Some(host.clone()));
+        let toolkits = sharing.iter().map(|tools| &tools.toolkit).collect_vec();
+        // Without a project, a fetched one is better: what it links runs on older systems too.
+        let has_project = asked.matrix.programs.iter().any(|it| it.executables.is_empty());
+        let (host, choice) = match has_project.then(|| store.own_host_compiler(&toolkits)).flatten() {
+            Some(own) => (own, HostChoice::Own),
+            None => (store.host_compiler(&toolkits)?, HostChoice::Fetched),
+        };
+        sharing.into_iter().for_each(|tools| (tools.host, tools.host_choice) = (Some(host.clone()), choice));
     }
     Ok(())
 }

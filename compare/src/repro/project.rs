@@ -123,7 +123,12 @@ fn flags_of(case: &Case, side: &Side, library: &Library, files: &[(String, &str)
     let header = support(sources::INCLUDE_FOLDER);
     let folders = [&header].into_iter().chain(&ingredients.include).map(|folder| packed(folder));
     flags.include_folders = folders.chain(flags.include_folders).unique().collect();
-    let libraries = ingredients.libraries.iter().map(String::as_str).chain(["dl", "pthread"]);
+    let libraries = ingredients
+        .libraries
+        .iter()
+        .map(String::as_str)
+        .filter(|it| *it != toolkits::NVTX)
+        .chain(["dl", "pthread"]);
     flags.linking.extend(libraries.map(|library| format!("-l{library}")));
     flags
 }

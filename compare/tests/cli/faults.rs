@@ -71,7 +71,10 @@ fn a_cell_that_loads_another_runtime_is_not_believed() {
 fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     let lab = Lab::double(&["12.4", "12.9", "13.0"], "[flags]\ndefault = '-DBROKEN_IN=12.9'");
     lab.run("build -o bundle").exits(4).says("12.9: did not build: kernel.cu(3): error: broken on purpose");
-    let report = lab.run("measure bundle --gate --format json").exits(3).json();
+    let report = lab.run("measure bundle --gate --format json").exits(1).json();
+    let reason = "kernel does not build under 12.9: kernel.cu(3): error: broken on purpose";
+    assert_eq!(report["gate"]["reasons"], serde_json::json!([reason]));
+    lab.run("measure bundle --gate --baseline 12.9").exits(3).says(reason);
     assert!(with_verdict(&report, "unmeasured").iter().all(|row| row.ends_with("12.9")));
     assert_eq!(with_verdict(&report, "same").len(), 5);
     assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");

@@ -47,13 +47,15 @@ fn on_recording(format: &str) -> String {
         .out
 }
 
-/// The counts of tests, failures, errors and skips, which the totals must agree with.
+/// The counts of tests, failures, errors and skips, which the totals must agree with. Jenkins's xUnit
+/// refuses a total of skips.
 fn junit_counts(xml: &str) -> [usize; 4] {
     let document = roxmltree::Document::parse(xml).unwrap();
     [("testcase", "tests"), ("failure", "failures"), ("error", "errors"), ("skipped", "skipped")].map(
         |(tag, total)| {
             let found = document.descendants().filter(|node| node.has_tag_name(tag)).count();
-            assert_eq!(document.root_element().attribute(total), Some(found.to_string().as_str()));
+            let expected = (tag != "skipped").then(|| found.to_string());
+            assert_eq!(document.root_element().attribute(total), expected.as_deref());
             found
         },
     )

@@ -12,6 +12,7 @@ pub mod history;
 mod noise;
 mod observed;
 mod problems;
+mod readiness;
 mod rule;
 mod runs;
 pub mod search;
@@ -38,6 +39,7 @@ use explain::Findings;
 pub use gate::{Gate, Outcome, Policy, Topic};
 use observed::Observed;
 pub use problems::ProblemGroup;
+pub use readiness::{Readiness, Remark};
 use rule::Rule;
 pub use rule::{Doubt, LOOKS, Verdict, smallest_change};
 pub use stats::standard_deviation;
@@ -47,6 +49,7 @@ pub const USUAL_NOISE: Percent = Percent(0.10);
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Judgement {
+    pub builds: Readiness,
     pub comparisons: Vec<Comparison>,
     pub timings: Vec<Timing>,
     pub answers: Vec<Answer>,
@@ -69,7 +72,7 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
     let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
     let labels = runs::gpu_labels(&runs);
 
-    let mut judgement = Judgement::default();
+    let mut judgement = Judgement { builds: Readiness::of(records), ..Judgement::default() };
     for (record, run, gpu) in izip!(&owners, &runs, &labels) {
         let observed = Observed::all(&record.design, run, gpu.clone()).collect_vec();
         let mut comparisons = compare(&record.design, &record.contents, run, &observed, noise);

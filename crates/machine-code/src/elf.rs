@@ -1,15 +1,18 @@
 //! A linked file's sections, what it needs at run time, and where it looks for that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use goblin::container::Ctx;
 use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_LOAD};
 use goblin::elf::{Dynamic, Elf, Header, ProgramHeader, SectionHeader};
+use itertools::Itertools;
+use regex::Regex;
 
 /// The machine that runs a bundle supplies these: its driver, and its C and C++ libraries.
 const MACHINE_LIBRARIES: [&str; 11] = [
@@ -160,11 +163,41 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
             if let Some(library) = folders.iter().map(|folder| folder.join(&name)).find(|file| file.is_file())
             {
                 unread.push(library.clone());
+                found.extend(loaded_later(&name, &library));
                 found.insert(name, library);
             }
         }
     }
     Ok(found)
+}
+
+/// The parts that NVRTC and cuDNN load by name as they run. They lie beside them.
+fn loaded_later(name: &str, library: &Path) -> Vec<(String, PathBuf)> {
+    let starts = [("libnvrtc.so", "libnvrtc-builtins.so."), ("libcudnn.so", "libcudnn_")];
+    let Some((_, start)) = starts.into_iter().find(|(it, _)| name.starts_with(it)) else { return Vec::new() };
+    let files = model::files::folder_of(library).read_dir().into_iter().flatten().flatten();
+    let named = files.filter_map(|file| Some((file.file_name().into_string().ok()?, file.path())));
+    let is_soname =
+        |name: &str| name.split_once(".so.").is_some_and(|(_, version)| version.matches('.').count() < 2);
+    named.filter(|(name, _)| name.starts_with(start) && is_soname(name)).collect()
+}
+
+/// The libraries that these files load, but for the driver's and the C and C++ ones; of those, the newest
+/// versions that they use.
+pub fn needs<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<String> {
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x00(GLIBC|GLIBCXX)_([0-9.]+)").expect("the pattern is valid"));
+    let (mut names, mut newest) = (BTreeSet::new(), BTreeMap::<String, Vec<u32>>::new());
+    for file in files {
+        let Some(strings) = section(file, ".dynstr").and_then(|it| it.read().ok()) else { continue };
+        names.extend(needed(file).unwrap_or_default());
+        for found in VERSION.captures_iter(&String::from_utf8_lossy(&strings)) {
+            let known = newest.entry(found[1].into()).or_default();
+            *known = known.clone().max(found[2].split('.').filter_map(|it| it.parse().ok()).collect());
+        }
+    }
+    names.retain(|name| !MACHINE_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)));
+    newest.iter().map(|(name, version)| format!("{name}_{}", version.iter().join("."))).chain(names).collect()
 }
 
 #[cfg(test)]

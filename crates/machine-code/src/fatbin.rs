@@ -77,6 +77,12 @@ impl File {
 
     fn find_images(&mut self) -> Result<()> {
         let start = self.read(0, 64)?;
+        if number(&start, 0..4) == CONTAINER_MAGIC {
+            return self.find_containers(0..self.bytes, true);
+        }
+        if start.starts_with(goblin::archive::MAGIC) {
+            return self.find_in_archive();
+        }
         Elf::parse_header(&start).ok().context("it is not an ELF file")?;
         if let Some(arch) = cubin_arch(&start) {
             let (kind, place) = (Kind::Machine, 0..self.bytes);
@@ -88,6 +94,23 @@ impl File {
             match name {
                 ".comment" => self.comment = String::from_utf8_lossy(&section.read()?).into(),
                 _ => self.find_containers(section.place(), name == ".nv_fatbin")?,
+            }
+        }
+        Ok(())
+    }
+
+    fn find_in_archive(&mut self) -> Result<()> {
+        let bytes = self.read(0, self.bytes)?;
+        let archive = goblin::archive::Archive::parse(&bytes)?;
+        for member in (0..archive.len()).filter_map(|index| archive.get_at(index)) {
+            let object = bytes.get(member.offset as usize..).and_then(|it| Elf::parse(it).ok());
+            let Some(Elf { section_headers, shdr_strtab, .. }) = object else { continue };
+            for section in section_headers {
+                let (start, name) =
+                    (member.offset.saturating_add(section.sh_offset), shdr_strtab.get_at(section.sh_name));
+                if let Some(name @ (".nv_fatbin" | "__nv_relfatbin")) = name {
+                    self.find_containers(start..start.saturating_add(section.sh_size), name == ".nv_fatbin")?;
+                }
             }
         }
         Ok(())

@@ -84,6 +84,9 @@ pub struct BuiltProgram {
     pub timeout: Option<Span>,
     /// Relative to the bundle, as all paths here are.
     pub cupti: Option<String>,
+    /// For drivers that are too old for that one, newest first.
+    #[serde(default)]
+    pub older_cupti: Vec<String>,
     pub cells: BTreeMap<CellId, Installed>,
     pub failures: BTreeMap<CellId, Problem>,
 }
@@ -99,6 +102,21 @@ pub struct Installed {
     pub run: String,
     /// How to build it by hand.
     pub commands: Vec<String>,
+    /// What the GPU machine must have, beside the driver: libraries, and versions of the C and C++ ones.
+    #[serde(default)]
+    pub needs: Vec<String>,
+    #[serde(default)]
+    pub remarks: Remarks,
+}
+
+/// On a project's build in one cell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Remarks {
+    /// The project's architectures that the toolkit does not know, which were left out.
+    pub rejected: Vec<String>,
+    /// What was not done as the project does it.
+    pub changes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,6 +14,11 @@ pub enum Problem {
     Skipped(String),
     /// Its toolkit cannot be had, or cannot run on this GPU.
     Unavailable(String),
+    /// A compiler or a build system refused it.
+    Unbuilt {
+        reason: String,
+        log: String,
+    },
     Failed {
         reason: String,
         log: String,
@@ -34,6 +39,9 @@ struct Flat {
     /// Whether it failed only because its toolkit cannot be had, or cannot run on this GPU.
     #[serde(default)]
     unavailable: bool,
+    /// Whether it failed because a compiler or a build system refused it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unbuilt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -47,10 +55,11 @@ pub enum ProblemKind {
 }
 
 impl From<Flat> for Problem {
-    fn from(Flat { kind, reason, log, unavailable }: Flat) -> Self {
+    fn from(Flat { kind, reason, log, unavailable, unbuilt }: Flat) -> Self {
         match kind {
             ProblemKind::Skipped => Self::Skipped(reason),
             ProblemKind::Failed if unavailable => Self::Unavailable(reason),
+            ProblemKind::Failed if unbuilt => Self::Unbuilt { reason, log },
             ProblemKind::Failed => Self::Failed { reason, log },
             ProblemKind::Wrong => Self::Wrong { reason, log },
         }
@@ -60,11 +69,15 @@ impl From<Flat> for Problem {
 impl From<Problem> for Flat {
     fn from(it: Problem) -> Self {
         let unavailable = matches!(it, Problem::Unavailable(_));
-        Self { kind: it.kind(), reason: it.reason().into(), log: it.log().into(), unavailable }
+        let unbuilt = matches!(it, Problem::Unbuilt { .. });
+        Self { kind: it.kind(), reason: it.reason().into(), log: it.log().into(), unavailable, unbuilt }
     }
 }
 
 impl Problem {
+    /// Starts the reason of what did not build.
+    pub const UNBUILT: &str = "did not build: ";
+
     pub fn failed(reason: impl ToString) -> Self {
         Self::Failed { reason: reason.to_string(), log: String::new() }
     }
@@ -72,7 +85,7 @@ impl Problem {
     pub fn kind(&self) -> ProblemKind {
         match self {
             Self::Skipped(_) => ProblemKind::Skipped,
-            Self::Unavailable(_) | Self::Failed { .. } => ProblemKind::Failed,
+            Self::Unavailable(_) | Self::Unbuilt { .. } | Self::Failed { .. } => ProblemKind::Failed,
             Self::Wrong { .. } => ProblemKind::Wrong,
         }
     }
@@ -80,20 +93,33 @@ impl Problem {
     pub fn reason(&self) -> &str {
         let (Self::Skipped(reason)
         | Self::Unavailable(reason)
+        | Self::Unbuilt { reason, .. }
         | Self::Failed { reason, .. }
         | Self::Wrong { reason, .. }) = self;
         reason
     }
 
     pub fn log(&self) -> &str {
-        if let Self::Failed { log, .. } | Self::Wrong { log, .. } = self { log } else { "" }
+        if let Self::Unbuilt { log, .. } | Self::Failed { log, .. } | Self::Wrong { log, .. } = self {
+            log
+        } else {
+            ""
+        }
     }
 
     pub fn of_build(command: &str, printed: &str) -> Self {
         let telling = |line: &&str| {
             let line = line.to_lowercase();
-            let signs =
-                ["error:", "error ", "fatal", "undefined reference", "cannot find", ": not found", "***"];
+            let signs = [
+                "error:",
+                "error ",
+                "fatal",
+                "undefined reference",
+                "cannot find",
+                "ld: cannot ",
+                ": not found",
+                "***",
+            ];
             !line.contains("-werror ") && signs.iter().any(|word| line.contains(word))
         };
         let first = printed.lines().position(|line| telling(&line));
@@ -104,12 +130,12 @@ impl Problem {
             if word.starts_with('/') { word.rsplit('/').next().unwrap_or(word) } else { word }.to_owned()
         };
         let shown = printed.lines().skip(first.saturating_sub(LOG_LINES / 4)).take(LOG_LINES);
-        Self::Failed {
+        Self::Unbuilt {
             log: format!(
                 "$ {command}\n{}",
                 shown.map(|line| line.chars().take(1000).collect::<String>()).join("\n")
             ),
-            reason: format!("did not build: {}", cause.split_whitespace().take(60).map(short).join(" ")),
+            reason: format!("{}{}", Self::UNBUILT, cause.split_whitespace().take(60).map(short).join(" ")),
         }
     }
 }

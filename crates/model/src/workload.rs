@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::bundle::{BuiltProgram, Contents, Library, Process};
+use crate::bundle::{BuiltProgram, Contents, Library, Process, Remarks};
 use crate::cell::CellId;
 use crate::glob::{reaches, selects};
 use crate::problem::{Problem, ProblemKind};
 
 pub trait Workload {
+    fn name(&self) -> &str;
+
     /// Those that are known before it has run, with what each needs of its process.
     fn benchmarks(&self) -> Vec<(&String, Process)>;
 
@@ -19,11 +21,20 @@ pub trait Workload {
 
     fn is_built_anywhere(&self) -> bool;
 
+    /// For a build that is the user's own.
+    fn remarks(&self, _: &CellId) -> Option<&Remarks> {
+        None
+    }
+
     /// Within the bundle, of the binary whose generated code goes by this name.
     fn path_of(&self, cell: &CellId, binary: &str) -> Option<&String>;
 }
 
 impl Workload for Library {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
     /// A library that built nowhere has no benchmarks to name, and stands for them.
     fn benchmarks(&self) -> Vec<(&String, Process)> {
         let stand_in = self.benchmarks.is_empty().then_some((&self.name, Process::Shared));
@@ -48,6 +59,14 @@ impl Workload for Library {
 }
 
 impl Workload for BuiltProgram {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn remarks(&self, cell: &CellId) -> Option<&Remarks> {
+        self.cells.get(cell).map(|it| &it.remarks)
+    }
+
     fn benchmarks(&self) -> Vec<(&String, Process)> {
         vec![(&self.name, Process::Own)]
     }

@@ -35,8 +35,12 @@ pub fn render(report: &Report) -> Result<String> {
         measures.insert(within(measure.into(), LONGEST_MEASURE), Metric { value, lower_value, upper_value });
     };
     for it in &judgement.timings {
-        // `latency` is built in, and in nanoseconds.
-        let measure = if it.unit == NANOSECONDS { "latency" } else { &it.unit };
+        // `latency` is built in, and in nanoseconds. A measure must have a name.
+        let measure = match it.unit.trim() {
+            NANOSECONDS => "latency",
+            "" => "value",
+            unit => unit,
+        };
         add(
             format!("{} {} [{}]", it.benchmark, it.metric, it.cell),
             &it.gpu,

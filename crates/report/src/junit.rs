@@ -54,8 +54,9 @@ pub fn render(report: &Report) -> Result<String> {
 
     let mut writer =
         Writer::new_with_indent(Vec::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"), b' ', 2);
-    let totals = counts("cuda-compare", suites.values().flatten());
-    writer.create_element("testsuites").with_attributes(borrowed(&totals)).write_inner_content(|writer| {
+    // Jenkins's xUnit schema has no `skipped` here.
+    let [totals @ .., _] = &counts("cuda-compare", suites.values().flatten());
+    writer.create_element("testsuites").with_attributes(borrowed(totals)).write_inner_content(|writer| {
         suites.iter().try_for_each(|(name, cases)| write_suite(writer, name, cases))
     })?;
     Ok(String::from_utf8(writer.into_inner())? + "\n")

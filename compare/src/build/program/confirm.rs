@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use cuda_shim::recipe;
 use itertools::Itertools;
 use machine_code::elf;
-use model::cuda::{Target, Version};
-use toolkits::Origin;
+use model::cuda::{Target, Version, runs_on};
 
 use super::project::Builder;
 use super::stand_in::StandIn;
+use crate::plan::HostChoice;
 
-const REMEDY: &str =
+pub const REMEDY: &str =
     "Have the build call plain `nvcc`, or $NVCC, and delete files that earlier builds left in the project";
 
 /// The error says what did not take effect, and what to change.
@@ -20,9 +20,6 @@ pub fn confirm(binaries: &[&PathBuf], builder: &Builder, stand_in: &StandIn) -> 
         return Err("the build made no executable or shared library with CUDA code in its folder; \
                     check `options`, `folder` or `build`"
             .into());
-    }
-    if stand_in.logs().is_empty() {
-        return Err(format!("the build never called the cell's nvcc. {REMEDY}"));
     }
     for binary in binaries {
         let name = binary.file_name().unwrap_or_default().display();
@@ -44,8 +41,15 @@ fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
     if !found.compilers.iter().any(agrees) {
         return Err(format!("was built by nvcc {}, not {wanted}", found.compilers.iter().join(" and ")));
     }
-    match tools.targets.iter().find(|target| !found.targets.contains(target)) {
-        Some(missing) if !recipe::sets_targets(&builder.variant.flags) => {
+    let is_served = |wanted: &&Target| {
+        found.targets.iter().any(|found| match (*found, **wanted) {
+            (Target::MachineCode(code), Target::MachineCode(gpu)) => runs_on(code, gpu.sm),
+            (found, wanted) => found == wanted,
+        })
+    };
+    let is_enough = tools.targets_are_guessed && tools.targets.iter().any(|it| is_served(&it));
+    match tools.targets.iter().find(|target| !is_served(target)) {
+        Some(missing) if !is_enough && !recipe::sets_targets(&builder.variant.flags) => {
             Err(format!("has code for {}, but not for {missing}", found.targets.iter().join(", ")))
         }
         _ => Ok(()),
@@ -56,15 +60,16 @@ fn host_code(binary: &Path, builder: &Builder, stand_in: &StandIn) -> Result<(),
     // Stripping can remove the compilers' names, and then there is nothing to go by.
     let named = elf::section(binary, ".comment").and_then(|section| section.read().ok());
     if let (Some(named), Some(host)) = (named, &builder.tools.host)
+        && builder.tools.host_choice == HostChoice::Named
         && !String::from_utf8_lossy(&named).contains(&host.version)
     {
-        let origin = if host.origin == Origin::Fetched { "fetched " } else { "" };
         return Err(format!(
-            "was not built by the {origin}host compiler, {}. Have the build use $CXX, or name its compiler in `host_compiler`",
+            "was not built by the matrix's `host_compiler`, {}. Have the build use $CXX",
             host.version
         ));
     }
-    if let (Some(_), Some(runtime)) = (&stand_in.recipe.runtime, &builder.tools.runtime)
+    if elf::section(binary, ".dynamic").is_some()
+        && let (Some(_), Some(runtime)) = (&stand_in.recipe.runtime, &builder.tools.runtime)
         && !elf::needed(binary).is_ok_and(|needed| needed.contains(&runtime.soname))
     {
         return Err(format!(
@@ -73,4 +78,20 @@ fn host_code(binary: &Path, builder: &Builder, stand_in: &StandIn) -> Result<(),
         ));
     }
     Ok(())
+}
+
+/// `linked` holds all that a linker opened.
+pub fn runtime(linked: &[PathBuf], Builder { tools, .. }: &Builder) -> Result<(), String> {
+    let own = tools.toolkit.library_dirs().into_iter().chain([tools.toolkit.root.clone()]);
+    let own = own.chain(tools.runtime.iter().map(|it| it.library.clone()));
+    let own = own.filter_map(|it| it.canonicalize().ok()).collect_vec();
+    let is_runtime =
+        |path: &&PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"libcudart"));
+    match linked.iter().filter(is_runtime).find(|path| !own.iter().any(|it| path.starts_with(it))) {
+        Some(other) => Err(format!(
+            "the build linked {}, which is not the cell's runtime. Have it link from $CUDA_HOME/lib64",
+            other.display()
+        )),
+        None => Ok(()),
+    }
 }

@@ -1,8 +1,14 @@
 //! Builds a user's project for one cell, in a fresh copy, and keeps what running it takes.
 
+mod arguments;
+mod cache;
 mod confirm;
+mod git;
+mod inputs;
+pub mod nvcc;
 mod products;
 mod project;
+mod remarks;
 mod stand_in;
 mod system;
 mod tree;
@@ -10,27 +16,25 @@ mod tree;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use model::error::{bad_input, suggest};
-use model::files;
 use model::problem::Problem;
 use tempfile::TempDir;
+use toolkits::Library;
 
 use super::cost::{self, Cost};
 use crate::matrix::Program;
 use crate::plan::Variant;
 use crate::shell::quoted;
+use inputs::Watch;
 pub use products::Products;
 pub use project::Builder;
-use stand_in::StandIn;
 pub use stand_in::redirect;
-pub use system::{CMAKE_BUILD, System};
+use stand_in::{StandIn, settle_native};
+pub use system::{CMAKE_BUILD, System, declares_project};
 pub use tree::Tree;
 
-const ENTRY: &str = "build.json";
 const SCRATCH: &str = "builds/scratch";
-/// Changes when the same project would be built or packed differently.
-const METHOD: &str = "1";
-
 /// A program's source, read once for all cells. Executables that are built already need none.
 pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
     if !program.executables.is_empty() {
@@ -81,94 +85,105 @@ pub fn adopt(program: &Program, variant: &Variant, folder: &Path) -> Result<Resu
 }
 
 impl Builder<'_> {
-    pub fn commands(&self) -> Result<Vec<String>> {
+    /// `has_own_targets` leaves the architectures to the project.
+    pub fn commands(&self, has_own_targets: bool) -> Result<Vec<String>> {
         let system = System::of(self.program, &self.tree.root.join(&self.program.folder.0))?;
-        Ok(system.commands_to_show(self.program, &self.variant.recipe(self.tools)))
+        let mut recipe = self.variant.recipe(self.tools);
+        recipe.targets.retain(|_| !has_own_targets);
+        Ok(system.commands_to_show(self.program, &recipe))
     }
 
     pub fn cached(&self) -> Option<Products> {
-        let made: Products = serde_json::from_slice(&std::fs::read(self.home().join(ENTRY)).ok()?).ok()?;
-        let mut needed =
-            made.files.iter().map(|file| &file.1).chain(made.libraries.iter().map(|library| &library.1));
-        needed.all(|path| path.exists()).then_some(made)
+        cache::find(self)
     }
 
-    pub fn build(&self) -> Result<Result<Products, Problem>> {
+    /// A CUDA library that it turns out to lack is fetched, and added to `libraries` for the next cell.
+    pub fn build(&self, libraries: &mut Vec<String>) -> Result<Result<Products, Problem>> {
+        loop {
+            let mut found = Vec::new();
+            for name in libraries.iter() {
+                match self.store.library(&self.tools.toolkit, name) {
+                    Ok(library) => found.push(library),
+                    Err(error) => return Ok(Err(Problem::failed(error))),
+                }
+            }
+            let built = self.attempt(found)?;
+            let missing = toolkits::missing_libraries(built.as_ref().err().map_or("", Problem::log));
+            let missing =
+                missing.into_iter().map(String::from).filter(|it| !libraries.contains(it)).collect_vec();
+            if missing.is_empty() {
+                return Ok(built);
+            }
+            libraries.extend(missing);
+        }
+    }
+
+    fn attempt(&self, libraries: Vec<Library>) -> Result<Result<Products, Problem>> {
         let scratch = self.scratch()?;
-        let stand_in = match StandIn::create(&scratch.path().join("cuda"), self)? {
-            Ok(stand_in) => stand_in,
-            Err(problem) => return Ok(Err(problem)),
-        };
-        let copy = scratch.path().join("source");
-        self.tree.copy_to(&copy, |_, text| redirect(text, &scratch.path().join("cuda")))?;
+        let stand_in = StandIn::create(&scratch.path().join("cuda"), self, libraries)?;
+        let copy = self.tree.check_out(&scratch.path().join("source"), |_, text| {
+            settle_native(&redirect(text, &stand_in.root), &stand_in.recipe).into_owned().into()
+        })?;
         let top = copy.join(&self.program.folder.0);
         let system = System::of(self.program, &top)?;
         let output = system.output_folder(&top, scratch.path());
         let before = products::FileTimes::of(&output);
 
-        let mut costs = Vec::new();
+        let (watch, mut costs, mut calls) =
+            (Watch::start(scratch.path().join("watch"))?, Vec::new(), Vec::new());
         for mut command in system.commands(self.program, &top, &output, &stand_in)? {
+            watch.attach(&mut command);
             match cost::run(&mut command)? {
                 Ok(cost) => costs.push(cost),
                 Err(problem) => return Ok(Err(advised(problem))),
             }
+            // Those of a configure step only try the compiler out.
+            calls = nvcc::take_calls(&stand_in.root);
         }
 
-        let built = before.products(&output);
-        let mut made = match products::keep(&built, &output, self, &stand_in)? {
-            Ok(made) => made,
-            Err(problem) => return Ok(Err(problem)),
-        };
-        made.commands = self.commands()?;
-        made.cost = Some(Cost { log: stand_in.logs().concat(), ..Cost::total(&costs) });
-        self.store_in_cache(made).map(Ok)
+        let seen = watch.finish(scratch.path())?;
+        let mut made =
+            match products::keep(&before.products(&output), &output, &seen.linked, self, &stand_in)? {
+                Ok(_) if calls.is_empty() => {
+                    return Ok(Err(refusal(&format!(
+                        "the build never called the cell's nvcc. {}",
+                        confirm::REMEDY
+                    ))));
+                }
+                Ok(made) => made,
+                Err(complaint) => return Ok(Err(refusal(&complaint))),
+            };
+        let cost = Cost::total(&costs);
+        made.remarks = remarks::of(&calls, self, &cost.log, &copy);
+        // CMake may have only repeated what it learnt of the stand-in.
+        let has_own_targets = system != System::CMake && calls.iter().all(|it| it.changes.added.is_empty());
+        made.commands = self.commands(has_own_targets)?;
+        made.cost = Some(Cost { log: calls.iter().map(|call| &call.log).join(""), ..cost });
+        let is_watched = self.tools.toolkit.wrapper.is_empty() && calls.iter().all(|call| call.is_watched);
+        cache::keep(self, made, seen.inputs.filter(|_| is_watched)).map(Ok)
     }
 
-    /// Its path is written into build files, and Make cannot take a space there.
+    /// Its path is written into build files and variables, which cannot take a space, a colon or a comma.
     fn scratch(&self) -> Result<TempDir> {
-        let usual = self.store.cache_dir().join(SCRATCH);
-        let is_plain = usual.to_str().is_some_and(|path| quoted(path) == path);
-        let folder = if is_plain { usual } else { std::env::temp_dir() };
+        let is_plain = |path: &PathBuf| {
+            path.to_str().is_some_and(|it| quoted(it) == it && !it.contains([':', ',', '=']))
+        };
+        let folders = [self.store.cache_dir().join(SCRATCH), std::env::temp_dir()];
+        let folder = folders.into_iter().find(is_plain).unwrap_or("/tmp".into());
         Ok(tempfile::Builder::new().prefix("cuda-compare-").tempdir_in(folder)?)
-    }
-
-    fn home(&self) -> PathBuf {
-        let Program { folder, build, options, libraries, .. } = self.program;
-        let inherited =
-            ["CPATH", "LIBRARY_PATH", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"].map(std::env::var_os);
-        let recipe =
-            format!("{:?}", (folder, build, options, libraries, self.variant.recipe(self.tools), inherited));
-        let key = files::digest([METHOD, &self.tree.digest, &self.tools.fingerprint(), &recipe]);
-        self.store.cache_dir().join("builds/programs").join(&key[..32])
-    }
-
-    fn store_in_cache(&self, mut made: Products) -> Result<Products> {
-        let scratch = tempfile::tempdir_in(self.store.cache_dir().join(SCRATCH))?;
-        let (home, staged) = (self.home(), scratch.path().join("kept"));
-        for (place, source) in &mut made.files {
-            let path = staged.join("files").join(&place);
-            fs_err::create_dir_all(files::folder_of(&path))?;
-            fs_err::copy(&source, &path)?;
-            *source = home.join("files").join(place);
-        }
-        files::write_json(&staged.join(ENTRY), &made)?;
-        fs_err::create_dir_all(files::folder_of(&home))?;
-        // Another run may have got there first, and then its build is as good.
-        if let Some(theirs) = self.cached() {
-            return Ok(theirs);
-        }
-        let _ = std::fs::remove_dir_all(&home);
-        fs_err::rename(staged, home).map(|()| made).or_else(|error| self.cached().ok_or(error.into()))
     }
 }
 
+fn refusal(complaint: &str) -> Problem {
+    Problem::failed(format!("refusing to compare: {complaint}"))
+}
+
 fn advised(mut problem: Problem) -> Problem {
-    if let Problem::Failed { reason, log } = &mut problem
-        && ["No such file", "cannot find -l", "Could NOT find"].iter().any(|sign| log.contains(sign))
+    if let Problem::Unbuilt { reason, .. } = &mut problem
+        && ["No such file", "cannot find -l"].iter().any(|sign| reason.contains(sign))
+        && !reason.contains("output file")
     {
-        *reason += ". If what is missing is a CUDA library, list it in `libraries`; if it is installed \
-                           on this machine, set host_compiler = \"g++\"; if it lies above `source`, point \
-                           `source` higher and set `folder`";
+        *reason += ". If what is missing lies above `source`, point `source` higher and set `folder`";
     }
     problem
 }

@@ -7,7 +7,8 @@ use std::time::SystemTime;
 use anyhow::Result;
 use itertools::Itertools;
 use machine_code::elf;
-use model::problem::Problem;
+use model::bundle::Remarks;
+use model::files;
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
@@ -17,9 +18,18 @@ use super::stand_in::StandIn;
 use super::tree::{has_device_code, is_executable};
 use crate::build::cost::Cost;
 
-const INTERMEDIATE_EXTENSIONS: [&str; 8] = ["o", "obj", "a", "d", "cmake", "make", "ninja", "rsp"];
-const INTERMEDIATE_NAMES: [&str; 5] =
-    ["CMakeFiles", "CMakeCache.txt", "Makefile", "_deps", "compile_commands.json"];
+const INTERMEDIATE_EXTENSIONS: [&str; 8] = ["o", "obj", "p", "d", "cmake", "make", "ninja", "rsp"];
+const INTERMEDIATE_NAMES: [&str; 9] = [
+    "CMakeFiles",
+    "CMakeCache.txt",
+    "Makefile",
+    "_deps",
+    "compile_commands.json",
+    ".git",
+    "meson-private",
+    "meson-logs",
+    "meson-info",
+];
 
 /// When each file in a folder was last written.
 pub struct FileTimes(HashMap<PathBuf, Option<SystemTime>>);
@@ -62,25 +72,67 @@ pub fn libraries_for(files: &[PathBuf], folders: Vec<PathBuf>) -> Result<Vec<(St
     Ok(libraries.into_iter().unique_by(|(name, _)| name.clone()).collect())
 }
 
-/// Confirms that the cell took effect, and frees the binaries of the folders they were built in.
+/// Of copies, the one with the shortest path. Archives count only where nothing was linked from them.
+fn with_device_code(built: &[PathBuf]) -> Vec<&PathBuf> {
+    let files = || built.iter().filter(|path| !path.is_symlink());
+    let holds_code = |path: &&PathBuf| machine_code::embedded(path).is_ok_and(|it| !it.targets.is_empty());
+    let mut found = files().filter(|path| has_device_code(path)).collect_vec();
+    if found.is_empty() {
+        found.extend(
+            files()
+                .filter(|path| ["a", "fatbin", "cubin"].iter().any(|it| has_extension(path, it)))
+                .filter(holds_code),
+        );
+    }
+    let is_library = |path: &Path| !is_executable(path) || is_shared_library(path);
+    let by_length = found.into_iter().sorted_by_key(|path| path.as_os_str().len());
+    let identity = |path: &&PathBuf| {
+        files::file_digest(path).ok().filter(|_| is_library(path)).ok_or(*path).map_err(Clone::clone)
+    };
+    by_length.unique_by(identity).sorted().collect()
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it == extension)
+}
+
+fn is_shared_library(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"))
+}
+
+/// Confirms that the cell took effect, and frees the binaries of the folders they were built in. `linked`
+/// holds all that a linker opened.
 pub fn keep(
     built: &[PathBuf],
     output: &Path,
+    linked: &[PathBuf],
     builder: &Builder,
     stand_in: &StandIn,
-) -> Result<Result<Products, Problem>> {
+) -> Result<Result<Products, String>> {
     let place = |path: &PathBuf| path.strip_prefix(output).unwrap_or(path).to_owned();
-    let binaries = built.iter().filter(|path| !path.is_symlink() && has_device_code(path)).collect_vec();
-    if let Err(complaint) = confirm::confirm(&binaries, builder, stand_in) {
-        return Ok(Err(Problem::failed(format!("refusing to compare: {complaint}"))));
+    let binaries = with_device_code(built);
+    if let Err(complaint) =
+        confirm::confirm(&binaries, builder, stand_in).and_then(|()| confirm::runtime(linked, builder))
+    {
+        return Ok(Err(complaint));
     }
+    let built =
+        &built.iter().filter(|it| !has_extension(it, "a") || binaries.contains(it)).cloned().collect_vec();
 
-    let mut libraries =
-        libraries_for(built, [stand_in.library_folders(), builder.tools.toolkit.library_dirs()].concat())?;
+    // The system's own are for the GPU machine to have.
+    let is_systems =
+        |folder: &&Path| ["/usr/lib", "/lib"].iter().any(|it| folder.to_string_lossy().starts_with(it));
+    let outside = linked.iter().filter(|it| is_shared_library(it)).filter_map(|it| it.parent());
+    let outside = outside
+        .filter(|it| !is_systems(it) && !it.components().any(|it| it.as_os_str() == "sysroot"))
+        .map(PathBuf::from);
+    let folders =
+        [stand_in.library_folders(), builder.tools.toolkit.library_dirs(), outside.unique().collect()];
+    let mut libraries = libraries_for(built, folders.concat())?;
     // The build's own travel with it. Any other from the copy of the source is about to be deleted.
     libraries.retain(|(name, _)| !built.iter().any(|path| path.ends_with(name)));
     let mut files = built.iter().map(|path| (place(path), path.clone())).collect_vec();
-    let scratch = fs_err::canonicalize(stand_in.tool("").join("../.."))?;
+    let scratch = fs_err::canonicalize(files::folder_of(&stand_in.root))?;
     files.extend(
         libraries
             .extract_if(.., |(_, path)| path.starts_with(&scratch))
@@ -90,11 +142,16 @@ pub fn keep(
         elf::set_library_path(path, "$ORIGIN")?;
     }
 
-    let runnable = |path: &&&PathBuf| {
-        let library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
-        !library && is_executable(path)
+    let runnable = |path: &&PathBuf| {
+        !path.is_symlink()
+            && !is_shared_library(path)
+            && is_executable(path)
+            && elf::section(path, ".text").is_some()
     };
-    let executable = binaries.iter().filter(runnable).exactly_one().ok().map(|path| place(path));
+    // Its device code may all be in a library.
+    let executable = binaries.iter().copied().filter(runnable).at_most_one().ok();
+    let executable =
+        executable.and_then(|it| it.or_else(|| built.iter().filter(runnable).exactly_one().ok())).map(place);
     let binaries = binaries.into_iter().map(place).collect();
     Ok(Ok(Products { files, libraries, binaries, executable, ..Products::default() }))
 }
@@ -113,10 +170,22 @@ pub struct Products {
     /// How someone with only the toolkit would build it.
     pub commands: Vec<String>,
     pub cost: Option<Cost>,
+    pub remarks: Remarks,
 }
 
 impl Products {
     pub fn device_code(&self) -> impl Iterator<Item = &(PathBuf, PathBuf)> {
         self.files.iter().filter(|(place, _)| self.binaries.contains(place))
+    }
+
+    /// What it loads and does not carry, beside the driver.
+    pub fn needs(&self) -> Vec<String> {
+        let files =
+            self.files.iter().map(|(_, path)| path).chain(self.libraries.iter().map(|(_, path)| path));
+        let is_carried = |name: &String| {
+            self.libraries.iter().any(|it| it.0 == *name)
+                || self.files.iter().any(|(place, _)| place.ends_with(name))
+        };
+        elf::needs(files.map(PathBuf::as_path)).into_iter().filter(|it| !is_carried(it)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A folder that looks like an installed toolkit, whose compilers force the cell's choices on a build.
+//! A folder that looks like an installed toolkit, and leads a build to the cell's.
 
 use std::borrow::Cow;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -7,167 +7,157 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use cuda_shim::recipe::{self, Recipe, Step, TARGET_OPTIONS};
+use cuda_shim::recipe::{self, Recipe};
 use itertools::Itertools;
-use model::problem::Problem;
 use regex::{Captures, Regex};
+use toolkits::Library;
 
+use super::arguments::Wishes;
+use super::nvcc::{self, Settings};
 use super::project::Builder;
-use crate::build::job::OVERRIDING_VARIABLES;
+use crate::plan::HostChoice;
 use crate::shell::{quoted, search_first, shell_line};
 
-const ROOT_VARIABLES: [&str; 6] =
-    ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDA_INSTALL_PATH", "CUDA_BIN_PATH"];
+const ROOT_VARIABLES: [&str; 8] = [
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_ROOT",
+    "CUDA_DIR",
+    "CUDA_INSTALL_PATH",
+    "CUDA_BIN_PATH",
+    "CUDAToolkit_ROOT",
+    "CUDA_TOOLKIT_ROOT_DIR",
+];
 
 pub struct StandIn {
-    root: PathBuf,
+    pub root: PathBuf,
     pub recipe: Recipe,
 }
 
 impl StandIn {
-    pub fn create(root: &Path, builder: &Builder) -> Result<Result<Self, Problem>> {
-        let (toolkit, mut recipe) = (&builder.tools.toolkit, builder.variant.recipe(builder.tools));
+    pub fn create(root: &Path, builder: &Builder, libraries: Vec<Library>) -> Result<Self> {
+        let Builder { tools, variant, .. } = builder;
+        let (toolkit, mut recipe) = (&tools.toolkit, variant.recipe(tools));
         // The project links the runtime as it likes, unless the cell is about the runtime.
-        if builder.tools.runtime == toolkit.runtime {
-            recipe.runtime = None;
-        }
-        for name in &builder.program.libraries {
-            match builder.store.library(toolkit, name) {
-                Ok(library) => {
-                    recipe.include_folders.extend(library.include_dirs);
-                    recipe.library_folders.extend(library.library_dirs);
-                }
-                Err(error) => return Ok(Err(Problem::failed(error))),
-            }
+        recipe.runtime.take_if(|_| tools.runtime == toolkit.runtime);
+        recipe.host_compiler.take_if(|_| tools.host_choice == HostChoice::Own);
+        for library in libraries {
+            recipe.include_folders.extend(library.include_dirs);
+            recipe.library_folders.extend(library.library_dirs);
         }
         let this = Self { root: root.into(), recipe };
 
-        ["bin", "logs"].iter().try_for_each(|folder| fs_err::create_dir_all(root.join(folder)))?;
-        toolkit.include_dir().iter().try_for_each(|folder| symlink(folder, root.join("include")))?;
-        if let Some(folder) = toolkit.library_dirs().first() {
-            ["lib", "lib64"].iter().try_for_each(|name| symlink(folder, root.join(name)))?;
+        let target = format!("targets/{}-linux", std::env::consts::ARCH.replace("aarch64", "sbsa"));
+        ["bin", &target].iter().try_for_each(|folder| fs_err::create_dir_all(root.join(folder)))?;
+        let (include, lib) = (toolkit.include_dir(), toolkit.library_dirs().into_iter().next());
+        let [nvvm, extras] =
+            ["nvvm", "extras"].map(|it| Some(toolkit.root.join(it)).filter(|it| it.is_dir()));
+        let (target_include, target_lib) = (format!("{target}/include"), format!("{target}/lib"));
+        let links =
+            [("include", &include), (&target_include, &include), ("nvvm", &nvvm), ("extras", &extras)];
+        for (name, folder) in links.into_iter().chain(["lib", "lib64", &target_lib].map(|name| (name, &lib)))
+        {
+            folder.iter().try_for_each(|folder| symlink(folder, root.join(name)))?;
         }
         for tool in ["cuobjdump", "nvdisasm", "ptxas", "nvlink", "fatbinary", "bin2c"] {
-            this.script(tool, &format!("exec {} \"$@\"", shell_line(&toolkit.command(tool))))?;
+            this.script(tool, &shell_line(&toolkit.command(tool)))?;
         }
         if let Some(host) = &this.recipe.host_compiler {
+            // The GPU machine may have an older C++ library than this compiler's, and the libraries of this
+            // machine a newer C library.
+            let portable = "-static-libstdc++ -static-libgcc -Wl,--allow-shlib-undefined";
             for (names, compiler) in [(["g++", "c++"], host.clone()), (["gcc", "cc"], c_compiler(host))] {
-                // The GPU machine may have an older C++ library than this compiler's.
-                let line = format!(
-                    "exec {} -static-libstdc++ -static-libgcc \"$@\"",
-                    quoted(&compiler.to_string_lossy())
-                );
+                let line = format!("{} {portable}", quoted(&compiler.to_string_lossy()));
                 names.iter().try_for_each(|name| this.script(name, &line))?;
             }
         }
         // A script, because nvcc looks for its parts beside a link's name.
-        this.script(
-            "nvcc",
-            &this.nvcc_script(&shell_line(&toolkit.command("nvcc")), toolkit.wrapper.is_empty()),
-        )?;
-        Ok(Ok(this))
+        let folder = quoted(&root.to_string_lossy());
+        this.script("nvcc", &format!("/proc/{}/exe {} {folder} --", std::process::id(), nvcc::SUBCOMMAND))?;
+        let command = toolkit.wrapper.iter().cloned().chain([toolkit.nvcc.display().to_string()]).collect();
+        Settings { command, wishes: this.wishes(builder) }.save(root)?;
+        Ok(this)
+    }
+
+    fn wishes(&self, Builder { tools, .. }: &Builder) -> Wishes {
+        let sees_this_folder = tools.toolkit.wrapper.is_empty();
+        let host = |path: &PathBuf| if sees_this_folder { self.tool("g++") } else { path.clone() };
+        Wishes {
+            targets: tools.targets.clone(),
+            any_target_will_do: tools.targets_are_guessed,
+            supported: tools.toolkit.archs.clone(),
+            flags: self.recipe.flags.clone(),
+            host_compiler: self.recipe.host_compiler.as_ref().map(host),
+            host_is_named: tools.host_choice == HostChoice::Named,
+            runtime: self.recipe.runtime.as_ref().map(|it| it.folder.clone()),
+        }
     }
 
     pub fn tool(&self, name: &str) -> PathBuf {
         self.root.join("bin").join(name)
     }
 
-    /// What each run of nvcc printed, in order. They are kept apart, since builds run several at once.
-    pub fn logs(&self) -> Vec<String> {
-        let files = self.root.join("logs").read_dir().into_iter().flatten().flatten();
-        let files = files.sorted_by_key(|file| file.metadata().and_then(|it| it.modified()).ok());
-        files
-            .map(|file| String::from_utf8_lossy(&std::fs::read(file.path()).unwrap_or_default()).into())
-            .collect()
-    }
-
-    fn script(&self, name: &str, body: &str) -> Result<()> {
+    fn script(&self, name: &str, command: &str) -> Result<()> {
         let path = self.tool(name);
-        fs_err::write(&path, format!("#!/bin/sh\n{body}\n"))?;
+        fs_err::write(&path, format!("#!/bin/sh\nexec {command} \"$@\"\n"))?;
         Ok(fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))?)
     }
 
-    /// Drops the project's choice of architecture and host compiler, and appends the cell's flags.
-    fn nvcc_script(&self, nvcc: &str, sees_this_folder: bool) -> String {
-        let (mut dropped, mut ours) = (TARGET_OPTIONS.to_vec(), vec![recipe::REPORT_SPILLS.to_owned()]);
-        if let Some(host) = &self.recipe.host_compiler {
-            dropped.extend(["-ccbin", "--compiler-bindir"]);
-            ours.push(format!(
-                "-ccbin={}",
-                if sees_this_folder { self.tool("g++") } else { host.clone() }.display()
-            ));
-        }
-        if let Some(runtime) = &self.recipe.runtime {
-            dropped.extend(["-cudart", "--cudart"]);
-            ours.extend(["-cudart=shared".into(), format!("-L{}", runtime.folder.display())]);
-        }
-        let flags =
-            |step| ours.iter().chain(&self.recipe.targeted_flags(step)).map(|flag| quoted(flag)).join(" ");
-        format!(
-            r#"linking=true skip=false
-for word; do
-  shift
-  if $skip; then skip=false; continue; fi
-  case $word in
-    {}) skip=true; continue ;;
-    {}) continue ;;
-    -c|--compile|-dc|--device-c|-dw|--device-w|-E|-M|-MM|-ptx|-cubin|-fatbin) linking=false ;;
-    -V|--version|--help|--list-gpu-*) exec {nvcc} "$word" ;;
-  esac
-  set -- "$@" "$word"
-done
-log=$(mktemp {}/XXXXXX)
-if $linking; then set -- "$@" {}; else set -- "$@" {}; fi
-{nvcc} "$@" 2>"$log"
-status=$?
-cat "$log" >&2
-exit $status"#,
-            dropped.join("|"),
-            dropped.iter().map(|option| format!("{option}=*")).join("|"),
-            quoted(&self.root.join("logs").to_string_lossy()),
-            flags(Step::Link),
-            flags(Step::Compile),
-        )
-    }
-
-    /// The folders that the linker is given, the cell's runtime first.
+    /// The folders that the linker is given, the cell's runtime first: a fetched library may bring another.
     pub fn library_folders(&self) -> Vec<PathBuf> {
         let runtime = self.recipe.runtime.iter().map(|runtime| runtime.folder.clone());
         let own = ["lib64", "lib64/stubs"].map(|folder| self.root.join(folder));
-        runtime.chain(self.recipe.library_folders.clone()).chain(own).collect()
+        runtime.chain(own).chain(self.recipe.library_folders.clone()).collect()
     }
 
     pub fn cmake_options(&self) -> Vec<String> {
-        let mut options = vec![format!("-DCMAKE_CUDA_COMPILER={}", self.tool("nvcc").display())];
+        let mut options = vec![
+            format!("-DCMAKE_CUDA_COMPILER={}", self.tool("nvcc").display()),
+            // For find_package(CUDA), which would ask nvcc where it really is.
+            format!("-DCUDA_TOOLKIT_ROOT_DIR={}", self.root.display()),
+            "--no-warn-unused-cli".into(),
+        ];
         options.extend(cmake_options_for(&self.recipe));
         options
     }
 
     pub fn equip(&self, command: &mut Command) -> Result<()> {
         let before = |name, ours: Vec<PathBuf>| search_first(name, ours).map(|value| (name, value));
-        command.envs([
+        let variables = [
             before("PATH", vec![self.root.join("bin")])?,
-            before("CPATH", self.recipe.include_folders.clone())?,
+            // As for a toolkit in /usr, which a Makefile that finds /usr/bin/nvcc counts on.
+            before("CPATH", [vec![self.root.join("include")], self.recipe.include_folders.clone()].concat())?,
             before("CMAKE_INCLUDE_PATH", self.recipe.include_folders.clone())?,
             before("LIBRARY_PATH", self.library_folders())?,
             before("CMAKE_LIBRARY_PATH", self.library_folders())?,
-        ]);
+            before("CMAKE_PREFIX_PATH", vec![self.root.clone()])?,
+        ];
+        command.envs(variables.into_iter().filter(|(_, value)| !value.is_empty()));
         command.envs(ROOT_VARIABLES.map(|name| (name, &self.root)));
         command.envs(["CUDACXX", "NVCC"].map(|name| (name, self.tool("nvcc"))));
         if self.recipe.host_compiler.is_some() {
-            command.envs(
-                [("CC", "gcc"), ("CXX", "g++"), ("CUDAHOSTCXX", "g++")]
-                    .map(|(name, tool)| (name, self.tool(tool))),
-            );
+            command.envs(["CC", "OMPI_CC", "MPICH_CC"].map(|name| (name, self.tool("gcc"))));
+            command
+                .envs(["CXX", "CUDAHOSTCXX", "OMPI_CXX", "MPICH_CXX"].map(|name| (name, self.tool("g++"))));
         }
         if let Some(runtime) = &self.recipe.runtime {
-            command.env("LDFLAGS", quoted(&format!("-L{}", runtime.folder.display())));
-        }
-        for variable in OVERRIDING_VARIABLES.into_iter().chain(["CUDAFLAGS", "CUDAARCHS", "MAKEFLAGS"]) {
-            command.env_remove(variable);
+            let ours = quoted(&format!("-L{}", runtime.folder.display()));
+            command.env("LDFLAGS", [ours].into_iter().chain(std::env::var("LDFLAGS")).join(" "));
         }
         Ok(())
     }
+}
+
+/// CMake asks the GPU what `native` means, and stops where there is none.
+pub fn settle_native<'t>(text: &'t str, recipe: &Recipe) -> Cow<'t, str> {
+    static NATIVE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(CUDA_ARCHITECTURES(?::STRING)?[\s=]+"?)native\b"#).expect("the pattern is valid")
+    });
+    // The stand-in's nvcc adds any others.
+    let Some(recipe::Code::Machine(arch) | recipe::Code::Ptx(arch)) = recipe.targets.last() else {
+        return text.into();
+    };
+    NATIVE.replace_all(text, format!("${{1}}{arch}"))
 }
 
 /// Points a build file's own paths to nvcc, and to a toolkit, at the toolkit in `root`.

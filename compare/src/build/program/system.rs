@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use cuda_shim::recipe::{Code, Recipe, Step};
 use itertools::Itertools;
 use model::error::bad_input;
+use regex::bytes::Regex;
 
-use super::stand_in::{StandIn, cmake_options_for};
+use super::stand_in::{StandIn, cmake_options_for, settle_native};
 use crate::matrix::Program;
 use crate::shell::quoted;
 
@@ -20,6 +22,14 @@ pub enum System<'a> {
     CMake,
     Make,
     Shell(&'a str),
+}
+
+/// A CMakeLists.txt that does not is part of a larger project.
+pub fn declares_project(folder: &Path) -> bool {
+    static PROJECT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?im)^\u{feff}?[ \t]*project\s*\(").expect("the pattern is valid"));
+    let lists = std::fs::read(folder.join("CMakeLists.txt")).unwrap_or_default();
+    PROJECT.is_match(&lists)
 }
 
 impl<'a> System<'a> {
@@ -36,7 +46,8 @@ impl<'a> System<'a> {
     pub fn recognised(top: &Path) -> Option<Self> {
         let has = |name: &&str| top.join(name).is_file();
         let make = ["GNUmakefile", "makefile", "Makefile"].iter().any(has).then_some(Self::Make);
-        has(&"CMakeLists.txt").then_some(Self::CMake).or(make)
+        let cmake = has(&"CMakeLists.txt").then_some(Self::CMake);
+        if declares_project(top) { cmake } else { make.or(cmake) }
     }
 
     /// What `{build}` stands for.
@@ -62,6 +73,7 @@ impl<'a> System<'a> {
             Self::CMake => {
                 let mut configure =
                     command("cmake", &["-S", ".", "-B", &output, "-DCMAKE_BUILD_TYPE=Release"])?;
+                let options = options.iter().map(|it| settle_native(it, &stand_in.recipe).into_owned());
                 configure.args(stand_in.cmake_options()).args(options);
                 vec![configure, command("cmake", &["--build", &output, "--parallel", &jobs])?]
             }
@@ -75,7 +87,9 @@ impl<'a> System<'a> {
     pub fn commands_to_show(self, program: &Program, recipe: &Recipe) -> Vec<String> {
         let words = |words: &[String]| words.iter().map(|word| format!(" {}", quoted(word))).join("");
         let options = words(&program.options.0);
-        let forced = |flags: &[String]| format!("export NVCC_APPEND_FLAGS={}", quoted(&flags.join(" ")));
+        let forced = |flags: &[String]| {
+            (!flags.is_empty()).then(|| format!("export NVCC_APPEND_FLAGS={}", quoted(&flags.join(" "))))
+        };
         let enter = program.folder.0.to_str().filter(|folder| !folder.is_empty());
         let mut lines = Vec::from_iter(enter.map(|folder| format!("cd {}", quoted(folder))));
         match self {
@@ -87,20 +101,26 @@ impl<'a> System<'a> {
                 let archs =
                     format!("-DCMAKE_CUDA_ARCHITECTURES={}", recipe.targets.iter().map(arch).join(";"));
                 let ours = words(
-                    &[vec![archs], cmake_options_for(&Recipe { runtime: None, ..recipe.clone() })].concat(),
+                    &[
+                        Vec::from_iter((!recipe.targets.is_empty()).then_some(archs)),
+                        cmake_options_for(&Recipe { runtime: None, ..recipe.clone() }),
+                    ]
+                    .concat(),
                 );
-                lines.extend((!recipe.flags.is_empty()).then(|| forced(&recipe.flags)));
+                lines.extend(forced(&recipe.flags));
                 lines.push(format!(
                     "cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_COMPILER=nvcc{ours}{options}"
                 ));
                 lines.push(CMAKE_BUILD.into());
             }
-            Self::Make => {
-                lines.extend([forced(&recipe.targeted_flags(Step::Compile)), format!("make{options}")])
-            }
-            Self::Shell(line) => {
-                lines.extend([forced(&recipe.targeted_flags(Step::Compile)), line.replace("{build}", ".")])
-            }
+            Self::Make => lines.extend(
+                forced(&recipe.targeted_flags(Step::Compile)).into_iter().chain([format!("make{options}")]),
+            ),
+            Self::Shell(line) => lines.extend(
+                forced(&recipe.targeted_flags(Step::Compile))
+                    .into_iter()
+                    .chain([line.replace("{build}", ".")]),
+            ),
         }
         lines
     }

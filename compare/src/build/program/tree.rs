@@ -11,6 +11,7 @@ use model::{files, result};
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
+use super::git;
 use crate::bundle::Bundle;
 
 const MOST_FILES: usize = 200_000;
@@ -21,6 +22,8 @@ pub struct Tree {
     /// Changes when anything that a build could read does.
     pub digest: String,
     entries: Vec<DirEntry>,
+    /// The top of its own repository, and then of those within it.
+    repositories: Vec<PathBuf>,
 }
 
 impl Tree {
@@ -54,7 +57,28 @@ impl Tree {
             Ok(format!("{:?} {content}", entry.path().strip_prefix(&root)?))
         };
         let described: Vec<String> = entries.par_iter().map(describe).collect::<Result<_>>()?;
-        Ok(Self { digest: files::digest(described), root, entries })
+        let nested = entries.iter().filter(|it| it.file_type().is_dir() && it.path().join(".git").exists());
+        let repositories: Vec<_> =
+            git::top_of(&root).into_iter().chain(nested.map(|it| it.path().into())).collect();
+        let digest =
+            files::digest(described.into_iter().chain(repositories.iter().filter_map(|it| git::state(it))));
+        Ok(Self { digest, root, entries, repositories })
+    }
+
+    /// Copies it with its git metadata, and returns where in `place` its root is.
+    pub fn check_out(
+        &self,
+        place: &Path,
+        edit: impl for<'t> Fn(&Path, &'t str) -> Cow<'t, str>,
+    ) -> Result<PathBuf> {
+        let top = self.repositories.first().filter(|it| self.root.starts_with(it)).unwrap_or(&self.root);
+        let copy_of =
+            |path: &Path| anyhow::Ok(PathBuf::from_iter(place.join(path.strip_prefix(top)?).components()));
+        self.copy_to(&copy_of(&self.root)?, edit)?;
+        for repository in &self.repositories {
+            git::mirror(repository, &copy_of(repository)?);
+        }
+        copy_of(&self.root)
     }
 
     /// `edit` is given each Make and CMake file. Times are kept, since Make goes by them.
@@ -123,6 +147,7 @@ fn is_source(entry: &DirEntry) -> bool {
     }
 
     let stale = name.ends_with(".o")
+        || name == ".git"
         || name == "CMakeCache.txt"
         || !name.contains(".so") && is_executable(path) && has_device_code(path);
     !(stale || name.ends_with(".json") && result::is_at(path))

@@ -1,6 +1,7 @@
 //! A whole program's part of a round: in each cell, a plain run for its wall time and figures, and a
 //! traced one for what the GPU did. Tracing makes launches dearer, so the two stay apart.
 
+mod needs;
 mod parts;
 mod printed;
 mod process;
@@ -52,6 +53,13 @@ impl super::round::Runner for ProgramRunner<'_> {
         seen: &mut Conditions,
     ) -> Result<(), Stop> {
         let (name, design) = (self.program.name.as_str(), &site.bundle.manifest.design);
+        for cell in design.cells.iter().filter(|_| run.rounds == 0 && wanted.contains_key(name)) {
+            let lack =
+                self.program.cells.get(&cell.id).and_then(|it| needs::lack(&site.bundle.root, it, cell));
+            let problems = &mut run.benchmarks[name].problems;
+            lack.into_iter()
+                .for_each(|it| _ = problems.entry(cell.id.clone()).or_insert(Problem::failed(it)));
+        }
         let launcher = Launcher::new(site, self.program);
         let (mut traces, mut finished): (Round<Trace>, Round<Finished>) = Default::default();
         for (traced, member, cell) in self.jobs(design, wanted, run) {

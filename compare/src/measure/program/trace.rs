@@ -64,7 +64,11 @@ impl Session {
         if !tracer.exists() {
             fs_err::write(&tracer, cuda_shim::TRACER)?;
         }
-        let carried = program.cupti.iter().map(|path| site.bundle.root.join(path).display().to_string());
+        let carried = program
+            .cupti
+            .iter()
+            .chain(&program.older_cupti)
+            .map(|path| site.bundle.root.join(path).display().to_string());
         let cupti = carried.chain(INSTALLED_CUPTI.map(String::from)).join("\n");
         Ok(Self { folder: tempfile::tempdir_in(site.scratch)?, tracer, cupti })
     }

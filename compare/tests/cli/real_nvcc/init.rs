@@ -59,7 +59,6 @@ fn libraries_are_taken_from_what_sources_and_headers_include() {
     let lab =
         project(&[("a.cu", MAIN), ("a.cuh", "#include \"cublas_v2.h\"\n#include <nvml.h>\n// <cufft.h>\n")]);
     planned(&lab).says("-lcublas -lnvidia-ml");
-    assert!(lab.read("my project/matrix.toml").contains("\nlibraries = [\"cublas\", \"nvidia-ml\"]\n"));
 }
 
 #[test]
@@ -75,4 +74,29 @@ fn every_commented_key_is_valid() {
     let all = Vec::from_iter(matrix.lines().map(|line| line.trim_start_matches("# ")));
     lab.write("my project/matrix.toml", &all.join("\n"));
     lab.run("build 'my project' --dry-run").exits(0).says("13.0/fast");
+}
+
+#[test]
+fn other_build_systems_get_a_command_and_a_guess_is_called_one() {
+    let test = "project(a CUDA)\nadd_executable(a a.cu)\nadd_executable(b a.cu)\nadd_test(NAME t COMMAND b --size 9)\n";
+    let presets = r#"{"configurePresets": [{"name": "base", "hidden": true}, {"name": "debug"}, {"name": "my-release"}]}"#;
+    for (files, expected) in [
+        (&[("configure.ac", "")][..], "build = \"autoreconf -i && ./configure && make\""),
+        (&[("setup.py", ""), ("bench.py", "")], "run = \"python3 bench.py\"  # a guess"),
+        (&[("CMakeLists.txt", test)], "run = \"{build}/b --size 9\"  # a guess"),
+        (
+            &[("CMakeLists.txt", test), ("CMakePresets.json", presets)],
+            "options = \"--preset my-release\"  # a guess",
+        ),
+        (&[("CMakeLists.txt", "add_executable(a a.cu)"), ("Makefile", "all:")], "# for Make"),
+        (
+            &[("CMakeLists.txt", "add_executable(a a.cu)"), ("../CMakeLists.txt", "project(all)")],
+            "source = \"..\"",
+        ),
+    ] {
+        let lab = project(&[files, &[("a.cu", MAIN)]].concat());
+        planned(&lab);
+        let matrix = lab.read("my project/matrix.toml");
+        assert!(matrix.contains(expected), "{matrix}");
+    }
 }

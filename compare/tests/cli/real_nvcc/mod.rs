@@ -3,6 +3,7 @@
 mod explaining;
 mod init;
 mod programs;
+mod projects;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

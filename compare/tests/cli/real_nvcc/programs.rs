@@ -54,7 +54,8 @@ fn the_make_example_is_built_by_each_cells_nvcc_and_cannot_hide_its_errors() {
     assert_eq!(census(&example), before);
     assert_built_for_sm_90(&builds(&lab, "bundle"), &["12.4", "13.0"]);
     assert!(lab.path("bundle/cells/@data/histogram/text.txt").is_file());
-    assert!(lab.path("bundle/cells/@cupti/libcupti.so").is_file());
+    assert!(lab.path("bundle/cells/@cupti/13/libcupti.so").is_file());
+    assert!(lab.path("bundle/cells/@cupti/12/libcupti.so").is_file());
     assert_mentions(&reason_on_a_useless_gpu(&lab, "histogram", "13.0"), "no kernel ran");
 }
 
@@ -118,7 +119,7 @@ fn a_makefile_gets_the_cells_nvcc_however_it_names_its_own_and_old_products_do_n
     let lab = project("'12.4'", "options = 'TARGET=scale'");
     lab.write(
         "my project/Makefile",
-        "CUDA_PATH := /opt/cuda\nCOMPILER := $(CUDA_PATH)/bin/nvcc -ccbin g++-4.8\n\
+        "CUDA_PATH := /opt/cuda\nCOMPILER := $(CUDA_PATH)/bin/nvcc -ccbin g++\n\
          $(TARGET): scale.o\n\t/apps/cuda/9.0/bin/nvcc -arch sm_35 $^ -o $@ -L$(CUDA_PATH)/lib64 -lcudart\n\
          scale.o: scale.cu\n\t$(COMPILER) -gencode arch=compute_35,code=sm_35 -c $<\n",
     );

@@ -68,6 +68,7 @@ pub struct Reason {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topic {
+    Builds,
     Comparisons,
     Limits,
     Search,
@@ -82,6 +83,8 @@ impl Gate {
         let searches = records.iter().flat_map(|record| &record.bisections).collect_vec();
         let mut gate = Self { outcome: Outcome::Pass, reasons: Vec::new(), policy };
         gate.add(Outcome::Incomplete, Topic::Run, judgement.gaps.iter().cloned());
+        let lost = judgement.builds.obstacles.iter().filter(|it| it.fails_gate);
+        gate.add(Outcome::Fail, Topic::Builds, lost.map(|it| it.sentence()));
         if policy.code_only {
             gate.weigh_limits(records, judgement);
             gate.weigh_code_alone(records, judgement);
@@ -105,6 +108,11 @@ impl Gate {
             Verdict::Undecided if self.policy.strict || it.looks_much_worse() => Outcome::Incomplete,
             Verdict::Undecided | Verdict::Faster | Verdict::Same => Outcome::Pass,
         }
+    }
+
+    /// A build that fails the gate need not be told again as a lack of evidence.
+    fn has_told(&self, problem: &Problem) -> bool {
+        matches!(problem, Problem::Unbuilt { .. }) && self.reasons.iter().any(|it| it.topic == Topic::Builds)
     }
 
     fn add(&mut self, outcome: Outcome, topic: Topic, sentences: impl IntoIterator<Item = String>) {
@@ -151,6 +159,7 @@ impl Gate {
         take(Verdict::Unmeasured)
             .into_iter()
             .filter(is_own)
+            .filter(|it| !matches!(it.lack(), Some(Lack::Problem(_, problem)) if self.has_told(problem)))
             .for_each(|it| lost.entry(reason(it) + &on(it)).or_default().push(it));
         let lost = lost.into_iter().map(|(why, found)| {
             let is_whole =
@@ -220,10 +229,11 @@ impl Gate {
                 !(matches!(problem, Problem::Unavailable(_)) && excuse(cell, record).is_some())
             })
         });
+        let failures = failures.filter(|(_, problem)| !self.has_told(problem)).collect_vec();
         self.add(
             Outcome::Incomplete,
             Topic::Run,
-            failures.map(|(cell, problem)| format!("{cell}: {}", problem.reason())),
+            failures.iter().map(|(cell, problem)| format!("{cell}: {}", problem.reason())),
         );
         let lack = |record: &Record| match () {
             _ if judgement.code.is_empty() => Some("there is no generated code"),

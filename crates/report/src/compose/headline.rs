@@ -15,6 +15,11 @@ const MOST_REASONS: usize = 2;
 const MOST_BLAMES: usize = 6;
 
 pub fn headline(report: &Report) -> String {
+    let obstacles = report.judgement.builds.obstacles.iter().sorted_by_key(|it| !it.fails_gate);
+    obstacles.take(MOST_REASONS).map(|it| it.sentence() + ".").chain([verdict(report)]).join(" ")
+}
+
+fn verdict(report: &Report) -> String {
     let gate = report.gate;
     let (findings, covers_evidence) = match bisection::answer(report.records) {
         _ if gate.policy.code_only => (of_code(&report.judgement.code), false),

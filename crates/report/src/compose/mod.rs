@@ -1,6 +1,7 @@
 //! From a judged result to the document: what is said, in what order, and how much of it.
 
 mod bisection;
+mod builds;
 mod code;
 mod figures;
 mod headline;
@@ -41,6 +42,7 @@ pub fn document(report: &Report) -> Document {
     let programs = judgement.programs.iter().filter(|_| !code_only);
     sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, everything)));
     sections.extend(judgement.code.iter().flat_map(|it| code::sections(it, everything, code_only)));
+    sections.extend(builds::sections(report));
 
     let lead = records.iter().flat_map(|record| &record.runs).filter_map(words::circumstances).collect();
     let notes = judgement.notes.clone();

@@ -1,0 +1,42 @@
+//! What a reader should know of a build that succeeded: what was changed in it, and what it warned of.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use model::bundle::Remarks;
+use model::quantity::some_of;
+
+use super::arguments::Changes;
+use super::nvcc::Call;
+use super::project::Builder;
+use crate::plan::HostChoice;
+
+const MOST_WARNINGS: usize = 200;
+const LONGEST_WARNING: usize = 300;
+
+/// `log` is all that the build printed, and `copy` is where its source was.
+pub fn of(calls: &[Call], builder: &Builder, log: &str, copy: &Path) -> Remarks {
+    let all = |field: fn(&Changes) -> &[String]| {
+        calls.iter().flat_map(|call| field(&call.changes)).unique().cloned().collect_vec()
+    };
+    let (dropped, added) = (all(|it| &it.dropped), all(|it| &it.added));
+    let hosts = all(|it| it.replaced_host.as_slice());
+    let fetched = builder.tools.host.as_ref().filter(|_| builder.tools.host_choice == HostChoice::Fetched);
+    let changes = [
+        (!added.is_empty()).then(|| format!("added {}, which the project does not ask for", some_of(&added))),
+        (!dropped.is_empty()).then(|| format!("left out {}", some_of(&dropped))),
+        (!hosts.is_empty()).then(|| format!("`host_compiler` took the place of {}", some_of(&hosts))),
+        fetched.map(|it| format!("used gcc {}, since not every toolkit accepts this machine's", it.version)),
+    ];
+    let copy = format!("{}/", copy.display());
+    let warnings = log
+        .lines()
+        .filter(|line| [": warning", "nvcc warning", "ptxas warning"].iter().any(|it| line.contains(it)));
+    let shorten =
+        |line: &str| line.replace(&copy, "").trim().chars().take(LONGEST_WARNING).collect::<String>();
+    Remarks {
+        rejected: all(|it| &it.rejected),
+        changes: changes.into_iter().flatten().collect(),
+        warnings: warnings.map(shorten).unique().take(MOST_WARNINGS).collect(),
+    }
+}

@@ -1,0 +1,125 @@
+//! The keys that say how to build and run a project. What is only a guess is called one.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use model::files;
+use regex::Regex;
+use serde_json::Value;
+
+use super::sources::{HEADERS, SIZE_LIMIT, Source, ends_in, is_cuda, libraries};
+use crate::build::{System, declares_project};
+use crate::shell::quoted;
+
+/// Build systems that need only a command, by the file that tells them.
+const COMMANDS: [(&str, &str); 4] = [
+    ("meson.build", "meson setup --buildtype=release built && meson compile -C built"),
+    ("configure", "sh ./configure && make"),
+    ("configure.ac", "autoreconf -i && ./configure && make"),
+    (SETUP, "python3 setup.py build_ext --inplace"),
+];
+const SETUP: &str = "setup.py";
+const SOURCE: &str = "source = \".\"  # built in a copy, never written to\n";
+const RUN: &str = "run = \"{executable}\"  # add its arguments; aim for a second or two\n";
+
+fn key(name: &str, value: &str, comment: &str) -> String {
+    let comment = if comment.is_empty() { String::new() } else { format!("  # {comment}") };
+    format!("{name} = {}{comment}\n", toml::Value::from(value))
+}
+
+fn text_of(path: &Path) -> String {
+    files::read_text(path, SIZE_LIMIT).unwrap_or_default()
+}
+
+/// `None` if there is no program.
+pub fn of(project: &Path, sources: &[&Source]) -> Option<String> {
+    let command =
+        |folder: &Path| COMMANDS.into_iter().find(|(file, _)| project.join(folder).join(file).is_file());
+    let folders = sources.iter().filter(|it| is_cuda(it)).flat_map(|it| Path::new(&it.0).ancestors().skip(1));
+    let mut folders = folders.unique().sorted_by_key(|folder| folder.components().count());
+    let Some(folder) =
+        folders.find(|it| System::recognised(&project.join(it)).is_some() || command(it).is_some())
+    else {
+        return Some(format!("{SOURCE}{}{RUN}", key("build", &loose_command(sources)?, "a guess")));
+    };
+    let top = project.join(folder);
+    let place = folder.to_str().filter(|it| !it.is_empty()).map_or(String::new(), |it| key("folder", it, ""));
+    Some(match (System::recognised(&top), command(folder)) {
+        (Some(System::CMake), _) => cmake(project, &top, &place),
+        (None, Some((SETUP, line))) => format!("{SOURCE}{place}{}{}", key("build", line, ""), python(&top)),
+        (None, Some((_, line))) => format!("{SOURCE}{place}{}{RUN}", key("build", line, "")),
+        _ => format!("{SOURCE}{place}# options = \"NAME=value target\"  # for Make\n{RUN}"),
+    })
+}
+
+fn cmake(project: &Path, top: &Path, place: &str) -> String {
+    let whole =
+        top.ancestors().take_while(|it| it.join("CMakeLists.txt").is_file()).find(|it| declares_project(it));
+    let whole = whole.unwrap_or(top);
+    let source = match project.strip_prefix(whole).map(|it| it.iter().count()) {
+        Ok(levels @ 1..) => key("source", &vec![".."; levels].join("/"), "the top of the CMake project"),
+        _ => format!("{SOURCE}{place}"),
+    };
+    let options = preset(whole).map_or("# options = \"-DNAME=value\"  # for CMake\n".into(), |name| {
+        key("options", &format!("--preset {}", quoted(&name)), "a guess")
+    });
+    let lists = text_of(&top.join("CMakeLists.txt"));
+    let found = |pattern: &str| {
+        let pattern = Regex::new(pattern).expect("the pattern is valid");
+        pattern.captures_iter(&lists).map(|it| it[1].split_whitespace().join(" ")).collect_vec()
+    };
+    let executables = found(r"(?m)^\s*(?:cuda_)?add_executable\s*\(\s*([\w.+-]+)");
+    let tests = found(r"(?m)^\s*add_test\s*\(\s*NAME\s+\S+\s+COMMAND\s+([-\w.+=\s]+)\)");
+    let is_runnable = |it: &&String| {
+        executables.iter().any(|name| it.split(' ').next() == Some(name)) && !it.contains("WORKING_")
+    };
+    let below = top.strip_prefix(whole).unwrap_or(Path::new(""));
+    let run =
+        |line: &str, why| key("run", &Path::new("{build}").join(below).join(line).to_string_lossy(), why);
+    let run = match (tests.iter().find(is_runnable), &executables[..]) {
+        (Some(test), _) => run(test, "a guess: the first test"),
+        (_, [first, _, ..]) => run(first, "a guess: the first of several"),
+        (_, [only]) if whole != top => run(only, ""),
+        _ => RUN.into(),
+    };
+    source + &options + &run
+}
+
+/// One for an optimised build.
+fn preset(top: &Path) -> Option<String> {
+    let presets: Value = serde_json::from_str(&text_of(&top.join("CMakePresets.json"))).ok()?;
+    let visible = presets["configurePresets"].as_array()?.iter().filter(|it| it["hidden"] != true);
+    visible
+        .filter_map(|it| it["name"].as_str())
+        .find(|it| it.to_lowercase().contains("release"))
+        .map(String::from)
+}
+
+/// The script, and the packages that it may import.
+fn python(top: &Path) -> String {
+    let names =
+        top.read_dir().into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
+    let names = names.sorted().collect_vec();
+    let scripts = names.iter().filter(|it| it.ends_with(".py") && *it != SETUP);
+    let script = scripts.min_by_key(|it| !it.contains("bench")).map_or("SCRIPT.py", String::as_str);
+    let packages =
+        names.iter().filter(|it| top.join(it).join("__init__.py").is_file()).cloned().collect_vec();
+    format!(
+        "{}data = {}\n",
+        key("run", &format!("python3 {}", quoted(script)), "a guess"),
+        toml::Value::from(packages)
+    )
+}
+
+/// Of several programs, the first is built, from its own file.
+fn loose_command(sources: &[&Source]) -> Option<String> {
+    let main = Regex::new(r"\bint\s+main\s*\(").ok()?;
+    let compiled = sources.iter().filter(|source| !ends_in(&source.0, &HEADERS));
+    let files = match &compiled.clone().filter(|source| main.is_match(&source.1)).collect_vec()[..] {
+        [_] => compiled.collect_vec(),
+        several => vec![*several.iter().find(|source| is_cuda(source))?],
+    };
+    let names = files.iter().map(|source| quoted(&source.0)).join(" ");
+    let linked = libraries(sources).iter().map(|name| format!(" -l{name}")).join("");
+    files.iter().any(|source| is_cuda(source)).then(|| format!("nvcc -O3 {names} -o program{linked}"))
+}

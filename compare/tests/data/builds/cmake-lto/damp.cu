@@ -1,0 +1,1 @@
+__device__ float damp(float x) { return x * 0.5f + 1; }

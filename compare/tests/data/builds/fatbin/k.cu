@@ -1,0 +1,5 @@
+#include <cstdio>
+__global__ void scale(float* x, float a, int n) {
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
+    x[i] = a * x[i] / (i + 1);
+}

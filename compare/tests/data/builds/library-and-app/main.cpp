@@ -1,0 +1,2 @@
+int go();
+int main() { return go(); }

@@ -1,0 +1,1 @@
+int dep() { return 0; }

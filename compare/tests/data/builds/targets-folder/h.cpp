@@ -1,0 +1,2 @@
+#include <cuda_runtime.h>
+int f() { return cudaFree(0); }
