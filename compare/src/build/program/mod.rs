@@ -160,7 +160,9 @@ impl Builder<'_> {
         made.commands = self.commands(has_own_targets)?;
         made.cost = Some(Cost { log: calls.iter().map(|call| &call.log).join(""), ..cost });
         let is_watched = self.tools.toolkit.wrapper.is_empty() && calls.iter().all(|call| call.is_watched);
-        cache::keep(self, made, seen.inputs.filter(|_| is_watched)).map(Ok)
+        // A file that was saved since the project was read is in the copy, and not in the cache's key.
+        let is_as_read = || Tree::read(&self.tree.root).is_ok_and(|now| now.digest == self.tree.digest);
+        cache::keep(self, made, seen.inputs.filter(|_| is_watched && is_as_read())).map(Ok)
     }
 
     /// Its path is written into build files and variables, which cannot take a space, a colon or a comma.

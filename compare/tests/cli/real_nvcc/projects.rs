@@ -69,6 +69,17 @@ fn a_header_outside_the_project_a_variable_or_a_damaged_cache_each_bring_a_new_b
 }
 
 #[test]
+fn a_project_that_is_edited_while_it_is_built_is_built_again() {
+    let lab = drafted("nvml", "", "13.0");
+    let source = lab.path("p/k.cu");
+    lab.write("p/Makefile", &format!("app:\n\tnvcc k.cu -o app && echo >>'{}'\n", source.display()));
+    let original = lab.read("p/k.cu");
+    build(&lab, "").exits(0);
+    lab.write("p/k.cu", &original);
+    build(&lab, "").exits(0).says("Building");
+}
+
+#[test]
 fn cmake_links_the_cells_runtime_wherever_the_environment_points_and_any_other_is_refused() {
     let other = root_of("13.0");
     let lab = drafted("other-runtime", "", "12.4")
