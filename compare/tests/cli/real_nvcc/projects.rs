@@ -258,3 +258,13 @@ fn code_is_found_in_an_archive_a_fatbin_and_a_library_beside_its_program() {
         }
     }
 }
+
+#[test]
+fn a_character_that_a_shell_would_take_works_in_a_project_and_is_named_for_a_bare_source() {
+    let lab = drafted("hopper", "", "13.0");
+    std::fs::rename(lab.path("p"), lab.path("$a`b,\"c")).unwrap();
+    lab.run("build '$a`b,\"c' --arch sm_90 -o bundle").exits(0);
+    lab.run("explain '$a`b,\"c/w.cu' --toolkits 13.0 --arch sm_90a")
+        .exits(4)
+        .says("nvcc may not take the $ in");
+}
