@@ -115,7 +115,12 @@ impl Rule {
         let wary = Estimate { error: own.error.max(control / (held as f64).sqrt()), ..own };
         let (low, high) = wary.interval(self.tail);
         let (limit, half, size) = (threshold.ln_1p(), (threshold / 2.0).ln_1p(), own.mean.abs());
-        let (same_low, same_high) = own.interval(SAME_RATE);
+        // The least noise was applied at an alarm's rate. At this one, few degrees of freedom can undercut it.
+        let least = (basis == Basis::BorrowedNoise).then(|| least_noise(rounds));
+        let same = std::cmp::max_by(own, least.unwrap_or(own), |a, b| {
+            a.interval(SAME_RATE).1.total_cmp(&b.interval(SAME_RATE).1)
+        });
+        let (same_low, same_high) = same.interval(SAME_RATE);
         let to_show = |size: f64| rounds_needed(wary, held, self.tail, size - half).filter(|_| size >= limit);
 
         let (verdict, needed) = if own.mean >= limit && low > half {
@@ -127,7 +132,7 @@ impl Rule {
         } else if size >= limit {
             (Verdict::Undecided, to_show(size))
         } else {
-            (Verdict::Undecided, rounds_needed(own, held, SAME_RATE, limit - size))
+            (Verdict::Undecided, rounds_needed(same, held, SAME_RATE, limit - size))
         };
         let is_open = verdict == Verdict::Undecided;
         Decision {
@@ -143,17 +148,11 @@ impl Rule {
     }
 
     fn estimate(&self, rounds: &Rounds, noise: &Noise) -> (Estimate, Basis) {
-        let (mean, own) = (rounds.change(), Spread::within(rounds));
-        let sizes = match rounds {
-            Rounds::Paired(ratios) => [ratios.len(); 2],
-            Rounds::Unpaired { cell, baseline } => [cell.len(), baseline.len()],
-        };
-        let weight = sizes.iter().map(|size| 0.5 / *size as f64).sum::<f64>();
-        let with =
-            |variance: f64, freedom: f64| Estimate { mean, error: (variance * weight).sqrt(), freedom };
+        let own = Spread::within(rounds);
+        let with = |variance: f64, freedom: f64| with_variance(rounds, variance, freedom);
         match rounds {
             _ if own.freedom < LEAST_FREEDOM => {}
-            Rounds::Unpaired { cell, baseline } if !sizes.contains(&1) => {
+            Rounds::Unpaired { cell, baseline } if rounds.count() > 1 => {
                 return (Estimate::of(cell).minus(Estimate::of(baseline)), Basis::TypicalTurns);
             }
             // A single run is taken to be as noisy as those on the other side.
@@ -172,7 +171,7 @@ impl Rule {
         ];
         let margin = |it: &Estimate| it.interval(self.tail).1;
         let by_margin = |a: &Estimate, b: &Estimate| margin(a).total_cmp(&margin(b));
-        let least = with(of_runs(LEAST_NOISE), f64::INFINITY);
+        let least = least_noise(rounds);
         let learnt =
             learnt.into_iter().flatten().min_by(by_margin).map(|it| std::cmp::max_by(it, least, by_margin));
         let assumed = with(of_runs(self.noise).max(variance), f64::INFINITY);
@@ -181,6 +180,20 @@ impl Rule {
             None => (assumed, Basis::AssumedNoise),
         }
     }
+}
+
+/// `variance` is of one round's log ratio.
+fn with_variance(rounds: &Rounds, variance: f64, freedom: f64) -> Estimate {
+    let sizes = match rounds {
+        Rounds::Paired(ratios) => [ratios.len(); 2],
+        Rounds::Unpaired { cell, baseline } => [cell.len(), baseline.len()],
+    };
+    let weight = sizes.iter().map(|size| 0.5 / *size as f64).sum::<f64>();
+    Estimate { mean: rounds.change(), error: (variance * weight).sqrt(), freedom }
+}
+
+fn least_noise(rounds: &Rounds) -> Estimate {
+    with_variance(rounds, 2.0 * LEAST_NOISE.powi(2), f64::INFINITY)
 }
 
 /// The change whose interval would clear half of it at the last look, if rounds were as noisy as these.
@@ -302,6 +315,20 @@ mod tests {
             let evidence = Evidence::of(Rounds::Unpaired { cell, baseline });
             let [few, many] = [1, 100].map(|tests| Rule::new(tests, 0.1).decide(&evidence, &Noise::default(), 0.03));
             prop_assert!(many.low <= few.low && few.low < few.ratio && few.ratio < few.high && few.high <= many.high);
+        }
+    }
+
+    #[test]
+    fn one_round_is_never_the_same_however_well_its_control_happens_to_agree() {
+        let one = |ratio: f64| Evidence::of(Rounds::Paired(vec![ratio]));
+        for control in (1..100).map(|step| f64::from(step) * 1e-4) {
+            let noise = Noise::of_control(&one(control));
+            let noise = Noise { peers: noise.control_spread, ..noise };
+            assert_eq!(
+                Rule::new(10, 0.1).decide(&one(0.0), &noise, 0.03).verdict,
+                Verdict::Undecided,
+                "{control}"
+            );
         }
     }
 }
