@@ -4,9 +4,9 @@
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use model::files;
 use model::result::NANOSECONDS;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::input::Report;
 
@@ -66,6 +66,5 @@ fn within(name: String, limit: usize) -> String {
     if name.len() <= limit {
         return name;
     }
-    let digest = Sha256::new_with_prefix((name.len() as u64).to_le_bytes()).chain_update(&name).finalize();
-    format!("{} {}", &name[..name.floor_char_boundary(limit - 9)], hex::encode(&digest[..4]))
+    format!("{} {}", &name[..name.floor_char_boundary(limit - 9)], &files::digest([&name])[..8])
 }
