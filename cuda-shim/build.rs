@@ -32,7 +32,8 @@ fn main() -> Result<()> {
     let required = !flags.is_empty();
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    build_preload(&["tracer/tracer.c", "tracer/endings.c"], &out.join("tracer.so"))?;
+    let tracer = ["tracer/tracer.c", "tracer/endings.c", "tracer/ranges.c", "tracer/ranks.c"];
+    build_preload(&tracer, &out.join("tracer.so"))?;
     build_preload(&["watcher/watcher.c"], &out.join("watcher.so"))?;
     let cell = out.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {

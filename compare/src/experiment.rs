@@ -19,6 +19,7 @@ pub struct Overrides {
     pub baseline: Option<String>,
     pub budget: Option<Span>,
     pub timeout: Option<Span>,
+    pub keeps_to_one_gpu: bool,
 }
 
 pub struct Experiment {
@@ -27,9 +28,14 @@ pub struct Experiment {
 }
 
 impl Overrides {
-    /// With the budget and the time-out of `other`.
+    /// With the budget, the time-out and the GPUs of `other`.
     pub fn timed_as(self, other: Self) -> Self {
-        Self { budget: other.budget, timeout: other.timeout, ..self }
+        Self {
+            budget: other.budget,
+            timeout: other.timeout,
+            keeps_to_one_gpu: other.keeps_to_one_gpu,
+            ..self
+        }
     }
 
     pub fn apply(&self, design: &mut Design) -> Result<()> {
@@ -45,7 +51,10 @@ impl Experiment {
         manifest.budget = overrides.budget.unwrap_or(manifest.budget);
         manifest.timeout = overrides.timeout.unwrap_or(manifest.timeout);
         manifest.contents.programs.iter_mut().for_each(|it| it.timeout = overrides.timeout.or(it.timeout));
-        Ok(Self { bundle, schedule: Schedule::default() })
+        Ok(Self {
+            bundle,
+            schedule: Schedule { keeps_to_one_gpu: overrides.keeps_to_one_gpu, ..Schedule::default() },
+        })
     }
 
     /// Saves the result to `path` after every round.

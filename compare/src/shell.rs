@@ -44,8 +44,12 @@ pub fn tethered_shell(line: &str) -> Command {
 /// The other end of [`tethered_shell`]. Returns only if it fails.
 pub fn become_shell(line: &str) -> std::io::Error {
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    // The tether does not pass to children, so a plain command replaces the shell.
+    Command::new("sh").args(["-c", &in_place_of_shell(line)]).exec()
+}
+
+/// The tether does not pass to children, so a plain command replaces the shell.
+pub fn in_place_of_shell(line: &str) -> String {
     let plain = !line.replace(">&", ">").contains(['&', '|', ';', '(', '\n'])
         && shlex::Shlex::new(line).next().is_some_and(|program| which::which(program).is_ok());
-    Command::new("sh").args(["-c", &format!("{}{line}", if plain { "exec " } else { "" })]).exec()
+    format!("{}{line}", if plain { "exec " } else { "" })
 }

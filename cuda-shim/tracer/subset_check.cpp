@@ -1,5 +1,6 @@
-// Compiles only if cupti_subset.h agrees with the CUPTI headers on the include path.
+// Compiles only if cupti_subset.h agrees with the CUPTI and NVTX headers on the include path.
 #include <cupti.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include "cupti_subset.h"
 
@@ -24,6 +25,11 @@ SAME_VALUE(kActivityCopy, CUPTI_ACTIVITY_KIND_MEMCPY);
 SAME_VALUE(kActivityMemset, CUPTI_ACTIVITY_KIND_MEMSET);
 SAME_VALUE(kActivityRuntimeCall, CUPTI_ACTIVITY_KIND_RUNTIME);
 SAME_VALUE(kActivityConcurrentKernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+SAME_VALUE(kActivityPeerCopy, CUPTI_ACTIVITY_KIND_MEMCPY2);
+SAME_VALUE(kCopyPeerToPeer, CUPTI_ACTIVITY_MEMCPY_KIND_PTOP);
+SAME_VALUE(kDomainDriver, CUPTI_CB_DOMAIN_DRIVER_API);
+SAME_VALUE(kDomainResource, CUPTI_CB_DOMAIN_RESOURCE);
+SAME_VALUE(kContextCreated, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
 SAME_VALUE(kDomainRuntime, CUPTI_CB_DOMAIN_RUNTIME_API);
 SAME_VALUE(kFunctionDeviceReset, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020);
 SAME_VALUE(kCallEntered, CUPTI_API_ENTER);
@@ -43,16 +49,50 @@ SAME_FIELD(KernelRecord, block[0], Kernel, blockX);
 SAME_FIELD(KernelRecord, block[1], Kernel, blockY);
 SAME_FIELD(KernelRecord, block[2], Kernel, blockZ);
 SAME_FIELD(KernelRecord, dynamic_shared_bytes, Kernel, dynamicSharedMemory);
+SAME_FIELD(KernelRecord, device, Kernel, deviceId);
+SAME_FIELD(KernelRecord, call, Kernel, correlationId);
 SAME_FIELD(KernelRecord, name, Kernel, name);
 
+#define SAME_TRANSFER(Theirs, our_call)                 \
+  SAME_FIELD(TransferRecord, start, Theirs, start);     \
+  SAME_FIELD(TransferRecord, end, Theirs, end);         \
+  SAME_FIELD(TransferRecord, device, Theirs, deviceId); \
+  SAME_FIELD(TransferRecord, our_call, Theirs, correlationId)
+SAME_TRANSFER(Copy, call);
+SAME_TRANSFER(CUpti_ActivityMemset4, call);
+SAME_TRANSFER(CUpti_ActivityMemcpyPtoP4, peer_call);
 SAME_FIELD(TransferRecord, direction, Copy, copyKind);
-SAME_FIELD(TransferRecord, start, Copy, start);
-SAME_FIELD(TransferRecord, end, Copy, end);
-SAME_FIELD(TransferRecord, start, CUpti_ActivityMemset4, start);
-SAME_FIELD(TransferRecord, end, CUpti_ActivityMemset4, end);
+SAME_FIELD(TransferRecord, direction, CUpti_ActivityMemcpyPtoP4, copyKind);
 
+SAME_FIELD(CallRecord, call, CUpti_ActivityAPI, correlationId);
 SAME_FIELD(CallRecord, function, CUpti_ActivityAPI, cbid);
 SAME_FIELD(CallRecord, start, CUpti_ActivityAPI, start);
 SAME_FIELD(CallRecord, end, CUpti_ActivityAPI, end);
 
 SAME_FIELD(CallSite, side, CUpti_CallbackData, callbackSite);
+SAME_FIELD(CallSite, function, CUpti_CallbackData, functionName);
+SAME_FIELD(CallSite, call, CUpti_CallbackData, correlationId);
+
+SAME_VALUE(kNvtxCallbacks, NVTX_ETID_CALLBACKS);
+SAME_VALUE(kNvtxCore, NVTX_CB_MODULE_CORE);
+SAME_VALUE(kNvtxDomains, NVTX_CB_MODULE_CORE2);
+SAME_VALUE(kNvtxMessageWide, NVTX_MESSAGE_TYPE_UNICODE);
+SAME_VALUE(kNvtxStartEx, NVTX_CBID_CORE_RangeStartEx);
+SAME_VALUE(kNvtxStartA, NVTX_CBID_CORE_RangeStartA);
+SAME_VALUE(kNvtxStartW, NVTX_CBID_CORE_RangeStartW);
+SAME_VALUE(kNvtxEnd, NVTX_CBID_CORE_RangeEnd);
+SAME_VALUE(kNvtxPushEx, NVTX_CBID_CORE_RangePushEx);
+SAME_VALUE(kNvtxPushA, NVTX_CBID_CORE_RangePushA);
+SAME_VALUE(kNvtxPushW, NVTX_CBID_CORE_RangePushW);
+SAME_VALUE(kNvtxPop, NVTX_CBID_CORE_RangePop);
+SAME_VALUE(kNvtxDomainStartEx, NVTX_CBID_CORE2_DomainRangeStartEx);
+SAME_VALUE(kNvtxDomainEnd, NVTX_CBID_CORE2_DomainRangeEnd);
+SAME_VALUE(kNvtxDomainPushEx, NVTX_CBID_CORE2_DomainRangePushEx);
+SAME_VALUE(kNvtxDomainPop, NVTX_CBID_CORE2_DomainRangePop);
+SAME_VALUE(kNvtxRegisterA, NVTX_CBID_CORE2_DomainRegisterStringA);
+SAME_VALUE(kNvtxDomainCreateA, NVTX_CBID_CORE2_DomainCreateA);
+SAME_VALUE(kNvtxRegisterW, NVTX_CBID_CORE2_DomainRegisterStringW);
+SAME_VALUE(kNvtxDomainCreateW, NVTX_CBID_CORE2_DomainCreateW);
+SAME_FIELD(NvtxCallbacks, functions_of, NvtxExportTableCallbacks, GetModuleFunctionTable);
+SAME_FIELD(NvtxEvent, message_kind, nvtxEventAttributes_t, messageType);
+SAME_FIELD(NvtxEvent, message, nvtxEventAttributes_t, message);

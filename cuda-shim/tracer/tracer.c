@@ -5,12 +5,14 @@
  * CUDA_COMPARE_TRACE, and writes out each of CUPTI's buffers as it comes back. So memory does not
  * grow with the launches, and what was written outlives the process.
  *   lent     a byte for each buffer that CUPTI took
- *   busy     each buffer's times on the GPU, sorted: a start and an end, of 64 bits each
+ *   busy     each buffer's work on the GPU, sorted, as `struct Interval`
  *   totals   lines with fields between tabs:
  *     kernel|copy|call COUNT NANOSECONDS GRID_X,Y,Z BLOCK_X,Y,Z SHARED_BYTES NAME
+ *     range ENTRIES NANOSECONDS NAME OUTER_NAME...
  *     buffer INTERVALS LOST_RECORDS     after that buffer's totals
- *     error TEXT                        for each CUPTI that could not be used
- *     tracing                           once one could */
+ *     limited                           only a part is measured, and none of the lines above is in
+ * it gpu ORDINAL UUID error TEXT                        for each CUPTI that could not be used
+ *     tracing MACHINE                   once one could */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -25,10 +27,12 @@
 
 #include "cupti_subset.h"
 #include "endings.h"
+#include "ranges.h"
 
 enum { kBufferBytes = 4 << 20, kMostIntervals = kBufferBytes / sizeof(struct TransferRecord) };
 /* How long work that is still running at the end is waited for. */
 enum { kDrainTries = 200, kDrainPauseUs = 10000 };
+enum { kRememberedCalls = 1 << 18, kMostDriverFunctions = 4096 };
 
 typedef void Lend(uint8_t** buffer, size_t* size, size_t* most_records);
 typedef void TakeBack(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled);
@@ -44,6 +48,8 @@ static struct {
   int (*cuptiGetResultString)(int result, const char** text);
   int (*cuptiSubscribe)(void** subscriber, OnCall*, void* ours);
   int (*cuptiEnableCallback)(uint32_t enable, void* subscriber, int domain, uint32_t function);
+  int (*cuptiEnableDomain)(uint32_t enable, void* subscriber, int domain);
+  int (*cuptiUnsubscribe)(void* subscriber);
 } cupti;
 
 struct Shape {
@@ -58,13 +64,22 @@ struct Total {
 
 struct Interval {
   uint64_t start, end;
+  uint32_t device, window;
 };
+
+/* By a call's number, until its records come. Calls that give the GPU work are kept apart, so that
+ * polling does not crowd them out. */
+static struct Call {
+  uint32_t number;
+  struct Place place;
+} calls[kRememberedCalls], calls_with_work[kRememberedCalls];
 
 /* What the buffer in hand holds. Names point into CUPTI's memory. */
 static pthread_mutex_t buffer_lock = PTHREAD_MUTEX_INITIALIZER;
 static void* totals;
 static struct Interval intervals[kMostIntervals];
 static size_t interval_count, lost;
+static int limited;
 
 static atomic_int buffers_out;
 static int lent_file = -1, busy_file = -1, totals_file = -1;
@@ -94,9 +109,15 @@ static int add(struct Total one, uint64_t start, uint64_t end) {
   return 1;
 }
 
-static int add_on_gpu(struct Total one, uint64_t start, uint64_t end) {
-  if (interval_count == kMostIntervals || !add(one, start, end)) return 0;
-  intervals[interval_count++] = (struct Interval){start, end};
+static int add_on_gpu(struct Total one, struct Interval work, uint32_t number) {
+  const struct Call call = calls_with_work[number % kRememberedCalls];
+  const struct Place place = call.number == number ? call.place : (struct Place){0};
+  /* A later call in its slot leaves it unknown whether this one counts. */
+  if (limited && !place.window) return call.number <= number;
+  if (interval_count == kMostIntervals || !add(one, work.start, work.end)) return 0;
+  charge_range(place.range, work.end - work.start);
+  work.window = limited ? place.window : 0;
+  intervals[interval_count++] = work;
   return 1;
 }
 
@@ -109,6 +130,8 @@ static const char* transfer_name(const struct TransferRecord* transfer) {
       return "device to host";
     case kCopyDeviceToDevice:
       return "device to device";
+    case kCopyPeerToPeer:
+      return "peer to peer";
     default:
       return "other";
   }
@@ -120,12 +143,18 @@ static void count_record(const uint32_t* record) {
     struct Total one = {"kernel", kernel->name, {.shared_bytes = kernel->dynamic_shared_bytes}};
     memcpy(one.shape.grid, kernel->grid, sizeof kernel->grid);
     memcpy(one.shape.block, kernel->block, sizeof kernel->block);
-    lost += !add_on_gpu(one, kernel->start, kernel->end);
-  } else if (*record == kActivityCopy || *record == kActivityMemset) {
+    const struct Interval work = {kernel->start, kernel->end, kernel->device};
+    lost += !add_on_gpu(one, work, kernel->call);
+  } else if (*record == kActivityCopy || *record == kActivityMemset ||
+             *record == kActivityPeerCopy) {
     const struct TransferRecord* transfer = (const void*)record;
-    add_on_gpu((struct Total){"copy", transfer_name(transfer)}, transfer->start, transfer->end);
+    const struct Interval work = {transfer->start, transfer->end, transfer->device};
+    add_on_gpu((struct Total){"copy", transfer_name(transfer)}, work,
+               *record == kActivityPeerCopy ? transfer->peer_call : transfer->call);
   } else if (*record == kActivityRuntimeCall) {
     const struct CallRecord* call = (const void*)record;
+    const struct Call made = calls[call->call % kRememberedCalls];
+    if (limited && (made.number != call->call || !made.place.window)) return;
     const char* name = NULL;
     cupti.cuptiGetCallbackName(kDomainRuntime, call->function, &name);
     add((struct Total){"call", name}, call->start, call->end);
@@ -149,12 +178,17 @@ static void write_total(const void* node, VISIT visit, int depth) {
                   block[0], block[1], block[2], total->shape.shared_bytes, total->name) < 0;
 }
 
+static void notice_limit(void) {
+  if (!limited && (limited = is_limited())) dprintf(totals_file, "limited\n");
+}
+
 static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
   (void)size;
   size_t dropped = 0;
   cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
   pthread_mutex_lock(&buffer_lock);
   totals = NULL, interval_count = 0, lost = dropped;
+  notice_limit();
   int result;
   uint32_t* record = NULL;
   while ((result = cupti.cuptiActivityGetNextRecord(buffer, filled, &record)) == 0) {
@@ -167,6 +201,7 @@ static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t si
   lost += write(busy_file, intervals, bytes) != bytes;
   twalk(totals, write_total);
   tdestroy(totals, free);
+  lost += write_ranges(totals_file);
   dprintf(totals_file, "buffer\t%zu\t%zu\n", interval_count, lost);
   pthread_mutex_unlock(&buffer_lock);
   free(buffer);
@@ -181,19 +216,59 @@ static void flush(void) {
 static void finish(void) {
   for (int tries = 0; flush(), buffers_out && tries < kDrainTries; ++tries) usleep(kDrainPauseUs);
   cupti.cuptiActivityFlushAll(kFlushForced);
+  pthread_mutex_lock(&buffer_lock);
+  notice_limit();
+  write_ranges(totals_file);
+  pthread_mutex_unlock(&buffer_lock);
 }
 
-/* A reset destroys the context, and with it any records that are still on the device. */
-static void flush_before_reset(void* ours, int domain, uint32_t function,
-                               const struct CallSite* call) {
-  (void)ours, (void)domain, (void)function;
-  if (call->side == kCallEntered) cupti.cuptiActivityFlushAll(0);
+/* Ranks number the GPUs in their own ways, so ordinals do not tell which ones they share. */
+static void name_gpus(void) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  int (*get_uuid)(uint64_t[2], int) = driver ? dlsym(driver, "cuDeviceGetUuid_v2") : NULL;
+  uint64_t uuid[2];
+  pthread_mutex_lock(&buffer_lock);
+  for (int ordinal = 0; get_uuid && get_uuid(uuid, ordinal) == 0; ++ordinal) {
+    dprintf(totals_file, "gpu\t%d\t%" PRIx64 "-%" PRIx64 "\n", ordinal, uuid[0], uuid[1]);
+  }
+  pthread_mutex_unlock(&buffer_lock);
+}
+
+static int gives_work(const char* function) {
+  return strstr(function, "Launch") || strstr(function, "Memcpy") || strstr(function, "Memset");
+}
+
+static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
+  (void)ours;
+  static pthread_once_t named = PTHREAD_ONCE_INIT;
+  if (domain == kDomainResource) return (void)pthread_once(&named, name_gpus);
+  if (site->side != kCallEntered || !site->function) return;
+  const struct Call call = {site->call, place_now()};
+  calls[call.number % kRememberedCalls] = call;
+  if (gives_work(site->function)) {
+    calls_with_work[call.number % kRememberedCalls] = call;
+  } else if (strstr(site->function, "ProfilerSt")) {
+    set_profiling(strstr(site->function, "Start") != NULL);
+  } else if (domain == kDomainRuntime && function == kFunctionDeviceReset) {
+    /* It destroys the context, and with it any records that are still on the device. */
+    cupti.cuptiActivityFlushAll(0);
+  }
+}
+
+static void watch_calls(void* subscriber) {
+  cupti.cuptiEnableCallback(1, subscriber, kDomainResource, kContextCreated);
+  cupti.cuptiEnableDomain(1, subscriber, kDomainRuntime);
+  for (uint32_t function = 1; function < kMostDriverFunctions; ++function) {
+    const char* name = NULL;
+    if (cupti.cuptiGetCallbackName(kDomainDriver, function, &name) != 0 || !name) continue;
+    if (gives_work(name) || strstr(name, "ProfilerSt")) {
+      cupti.cuptiEnableCallback(1, subscriber, kDomainDriver, function);
+    }
+  }
 }
 
 /* Returns NULL, or why this CUPTI cannot be used. */
-static const char* start(const char* path) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!library) return dlerror();
+static const char* start(void* library) {
 #define LOAD(function) \
   if (!(*(void**)& cupti.function = dlsym(library, #function))) return dlerror()
   LOAD(cuptiActivityRegisterCallbacks);
@@ -204,25 +279,39 @@ static const char* start(const char* path) {
   LOAD(cuptiGetCallbackName);
   LOAD(cuptiGetResultString);
   LOAD(cuptiSubscribe);
+  LOAD(cuptiUnsubscribe);
   LOAD(cuptiEnableCallback);
+  LOAD(cuptiEnableDomain);
 
   void* subscriber = NULL;
-  if (cupti.cuptiSubscribe(&subscriber, flush_before_reset, NULL) == 0) {
-    cupti.cuptiEnableCallback(1, subscriber, kDomainRuntime, kFunctionDeviceReset);
-  }
-
-  int result = cupti.cuptiActivityRegisterCallbacks(lend, take_back);
+  int result = cupti.cuptiSubscribe(&subscriber, on_call, NULL);
+  if (result == 0) result = cupti.cuptiActivityRegisterCallbacks(lend, take_back);
   if (result == 0) result = cupti.cuptiActivityEnable(kActivityConcurrentKernel);
   if (result != 0) {
     const char* text = "CUPTI refused";
     cupti.cuptiGetResultString(result, &text);
+    if (subscriber) cupti.cuptiUnsubscribe(subscriber);
+    int (*detach)(void) = dlsym(library, "cuptiFinalize");
+    if (subscriber && detach) detach();
     return text;
   }
+  watch_calls(subscriber);
   /* Kernels' times are worth having without these. */
   cupti.cuptiActivityEnable(kActivityCopy);
+  cupti.cuptiActivityEnable(kActivityPeerCopy);
   cupti.cuptiActivityEnable(kActivityMemset);
   cupti.cuptiActivityEnable(kActivityRuntimeCall);
   return NULL;
+}
+
+static int try_cupti(const char* path) {
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  const char* error = library ? start(library) : dlerror();
+  if (!error) return 1;
+  dprintf(totals_file, "error\t%s\n", error);
+  /* Or the loader would hand it out again for the next one of its soname. */
+  if (library) dlclose(library);
+  return 0;
 }
 
 static int create(const char* folder, const char* name) {
@@ -243,13 +332,13 @@ __attribute__((visibility("default"))) int InitializeInjection(void) {
       totals_file = create(own, "totals");
     }
     for (char *rest = list, *library; totals_file >= 0 && (library = strsep(&rest, "\n"));) {
-      const char* error = start(library);
-      if (!error) {
-        dprintf(totals_file, "tracing\n");
-        watch_for_the_end(flush, finish);
-        break;
-      }
-      dprintf(totals_file, "error\t%s\n", error);
+      if (!try_cupti(library)) continue;
+      char machine[256] = "";
+      gethostname(machine, sizeof machine - 1);
+      dprintf(totals_file, "tracing\t%s\n", machine);
+      notice_limit();
+      watch_for_the_end(flush, finish);
+      break;
     }
     free(own);
   }

@@ -66,6 +66,16 @@ impl Store {
         }
     }
 
+    /// The roots of the installed ones that [`Self::toolkit`] takes only as a last resort.
+    pub fn partial_toolkits(&self, version: Version) -> Vec<PathBuf> {
+        let matching = self.on_machine().iter().filter(|nvcc| version.matches(nvcc.version));
+        matching
+            .filter_map(|it| it.describe(&self.cache).ok())
+            .filter(|it| it.runtime.is_none())
+            .map(|it| it.root)
+            .collect()
+    }
+
     /// The toolkit at a root folder, a `bin` folder or nvcc itself; with no path, the one on `PATH`.
     /// Behind a wrapper, the path need not exist here.
     pub fn toolkit_at(&self, path: Option<&Path>, wrapper: &[String]) -> Result<Toolkit, Error> {

@@ -18,6 +18,9 @@ pub struct Cost {
     pub peak_bytes: u64,
     /// What was printed, which holds ptxas's figures.
     pub log: String,
+    /// Whether objects of an earlier build were used, so that these are not the figures of a whole one.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 impl Cost {
@@ -27,6 +30,7 @@ impl Cost {
             seconds: ((sum.seconds + step.seconds) * 1000.0).round() / 1000.0,
             peak_bytes: sum.peak_bytes.max(step.peak_bytes),
             log: sum.log + &step.log,
+            is_partial: sum.is_partial || step.is_partial,
         })
     }
 }
@@ -40,6 +44,7 @@ pub fn run(command: &mut Command) -> Result<Result<Cost, Problem>> {
             seconds: started.elapsed().as_secs_f64(),
             peak_bytes: ended.rusage.maxrss,
             log: files::read_log(&mut log),
+            is_partial: false,
         }),
         Ok(_) => Err(Problem::of_build(&line, &files::read_log(&mut log))),
         Err(error) => Err(Problem::failed(format!(

@@ -75,7 +75,8 @@ pub fn inspect(linked_files: &[LinkedFile], design: &Design, store: &Store) -> (
     let mut builds: Vec<(Build, &Read)> = Vec::new();
     for read in &read {
         let LinkedFile { library, cells, cost, .. } = read.file;
-        let (seconds, peak_bytes) = cost.as_ref().map(|cost| (cost.seconds, cost.peak_bytes)).unzip();
+        let (seconds, peak_bytes) =
+            cost.as_ref().filter(|it| !it.is_partial).map(|cost| (cost.seconds, cost.peak_bytes)).unzip();
         let build = |cell: &CellId| Build {
             cell: cell.clone(),
             library: library.clone(),

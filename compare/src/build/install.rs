@@ -54,8 +54,7 @@ pub fn build_all(
             }
         }
         if !plan.code_only && !built.cells.is_empty() {
-            let mut carried = carry_cupti(&linked_files[first_file..], store, staging, status)?.into_iter();
-            (built.cupti, built.older_cupti) = (carried.next(), carried.collect());
+            built.cupti = carry_cupti(&linked_files[first_file..], store, staging, status)?;
         }
         all.push(built);
     }
@@ -99,7 +98,7 @@ fn make(
         (_, Err(reason)) => return Ok(Err(Problem::Unavailable(reason.clone()))),
         (Some(tree), Ok(tools)) => (tree, tools),
     };
-    let builder = Builder { program, tree, variant, tools, store };
+    let builder = Builder { program, tree, variant, tools, store, is_timed: plan.times_builds };
     if let Some(made) = builder.cached() {
         return Ok(Ok(made));
     }
@@ -175,12 +174,14 @@ fn install(
     let carried = |(place, source): &(PathBuf, PathBuf)| -> Result<_> {
         Ok((binary_name(program, place), Carried { path: below(place), sha256: files::file_digest(source)? }))
     };
+    let wrapper = variant.tools.as_ref().map(|it| it.toolkit.wrapper.clone()).unwrap_or_default();
     Ok(Ok(Installed {
         binaries: made.device_code().map(carried).try_collect()?,
         folders: vec![folder, data_folder],
         library_folders: library_folders.into_iter().unique().collect(),
         run,
-        needs: made.needs(),
+        needs: made.needs().into_iter().chain(wrapper.first().cloned()).collect(),
+        wrapper,
         commands: made.commands,
         remarks: made.remarks,
     }))
@@ -229,10 +230,11 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<Vec<String>> {
             match &variant.tools {
                 Ok(tools) => {
                     // Only a build shows whether the project names the architecture itself.
-                    let builder = Builder { program, tree: &tree, variant, tools, store };
-                    lines.extend(
-                        builder.cached().map_or_else(|| builder.commands(false), |it| Ok(it.commands))?,
-                    )
+                    let builder = Builder { program, tree: &tree, variant, tools, store, is_timed: false };
+                    lines.extend(builder.cached().map_or_else(
+                        || builder.commands(builder.names_its_targets()),
+                        |it| Ok(it.commands),
+                    )?)
                 }
                 Err(reason) => lines.push(format!("# {reason}")),
             }

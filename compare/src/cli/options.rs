@@ -170,7 +170,7 @@ impl Comparing {
 #[derive(Args, Default)]
 #[command(next_help_heading = "How to measure")]
 pub struct Measuring {
-    /// GPUs by number, or `all`; each is judged separately [default: the first]
+    /// GPUs by number, or `all`; each is judged separately [default: the first, though a program sees all]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub device: Vec<String>,
     /// Stop starting rounds when this is spent, on each GPU [default: the matrix's, else 10m]
@@ -200,7 +200,8 @@ impl Measuring {
     }
 
     pub fn overrides(&self) -> Overrides {
-        Overrides { budget: self.budget, timeout: self.timeout, ..Overrides::default() }
+        let keeps_to_one_gpu = !self.device.is_empty();
+        Overrides { budget: self.budget, timeout: self.timeout, keeps_to_one_gpu, ..Overrides::default() }
     }
 }
 

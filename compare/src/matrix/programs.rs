@@ -48,6 +48,8 @@ pub struct Program {
     pub results: Option<Inside>,
     /// Whether to time each kernel, in runs of their own.
     pub trace: Option<bool>,
+    /// A glob: only what is launched in these NVTX ranges is measured. Empty, even cudaProfilerStart limits nothing.
+    pub range: Option<String>,
     pub timeout: Option<Span>,
 }
 
@@ -62,8 +64,8 @@ impl Program {
             results: self.results.clone(),
             trace: self.trace.unwrap_or(true),
             timeout: self.timeout,
-            cupti: None,
-            older_cupti: Vec::new(),
+            range: self.range.clone(),
+            cupti: Vec::new(),
             cells: BTreeMap::new(),
             failures: BTreeMap::new(),
         }
@@ -85,6 +87,9 @@ impl Program {
             if command.as_ref().is_some_and(|command| command.trim().is_empty()) {
                 return Err(format!("`{key}` is empty; give a shell command, or delete it for the default"));
             }
+        }
+        if self.range.is_some() && self.trace == Some(false) {
+            return Err("`range` needs tracing; drop it, or `trace = false`".into());
         }
         if self.build.is_some() && !self.options.0.is_empty() {
             return Err("`options` is for CMake and Make; put them in `build`".into());

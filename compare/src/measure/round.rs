@@ -14,6 +14,9 @@ use super::machine::Monitor;
 use super::wanted::Wanted;
 use crate::bundle::Bundle;
 
+const ORDER: &str = "CUDA_DEVICE_ORDER";
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
 /// How a bundle is measured, beyond what its matrix says.
 #[derive(Clone, Copy, Default)]
 pub struct Schedule {
@@ -24,6 +27,8 @@ pub struct Schedule {
     pub least_rounds: u32,
     /// Whether a program's `wall` is worth more runs only to show that it is the same.
     pub thorough: bool,
+    /// Whether a program sees only the GPU that is measured, and not all that this process does.
+    pub keeps_to_one_gpu: bool,
     /// Set where benchmarks of different lengths are to be timed alike.
     pub largest_batch: Option<u32>,
 }
@@ -67,17 +72,24 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
 }
 
 impl Site<'_> {
-    pub fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
+    pub fn cell_env(&self, cell: &Cell) -> impl Iterator<Item = (String, OsString)> {
         // Never the user's cache of compiled PTX, whose contents would decide what a cell pays.
-        let mut env = vec![("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into())];
+        let cache = ("CUDA_CACHE_PATH".into(), self.scratch.join("ptx").into());
         // Inherited, it would make the blocker's own launch wait.
-        env.push(("CUDA_LAUNCH_BLOCKING".into(), "0".into()));
-        env.extend(cell.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let blocking = ("CUDA_LAUNCH_BLOCKING".into(), "0".into());
         // No cell may choose another GPU, by its number or by the order of the numbers.
-        let order = std::env::var_os("CUDA_DEVICE_ORDER").unwrap_or("FASTEST_FIRST".into());
-        env.push(("CUDA_DEVICE_ORDER".into(), order));
-        env.push(("CUDA_VISIBLE_DEVICES".into(), driver::visible_alone(self.gpu).into()));
-        env
+        let own = cell.env.iter().filter(|(name, _)| ![ORDER, VISIBLE].contains(&name.as_str()));
+        [cache, blocking].into_iter().chain(own.map(|(name, value)| (name.clone(), value.into())))
+    }
+
+    /// Under which this GPU is a process's only one.
+    pub fn gpu_env(&self) -> [(String, OsString); 2] {
+        let order = std::env::var_os(ORDER).unwrap_or("FASTEST_FIRST".into());
+        [(ORDER.into(), order), (VISIBLE.into(), driver::visible_alone(self.gpu).into())]
+    }
+
+    pub fn env_for(&self, cell: &Cell) -> Vec<(OsString, OsString)> {
+        self.cell_env(cell).chain(self.gpu_env()).map(|(name, value)| (name.into(), value)).collect()
     }
 }
 

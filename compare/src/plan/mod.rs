@@ -40,6 +40,7 @@ pub struct Plan {
     pub limits: Limits,
     /// Whether the binaries are only to be read. Sources then need no benchmark in them.
     pub code_only: bool,
+    pub times_builds: bool,
     pub budget: Span,
     pub timeout: Span,
     /// Where nvcc runs, so that relative paths in flags mean what they seem to.
@@ -112,6 +113,7 @@ pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
         trials: Vec::new(),
         limits: request.limits.clone(),
         code_only: request.code_only,
+        times_builds: request.times_builds,
         budget: matrix.budget.unwrap_or(USUAL_BUDGET),
         timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
         folder: matrix.folder.clone(),

@@ -25,6 +25,8 @@ pub struct Request<'a> {
     pub only: Vec<String>,
     /// Whether the binaries are only to be read. Sources then need no benchmark in them.
     pub code_only: bool,
+    /// Whether the time or memory that builds take is what is compared.
+    pub times_builds: bool,
 }
 
 impl<'a> Request<'a> {
@@ -41,6 +43,7 @@ impl<'a> Request<'a> {
             limits: matrix.limits.clone(),
             only: Vec::new(),
             code_only: false,
+            times_builds: false,
         }
     }
 }

@@ -10,7 +10,7 @@ use model::cell::Toolchain;
 use model::cuda::{Arch, Gpu, Target, Version};
 use model::design::{Design, LeftOut};
 use model::error::bad_input;
-use toolkits::{HostCompiler, Runtime, Store, Toolkit};
+use toolkits::{HostCompiler, Origin, Runtime, Store, Toolkit};
 
 use super::request::Request;
 use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
@@ -52,6 +52,11 @@ impl Tools {
     pub fn describe(&self) -> Toolchain {
         Toolchain {
             compiler: self.toolkit.version,
+            source: Some(match self.toolkit.origin {
+                _ if !self.toolkit.wrapper.is_empty() => "behind its wrapper".into(),
+                Origin::Installed => format!("installed in {}", self.toolkit.root.display()),
+                Origin::Fetched => "fetched".into(),
+            }),
             ptxas: self.ptxas,
             compiler_text: self.toolkit.version_text.clone(),
             runtime: self.runtime.as_ref().map_or(self.toolkit.version.release(), |runtime| runtime.version),
@@ -113,6 +118,14 @@ pub fn resolve(asked: &Request, store: &Store, gpus: &[Gpu], design: &mut Design
             tools = tools.and_then(|tools| {
                 tools.with_ptxas(&other?.toolkit, store).map_err(|error| error.to_string())
             });
+        }
+        let passed_over =
+            request.compiler.filter(|_| tools.as_ref().is_ok_and(|it| it.toolkit.runtime.is_some()));
+        for root in passed_over.into_iter().flat_map(|version| store.partial_toolkits(version)) {
+            notes.push(format!(
+                "the nvcc in {} was passed over for {name}: it has no runtime",
+                root.display()
+            ));
         }
         let objection = tools.as_ref().ok().and_then(|tools| {
             machine.objection(tools.toolkit.version, &tools.toolkit.archs, tools.describe().runtime)

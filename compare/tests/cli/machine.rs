@@ -40,11 +40,17 @@ pub static DOUBLES: LazyLock<PathBuf> = LazyLock::new(|| {
     let (doubles, tracer) = (format!("{PACKAGE}/tests/double"), in_repository("cuda-shim/tracer"));
     let inputs = [&doubles, &tracer, &in_repository("cuda-shim/include")].map(children).concat();
     let inputs = inputs.iter().filter(|path| path.is_file()).map(|path| fs::read(path).unwrap());
-    let outputs = [("driver.c", "libcuda.so"), ("cupti.c", "libcupti.so.13"), ("program.c", "gpu")];
+    let cupti = "-shared -fPIC -Wl,-soname,libcupti.so.13";
+    let outputs = [
+        ("driver.c", "libcuda.so", "-shared -fPIC -Wl,-soname,libcuda.so.1"),
+        ("cupti.c", "libcupti.so.13", cupti),
+        ("cupti.c", "refusing-cupti.so", &format!("{cupti} -DREFUSES")),
+        ("program.c", "gpu", "-O1"),
+    ];
     made_once("doubles", (outputs, inputs.collect_vec()), |folder| {
-        for (source, name) in outputs {
+        for (source, name, flags) in outputs {
             let mut cc = Command::new("cc");
-            cc.args(name.contains(".so").then_some(["-shared", "-fPIC"]).into_iter().flatten());
+            cc.args(flags.split(' '));
             cc.args(["-O1", "-I", &tracer, &format!("{doubles}/{source}"), "-ldl", "-o"]);
             succeed(cc.arg(folder.join(name)));
         }

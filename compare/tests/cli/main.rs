@@ -19,6 +19,8 @@ mod measuring;
 mod mistakes;
 mod outputs;
 mod printing;
+mod ranges;
+mod ranks;
 mod real_chromium;
 mod real_nvcc;
 mod real_slurm;

@@ -61,8 +61,11 @@ fn instances_with_many_template_arguments_are_told_apart_by_them() {
 
 #[test]
 fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset() {
-    let lab =
-        lab("gpu step:1000000:2000", "gpu step:600000:2000 reset && gpu at=1200000000 step:400000:2000", "");
+    let lab = lab(
+        "gpu step:1000000:2000",
+        "gpu step:600000:2000 cudaDeviceReset && gpu at=1200000000 step:400000:2000",
+        "",
+    );
     lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0);
     let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
     assert_eq!([&step["part"]["calls"]["old"][0], &step["part"]["calls"]["new"][0]], [1_000_000; 2]);
@@ -96,6 +99,46 @@ fn a_launch_that_cupti_could_not_time_is_reported_and_not_counted() {
         .says("some launches are not counted");
     let step = &lab.read_json("result.json")["runs"][0]["benchmarks"]["solver/step"];
     assert_eq!(step["part"]["calls"]["new"][0], 3);
+}
+
+#[test]
+fn records_after_one_of_an_unknown_kind_are_known_to_be_lost() {
+    let lab = lab("gpu step:3:9000", "gpu step:3:9000 garble step:3:9000", "");
+    lab.run(&format!("{RUN} --budget 1ms --gate")).exits(3).says("some launches are not counted");
+}
+
+#[test]
+fn a_copy_to_another_gpu_counts() {
+    let lab = lab("gpu step:1:90000 peer=10000", "gpu step:1:90000 peer=60000", "");
+    lab.run(&format!("{RUN} --gate")).exits(1).says("`copy/peer to peer` takes 50.0 µs more");
+}
+
+#[test]
+fn a_cupti_that_refuses_makes_way_for_another_of_its_name() {
+    let lab = printing("", "", "");
+    lab.add_double("refusing-cupti.so");
+    lab.run("build --offline -o bundle").exits(0);
+    let mut manifest = lab.read_json("bundle/bundle.json");
+    std::fs::copy(lab.path("refusing-cupti.so"), lab.path("bundle/cupti.so")).unwrap();
+    manifest["contents"]["programs"][0]["cupti"] = ["cupti.so"][..].into();
+    lab.write("bundle/bundle.json", &manifest.to_string());
+    lab.run("measure bundle --budget 1ms --floor wall=1h --gate").exits(0);
+}
+
+#[test]
+fn a_process_that_only_draws_counts_as_another_user_of_the_gpu() {
+    let lab = printing("", "", "");
+    std::os::unix::fs::symlink(lab.path("libcuda.so"), lab.path("libnvidia-ml.so.1")).unwrap();
+    lab.run(&format!("{RUN} --budget 1ms -o result.json")).exits(0);
+    assert_eq!(lab.read_json("result.json")["runs"][0]["conditions"][0]["other_processes"], 1);
+}
+
+#[test]
+fn a_figure_with_no_unit_gives_bencher_a_measure() {
+    let lab =
+        printing("echo score 5", "echo score 5", "figures = [{ name = 'score', pattern = 'score (\\d+)' }]");
+    let bmf = lab.run(&format!("{RUN} --budget 1ms --format bmf")).exits(0).json();
+    assert!(bmf["solver score [new]"].as_object().unwrap().keys().eq(["value"]), "{bmf}");
 }
 
 #[test]
@@ -161,11 +204,12 @@ mod real_nvcc {
     use crate::real_nvcc::nvcc;
 
     #[test]
-    fn the_tracers_own_declarations_agree_with_cuptis_headers() {
+    fn the_tracers_own_declarations_agree_with_cuptis_and_nvtxs_headers() {
         let (lab, store) = (Lab::real(), toolkits::Store::open(false).unwrap());
         for release in ["12.4", "12.9"] {
             let toolkit = store.toolkit_at(Some(nvcc(release).as_ref()), &[]).unwrap();
-            let folders = store.library(&toolkit, "cupti").unwrap().include_dirs;
+            let folders =
+                ["cupti", "nvtx"].map(|it| store.library(&toolkit, it).unwrap().include_dirs).concat();
             let mut compiler = lab.command("c++", "");
             for folder in folders.into_iter().chain(toolkit.include_dir()) {
                 compiler.arg("-I").arg(folder);

@@ -23,7 +23,13 @@ int cuptiActivityRegisterCallbacks(void* lending, void* taking_back) {
   return 0;
 }
 
-int cuptiActivityEnable(int kind) { return getenv("DOUBLE_CUPTI_REFUSES") != NULL; }
+/* Built with REFUSES, it is one that is too new for the driver. */
+int cuptiActivityEnable(int kind) {
+#ifdef REFUSES
+  return 1;
+#endif
+  return getenv("DOUBLE_CUPTI_REFUSES") != NULL;
+}
 
 int cuptiGetResultString(int result, const char** text) {
   *text = "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES";
@@ -44,6 +50,10 @@ int cuptiEnableCallback(uint32_t enable, void* subscriber, int domain, uint32_t 
   return 0;
 }
 
+int cuptiEnableDomain(uint32_t enable, void* subscriber, int domain) { return 0; }
+
+int cuptiUnsubscribe(void* subscriber) { return 0; }
+
 int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* dropped) {
   *dropped = 0;
   return 0;
@@ -51,7 +61,8 @@ int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* dr
 
 int cuptiActivityGetNextRecord(uint8_t* records, size_t bytes, uint8_t** record) {
   *record = *record ? *record + kRecordBytes : records;
-  return *record >= records + bytes;
+  if (*record >= records + bytes) return 1;
+  return *(uint32_t*)*record == 0 ? kErrorInvalidKind : 0;
 }
 
 int cuptiActivityFlushAll(uint32_t flags) {
@@ -73,7 +84,13 @@ void double_record(const void* record, size_t bytes) {
   pthread_mutex_unlock(&lock);
 }
 
-void double_reset(void) {
-  on_call(NULL, kDomainRuntime, kFunctionDeviceReset, &(struct CallSite){kCallEntered});
-  filled = 0;
+/* Returns the call's number. */
+uint32_t double_call(const char* function) {
+  static uint32_t calls;
+  const int is_reset = !strcmp(function, "cudaDeviceReset");
+  if (!calls) on_call(NULL, kDomainResource, kContextCreated, NULL);
+  const struct CallSite site = {kCallEntered, function, .call = ++calls};
+  on_call(NULL, kDomainRuntime, is_reset ? kFunctionDeviceReset : 0, &site);
+  if (is_reset) filled = 0;
+  return calls;
 }

@@ -36,6 +36,11 @@ int cuDeviceGetUuid(char* uuid, int device) {
   return 0;
 }
 
+/* A rank that is given other GPUs knows them by the same ordinals. */
+int cuDeviceGetUuid_v2(char* uuid, int device) {
+  return device >= 4 || cuDeviceGetUuid(uuid, device + setting("DOUBLE_FIRST_GPU", 0));
+}
+
 int cuDeviceTotalMem_v2(size_t* bytes, int device) {
   *bytes = 1 << 30;
   return 0;
@@ -50,4 +55,19 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
            : attribute == kComputeMode ? mode
                                        : 1;
   return 0;
+}
+
+/* It is NVML too, for a test that gives it that name: a GPU that drives a display. */
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) { return 0; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count, void* processes) {
+  return *count = 0;
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void* device, unsigned* count, void* processes) {
+  enum { kInsufficientSize = 7 };
+  *count = 1;
+  return kInsufficientSize;
 }

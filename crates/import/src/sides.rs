@@ -206,7 +206,11 @@ fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side:
     }
     for (metric, like) in on_each_gpu.iter().flat_map(|it| &it.metrics).unique_by(|it| it.0) {
         let levels = on_each_gpu.iter().filter_map(|it| it.metrics.get(metric)).map(levels).collect_vec();
-        let empty = Series { higher_is_better: like.higher_is_better, ..Series::new(&like.unit) };
+        let empty = Series {
+            higher_is_better: like.higher_is_better,
+            informs: like.informs,
+            ..Series::new(&like.unit)
+        };
         let series = joined.metrics.entry(metric.clone()).or_insert(empty);
         let lacking = on_each_gpu.iter().filter_map(|it| it.metrics.get(metric)).flat_map(|it| &it.lacking);
         series.lacking.extend(lacking.map(|(cell, why)| (on(side, cell), why.clone())));

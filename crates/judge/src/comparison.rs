@@ -28,7 +28,7 @@ pub struct Comparison {
     /// What it is, if it lies inside a program.
     pub part: Option<PartKind>,
     pub gated: bool,
-    /// Whether it is a kernel with next to none of its program's time.
+    /// Whether it is a kernel with next to none of its program's time, or a total beyond the part that is measured.
     pub minor: bool,
     pub values: Values,
     /// Where both cells have samples, whatever came of them.

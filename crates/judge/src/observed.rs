@@ -146,6 +146,7 @@ impl<'a> Observed<'a> {
         let [baseline, cell] = [pair.baseline, pair.cell].map(|cell| metric.value(cell));
         let values = Values { unit: unit.clone(), higher_is_better: *higher_is_better, baseline, cell };
         let mut it = Comparison { metric: Some(metric.name.clone()), values, ..self.untimed(pair) };
+        (it.gated, it.minor) = (it.gated && !metric.series.informs, it.minor || metric.series.informs);
         if let Some((evidence, threshold)) = self.evidence(metric, &pair.cell.itself(), pair.baseline) {
             let negated =
                 || Evidence { typical: evidence.typical.negated(), plain: evidence.plain.negated() };

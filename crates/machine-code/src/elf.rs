@@ -163,7 +163,7 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
             if let Some(library) = folders.iter().map(|folder| folder.join(&name)).find(|file| file.is_file())
             {
                 unread.push(library.clone());
-                found.extend(loaded_later(&name, &library));
+                found.extend(loaded_later(&name, &library, &folders));
                 found.insert(name, library);
             }
         }
@@ -171,15 +171,21 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
     Ok(found)
 }
 
-/// The parts that NVRTC and cuDNN load by name as they run. They lie beside them.
-fn loaded_later(name: &str, library: &Path) -> Vec<(String, PathBuf)> {
-    let starts = [("libnvrtc.so", "libnvrtc-builtins.so."), ("libcudnn.so", "libcudnn_")];
-    let Some((_, start)) = starts.into_iter().find(|(it, _)| name.starts_with(it)) else { return Vec::new() };
-    let files = model::files::folder_of(library).read_dir().into_iter().flatten().flatten();
+/// What NVRTC and cuDNN load by name as they run.
+fn loaded_later(name: &str, library: &Path, folders: &[PathBuf]) -> Vec<(String, PathBuf)> {
+    let cudnn = ["libcudnn_", "libcublasLt.so.", "libnvrtc.so.", "libnvrtc-builtins.so."];
+    let starts = match name.split_once(".so") {
+        Some(("libnvrtc", _)) => &cudnn[3..],
+        Some(("libcudnn", _)) => &cudnn,
+        _ => return Vec::new(),
+    };
+    let folders = [model::files::folder_of(library)].into_iter().chain(folders.iter().map(PathBuf::as_path));
+    let files = folders.flat_map(Path::read_dir).flatten().flatten();
     let named = files.filter_map(|file| Some((file.file_name().into_string().ok()?, file.path())));
     let is_soname =
         |name: &str| name.split_once(".so.").is_some_and(|(_, version)| version.matches('.').count() < 2);
-    named.filter(|(name, _)| name.starts_with(start) && is_soname(name)).collect()
+    let named = named.filter(|(name, _)| starts.iter().any(|it| name.starts_with(it)) && is_soname(name));
+    named.unique_by(|(name, _)| name.clone()).collect()
 }
 
 /// The libraries that these files load, but for the driver's and the C and C++ ones; of those, the newest

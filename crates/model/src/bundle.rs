@@ -82,11 +82,10 @@ pub struct BuiltProgram {
     pub results: Option<Inside>,
     pub trace: bool,
     pub timeout: Option<Span>,
-    /// Relative to the bundle, as all paths here are.
-    pub cupti: Option<String>,
-    /// For drivers that are too old for that one, newest first.
-    #[serde(default)]
-    pub older_cupti: Vec<String>,
+    pub range: Option<String>,
+    /// Newest first. Relative to the bundle, as all paths here are.
+    #[serde(deserialize_with = "crate::migration::any_number")]
+    pub cupti: Vec<String>,
     pub cells: BTreeMap<CellId, Installed>,
     pub failures: BTreeMap<CellId, Problem>,
 }
@@ -100,6 +99,9 @@ pub struct Installed {
     pub binaries: BTreeMap<String, Carried>,
     /// A shell command.
     pub run: String,
+    /// The command that it runs behind.
+    #[serde(default)]
+    pub wrapper: Vec<String>,
     /// How to build it by hand.
     pub commands: Vec<String>,
     /// What the GPU machine must have, beside the driver: libraries, and versions of the C and C++ ones.

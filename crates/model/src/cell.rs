@@ -54,6 +54,8 @@ pub struct Toolchain {
     pub compiler: Version,
     /// What `nvcc --version` prints.
     pub compiler_text: String,
+    /// How the toolkit was come by.
+    pub source: Option<String>,
     /// Where it is not the compiler's own.
     pub ptxas: Option<Version>,
     pub runtime: Version,

@@ -1,7 +1,8 @@
 //! Today's schema of each stored format, and how older ones are brought up to it. No other code knows of those.
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_with::{DefaultOnNull, DeserializeAs, OneOrMany, Same};
 
 use crate::bundle::{BuiltProgram, Manifest};
 use crate::cell::{CellId, Participant};
@@ -35,6 +36,11 @@ impl Stored for Record {
     fn migrate(&mut self, text: &str) -> serde_json::Result<()> {
         from_schema_1(self, text)
     }
+}
+
+/// For a list of which schema 1 held at most one.
+pub(crate) fn any_number<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
+    DefaultOnNull::<OneOrMany<Same>>::deserialize_as(source)
 }
 
 /// The keys that schema 2 no longer has.

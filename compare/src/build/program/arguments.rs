@@ -66,12 +66,12 @@ fn bare(arch: Arch) -> String {
     arch.to_string().replace("sm_", "")
 }
 
-fn has(words: &[String], options: &[&str]) -> bool {
+pub fn has(words: &[String], options: &[&str]) -> bool {
     words.iter().any(|word| options.contains(&word.split('=').next().unwrap_or_default()))
 }
 
 /// Takes these options out of `words`, and returns each with its value.
-fn take(words: &mut Vec<String>, options: &[&str]) -> Vec<(String, String)> {
+pub fn take(words: &mut Vec<String>, options: &[&str]) -> Vec<(String, String)> {
     let (mut taken, mut rest) = (Vec::new(), std::mem::take(words).into_iter());
     while let Some(word) = rest.next() {
         let (option, value) = word.split_once('=').map_or((&*word, None), |(it, value)| (it, Some(value)));

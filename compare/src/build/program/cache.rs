@@ -14,7 +14,7 @@ use super::project::Builder;
 use crate::matrix::Program;
 
 /// Changes when the same project would be built or packed differently.
-const METHOD: &str = "2";
+const METHOD: &str = "3";
 
 static THIS_PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 
@@ -30,13 +30,14 @@ struct Entry {
 }
 
 fn entry_path(builder: &Builder) -> PathBuf {
-    let Builder { program, tree, variant, tools, store } = builder;
+    let Builder { program, tree, variant, tools, store, is_timed } = builder;
     let Program { folder, build, options, libraries, .. } = program;
     let settings = (
         folder,
         build,
         options,
         libraries,
+        is_timed,
         variant.recipe(tools),
         tools.host_choice,
         tools.targets_are_guessed,

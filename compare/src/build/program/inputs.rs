@@ -17,7 +17,7 @@ const WATCH: &str = "CUDA_COMPARE_WATCH";
 const WATCHER: &str = "watcher.so";
 /// How the names start of variables that differ from one login or job to the next. A build is not given
 /// them, so that it cannot depend on them.
-const TRANSIENT: [&str; 14] = [
+const TRANSIENT: [&str; 16] = [
     "OLDPWD",
     "PWD",
     "SHLVL",
@@ -26,6 +26,8 @@ const TRANSIENT: [&str; 14] = [
     "TMPDIR",
     "HOSTNAME",
     "MAKEFLAGS",
+    "MAKE_TERM",
+    "MFLAGS",
     "SSH_CLIENT",
     "SSH_CONNECTION",
     "SSH_TTY",

@@ -6,9 +6,11 @@ mod confirm;
 mod git;
 mod inputs;
 pub mod nvcc;
+mod objects;
 mod products;
 mod project;
 mod remarks;
+mod scratch;
 mod stand_in;
 mod system;
 mod tree;
@@ -19,22 +21,20 @@ use anyhow::Result;
 use itertools::Itertools;
 use model::error::{bad_input, suggest};
 use model::problem::Problem;
-use tempfile::TempDir;
 use toolkits::Library;
 
 use super::cost::{self, Cost};
 use crate::matrix::Program;
 use crate::plan::Variant;
-use crate::shell::quoted;
 use inputs::Watch;
 pub use products::Products;
 pub use project::Builder;
+use scratch::Scratch;
 pub use stand_in::redirect;
 use stand_in::{StandIn, settle_native};
 pub use system::{CMAKE_BUILD, System, declares_project};
 pub use tree::Tree;
 
-const SCRATCH: &str = "builds/scratch";
 /// A program's source, read once for all cells. Executables that are built already need none.
 pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
     if !program.executables.is_empty() {
@@ -93,6 +93,21 @@ impl Builder<'_> {
         Ok(system.commands_to_show(self.program, &recipe))
     }
 
+    /// Whether its build files or options name the architecture of every target.
+    pub fn names_its_targets(&self) -> bool {
+        let Program { options, build, .. } = self.program;
+        let given = options
+            .0
+            .iter()
+            .chain(build)
+            .cloned()
+            .chain(std::env::var("CUDAARCHS").map(|it| format!("CUDAARCHS={it}")));
+        let given =
+            given.chain(["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().flat_map(std::env::var));
+        let texts = self.tree.build_files().chain(given).collect_vec();
+        self.tools.targets.iter().all(|target| texts.iter().any(|text| system::names_target(text, target)))
+    }
+
     pub fn cached(&self) -> Option<Products> {
         cache::find(self)
     }
@@ -107,7 +122,15 @@ impl Builder<'_> {
                     Err(error) => return Ok(Err(Problem::failed(error))),
                 }
             }
-            let built = self.attempt(found)?;
+            let is_fetched = |(_, it): &(&String, &Library)| {
+                let mut folders = it.include_dirs.iter().chain(&it.library_dirs);
+                folders.any(|it| {
+                    it.starts_with(self.store.cache_dir()) && !it.starts_with(&self.tools.toolkit.root)
+                })
+            };
+            let fetched =
+                libraries.iter().zip(&found).filter(is_fetched).map(|it| it.0.clone()).collect_vec();
+            let built = self.attempt(found, &fetched)?;
             let missing = toolkits::missing_libraries(built.as_ref().err().map_or("", Problem::log));
             let missing =
                 missing.into_iter().map(String::from).filter(|it| !libraries.contains(it)).collect_vec();
@@ -118,8 +141,8 @@ impl Builder<'_> {
         }
     }
 
-    fn attempt(&self, libraries: Vec<Library>) -> Result<Result<Products, Problem>> {
-        let scratch = self.scratch()?;
+    fn attempt(&self, libraries: Vec<Library>, fetched: &[String]) -> Result<Result<Products, Problem>> {
+        let scratch = Scratch::of(self)?;
         let stand_in = StandIn::create(&scratch.path().join("cuda"), self, libraries)?;
         let copy = self.tree.check_out(&scratch.path().join("source"), |_, text| {
             settle_native(&redirect(text, &stand_in.root), &stand_in.recipe).into_owned().into()
@@ -154,25 +177,19 @@ impl Builder<'_> {
                 Err(complaint) => return Ok(Err(refusal(&complaint))),
             };
         let cost = Cost::total(&costs);
-        made.remarks = remarks::of(&calls, self, &cost.log, &copy);
         // CMake may have only repeated what it learnt of the stand-in.
-        let has_own_targets = system != System::CMake && calls.iter().all(|it| it.changes.added.is_empty());
-        made.commands = self.commands(has_own_targets)?;
-        made.cost = Some(Cost { log: calls.iter().map(|call| &call.log).join(""), ..cost });
+        let is_cmakes = system == System::CMake && !self.names_its_targets();
+        made.commands = self.commands(!is_cmakes && calls.iter().all(|it| it.changes.added.is_empty()))?;
+        made.remarks = remarks::of(&calls, self, is_cmakes, &cost.log, &copy);
+        made.remarks.changes.extend(
+            (!fetched.is_empty()).then(|| format!("completed the toolkit with {}", fetched.join(", "))),
+        );
+        let is_partial = calls.iter().any(|it| it.is_reused);
+        made.cost = Some(Cost { is_partial, log: calls.iter().map(|call| &call.log).join(""), ..cost });
         let is_watched = self.tools.toolkit.wrapper.is_empty() && calls.iter().all(|call| call.is_watched);
         // A file that was saved since the project was read is in the copy, and not in the cache's key.
         let is_as_read = || Tree::read(&self.tree.root).is_ok_and(|now| now.digest == self.tree.digest);
         cache::keep(self, made, seen.inputs.filter(|_| is_watched && is_as_read())).map(Ok)
-    }
-
-    /// Its path is written into build files and variables, which cannot take a space, a colon or a comma.
-    fn scratch(&self) -> Result<TempDir> {
-        let is_plain = |path: &PathBuf| {
-            path.to_str().is_some_and(|it| quoted(it) == it && !it.contains([':', ',', '=']))
-        };
-        let folders = [self.store.cache_dir().join(SCRATCH), std::env::temp_dir()];
-        let folder = folders.into_iter().find(is_plain).unwrap_or("/tmp".into());
-        Ok(tempfile::Builder::new().prefix("cuda-compare-").tempdir_in(folder)?)
     }
 }
 

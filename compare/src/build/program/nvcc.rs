@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::{Changes, Wishes};
 use super::inputs;
+use super::objects::{Shelf, Slot};
 
 pub const SUBCOMMAND: &str = "internal-nvcc";
 const SETTINGS: &str = "nvcc.json";
@@ -21,6 +22,7 @@ pub struct Settings {
     /// With any wrapper before it.
     pub command: Vec<String>,
     pub wishes: Wishes,
+    pub objects: Option<Shelf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub struct Call {
     pub log: String,
     /// False where the build system cleared the environment, so that what it read is not known.
     pub is_watched: bool,
+    pub is_reused: bool,
 }
 
 impl Settings {
@@ -49,36 +52,37 @@ pub fn take_calls(root: &Path) -> Vec<Call> {
 
 /// Returns nvcc's exit status.
 pub fn pass_on(root: &Path, words: Vec<String>) -> Result<u8> {
-    let Settings { command, wishes } = serde_json::from_slice(&fs_err::read(root.join(SETTINGS))?)?;
+    let Settings { command, wishes, objects } = serde_json::from_slice(&fs_err::read(root.join(SETTINGS))?)?;
     let (program, leading) = command.split_first().context("the cell has no nvcc")?;
     let mut nvcc = Command::new(program);
     nvcc.args(leading).stdin(Stdio::inherit()).stdout(Stdio::inherit());
 
     let is_question =
         |it: &String| ["-V", "--version", "-h", "--help"].contains(&&**it) || it.starts_with("--list-gpu-");
-    let changes = if words.iter().any(is_question) {
-        nvcc.args(words);
-        None
-    } else {
-        // They are the project's flags as much as any others, and may name architectures.
-        let [first, last] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| {
-            nvcc.env_remove(name);
-            std::env::var(name).ok().and_then(|flags| shlex::split(&flags)).unwrap_or_default()
-        });
-        let (words, changes) = wishes.rewrite([first, words, last].concat());
-        nvcc.args(words);
-        Some(changes)
-    };
-    let output = nvcc.output().with_context(|| format!("cannot run {program}"))?;
-    std::io::stderr().write_all(&output.stderr)?;
-    if let Some(changes) = changes {
-        let call = Call {
-            changes,
-            log: String::from_utf8_lossy(&output.stderr).into(),
-            is_watched: inputs::is_watching(),
-        };
-        let (file, _) = tempfile::NamedTempFile::new_in(root.join(CALLS))?.keep()?;
-        serde_json::to_writer(std::io::BufWriter::new(file), &call)?;
+    let status = |status: ExitStatus| status.code().map_or(u8::MAX, |code| code as u8);
+    if words.iter().any(is_question) {
+        return nvcc.args(words).status().map(status).with_context(|| format!("cannot run {program}"));
     }
-    Ok(output.status.code().map_or(u8::MAX, |code| code as u8))
+    // They are the project's flags as much as any others, and may name architectures.
+    let [first, last] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| {
+        nvcc.env_remove(name);
+        std::env::var(name).ok().and_then(|flags| shlex::split(&flags)).unwrap_or_default()
+    });
+    let (words, changes) = wishes.rewrite([first, words, last].concat());
+    let slot = objects.and_then(|shelf| Slot::of(&shelf, &command, &words));
+    let (log, code, is_reused) = match slot.as_ref().and_then(Slot::restore) {
+        Some(log) => (log, 0, true),
+        None => {
+            nvcc.args(words).args(slot.iter().flat_map(Slot::arguments));
+            let output = nvcc.output().with_context(|| format!("cannot run {program}"))?;
+            let log = String::from_utf8_lossy(&output.stderr).into_owned();
+            slot.filter(|_| output.status.success()).and_then(|it| it.keep(&log));
+            (log, status(output.status), false)
+        }
+    };
+    std::io::stderr().write_all(log.as_bytes())?;
+    let (file, _) = tempfile::NamedTempFile::new_in(root.join(CALLS))?.keep()?;
+    let call = Call { changes, log, is_watched: inputs::is_watching(), is_reused };
+    serde_json::to_writer(std::io::BufWriter::new(file), &call)?;
+    Ok(code)
 }

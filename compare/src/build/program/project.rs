@@ -12,4 +12,6 @@ pub struct Builder<'a> {
     pub variant: &'a Variant,
     pub tools: &'a Tools,
     pub store: &'a Store,
+    /// Whether the build's own time or memory is judged, so that nothing of an earlier one may be used.
+    pub is_timed: bool,
 }

@@ -14,19 +14,28 @@ use crate::plan::HostChoice;
 const MOST_WARNINGS: usize = 200;
 const LONGEST_WARNING: usize = 300;
 
-/// `log` is all that the build printed, and `copy` is where its source was.
-pub fn of(calls: &[Call], builder: &Builder, log: &str, copy: &Path) -> Remarks {
+/// `log` is all that the build printed, and `copy` is where its source was. Where `cmake_chose` the
+/// architectures, it took them from the stand-in.
+pub fn of(calls: &[Call], builder: &Builder, cmake_chose: bool, log: &str, copy: &Path) -> Remarks {
     let all = |field: fn(&Changes) -> &[String]| {
         calls.iter().flat_map(|call| field(&call.changes)).unique().cloned().collect_vec()
     };
-    let (dropped, added) = (all(|it| &it.dropped), all(|it| &it.added));
+    let (dropped, mut added) = (all(|it| &it.dropped), all(|it| &it.added));
+    if cmake_chose && added.is_empty() && dropped.is_empty() {
+        added.extend(builder.tools.targets.iter().map(ToString::to_string));
+    }
     let hosts = all(|it| it.replaced_host.as_slice());
     let fetched = builder.tools.host.as_ref().filter(|_| builder.tools.host_choice == HostChoice::Fetched);
     let changes = [
         (!added.is_empty()).then(|| format!("added {}, which the project does not ask for", some_of(&added))),
         (!dropped.is_empty()).then(|| format!("left out {}", some_of(&dropped))),
         (!hosts.is_empty()).then(|| format!("`host_compiler` took the place of {}", some_of(&hosts))),
-        fetched.map(|it| format!("used gcc {}, since not every toolkit accepts this machine's", it.version)),
+        fetched.map(|it| {
+            format!(
+                "used gcc {} and its static C++ library, since not every toolkit accepts this machine's",
+                it.version
+            )
+        }),
     ];
     let copy = format!("{}/", copy.display());
     let warnings = log

@@ -14,6 +14,7 @@ use toolkits::Library;
 
 use super::arguments::Wishes;
 use super::nvcc::{self, Settings};
+use super::objects::Shelf;
 use super::project::Builder;
 use crate::plan::HostChoice;
 use crate::shell::{quoted, search_first, shell_line};
@@ -75,7 +76,9 @@ impl StandIn {
         let folder = quoted(&root.to_string_lossy());
         this.script("nvcc", &format!("/proc/{}/exe {} {folder} --", std::process::id(), nvcc::SUBCOMMAND))?;
         let command = toolkit.wrapper.iter().cloned().chain([toolkit.nvcc.display().to_string()]).collect();
-        Settings { command, wishes: this.wishes(builder) }.save(root)?;
+        let folder = builder.store.cache_dir().join("builds/calls");
+        let objects = (!builder.is_timed).then(|| Shelf { folder, fingerprint: tools.fingerprint() });
+        Settings { command, wishes: this.wishes(builder), objects }.save(root)?;
         Ok(this)
     }
 

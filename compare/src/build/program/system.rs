@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use cuda_shim::recipe::{Code, Recipe, Step};
 use itertools::Itertools;
+use model::cuda::{Arch, Target};
 use model::error::bad_input;
 use regex::bytes::Regex;
 
@@ -30,6 +31,13 @@ pub fn declares_project(folder: &Path) -> bool {
         LazyLock::new(|| Regex::new(r"(?im)^\u{feff}?[ \t]*project\s*\(").expect("the pattern is valid"));
     let lists = std::fs::read(folder.join("CMakeLists.txt")).unwrap_or_default();
     PROJECT.is_match(&lists)
+}
+
+/// Whether a line that is no comment asks for this target.
+pub fn names_target(text: &str, target: &Target) -> bool {
+    let (Target::MachineCode(Arch { sm, .. }) | Target::Ptx(sm)) = target;
+    let named = format!(r"(?m)^[^#\n]*(?:(?:sm|lto)_|(?:CUDA_ARCHITECTURES|CUDAARCHS)[^#\n]*?\b){sm}[af]?\b");
+    Regex::new(&named).is_ok_and(|it| it.is_match(text.as_bytes()))
 }
 
 impl<'a> System<'a> {

@@ -65,6 +65,13 @@ impl Tree {
         Ok(Self { digest, root, entries, repositories })
     }
 
+    pub fn build_files(&self) -> impl Iterator<Item = String> {
+        let is_wanted = |path: &&Path| {
+            is_build_file(path) || ["meson.build", "setup.py"].iter().any(|it| path.ends_with(it))
+        };
+        self.entries.iter().map(DirEntry::path).filter(is_wanted).flat_map(std::fs::read_to_string)
+    }
+
     /// Copies it with its git metadata, and returns where in `place` its root is.
     pub fn check_out(
         &self,

@@ -1,10 +1,12 @@
 //! A whole program's part of a round: in each cell, a plain run for its wall time and figures, and a
 //! traced one for what the GPU did. Tracing makes launches dearer, so the two stay apart.
 
+mod launch;
 mod needs;
 mod parts;
 mod printed;
 mod process;
+mod session;
 mod timeline;
 mod trace;
 
@@ -21,8 +23,10 @@ use model::result::{Agreement, Benchmark, Block, Conditions, NANOSECONDS, Output
 use super::round::{self, Round};
 use crate::measure::round::{Site, Stop};
 use crate::measure::wanted::Wanted;
+use launch::Environment;
 use printed::{Transcripts, figures};
 use process::{Finished, Launcher};
+use session::Session;
 use trace::Trace;
 
 pub struct ProgramRunner<'a> {
@@ -69,7 +73,9 @@ impl super::round::Runner for ProgramRunner<'_> {
             }
             let outcome = match traced {
                 true => self.trace(&launcher, cell)?.map(|trace| drop(traces.insert(member, trace))),
-                false => self.run(&launcher, cell, &[])?.map(|done| drop(finished.insert(member, done))),
+                false => self
+                    .run(&launcher, cell, Environment::default())?
+                    .map(|done| drop(finished.insert(member, done))),
             };
             site.monitor.observe(seen);
             if let Err(problem) = outcome {
@@ -83,6 +89,7 @@ impl super::round::Runner for ProgramRunner<'_> {
         }
         record.note("whole programs run one after another, in shuffled order, so drift cancels less");
         self.add_figures(record, round, &finished);
+        self.note_scope(record, &traces);
         self.compare_outputs(design, record);
         if self.program.trace {
             parts::add_traces(run, name, &traces, &design.baseline.itself());
@@ -123,7 +130,7 @@ impl ProgramRunner<'_> {
         &mut self,
         launcher: &Launcher,
         cell: &Cell,
-        env: &[(std::ffi::OsString, std::ffi::OsString)],
+        env: Environment,
     ) -> Result<Result<Finished, Problem>, Stop> {
         let outcome = launcher.run(cell, env)?;
         match outcome.as_ref().map(|done| &done.printed) {
@@ -136,24 +143,31 @@ impl ProgramRunner<'_> {
     }
 
     fn trace(&mut self, launcher: &Launcher, cell: &Cell) -> Result<Result<Trace, Problem>, Stop> {
-        let session = trace::Session::new(launcher.site, self.program)?;
+        let session = Session::new(launcher.scratch())?;
         let Manifest { design, contents, .. } = &launcher.site.bundle.manifest;
-        let (trace, log) = match self.run(launcher, cell, &session.env(&cell.env))? {
-            Ok(done) => {
-                (session.collect(&contents.code.baseline_names(&design.baseline, &cell.id))?, done.log)
-            }
-            Err(problem) if self.run(launcher, cell, &[])?.is_err() => return Ok(Err(problem)),
-            Err(problem) => {
-                let doubt = Some(format!("traced, the program {}", problem.reason()));
-                (Trace { doubt, ..Trace::default() }, problem.log().into())
-            }
-        };
+        let (trace, log) =
+            match self.run(launcher, cell, session.environment(&launcher.site.bundle.root, self.program))? {
+                Ok(done) => {
+                    (session.collect(&contents.code.baseline_names(&design.baseline, &cell.id))?, done.log)
+                }
+                Err(problem) if self.run(launcher, cell, Environment::default())?.is_err() => {
+                    return Ok(Err(problem));
+                }
+                Err(problem) => {
+                    let doubt = Some(format!("traced, the program {}", problem.reason()));
+                    (Trace { doubt, ..Trace::default() }, problem.log().into())
+                }
+            };
         match (trace.has_kernels(), &trace.doubt) {
             (true, _) => {}
             (false, Some(_)) => self.untraceable.push(cell.id.clone()),
             (false, None) => {
-                let reason = "no kernel ran, though it exited with 0; it may be ignoring CUDA errors";
-                return Ok(Err(Problem::Failed { reason: reason.into(), log }));
+                let reason = match (&self.program.range, trace.is_limited) {
+                    (_, false) => "no kernel ran, though it exited with 0; it may be ignoring CUDA errors".into(),
+                    (Some(glob), _) => format!("no kernel was launched in an NVTX range `{glob}`; check `range`"),
+                    _ => "no kernel was launched after cudaProfilerStart; `range = \"\"` measures the whole run".into(),
+                };
+                return Ok(Err(Problem::Failed { reason, log }));
             }
         }
         Ok(Ok(trace))
@@ -191,6 +205,21 @@ impl ProgramRunner<'_> {
                 series.lacking.insert(member.cell.clone(), why);
             }
             series.add(block);
+        }
+    }
+
+    fn note_scope(&self, record: &mut Benchmark, traces: &Round<Trace>) {
+        if self.program.trace && traces.values().any(|it| it.is_limited) {
+            let part = match &self.program.range {
+                Some(glob) => format!("in the NVTX ranges `{glob}`"),
+                None => "between cudaProfilerStart and cudaProfilerStop".into(),
+            };
+            record.note(format!("only what is launched {part} counts, so `wall` does not gate"));
+            record.series(Metric::Wall, NANOSECONDS).informs = true;
+        }
+        if self.program.trace && traces.values().any(|it| it.timeline.gpus > 1) {
+            record
+                .note("it uses several GPUs: gpu_time is the busiest one's, and kernels are summed over all");
         }
     }
 

@@ -11,8 +11,13 @@ use model::quantity::some_of;
 
 use crate::shell::search_first;
 
-/// Why it cannot run here. A command that starts with something else may set up its own libraries.
+/// Why it cannot run here. A wrapper, or a command that starts with something else, may set up its own libraries.
 pub fn lack(root: &Path, installed: &Installed, cell: &Cell) -> Option<String> {
+    if let Some(program) = installed.wrapper.first() {
+        return which::which(program)
+            .is_err()
+            .then(|| format!("this machine lacks the toolkit's wrapper, {program}"));
+    }
     let name = shlex::Shlex::new(&installed.run).next()?;
     let executable = root.join(installed.folders.first()?).join(name.strip_prefix("{build}/")?);
     elf::section(&executable, ".interp")?;

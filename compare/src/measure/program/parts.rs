@@ -1,4 +1,4 @@
-//! Records what lies within a program as benchmarks of their own: its kernels, copies and calls,
+//! Records what lies within a program as benchmarks of their own: its kernels, copies, calls and ranges,
 //! and the benchmarks of a suite.
 
 use std::cmp::Reverse;
@@ -99,6 +99,7 @@ pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline:
         let label = match kind {
             PartKind::Copy => format!("copy/{name}"),
             PartKind::Call => format!("api/{name}"),
+            PartKind::Range => format!("range/{name}"),
             _ if shared.contains(&names::short(name)) => names::longer(name),
             _ => names::short(name),
         };

@@ -1,24 +1,26 @@
 //! One run of a program, in a folder of its own, so that it can write without touching the bundle.
 
-use std::ffi::OsString;
 use std::os::unix::fs::symlink;
-use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use import::Imported;
+use itertools::Itertools;
 use model::bundle::BuiltProgram;
 use model::cell::Cell;
 use model::files;
 use model::problem::Problem;
 use model::quantity::Span;
 use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use super::launch::{self, Environment};
 use crate::interrupt;
 use crate::measure::round::{Site, Stop};
-use crate::shell::{self, quoted, search_first};
+use crate::shell::{self, quoted};
 
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
 /// What a shell exits with.
@@ -39,30 +41,80 @@ pub struct Finished {
 pub struct Launcher<'a> {
     pub site: &'a Site<'a>,
     program: &'a BuiltProgram,
+    /// For ranks, which may run on machines that do not see this one's TMPDIR.
+    shared: Option<TempDir>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(site: &'a Site<'a>, program: &'a BuiltProgram) -> Self {
-        Self { site, program }
+        let shared = || {
+            let folder = toolkits::Store::open(true).ok()?.cache_dir().join("builds/scratch");
+            std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(folder)).ok()
+        };
+        let has_ranks = program.cells.values().any(|it| launch::starts_ranks(&it.run));
+        Self { site, program, shared: has_ranks.then(shared).flatten() }
     }
 
-    pub fn run(&self, cell: &Cell, env: &[(OsString, OsString)]) -> Result<Result<Finished, Problem>, Stop> {
+    pub fn scratch(&self) -> &Path {
+        self.shared.as_ref().map_or(self.site.scratch, TempDir::path)
+    }
+
+    /// A wrapper's own start-up is no part of `wall`. Where any cell has one, all are timed from within.
+    fn stopwatch(&self) -> Option<PathBuf> {
+        self.program.cells.values().any(|it| !it.wrapper.is_empty()).then(|| self.scratch().join("times"))
+    }
+
+    fn command(&self, cell: &Cell, folder: &Path, mut env: Environment) -> Result<Command, Stop> {
+        let (root, installed) = (&self.site.bundle.root, &self.program.cells[&cell.id]);
+        let text = |path: &Path| quoted(&path.to_string_lossy());
+        let libraries = installed.library_folders.iter().map(|folder| root.join(folder));
+        let libraries = std::env::join_paths(libraries.chain([self.scratch().to_owned()]))?;
+        env.entries.push(("LD_LIBRARY_PATH", libraries.to_string_lossy().into(), true));
+        // Which GPUs a rank sees is for its launcher to say.
+        let own = self.site.cell_env(cell).map(|(name, value)| (name, value.to_string_lossy().into_owned()));
+        env.values = own.chain(env.values).collect();
+        let script = self.scratch().join("enter");
+        fs_err::write(&script, env.script())?;
+
+        let enter = format!("sh {}", text(&script));
+        let line = launch::with_entrance(&installed.run, &enter, folder).replace("{build}", &text(folder));
+        let line = match self.stopwatch().map(|file| text(&file)) {
+            None => format!("{enter} sh -c {}", quoted(&shell::in_place_of_shell(&line))),
+            Some(file) => {
+                let (place, line) = (text(folder), quoted(&line));
+                let timed = format!(
+                    "cd {place} && date +%s%N >{file} && {enter} sh -c {line} && date +%s%N >>{file}"
+                );
+                installed.wrapper.iter().map(String::as_str).chain(["sh", "-c", &timed]).map(quoted).join(" ")
+            }
+        };
+        let mut command = shell::tethered_shell(&format!("exec {line}"));
+        // A wrapper may name files by their paths from here.
+        if self.stopwatch().is_none() {
+            command.current_dir(folder);
+        }
+        command.envs(self.site.gpu_env().into_iter().filter(|_| self.site.schedule.keeps_to_one_gpu));
+        Ok(command)
+    }
+
+    fn time_within(&self) -> Option<Duration> {
+        let times = std::fs::read_to_string(self.stopwatch()?).ok()?;
+        let (start, end) = times.lines().filter_map(|it| it.parse::<u64>().ok()).collect_tuple()?;
+        end.checked_sub(start).map(Duration::from_nanos)
+    }
+
+    pub fn run(&self, cell: &Cell, env: Environment) -> Result<Result<Finished, Problem>, Stop> {
         let (root, installed) = (&self.site.bundle.root, &self.program.cells[&cell.id]);
         // The same path in every cell, in case the program prints it.
-        let folder = self.site.scratch.join("run");
+        let folder = self.scratch().join("run");
         let _ = std::fs::remove_dir_all(&folder);
         installed.folders.iter().try_for_each(|layer| mirror(&root.join(layer), &folder))?;
         // One that came with the project would be taken for this run's.
         let results = self.program.results.as_ref().map(|file| folder.join(&file.0));
         results.iter().for_each(|stale| drop(std::fs::remove_file(stale)));
 
-        let libraries = installed.library_folders.iter().map(|folder| root.join(folder));
-        let libraries = libraries.chain([self.site.scratch.to_owned()]);
         let (mut out, mut errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let mut command =
-            shell::tethered_shell(&installed.run.replace("{build}", &quoted(&folder.to_string_lossy())));
-        command.current_dir(&folder).env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", libraries)?);
-        command.envs(self.site.env_for(cell)).envs(env.iter().cloned());
+        let mut command = self.command(cell, &folder, env)?;
         command.stdin(Stdio::null()).stdout(out.try_clone()?).stderr(errors.try_clone()?);
 
         let timeout = self.program.timeout.unwrap_or(USUAL_TIMEOUT);
@@ -70,7 +122,7 @@ impl<'a> Launcher<'a> {
         let log = format!("{}\n{}", files::tail_of(&mut out), files::tail_of(&mut errors)).trim().to_owned();
         let failed = |reason: String| Ok(Err(Problem::Failed { reason, log: log.clone() }));
         let wall = match ended {
-            Some((status, wall)) if status.success() => wall,
+            Some((status, wall)) if status.success() => self.time_within().unwrap_or(wall),
             Some((status, _)) if status.code() == Some(NOT_EXECUTABLE) => {
                 return failed(format!(
                     "failed ({status}); check that it is executable, and that TMPDIR is not mounted noexec"
@@ -112,10 +164,7 @@ fn mirror(layer: &Path, folder: &Path) -> Result<(), Stop> {
 }
 
 /// `None` if it was still running at the time-out. Whatever it started is ended either way.
-fn wait(
-    command: &mut std::process::Command,
-    timeout: Duration,
-) -> Result<Option<(ExitStatus, Duration)>, Stop> {
+fn wait(command: &mut Command, timeout: Duration) -> Result<Option<(ExitStatus, Duration)>, Stop> {
     let started = Instant::now();
     let mut child = command.spawn()?;
     let (group, (sender, receiver)) = (Pid::from_child(&child), mpsc::channel());

@@ -8,22 +8,55 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-const INTERVAL_BYTES: u64 = 16;
+const INTERVAL_BYTES: usize = 24;
 const INTERVALS_PER_READ: u64 = 256;
 
-/// A stretch of a file that holds intervals in the order of their starts.
+#[derive(Debug)]
+pub struct Process {
+    pub file: PathBuf,
+    /// Clocks agree only within one.
+    pub machine: String,
+    /// By its own ordinal: the number that all processes know a GPU by.
+    pub gpus: Vec<usize>,
+}
+
+/// A stretch of a process's file that holds intervals in the order of their starts.
 #[derive(Debug)]
 pub struct Stretch {
-    pub file: Rc<PathBuf>,
+    pub process: Rc<Process>,
     pub intervals: std::ops::Range<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Timeline {
-    /// With overlap counted once.
+    /// Of the busiest GPU, with overlap counted once.
     pub busy_ns: u64,
-    /// From the first start to the last end.
+    /// From the first start to the last end, less the gaps between the windows that are measured.
     pub span_ns: u64,
+    /// How many had work.
+    pub gpus: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Interval {
+    start: u64,
+    end: u64,
+    gpu: usize,
+    window: u32,
+}
+
+/// The union of intervals that come in the order of their starts.
+#[derive(Clone, Copy, Default)]
+struct Cover {
+    length: u64,
+    reached: u64,
+}
+
+impl Cover {
+    fn add(&mut self, start: u64, end: u64) {
+        self.length += end.saturating_sub(start.max(self.reached));
+        self.reached = self.reached.max(end);
+    }
 }
 
 impl Timeline {
@@ -33,26 +66,36 @@ impl Timeline {
             Stretch::pieces(stretch)
                 .flat_map(|piece| piece.map_err(|it| failure.replace(Some(it))).unwrap_or_default())
         };
-        let (mut timeline, mut first, mut reached) = (Self::default(), None, 0);
-        for [start, end] in stretches.iter().map(read).kmerge() {
-            timeline.busy_ns += end.saturating_sub(start.max(reached));
-            reached = reached.max(end);
-            timeline.span_ns = reached.saturating_sub(*first.get_or_insert(start));
+        let (mut busy, mut span_ns) = (Vec::<Cover>::new(), 0);
+        for own in stretches.iter().into_group_map_by(|it| &it.process.machine).into_values() {
+            let (mut span, mut last_window) = (Cover::default(), None);
+            for Interval { start, end, gpu, window } in own.into_iter().map(read).kmerge() {
+                busy.resize(busy.len().max(gpu + 1), Cover::default());
+                busy[gpu].add(start, end);
+                span.add(if last_window.replace(window) == Some(window) { span.reached } else { start }, end);
+            }
+            span_ns = span.length.max(span_ns);
         }
+        let lengths = busy.iter().map(|it| it.length).filter(|it| *it > 0);
+        let timeline = Self { busy_ns: lengths.clone().max().unwrap_or(0), span_ns, gpus: lengths.count() };
         failure.into_inner().map_or(Ok(timeline), Err)
     }
 }
 
 impl Stretch {
     /// The file is opened for each piece, since a program can have more processes than we may have files.
-    fn pieces(&self) -> impl Iterator<Item = io::Result<Vec<[u64; 2]>>> {
+    fn pieces(&self) -> impl Iterator<Item = io::Result<Vec<Interval>>> {
         let pieces = self.intervals.clone().step_by(INTERVALS_PER_READ as usize).map(|first| {
             let mut bytes =
-                vec![0; (INTERVALS_PER_READ.min(self.intervals.end - first) * INTERVAL_BYTES) as usize];
-            std::fs::File::open(&*self.file)?
-                .read_exact_at(&mut bytes, first.saturating_mul(INTERVAL_BYTES))?;
-            let times = bytes.as_chunks().0.iter().map(|time| u64::from_ne_bytes(*time));
-            Ok(times.tuples().map(|(start, end)| [start, end]).collect())
+                vec![0; INTERVALS_PER_READ.min(self.intervals.end - first) as usize * INTERVAL_BYTES];
+            std::fs::File::open(&self.process.file)?
+                .read_exact_at(&mut bytes, first.saturating_mul(INTERVAL_BYTES as u64))?;
+            let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            let interval = |(start, end, place): (u64, u64, u64)| {
+                let gpu = *self.process.gpus.get(place as u32 as usize).ok_or(io::ErrorKind::InvalidData)?;
+                Ok(Interval { start, end, gpu, window: (place >> 32) as u32 })
+            };
+            words.tuples().map(interval).collect()
         });
         pieces.take_while_inclusive(Result::is_ok)
     }
@@ -72,21 +115,22 @@ mod tests {
             buffers in prop::collection::vec(prop::collection::vec((1..20_000u64, 1..30u64), 1..600), 1..4),
         ) {
             let folder = tempfile::tempdir().unwrap();
-            let file = Rc::new(folder.path().join("busy"));
+            let file = folder.path().join("busy");
+            let process = Rc::new(Process { file: file.clone(), machine: String::new(), gpus: vec![0] });
             let (mut bytes, mut stretches) = (Vec::new(), Vec::new());
             for buffer in &buffers {
-                let first = bytes.len() as u64 / INTERVAL_BYTES;
-                stretches.push(Stretch { file: file.clone(), intervals: first..first + buffer.len() as u64 });
-                let times = buffer.iter().sorted().flat_map(|(start, length)| [*start, start + length]);
-                bytes.extend(times.flat_map(u64::to_ne_bytes));
+                let first = (bytes.len() / INTERVAL_BYTES) as u64;
+                stretches.push(Stretch { process: process.clone(), intervals: first..first + buffer.len() as u64 });
+                let times = buffer.iter().sorted().flat_map(|(start, length)| [*start, start + length, 0]);
+                bytes.extend(times.flat_map(u64::to_le_bytes));
             }
-            std::fs::write(&*file, &bytes).unwrap();
+            std::fs::write(&file, &bytes).unwrap();
             let moments = buffers.iter().flatten().flat_map(|(start, length)| *start..start + length);
             let moments = moments.sorted().dedup().collect_vec();
-            let expected = Timeline { busy_ns: moments.len() as u64, span_ns: moments[moments.len() - 1] + 1 - moments[0] };
+            let expected = Timeline { busy_ns: moments.len() as u64, span_ns: moments[moments.len() - 1] + 1 - moments[0], gpus: 1 };
             prop_assert_eq!(Timeline::of(&stretches).unwrap(), expected);
 
-            std::fs::write(&*file, &bytes[1..]).unwrap();
+            std::fs::write(&file, &bytes[1..]).unwrap();
             prop_assert!(Timeline::of(&stretches).is_err());
         }
     }

@@ -1,53 +1,40 @@
-//! Sets the tracer on a program, and reads what each of its processes wrote.
+//! Reads what the tracer wrote in each of a program's processes. `cuda-shim/tracer/tracer.c` gives the format.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use itertools::Itertools;
-use model::bundle::BuiltProgram;
 use model::code::names;
 use model::result::{Launch, PartKind};
 use regex::Regex;
-use tempfile::TempDir;
 
-use super::timeline::{Stretch, Timeline};
-use crate::measure::round::Site;
+use super::timeline::{Process, Stretch, Timeline};
 
-/// Tried after the bundle's, which a driver may be too old for.
-const INSTALLED_CUPTI: [&str; 5] = [
-    "libcupti.so.13",
-    "libcupti.so.12",
-    "libcupti.so",
-    "/usr/local/cuda/extras/CUPTI/lib64/libcupti.so",
-    "/usr/local/cuda/lib64/libcupti.so",
-];
-const TRACER: &str = "libcuda-compare-tracer.so";
+const LIMITED: &str = "limited";
+/// In one process.
+const MOST_GPUS: usize = 64;
 /// Of one kernel. Further shapes are told apart only by the magnitude of their grids.
 const MOST_SHAPES: usize = 1000;
-
-pub struct Session {
-    folder: TempDir,
-    tracer: PathBuf,
-    cupti: String,
-}
 
 #[derive(Debug, Default)]
 pub struct Trace {
     /// By kind and readable name, summed over processes.
     pub totals: BTreeMap<(PartKind, String), Total>,
     pub timeline: Timeline,
+    /// Whether only a part of the run is measured.
+    pub is_limited: bool,
     /// Why work may be missing from it.
     pub doubt: Option<String>,
 }
 
 #[derive(Debug, Default)]
 pub struct Total {
-    /// By shape, as in `<<<64x64,256>>>`. Copies and calls have one.
+    /// By shape, as in `<<<64x64,256>>>`. Other parts have one.
     pub shapes: BTreeMap<String, Sum>,
     pub launch: Option<Launch>,
 }
@@ -58,76 +45,72 @@ pub struct Sum {
     pub nanoseconds: u64,
 }
 
-impl Session {
-    pub fn new(site: &Site, program: &BuiltProgram) -> Result<Self> {
-        let tracer = site.scratch.join(TRACER);
-        if !tracer.exists() {
-            fs_err::write(&tracer, cuda_shim::TRACER)?;
-        }
-        let carried = program
-            .cupti
-            .iter()
-            .chain(&program.older_cupti)
-            .map(|path| site.bundle.root.join(path).display().to_string());
-        let cupti = carried.chain(INSTALLED_CUPTI.map(String::from)).join("\n");
-        Ok(Self { folder: tempfile::tempdir_in(site.scratch)?, tracer, cupti })
-    }
-
-    /// `own` is the cell's environment. The tracer's folder must be on the library path.
-    pub fn env(&self, own: &BTreeMap<String, String>) -> [(OsString, OsString); 5] {
-        let with = |name: &str, addition: &str| {
-            let given = own.get(name).cloned().or_else(|| std::env::var(name).ok());
-            (name.into(), given.iter().map(String::as_str).chain([addition]).join(":").into())
-        };
-        [
-            ("CUDA_INJECTION64_PATH".into(), self.tracer.clone().into()),
-            ("CUDA_COMPARE_TRACE".into(), self.folder.path().into()),
-            ("CUDA_COMPARE_CUPTI".into(), self.cupti.clone().into()),
-            // To meet _exit. By name, since a path here could hold no space.
-            with("LD_PRELOAD", TRACER),
-            with("ASAN_OPTIONS", "verify_asan_link_order=0"),
-        ]
-    }
-
-    /// Kernels that `renamed` has are counted under the names that it gives.
-    pub fn collect(self, renamed: &BTreeMap<String, String>) -> Result<Trace> {
-        let mut reader =
-            Reader { renamed, trace: Trace::default(), stretches: Vec::new(), names: BTreeMap::new() };
-        for process in fs_err::read_dir(self.folder.path())? {
-            reader.add_process(&process?.path())?;
-        }
-        Ok(reader.finish())
-    }
-}
-
 struct Reader<'a> {
     renamed: &'a BTreeMap<String, String>,
     trace: Trace,
     stretches: Vec<Stretch>,
+    gpus: IndexSet<String>,
     /// Kernels' readable names, which are dear to make.
     names: BTreeMap<String, String>,
 }
 
+fn lines_of(process: &Path) -> impl Iterator<Item = std::io::Result<Vec<u8>>> {
+    let file = std::fs::File::open(process.join("totals"));
+    file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'))
+}
+
+/// A job that has left only the rank that this tool itself runs as was not the program's.
+fn missing_ranks(marks: &[String]) -> Option<String> {
+    let ranks = marks.iter().filter_map(|it| it.split(' ').filter_map(|it| it.parse().ok()).collect_tuple());
+    let is_ours = |rank: &usize, size: &usize| {
+        let has = |name, value: &usize| std::env::var(name).is_ok_and(|it| it == value.to_string());
+        has("SLURM_PROCID", rank) && has("SLURM_STEP_NUM_TASKS", size)
+            || has("OMPI_COMM_WORLD_RANK", rank) && has("OMPI_COMM_WORLD_SIZE", size)
+            || has("PMI_RANK", rank) && has("PMI_SIZE", size)
+    };
+    let by_size = ranks.map(|(rank, size): (usize, usize)| (size, rank)).into_group_map();
+    let mut jobs = by_size.iter().filter(|(size, ranks)| ranks.iter().any(|rank| !is_ours(rank, size)));
+    let (size, ranks) = jobs.find(|(size, ranks)| ranks.len() < **size)?;
+    Some(format!(
+        "only {} of {size} ranks were traced; name the launcher and the executable in `run` itself, and keep the \
+         bundle and CUDA_COMPARE_CACHE where all machines see them",
+        ranks.len()
+    ))
+}
+
 impl Reader<'_> {
     fn add_process(&mut self, folder: &Path) -> Result<()> {
-        let (mut errors, mut is_tracing, mut is_lossy) = (Vec::new(), false, false);
-        let (busy, mut intervals, mut buffers) = (Rc::new(folder.join("busy")), 0_u64, 0);
-        let lines = std::fs::File::open(folder.join("totals")).into_iter();
-        for line in lines.flat_map(|file| BufReader::new(file).split(b'\n')) {
+        let (mut errors, mut machine, mut is_lossy) = (Vec::new(), None, false);
+        let (mut stretches, mut intervals, mut buffers, mut uuids) = (Vec::new(), 0_u64, 0, BTreeMap::new());
+        let mut counts = !self.trace.is_limited;
+        for line in lines_of(folder) {
             let line = String::from_utf8_lossy(&line?).into_owned();
             match line.split_once('\t').unwrap_or((&line, "")) {
-                ("tracing", _) => is_tracing = true,
+                ("tracing", name) => machine = Some(name.to_owned()),
                 ("error", text) => errors.push(text.to_owned()),
-                ("buffer", counts) => {
-                    let counts = counts.split('\t').filter_map(|count| count.parse::<u64>().ok());
-                    let Some((count, lost)) = counts.collect_tuple() else { continue };
-                    let end = intervals.saturating_add(count);
-                    self.stretches.push(Stretch { file: busy.clone(), intervals: intervals..end });
-                    (intervals, buffers, is_lossy) = (end, buffers + 1, is_lossy || lost > 0);
+                ("gpu", fields) => {
+                    uuids.extend(fields.split_once('\t').map(|(a, b)| (a.to_owned(), b.to_owned())))
                 }
+                (LIMITED, _) => counts = true,
+                ("buffer", fields) => {
+                    let numbers = fields.split('\t').filter_map(|count| count.parse::<u64>().ok());
+                    let Some((count, lost)) = numbers.collect_tuple() else { continue };
+                    let end = intervals.saturating_add(count);
+                    stretches.extend(counts.then_some(intervals..end));
+                    (intervals, buffers, is_lossy) = (end, buffers + 1, is_lossy || counts && lost > 0);
+                }
+                _ if !counts => {}
+                ("range", fields) => is_lossy |= self.add_range(fields).is_none(),
                 (kind, fields) => is_lossy |= self.add_total(kind, fields).is_none(),
             }
         }
+        let (is_tracing, machine) = (machine.is_some(), machine.unwrap_or_default());
+        let name = |ordinal: String| format!("{machine} {}", uuids.get(&ordinal).unwrap_or(&ordinal));
+        let gpus = (0..MOST_GPUS).map(|it| self.gpus.insert_full(name(it.to_string())).0).collect();
+        let process = Rc::new(Process { file: folder.join("busy"), machine, gpus });
+        self.stretches
+            .extend(stretches.into_iter().map(|intervals| Stretch { process: process.clone(), intervals }));
+
         let lent = folder.join("lent").metadata().map(|file| file.len()).ok();
         // One that was found and refused says more than those that are not there.
         let refusal = errors.iter().find(|error| !error.contains("No such file")).or(errors.first());
@@ -143,6 +126,19 @@ impl Reader<'_> {
         };
         self.trace.doubt.get_or_insert(doubt);
         Ok(())
+    }
+
+    /// Work counts in every range around it, and once in one that lies within itself.
+    fn add_range(&mut self, fields: &str) -> Option<()> {
+        let (count, nanoseconds, names) = fields.splitn(3, '\t').collect_tuple()?;
+        let (count, nanoseconds) = (count.parse().ok()?, nanoseconds.parse().ok()?);
+        let innermost = names.split('\t').next()?;
+        for name in names.split('\t').collect::<BTreeSet<_>>() {
+            let total = self.trace.totals.entry((PartKind::Range, name.into())).or_default();
+            let all = total.shapes.entry(String::new()).or_default();
+            *all = all.plus(Sum { count: if name == innermost { count } else { 0 }, nanoseconds });
+        }
+        Some(())
     }
 
     fn add_total(&mut self, kind: &str, fields: &str) -> Option<()> {
@@ -183,6 +179,10 @@ impl Reader<'_> {
     }
 
     fn finish(mut self) -> Trace {
+        // One that was entered before measuring began has no entries, and one with no work has no time.
+        self.trace.totals.retain(|(kind, _), it| {
+            *kind != PartKind::Range || it.sum().count > 0 && it.sum().nanoseconds > 0
+        });
         match Timeline::of(&self.stretches) {
             Ok(timeline) => self.trace.timeline = timeline,
             Err(_) => {
@@ -194,6 +194,20 @@ impl Reader<'_> {
 }
 
 impl Trace {
+    /// Kernels that `renamed` has are counted under the names that it gives.
+    pub fn read(folder: &Path, renamed: &BTreeMap<String, String>) -> Result<Self> {
+        let entries: Vec<_> = fs_err::read_dir(folder)?.try_collect()?;
+        let (processes, marks): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.path().is_dir());
+        let marks = marks.iter().map(|it| it.file_name().to_string_lossy().into_owned()).collect_vec();
+        let is_limited =
+            processes.iter().any(|it| lines_of(&it.path()).flatten().any(|it| it == LIMITED.as_bytes()));
+        let trace = Self { is_limited, doubt: missing_ranks(&marks), ..Self::default() };
+        let (stretches, gpus, names) = Default::default();
+        let mut reader = Reader { renamed, trace, stretches, gpus, names };
+        processes.iter().try_for_each(|it| reader.add_process(&it.path()))?;
+        Ok(reader.finish())
+    }
+
     pub fn has_kernels(&self) -> bool {
         self.totals.keys().any(|(kind, _)| *kind == PartKind::Kernel)
     }
@@ -229,14 +243,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for (index, totals) in processes.iter().enumerate() {
             let own = folder.path().join(index.to_string());
-            let busy = [1000 + 500 * index as u64, 6000].map(u64::to_ne_bytes).concat();
+            let busy = [1000 + 500 * index as u64, 6000, 0].map(u64::to_le_bytes).concat();
             std::fs::create_dir(&own).unwrap();
             for (name, bytes) in [("totals", totals.as_bytes()), ("lent", b"."), ("busy", &busy)] {
                 std::fs::write(own.join(name), bytes).unwrap();
             }
         }
         let renamed = [("moved".into(), names::readable("_Z6advectIfEvPT_"))].into();
-        Session { folder, tracer: PathBuf::new(), cupti: String::new() }.collect(&renamed).unwrap()
+        Trace::read(folder.path(), &renamed).unwrap()
     }
 
     #[test]
@@ -252,7 +266,7 @@ mod tests {
             [("advect<float>".into(), 20, 10_000), ("cudaGetDeviceProperties".into(), 2, 14)]
         );
         assert!(trace.totals.values().next().unwrap().shapes.keys().eq(["<<<8x2,256>>>"]));
-        assert_eq!((trace.timeline, trace.doubt), (Timeline { busy_ns: 5000, span_ns: 5000 }, None));
+        assert_eq!((trace.timeline, trace.doubt), (Timeline { busy_ns: 5000, span_ns: 5000, gpus: 1 }, None));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Projects as people write them, each taken from `init` to a bundle or an explanation.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -69,6 +70,59 @@ fn a_header_outside_the_project_a_variable_or_a_damaged_cache_each_bring_a_new_b
 }
 
 #[test]
+fn a_build_that_cannot_be_followed_is_made_again_and_compiles_only_what_changed() {
+    let (lab, outside) = (drafted("nvml", "", "13.0"), tempfile::tempdir().unwrap());
+    let (first, log) = (outside.path().join("first"), outside.path().join("log"));
+    let header = |folder: &Path, count: u32| {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::write(folder.join("count.h"), format!("#define COUNT {count}\n")).unwrap();
+    };
+    header(outside.path(), 1);
+    lab.write("p/k.cu", "#include <count.h>\n__global__ void k(volatile int* a) { for (int i = 0; i < COUNT; ++i) a[i] = i; }");
+    lab.write("p/main.cu", "int main() {}");
+    // It writes outside the project what it then reads, so no build of it is reused whole.
+    let counting = format!("case \"$*\" in *cudafe1.cpp*) echo >>{};; esac; exec g++ \"$@\"", log.display());
+    script(&lab, "p/counting-g++", &counting);
+    let (first_folder, second_folder) = (first.display(), outside.path().display());
+    let compile =
+        format!("nvcc -ccbin $(CURDIR)/counting-g++ -I{first_folder} -I{second_folder} -c $< -o $@");
+    lab.write("p/Makefile", &format!("app: k.o main.o\n\tnvcc $^ -o $@\n%.o: %.cu\n\t{compile}\n"));
+    let compiled = || {
+        build(&lab, "").exits(0);
+        (std::fs::read(&log).unwrap().len(), kernel(&lab)["instructions"].as_u64().unwrap())
+    };
+    let (_, few) = compiled();
+    assert_eq!(compiled(), (2, few));
+    header(outside.path(), 30);
+    let (calls, many) = compiled();
+    assert!(calls == 3 && many > few, "{calls} {few} {many}");
+    header(&first, 1);
+    assert_eq!(compiled(), (4, few));
+}
+
+#[test]
+fn a_python_extension_is_built_by_its_setup_script_and_its_copy_is_not_counted() {
+    let lab = Lab::real();
+    let setup = "import os\nos.makedirs('build/lib')\n\
+                 os.system('nvcc -shared -Xcompiler -fPIC ops/core.cu -o build/lib/core.so && cp build/lib/core.so ops')\n";
+    lab.write("p/ops/core.cu", "__global__ void k(float* x) { *x = 1; }");
+    for (name, text) in [("setup.py", setup), ("bench.py", ""), ("ops/__init__.py", "")] {
+        lab.write(&format!("p/{name}"), text);
+    }
+    lab.run("init p --toolkits 12.4").exits(0);
+    assert!(lab.read("p/matrix.toml").contains("run = \"python3 bench.py\"  # a guess"));
+    build(&lab, "").exits(0);
+    assert_eq!(rows(&contents(&lab)["code"], "builds").len(), 1);
+}
+
+#[test]
+fn a_project_is_built_with_a_cache_whose_path_a_shell_would_take_apart() {
+    let lab = drafted("hopper", "", &root_of("13.0"));
+    let cache = lab.path("$a`b,\"c'");
+    build(&lab.with("CUDA_COMPARE_CACHE", cache.display()), "").exits(0);
+}
+
+#[test]
 fn a_project_that_is_edited_while_it_is_built_is_built_again() {
     let lab = drafted("nvml", "", "13.0");
     let source = lab.path("p/k.cu");
@@ -86,6 +140,7 @@ fn cmake_links_the_cells_runtime_wherever_the_environment_points_and_any_other_i
         .with("CMAKE_PREFIX_PATH", &other)
         .with("CUDAToolkit_ROOT", &other);
     build(&lab, "").exits(0);
+    assert_mentions(&contents(&lab)["programs"][0]["cells"]["12.4"]["remarks"], "added sm_90");
     let bytes = std::fs::read(lab.path("bundle/cells/12.4/default/p/app")).unwrap();
     // CUDA 13's runtime lost the one call, and has the other.
     let has = |text: &str| bytes.windows(text.len()).any(|it| it == text.as_bytes());
@@ -114,9 +169,9 @@ fn link_time_optimisation_is_kept() {
 #[test]
 fn an_architectures_suffix_is_kept_and_the_binary_is_that_of_a_build_by_hand() {
     let lab = drafted("hopper", "", "13.0");
+    let shown = lab.run("build p --arch sm_90 --dry-run").exits(0).out;
     build(&lab, "").exits(0);
     assert_eq!(kernel(&lab)["arch"], "sm_90a");
-    let shown = lab.run("build p --arch sm_90 --dry-run").exits(0).out;
     assert!(shown.ends_with("\nmake\n") && !shown.contains("NVCC_APPEND_FLAGS"), "{shown}");
 
     let path = format!("{}/bin:{}", root_of("13.0"), std::env::var("PATH").unwrap());
@@ -206,6 +261,11 @@ fn what_a_build_lacks_is_fetched_and_what_it_loads_is_carried() {
         let lab = drafted(case, "", "12.4");
         build(&lab, "").exits(0).says("needs the NVIDIA driver and GLIBC_2.");
         assert!(lab.read("bundle/bundle.json").contains(carried), "{case}");
+        if case == "cublas" {
+            lab.run("explain p --arch sm_90")
+                .says("completed the toolkit with cublas")
+                .says("is nvcc 12.4.131, fetched");
+        }
     }
     // The channel's cuBLAS for 13.0 comes with a runtime of another patch.
     let lab = drafted("cublas", "", "13.0");
@@ -257,6 +317,21 @@ fn code_is_found_in_an_archive_a_fatbin_and_a_library_beside_its_program() {
             assert_eq!(contents(&lab)["programs"][0]["cells"]["13.0"]["run"], "{build}/app");
         }
     }
+}
+
+#[test]
+fn executables_get_a_cupti_that_knows_the_newest_of_their_runtimes() {
+    let lab = drafted("hopper", "", "13.0");
+    build(&lab, "").exits(0);
+    lab.write(
+        "matrix.toml",
+        "[[programs]]\nname = 'p'\nexecutables = { a = 'bundle/cells/13.0/default/p/w' }",
+    );
+    lab.run("build -o other").exits(0);
+    assert_eq!(
+        lab.read_json("other/bundle.json")["contents"]["programs"][0]["cupti"][0],
+        "cells/@cupti/13/libcupti.so"
+    );
 }
 
 #[test]

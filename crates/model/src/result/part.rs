@@ -31,6 +31,8 @@ pub enum PartKind {
     Shape,
     Copy,
     Call,
+    /// The GPU work that is launched in an NVTX range.
+    Range,
     /// A benchmark that the program timed itself, and wrote to a file.
     Reported,
 }

@@ -19,6 +19,9 @@ pub struct Series {
     pub unit: String,
     #[serde(default)]
     pub higher_is_better: bool,
+    /// Whether it is there for context, and so never gates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub informs: bool,
     pub blocks: Vec<Block>,
     /// By cell: why some or all of its runs gave no sample, though they did not fail.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

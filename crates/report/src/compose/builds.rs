@@ -1,7 +1,8 @@
-//! What was changed in the builds of the user's projects, and what they warn of that is new.
+//! What was changed in the builds of the user's projects, what they warn of that is new, and their toolkits.
 
 use itertools::Itertools;
 use judge::Remark;
+use model::cell::Cell;
 use model::quantity::some_of;
 
 use crate::document::{Block, Place, Section};
@@ -21,5 +22,15 @@ pub fn sections(report: &Report) -> Vec<Section> {
     };
     let all =
         [section("New warnings", &builds.new_warnings), section("Changed in the builds", &builds.changes)];
-    all.into_iter().flatten().collect()
+    all.into_iter().flatten().chain(toolkits(report)).collect()
+}
+
+fn toolkits(report: &Report) -> Option<Section> {
+    let cells = report.records.iter().flat_map(|record| &record.design.cells);
+    let line = |cell: &Cell| {
+        let built = cell.toolchain.as_ref()?;
+        Some(format!("{} is nvcc {}, {}", cell.toolkit(), built.compiler, built.source.as_ref()?))
+    };
+    let lines = cells.filter_map(line).unique().collect_vec();
+    (!lines.is_empty()).then(|| Section::new(Place::Body, "Toolkits", [Block::List(lines, None)]))
 }

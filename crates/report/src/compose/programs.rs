@@ -42,10 +42,12 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
         slower.iter().find(|row| row.benchmark == *program && row.metric.as_ref() == Some(&metric))?.ratio()
     };
     let is_kernel = |part: &&Share| matches!(part.kind, PartKind::Kernel | PartKind::Shape);
+    let ranges = it.parts.iter().filter(|part| part.kind == PartKind::Range);
     let kernel = it
         .parts
         .iter()
         .filter(is_kernel)
+        .chain(ranges)
         .find(|part| slower.iter().any(|row| row.benchmark == part.benchmark));
     let idle_ns = it.span.zip(it.gpu_time).map_or(0.0, |(span, busy)| span.lost_ns - busy.lost_ns);
     let causes = || {
@@ -142,8 +144,36 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], everything: bool) -
             .with(Column::Text, [""])
             .with(Column::Figure, ["launches", "per launch", "before, per run", "lost, per run", "verdict"])
     });
-    let blocks = paragraphs.into_iter().map(Block::Paragraph).chain(table.map(Block::Table));
+    let blocks = paragraphs
+        .into_iter()
+        .map(Block::Paragraph)
+        .chain(table.into_iter().chain(ranges(it, everything)).map(Block::Table));
     Section::new(Place::Body, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
+}
+
+/// They overlap, so they stand apart from the account.
+fn ranges(it: &Attribution, everything: bool) -> Option<Table> {
+    let all = it.parts.iter().filter(|part| part.kind == PartKind::Range).collect_vec();
+    let row = |part: &&Share| {
+        let (name, verdict) =
+            (label(&part.benchmark, it).into(), format!("{:?}", part.verdict).to_lowercase());
+        vec![
+            name,
+            calls(part),
+            change(part.ratio),
+            units::time(part.baseline_ns),
+            signed(part.lost_ns),
+            verdict,
+        ]
+    };
+    let shown = if everything { all.len() } else { all.len().min(MOST_ROWS) };
+    let more = (shown < all.len()).then(|| vec![format!("{} more", all.len() - shown)]);
+    let rows = all[..shown].iter().map(row).chain(more).collect_vec();
+    (!rows.is_empty()).then(|| {
+        Table { rows, ..Table::default() }
+            .with(Column::Text, ["GPU work by range"])
+            .with(Column::Figure, ["entries", "per entry", "before, per run", "lost, per run", "verdict"])
+    })
 }
 
 /// Each total is the sum of the rows above it.
