@@ -14,6 +14,8 @@ use crate::shell::shell_line;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     pub seconds: f64,
+    #[serde(default)]
+    pub cpu_seconds: f64,
     /// Of the hungriest process.
     pub peak_bytes: u64,
     /// What was printed, which holds ptxas's figures.
@@ -28,6 +30,7 @@ impl Cost {
     pub fn total<'a>(steps: impl IntoIterator<Item = &'a Self>) -> Self {
         steps.into_iter().fold(Self::default(), |sum, step| Self {
             seconds: ((sum.seconds + step.seconds) * 1000.0).round() / 1000.0,
+            cpu_seconds: ((sum.cpu_seconds + step.cpu_seconds) * 1000.0).round() / 1000.0,
             peak_bytes: sum.peak_bytes.max(step.peak_bytes),
             log: sum.log + &step.log,
             is_partial: sum.is_partial || step.is_partial,
@@ -42,6 +45,7 @@ pub fn run(command: &mut Command) -> Result<Result<Cost, Problem>> {
     Ok(match ended.inspect(|ended| crate::interrupt::await_after(ended.status)) {
         Ok(ended) if ended.status.success() => Ok(Cost {
             seconds: started.elapsed().as_secs_f64(),
+            cpu_seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),
             peak_bytes: ended.rusage.maxrss,
             log: files::read_log(&mut log),
             is_partial: false,

@@ -18,6 +18,9 @@ use toolkits::{Store, Toolkit};
 
 use super::cost::Cost;
 
+/// Changes when the same binary would be read differently.
+const METHOD: &str = "3";
+
 /// A linked file, and what is known of how it was made.
 #[derive(Clone)]
 pub struct LinkedFile {
@@ -61,7 +64,12 @@ struct Read<'a> {
 }
 
 /// A file that cannot be read gives a note and no findings; its timings are still worth having.
-pub fn inspect(linked_files: &[LinkedFile], design: &Design, store: &Store) -> (Code, Vec<String>) {
+pub fn inspect(
+    linked_files: &[LinkedFile],
+    design: &Design,
+    is_to_be_timed: bool,
+    store: &Store,
+) -> (Code, Vec<String>) {
     let shelf = store.cache_dir().join("builds/code");
     let attempts: Vec<_> = linked_files
         .par_iter()
@@ -75,14 +83,14 @@ pub fn inspect(linked_files: &[LinkedFile], design: &Design, store: &Store) -> (
     let mut builds: Vec<(Build, &Read)> = Vec::new();
     for read in &read {
         let LinkedFile { library, cells, cost, .. } = read.file;
-        let (seconds, peak_bytes) =
-            cost.as_ref().filter(|it| !it.is_partial).map(|cost| (cost.seconds, cost.peak_bytes)).unzip();
+        let cost = cost.as_ref().filter(|it| !it.is_partial);
         let build = |cell: &CellId| Build {
             cell: cell.clone(),
             library: library.clone(),
             binary: read.binary.clone(),
-            seconds,
-            peak_bytes,
+            seconds: cost.map(|it| it.seconds),
+            cpu_seconds: cost.map(|it| it.cpu_seconds),
+            peak_bytes: cost.map(|it| it.peak_bytes),
         };
         builds.extend(cells.iter().map(|cell| (build(cell), read)));
     }
@@ -97,8 +105,10 @@ pub fn inspect(linked_files: &[LinkedFile], design: &Design, store: &Store) -> (
             files::digest(sides.iter().flat_map(|(build, read)| [&*build.cell, &build.library, &read.key]));
         let [old, new] =
             sides.map(|(build, read)| Side { cuobjdump: &read.cuobjdump, path: &read.file.path, build });
-        cached(&shelf, &key, || machine_code::largest_diffs(old, new))
-            .map_err(|error| (sides[1].1.file, error))
+        cached(&shelf, &format!("{key}-{is_to_be_timed}"), || {
+            machine_code::changed_kernels(old, new, is_to_be_timed)
+        })
+        .map_err(|error| (sides[1].1.file, error))
     });
     let (diffs, not_diffed): (Vec<_>, Vec<_>) = diffs.collect::<Vec<_>>().into_iter().partition_result();
     let (diffs, failed) = (diffs.concat(), failed.into_iter().chain(not_diffed));
@@ -115,7 +125,7 @@ fn read<'a>(file: &'a LinkedFile, store: &Store, shelf: &Path) -> Result<Read<'a
     let _ = std::fs::remove_file(&link);
     let _ = std::os::unix::fs::symlink(std::path::absolute(&file.path)?, link);
 
-    let key = files::digest([env!("CARGO_PKG_VERSION"), &digest, log]);
+    let key = files::digest([env!("CARGO_PKG_VERSION"), METHOD, &digest, log]);
     let binary = cached(shelf, &key, || machine_code::read(&cuobjdump, &file.path, log))?;
     Ok(Read { file, cuobjdump, key, binary })
 }

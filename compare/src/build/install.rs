@@ -79,7 +79,7 @@ fn files_of(program: &Program, variant: &Variant, made: &Products, plan: &Plan) 
         cost: made
             .cost
             .clone()
-            .map(|cost| Cost { seconds: if index == 0 { cost.seconds } else { 0.0 }, ..cost }),
+            .map(|cost| if index == 0 { cost } else { Cost { seconds: 0.0, cpu_seconds: 0.0, ..cost } }),
     };
     made.device_code().enumerate().map(file).collect()
 }

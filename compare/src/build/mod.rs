@@ -7,6 +7,7 @@ mod depfile;
 mod inspect;
 mod install;
 mod job;
+mod lines;
 mod paths;
 mod program;
 mod sources;
@@ -31,6 +32,7 @@ use crate::progress::Status;
 use cache::{Cache, Linked, Object};
 pub use inspect::{LinkedFile, cuobjdump, inspect, remembered, toolkit_for};
 use job::{Compile, Job};
+pub use lines::add_lines;
 pub use program::{CMAKE_BUILD, System, Tree, declares_project, nvcc, redirect};
 
 /// One job for each variant and module, variant by variant.
@@ -95,7 +97,7 @@ fn build_with(plan: &Plan, modules: &[Module], store: &Store, mut staging: Stagi
         toolkit: Some(job.nvcc.tools.toolkit.clone()),
         cost: Some(cost.clone()),
     }));
-    let (code, notes) = inspect(&linked_files, &plan.design, store);
+    let (code, notes) = inspect(&linked_files, &plan.design, !plan.code_only, store);
     let code = Code { limits: plan.limits.clone(), trials: plan.trials.clone(), ..code };
     let mut manifest =
         assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;

@@ -60,7 +60,8 @@ pub struct Bisect {
     /// Find the fewest of these flags that show the change, under one toolkit
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, conflicts_with_all = ["good", "bad", "compiler"])]
     reduce: Option<Flags>,
-    /// A timing metric, `wrong`, `registers`, `spill_bytes`, `stack_bytes` or `instructions` [default: all times]
+    /// A timing metric, `wrong`, `registers`, `spill_bytes`, `stack_bytes`, `instructions`, `size`, `build_time` or
+    /// `build_memory` [default: all times]
     #[arg(long)]
     metric: Option<String>,
     /// A shell command that exits with 0 if good, 125 if it cannot tell, and else up to 127 if bad
@@ -122,7 +123,7 @@ impl Bisect {
         }
         let overrides = &self.comparing.overrides().timed_as(self.measuring.overrides());
         let (candidates, threshold) = (&supply.candidates, self.comparing.threshold.last().map(|it| it.1));
-        let found = match (&self.command, self.figure(), no_gpu) {
+        let found = match (&self.command, self.figure(matrix.as_ref()), no_gpu) {
             (Some(line), ..) => {
                 bisect::bisect(candidates, &mut Command::new(&supply, &mut journal, line), all)
             }
@@ -180,8 +181,19 @@ impl Bisect {
         Ok(if nothing_tested && exit == Exit::Done { Exit::Failed } else { exit })
     }
 
-    fn figure(&self) -> Option<Metric> {
-        self.metric.as_ref().map(Into::into).filter(|it| Metric::OF_CODE.contains(it))
+    /// A program's own figure of that name comes before one of the build.
+    fn figure(&self, matrix: Option<&Matrix>) -> Option<Metric> {
+        let carried =
+            self.bundle().and_then(|it| Bundle::open(it).ok()).map(|it| it.manifest.contents.programs);
+        let own = matrix.iter().flat_map(|it| &it.programs).flat_map(|it| &it.figures);
+        let own = own
+            .chain(carried.iter().flatten().flat_map(|it| &it.figures))
+            .map(|it| it.metric())
+            .collect_vec();
+        self.metric
+            .as_ref()
+            .map(Metric::from)
+            .filter(|it| Metric::OF_CODE.contains(it) || it.is_of_builds() && !own.contains(it))
     }
 
     fn bundle(&self) -> Option<&PathBuf> {
@@ -221,7 +233,8 @@ impl Bisect {
         }
         let candidates = bounds.in_store(matrix, store)?;
         // For a figure, --only names the user's kernels; among the probes it names benchmarks as ever.
-        let code_only = self.figure().is_some();
+        let figure = self.figure(Some(matrix));
+        let (code_only, times_builds) = (figure.is_some(), figure.is_some_and(|it| it.is_of_builds()));
         let names_kernels = code_only && !(matrix.kernels.is_empty() && matrix.programs.is_empty());
         let (only, kernels) = if names_kernels { (Vec::new(), only) } else { (only, Vec::new()) };
         let whole = Request::of(matrix);
@@ -236,6 +249,7 @@ impl Bisect {
             environments,
             only,
             code_only,
+            times_builds,
             limits,
             leave_out_unsuitable: false,
             ..whole

@@ -1,5 +1,6 @@
 //! `explain`: what changed in the generated code. Needs no GPU.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,8 +10,11 @@ use machine_code::Form;
 use model::bundle::Contents;
 use model::cell::CellId;
 use model::code;
+use model::cuda::Arch;
 use model::design::Design;
-use model::error::bad_input;
+use model::error::{bad_input, suggest};
+use model::glob::{reaches, selects};
+use model::probes::{self, Probe};
 use model::result::{self, Record};
 use report::Format;
 use toolkits::{Store, Toolkit};
@@ -72,13 +76,19 @@ impl Explain {
             }
             _ => {
                 let gpus = launch_probe::driver::gpus().unwrap_or_default();
-                let mut plan = self.building.plan(&self.comparing, store, &gpus)?;
+                let choosing = Comparing { only: self.choosing()?, ..self.comparing.clone() };
+                let mut plan = self.building.plan(&choosing, store, &gpus)?;
                 plan.code_only = true;
                 if self.building.dry_run {
                     return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
                 }
                 let bundle = build::build(&plan, store, &scratch.path().join("bundle"))?;
-                of_bundle(bundle, |cell| Some(plan.tools_of(cell)?.toolkit.clone()))
+                let (mut record, binaries) =
+                    of_bundle(bundle, |cell| Some(plan.tools_of(cell)?.toolkit.clone()));
+                if self.diff.is_none() {
+                    build::add_lines(&mut record.contents.code, plan, store, &scratch.path().join("lines"))?;
+                }
+                (record, binaries)
             }
         };
         if self.building.adds_cells() && record.contents.code.trials.is_empty() {
@@ -87,6 +97,8 @@ impl Explain {
             ));
         }
         self.comparing.overrides().apply(&mut record.design)?;
+        record.contents.code.asked.clone_from(&self.building.arch);
+        self.narrow(&mut record)?;
         if let Some(kernel) = &self.diff {
             return self.print_diff(kernel, &record, &binaries, store).map(|()| Exit::Done);
         }
@@ -97,15 +109,7 @@ impl Explain {
 
     /// Refuses those that would do nothing.
     fn check_options(&self) -> Result<()> {
-        let (format, input) = (self.reporting.format, self.building.input.as_deref());
-        let is_matrix = input.is_none_or(|path| {
-            path.extension().is_some_and(|it| it == "toml") || path.is_dir() && !Bundle::is_at(path)
-        });
-        if !self.comparing.only.is_empty() && !is_matrix {
-            return Err(bad_input!(
-                "--only chooses what a matrix builds; to see one kernel, use --diff KERNEL"
-            ));
-        }
+        let format = self.reporting.format;
         if self.diff.is_some() && (self.reporting.gate.is_some() || format != Format::Text) {
             return Err(bad_input!("--diff prints only a diff; run `explain` again for --gate or --format"));
         }
@@ -115,7 +119,42 @@ impl Explain {
         if self.diff.is_some() { Ok(()) } else { self.building.check_cell() }
     }
 
+    fn is_of_matrix(&self) -> bool {
+        let is_matrix = |path: &Path| {
+            path.extension().is_some_and(|it| it == "toml") || path.is_dir() && !Bundle::is_at(path)
+        };
+        self.building.input.as_deref().is_none_or(is_matrix)
+    }
+
+    /// `--only`, where all of it names programs or probes, and so chooses what is built.
+    fn choosing(&self) -> Result<Vec<String>> {
+        let (matrix, only) = (self.building.matrix()?, &self.comparing.only);
+        let chooses = |glob: &String| {
+            matrix.programs.iter().any(|it| reaches(glob, &it.name.0) && !glob.starts_with('*'))
+                || matrix.kernels.is_empty()
+                    && matrix.programs.is_empty()
+                    && probes::all().flat_map(Probe::benchmarks).any(|it| selects(glob, &it))
+        };
+        Ok(if only.iter().all(chooses) { only.clone() } else { Vec::new() })
+    }
+
+    fn narrow(&self, record: &mut Record) -> Result<()> {
+        let only = &self.comparing.only;
+        let is_whole = |glob: &String| record.contents.programs.iter().any(|it| it.name == *glob);
+        let patterns = only.iter().flat_map(|it| spellings(it, record)).collect_vec();
+        if only.is_empty() || only.iter().any(is_whole) || record.contents.code.keep_kernels(&patterns) {
+            return Ok(());
+        }
+        // A matrix's benchmarks are not listed here, so it may well have named one of those.
+        if self.is_of_matrix() || record.contents.code.builds.is_empty() {
+            record.design.notes.push("--only names no kernel, so all that were built are shown".into());
+            return Ok(());
+        }
+        Err(no_such_kernel(&only[0], record))
+    }
+
     fn print_diff(&self, kernel: &str, record: &Record, binaries: &[OnDisk], store: &Store) -> Result<()> {
+        let named = record.contents.code.kernels_named(&spellings(kernel, record));
         let pairs = record.design.pairs();
         let pairs = pairs
             .iter()
@@ -128,9 +167,10 @@ impl Explain {
         for pair in pairs {
             let labels = [pair.baseline, pair.cell];
             let diff = match binaries {
-                [] => self.stored_diff(kernel, record, labels)?,
+                [] => self.stored_diff(&named, record, labels)?,
                 _ => {
-                    let [old, new] = labels.map(|cell| self.listing(kernel, record, binaries, cell, store));
+                    let [old, new] =
+                        labels.map(|cell| self.listing(kernel, &named, record, binaries, cell, store));
                     machine_code::diff(&old?, &new?, labels.map(|cell| &**cell))
                 }
             };
@@ -146,39 +186,62 @@ impl Explain {
     fn listing(
         &self,
         kernel: &str,
+        named: &BTreeSet<String>,
         record: &Record,
         binaries: &[OnDisk],
         cell: &CellId,
         store: &Store,
     ) -> Result<String> {
         let own = binaries.iter().filter(|binary| binary.cell == *cell).collect_vec();
-        // If none holds it, the first one's error names the kernels that there are.
-        let holder = own
-            .iter()
-            .find(|binary| record.contents.code.holds(cell, &binary.library, kernel))
-            .or(own.first());
-        let OnDisk { path, toolkit, .. } =
-            holder.with_context(|| format!("{cell} did not build; `explain` without --diff says why"))?;
-        let toolkit = toolkit.clone().map_or_else(|| build::toolkit_for(path, store), Ok)?;
-        let form = if self.ptx { Form::Ptx } else { Form::Sass };
-        machine_code::listing(
-            &build::cuobjdump(&toolkit),
-            path,
-            kernel,
-            self.building.arch.first().copied(),
-            form,
-        )
+        let held = record.contents.code.builds_of(cell).flat_map(|build| {
+            let kernels = build.binary.kernels.iter().filter(|it| named.contains(&it.label()));
+            kernels.map(|it| (own.iter().find(|binary| binary.library == build.library), &it.name[..]))
+        });
+        let mut held = held.unique_by(|it| it.1).collect_vec();
+        // It may be only PTX. If not, the error names the kernels that there are.
+        if held.is_empty() {
+            held.push((own.first(), kernel));
+        }
+        let (form, arch) =
+            (if self.ptx { Form::Ptx } else { Form::Sass }, self.building.arch.first().copied());
+        let listing = |(holder, name): (Option<&&OnDisk>, &str)| {
+            let OnDisk { path, toolkit, .. } =
+                holder.with_context(|| format!("{cell} did not build; `explain` without --diff says why"))?;
+            let toolkit = toolkit.clone().map_or_else(|| build::toolkit_for(path, store), Ok)?;
+            machine_code::listing(&build::cuobjdump(&toolkit), path, name, arch, form)
+        };
+        held.into_iter().map(listing).process_results(|mut all| all.join("\n"))
     }
 
-    fn stored_diff(&self, kernel: &str, record: &Record, [baseline, cell]: [&CellId; 2]) -> Result<String> {
-        let stored = record.contents.code.diffs_of(baseline, cell, kernel);
+    fn stored_diff(&self, named: &BTreeSet<String>, record: &Record, cells: [&CellId; 2]) -> Result<String> {
+        let stored = record.contents.code.diffs.iter();
+        let stored = stored.filter(|it| [&it.baseline, &it.cell] == cells && named.contains(&it.kernel));
+        let ran = record.runs.iter().find_map(|run| Some(Arch { sm: run.gpu.as_ref()?.sm, suffix: None }));
+        let gpu = self.building.arch.first().copied().or(ran);
+        let stored = stored.max_set_by_key(|it| (gpu.is_some_and(|gpu| it.arch.sm <= gpu.sm), it.arch));
         if stored.is_empty() || self.ptx {
             return Err(bad_input!(
-                "a result keeps only its largest changes in machine code; give the bundle or the matrix"
+                "a result keeps the changes in machine code of the kernels that ran, and of those that changed most; \
+                 give the bundle or the matrix"
             ));
         }
-        Ok(stored.iter().map(|diff| &diff.text).join(""))
+        Ok(stored.iter().map(|diff| report::diff_lines(diff, usize::MAX).join("\n") + "\n").join(""))
     }
+}
+
+/// A report also prints a kernel below its program's name, and as a benchmark that launches it.
+fn spellings(pattern: &str, record: &Record) -> Vec<String> {
+    let below =
+        record.contents.programs.iter().filter_map(|it| pattern.strip_prefix(&it.name)?.strip_prefix('/'));
+    let benchmarks = record.runs.iter().flat_map(|run| &run.benchmarks).filter(|it| selects(pattern, it.0));
+    let launched = benchmarks.flat_map(|it| &it.1.launches).map(|it| &it.kernel[..]);
+    [pattern].into_iter().chain(below).chain(launched).map(String::from).collect()
+}
+
+fn no_such_kernel(pattern: &str, record: &Record) -> anyhow::Error {
+    let kernels = record.contents.code.builds.iter().flat_map(|it| &it.binary.kernels);
+    let known = code::names::distinct(kernels.map(|it| &it.name)).into_values().sorted().collect_vec();
+    bad_input!("no kernel is named `{pattern}`; {}", suggest(pattern, known.iter().map(String::as_str)))
 }
 
 fn of_bundle(bundle: Bundle, toolkit: impl Fn(&CellId) -> Option<Toolkit>) -> (Record, Vec<OnDisk>) {
@@ -224,7 +287,7 @@ fn two_binaries(paths: [&Path; 2], store: &Store) -> Result<(Record, Vec<OnDisk>
         });
     }
     let mut design = Design::of_names(cells);
-    let (code, notes) = build::inspect(&linked_files, &design, store);
+    let (code, notes) = build::inspect(&linked_files, &design, false, store);
     design.notes = notes;
     let contents = Contents { code, ..Contents::default() };
     Ok((Record { contents, ..Record::new(design) }, binaries))

@@ -111,7 +111,7 @@ pub fn flag_set(text: &str) -> Result<(Name, Flags), String> {
     Ok((name.parse()?, flags.parse()?))
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "What to compare")]
 pub struct Comparing {
     /// Only the benchmarks that match; * also matches /. Repeat it for more

@@ -1,6 +1,6 @@
 //! The keys that say how to build and run a project. What is only a guess is called one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use model::files;
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::sources::{HEADERS, SIZE_LIMIT, Source, ends_in, is_cuda, libraries};
 use crate::build::{System, declares_project};
+use crate::matrix::is_source;
 use crate::shell::quoted;
 
 /// Build systems that need only a command, by the file that tells them.
@@ -43,13 +44,38 @@ pub fn of(project: &Path, sources: &[&Source]) -> Option<String> {
         return Some(format!("{SOURCE}{}{RUN}", key("build", &loose_command(sources)?, "a guess")));
     };
     let top = project.join(folder);
-    let place = folder.to_str().filter(|it| !it.is_empty()).map_or(String::new(), |it| key("folder", it, ""));
-    Some(match (System::recognised(&top), command(folder)) {
+    let place = place_of(project, folder, sources);
+    let keys = match (System::recognised(&top), command(folder)) {
         (Some(System::CMake), _) => cmake(project, &top, &place),
-        (None, Some((SETUP, line))) => format!("{SOURCE}{place}{}{}", key("build", line, ""), python(&top)),
-        (None, Some((_, line))) => format!("{SOURCE}{place}{}{RUN}", key("build", line, "")),
-        _ => format!("{SOURCE}{place}# options = \"NAME=value target\"  # for Make\n{RUN}"),
-    })
+        (None, Some((SETUP, line))) => format!("{place}{}{}", key("build", line, ""), python(&top)),
+        (None, Some((_, line))) => format!("{place}{}{RUN}", key("build", line, "")),
+        _ => format!("{place}# options = \"NAME=value target\"  # for Make\n{RUN}"),
+    };
+    let chooses_cuda = (!sources.iter().any(|it| is_source(it.0.as_ref()))).then_some(
+        "# a guess: that the build uses CUDA unasked, though it has no .cu file; if not, set `options`\n",
+    );
+    let uses_mpi = sources.iter().any(|it| it.1.contains("MPI_Init"));
+    let ranks = uses_mpi.then_some("# run = \"mpirun -np 2 {executable}\"  # it can use MPI\n");
+    Some(keys + chooses_cuda.unwrap_or_default() + ranks.unwrap_or_default())
+}
+
+/// `source` is as high as the build's files reach, within the repository.
+fn place_of(project: &Path, folder: &Path, sources: &[&Source]) -> String {
+    let upward = Regex::new(r"(?m)^(?:#\s*include)?[^#\n]*?((?:\.\./)+)").expect("the pattern is valid");
+    let files = ["CMakeLists.txt", "Makefile", "makefile", "GNUmakefile", "meson.build"];
+    let own = sources.iter().filter(|it| Path::new(&it.0).parent() == Some(folder));
+    let includes = own.flat_map(|it| it.1.lines()).filter(|it| it.starts_with("#include")).map(String::from);
+    let text =
+        files.into_iter().map(|name| text_of(&project.join(folder).join(name))).chain(includes).join("\n");
+    let reach = upward.captures_iter(&text).map(|it| it[1].len() / "../".len()).max().unwrap_or(0);
+    let top = project.ancestors().position(|it| it.join(".git").exists()).unwrap_or(0);
+    let levels = reach.saturating_sub(folder.iter().count()).min(top);
+    let below = project.iter().skip(project.iter().count() - levels).chain(folder).collect::<PathBuf>();
+    let source = match levels {
+        0 => SOURCE.into(),
+        _ => key("source", &vec![".."; levels].join("/"), "the build reads files up there"),
+    };
+    source + &below.to_str().filter(|it| !it.is_empty()).map_or(String::new(), |it| key("folder", it, ""))
 }
 
 fn cmake(project: &Path, top: &Path, place: &str) -> String {
@@ -58,7 +84,7 @@ fn cmake(project: &Path, top: &Path, place: &str) -> String {
     let whole = whole.unwrap_or(top);
     let source = match project.strip_prefix(whole).map(|it| it.iter().count()) {
         Ok(levels @ 1..) => key("source", &vec![".."; levels].join("/"), "the top of the CMake project"),
-        _ => format!("{SOURCE}{place}"),
+        _ => place.into(),
     };
     let options = preset(whole).map_or("# options = \"-DNAME=value\"  # for CMake\n".into(), |name| {
         key("options", &format!("--preset {}", quoted(&name)), "a guess")
@@ -121,5 +147,10 @@ fn loose_command(sources: &[&Source]) -> Option<String> {
     };
     let names = files.iter().map(|source| quoted(&source.0)).join(" ");
     let linked = libraries(sources).iter().map(|name| format!(" -l{name}")).join("");
-    files.iter().any(|source| is_cuda(source)).then(|| format!("nvcc -O3 {names} -o program{linked}"))
+    let language =
+        if files.iter().any(|it| is_cuda(it) && !is_source(it.0.as_ref())) { "-x cu " } else { "" };
+    files
+        .iter()
+        .any(|source| is_cuda(source))
+        .then(|| format!("nvcc -O3 {language}{names} -o program{linked}"))
 }

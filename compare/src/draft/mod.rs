@@ -7,16 +7,17 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use sources::{Source, is_cuda, libraries, sources};
+use crate::matrix::is_source;
+use sources::{Source, libraries, sources};
 
 pub fn matrix_for(folder: &Path, toolkits: Vec<String>) -> String {
     let sources = sources(folder);
     let (benchmarks, others): (Vec<&Source>, Vec<&Source>) =
-        sources.iter().partition(|it| is_cuda(it) && it.1.contains("cuda_compare.h"));
+        sources.iter().partition(|it| is_source(it.0.as_ref()) && it.1.contains("cuda_compare.h"));
     let mut tables = benchmarks.iter().map(|source| kernels_table(source)).collect_vec();
     tables.extend(program_table(folder, &others));
     let found = match tables.is_empty() {
-        true => "# No CUDA code was found here, so this runs the built-in probes.\n",
+        true => "# a guess: no CUDA code was found here, so this runs the built-in probes\n",
         false => "# probes = [\"standard\"]  # add the built-in probes; `cuda-compare probes` lists them\n",
     };
     format!(

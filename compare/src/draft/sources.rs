@@ -35,8 +35,9 @@ pub fn ends_in(path: impl AsRef<Path>, extensions: &[&str]) -> bool {
     path.as_ref().extension().is_some_and(|found| extensions.iter().any(|it| found == *it))
 }
 
+/// Portable projects keep their kernels in C++ files, and have nvcc compile those.
 pub fn is_cuda(source: &Source) -> bool {
-    is_source(Path::new(&source.0))
+    is_source(Path::new(&source.0)) || source.1.contains("__global__")
 }
 
 pub fn libraries(sources: &[&Source]) -> Vec<&'static str> {

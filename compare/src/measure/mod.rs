@@ -9,6 +9,7 @@ mod resume;
 mod round;
 mod wanted;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -17,6 +18,7 @@ use itertools::Itertools;
 use judge::LOOKS;
 use model::bundle::Manifest;
 use model::cell::Cell;
+use model::code::names;
 use model::cuda::{Gpu, Target, Version};
 use model::files;
 use model::problem::Problem;
@@ -38,6 +40,7 @@ use wanted::{Goal, Wanted};
 pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
     let mut record = new_record(manifest);
     record.runs.push(Run { ending: Ending::NotMeasured(reason), ..new_run(manifest, None, None) });
+    drop_spare_diffs(&mut record);
     record
 }
 
@@ -124,6 +127,10 @@ fn hold_rounds(site: &Site, record: &mut Record, index: usize, path: Option<&Pat
             Ok(()) => (run.rounds, run.seconds) = (round, spent().as_millis() as f64 / 1000.0),
         }
 
+        if round == 1 {
+            drop_spare_diffs(record);
+        }
+        let run = &mut record.runs[index];
         let reach = last_round_in_reach(round, budget.0.saturating_sub(spent()), round_started.elapsed());
         let reach = reach.max(site.schedule.least_rounds);
         goal.narrow(&mut wanted, run, reach);
@@ -161,6 +168,18 @@ fn hold_round(
     }
     run.conditions.push(conditions);
     Ok(())
+}
+
+/// Once it is known which kernels run, the others can turn out no slower.
+fn drop_spare_diffs(record: &mut Record) {
+    let benchmarks = record.runs.iter().flat_map(|run| run.benchmarks.values());
+    let launched: HashSet<_> =
+        benchmarks.flat_map(|it| &it.launches).map(|it| names::readable(&it.kernel)).collect();
+    record
+        .contents
+        .code
+        .diffs
+        .retain(|it| !it.is_spare || launched.contains(names::without_twin(&it.kernel).0));
 }
 
 fn new_record(manifest: &Manifest) -> Record {

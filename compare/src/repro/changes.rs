@@ -21,11 +21,6 @@ pub struct Changes<'a> {
     pub guessed: bool,
 }
 
-/// A kernel's label without the mark that tells it from others of its name.
-pub fn plain_name(label: &str) -> &str {
-    label.rsplit_once(" [").filter(|_| label.ends_with(']')).map_or(label, |(name, _)| name)
-}
-
 impl<'a> Changes<'a> {
     pub fn of(case: &Case, judgement: &'a Judgement) -> Self {
         let Some(findings) = judgement.code.first() else { return Self::default() };
@@ -40,7 +35,7 @@ impl<'a> Changes<'a> {
                 }
                 Origin::Command => false,
             };
-            let is_named = |name: &String| *name == row.name || name == plain_name(&row.name);
+            let is_named = |name: &String| *name == row.name || name == names::without_twin(&row.name).0;
             let runs = known.as_ref().map_or(!row.same_code, |names| names.iter().any(is_named));
             is_inside && runs && is_pair(&row.baseline, &row.cell)
         };

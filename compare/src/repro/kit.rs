@@ -4,13 +4,12 @@
 use anyhow::Result;
 use cuda_shim::recipe;
 use itertools::Itertools;
-use model::code::names;
 
 use super::case::Case;
-use super::changes::plain_name;
 use super::package::Package;
 use super::project::{Build, MAIN, Project};
 use crate::shell::quoted;
+use model::code::names;
 
 pub const SCRIPT: &str = "run.sh";
 const CMAKE: &str = include_str!("kit/CMakeLists.txt");
@@ -55,7 +54,7 @@ fn settings(case: &Case, project: &Project) -> String {
     let mut text =
         String::from("# shellcheck shell=bash disable=SC2034\n# What run.sh builds and compares.\n");
     if let Some(kernel) = project.kernel {
-        text += &set("kernel", &names::unqualified(plain_name(kernel)).0);
+        text += &set("kernel", &names::unqualified(names::without_twin(kernel).0).0);
     } else {
         let (metric, ratio) = case.timed_change().unzip();
         text += &set("benchmark", case.name);

@@ -8,9 +8,10 @@ use machine_code::Form;
 use toolkits::{Store, Toolkit};
 
 use super::case::{Case, Origin};
-use super::changes::{Changes, plain_name};
+use super::changes::Changes;
 use super::package::Package;
 use crate::build;
+use model::code::names;
 
 pub struct Binary {
     pub role: &'static str,
@@ -40,7 +41,7 @@ pub fn pack(
         let mut texts = Vec::new();
         for (binary, row) in iproduct!(binaries.iter().filter(|it| it.role == side.role), &changes.kernels) {
             let old_name = row.baseline_name.as_ref().filter(|_| side.cell.id == row.baseline);
-            let kernel = plain_name(old_name.unwrap_or(&row.name));
+            let kernel = names::without_twin(old_name.unwrap_or(&row.name)).0;
             let kernel = match &binary.library {
                 Some(library) if *library != row.library => continue,
                 Some(_) => kernel.to_owned(),

@@ -103,7 +103,7 @@ fn names_stay_text_in_junit_csv_and_bmf() {
 #[test]
 fn markdown_opens_with_the_answer_and_is_cut_to_fit_a_comment() {
     let markdown = on_recording("markdown");
-    assert!(markdown.starts_with("### ❌ Slower in 3 of 36 comparisons.") && !markdown.contains("Cut"));
+    assert!(markdown.starts_with("### ❌ Fail. Slowest: samples enqueue") && !markdown.contains("Cut"));
     assert!(
         markdown.contains("| samples | enqueue | 13.0 → 13.0-host400-kernel5 | 5.78 µs | 6.36 µs | +10.0% |")
     );
@@ -123,7 +123,8 @@ fn every_format_for_people_leaves_a_programs_asides_out_of_its_counts() {
     for format in ["text", "markdown", "html"] {
         report(format).says("Same: 8 comparisons").says("api/cudaDeviceSynchronize");
     }
-    assert_eq!(report("html").out.matches(r#""verdict":"same""#).count(), 8);
+    let listed = regex::Regex::new(r#""verdict":"same"[^\[]*?"aside":(\w+)"#).unwrap();
+    assert_eq!(listed.captures_iter(&report("html").out).filter(|it| &it[1] == "false").count(), 8);
 }
 
 #[test]

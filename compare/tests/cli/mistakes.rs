@@ -32,7 +32,6 @@ fn options_that_would_do_nothing_are_refused() {
     lab.run("run --cell 13.0").exits(2).says("--try");
     lab.run("run --toolkits ''").exits(2).says("is not a version");
     lab.run("bisect --command ''").exits(2).says("--command is empty");
-    lab.run("explain kernel.cu --only k").exits(2).says("--diff KERNEL");
     lab.run("explain --diff k --gate").exits(2).says("only a diff");
     lab.run("explain --format csv").exits(2).says("--format json");
 }

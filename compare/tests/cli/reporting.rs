@@ -44,7 +44,7 @@ fn json_has_the_promised_keys() {
 #[test]
 fn text_opens_with_the_answer_fits_100_columns_and_is_coloured_only_when_asked() {
     let text = Lab::empty().run(&on_recording("--all")).exits(0).out;
-    assert!(text.starts_with("Slower in 3 of 36 comparisons."), "{text}");
+    assert!(text.starts_with("Fail. Slowest: samples enqueue, +10.0%"), "{text}");
     assert!(text.lines().all(|line| line.chars().count() <= 100) && !text.contains('\x1b'), "{text}");
     let forced = Lab::empty().with("CLICOLOR_FORCE", 1);
     assert!(forced.run(&on_recording("")).out.contains('\x1b'));

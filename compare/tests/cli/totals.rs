@@ -27,7 +27,7 @@ fn every_way_to_lose_time_fails_the_gate_and_the_headline_names_it() {
     ] {
         let report = lab(old, new, "").run(&format!("{RUN} --gate --format json")).exits(1).json();
         assert_eq!(report["gate"]["outcome"], "fail");
-        let expected = format!("solver is slower in new {headline}");
+        let expected = format!("Fail. solver is slower in new {headline}");
         assert!(report["answer"].as_str().unwrap().starts_with(&expected), "{}", report["answer"]);
     }
 }

@@ -45,7 +45,7 @@ impl Obstacle {
     pub fn sentence(&self) -> String {
         let Remark { name, cells, text } = &self.remark;
         let rest = if self.built_without { ". The rest was built" } else { "" };
-        format!("{name} does not build under {}: {}{rest}", some_of(cells), text.trim_end_matches('.'))
+        format!("{name} does not build under {}: {}{rest}", some_of(cells), text.trim_end_matches(['.', ':']))
     }
 }
 

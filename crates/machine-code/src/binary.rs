@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use model::code::mix::Mix;
-use model::code::{Binary, Figures, Kernel, names};
+use model::code::{Binary, Figures, Kernel, Region, names};
 use model::cuda::Arch;
 use model::files;
 use regex::Regex;
@@ -15,7 +15,7 @@ use super::cubin::Symbols;
 use super::dump::{self, Cuobjdump, Function, Module};
 use super::embedded::{self, DEVICE_RUNTIME};
 use super::fatbin::{File, Kind};
-use super::spills::{Log, Spills};
+use super::ptxas_log::{Log, Spills};
 
 const SHIM_NAMESPACE: &str = "cuda_compare::detail::";
 const DIGEST_DIGITS: usize = 16;
@@ -51,7 +51,7 @@ pub fn read(cuobjdump: &Cuobjdump, binary: &Path, build_log: &str) -> Result<Bin
         read.debug |= symbols.debug;
         read.device_runtime |= symbols.kernels.iter().any(|symbol| symbol.contains(DEVICE_RUNTIME));
         if symbols.kernels.iter().any(|symbol| is_users(symbol)) {
-            let modules = modules(cuobjdump, binary, &file, arch, None)?;
+            let modules = modules(cuobjdump, binary, &file, &symbols, arch, None)?;
             read.kernels
                 .extend(kernels(&modules, &symbols, arch, &log).into_iter().map(|found| found.kernel));
         }
@@ -63,11 +63,12 @@ pub fn modules(
     cuobjdump: &Cuobjdump,
     path: &Path,
     file: &File,
+    symbols: &Symbols,
     arch: Arch,
     only: Option<&[&str]>,
 ) -> Result<Vec<Module>> {
     let has_others = file.cubins().any(|image| image.arch != arch);
-    let mut modules = dump::run(cuobjdump, path, has_others.then_some(arch), only)?;
+    let mut modules = dump::run(cuobjdump, path, symbols, has_others.then_some(arch), only)?;
     // cuobjdump takes sm_90 and sm_90a for the same.
     modules.retain(|module| !has_others || module.arch == Some(arch));
     ensure!(
@@ -149,6 +150,33 @@ fn kernel<'a>(
     let mut digest = files::digest(functions.iter().map(|(_, function)| function.digest));
     digest.truncate(DIGEST_DIGITS);
     let callees = callees.into_iter().map(|(name, _)| name).dedup().collect();
-    let kernel = Kernel { name: names::readable(symbol), twin: None, arch, figures, digest, callees };
+    let kernel = Kernel {
+        name: names::readable(symbol),
+        twin: None,
+        arch,
+        figures,
+        digest,
+        callees,
+        regions: regions(&functions),
+        most_threads: symbols.most_threads.get(symbol).copied(),
+        warnings: log.warnings(symbol, arch.sm),
+    };
     Some(Found { kernel, functions })
+}
+
+/// A callee's loops count as the kernel's, and the rest of it as code outside loops.
+fn regions(functions: &[(&str, &Function)]) -> Vec<Region> {
+    let usual = functions.iter().filter(|(symbol, _)| !names::is_for_rare_inputs(symbol));
+    let mut regions: Vec<Region> = Vec::new();
+    for region in usual.flat_map(|(_, function)| &function.regions) {
+        match regions.first_mut().filter(|_| region.depth == 0) {
+            Some(outside) => {
+                outside.instructions += region.instructions;
+                outside.cycles += region.cycles;
+                outside.work.add(&region.work);
+            }
+            None => regions.push(region.clone()),
+        }
+    }
+    regions
 }

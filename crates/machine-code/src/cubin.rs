@@ -1,14 +1,16 @@
 //! What a cubin's own tables say and cuobjdump's listing does not: who calls whom, and who built it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use goblin::elf::Elf;
+use model::code::names;
 use model::cuda::Version;
 use regex::bytes::Regex;
 
 use super::fatbin::{File, NOTED_ABI, number};
+use super::lines::{self, Lines};
 
 const ENTRY_POINT: u8 = 0x10;
 /// Only `-G` writes it; `-lineinfo` writes other debug sections.
@@ -27,27 +29,59 @@ pub fn releases(cubin: &[u8]) -> Vec<Version> {
     RELEASE_NOTE.captures_iter(cubin).filter_map(|note| str::from_utf8(&note[1]).ok()?.parse().ok()).collect()
 }
 
+/// From a kernel's attributes: a format, a kind, and then two bytes of value or of length.
+fn most_threads(mut attributes: &[u8]) -> Option<u32> {
+    const SIZED: u8 = 4;
+    const MOST_THREADS: u8 = 5;
+    loop {
+        let ([format, kind, low, high], rest) =
+            attributes.split_first_chunk().map(|(it, rest)| (*it, rest))?;
+        let length = if format == SIZED { u16::from_le_bytes([low, high]).into() } else { 0 };
+        let value;
+        (value, attributes) = rest.split_at_checked(length)?;
+        if (format, kind) == (SIZED, MOST_THREADS) {
+            return value
+                .as_chunks()
+                .0
+                .iter()
+                .try_fold(1_u32, |all, side| all.checked_mul(u32::from_le_bytes(*side)));
+        }
+    }
+}
+
 /// The symbols of all of a file's cubins for one architecture.
 #[derive(Default)]
 pub struct Symbols {
     pub kernels: BTreeSet<String>,
     pub debug: bool,
+    /// By kernel, from its `__launch_bounds__`.
+    pub most_threads: HashMap<String, u32>,
     calls: HashMap<String, BTreeSet<String>>,
+    /// Each function's own subroutines for rare inputs, by their addresses.
+    rare: HashSet<(String, u64)>,
+    lines: Lines,
 }
 
 impl Symbols {
     pub fn read(file: &File, sm: u32) -> Result<Self> {
         let mut symbols = Self::default();
         for image in file.cubins().filter(|image| image.arch.sm == sm) {
-            symbols.add(&Elf::parse(&file.unpack(image)?).context("its machine code is damaged")?);
+            let bytes = file.unpack(image)?;
+            symbols.add(&Elf::parse(&bytes).context("its machine code is damaged")?, &bytes);
         }
         Ok(symbols)
     }
 
-    fn add(&mut self, elf: &Elf) {
+    fn add(&mut self, elf: &Elf, bytes: &[u8]) {
+        self.lines.extend(lines::read(elf, bytes).unwrap_or_default());
         let section = |index: usize| elf.shdr_strtab.get_at(elf.section_headers.get(index)?.sh_name);
         let owner = |index: usize| section(index)?.strip_prefix(".text.");
         self.debug |= (0..elf.section_headers.len()).any(|index| section(index) == Some(DEBUG_SECTION));
+        for (index, header) in elf.section_headers.iter().enumerate() {
+            let kernel = section(index).and_then(|it| it.strip_prefix(".nv.info."));
+            let threads = kernel.and_then(|_| most_threads(bytes.get(header.file_range()?)?));
+            self.most_threads.extend(kernel.map(String::from).zip(threads));
+        }
         for symbol in elf.syms.iter().filter(|symbol| symbol.is_function()) {
             let name = elf.strtab.get_at(symbol.st_name).unwrap_or_default();
             if symbol.st_other & ENTRY_POINT != 0 {
@@ -55,6 +89,8 @@ impl Symbols {
             } else if let Some((_, callee)) = name.rsplit_once('$') {
                 // Without -rdc, a kernel's section holds its own copies, named `$kernel$callee`.
                 self.add_call(owner(symbol.st_shndx), callee);
+                let rare = owner(symbol.st_shndx).filter(|_| names::is_for_rare_inputs(callee));
+                self.rare.extend(rare.map(|owner| (owner.into(), symbol.st_value)));
             }
         }
         for (index, relocations) in &elf.shdr_relocs {
@@ -73,6 +109,15 @@ impl Symbols {
         if let Some(caller) = caller.filter(|caller| *caller != callee) {
             self.calls.entry(caller.into()).or_default().insert(callee.into());
         }
+    }
+
+    pub fn is_rare(&self, function: &str, address: u64) -> bool {
+        self.rare.contains(&(function.into(), address))
+    }
+
+    pub fn line(&self, function: &str, address: u64) -> Option<String> {
+        let before = self.lines.get(function)?.iter().filter(|(start, _)| *start <= address);
+        before.max_by_key(|(start, _)| *start).map(|(_, line)| line.clone())
     }
 
     /// The functions that it calls, directly or not.

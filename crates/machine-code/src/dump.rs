@@ -6,13 +6,16 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use model::code::Region;
 use model::code::mix::Mix;
 use model::cuda::{Arch, Version};
 use model::files;
 use sha2::{Digest, Sha256};
 
-/// The constant banks that the linker lays out: users' variables, and addresses.
-const LINKED_BANKS: [&str; 2] = ["c[0x3][", "c[0x4]["];
+use super::cubin::Symbols;
+use super::flow::{self, Scheduled};
+use super::instruction::{Instruction, linked_operand};
+
 /// Linux refuses a single argument of 128 kB.
 const LONGEST_ARGUMENT: usize = 100_000;
 
@@ -49,55 +52,16 @@ pub struct Function {
     pub instructions: u32,
     pub mix: Mix,
     pub digest: [u8; 32],
+    pub regions: Vec<Region>,
     /// As cuobjdump printed it; kept only for functions that were asked for by name.
     pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Instruction<'a> {
-    pub address: u64,
-    /// With its predicate and operands.
-    pub text: &'a str,
-    pub opcode: &'a str,
-    encoding: &'a str,
-}
-
-impl<'a> Instruction<'a> {
-    pub fn parse(line: &'a str) -> Option<Self> {
-        let (address, rest) = line.trim_ascii_start().strip_prefix("/*")?.split_once('*')?;
-        let rest = rest.strip_prefix('/')?;
-        let address = u64::from_str_radix(address, 16).ok()?;
-        let (text, encoding) =
-            rest.rsplit_once('/').and_then(|(rest, _)| rest.rsplit_once('/')).unwrap_or((rest, ""));
-        // Before Volta, braces enclose two instructions that issue together.
-        let text = text.trim_ascii().trim_matches([';', '{', '}', ' ']);
-        let opcode = text.split(' ').find(|word| !word.starts_with('@') && !word.is_empty())?;
-        Some(Self { address, text, opcode, encoding })
-    }
-
-    /// The address that it jumps to within its function.
-    pub fn target(&self) -> Option<u64> {
-        let name = self.opcode.split('.').next()?;
-        let jumps = matches!(name, "BRA" | "BSSY" | "SSY" | "PBK" | "PCNT" | "CAL" | "LEPC")
-            || self.opcode.starts_with("CALL.REL")
-            || self.opcode.starts_with("WARPSYNC.COLLECTIVE");
-        jumps.then(|| self.last_number())?
-    }
-
-    pub fn last_number(&self) -> Option<u64> {
-        u64::from_str_radix(self.text.rsplit([' ', ',']).next()?.strip_prefix("0x")?, 16).ok()
-    }
-
-    /// Every function ends in a branch to itself and some NOPs, none of which run.
-    pub fn is_padding(&self) -> bool {
-        self.opcode == "NOP" || self.opcode == "BRA" && self.target() == Some(self.address)
-    }
 }
 
 /// Dumps one architecture. With `only`, it dumps those symbols and keeps their text.
 pub fn run(
     cuobjdump: &Cuobjdump,
     binary: &Path,
+    symbols: &Symbols,
     arch: Option<Arch>,
     only: Option<&[&str]>,
 ) -> Result<Vec<Module>> {
@@ -114,7 +78,7 @@ pub fn run(
     let name = format!("the cuobjdump of CUDA {}", cuobjdump.release);
     let mut child =
         command.stderr(errors.try_clone()?).spawn().with_context(|| format!("cannot run {name}"))?;
-    let modules = child.stdout.take().map(|output| parse(BufReader::new(output), only.is_some()));
+    let modules = child.stdout.take().map(|output| parse(BufReader::new(output), symbols, only.is_some()));
     let status = child.wait()?;
     (cuobjdump.after_exit)(status);
     ensure!(
@@ -126,8 +90,9 @@ pub fn run(
     Ok(modules.transpose()?.unwrap_or_default())
 }
 
-fn parse(mut output: impl BufRead, keep_text: bool) -> std::io::Result<Vec<Module>> {
-    let mut parser = Parser { keep_text, ..Parser::default() };
+fn parse(mut output: impl BufRead, symbols: &Symbols, keep_text: bool) -> std::io::Result<Vec<Module>> {
+    let (modules, module, described, body) = Default::default();
+    let mut parser = Parser { symbols, keep_text, modules, module, described, body };
     let mut line = Vec::new();
     while output.read_until(b'\n', &mut line)? > 0 {
         // Only the names of source files can be in another encoding, and they do not matter.
@@ -138,8 +103,8 @@ fn parse(mut output: impl BufRead, keep_text: bool) -> std::io::Result<Vec<Modul
     Ok(parser.modules)
 }
 
-#[derive(Default)]
-struct Parser {
+struct Parser<'a> {
+    symbols: &'a Symbols,
     keep_text: bool,
     modules: Vec<Module>,
     module: Module,
@@ -157,14 +122,12 @@ struct Body {
     linked_operands: HashMap<String, usize>,
 }
 
-impl Parser {
+impl Parser<'_> {
     fn line(&mut self, whole: &str) {
         let line = whole.trim_ascii();
         if let (true, Some(body)) = (line.starts_with("/*"), &mut self.body) {
             body.line(line);
-            if self.keep_text {
-                body.text.push_str(whole);
-            }
+            body.text.push_str(whole);
         } else if let Some(symbol) = line.strip_prefix("Function : ") {
             self.end_function();
             self.body = Some(Body { symbol: symbol.into(), ..Body::default() });
@@ -183,8 +146,17 @@ impl Parser {
 
     fn end_function(&mut self) {
         let Some(body) = self.body.take() else { return };
-        let mut function =
-            Function { digest: body.hasher.finalize().into(), text: body.text, ..Function::default() };
+        let regions = flow::regions(&scheduled(&body.text), |at| self.symbols.is_rare(&body.symbol, at));
+        let placed = |(region, end): (Region, Option<u64>)| Region {
+            line: end.and_then(|end| self.symbols.line(&body.symbol, end)),
+            ..region
+        };
+        let mut function = Function {
+            digest: body.hasher.finalize().into(),
+            regions: regions.into_iter().map(placed).collect(),
+            text: if self.keep_text { body.text } else { String::new() },
+            ..Function::default()
+        };
         for (opcode, times) in body.opcodes {
             function.instructions += times;
             function.mix.count(&opcode, times);
@@ -222,14 +194,21 @@ impl Body {
     }
 }
 
-/// Splits an instruction around an operand whose fixed offset the linker chose.
-pub fn linked_operand(text: &str) -> Option<(&str, &str, &str)> {
-    let (start, bank) = text.match_indices('c').find_map(|(start, _)| {
-        Some((start, LINKED_BANKS.into_iter().find(|bank| text[start..].starts_with(bank))?))
-    })?;
-    let (offset, after) = text[start + bank.len()..].split_once(']')?;
-    let operand = &text[start..text.len() - after.len()];
-    (offset.starts_with("0x") || offset.ends_with("RZ")).then_some((&text[..start], operand, after))
+/// From Volta on, the line after an instruction holds the cycles until the next may issue.
+fn scheduled(text: &str) -> Vec<Scheduled<'_>> {
+    const STALL_BITS: u32 = 41;
+    let mut code: Vec<Scheduled> = Vec::new();
+    for line in text.lines() {
+        if let Some(instruction) = Instruction::parse(line) {
+            code.push((instruction, 1));
+        } else if let Some((last, word)) =
+            code.last_mut().zip(line.split(' ').find_map(|it| it.strip_prefix("0x")))
+            && last.0.address % 16 == 0
+        {
+            last.1 = u64::from_str_radix(word, 16).map_or(1, |word| (word >> STALL_BITS & 0xf) as u32).max(1);
+        }
+    }
+    code
 }
 
 fn field(line: &str, name: &str) -> Option<u32> {
@@ -263,7 +242,7 @@ mod tests {
   /*0030*/      NOP;                      /* 0x0000000000007918 */\n";
 
     fn module(dump: &str) -> Module {
-        parse(dump.as_bytes(), false).unwrap().remove(0)
+        parse(dump.as_bytes(), &Symbols::default(), false).unwrap().remove(0)
     }
 
     #[test]
@@ -290,7 +269,7 @@ mod tests {
         #[test]
         fn a_damaged_dump_gives_no_more_than_it_holds(at in 0..DUMP.len(), lost in 0..40_usize, noise in "[é/*\\[\\]:c ]{0,5}") {
             let damaged = format!("{}{noise}{}", &DUMP[..at], DUMP.get(at + lost..).unwrap_or_default());
-            let modules = parse(damaged.as_bytes(), true).unwrap();
+            let modules = parse(damaged.as_bytes(), &Symbols::default(), true).unwrap();
             let functions = modules.iter().flat_map(|module| module.functions.values());
             prop_assert!(functions.map(|function| function.instructions).sum::<u32>() <= 4);
         }

@@ -1,6 +1,6 @@
 //! Reads ELF, fatbins and SASS into figures and diffs. It uses only `model`.
 //!
-//! [`read`], [`listing`] and [`largest_diffs`] run a toolkit's cuobjdump. The rest reads only the file.
+//! [`read`], [`listing`] and [`changed_kernels`] run a toolkit's cuobjdump. The rest reads only the file.
 
 mod binary;
 mod cubin;
@@ -9,14 +9,17 @@ mod dump;
 pub mod elf;
 mod embedded;
 mod fatbin;
+mod flow;
+mod instruction;
+mod lines;
 mod listing;
 mod normalise;
+mod ptxas_log;
 #[cfg(test)]
 mod real_nvcc;
-mod spills;
 
 pub use binary::read;
-pub use diffs::{Side, diff, largest_diffs};
+pub use diffs::{Side, changed_kernels, diff};
 pub use dump::Cuobjdump;
 pub use embedded::embedded;
 pub use listing::{Form, listing};

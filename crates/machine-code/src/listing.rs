@@ -14,7 +14,7 @@ use super::dump::Cuobjdump;
 use super::embedded::DEVICE_RUNTIME;
 use super::fatbin::{File, Kind};
 use super::normalise;
-use super::spills::Log;
+use super::ptxas_log::Log;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
@@ -65,7 +65,7 @@ pub fn sass(
 ) -> Result<Vec<(Kernel, String)>> {
     let callees = wanted.iter().flat_map(|symbol| symbols.reached_from(symbol));
     let only = wanted.iter().copied().chain(callees).unique().collect_vec();
-    let modules = binary::modules(cuobjdump, path, file, arch, Some(&only))?;
+    let modules = binary::modules(cuobjdump, path, file, symbols, arch, Some(&only))?;
     let found = binary::kernels(&modules, symbols, arch, &Log::default());
     let listed = found.into_iter().filter(|found| wanted.contains(&found.functions[0].0)).map(|found| {
         let mut functions = found.functions.iter().map(|(symbol, function)| match form {

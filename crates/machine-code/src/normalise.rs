@@ -9,7 +9,7 @@ use itertools::Itertools;
 use model::code::names;
 use regex::{Captures, Regex};
 
-use super::dump::{Instruction, linked_operand};
+use super::instruction::{Instruction, linked_operand};
 
 /// Bytes in an instruction, from Volta on.
 const INSTRUCTION_BYTES: u64 = 16;

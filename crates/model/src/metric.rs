@@ -30,6 +30,11 @@ pub enum Metric {
     Named(String),
 }
 
+pub const SIZE: &str = "size";
+pub const BUILD_TIME: &str = "build_time";
+/// The figures of a whole build. A program's own figures may have these names too.
+pub const OF_BUILDS: [&str; 3] = [SIZE, BUILD_TIME, "build_memory"];
+
 const NAMES: [(Metric, &str); 15] = [
     (Metric::Enqueue, "enqueue"),
     (Metric::Device, "device"),
@@ -57,6 +62,10 @@ impl Metric {
             Self::Named(name) => name,
             known => NAMES.into_iter().find(|(metric, _)| metric == known).map_or("", |(_, name)| name),
         }
+    }
+
+    pub fn is_of_builds(&self) -> bool {
+        OF_BUILDS.contains(&self.name())
     }
 
     pub fn is_on_device(&self) -> bool {

@@ -124,7 +124,11 @@ impl Problem {
         };
         let first = printed.lines().position(|line| telling(&line));
         let first = first.unwrap_or(printed.lines().count().saturating_sub(1));
-        let cause = printed.lines().nth(first).unwrap_or("it printed nothing");
+        let mut cause = printed.lines().nth(first).unwrap_or("it printed nothing").to_owned();
+        // CMake says only where, and what on the lines below.
+        if cause.starts_with("CMake Error") && cause.ends_with(':') {
+            cause = printed.lines().skip(first + 1).take_while(|line| line.starts_with(' ')).join(" ");
+        }
         // The log has the folders; the reason needs only the file.
         let short = |word: &str| {
             if word.starts_with('/') { word.rsplit('/').next().unwrap_or(word) } else { word }.to_owned()
@@ -143,6 +147,16 @@ impl Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn cmakes_error_is_its_message() {
+        let printed =
+            "CMake Error at a.cmake:2 (message):\n  Could NOT find Boost (missing:\n  it)\nCall Stack:\n";
+        assert_eq!(
+            Problem::of_build("", printed).reason(),
+            "did not build: Could NOT find Boost (missing: it)"
+        );
+    }
 
     proptest::proptest! {
         #![proptest_config(crate::testing::seeded())]

@@ -4,6 +4,8 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use judge::Outcome;
+use model::cell::CellId;
+use serde::Serialize;
 
 pub struct Document {
     pub headline: String,
@@ -30,6 +32,8 @@ pub enum Place {
     Body,
     /// The page's scripts draw the same.
     Charted,
+    /// The page opens with these.
+    Program,
     Problems,
     Answers,
     Timeline {
@@ -51,6 +55,11 @@ pub enum Block {
         log: Listing,
     },
     Diff(Listing),
+    /// Times in two cells, for a format that can draw.
+    Chart {
+        sides: [String; 2],
+        rows: Vec<(String, [f64; 2])>,
+    },
 }
 
 /// A format that can scroll shows the whole, and others the excerpt.
@@ -67,6 +76,26 @@ pub struct Table {
     pub omitted: usize,
     /// Whether a terminal saves a line by putting the section's title in the header.
     pub holds_title: bool,
+    /// By row: what a page opens from it.
+    pub leads: Vec<Option<Lead>>,
+    /// The columns that a narrow screen leaves out.
+    pub lesser: Vec<usize>,
+}
+
+/// A benchmark or a kernel, in a pair of cells.
+#[derive(Serialize)]
+pub struct Lead {
+    pub name: String,
+    pub metric: Option<String>,
+    pub gpu: Option<String>,
+    pub baseline: CellId,
+    pub cell: CellId,
+}
+
+impl Lead {
+    pub fn to(name: &str, baseline: &CellId, cell: &CellId) -> Self {
+        Self { name: name.into(), metric: None, gpu: None, baseline: baseline.clone(), cell: cell.clone() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

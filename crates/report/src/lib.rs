@@ -18,6 +18,7 @@ pub mod words;
 
 use anyhow::Result;
 
+pub use compose::diff_lines;
 pub use input::Report;
 pub use json::JsonReport;
 pub use markdown::escape as escape_markdown;
@@ -69,9 +70,10 @@ mod tests {
         let json: serde_json::Value = serde_json::from_str(&report.render(Format::Json).unwrap()).unwrap();
         let (headline, junit) = (json["answer"].as_str().unwrap(), report.render(Format::Junit).unwrap());
         let by_headline = match headline.split([' ', ':', '.']).next() {
-            Some("Nothing") => ("pass", 0),
+            Some("Pass") => ("pass", 0),
             Some("Incomplete") => ("incomplete", 3),
-            _ => ("fail", 1),
+            Some("Fail") => ("fail", 1),
+            _ => ("no outcome", 0),
         };
         prop_assert_eq!((json["gate"]["outcome"].as_str().unwrap(), gate.outcome.exit_status()), by_headline, "{}", headline);
         prop_assert_eq!(gate.reasons.is_empty(), gate.outcome == Outcome::Pass);

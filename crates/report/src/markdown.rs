@@ -73,6 +73,7 @@ impl Comment {
                     self.fenced("", &log.excerpt);
                 }
                 Block::Diff(diff) => self.fenced("diff", &diff.excerpt),
+                Block::Chart { .. } => {}
             }
         }
     }

@@ -44,6 +44,7 @@ fn block(block: &Block) -> Vec<String> {
         Block::Table(it) => table(it, ""),
         Block::Log { summary, log, .. } => [wrap("  ", summary), wrap_all("    | ", &log.excerpt)].concat(),
         Block::Diff(diff) => wrap_all("    ", &diff.excerpt),
+        Block::Chart { .. } => Vec::new(),
     }
 }
 

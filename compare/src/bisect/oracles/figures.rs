@@ -9,15 +9,18 @@ use model::bundle::Contents;
 use model::cell::CellId;
 use model::code;
 use model::error::{bad_input, suggest};
-use model::metric::Metric;
+use model::metric::{BUILD_TIME, Metric, SIZE};
 use model::quantity::Percent;
-use model::result::Record;
+use model::result::{BYTES, NANOSECONDS, Record};
 
 use super::{Answers, Oracle, Subject, members, seen_by_state};
 use crate::bisect::supply::Supply;
 
 /// Nearly every release moves a few instructions.
 const INSTRUCTIONS_THRESHOLD: f64 = 0.03;
+
+/// A build is made once, so its time and memory are known only roughly.
+const COST_THRESHOLD: f64 = 0.2;
 
 pub struct Figures<'a> {
     supply: &'a Supply<'a>,
@@ -30,7 +33,12 @@ pub struct Figures<'a> {
 
 impl<'a> Figures<'a> {
     pub fn new(supply: &'a Supply, metric: Metric, kernels: &[String], threshold: Option<Percent>) -> Self {
-        let usual = if metric == Metric::Instructions { INSTRUCTIONS_THRESHOLD } else { 0.0 };
+        let usual = match metric.name() {
+            _ if metric == Metric::Instructions => INSTRUCTIONS_THRESHOLD,
+            SIZE => INSTRUCTIONS_THRESHOLD,
+            _ if metric.is_of_builds() => COST_THRESHOLD,
+            _ => 0.0,
+        };
         let kernels = if kernels.is_empty() { vec!["*".into()] } else { kernels.to_vec() };
         Self { supply, metric, kernels, threshold: threshold.map_or(usual, |it| it.0), has_programs: false }
     }
@@ -72,8 +80,13 @@ impl Oracle for Figures<'_> {
         let contents = &bundle.manifest.contents;
         self.has_programs = contents.workloads().any(|it| it.has_parts());
         let figures: BTreeMap<_, _> = cells.0.values().map(|it| (it, self.of_cell(contents, it))).collect();
+        let unit = match self.metric.name() {
+            BUILD_TIME => NANOSECONDS,
+            _ if self.metric.is_of_builds() => BYTES,
+            _ => "",
+        };
         let subject =
-            |name: &String| Subject { name: name.clone(), metric: self.metric.clone(), unit: String::new() };
+            |name: &String| Subject { name: name.clone(), metric: self.metric.clone(), unit: unit.into() };
         let subjects = match subjects {
             [] => figures.values().flat_map(BTreeMap::keys).unique().map(subject).collect(),
             given => given.to_vec(),

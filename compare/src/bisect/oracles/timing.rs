@@ -107,7 +107,10 @@ impl Times<'_> {
             (_, Some(metric)) if !chosen.is_empty() => {
                 let timed = chosen.iter().flat_map(|(_, it)| it.metrics.keys().map(Metric::name)).unique();
                 let of_code = &Metric::OF_CODE;
-                let others = ["wrong"].into_iter().chain(of_code.iter().map(Metric::name));
+                let others = ["wrong"]
+                    .into_iter()
+                    .chain(of_code.iter().map(Metric::name))
+                    .chain(model::metric::OF_BUILDS);
                 Err(bad_input!(
                     "nothing here has the metric `{metric}`; {}",
                     suggest(metric.name(), timed.chain(others))

@@ -2,7 +2,7 @@
 //! and the benchmarks of a suite.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -94,14 +94,13 @@ impl<'a> Directory<'a> {
 pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline: &Participant) {
     let mut directory = Directory::new(run, program);
     let keys = traces.values().flat_map(|trace| trace.totals.keys()).sorted().dedup().collect_vec();
-    let shared: HashSet<String> = keys.iter().map(|(_, name)| names::short(name)).duplicates().collect();
-    for key @ (kind, name) in keys {
+    let kernels = names::distinct(keys.iter().filter(|it| it.0 == PartKind::Kernel).map(|(_, name)| name));
+    for &key @ (kind, name) in &keys {
         let label = match kind {
             PartKind::Copy => format!("copy/{name}"),
             PartKind::Call => format!("api/{name}"),
             PartKind::Range => format!("range/{name}"),
-            _ if shared.contains(&names::short(name)) => names::longer(name),
-            _ => names::short(name),
+            _ => kernels[name].clone(),
         };
         let totals =
             traces.iter().filter_map(|(member, trace)| Some((member, trace.totals.get(key)?))).collect_vec();

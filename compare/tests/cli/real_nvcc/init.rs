@@ -82,6 +82,11 @@ fn other_build_systems_get_a_command_and_a_guess_is_called_one() {
     let presets = r#"{"configurePresets": [{"name": "base", "hidden": true}, {"name": "debug"}, {"name": "my-release"}]}"#;
     for (files, expected) in [
         (&[("configure.ac", "")][..], "build = \"autoreconf -i && ./configure && make\""),
+        (&[("a.hpp", MAIN), ("Makefile", "all:")], "# a guess: that the build uses CUDA"),
+        (
+            &[("Makefile", "F = -I../../common"), ("../.git/HEAD", "")],
+            "source = \"..\"  # the build reads files up there\nfolder = \"my project\"",
+        ),
         (&[("setup.py", ""), ("bench.py", "")], "run = \"python3 bench.py\"  # a guess"),
         (&[("CMakeLists.txt", test)], "run = \"{build}/b --size 9\"  # a guess"),
         (
@@ -94,7 +99,8 @@ fn other_build_systems_get_a_command_and_a_guess_is_called_one() {
             "source = \"..\"",
         ),
     ] {
-        let lab = project(&[files, &[("a.cu", MAIN)]].concat());
+        let kernels = files.iter().any(|it| it.1 == MAIN);
+        let lab = project(&[files, if kernels { &[] } else { &[("a.cu", MAIN)] }].concat());
         planned(&lab);
         let matrix = lab.read("my project/matrix.toml");
         assert!(matrix.contains(expected), "{matrix}");

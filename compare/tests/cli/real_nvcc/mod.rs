@@ -1,5 +1,6 @@
 //! Builds with real toolkits, which are fetched if need be. Nothing here needs a GPU.
 
+mod causes;
 mod explaining;
 mod init;
 mod programs;

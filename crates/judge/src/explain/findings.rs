@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::occupancy::Occupancy;
 use super::timing::KernelTiming;
+use super::triage::Triage;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Findings {
@@ -35,6 +36,10 @@ pub struct PairSummary {
     pub baseline: CellId,
     pub matched: usize,
     pub changed: usize,
+    /// Of those, by their short names, the most changed first.
+    pub worth_timing: Vec<String>,
+    /// Whether both were built with `-G`.
+    pub unoptimised: bool,
     /// Whether any benchmark has a verdict on its time.
     pub timed: bool,
     /// Whether one got slower whose kernels are not known, so that any cause may be its cause.
@@ -56,6 +61,9 @@ pub struct KernelRow {
     pub figures: Figures,
     pub baseline_figures: Figures,
     pub same_code: bool,
+    pub triage: Triage,
+    /// What ptxas said of its speed in the cell.
+    pub warnings: Vec<String>,
     /// Only where a launch told the block size.
     pub occupancy: Option<Occupancy>,
     pub baseline_occupancy: Option<Occupancy>,
@@ -88,11 +96,20 @@ pub struct CellRow {
 pub enum Kind {
     Debug,
     NoMachineCode,
+    SerialisedTensorWork,
+    PtxasWarning,
     LostInlining,
+    LocalMemory,
     Spills,
+    PreciseMath,
     DoubleArithmetic,
-    Occupancy,
+    LostUnrolling,
+    LostFma,
     NarrowLoads,
+    NarrowStores,
+    LoadsInFlight,
+    Occupancy,
+    MoreInstructions,
     DeviceRuntime,
     HostCompiler,
 }
@@ -126,6 +143,9 @@ pub struct Cause {
     pub advice: Option<String>,
     /// For `--try`; empty where no flag is the remedy.
     pub try_flags: Vec<String>,
+    /// Whether it lies in a loop, which line information would name.
+    #[serde(skip)]
+    pub lacks_line: bool,
     pub sentence: String,
 }
 
@@ -134,6 +154,8 @@ pub struct Unexplained {
     pub cell: CellId,
     pub baseline: CellId,
     pub timing: KernelTiming,
+    /// The one of its kernels that changed most.
+    pub kernel: Option<String>,
     pub same_code: bool,
     pub sentence: String,
 }
@@ -193,7 +215,8 @@ impl Cause {
     }
 
     pub(super) fn write_sentence(&mut self) {
-        let Self { subject, evidence, .. } = &*self;
+        let Self { subject, evidence, cell, baseline, .. } = &*self;
+        let cells = format!("From {baseline} to {cell}");
         let finding = match (&self.timing, self.standing) {
             (Some(timing), standing) if timing.moved() => {
                 let verdict = match standing {
@@ -201,11 +224,15 @@ impl Cause {
                     Standing::Likely => "Likely cause",
                     Standing::RuledOut => "Ruled out",
                 };
-                format!("{timing}. {verdict}, in {subject}: {evidence}.")
+                format!("{cells}, {timing}. {verdict}, in {subject}: {evidence}.")
             }
-            (Some(timing), _) => return self.sentence = format!("In {subject}, {evidence}, but {timing}."),
-            (None, Standing::Confirmed) => format!("Confirmed in the code of {subject}: {evidence}."),
-            (None, _) => format!("Likely to cost time, in {subject}: {evidence}."),
+            (Some(timing), _) => {
+                return self.sentence = format!("{cells}, in {subject}, {evidence}, but {timing}.");
+            }
+            (None, Standing::Confirmed) => {
+                format!("{cells}, confirmed in the code of {subject}: {evidence}.")
+            }
+            (None, _) => format!("{cells}, likely to cost time in {subject}: {evidence}."),
         };
         self.sentence = [finding].into_iter().chain(self.advice.clone()).collect::<Vec<_>>().join(" ");
     }

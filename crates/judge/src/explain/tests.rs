@@ -27,11 +27,11 @@ fn what_moved_comes_before_what_changed_most() {
     let findings = scene.explain();
     assert_eq!(findings.kernels.iter().map(|row| &row.name).collect_vec(), ["small", "still", "gain", "big"]);
     let expected = [
-        "b is slower (device +12.0%). Likely cause, in small: occupancy fell (registers 60 → 170, so 32 → 8 of 64 \
+        "From old to new, b is slower (device +12.0%). Likely cause, in small: occupancy fell (registers 60 → 170, so 32 → 8 of 64 \
          warps fit, in blocks of 128). Cap the registers with __launch_bounds__ or a flag: \
          --try=-maxrregcount=64 tests that.",
-        "c is faster (device -20%). Likely cause, in gain: it spills less (spill stores 64 → 0 bytes).",
-        "In big, spills appeared (spill stores 0 → 900 bytes, at 32 registers), but a kept its time.",
+        "From old to new, c is faster (device -20%). Likely cause, in gain: it spills less (spill stores 64 → 0 bytes).",
+        "From old to new, in big, spills appeared (spill stores 0 → 900 bytes, at 32 registers), but a kept its time.",
     ];
     assert_eq!(findings.causes.iter().map(|cause| &cause.sentence).collect_vec(), expected);
     let [unexplained] = &findings.unexplained[..] else { panic!("{:?}", findings.unexplained) };

@@ -24,6 +24,8 @@ pub struct KernelTiming {
     pub metric: Metric,
     pub ratio: f64,
     pub verdict: Verdict,
+    /// In a run of its program, or else in one operation.
+    pub lost_ns: f64,
     #[serde(skip)]
     pub gpu: Option<String>,
 }
@@ -53,9 +55,9 @@ impl fmt::Display for KernelTiming {
     }
 }
 
-/// Sorts the slower first, then the faster, the untimed and the same; larger changes first.
+/// Sorts the slower first, then the faster, the untimed and the same; the most time first.
 pub fn rank(timing: Option<&KernelTiming>) -> (u8, i64) {
-    let size = |timing: &KernelTiming| (-1e6 * timing.ratio.ln().abs()) as i64;
+    let size = |timing: &KernelTiming| (-1e3 * timing.lost_ns.abs()) as i64;
     match timing {
         Some(timing) if timing.verdict == Verdict::Slower => (0, size(timing)),
         Some(timing) if timing.verdict == Verdict::Faster => (1, size(timing)),
@@ -100,12 +102,18 @@ impl<'a> Measurements<'a> {
                 metric: it.metric.clone()?,
                 ratio: it.ratio()?,
                 verdict: it.verdict(),
+                lost_ns: self.calls(it) * it.values.baseline.unwrap_or(1e3) * (it.ratio()? - 1.0),
                 gpu,
             })
         };
         let mut timings: Vec<KernelTiming> = decided.filter_map(timing).collect();
         timings.sort_by_key(|timing| rank(Some(timing)));
         timings
+    }
+
+    fn calls(&self, it: &Comparison) -> f64 {
+        let part = self.runs.iter().find_map(|run| run.benchmarks.get(&it.benchmark)?.part.as_ref());
+        part.and_then(|part| part.calls.get(&it.cell.itself())?.first()).map_or(1.0, |calls| *calls as f64)
     }
 
     /// False only if it is known to come from a GPU of another architecture.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use model::cell::CellId;
-use model::code::{Figures, Trial};
+use model::code::{Figures, Kernel, Trial};
 use model::quantity::{change, count, some_of};
 
 use super::findings::{Cause, Findings, KernelRow, Recovery, Remedy, Stage, StageRow, Standing};
@@ -138,7 +138,11 @@ impl Attempt<'_> {
         };
         let price =
             brought.map(|it| format!(" With it, in {}, {}.", it.subject, it.evidence)).unwrap_or_default();
-        self.remedy(None, recovery, format!("In {of} against {baseline}, {flags} {words}.{price}"))
+        let is_bounded = |it: &&Kernel| it.most_threads.is_some() && left.contains(&self.inputs.short(it));
+        let bounded = self.inputs.code.builds_of(of).flat_map(|it| &it.binary.kernels).find(is_bounded);
+        let overruled = bounded.filter(|_| flags.contains("maxrregcount"));
+        let why = overruled.map_or("", |_| " ptxas lets __launch_bounds__ overrule that flag.");
+        self.remedy(None, recovery, format!("In {of} against {baseline}, {flags} {words}.{why}{price}"))
     }
 
     fn remedy(&self, benchmark: Option<String>, recovery: Recovery, sentence: String) -> Remedy {

@@ -16,7 +16,18 @@ pub fn kernel(name: &str, registers: u32, spill_bytes: u32) -> Kernel {
     let figures =
         Figures { registers, spill_bytes: Some(spill_bytes), instructions: 100, ..Figures::default() };
     let digest = format!("{registers}/{spill_bytes}");
-    Kernel { name: name.into(), twin: None, arch: HOPPER, figures, digest, callees: Vec::new() }
+    let (twin, callees, regions, most_threads, warnings) = Default::default();
+    Kernel {
+        name: name.into(),
+        twin,
+        arch: HOPPER,
+        figures,
+        digest,
+        callees,
+        regions,
+        most_threads,
+        warnings,
+    }
 }
 
 pub struct Scene {

@@ -98,3 +98,31 @@ fn rdc_loses_inlining_and_the_suggested_flag_restores_it() {
     let found = scene.explain().causes.iter().map(|cause| (cause.kind, cause.standing)).collect_vec();
     assert_eq!(found, [(Kind::LostInlining, Standing::Confirmed)]);
 }
+
+#[test]
+fn of_twenty_known_changes_the_right_cause_comes_first_in_at_least_seventeen_and_a_wrong_one_in_at_most_one()
+{
+    let files = [example("known.cu")];
+    for (release, arch) in [("12.4", "sm_75"), ("12.4", "sm_86"), ("13.0", "sm_90"), ("13.0", "sm_120")] {
+        let [old, new] = ["", "-DCHANGED"]
+            .map(|it| build(&toolkit(release), &files, &format!("-cubin -arch={arch} {it}")).read());
+        let found = causes(&old, &new);
+        let first = found.iter().unique_by(|it| &it.subject);
+        let is_right =
+            |it: &&Cause| it.subject.replace('_', "").starts_with(&format!("{:?}", it.kind).to_lowercase());
+        let (right, wrong): (Vec<_>, Vec<_>) = first.partition(is_right);
+        let missed = new
+            .kernels
+            .iter()
+            .map(|it| it.short())
+            .filter(|it| found.iter().all(|cause| cause.subject != *it));
+        let told = format!(
+            "{arch}: {} right; none for {:?}; wrong: {:#?}",
+            right.len(),
+            missed.collect_vec(),
+            wrong.iter().map(|it| &it.sentence).collect_vec()
+        );
+        println!("{told}");
+        assert!(new.kernels.len() == 20 && right.len() >= 17 && wrong.len() <= 1, "{told}");
+    }
+}

@@ -11,7 +11,7 @@ use toolkits::Toolkit;
 use super::building::{Made, build, cuobjdump, example, succeed, toolkit, toolkit_11};
 use crate::cubin::Symbols;
 use crate::fatbin::File;
-use crate::{Form, Side, diff, embedded, largest_diffs, listing, read};
+use crate::{Form, Side, changed_kernels, diff, embedded, listing, read};
 
 const FIRST: &str = "
 __device__ int counter;
@@ -152,12 +152,12 @@ fn a_diff_shows_the_change_and_little_else() {
         [0, 1].map(|it| Build { cell: it.to_string().into(), binary: made[it].read(), ..Build::default() });
     let [old, new] =
         [0, 1].map(|it| Side { cuobjdump: &made[it].cuobjdump, path: &made[it].path, build: &builds[it] });
-    let stored = largest_diffs(old, new).unwrap().remove(0).text;
+    let stored = changed_kernels(old, new, false).unwrap().remove(0).text;
     assert!(stored.contains("\n-    LDG.E.128 R, [R.64]\n") && !stored.contains("-    FADD"), "{stored}");
     let listed = |side: Side, kernel, form| listing(&cuobjdump(&toolkit), side.path, kernel, None, form);
     let [before, after] = [old, new].map(|side| listed(side, "weigh", Form::Sass).unwrap());
     assert_eq!(diff(&before, &after, ["0", "1"]), stored);
-    assert_eq!(largest_diffs(old, old).unwrap(), []);
+    assert_eq!(changed_kernels(old, old, true).unwrap(), []);
     assert!(listed(old, "w*", Form::RawSass).unwrap().contains("/*0010*/"));
     assert!(listed(old, "wiegh", Form::Sass).unwrap_err().to_string().contains("did you mean `weigh`?"));
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mix::Mix;
 use super::names;
+use super::region::Region;
 use crate::cuda::{Arch, Target};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +35,15 @@ pub struct Kernel {
     pub digest: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callees: Vec<String>,
+    /// The code outside loops, and then the loops in their order. Schema 1 has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions: Vec<Region>,
+    /// In a block, by its `__launch_bounds__`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_threads: Option<u32>,
+    /// What ptxas said of its speed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Each covers the functions that the kernel calls, too.
@@ -78,7 +88,7 @@ impl Kernel {
         self.marked(names::short(&self.name))
     }
 
-    fn marked(&self, name: String) -> String {
+    pub fn marked(&self, name: String) -> String {
         self.twin.as_ref().map(|twin| format!("{name} [{twin}]")).unwrap_or(name)
     }
 }

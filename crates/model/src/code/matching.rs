@@ -24,21 +24,21 @@ pub struct View {
     pub new: Option<Arch>,
 }
 
-/// For these GPUs; failing that, for all that both can run on.
+/// For these GPUs; failing that, for all that either has machine code for.
 pub fn views(old: &Binary, new: &Binary, gpus: &[Arch]) -> Vec<View> {
     let view = |gpu| View { gpu, old: best_for(old.archs(), gpu), new: best_for(new.archs(), gpu) };
     if !gpus.is_empty() {
         return gpus.iter().copied().map(view).collect();
     }
-    let all = old.archs().chain(new.archs()).sorted().map(view);
-    let shared =
-        all.filter(|view| view.old.and(view.new).is_some()).unique_by(|it| (it.old, it.new)).collect_vec();
-    let (old, new) = (old.archs().max(), new.archs().max());
-    if shared.is_empty() {
-        new.or(old).map(|gpu| View { gpu, old, new }).into_iter().collect()
-    } else {
-        shared
+    let mut all =
+        old.archs().chain(new.archs()).sorted().map(view).unique_by(|it| (it.old, it.new)).collect_vec();
+    // With none in common, the newest of each are still worth setting side by side.
+    if let Some((old, new)) = old.archs().max().zip(new.archs().max())
+        && all.iter().all(|view| view.old.and(view.new).is_none())
+    {
+        all = vec![View { gpu: new, old: Some(old), new: Some(new) }];
     }
+    all
 }
 
 #[derive(Default)]

@@ -22,6 +22,35 @@ impl Mix {
         }
     }
 
+    /// With classes for every opcode, and with arithmetic split further, as in `float.fma`.
+    pub fn count_finely(&mut self, opcode: &str) {
+        let name = opcode.split('.').next().unwrap_or_default();
+        let operation = ["FMA", "MUL", "ADD"].into_iter().find(|it| name.get(1..4) == Some(it));
+        self.note(&match (class(opcode), operation) {
+            _ if name == "MUFU" => "special".into(),
+            // What a division of integers starts with.
+            _ if name == "I2F" && opcode.contains(".RP") => "division".into(),
+            (Some(class), Some(operation)) if class != "tensor" => {
+                format!("{class}.{}", operation.to_lowercase())
+            }
+            (Some(class), _) => class,
+            _ if opcode.starts_with("WARPGROUP.DEPBAR") => "wait".into(),
+            _ if name == "WARPSYNC" => "convergence.warp".into(),
+            _ if ["BSSY", "BSYNC"].contains(&name) => "convergence.region".into(),
+            _ if opcode.contains("MOV") => "move".into(),
+            _ if ["I2F", "F2I", "F2F", "I2I"].iter().any(|it| name.starts_with(it)) => "conversion".into(),
+            _ if ["SHFL", "REDUX", "VOTE", "MATCH"].contains(&name) => "shuffle".into(),
+            _ => "integer".into(),
+        });
+    }
+
+    pub fn note(&mut self, class: &str) {
+        match self.0.get_mut(class) {
+            Some(times) => *times += 1,
+            None => drop(self.0.insert(class.into(), 1)),
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         for (class, times) in &other.0 {
             *self.0.entry(class.clone()).or_default() += times;
@@ -33,13 +62,13 @@ impl Mix {
         self.0.iter().filter(|(class, _)| class.starts_with(prefix)).map(|(_, times)| u64::from(*times)).sum()
     }
 
-    /// How many loads of each width read these spaces.
-    pub fn load_widths(&self, spaces: &[&str]) -> BTreeMap<u32, u64> {
+    /// By width: how many of a `load` or a `store` reach these spaces.
+    pub fn widths(&self, access: &str, spaces: &[&str]) -> BTreeMap<u32, u64> {
         let mut widths = BTreeMap::new();
         for (class, times) in &self.0 {
-            let load = class.strip_prefix("load.").and_then(|rest| rest.split_once('.'));
+            let own = class.strip_prefix(access).and_then(|rest| rest.get(1..)?.split_once('.'));
             if let Some(bits) =
-                load.filter(|(space, _)| spaces.contains(space)).and_then(|it| it.1.parse().ok())
+                own.filter(|(space, _)| spaces.contains(space)).and_then(|it| it.1.parse().ok())
             {
                 *widths.entry(bits).or_default() += u64::from(*times);
             }
@@ -48,12 +77,15 @@ impl Mix {
     }
 }
 
+/// What an access to memory moves for each thread.
+pub fn bits(opcode: &str) -> u32 {
+    let width = |modifier: &str| modifier.trim_start_matches(['U', 'S']).parse::<u16>().ok();
+    opcode.split('.').skip(1).find_map(width).unwrap_or(32).into()
+}
+
 fn class(opcode: &str) -> Option<String> {
     let modifiers = || opcode.split('.').skip(1);
-    let memory = |access: &str| {
-        let width = |modifier: &str| modifier.trim_start_matches(['U', 'S']).parse::<u32>().ok();
-        Some(format!("{access}.{}", modifiers().find_map(width).unwrap_or(32)))
-    };
+    let memory = |access: &str| Some(format!("{access}.{}", bits(opcode)));
     let class = match opcode.split('.').next()? {
         "LDG" | "LDGSTS" => return memory("load.global"),
         "LDS" => return memory("load.shared"),

@@ -4,17 +4,20 @@ mod binary;
 pub mod matching;
 pub mod mix;
 pub mod names;
+mod region;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cell::CellId;
 use crate::cuda::Arch;
-use crate::metric::Metric;
+use crate::metric::{BUILD_TIME, Metric, SIZE};
 use crate::quantity::Percent;
 pub use binary::{Binary, Figures, Kernel, best_for};
+pub use region::{Output, Region};
 
 /// All that bundles and results keep of the generated code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +27,12 @@ pub struct Code {
     pub diffs: Vec<Diff>,
     pub limits: Limits,
     pub trials: Vec<Trial>,
+    /// The architectures that a report is to be about, where no GPU says. None for all.
+    #[serde(skip)]
+    pub asked: Vec<Arch>,
+    /// The kernels that it is not to be about, from which the others must still be told apart.
+    #[serde(skip)]
+    pub left_out: Vec<String>,
 }
 
 /// One binary of one cell. It is compared with the baseline's of the same `library`.
@@ -33,6 +42,8 @@ pub struct Build {
     pub library: String,
     pub binary: Binary,
     pub seconds: Option<f64>,
+    /// Of all its processes, which other builds disturb less.
+    pub cpu_seconds: Option<f64>,
     pub peak_bytes: Option<u64>,
 }
 
@@ -46,6 +57,9 @@ pub struct Diff {
     /// Unified, of normalised SASS. Empty if only register numbers or scheduling differ.
     pub text: String,
     pub omitted_lines: usize,
+    /// Set for one that a result keeps only if its kernel runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_spare: bool,
 }
 
 /// How much generated code may grow before `--gate` fails.
@@ -89,33 +103,51 @@ impl Trial {
 }
 
 impl Code {
-    /// Whether this binary has a kernel that `pattern` names.
-    pub fn holds(&self, cell: &CellId, library: &str, pattern: &str) -> bool {
-        let kernels = self
-            .builds_of(cell)
-            .filter(|build| build.library == library)
-            .flat_map(|build| &build.binary.kernels);
-        !names::select(kernels.collect(), pattern, |kernel| &kernel.name).is_empty()
+    /// Leaves the kernels that a pattern names, under their names in any cell. False if there are none.
+    pub fn keep_kernels(&mut self, patterns: &[String]) -> bool {
+        let named = self.kernels_named(patterns);
+        if !named.is_empty() {
+            for build in &mut self.builds {
+                let others = build.binary.kernels.extract_if(.., |it| !named.contains(&it.label()));
+                self.left_out.extend(others.map(|it| it.name));
+            }
+            self.diffs.retain(|it| named.contains(&it.kernel));
+            self.diffs.iter_mut().for_each(|it| it.is_spare = false);
+        }
+        !named.is_empty()
     }
 
-    pub fn diffs_of(&self, baseline: &CellId, cell: &CellId, pattern: &str) -> Vec<&Diff> {
-        let diffs = self.diffs.iter().filter(|diff| diff.baseline == *baseline && diff.cell == *cell);
-        names::select(diffs.collect(), pattern, |diff| &diff.kernel)
+    /// Their labels, and those of what they are matched with in other cells.
+    pub fn kernels_named(&self, patterns: &[String]) -> BTreeSet<String> {
+        let all =
+            self.builds.iter().flat_map(|it| &it.binary.kernels).unique_by(|it| it.label()).collect_vec();
+        let select = |pattern: &String| {
+            let (name, twin) = names::without_twin(pattern);
+            let chosen = names::select(all.clone(), name, |it| &it.name).into_iter();
+            chosen.filter(|it| twin.is_none() || it.twin.as_deref() == twin).map(Kernel::label).collect_vec()
+        };
+        let mut named: BTreeSet<String> = patterns.iter().flat_map(select).collect();
+        for (old, new) in self
+            .builds
+            .iter()
+            .array_combinations()
+            .map(|[a, b]| (a, b))
+            .filter(|(a, b)| a.library == b.library)
+        {
+            let partners = matched(old, new).into_iter().map(|(old, new)| [old.label(), new.label()]);
+            let partners = partners.filter(|both| both.iter().any(|it| named.contains(it))).collect_vec();
+            named.extend(partners.into_iter().flatten());
+        }
+        named
     }
 
     /// The baseline's name for each kernel that CUB or Thrust spells differently in `cell`.
     pub fn baseline_names(&self, baseline: &CellId, cell: &CellId) -> BTreeMap<String, String> {
-        let mut names = BTreeMap::new();
-        for (old, new) in self.shared_builds(baseline, cell) {
-            let views = matching::views(&old.binary, &new.binary, &[]);
-            for (old_arch, new_arch) in views.iter().filter_map(|view| view.old.zip(view.new)) {
-                let matched =
-                    matching::pair_up(old.binary.kernels_for(old_arch), new.binary.kernels_for(new_arch));
-                let renamed = matched.both.into_iter().filter(|(old, new)| old.name != new.name);
-                names.extend(renamed.map(|(old, new)| (new.name.clone(), old.name.clone())));
-            }
-        }
-        names
+        let pairs = self.shared_builds(baseline, cell).into_iter().flat_map(|(old, new)| matched(old, new));
+        pairs
+            .filter(|(old, new)| old.name != new.name)
+            .map(|(old, new)| (new.name.clone(), old.name.clone()))
+            .collect()
     }
 
     pub fn builds_of<'a>(&'a self, cell: &CellId) -> impl Iterator<Item = &'a Build> {
@@ -129,8 +161,25 @@ impl Code {
     }
 }
 
-/// By kernel, for those that `only` names; the largest where there are several architectures.
+fn matched<'a>(old: &'a Build, new: &'a Build) -> Vec<(&'a Kernel, &'a Kernel)> {
+    let archs =
+        matching::views(&old.binary, &new.binary, &[]).into_iter().filter_map(|it| it.old.zip(it.new));
+    archs
+        .flat_map(|(a, b)| matching::pair_up(old.binary.kernels_for(a), new.binary.kernels_for(b)).both)
+        .collect()
+}
+
+/// By kernel, for those that `only` names; the largest where there are several architectures. A
+/// figure of whole builds is by binary.
 pub fn figure(code: &Code, cell: &CellId, metric: &Metric, only: &str) -> BTreeMap<String, u64> {
+    let of_build = |build: &Build| match metric.name() {
+        SIZE => Some(build.binary.bytes),
+        BUILD_TIME => build.cpu_seconds.filter(|it| *it > 0.0).map(|it| (it * 1e9) as u64),
+        _ => build.peak_bytes,
+    };
+    if metric.is_of_builds() {
+        return code.builds_of(cell).filter_map(|it| Some((it.library.clone(), of_build(it)?))).collect();
+    }
     let kernels = code.builds_of(cell).flat_map(|build| &build.binary.kernels).collect();
     let mut found = BTreeMap::new();
     for kernel in names::select(kernels, only, |kernel| &kernel.name) {

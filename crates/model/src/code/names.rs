@@ -1,8 +1,10 @@
 //! Kernel names that people can read, and that are the same in every build of one source.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use cpp_demangle::{ParseOptions, Symbol};
+use itertools::Itertools;
 use regex::Regex;
 use wildmatch::WildMatch;
 
@@ -106,8 +108,42 @@ pub fn short(readable: &str) -> String {
     shortened(readable, SHORT_ARGUMENTS)
 }
 
+/// For each, its [`short`] name, or where others have that too, one that tells them apart.
+pub fn distinct<'a>(readable: impl IntoIterator<Item = &'a String>) -> HashMap<&'a String, String> {
+    let mut names = HashMap::new();
+    for (short, namesakes) in readable.into_iter().unique().into_group_map_by(|it| short(it)) {
+        let words = |name: &'a String| {
+            name.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|it| !it.is_empty())
+        };
+        let counts = namesakes.iter().map(|it| words(it).counts()).collect_vec();
+        let are_long_enough = namesakes.iter().map(|it| longer(it)).all_unique();
+        for (name, own) in namesakes.iter().zip(&counts) {
+            let is_telling = |word: &&str| counts.iter().any(|other| other.get(word) < own.get(word));
+            let telling = words(name).filter(is_telling).unique().take(3).map(|it| format!("{it} ")).join("");
+            let telling = if telling.len() > SHORT_ARGUMENTS { "" } else { &telling };
+            let told = match namesakes.len() {
+                1 => short.clone(),
+                _ if are_long_enough => longer(name),
+                _ => format!("{short} ({telling}{})", tag(name)),
+            };
+            names.insert(*name, told);
+        }
+    }
+    names
+}
+
+fn tag(readable: &str) -> String {
+    format!("~{}", &crate::files::digest([readable])[..4])
+}
+
+/// Splits off the mark that tells kernels of one name apart, as in `step [solver]`.
+pub fn without_twin(label: &str) -> (&str, Option<&str>) {
+    let marked = label.strip_suffix(']').and_then(|it| it.rsplit_once(" ["));
+    marked.map_or((label, None), |(name, twin)| (name, Some(twin)))
+}
+
 /// For an instance of a template whose [`short`] name others have too.
-pub fn longer(readable: &str) -> String {
+fn longer(readable: &str) -> String {
     shortened(readable, 3 * SHORT_ARGUMENTS)
 }
 
@@ -139,6 +175,21 @@ fn lambda_among(arguments: &str) -> Option<String> {
     })
 }
 
+/// Whether it is one of the compiler's own functions that usual inputs do not reach.
+pub fn is_for_rare_inputs(function: &str) -> bool {
+    let rare = [
+        "slowpath",
+        "mediumpath",
+        "f64_full",
+        "_div_u64",
+        "_div_s64",
+        "_rem_u64",
+        "_rem_s64",
+        "__assertfail",
+    ];
+    function.contains("__") && rare.iter().any(|part| function.contains(part))
+}
+
 /// The function's own name, and its template arguments.
 pub fn unqualified(readable: &str) -> (String, String) {
     let name = readable.replace(ANONYMOUS, "");
@@ -148,16 +199,18 @@ pub fn unqualified(readable: &str) -> (String, String) {
     (function[start..].to_owned(), arguments.to_owned())
 }
 
-/// Those whose readable, short or bare name is `pattern`; if there are none, those that it matches
+/// Those whose readable, short, distinct or bare name is `pattern`; if there are none, those that it matches
 /// as a glob. Names come first because they hold asterisks of their own.
 pub fn select<T>(items: Vec<T>, pattern: &str, name: impl Fn(&T) -> &String) -> Vec<T> {
     let spellings = |name: &String| {
         let (bare, arguments) = unqualified(name);
-        [name.clone(), short(name), format!("{bare}{arguments}"), bare]
+        [name.clone(), short(name), longer(name), format!("{bare}{arguments}"), bare]
     };
     let wanted = readable(pattern);
+    let is_tagged =
+        |name: &String| pattern.ends_with(&format!("{})", tag(name))) && pattern.starts_with(&short(name));
     let (exact, others): (Vec<T>, Vec<T>) =
-        items.into_iter().partition(|it| spellings(name(it)).contains(&wanted));
+        items.into_iter().partition(|it| spellings(name(it)).contains(&wanted) || is_tagged(name(it)));
     if !exact.is_empty() {
         return exact;
     }
@@ -244,6 +297,17 @@ mod tests {
         fn a_damaged_symbol_still_has_every_form(symbol in crate::testing::damaged("__nv_static_4_a_cu__ZN3cub11CUB_200700_NS1kIfLi3EEEvPT_S3_")) {
             let name = readable(&symbol);
             assert!([short(&name), longer(&name), unqualified(&name).0].iter().all(|form| form.len() <= name.len() + 20));
+        }
+    }
+
+    #[test]
+    fn shortened_names_stay_distinct_and_are_taken_as_printed() {
+        let long = |last| format!("void k<{}{last}>(int)", "unsigned long long, ".repeat(9));
+        let all = [long("float"), long("double"), "f(float*)".into(), "f(int*)".into(), "g(int)".into()];
+        let names = distinct(&all);
+        assert!(names[&all[1]].starts_with("k<…> (double ~") && names[&all[4]] == "g", "{names:?}");
+        for name in &all {
+            assert_eq!(select(all.to_vec(), &names[name], |it| it), std::slice::from_ref(name));
         }
     }
 

@@ -1,12 +1,18 @@
 //! The findings on the generated code.
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
 use itertools::Itertools;
-use judge::explain::{Cause, Findings, KernelRow, PairSummary};
+use judge::Verdict;
+use judge::explain::{Cause, Findings, KernelRow, PairSummary, Triage};
+use model::cell::CellId;
 use model::code::{Diff, Figures};
 use model::quantity::{change, count, some_of};
 use model::units;
 
-use crate::document::{Block, Column, Listing, Place, Section, Table};
+use super::slower;
+use crate::document::{Block, Column, Lead, Listing, Place, Section, Table};
 use crate::words::{grouped, step};
 
 /// Without `--all`.
@@ -45,6 +51,7 @@ pub fn sections(findings: &Findings, everything: bool, code_only: bool) -> Vec<S
         ("Over the limits", list(breaches, detail.room(4))),
         ("Limits not checked", list(&findings.unchecked, detail.room(3))),
         ("Generated code", pairs(findings, detail)),
+        ("ptxas warns", warnings(findings, detail)),
         ("Remedies tried", list(findings.remedies.iter().map(|it| &it.sentence), detail.room(4))),
         ("Which stage", list(findings.stages.iter().map(|it| &it.sentence), detail.room(4))),
     ];
@@ -53,8 +60,8 @@ pub fn sections(findings: &Findings, everything: bool, code_only: bool) -> Vec<S
         sections.push(("Kernels in one cell only", unmatched(findings, detail)));
         sections.push(("Builds", builds(findings, detail)));
     }
-    let mut sections =
-        sections.into_iter().map(|(title, blocks)| Section::new(Place::Body, title, blocks)).collect_vec();
+    let sections = sections.into_iter().map(|(title, blocks)| Section::new(Place::Body, title, blocks));
+    let mut sections = [slower::section(findings, everything)].into_iter().chain(sections).collect_vec();
     let place = if detail == Detail::Everything { Place::Body } else { Place::Appendix };
     sections.push(Section::new(place, "Largest changes", diffs(findings, everything)));
     sections.retain(|section| !section.blocks.is_empty());
@@ -67,7 +74,7 @@ fn list(sentences: impl IntoIterator<Item = impl Into<String>>, room: usize) -> 
     sentences.into_iter().take(room).chain(more).map(Block::Paragraph).collect()
 }
 
-fn more(total: usize, room: usize) -> Option<String> {
+pub fn more(total: usize, room: usize) -> Option<String> {
     (total > room).then(|| format!("… and {} more (--all)", total - room))
 }
 
@@ -77,47 +84,73 @@ fn table_of(table: Table, total: usize) -> Vec<Block> {
     (total > 0).then_some(Block::Table(table)).into_iter().chain(more).collect()
 }
 
-/// What there is to say of a pair: what moved with its time comes first.
-fn remarks(findings: &Findings, pair: &PairSummary, detail: Detail) -> Vec<String> {
-    let causes = findings.causes.iter().filter(|it| it.cell == pair.cell && it.baseline == pair.baseline);
-    let (moved, others): (Vec<&Cause>, Vec<&Cause>) = causes.partition(|cause| cause.moved());
-    let could_matter = |cause: &&Cause| !pair.timed || pair.slower_elsewhere && cause.timing.is_none();
-    let others =
-        others.into_iter().filter(|cause| detail != Detail::Brief || could_matter(cause)).collect_vec();
-    // The worst of each kind stands for the rest, so that one kind cannot fill the screen.
-    let (led, rest): (Vec<_>, Vec<_>) = {
-        let mut kinds = std::collections::HashSet::new();
-        others.into_iter().partition(|cause| kinds.insert((cause.kind, cause.timing.is_some())))
+/// The first of those that say the same, with a sentence that names the cells of the others.
+pub fn said_once<T, K: Hash + Eq>(
+    items: Vec<T>,
+    gist: impl Fn(&T) -> (K, CellId),
+) -> Vec<(T, Option<String>)> {
+    let groups = grouped(items, |it| gist(it).0).into_values();
+    let first = |group: Vec<T>| {
+        let others = some_of(group[1..].iter().map(|it| gist(it).1).unique());
+        Some((group.into_iter().next()?, (!others.is_empty()).then(|| format!("So too in {others}."))))
     };
-    let unexplained =
-        findings.unexplained.iter().filter(|it| it.cell == pair.cell && it.baseline == pair.baseline);
-    let sentence = |cause: &Cause| cause.sentence.clone();
-    let timed = moved.into_iter().map(sentence).chain(unexplained.map(|it| it.sentence.clone()));
-    timed.chain(led.into_iter().chain(rest).map(sentence)).collect()
+    groups.filter_map(first).collect()
+}
+
+/// Causes that go with no timing, or with a kernel that kept its time.
+fn suspicions(findings: &Findings, detail: Detail) -> Vec<String> {
+    let could_matter = |cause: &&Cause| {
+        let pair = findings.pairs.iter().find(|it| it.cell == cause.cell && it.baseline == cause.baseline);
+        pair.is_none_or(|pair| !pair.timed || pair.slower_elsewhere && cause.timing.is_none())
+    };
+    let causes =
+        findings.causes.iter().filter(|it| !it.moved() && (detail != Detail::Brief || could_matter(it)));
+    let causes = said_once(causes.collect(), |it| {
+        ((it.sentence.replace(&*it.cell, ""), it.baseline.clone()), it.cell.clone())
+    });
+    // Each kernel's likeliest comes before any second one, and the worst of a kind before more of that kind.
+    let (mut subjects, mut kinds) = (HashSet::new(), HashSet::new());
+    let ranked = causes.into_iter().map(|(it, others)| {
+        let is_second = !subjects.insert((&it.subject, &it.cell));
+        (
+            (is_second, !kinds.insert((it.kind, it.timing.is_some()))),
+            [it.sentence.clone()].into_iter().chain(others).join(" "),
+        )
+    });
+    ranked.collect_vec().into_iter().sorted_by_key(|it| it.0).map(|it| it.1).collect()
 }
 
 fn pairs(findings: &Findings, detail: Detail) -> Vec<Block> {
-    let worst = |pair: &PairSummary| {
-        findings
+    let faster = slower::stories(findings, Verdict::Faster).into_iter().map(|it| it.sentences.join(" "));
+    let remarks = faster.chain(suspicions(findings, detail)).collect_vec();
+    let summary = |pair: &PairSummary| {
+        let named = (!pair.timed && !pair.worth_timing.is_empty()).then(|| some_of(&pair.worth_timing));
+        pair.sentence.clone() + &named.map_or(String::new(), |it| format!(" Worth timing: {it}."))
+    };
+    let told =
+        findings.pairs.iter().filter(|pair| detail != Detail::Brief || !pair.timed || !remarks.is_empty());
+    let told = told.sorted_by_key(|pair| pair.worth_timing.is_empty()).map(summary);
+    let mut blocks = list(told, if detail == Detail::Everything { usize::MAX } else { 8 });
+    let shown = remarks.iter().take(detail.room(6)).cloned().collect_vec();
+    blocks.extend((!shown.is_empty()).then(|| Block::List(shown, more(remarks.len(), detail.room(6)))));
+    blocks
+}
+
+/// Those that the baseline has too, which no cause tells of.
+fn warnings(findings: &Findings, detail: Detail) -> Vec<Block> {
+    let all = findings.kernels.iter().flat_map(|row| row.warnings.iter().map(move |it| (row, it)));
+    let untold = all.filter(|(row, warning)| {
+        !findings
             .causes
             .iter()
-            .position(|it| it.cell == pair.cell && it.baseline == pair.baseline)
-            .unwrap_or(usize::MAX)
-    };
-    let told = findings.pairs.iter().map(|pair| (pair, remarks(findings, pair, detail)));
-    let told = told.filter(|(pair, remarks)| detail != Detail::Brief || !pair.timed || !remarks.is_empty());
-    let told = told.sorted_by_key(|(pair, remarks)| (remarks.is_empty(), worst(pair))).collect_vec();
-    let most_pairs = if detail == Detail::Everything { usize::MAX } else { 8 };
-    let sharing = told.iter().filter(|(_, remarks)| !remarks.is_empty()).count();
-    let room = detail.room(6).div_ceil(sharing.max(1));
-    let mut blocks = Vec::new();
-    for (pair, remarks) in told.iter().take(most_pairs) {
-        blocks.push(Block::Paragraph(pair.sentence.clone()));
-        let shown = remarks.iter().take(room).cloned().collect_vec();
-        blocks.extend((!shown.is_empty()).then(|| Block::List(shown, more(remarks.len(), room))));
-    }
-    blocks.extend(more(told.len(), most_pairs).map(Block::Paragraph));
-    blocks
+            .any(|it| it.kernel.as_ref() == Some(&row.name) && it.evidence.contains(*warning))
+    });
+    let sentences = grouped(untold, |(row, warning)| (&row.short_name, *warning)).into_iter().map(
+        |((name, warning), rows)| {
+            format!("Of {name} in {}: {warning}.", some_of(rows.iter().map(|it| &it.0.cell).unique()))
+        },
+    );
+    list(sentences, detail.room(4))
 }
 
 fn kernels(findings: &Findings, detail: Detail) -> Vec<Block> {
@@ -141,10 +174,10 @@ fn kernels(findings: &Findings, detail: Detail) -> Vec<Block> {
             let both = row.baseline_occupancy.zip(row.occupancy);
             both.map(|(old, new)| step(Some(old.warps), Some(new.warps))).unwrap_or_default()
         }),
-        ("code", |row| match (row.same_code, row.figures == row.baseline_figures) {
-            (true, _) => "same".into(),
-            (false, true) => "differs".into(),
-            (false, false) => String::new(),
+        ("code", |row| match row.triage {
+            Triage::Identical => "identical".into(),
+            Triage::TriviallyChanged => "trivial".into(),
+            Triage::WorthTiming => if row.timing.is_some() { "changed" } else { "worth timing" }.into(),
         }),
     ];
     let says_something =
@@ -158,9 +191,10 @@ fn kernels(findings: &Findings, detail: Detail) -> Vec<Block> {
         .with(Column::Remark, ["instruction mix"]);
     let in_full = detail == Detail::Everything;
     for (cells, rows) in grouped(shown, |row| format!("{} → {}, {}", row.baseline, row.cell, row.arch)) {
-        let namesakes = rows.iter().map(|row| &row.short_name).counts();
         for row in rows {
-            let name = if in_full && namesakes[&row.short_name] > 1 { &row.name } else { &row.short_name };
+            let name = &row.short_name;
+            let benchmark = row.timing.as_ref().map_or(name, |it| &it.benchmark);
+            table.leads.push(Some(Lead::to(benchmark, &row.baseline, &row.cell)));
             let figures = columns.iter().map(|(_, cell)| cell(row));
             let mix = if in_full { mix_changes(row) } else { String::new() };
             table.rows.push([name.clone(), cells.clone()].into_iter().chain(figures).chain([mix]).collect());
@@ -211,33 +245,50 @@ fn builds(findings: &Findings, detail: Detail) -> Vec<Block> {
     table_of(table, findings.cells.len())
 }
 
+/// Of kernels that are not told of as slower.
 fn diffs(findings: &Findings, everything: bool) -> Vec<Block> {
-    let mut diffs = findings.diffs.iter().collect_vec();
-    if !everything {
-        // The kernels are in order, worst first.
-        diffs.sort_by_cached_key(|it| {
-            let is_its = |row: &KernelRow| {
-                (&row.name, &row.cell, &row.baseline) == (&it.kernel, &it.cell, &it.baseline)
-            };
-            findings.kernels.iter().position(is_its).unwrap_or(usize::MAX)
-        });
-        diffs.truncate(MOST_DIFFS);
+    let told = slower::stories(findings, Verdict::Slower).into_iter().filter_map(|it| it.diff).collect_vec();
+    // The kernels are in order, worst first.
+    let rows = findings
+        .kernels
+        .iter()
+        .filter(|row| !row.same_code)
+        .unique_by(|it| (&it.name, &it.cell, &it.baseline));
+    let rows = rows.collect_vec();
+    let with_diff = rows
+        .iter()
+        .filter_map(|row| Some((row, slower::diff_of(findings, &row.name, [&row.baseline, &row.cell])?)));
+    let untold =
+        with_diff.filter(|(_, it)| !told.contains(it)).take(if everything { usize::MAX } else { MOST_DIFFS });
+    let mut blocks = Vec::new();
+    for (row, it) in untold {
+        blocks.push(Block::Paragraph(format!(
+            "{}, {} → {}, {}",
+            row.short_name, it.baseline, it.cell, it.arch
+        )));
+        blocks.push(diff_block(it, if everything { usize::MAX } else { MOST_DIFF_LINES }));
     }
-    let blocks = diffs.into_iter().flat_map(|it| {
-        let title = format!("{}, {} → {}, {}", it.kernel, it.baseline, it.cell, it.arch);
-        let whole = diff_lines(it, usize::MAX).join("\n");
-        let excerpt = diff_lines(it, if everything { usize::MAX } else { MOST_DIFF_LINES });
-        [Block::Paragraph(title), Block::Diff(Listing { whole, excerpt })]
-    });
-    blocks.collect()
+    let rest = rows.len().saturating_sub(blocks.len() / 2 + told.len());
+    let cut = format!("… and {} (explain --diff KERNEL)", count(rest, "more changed kernel"));
+    blocks.extend((rest > 0 && !blocks.is_empty()).then_some(Block::Paragraph(cut)));
+    blocks
 }
 
-fn diff_lines(diff: &Diff, room: usize) -> Vec<String> {
+pub fn diff_block(diff: &Diff, room: usize) -> Block {
+    Block::Diff(Listing { whole: diff_lines(diff, usize::MAX).join("\n"), excerpt: diff_lines(diff, room) })
+}
+
+pub fn diff_lines(diff: &Diff, room: usize) -> Vec<String> {
     if diff.text.is_empty() {
         return vec!["Only register numbers, addresses or scheduling differ.".into()];
     }
     let omitted = diff.text.lines().skip(room).count().saturating_add(diff.omitted_lines);
-    let more = (omitted > 0).then(|| format!("… and {} (explain --diff)", count(omitted, "more line")));
+    let more = (omitted > 0).then(|| {
+        format!(
+            "… {} of the diff (explain --diff)",
+            count(omitted, if room == 0 { "line" } else { "more line" })
+        )
+    });
     diff.text.lines().take(room).map(String::from).chain(more).collect()
 }
 
@@ -260,8 +311,9 @@ mod tests {
     fn crowd() -> Scene {
         let name = |number| format!("void step<{number}>(float*)");
         let old = (0..2000).map(|number| kernel(&name(number), 32, 0)).collect();
-        let new =
-            (0..2000).map(|it| kernel(&name(it), 40 + it / 10 + it / 1999, u32::from(it == 0) * 8)).collect();
+        let new = (0..2000)
+            .map(|it| kernel(&name(it), 40 + it / 10 + it / 1999, u32::from(it == 0) * 80))
+            .collect();
         Scene::of([("old", old), ("new", new)])
     }
 
@@ -275,7 +327,7 @@ mod tests {
             full.find("step<0>: spills").unwrap() < full.find("step<1999>: occupancy").unwrap(),
             "{full}"
         );
-        assert!(page(&scene, Detail::Brief).lines().count() <= 12);
+        assert!(page(&scene, Detail::Brief).lines().count() <= 14);
         assert!(page(&scene, Detail::Everything).contains("step<1234> "));
     }
 

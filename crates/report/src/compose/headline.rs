@@ -1,50 +1,87 @@
 //! The first thing that a report says. It starts from the gate, and never reassures more than that does.
 
 use itertools::Itertools;
-use judge::explain::Findings;
-use judge::{Comparison, Outcome, Topic, Verdict};
+use judge::explain::{Findings, PairSummary};
+use judge::{Attribution, Comparison, Outcome, Topic, Verdict};
 use model::problem::ProblemKind;
 use model::quantity::{change, count, some_of};
-use model::result::{Ending, Run};
+use model::result::{Ending, PartKind, Run};
 
 use super::{bisection, programs};
 use crate::input::Report;
 use crate::words;
 
-const MOST_REASONS: usize = 2;
-const MOST_BLAMES: usize = 6;
+/// Three lines of a terminal.
+const LONGEST: usize = 290;
+const MOST_REASONS: usize = 4;
 
 pub fn headline(report: &Report) -> String {
-    let obstacles = report.judgement.builds.obstacles.iter().sorted_by_key(|it| !it.fails_gate);
-    obstacles.take(MOST_REASONS).map(|it| it.sentence() + ".").chain([verdict(report)]).join(" ")
+    with_rest(report).0
 }
 
-fn verdict(report: &Report) -> String {
+/// With the sentences that it has no room for.
+pub fn with_rest(report: &Report) -> (String, Option<String>) {
+    let (outcome, sentences) = sentences(report);
+    let mut length = outcome.len();
+    let fits = sentences.iter().take_while(|it| {
+        length += it.chars().count() + 1;
+        length <= LONGEST
+    });
+    let (first, rest) = sentences.split_at(fits.count().max(1));
+    (format!("{outcome}{}", first.join(" ")), (!rest.is_empty()).then(|| rest.join(" ")))
+}
+
+/// The gate's outcome, and then what there is to say, weightiest first.
+fn sentences(report: &Report) -> (&'static str, Vec<String>) {
     let gate = report.gate;
-    let (findings, covers_evidence) = match bisection::answer(report.records) {
+    let search = bisection::answer(report.records).filter(|_| !gate.policy.code_only);
+    let (findings, covers_evidence) = match &search {
         _ if gate.policy.code_only => (of_code(&report.judgement.code), false),
-        Some(answer) => (answer, false),
-        None => lack_of_comparisons(report).map_or_else(|| (findings(report), false), |lack| (lack, true)),
+        Some(answer) => (vec![answer.clone()], false),
+        None => {
+            lack_of_comparisons(report).map_or_else(|| (findings(report), false), |lack| (vec![lack], true))
+        }
     };
+    // With no limits, `explain` was not asked for a gate.
+    let is_unasked =
+        gate.policy.code_only && !report.records.iter().any(|it| it.contents.code.limits.is_set());
     let doubts =
         gate.reasons.iter().filter(|it| it.outcome == Outcome::Incomplete && it.topic != Topic::Search);
-    let doubts = doubts.filter(|it| !covers_evidence || it.topic == Topic::Run).collect_vec();
+    let doubts = doubts.filter(|it| !covers_evidence || it.topic == Topic::Run);
+    let doubts = doubts.filter(|it| !(is_unasked && it.topic == Topic::NoEvidence));
     // That nothing was compared says least.
-    let doubts = doubts.iter().sorted_by_key(|it| it.topic == Topic::NoEvidence).collect_vec();
-    let more = (doubts.len() > MOST_REASONS).then(|| format!("and {} more", doubts.len() - MOST_REASONS));
-    let doubts =
-        doubts.iter().take(MOST_REASONS).map(|it| it.sentence.trim_end_matches('.')).chain(more.as_deref());
-    let doubts = { doubts }.join("; ");
+    let doubts = doubts
+        .sorted_by_key(|it| it.topic == Topic::NoEvidence)
+        .map(|it| it.sentence.trim_end_matches('.'))
+        .collect_vec();
+    let more = (doubts.len() > MOST_REASONS).then(|| format!("And {} more.", doubts.len() - MOST_REASONS));
+    let obstacles = report.judgement.builds.obstacles.iter().sorted_by_key(|it| !it.fails_gate);
+    let mut obstacles = obstacles.take(MOST_REASONS).map(|it| it.sentence() + ".");
+    let first_obstacle = obstacles.next();
+
+    let leads_with_doubt =
+        gate.outcome == Outcome::Incomplete && first_obstacle.is_none() && !doubts.is_empty();
+    let mut doubts = doubts.iter().take(MOST_REASONS).enumerate().map(|(place, it)| match place {
+        0 if leads_with_doubt => format!("{it}."),
+        _ => format!("Also incomplete: {it}."),
+    });
     let is_over_limits =
         gate.reasons.iter().any(|it| (it.outcome, it.topic) == (Outcome::Fail, Topic::Limits));
     let limits =
-        if is_over_limits && !gate.policy.code_only { "The generated code is over its limits. " } else { "" };
-    match (gate.outcome, doubts.is_empty()) {
-        (Outcome::Incomplete, true) => format!("Incomplete. {findings}"),
-        (Outcome::Incomplete, false) => format!("Incomplete: {doubts}. {findings}"),
-        (_, true) => format!("{limits}{findings}"),
-        (_, false) => format!("{limits}{findings} Also incomplete: {doubts}."),
-    }
+        (is_over_limits && !gate.policy.code_only).then(|| "The generated code is over its limits.".into());
+    let opening = [first_obstacle, leads_with_doubt.then(|| doubts.next()).flatten(), limits];
+    let outcome = match gate.outcome {
+        Outcome::Incomplete if leads_with_doubt => "Incomplete: ",
+        Outcome::Incomplete if is_unasked => "",
+        Outcome::Incomplete => "Incomplete. ",
+        _ if search.is_some() => "",
+        Outcome::Fail => "Fail. ",
+        Outcome::Pass => "Pass. ",
+    };
+    (
+        outcome,
+        opening.into_iter().flatten().chain(findings).chain(obstacles).chain(doubts).chain(more).collect(),
+    )
 }
 
 fn lack_of_comparisons(report: &Report) -> Option<String> {
@@ -68,7 +105,7 @@ fn lack_of_comparisons(report: &Report) -> Option<String> {
     judgement.comparisons.is_empty().then(|| format!("{wrong}Timed {timed}, with no second cell to compare."))
 }
 
-fn findings(report: &Report) -> String {
+fn findings(report: &Report) -> Vec<String> {
     let judgement = report.judgement;
     let listed = judgement
         .comparisons
@@ -88,14 +125,16 @@ fn findings(report: &Report) -> String {
             some_of(found.iter().map(|it| &it.benchmark).unique())
         ));
     }
-    sentences.extend(slowdowns(report, &with(Verdict::Slower), &all));
+    if sentences.is_empty() {
+        sentences.extend(culprit(report, &with(Verdict::Slower)));
+    }
     let open = [Verdict::Undecided, Verdict::Unmeasured].map(|verdict| with(verdict).len());
     if sentences.is_empty() {
         let baselines = some_of(main.iter().map(|it| &it.baseline).unique());
         let is_clean = report.gate.outcome == Outcome::Pass && accepted.is_empty();
         let nothing = if is_clean { "Nothing" } else { "Nothing else" };
         sentences.push(match open {
-            [_, unmeasured] if unmeasured == main.len() => return "Nothing could be compared.".into(),
+            [_, unmeasured] if unmeasured == main.len() => return vec!["Nothing could be compared.".into()],
             [0, 0] if report.gate.outcome == Outcome::Pass => {
                 format!("{nothing} is slower than in {baselines}.")
             }
@@ -108,68 +147,76 @@ fn findings(report: &Report) -> String {
     let accepted =
         some_of(accepted.into_iter().filter(|it| it.0 > 0).map(|(number, noun)| count(number, noun)));
     sentences.extend((!accepted.is_empty()).then(|| format!("Accepted: {accepted}.")));
-    let rest = [(with(Verdict::Faster).len(), "faster"), (open[0], "undecided"), (open[1], "unmeasured")];
+    let [wrong, slower, faster] = [Verdict::Wrong, Verdict::Slower, Verdict::Faster].map(|it| with(it).len());
+    let rest = [
+        (wrong, "wrong"),
+        (slower, "slower"),
+        (faster, "faster"),
+        (open[0], "undecided"),
+        (open[1], "unmeasured"),
+    ];
     let rest =
         rest.into_iter().filter(|it| it.0 > 0).map(|(number, word)| format!("{number} {word}")).join(", ");
     sentences.extend((!rest.is_empty()).then(|| format!("Of {all}: {rest}.")));
-    let worse =
-        aside.iter().filter(|it| it.verdict() <= Verdict::Slower).map(|it| &it.benchmark).unique().count();
+    let worse = aside.iter().filter(|it| it.verdict() <= Verdict::Slower).count();
     sentences
-        .extend((worse > 0).then(|| format!("Outside the gate, {} got worse.", count(worse, "benchmark"))));
-    sentences.join(" ")
+        .extend((worse > 0).then(|| format!("Outside the gate, {} got worse.", count(worse, "comparison"))));
+    sentences
 }
 
-/// A sentence for each program and cell that has a cause, and the worst of the rest.
-fn slowdowns(report: &Report, slower: &[&Comparison], all: &str) -> Vec<String> {
-    let blames = report.judgement.programs.iter().filter_map(|it| Some((it, programs::blame(it, slower)?)));
-    let (blamed, mut sentences): (Vec<_>, Vec<_>) = blames.take(MOST_BLAMES).unzip();
-    let is_told = |row: &Comparison| {
-        blamed.iter().any(|it| {
-            let is_total = row.benchmark == it.program && row.is_total();
-            (&it.cell, &it.baseline, &it.gpu) == (&row.cell, &row.baseline, &row.gpu)
-                && (is_total || it.parts.iter().any(|part| part.benchmark == row.benchmark))
-        })
-    };
-    let worst =
-        slower.iter().filter(|it| !is_told(it)).max_by(|a, b| words::size(a).total_cmp(&words::size(b)));
-    let finding = worst.map(|it| {
-        let (metric, by) = (it.metric_name(), it.ratio().map(change).unwrap_or_default());
-        format!("{} {metric}, {by} from {} to {}", it.benchmark, it.baseline, it.cell)
-    });
-    sentences.extend(match (slower.len(), finding) {
-        (0 | 1, None) => None,
-        (1, Some(finding)) => Some(format!("Slower: {finding}.")),
-        (many, None) => Some(format!("Slower in {many} of {all}.")),
-        (many, Some(finding)) => {
-            let worst = if blamed.is_empty() { "worst" } else { "worst other" };
-            Some(format!("Slower in {many} of {all}. The {worst} is {finding}."))
-        }
-    });
-    sentences
+/// The program that lost most, with its cause, or else the benchmark that did.
+fn culprit(report: &Report, slower: &[&Comparison]) -> Option<String> {
+    let worst = slower.iter().max_by(|a, b| words::size(a).total_cmp(&words::size(b)))?;
+    let loss =
+        |it: &Attribution| [it.gpu_time, it.span].iter().flatten().map(|it| it.ratio).fold(0.0, f64::max);
+    let programs = report.judgement.programs.iter().sorted_by(|a, b| loss(b).total_cmp(&loss(a)));
+    let is_in_a_program = worst.is_total() || worst.part.is_some_and(PartKind::is_traced);
+    let blame = programs.filter(|_| is_in_a_program).find_map(|it| programs::blame(it, slower));
+    let (metric, by) = (worst.metric_name(), worst.ratio().map(change).unwrap_or_default());
+    let lead = if slower.len() == 1 { "Slower" } else { "Slowest" };
+    blame.or(Some(format!(
+        "{lead}: {} {metric}, {by} from {} to {}.",
+        worst.benchmark, worst.baseline, worst.cell
+    )))
 }
 
 /// The answer where there is only code to go by.
-fn of_code(all: &[Findings]) -> String {
+fn of_code(all: &[Findings]) -> Vec<String> {
     let breaches = all.iter().flat_map(|findings| &findings.breaches).count();
     let pairs = all.iter().flat_map(|findings| &findings.pairs).collect_vec();
-    let matched = pairs.iter().map(|pair| pair.matched).sum();
-    let changed: usize = pairs.iter().map(|pair| pair.changed).sum();
+    let sum = |of: fn(&PairSummary) -> usize| pairs.iter().map(|it| of(it)).sum::<usize>();
+    let (matched, changed, worth) =
+        (sum(|it| it.matched), sum(|it| it.changed), sum(|it| it.worth_timing.len()));
     let compared = count(matched, "kernel comparison");
-    let causes = all.iter().flat_map(|findings| &findings.causes).count();
-    let code = match (pairs.is_empty(), changed, causes) {
-        (true, ..) if all.iter().all(|findings| findings.cells.is_empty()) => {
-            "There is no generated code to explain.".into()
+    let cause = all.iter().flat_map(|findings| &findings.causes).find(|it| !it.improved);
+    let code = match (changed, worth) {
+        _ if all.iter().all(|findings| findings.cells.is_empty()) => {
+            Some("There is no generated code to explain.".into())
         }
-        (true, ..) => "There is no second build to compare the code with.".into(),
-        _ if matched == 0 => "No kernel is in both builds under one name.".into(),
-        (_, 0, 0) => format!("The machine code is identical in all of {compared}."),
-        (_, _, 0) => {
-            format!("The machine code changed in {changed} of {compared}, with no sign of a slowdown.")
-        }
-        _ => format!(
-            "The machine code changed in {changed} of {compared}, with {} of a change in speed.",
-            count(causes, "likely cause")
-        ),
+        _ if pairs.is_empty() => Some("There is no second build to compare the code with.".into()),
+        (0, _) if cause.is_some() => None,
+        _ if matched == 0 => Some("No kernel is in both builds under one name.".into()),
+        (0, _) => Some(format!("The machine code is identical in all of {compared}.")),
+        (_, 0) => Some(format!(
+            "The machine code changed trivially in {changed} of {compared}; only timing can show that it is as fast."
+        )),
+        _ => Some(format!(
+            "The machine code changed in {changed} of {compared}, and {worth} of them would be worth timing."
+        )),
     };
-    if breaches > 0 { format!("Over the limits in {}. {code}", count(breaches, "place")) } else { code }
+    let is_unoptimised = !pairs.is_empty() && pairs.iter().all(|it| it.unoptimised);
+    let sentences = [
+        (breaches > 0).then(|| format!("Over the limits in {}.", count(breaches, "place"))),
+        is_unoptimised.then(|| "Nothing here is optimised: every cell has -G.".into()),
+        code,
+        cause.map(|it| {
+            format!(
+                "Look first at {} in {}: {}.",
+                it.subject,
+                it.cell,
+                it.evidence.split(" (").next().unwrap_or_default()
+            )
+        }),
+    ];
+    sentences.into_iter().flatten().collect()
 }

@@ -7,6 +7,7 @@ mod figures;
 mod headline;
 mod problems;
 mod programs;
+mod slower;
 mod verdicts;
 
 use itertools::Itertools;
@@ -14,12 +15,15 @@ use itertools::Itertools;
 use super::document::{Document, Footnotes, Place, Section};
 use super::input::Report;
 use super::words;
+pub use code::diff_lines;
 pub use headline::headline;
+pub use slower::{diff_of, stories};
 
 pub fn document(report: &Report) -> Document {
     let Report { records, judgement, everything, gate, .. } = *report;
     let code_only = gate.policy.code_only;
     let mut sections = bisection::sections(records, everything);
+    let (headline, rest) = headline::with_rest(report);
     let mut footnotes = Footnotes::default();
 
     let gpus =
@@ -40,11 +44,14 @@ pub fn document(report: &Report) -> Document {
         sections.extend(own.into_iter().map(|section| Section { scope: scope.cloned(), ..section }));
     }
     let programs = judgement.programs.iter().filter(|_| !code_only);
-    sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, everything)));
+    sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, &headline, everything)));
     sections.extend(judgement.code.iter().flat_map(|it| code::sections(it, everything, code_only)));
     sections.extend(builds::sections(report));
 
-    let lead = records.iter().flat_map(|record| &record.runs).filter_map(words::circumstances).collect();
+    let lead = rest
+        .into_iter()
+        .chain(records.iter().flat_map(|it| &it.runs).filter_map(words::circumstances))
+        .collect();
     let notes = judgement.notes.clone();
-    Document { headline: headline(report), outcome: gate.outcome, lead, sections, footnotes, notes }
+    Document { headline, outcome: gate.outcome, lead, sections, footnotes, notes }
 }

@@ -1,5 +1,6 @@
 //! Where each program's time went, in words and in a table.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use judge::{Attribution, Comparison, Entry, Loss, Share, Total, Verdict};
 use model::metric::Metric;
@@ -7,11 +8,9 @@ use model::quantity::{change, count, some_of};
 use model::result::PartKind;
 use model::units;
 
-use crate::document::{Block, Column, Place, Section, Table};
+use crate::document::{Block, Column, Lead, Place, Section, Table};
 
 const MOST_ROWS: usize = 8;
-/// A cause is named beside the largest if it has this share of that one's loss.
-const SECOND_CAUSE: f64 = 0.25;
 
 fn label<'a>(benchmark: &'a str, it: &Attribution) -> &'a str {
     benchmark.strip_prefix(&it.program).and_then(|rest| rest.strip_prefix('/')).unwrap_or(benchmark)
@@ -51,10 +50,11 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
         .find(|part| slower.iter().any(|row| row.benchmark == part.benchmark));
     let idle_ns = it.span.zip(it.gpu_time).map_or(0.0, |(span, busy)| span.lost_ns - busy.lost_ns);
     let causes = || {
-        let largest = it.account.first().map_or(0.0, |entry| entry.lost_ns);
-        let large =
-            it.account.iter().filter(|entry| entry.lost_ns > 0.0 && entry.lost_ns >= SECOND_CAUSE * largest);
-        large.take(2).map(|entry| cause(entry, it)).join(", and ")
+        it.account
+            .first()
+            .filter(|entry| entry.lost_ns > 0.0)
+            .map(|entry| cause(entry, it))
+            .unwrap_or_default()
     };
     let (metric, ratio, why) = match (total(Metric::GpuTime), total(Metric::Span), kernel) {
         (Some(ratio), ..) => (Metric::GpuTime, ratio, causes()),
@@ -120,10 +120,10 @@ fn idleness(idle_ns: f64, it: &Attribution) -> String {
     format!("the GPU is idle {} longer, {place}", units::time(idle_ns))
 }
 
-pub fn section(it: &Attribution, comparisons: &[Comparison], everything: bool) -> Section {
+pub fn section(it: &Attribution, comparisons: &[Comparison], headline: &str, everything: bool) -> Section {
     let Attribution { program, cell, baseline, .. } = it;
     let slower = comparisons.iter().filter(|row| row.verdict() == Verdict::Slower && !row.is_aside());
-    let mut paragraphs = Vec::from_iter(blame(it, &slower.collect_vec()));
+    let mut paragraphs = Vec::from_iter(blame(it, &slower.collect_vec()).filter(|it| !headline.contains(it)));
     for (cell, kernels) in [(cell, &it.only_in_cell), (baseline, &it.only_in_baseline)] {
         let listed = match everything {
             true => kernels.iter().map(|kernel| format!("`{}`", label(kernel, it))).join(", "),
@@ -140,15 +140,50 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], everything: bool) -
         .extend((!api.is_empty()).then(|| format!("API calls, per run and with their waiting: {listed}.")));
     let gpu = it.gpu.as_ref().map_or(String::new(), |gpu| format!(", on {gpu}"));
     let table = it.gpu_time.map(|busy| {
-        Table { rows: account_rows(it, busy, everything), ..Table::default() }
+        let (leads, rows) = account_rows(it, busy, everything).into_iter().unzip();
+        Table { rows, leads, lesser: vec![1, 3], ..Table::default() }
             .with(Column::Text, [""])
             .with(Column::Figure, ["launches", "per launch", "before, per run", "lost, per run", "verdict"])
     });
-    let blocks = paragraphs
+    let blocks = chart(it)
         .into_iter()
-        .map(Block::Paragraph)
+        .chain(paragraphs.into_iter().map(Block::Paragraph))
         .chain(table.into_iter().chain(ranges(it, everything)).map(Block::Table));
-    Section::new(Place::Body, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
+    Section::new(Place::Program, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
+}
+
+fn lead(benchmark: &str, it: &Attribution) -> Lead {
+    Lead { gpu: it.gpu.clone(), ..Lead::to(benchmark, &it.baseline, &it.cell) }
+}
+
+/// The longest kernels and copies, the rest of them, and the idle time, in each cell.
+fn chart(it: &Attribution) -> Option<Block> {
+    let mut rows: IndexMap<String, [f64; 2]> = IndexMap::new();
+    let mut add = |name: &str, before: f64, lost: f64| {
+        let [old, new] = rows.entry(name.into()).or_default();
+        (*old, *new) = (*old + before, *new + before + lost);
+    };
+    for Entry { loss, baseline_ns, lost_ns } in &it.account {
+        match loss {
+            Loss::Speed { benchmark } | Loss::Launches { benchmark } | Loss::Copies { benchmark } => {
+                add(label(benchmark, it), *baseline_ns, *lost_ns)
+            }
+            Loss::Replaced { .. } => add("kernels in one cell only", *baseline_ns, *lost_ns),
+            Loss::Overlap => {}
+        }
+    }
+    let longer = |times: &[f64; 2]| times[0].max(times[1]);
+    let mut rows = rows.into_iter().sorted_by(|a, b| longer(&b.1).total_cmp(&longer(&a.1))).collect_vec();
+    let rest = rows.split_off(rows.len().min(MOST_ROWS));
+    let sum = |side: usize| rest.iter().map(|it| it.1[side]).sum();
+    rows.extend((!rest.is_empty()).then(|| (format!("{} more", rest.len()), [sum(0), sum(1)])));
+    let idle = it
+        .span
+        .zip(it.gpu_time)
+        .map(|(span, busy)| (span.baseline_ns - busy.baseline_ns, span.lost_ns - busy.lost_ns));
+    rows.extend(idle.map(|(before, lost)| ("idle".into(), [before, before + lost])));
+    (!rows.is_empty())
+        .then(|| Block::Chart { sides: [&it.baseline, &it.cell].map(ToString::to_string), rows })
 }
 
 /// They overlap, so they stand apart from the account.
@@ -167,17 +202,17 @@ fn ranges(it: &Attribution, everything: bool) -> Option<Table> {
         ]
     };
     let shown = if everything { all.len() } else { all.len().min(MOST_ROWS) };
-    let more = (shown < all.len()).then(|| vec![format!("{} more", all.len() - shown)]);
-    let rows = all[..shown].iter().map(row).chain(more).collect_vec();
+    let rows = all[..shown].iter().map(row).collect_vec();
     (!rows.is_empty()).then(|| {
-        Table { rows, ..Table::default() }
+        let leads = all.iter().map(|part| Some(lead(&part.benchmark, it))).collect();
+        Table { rows, leads, lesser: vec![1, 3], omitted: all.len() - shown, ..Table::default() }
             .with(Column::Text, ["GPU work by range"])
             .with(Column::Figure, ["entries", "per entry", "before, per run", "lost, per run", "verdict"])
     })
 }
 
 /// Each total is the sum of the rows above it.
-fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<Vec<String>> {
+fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<(Option<Lead>, Vec<String>)> {
     let by_size = it.account.iter().sorted_by(|a, b| b.lost_ns.abs().total_cmp(&a.lost_ns.abs()));
     let mut shown = by_size
         .filter(|entry| {
@@ -191,7 +226,7 @@ fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<Vec<Stri
     let row = |name: String, before: f64, lost: f64, verdict: Option<Verdict>| {
         let before = if before == 0.0 { String::new() } else { signed(before).replace('+', "") };
         let verdict = verdict.map(|it| format!("{it:?}").to_lowercase()).unwrap_or_default();
-        vec![name, String::new(), String::new(), before, signed(lost), verdict]
+        (None, vec![name, String::new(), String::new(), before, signed(lost), verdict])
     };
     let of_entry = |entry: &&Entry| {
         let (name, part) = match &entry.loss {
@@ -212,16 +247,17 @@ fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<Vec<Stri
         };
         let is_of_launches = matches!(entry.loss, Loss::Launches { .. });
         let timed = part.filter(|_| !is_of_launches);
-        let mut row = row(name, entry.baseline_ns, entry.lost_ns, timed.map(|part| part.verdict));
+        let (_, mut row) = row(name, entry.baseline_ns, entry.lost_ns, timed.map(|part| part.verdict));
         row[1] = part.map(calls).unwrap_or_default();
         row[2] = timed.map(|part| change(part.ratio)).unwrap_or_default();
-        row
+        (part.map(|part| lead(&part.benchmark, it)), row)
     };
     let sum = |read: fn(&Entry) -> f64| rest.iter().map(|entry| read(entry)).sum();
     let rest = (!rest.is_empty())
         .then(|| row(format!("{} more", rest.len()), sum(|it| it.baseline_ns), sum(|it| it.lost_ns), None));
     let total = |name: Metric, total: Total| {
-        row(format!("= {name}"), total.baseline_ns, total.lost_ns, Some(total.verdict))
+        let lead = Lead { metric: Some(name.to_string()), ..lead(&it.program, it) };
+        (Some(lead), row(format!("= {name}"), total.baseline_ns, total.lost_ns, Some(total.verdict)).1)
     };
     let idle = |span: Total| {
         row("idle".into(), span.baseline_ns - busy.baseline_ns, span.lost_ns - busy.lost_ns, None)

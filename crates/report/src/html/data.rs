@@ -1,17 +1,32 @@
 //! What the page's scripts draw. Figures come worded, so that they read as in every other format.
 
+use judge::explain::{Findings, KernelTiming};
 use judge::{Comparison, Timing, Verdict};
 use model::cell::CellId;
+use model::code::Diff;
 use serde::Serialize;
 
+use crate::compose::{diff_lines, diff_of, stories};
 use crate::input::Report;
 use crate::words;
 
+/// Of those whose time did not move. Each may bring a diff.
+const MOST_KERNELS: usize = 300;
+
 #[derive(Serialize)]
 pub struct Data<'a> {
-    /// Without the asides, which are shown with their program.
     comparisons: Vec<Compared<'a>>,
     timings: Vec<Timed<'a>>,
+    code: Vec<Coded<'a>>,
+}
+
+/// What is known of the code behind a benchmark, or of a kernel by its own name.
+#[derive(Serialize)]
+struct Coded<'a> {
+    name: &'a str,
+    cells: [&'a CellId; 2],
+    sentences: Vec<String>,
+    diff: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -25,6 +40,8 @@ struct Compared<'a> {
     gated: bool,
     accepted: bool,
     skipped: bool,
+    /// Whether it is shown only with its program.
+    aside: bool,
     /// The low end, the ratio and the high end.
     span: Option<[f32; 3]>,
     threshold: Option<f32>,
@@ -54,10 +71,38 @@ impl<'a> Data<'a> {
         let judgement = report.judgement;
         let unpaired = judgement.comparisons.iter().any(|it| it.rounds() > 0 && it.round_ratios().is_empty());
         Self {
-            comparisons: judgement.comparisons.iter().filter(|it| !it.is_aside()).map(compared).collect(),
+            comparisons: judgement.comparisons.iter().map(compared).collect(),
+            code: judgement.code.iter().flat_map(coded).collect(),
             timings: judgement.timings.iter().map(|timing| timed(timing, unpaired)).collect(),
         }
     }
+}
+
+fn coded(findings: &Findings) -> Vec<Coded<'_>> {
+    let lines = |diff: Option<&Diff>| diff.map(|it| diff_lines(it, usize::MAX)).unwrap_or_default();
+    let moved = [Verdict::Slower, Verdict::Faster].into_iter().flat_map(|it| stories(findings, it));
+    let moved = moved.map(|it| Coded {
+        name: &it.timing.benchmark,
+        cells: it.cells,
+        sentences: it.sentences,
+        diff: lines(it.diff),
+    });
+    let others = findings.kernels.iter().filter(|row| !row.timing.as_ref().is_some_and(KernelTiming::moved));
+    let others = others.take(MOST_KERNELS).map(|row| {
+        let cells = [&row.baseline, &row.cell];
+        let causes = findings
+            .causes
+            .iter()
+            .filter(|it| it.kernel.as_ref() == Some(&row.name) && [&it.baseline, &it.cell] == cells);
+        let same = row.same_code.then(|| format!("The machine code of {} is identical.", row.short_name));
+        Coded {
+            name: row.timing.as_ref().map_or(&row.short_name, |it| &it.benchmark),
+            cells,
+            sentences: causes.map(|it| it.sentence.clone()).chain(same).collect(),
+            diff: lines(diff_of(findings, &row.name, cells)),
+        }
+    });
+    moved.chain(others).collect()
 }
 
 fn compared(it: &Comparison) -> Compared<'_> {
@@ -73,6 +118,7 @@ fn compared(it: &Comparison) -> Compared<'_> {
         gated: it.gated,
         accepted: it.is_accepted(),
         skipped: it.is_skipped(),
+        aside: it.is_aside(),
         span: it
             .ratio()
             .map(|ratio| [it.low().unwrap_or(ratio), ratio, it.high().unwrap_or(ratio)].map(drawable)),

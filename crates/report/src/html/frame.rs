@@ -9,7 +9,8 @@ use super::markup;
 use crate::document::{Document, Place, Section};
 
 const STYLE: &str = include_str!("assets/page.css");
-const SHARED_SCRIPTS: [&str; 2] = [include_str!("assets/elements.js"), include_str!("assets/chart.js")];
+const SHARED_SCRIPTS: [&str; 3] =
+    [include_str!("assets/elements.js"), include_str!("assets/view.js"), include_str!("assets/chart.js")];
 const NO_NETWORK: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
@@ -31,7 +32,10 @@ impl Part {
     }
 
     pub fn drawn(id: &str, title: &str, help: &str) -> Self {
-        Self { is_drawn: true, ..Self::new(id, title, html! { p.quiet { (help) } div.drawing {} }) }
+        Self {
+            is_drawn: true,
+            ..Self::new(id, title, html! { p.quiet { (markup::prose(help)) } div.drawing {} })
+        }
     }
 }
 
@@ -39,10 +43,10 @@ pub fn sections_in(document: &Document, place: Place) -> impl Iterator<Item = &S
     document.sections.iter().filter(move |it| it.place == place)
 }
 
-/// One for each section that is neither drawn nor gathered with others.
-pub fn own_parts(document: &Document) -> impl Iterator<Item = Part> {
-    let own = document.sections.iter().filter(|it| matches!(it.place, Place::Body | Place::Appendix));
-    own.enumerate().map(|(index, it)| Part::new(&format!("section-{index}"), &it.title, markup::body(it)))
+/// One for each section in these places.
+pub fn own_parts(document: &Document, places: &[Place]) -> impl Iterator<Item = Part> {
+    let own = document.sections.iter().enumerate().filter(|(_, it)| places.contains(&it.place));
+    own.map(|(index, it)| Part::new(&format!("section-{index}"), &it.title, markup::body(it)))
 }
 
 pub fn render(
@@ -61,7 +65,7 @@ pub fn render(
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(NO_NETWORK);
                 link rel="icon" href="data:,";
-                title { "cuda-compare: " (document.headline) }
+                title { "cuda-compare: " (document.headline.replace('`', "")) }
                 style { (PreEscaped(STYLE)) }
             }
             body {
@@ -70,7 +74,7 @@ pub fn render(
                 div #controls role="search" {}
                 main {
                     @for part in parts {
-                        section id=(part.id) hidden[part.is_drawn] { h2 { (part.title) } (part.body) }
+                        section id=(part.id) hidden[part.is_drawn] tabindex="-1" { h2 { (part.title) } (part.body) }
                     }
                 }
                 script #data type="application/json" { (PreEscaped(data)) }
@@ -90,14 +94,14 @@ fn header(document: &Document) -> Markup {
     html! {
         header class=(mood) {
             p.brand { "cuda-compare" }
-            h1 { (document.headline) }
-            @for line in &document.lead { p.quiet { (line) } }
-            @for note in &document.notes { p.note { "Note: " (note) } }
+            h1 { (markup::prose(&document.headline)) }
+            @for line in &document.lead { p.quiet { (markup::prose(line)) } }
+            @for note in &document.notes { p.note { "Note: " (markup::prose(note)) } }
             // Some CI systems' viewers forbid scripts.
             noscript {
                 p.note { "Scripts are off, so there are no charts." }
                 @for section in sections_in(document, Place::Charted) { (markup::titled(section)) }
-                @for (mark, note) in document.footnotes.marked() { p { (mark) " " (note) } }
+                @for (mark, note) in document.footnotes.marked() { p { (mark) " " (markup::prose(note)) } }
             }
         }
     }

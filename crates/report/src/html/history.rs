@@ -45,7 +45,7 @@ pub fn render(history: &History) -> Result<String> {
     let trends = "Each cell's own figure, night by night. Upright lines are change points. The legend compares \
                   the last nights with the first.";
     parts.push(Part::drawn("trends", "Trends", trends));
-    parts.extend(frame::own_parts(&document));
+    parts.extend(frame::own_parts(&document, &[Place::Body, Place::Appendix]));
     frame::render(&document, &parts, &[include_str!("assets/history.js")], &data(history))
 }
 

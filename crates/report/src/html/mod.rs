@@ -18,14 +18,14 @@ use frame::{Part, sections_in};
 
 const SCRIPTS: [&str; 4] = [
     include_str!("assets/verdicts.js"),
-    include_str!("assets/rounds.js"),
+    include_str!("assets/details.js"),
     include_str!("assets/figures.js"),
     include_str!("assets/report.js"),
 ];
 
 pub fn render(report: &Report) -> Result<String> {
     let (judgement, document) = (report.judgement, &compose::document(report));
-    let mut parts = Vec::new();
+    let mut parts = Vec::from_iter(frame::own_parts(document, &[Place::Program]));
     if !judgement.comparisons.is_empty() {
         let matrix = "Each cell against its baseline. Select a square for the rounds behind it.";
         let changes = "The bar is the interval, and the band is the threshold δ on either side of no change. \
@@ -48,7 +48,7 @@ pub fn render(report: &Report) -> Result<String> {
     parts.extend(
         (!answers.0.is_empty()).then(|| Part::new("answers", "Answers", html! { div.cards { (answers) } })),
     );
-    parts.extend(frame::own_parts(document));
+    parts.extend(frame::own_parts(document, &[Place::Body, Place::Appendix]));
     parts.push(Part::new("machine", "Machine", machine::render(report.records)));
     frame::render(document, &parts, &SCRIPTS, &data::Data::of(report))
 }

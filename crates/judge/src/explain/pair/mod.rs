@@ -2,6 +2,8 @@
 
 mod summary;
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use model::cell::CellId;
 use model::code::matching::{self, View, distance};
@@ -12,22 +14,28 @@ use model::quantity::some_of;
 
 use super::causes::{self, Built, Compiled, Sign};
 use super::findings::{Breach, Cause, Findings, KernelRow, Kind, Standing, Unmatched};
-use super::limits;
 use super::occupancy::occupancy;
 use super::timing::{KernelTiming, Measurements};
+use super::{limits, triage};
 use crate::Verdict;
 
-/// The block size at which occupancy is judged for a kernel that was not seen launched.
+/// The block size at which occupancy is judged for a kernel that was not seen launched, and has no bounds.
 const ASSUMED_THREADS: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub design: &'a Design,
     pub code: &'a Code,
+    /// Each kernel's name, as it is printed.
+    pub names: &'a HashMap<&'a String, String>,
     pub measurements: &'a Measurements<'a>,
 }
 
 impl Inputs<'_> {
+    pub fn short(&self, kernel: &Kernel) -> String {
+        kernel.marked(self.names[&kernel.name].clone())
+    }
+
     /// The findings on one pair. Its causes have no sentences yet.
     pub fn compare(self, baseline: &CellId, cell: &CellId, gated: bool) -> Findings {
         self.with_timings(baseline, cell, gated, &self.measurements.timings(baseline, cell))
@@ -55,6 +63,7 @@ impl Inputs<'_> {
             causes: Vec::new(),
             launched: Vec::new(),
             without_machine_code: Vec::new(),
+            unoptimised: false,
         };
         let builds = self.code.shared_builds(baseline, cell);
         for (old, new) in &builds {
@@ -86,6 +95,7 @@ struct Pairing<'a> {
     /// Each benchmark with a kernel that it launches, as an index into `found.kernels`.
     launched: Vec<(&'a str, usize)>,
     without_machine_code: Vec<String>,
+    unoptimised: bool,
 }
 
 impl<'a> Pairing<'a> {
@@ -96,7 +106,10 @@ impl<'a> Pairing<'a> {
         if let Some(broken) = limits::broken_by_binary(&self.inputs.code.limits, &old.binary, &new.binary) {
             self.breach(&new.library, None, broken);
         }
-        let views = matching::views(&old.binary, &new.binary, &self.inputs.measurements.gpus());
+        self.unoptimised |= old.binary.debug && new.binary.debug;
+        let gpus = Some(self.inputs.measurements.gpus()).filter(|it| !it.is_empty());
+        let views =
+            matching::views(&old.binary, &new.binary, gpus.as_ref().unwrap_or(&self.inputs.code.asked));
         if views.is_empty() {
             self.whole_build(before, after, None);
             if !new.binary.targets.is_empty() {
@@ -127,7 +140,7 @@ impl<'a> Pairing<'a> {
                         broken.into_iter().for_each(|it| self.breach(&new.library, Some(kernel), it))
                     }
                     Err(()) => self.unchecked(
-                        &format!("{} may be any of several kernels renamed", kernel.short()),
+                        &format!("{} may be any of several kernels renamed", self.inputs.short(kernel)),
                         false,
                     ),
                 }
@@ -174,8 +187,8 @@ impl<'a> Pairing<'a> {
         let timed =
             timings.first().and_then(|it| launches.iter().find(|(benchmark, _)| *benchmark == it.benchmark));
         let launch = timed.or(launches.first()).map(|(_, launch)| launch).filter(|launch| launch.threads > 0);
-        let (threads, shared) =
-            launch.map_or((ASSUMED_THREADS, 0), |it| (it.threads, it.dynamic_shared_bytes));
+        let assumed = new.most_threads.or(old.most_threads).unwrap_or(ASSUMED_THREADS);
+        let (threads, shared) = launch.map_or((assumed, 0), |it| (it.threads, it.dynamic_shared_bytes));
         let [before, after] = sides.map(|(built, kernel)| Compiled {
             built,
             kernel,
@@ -183,10 +196,12 @@ impl<'a> Pairing<'a> {
         });
 
         // -G changes everything, and is told once for the build.
-        if before.built.binary.debug == after.built.binary.debug {
+        let mut has_sign = before.built.binary.debug != after.built.binary.debug;
+        if !has_sign {
             let size = distance(&old.figures, &new.figures);
             for (improved, good, bad) in [(false, before, after), (true, after, before)] {
                 for sign in causes::in_kernel(good, bad, launch.is_none()) {
+                    has_sign = true;
                     self.cause(sign, improved, Some(new), &timings, size);
                 }
             }
@@ -198,7 +213,7 @@ impl<'a> Pairing<'a> {
         self.launched.extend(launches.iter().map(|(benchmark, _)| (*benchmark, index)));
         self.found.kernels.push(KernelRow {
             name: new.label(),
-            short_name: new.short(),
+            short_name: self.inputs.short(new),
             baseline_name: (old.name != new.name).then(|| old.label()),
             cell: self.cell.clone(),
             baseline: self.baseline.clone(),
@@ -207,6 +222,8 @@ impl<'a> Pairing<'a> {
             figures: new.figures.clone(),
             baseline_figures: old.figures.clone(),
             same_code: old.digest == new.digest,
+            triage: triage::of(before, after, has_sign),
+            warnings: new.warnings.clone(),
             occupancy: launch.and(after.occupancy),
             baseline_occupancy: launch.and(before.occupancy),
             timing: timings.first().copied().cloned(),
@@ -231,10 +248,11 @@ impl<'a> Pairing<'a> {
             cell: self.cell.clone(),
             baseline: self.baseline.clone(),
             kernel: kernel.map(Kernel::label),
-            subject: kernel.map_or("the build".into(), Kernel::short),
+            subject: kernel.map_or("the build".into(), |it| self.inputs.short(it)),
             improved,
             standing: Standing::Likely,
             timing: agreeing.or(timings.first()).copied().cloned(),
+            lacks_line: sign.lacks_line,
             evidence: if improved { sign.better } else { sign.worse },
             advice: (!improved).then_some(sign.advice),
             try_flags: if improved { Vec::new() } else { sign.try_flags },
@@ -246,7 +264,7 @@ impl<'a> Pairing<'a> {
     fn unmatched(&mut self, kernels: &[&Kernel], only_in: &CellId, missing_from: &CellId) {
         self.found.unmatched.extend(kernels.iter().map(|kernel| Unmatched {
             name: kernel.label(),
-            short_name: kernel.short(),
+            short_name: self.inputs.short(kernel),
             only_in: only_in.clone(),
             missing_from: missing_from.clone(),
         }));
@@ -254,8 +272,8 @@ impl<'a> Pairing<'a> {
 
     fn breach(&mut self, library: &str, kernel: Option<&Kernel>, (limit, how): (&'static str, String)) {
         if self.gated {
-            let subject =
-                kernel.map_or(library.into(), |kernel| format!("{} ({})", kernel.short(), kernel.arch));
+            let subject = kernel
+                .map_or(library.into(), |kernel| format!("{} ({})", self.inputs.short(kernel), kernel.arch));
             self.found.breaches.push(Breach {
                 cell: self.cell.clone(),
                 baseline: self.baseline.clone(),

@@ -10,6 +10,7 @@ use super::Pairing;
 use crate::Verdict;
 use crate::explain::findings::{Cause, Findings, KernelRow, Kind, PairSummary, Unexplained};
 use crate::explain::timing::{KernelTiming, rank};
+use crate::explain::triage::Triage;
 
 impl Pairing<'_> {
     pub fn finish(mut self) -> Findings {
@@ -53,30 +54,49 @@ impl Pairing<'_> {
         }
         let size = |row: &&&KernelRow| (1e6 * distance(&row.baseline_figures, &row.figures)) as i64;
         let changed = rows.iter().filter(|row| !row.same_code).max_by_key(size);
+        let (cell, baseline) = (self.cell.clone(), self.baseline.clone());
         let sentence = match changed {
             None => format!(
-                "{timing}, yet the machine code of {} is identical. That points away from the device compiler: \
+                "From {baseline} to {cell}, {timing}, yet the machine code of {} is identical. That points away from the device compiler: \
                  look at the host code, the runtime, the environment, or where code and data lie in memory.",
                 some_of(rows.iter().map(|row| &row.short_name))
             ),
             Some(KernelRow { short_name, baseline_figures: old, figures: new, .. }) => format!(
-                "{timing}. The code of {short_name} changed (registers {} → {}, instructions {} → {}), with none \
-                 of the usual causes; `explain --diff` shows how.",
+                "From {baseline} to {cell}, {timing}. Cause: none found, though the code of {short_name} changed \
+                 (registers {} → {}, instructions {} → {}).",
                 old.registers, new.registers, old.instructions, new.instructions
             ),
         };
-        let (cell, baseline) = (self.cell.clone(), self.baseline.clone());
-        Some(Unexplained { cell, baseline, timing: timing.clone(), same_code: changed.is_none(), sentence })
+        let kernel = changed.map(|row| row.name.clone());
+        Some(Unexplained {
+            cell,
+            baseline,
+            timing: timing.clone(),
+            kernel,
+            same_code: changed.is_none(),
+            sentence,
+        })
     }
 
     fn summary(&self) -> PairSummary {
         let rows = || self.found.kernels.iter();
         let matched = rows().unique_by(|row| (&row.library, &row.name)).count();
         let changed = rows().filter(|row| !row.same_code).unique_by(|row| (&row.library, &row.name)).count();
+        let worth = rows().filter(|row| row.triage == Triage::WorthTiming);
+        let worth = worth.unique_by(|row| (&row.library, &row.name)).count();
         let mut clauses = match (matched, changed) {
             (0, _) => vec!["no kernels to compare".into()],
             (_, 0) => vec![format!("identical machine code in {}", count(matched, "kernel"))],
-            _ => vec![format!("{changed} of {} changed", count(matched, "kernel"))],
+            _ => {
+                let counts = [
+                    (worth, "worth timing"),
+                    (changed - worth, "trivially changed"),
+                    (matched - changed, "identical"),
+                ];
+                let counts =
+                    counts.iter().filter(|it| it.0 > 0).map(|(number, what)| format!("{number} {what}"));
+                vec![format!("of {}, {}", count(matched, "kernel"), some_of(counts))]
+            }
         };
         for cell in [self.baseline, self.cell] {
             let alone = self.found.unmatched.iter().filter(|it| it.only_in == *cell).count();
@@ -90,6 +110,8 @@ impl Pairing<'_> {
             baseline: self.baseline.clone(),
             matched,
             changed,
+            worth_timing: Vec::new(),
+            unoptimised: self.unoptimised,
             timed: !self.timings.is_empty(),
             slower_elsewhere: slower.any(|timing| !linked.contains(timing.benchmark.as_str())),
             sentence: format!("{} against {}: {}.", self.cell, self.baseline, clauses.join("; ")),

@@ -12,7 +12,9 @@ const UNITS = new Map([["ns", [" ns", " µs", " ms", " s"]], ["bytes", [" B", " 
 const COLOURS = 6;
 const MOST_MARKERS = 40;
 
-const pen = (index) => ({ class: `pen pen${index % COLOURS}`, "stroke-dasharray": DASHES[index % DASHES.length] });
+// Beyond the chosen colours, hues go round by the golden angle, and so never repeat.
+const colour = (index) => (index < COLOURS ? `var(--pen${index})` : `oklch(var(--pen-light) 0.15 ${(index * 137.5) % 360})`);
+const pen = (index) => ({ class: "pen", style: `color: ${colour(index)}`, "stroke-dasharray": DASHES[index % DASHES.length] });
 
 const marker = (index, x, y, title) =>
   svg("path", { class: "marker", d: MARKERS[index % MARKERS.length], transform: `translate(${x} ${y})` },
@@ -43,10 +45,10 @@ function amountAxis(values, unit, linear = false) {
   return { low, high, ticks: ticks.filter((tick) => tick >= low && tick <= high), scale: Math.log, label };
 }
 
-// Axes are {low, high, ticks, scale, label}, and lines {name, pen, points: [x, y, title][], loose}.
+// Axes are {title, low, high, ticks, scale, label}, and lines {name, pen, points: [x, y, title][], loose}.
 // `behind` draws below the lines, given the functions that place a value.
 function chart({ title, x, y, lines, behind = () => [], width = 360 }) {
-  const [left, right, top, bottom] = [58, width - 14, 8, 172];
+  const [left, right, top, bottom] = [58, width - 14, 24, 188];
   const placer = ({ low, high, scale }, from, to) => (value) =>
     +(from + ((scale(value) - scale(low)) / (scale(high) - scale(low) || 1)) * (to - from)).toFixed(1);
   const [across, up] = [placer(x, left + 8, right - 8), placer(y, bottom, top)];
@@ -70,8 +72,12 @@ function chart({ title, x, y, lines, behind = () => [], width = 360 }) {
     return svg("g", pen(index), !loose && svg("path", { d: path }),
       marked.map(([x, y, title]) => marker(index, across(x), up(y), title)));
   });
-  const frame = { class: "chart", viewBox: `0 0 ${width} 196`, role: "img", "aria-label": title };
-  return [svg("svg", frame, behind(across, up, { left, right, top, bottom }), rules, labels, drawn), legend(lines)];
+  const titles = [
+    svg("text", { class: "title", x: 0, y: 11 }, y.title),
+    svg("text", { class: "title", x: (left + right) / 2, y: bottom + 35, "text-anchor": "middle" }, x.title),
+  ];
+  const frame = { class: "chart", viewBox: `0 0 ${width} 228`, role: "img", "aria-label": title };
+  return [svg("svg", frame, behind(across, up, { left, right, top, bottom }), rules, labels, titles, drawn), legend(lines)];
 }
 
 function legend(lines) {

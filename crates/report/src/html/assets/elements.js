@@ -18,6 +18,12 @@ const svg = (tag, attributes = {}, ...children) =>
 
 const breakable = (name) => name.split(/(?<=\/)/).map((part) => [part, html("wbr")]);
 
+// Words between backticks are code.
+function prose(text) {
+  const pieces = text.split("`");
+  return pieces.length % 2 ? pieces.map((piece, place) => (place % 2 ? html("code", {}, piece) : piece)) : text;
+}
+
 const unique = (items) => [...new Set(items)];
 const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
 const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -42,7 +48,15 @@ function reveal(id) {
 // Draws only the first items, and more on request, which keeps a large report quick.
 function paged(target, items, size, draw) {
   const rest = items.length - size;
-  const more = () => paged(target, items, size * 4, draw);
+  // The button is about to go, so the first new item takes the focus.
+  const more = () => {
+    const entries = () => target.querySelectorAll(".change, .heat tbody tr, article");
+    const known = entries().length;
+    paged(target, items, size * 4, draw);
+    const first = entries()[known];
+    if (!first.matches("button")) first.tabIndex = -1;
+    first.focus();
+  };
   target.replaceChildren(items.length ? draw(items.slice(0, size)) : html("p", {}, "Nothing matches."));
   if (rest > 0) target.append(html("button", { class: "more", onclick: more }, `Show more (${rest} left)`));
 }
@@ -51,19 +65,4 @@ function scrolling(header, rows, kind) {
   const head = html("thead", {}, html("tr", {}, header.map((name) => html("th", {}, name))));
   const attributes = { class: kind, style: `--columns: ${header.length}` };
   return html("div", { class: "scroll" }, html("table", attributes, head, html("tbody", {}, rows)));
-}
-
-// `changed` gets a test of whether a lower-case text holds every word typed.
-function searchBox(placeholder, changed) {
-  const oninput = (event) => {
-    const words = event.target.value.toLowerCase().split(/\s+/);
-    changed((text) => words.every((word) => text.includes(word)));
-  };
-  return html("input", { id: "filter", type: "search", placeholder, "aria-label": placeholder, oninput });
-}
-
-function menu(id, label, options, changed) {
-  const onchange = (event) => changed(event.target.value);
-  const choices = options.map(([value, text]) => html("option", { value }, text));
-  return html("select", { id, "aria-label": label, onchange }, choices);
 }

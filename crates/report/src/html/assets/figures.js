@@ -32,7 +32,7 @@ function sweepPoints(timing) {
   const settings = [...timing.benchmark.matchAll(/(?<=[/ ])([^/= ]+)=(2\^)?(\d+(?:\.\d+)?)(?=$|[/ ])/g)];
   return settings.filter(([, axis]) => axis !== "Device").map(({ 0: whole, 1: axis, 2: power, 3: number, index }) => {
     const name = `${timing.benchmark.slice(0, index)}${axis}=…${timing.benchmark.slice(index + whole.length)}`;
-    return { timing, name, at: power ? 2 ** number : Number(number) };
+    return { timing, name, axis, at: power ? 2 ** number : Number(number) };
   }).filter((point) => Number.isFinite(point.at));
 }
 
@@ -42,7 +42,7 @@ function findSweeps(timings) {
 }
 
 function sweepCard(points) {
-  const [{ name, timing: first }] = points;
+  const [{ name, axis, timing: first }] = points;
   const ticks = unique(points.map((point) => point.at)).sort((a, b) => a - b);
   const [low, high, smallest] = [ticks[0], ticks.at(-1), ticks.find((tick) => tick > 0)];
   const linear = high / smallest < 16;
@@ -55,10 +55,10 @@ function sweepCard(points) {
     points: own.sort((a, b) => a.at - b.at).map(({ at, timing }) =>
       [at, timing.value, `${timing.cell}, ${at}: ${timing.words.join(" ")}`]),
   }));
-  const y = amountAxis(points.map((point) => point.timing.value), first.unit, linear);
+  const y = { ...amountAxis(points.map((point) => point.timing.value), first.unit, linear), title: first.metric };
   const note = [first.metric, gpuNote(first)].filter(Boolean).join(", ");
   return html("article", {}, html("h3", {}, name, " ", html("small", {}, note)),
-    chart({ title: `${name} ${note}`, x: { low, high, ticks, scale, label }, y, lines }));
+    chart({ title: `${name} ${note}`, x: { title: axis, low, high, ticks, scale, label }, y, lines }));
 }
 
 function binary(number) {
@@ -67,5 +67,9 @@ function binary(number) {
 }
 
 function drawSweeps(target, sweeps) {
+  const advice = "This result has none. A sweep is benchmarks that differ in a setting, such as `copy/bytes=1024`: " +
+    "register one with `cuda_compare.h`, or ask for a probe's whole family, as with `--only 'memory/*'`.";
+  target.previousElementSibling.hidden = !SWEEPS.length;
+  if (!SWEEPS.length) return target.replaceChildren(html("p", { class: "quiet" }, prose(advice)));
   paged(target, sweeps, 6, cards(sweepCard));
 }

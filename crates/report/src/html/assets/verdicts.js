@@ -60,7 +60,7 @@ function intervalPlot({ span, threshold }) {
 function changeRow(row) {
   const [before, after, change, interval, threshold] = row.words;
   const why = !row.span || row.verdict === "wrong" ? row.remarks[0] : row.accepted && row.remarks.at(-1);
-  const reason = why && html("small", {}, why);
+  const reason = why && html("small", {}, prose(why));
   return html("button", { class: `change ${stateOf(row)}`, onclick: () => showRounds(row) },
     badge(stateOf(row)),
     html("span", { class: "name" }, html("span", {}, subject(row)),
@@ -71,5 +71,6 @@ function changeRow(row) {
 }
 
 function drawChanges(target, shown) {
-  paged(target, shown, 15, (rows) => html("div", { class: "list" }, rows.map(changeRow)));
+  const axis = html("p", { class: "interval-axis" }, html("small", {}, "less ← change, in thresholds δ → more"));
+  paged(target, shown, 15, (rows) => html("div", { class: "list" }, axis, rows.map(changeRow)));
 }

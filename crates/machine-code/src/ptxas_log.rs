@@ -1,4 +1,4 @@
-//! Spills, which only ptxas's log (`-Xptxas=-v`) tells from other uses of the stack.
+//! What only ptxas's log (`-Xptxas=-v`) tells: spills, as against other uses of the stack, and its warnings on speed.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -22,15 +22,27 @@ struct Report<'a> {
 #[derive(Default)]
 pub struct Log<'a> {
     reports: HashMap<&'a str, Vec<Report<'a>>>,
+    /// By kernel and architecture.
+    warnings: HashMap<(&'a str, u32), Vec<&'a str>>,
 }
 
 impl<'a> Log<'a> {
     pub fn parse(text: &'a str) -> Self {
         let (mut log, mut kernel, mut function) = (Self::default(), None, "");
+        // They come before the kernel's architecture is named.
+        let mut unplaced: Vec<(&str, &str)> = Vec::new();
         for line in text.lines() {
-            if let Some((_, rest)) = line.split_once("Compiling entry function '") {
+            if let Some((_, warning)) = line.split_once("Potential Performance Loss: ") {
+                let named = warning.trim_end().trim_end_matches('\'').rsplit_once(" in ");
+                let symbol = named.and_then(|(_, place)| place.rsplit('\'').next());
+                unplaced.extend(symbol.zip(named.map(|it| it.0)));
+            } else if let Some((_, rest)) = line.split_once("Compiling entry function '") {
                 let named = rest.trim_end().trim_end_matches('\'').split_once("' for '");
                 kernel = named.and_then(|(symbol, arch)| Some((symbol, arch.parse().ok()?)));
+                if let Some((symbol, Arch { sm, .. })) = kernel {
+                    let own = unplaced.extract_if(.., |it| it.0 == symbol).map(|it| it.1);
+                    log.warnings.entry((symbol, sm)).or_default().extend(own);
+                }
             } else if let Some((_, symbol)) = line.split_once("Function properties for ") {
                 function = symbol.trim_end();
             } else if line.contains(" bytes gmem") {
@@ -48,6 +60,10 @@ impl<'a> Log<'a> {
             }
         }
         log
+    }
+
+    pub fn warnings(&self, kernel: &str, sm: u32) -> Vec<String> {
+        self.warnings.get(&(kernel, sm)).into_iter().flatten().unique().map(|it| it.to_string()).collect()
     }
 
     /// A kernel's own spills and those of its callees. `None` if the log does not have the kernel.

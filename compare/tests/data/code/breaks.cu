@@ -1,0 +1,6 @@
+__global__ void k(float* x) { x[threadIdx.x] += 1; }
+int khz() {
+  cudaDeviceProp p;
+  cudaGetDeviceProperties(&p, 0);
+  return p.clockRate;
+}
