@@ -1,4 +1,4 @@
-//! Compiles the tracer and the watcher, and the built-in cell where nvcc exists. Without one the cell is an empty file.
+//! Compiles the tracer, the watcher and the replayer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
-    for folder in ["include", "shim", "probes", "tracer", "watcher"] {
+    for folder in ["include", "shim", "probes", "tracer", "watcher", "replayer"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     for variable in ["NVCC", "CXX", "CUDA_COMPARE_ARCH"] {
@@ -32,9 +32,11 @@ fn main() -> Result<()> {
     let required = !flags.is_empty();
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let tracer = ["tracer/tracer.c", "tracer/endings.c", "tracer/ranges.c", "tracer/ranks.c"];
+    let tracer =
+        ["tracer/tracer.c", "tracer/endings.c", "tracer/ranges.c", "tracer/ranks.c", "tracer/capture.c"];
     build_preload(&tracer, &out.join("tracer.so"))?;
     build_preload(&["watcher/watcher.c"], &out.join("watcher.so"))?;
+    build_c(&["-DWITH_CUPTI", "-Itracer", "replayer/main.c"], &out.join("replayer"))?;
     let cell = out.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {
         if required {
@@ -47,9 +49,12 @@ fn main() -> Result<()> {
 }
 
 fn build_preload(sources: &[&str], library: &Path) -> Result<()> {
+    build_c(&[&["-shared", "-fvisibility=hidden"], sources].concat(), library)
+}
+
+fn build_c(arguments: &[&str], output: &Path) -> Result<()> {
     let mut command = cc::Build::new().opt_level(2).debug(false).pic(true).try_get_compiler()?.to_command();
-    command.args(["-shared", "-s", "-fvisibility=hidden"]).args(sources);
-    run(command.args(["-ldl", "-lpthread", "-o"]).arg(library))
+    run(command.args(arguments).args(["-s", "-ldl", "-lpthread", "-o"]).arg(output))
 }
 
 fn run(command: &mut Command) -> Result<()> {

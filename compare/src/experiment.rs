@@ -1,15 +1,17 @@
-//! A design that is built, and how it is to be measured. `run`, `bisect`, `calibrate` and `doctor` each make
+//! A design that is built, and how it is to be measured. `run`, `bisect`, `remedy`, `calibrate` and `doctor` each make
 //! experiments, and this is the one place where their options change a bundle.
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use judge::Comparison;
 use model::cuda::Gpu;
 use model::design::{Design, Thresholds};
 use model::quantity::Span;
-use model::result::Record;
+use model::result::{Record, Run};
 
 use crate::bundle::Bundle;
+use crate::measure::replay::Replay;
 use crate::measure::{self, Schedule};
 
 /// What the command line puts in place of the matrix's settings.
@@ -22,9 +24,12 @@ pub struct Overrides {
     pub keeps_to_one_gpu: bool,
 }
 
+#[derive(Clone)]
 pub struct Experiment {
     pub bundle: Bundle,
     pub schedule: Schedule,
+    /// Measured beside what the bundle holds.
+    pub replays: Vec<Replay>,
 }
 
 impl Overrides {
@@ -53,18 +58,27 @@ impl Experiment {
         manifest.contents.programs.iter_mut().for_each(|it| it.timeout = overrides.timeout.or(it.timeout));
         Ok(Self {
             bundle,
+            replays: Vec::new(),
             schedule: Schedule { keeps_to_one_gpu: overrides.keeps_to_one_gpu, ..Schedule::default() },
         })
     }
 
     /// Saves the result to `path` after every round.
     pub fn measure_into(&self, gpus: &[Gpu], path: &Path) -> Result<Record> {
-        measure::measure(&self.bundle, &self.schedule, gpus, Some(path))
+        measure::measure(&self.bundle, &self.replays, &self.schedule, gpus, Some(path))
+    }
+
+    /// The run and its verdicts, for an experiment that is a step of something larger.
+    pub fn judged(&self, gpu: &Gpu) -> Result<(Run, Vec<Comparison>)> {
+        let run = self.measure(std::slice::from_ref(gpu))?.and_then(|mut it| it.runs.pop());
+        let (run, manifest) = (run.context("interrupted")?, &self.bundle.manifest);
+        let comparisons = judge::look(&manifest.design, &manifest.contents, &run);
+        Ok((run, comparisons))
     }
 
     /// `None` if it was interrupted.
     pub fn measure(&self, gpus: &[Gpu]) -> Result<Option<Record>> {
-        let record = measure::measure(&self.bundle, &self.schedule, gpus, None)?;
+        let record = measure::measure(&self.bundle, &self.replays, &self.schedule, gpus, None)?;
         Ok((!crate::interrupt::interrupted()).then_some(record))
     }
 }

@@ -14,6 +14,8 @@ mod matrix;
 mod measure;
 mod plan;
 mod progress;
+mod remedy;
+mod replay;
 mod repro;
 mod shell;
 mod worker;

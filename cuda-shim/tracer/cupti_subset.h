@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "driver_subset.h"
+
 enum {
   kActivityCopy = 1,
   kActivityMemset = 2,
@@ -15,6 +17,7 @@ enum {
   kDomainRuntime = 2,
   kDomainResource = 3,
   kContextCreated = 1,
+  kModuleLoaded = 6,
   kFunctionDeviceReset = 164,
   kCallEntered = 0,
   kFlushForced = 1,
@@ -52,8 +55,34 @@ struct CallRecord {
 struct CallSite {
   uint32_t side;
   const char* function;
-  const void* unused[6];
+  const void* parameters;
+  const int* result;
+  const char* symbol;
+  const void* unused[3];
   uint32_t call;
+};
+
+struct LoadedModule {
+  uint32_t id;
+  size_t bytes;
+  const char* cubin;
+};
+
+struct ModuleEvent {
+  const void* unused[2];
+  const struct LoadedModule* module;
+};
+
+/* The parameters of cuLaunchKernel. Those of a cooperative launch end before `extra`. */
+struct PlainLaunch {
+  void* function;
+  struct Dimensions size;
+  void *stream, **arguments, **extra;
+};
+
+struct ConfiguredLaunch {
+  const struct LaunchConfig* config;
+  void *function, **arguments, **extra;
 };
 
 enum {

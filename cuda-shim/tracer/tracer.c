@@ -25,6 +25,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "capture.h"
 #include "cupti_subset.h"
 #include "endings.h"
 #include "ranges.h"
@@ -241,6 +242,9 @@ static int gives_work(const char* function) {
 static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
   (void)ours;
   static pthread_once_t named = PTHREAD_ONCE_INIT;
+  if (domain == kDomainResource && function == kModuleLoaded)
+    return capture_module((const void*)site);
+  if (domain == kDomainDriver && site->function && is_capturing()) capture_call(site);
   if (domain == kDomainResource) return (void)pthread_once(&named, name_gpus);
   if (site->side != kCallEntered || !site->function) return;
   const struct Call call = {site->call, place_now()};
@@ -257,11 +261,13 @@ static void on_call(void* ours, int domain, uint32_t function, const struct Call
 
 static void watch_calls(void* subscriber) {
   cupti.cuptiEnableCallback(1, subscriber, kDomainResource, kContextCreated);
+  if (is_capturing()) cupti.cuptiEnableCallback(1, subscriber, kDomainResource, kModuleLoaded);
   cupti.cuptiEnableDomain(1, subscriber, kDomainRuntime);
   for (uint32_t function = 1; function < kMostDriverFunctions; ++function) {
     const char* name = NULL;
     if (cupti.cuptiGetCallbackName(kDomainDriver, function, &name) != 0 || !name) continue;
-    if (gives_work(name) || strstr(name, "ProfilerSt")) {
+    if (gives_work(name) || strstr(name, "ProfilerSt") ||
+        (is_capturing() && is_captured_call(name))) {
       cupti.cuptiEnableCallback(1, subscriber, kDomainDriver, function);
     }
   }

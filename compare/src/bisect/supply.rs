@@ -70,6 +70,10 @@ impl<'a> Supply<'a> {
         Ok(Self { candidates, source: Source::Built(Box::new(builder)) })
     }
 
+    pub fn is_carried(&self) -> bool {
+        matches!(self.source, Source::Carried(_))
+    }
+
     /// These candidates are its only cells, and `pairs` its only comparisons.
     pub fn bundle(&self, chosen: &[usize], pairs: &[Pair]) -> Result<(Bundle, Cells)> {
         self.bundle_in(chosen, pairs, None)

@@ -71,6 +71,7 @@ pub fn assemble(
         budget: plan.budget,
         timeout: plan.timeout,
         files: BTreeMap::new(),
+        kit: None,
     })
 }
 

@@ -33,7 +33,7 @@ pub fn build_all(
 ) -> Result<(Vec<BuiltProgram>, Vec<LinkedFile>)> {
     let (mut all, mut linked_files) = (Vec::new(), Vec::new());
     for program in &plan.programs {
-        let tree = program::read_source(program, &plan.folder)?;
+        let tree = program::read_source(program, &plan.folder)?.map(|it| it.edited(&plan.edits));
         let data = data_files(program, plan)?;
         let (mut built, mut libraries, first_file) =
             (program.unbuilt(), program.libraries.clone(), linked_files.len());
@@ -98,7 +98,15 @@ fn make(
         (_, Err(reason)) => return Ok(Err(Problem::Unavailable(reason.clone()))),
         (Some(tree), Ok(tools)) => (tree, tools),
     };
-    let builder = Builder { program, tree, variant, tools, store, is_timed: plan.times_builds };
+    let builder = Builder {
+        program,
+        tree,
+        variant,
+        tools,
+        store,
+        is_timed: plan.times_builds,
+        keeps_ptx: plan.keeps_ingredients,
+    };
     if let Some(made) = builder.cached() {
         return Ok(Ok(made));
     }
@@ -189,7 +197,7 @@ fn install(
 
 /// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime, and the newest of
 /// each earlier major version serves a driver that is too old for it.
-fn carry_cupti(
+pub fn carry_cupti(
     files: &[LinkedFile],
     store: &Store,
     staging: &mut Staging,
@@ -230,7 +238,15 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<Vec<String>> {
             match &variant.tools {
                 Ok(tools) => {
                     // Only a build shows whether the project names the architecture itself.
-                    let builder = Builder { program, tree: &tree, variant, tools, store, is_timed: false };
+                    let builder = Builder {
+                        program,
+                        tree: &tree,
+                        variant,
+                        tools,
+                        store,
+                        is_timed: false,
+                        keeps_ptx: false,
+                    };
                     lines.extend(builder.cached().map_or_else(
                         || builder.commands(builder.names_its_targets()),
                         |it| Ok(it.commands),

@@ -7,6 +7,7 @@ mod depfile;
 mod inspect;
 mod install;
 mod job;
+mod kit;
 mod lines;
 mod paths;
 mod program;
@@ -102,6 +103,10 @@ fn build_with(plan: &Plan, modules: &[Module], store: &Store, mut staging: Stagi
     let mut manifest =
         assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;
     manifest.design.notes.extend(notes);
+    if plan.keeps_ingredients {
+        let cupti = install::carry_cupti(&linked_files, store, &mut staging, &status)?;
+        manifest.kit = Some(kit::pack(plan, &linked, cupti, &mut staging)?);
+    }
     let sources = modules.iter().flat_map(|module| module.sources.iter().chain(&module.include));
     paths::blame([store.cache_dir()].into_iter().chain(sources.map(AsRef::as_ref)), &mut manifest.contents);
     anyhow::ensure!(!crate::interrupt::interrupted(), "interrupted; what was compiled is kept");

@@ -11,11 +11,11 @@ use super::cache::Linked;
 use crate::bundle::SUPPORT_SOURCES;
 
 /// Files larger than this are data, and are not kept with a result.
-const SIZE_LIMIT: u64 = 1_000_000;
+pub const SIZE_LIMIT: u64 = 1_000_000;
 
-/// Adds to `texts` what was read to build one module in every variant.
-pub fn collect(built: &[&Linked], texts: &mut BTreeMap<String, String>) -> Ingredients {
-    let Some(job) = built.first().map(|linked| linked.job) else { return Ingredients::default() };
+/// What was read to build one module in every variant: the shim's files, and the user's.
+pub fn read_for(built: &[&Linked]) -> [Vec<PathBuf>; 2] {
+    let Some(job) = built.first().map(|linked| linked.job) else { return Default::default() };
     let (module, real) = (job.module, |path: &Path| job.nvcc.folder.join(path).canonicalize().ok());
     let read = built.iter().flat_map(|linked| &linked.objects).flat_map(|object| &object.inputs);
     let read = read.map(|(path, _)| path).unique().filter_map(|path| real(path)).unique();
@@ -40,10 +40,15 @@ pub fn collect(built: &[&Linked], texts: &mut BTreeMap<String, String>) -> Ingre
         own_folders.iter().filter_map(|it| depth(it)).max() >= foreign.iter().filter_map(|it| depth(it)).max()
     };
     let (ours, others): (Vec<PathBuf>, Vec<PathBuf>) = read.partition(|path| path.starts_with(&support));
-    let theirs = others.into_iter().filter(is_local).collect_vec();
-    let top = theirs
-        .first()
-        .and_then(|first| first.ancestors().skip(1).find(|top| theirs.iter().all(|it| it.starts_with(top))));
+    [ours, others.into_iter().filter(is_local).collect()]
+}
+
+/// Adds those files to `texts`.
+pub fn collect(built: &[&Linked], texts: &mut BTreeMap<String, String>) -> Ingredients {
+    let Some(job) = built.first().map(|linked| linked.job) else { return Ingredients::default() };
+    let (module, real) = (job.module, |path: &Path| job.nvcc.folder.join(path).canonicalize().ok());
+    let ([ours, theirs], support) = (read_for(built), real(&module.support).unwrap_or_default());
+    let top = files::common_folder(theirs.iter().map(|it| files::folder_of(it)));
 
     let name = |path: &Path| {
         let path = real(path)?;

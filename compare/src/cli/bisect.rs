@@ -20,7 +20,7 @@ use super::exit::Exit;
 use super::options::{Building, Comparing, Measuring, Reporting, flag_set};
 use super::output;
 use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
-use crate::bisect::oracles::{Command, Figures, Times};
+use crate::bisect::oracles::{Command, Figures, Replayed, Times};
 use crate::bisect::{self, Bounds, Builder, Candidates, Interrupted, Journal, Supply};
 use crate::bundle::Bundle;
 use crate::matrix::{Flags, Matrix};
@@ -144,7 +144,7 @@ impl Bisect {
             (.., None) => {
                 let metric =
                     self.metric.as_ref().map(|it| if it == "wrong" { Metric::Output } else { it.into() });
-                let mut timing = Times {
+                let times = Times {
                     supply: &supply,
                     journal: &mut journal,
                     gpu: &gpus[0],
@@ -153,8 +153,9 @@ impl Bisect {
                     overrides,
                     has_programs: false,
                     evidence: IndexMap::new(),
+                    ends: Default::default(),
                 };
-                bisect::bisect(candidates, &mut timing, all)
+                bisect::bisect(candidates, &mut Replayed::new(times, store.cache_dir()), all)
             }
         };
         if interrupt::interrupted() || found.as_ref().is_err_and(anyhow::Error::is::<Interrupted>) {

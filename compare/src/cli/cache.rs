@@ -21,7 +21,7 @@ pub struct Cache {
 enum Action {
     /// Delete parts of the cache; not while another cuda-compare is using it
     Clear {
-        #[arg(value_enum, ignore_case = true, default_value = "builds")]
+        #[arg(value_enum, ignore_case = true, default_values = ["builds", "captures"])]
         parts: Vec<Part>,
     },
 }
@@ -30,6 +30,8 @@ enum Action {
 enum Part {
     /// Compiled files, bundles and unfinished searches
     Builds,
+    /// The GPU memory that a killed `remedy`, `bisect` or `repro` had saved
+    Captures,
     /// Fetched compilers, runtimes and libraries
     Toolkits,
     /// Results that were saved without -o; these cannot be made again
@@ -41,6 +43,7 @@ impl Part {
     fn folders(self) -> &'static [&'static str] {
         match self {
             Self::Builds => &["builds", "bundles", "searches"],
+            Self::Captures => &[crate::measure::capture::FOLDER],
             Self::Toolkits => &[std::env::consts::ARCH, "debian", "index"],
             Self::Results => &["results"],
         }

@@ -11,6 +11,7 @@ mod history;
 mod init;
 mod options;
 mod output;
+mod remedy;
 mod repro;
 mod schema;
 mod setup;
@@ -45,6 +46,7 @@ Examples:
   cuda-compare run saxpy.cu --toolkits 12.4,13.0     your own kernel
   cuda-compare init && cuda-compare run              the project in this folder
   cuda-compare bisect --good 12.4 --bad 13.2         the release that a change came with
+  cuda-compare remedy -o fix.patch                   a patch that wins back what was lost
   cuda-compare build -o bundle                       build here, and then on a GPU machine:
   bundle/cuda-compare measure bundle -o result.json
 
@@ -69,7 +71,9 @@ enum Command {
     Explain(explain::Explain),
     /// Find the release, or the flags, that a change comes with
     Bisect(bisect::Bisect),
-    /// Write a reproducer and a bug report from a result; needs no GPU
+    /// Find a change that makes slower kernels fast again, and write it as a patch
+    Remedy(remedy::Remedy),
+    /// Write a reproducer and a bug report from a result
     Repro(repro::Repro),
     /// Look at a project, and write a matrix.toml for it
     Init(init::Init),
@@ -134,6 +138,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
         Command::History(command) => command.run(),
         Command::Explain(command) => command.run(&store()?),
         Command::Bisect(command) => command.run(&store()?),
+        Command::Remedy(command) => command.run(&store()?),
         Command::Repro(command) => command.run(),
         Command::Init(command) => command.run(),
         Command::Schema(command) => command.run(),

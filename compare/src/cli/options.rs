@@ -22,6 +22,7 @@ use super::output;
 use crate::experiment::Overrides;
 use crate::matrix::{Flags, Matrix, Name};
 use crate::plan::{self, Plan, Request};
+use crate::shell::quoted;
 
 const MOST_COMPARISONS: usize = 200_000;
 
@@ -77,6 +78,17 @@ impl Building {
             }
             _ => Ok(()),
         }
+    }
+
+    /// What gives another command the same cells, each word after a space.
+    pub fn words(&self) -> String {
+        let toolkits = (!self.toolkits.is_empty()).then(|| format!("--toolkits={}", self.toolkits.join(",")));
+        let flags = self
+            .flags
+            .iter()
+            .map(|(name, it)| format!("--flags={}={}", name.0, it.0.iter().map(|it| quoted(it)).join(" ")));
+        let words = self.input.iter().map(|it| it.display().to_string()).chain(toolkits).chain(flags);
+        words.map(|it| format!(" {}", quoted(&it))).collect()
     }
 
     pub fn adds_cells(&self) -> bool {

@@ -30,9 +30,12 @@ pub struct Repro {
     /// For a program: pack its source, from this folder
     #[arg(long, value_name = "FOLDER")]
     source: Option<PathBuf>,
-    /// For a program that was not built here: the bundle, to take its PTX and SASS from
+    /// For a program that was not built here: the bundle, to take its code and a launch from
     #[arg(long, value_name = "BUNDLE")]
     bundle: Option<PathBuf>,
+    /// For a program's kernel: pack the GPU memory of its launch, in place of made-up data
+    #[arg(long)]
+    with_data: bool,
     /// Leave this user or host name in
     #[arg(long, value_name = "NAME")]
     keep: Vec<String>,
@@ -53,6 +56,7 @@ impl Repro {
             source: self.source.as_deref(),
             bundle: bundle.as_ref(),
             keep: &self.keep,
+            with_data: self.with_data,
             compile: !self.no_compile,
         };
         // Offline, since writing a report is no reason to fetch gigabytes.

@@ -20,7 +20,7 @@ use super::output::{self, print};
 use crate::bundle::Bundle;
 use crate::experiment::Experiment;
 use crate::progress::say;
-use crate::{build, executable, interrupt, measure, shell};
+use crate::{build, executable, interrupt, measure, remedy, replay, shell};
 
 #[derive(Args)]
 pub struct Run {
@@ -107,7 +107,8 @@ impl Run {
             let bundle = build::build(&plan, store, &folder.path().join("bundle"))?;
             let mut experiment = Experiment::new(bundle, &self.measuring.overrides())?;
             experiment.schedule.resume = self.resume;
-            return measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting);
+            let offer = format!(": cuda-compare remedy{}", self.building.words());
+            return measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting, &offer);
         };
 
         let modules = plan.modules.iter().flat_map(|module| &module.sources);
@@ -196,7 +197,8 @@ impl Measure {
             }
         }
         let gpus = self.measuring.choose(driver::gpus().context(NO_GPU_HERE)?)?;
-        measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting)
+        let offer = ", where the bundle was built: cuda-compare remedy";
+        measure_and_report(experiment, &gpus, self.output.as_deref(), &self.reporting, offer)
     }
 }
 
@@ -205,10 +207,19 @@ fn measure_and_report(
     gpus: &[Gpu],
     output: Option<&Path>,
     reporting: &Reporting,
+    offer: &str,
 ) -> Result<Exit> {
     experiment.schedule.thorough = reporting.is_strict();
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
-    let record = experiment.measure_into(gpus, &path)?;
+    let mut record = experiment.measure_into(gpus, &path)?;
+    if !record.contents.code.trials.is_empty()
+        && !record.contents.programs.is_empty()
+        && !interrupt::interrupted()
+    {
+        let store = Store::open(true)?;
+        record.runs.iter_mut().try_for_each(|run| replay::add_stages(&experiment, run, store.cache_dir()))?;
+        record.save(&path)?;
+    }
     if let Some(shard) = experiment
         .schedule
         .shard
@@ -223,9 +234,13 @@ fn measure_and_report(
     }
     let timed = record.runs.iter().flat_map(|run| run.benchmarks.values()).any(|it| !it.metrics.is_empty());
     let saved = record.runs.iter().any(|run| run.rounds > 0);
+    let has_loss = remedy::is_worth_trying(&record);
     let exit = reporting.report(&[record], None)?;
     if saved {
         say(format_args!("Saved the result as {}", path.display()));
+    }
+    if has_loss {
+        say(format_args!("To look for a fix{offer} -o remedy.patch"));
     }
     Ok(match exit {
         _ if interrupt::interrupted() => Exit::Interrupted,

@@ -1,16 +1,19 @@
 //! Runs a bundle on a GPU, round after round, until everything is decided or the budget ends.
 
+pub mod capture;
 mod library;
 mod lock;
 mod machine;
 mod pace;
 mod program;
+pub mod replay;
 mod resume;
 mod round;
 mod wanted;
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -29,9 +32,11 @@ use model::stored::Stored;
 use crate::bundle::Bundle;
 use crate::interrupt;
 use crate::progress::Status;
+use capture::{Order, Shelf, Taken};
 use library::LibraryRunner;
 use machine::Monitor;
 use program::ProgramRunner;
+use replay::{Replay, ReplayRunner};
 pub use round::Schedule;
 use round::{Runner, Site, Stop};
 use wanted::{Goal, Wanted};
@@ -45,10 +50,20 @@ pub fn not_measured(manifest: &Manifest, reason: String) -> Record {
 }
 
 /// Measures on each GPU in turn, and saves the result to `path` after every round.
-pub fn measure(bundle: &Bundle, schedule: &Schedule, gpus: &[Gpu], path: Option<&Path>) -> Result<Record> {
+pub fn measure(
+    bundle: &Bundle,
+    replays: &[Replay],
+    schedule: &Schedule,
+    gpus: &[Gpu],
+    path: Option<&Path>,
+) -> Result<Record> {
     interrupt::catch()?;
     let mut record = new_record(&bundle.manifest);
     record.runs = gpus.iter().map(|gpu| new_run(&bundle.manifest, Some(gpu), schedule.shard)).collect();
+    for run in &mut record.runs {
+        run.benchmarks
+            .extend(replays.iter().map(|it| (it.name.clone(), it.benchmark(&bundle.manifest.design))));
+    }
     if let Some(path) = path {
         if schedule.resume {
             resume::take_up(&mut record, path)?;
@@ -60,23 +75,47 @@ pub fn measure(bundle: &Bundle, schedule: &Schedule, gpus: &[Gpu], path: Option<
         if record.runs[index].has_ended() {
             continue;
         }
-        let Some(_turn) = lock::wait_for(gpu)? else {
-            record.runs[index].ending = Ending::Interrupted;
-            continue;
-        };
-        let (scratch, monitor) =
-            (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
-        let (cpu, _claim) = lock::claim_cpu()?;
-        let site = Site { bundle, schedule, gpu, scratch: scratch.path(), monitor: &monitor, cpu };
-        hold_rounds(&site, &mut record, index, path)?;
+        match at_site(bundle, schedule, gpu, |site| hold_rounds(site, replays, &mut record, index, path))? {
+            Some(held) => held?,
+            None => record.runs[index].ending = Ending::Interrupted,
+        }
     }
     path.filter(|_| record.runs.iter().any(|run| run.rounds > 0)).map_or(Ok(()), |path| record.save(path))?;
     Ok(record)
 }
 
+/// Runs each workload that the orders name in one cell, and saves those launches.
+pub fn capture(
+    bundle: &Bundle,
+    schedule: &Schedule,
+    gpu: &Gpu,
+    cell: &Cell,
+    orders: &[Order],
+    shelf: &Arc<Shelf>,
+) -> Result<Taken> {
+    match at_site(bundle, schedule, gpu, |site| capture::take(site, cell, orders, shelf))? {
+        Some(Ok(taken)) => Ok(taken),
+        Some(Err(Stop::Broken(error))) => Err(error),
+        _ => anyhow::bail!("interrupted"),
+    }
+}
+
+/// `None` if Ctrl-C ended the wait for the GPU.
+fn at_site<T>(
+    bundle: &Bundle,
+    schedule: &Schedule,
+    gpu: &Gpu,
+    work: impl FnOnce(&Site) -> T,
+) -> Result<Option<T>> {
+    let Some(_turn) = lock::wait_for(gpu)? else { return Ok(None) };
+    let (scratch, monitor) = (tempfile::Builder::new().prefix("cuda-compare-").tempdir()?, Monitor::new(gpu));
+    let (cpu, _claim) = lock::claim_cpu()?;
+    Ok(Some(work(&Site { bundle, schedule, gpu, scratch: scratch.path(), monitor: &monitor, cpu })))
+}
+
 /// One or more for each workload that has a benchmark in this run.
-fn runners<'a>(manifest: &'a Manifest, run: &Run) -> Vec<Box<dyn Runner + 'a>> {
-    let mut runners: Vec<Box<dyn Runner>> = Vec::new();
+fn runners<'a>(manifest: &'a Manifest, replays: &'a [Replay], run: &Run) -> Vec<Box<dyn Runner + 'a>> {
+    let mut runners: Vec<Box<dyn Runner>> = vec![Box::new(ReplayRunner(replays))];
     for runner in manifest.contents.libraries.iter().flat_map(LibraryRunner::all) {
         runners.push(Box::new(runner));
     }
@@ -88,10 +127,18 @@ fn runners<'a>(manifest: &'a Manifest, run: &Run) -> Vec<Box<dyn Runner + 'a>> {
     runners
 }
 
-fn hold_rounds(site: &Site, record: &mut Record, index: usize, path: Option<&Path>) -> Result<()> {
+fn hold_rounds(
+    site: &Site,
+    replays: &[Replay],
+    record: &mut Record,
+    index: usize,
+    path: Option<&Path>,
+) -> Result<()> {
     let manifest @ Manifest { design, budget, .. } = &site.bundle.manifest;
-    let (mut runners, goal) =
-        (runners(manifest, &record.runs[index]), Goal { manifest, thorough: site.schedule.thorough });
+    let (mut runners, goal) = (
+        runners(manifest, replays, &record.runs[index]),
+        Goal { manifest, thorough: site.schedule.thorough },
+    );
     let mut wanted = wanted::everything(design, &record.runs[index]);
     let earlier = Duration::try_from_secs_f64(record.runs[index].seconds).unwrap_or_default();
     if record.runs[index].rounds > 0 {
@@ -132,7 +179,7 @@ fn hold_rounds(site: &Site, record: &mut Record, index: usize, path: Option<&Pat
         }
         let run = &mut record.runs[index];
         let reach = last_round_in_reach(round, budget.0.saturating_sub(spent()), round_started.elapsed());
-        let reach = reach.max(site.schedule.least_rounds);
+        let reach = reach.max(site.schedule.least_rounds).min(site.schedule.most_rounds.unwrap_or(u32::MAX));
         goal.narrow(&mut wanted, run, reach);
         if LOOKS.contains(&round) {
             let open = count(wanted.values().map(wanted::Open::comparisons).sum(), "comparison");

@@ -25,6 +25,9 @@ pub struct Schedule {
     pub resume: bool,
     /// Rounds that are held whatever the budget.
     pub least_rounds: u32,
+    pub most_rounds: Option<u32>,
+    /// Whether a program is run only to see what the GPU does, and not for its `wall` and figures.
+    pub traced_only: bool,
     /// Whether a program's `wall` is worth more runs only to show that it is the same.
     pub thorough: bool,
     /// Whether a program sees only the GPU that is measured, and not all that this process does.

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use judge::{Comparison, Conclusion, LOOKS, Verdict};
 use model::bundle::Manifest;
 use model::cell::CellId;
+use model::code::Trial;
 use model::design::Design;
 use model::metric::Metric;
 use model::quantity::count;
@@ -80,6 +81,16 @@ impl<'a> Goal<'a> {
     pub fn undecided(&self, run: &Run, reach: u32) -> (Wanted<'a>, Vec<Comparison>) {
         let open = judge::look(&self.manifest.design, &self.manifest.contents, run).into_iter();
         let open = open.filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside());
+        // Replay times a mix of stages, so in a program the first look is enough to confirm it.
+        let is_mixed = |it: &Comparison| {
+            self.manifest
+                .contents
+                .code
+                .trials
+                .iter()
+                .any(|trial| matches!(trial, Trial::Stage { cell, .. } if *cell == it.cell))
+        };
+        let open = open.filter(|it| !is_mixed(it) || it.part.is_none() && !self.is_program(it));
         let (open, mut given_up): (Vec<_>, Vec<_>) = open.partition(|it| self.is_worth_more(it, reach));
 
         let name = |id: &CellId| self.manifest.design.cell(id).map(|cell| &cell.id);

@@ -30,6 +30,7 @@ pub use toolchains::{HostChoice, Tools, latest, unique_name};
 const USUAL_BUDGET: Span = Span(Duration::from_secs(600));
 const USUAL_TIMEOUT: Span = Span(Duration::from_secs(60));
 
+#[derive(Clone)]
 pub struct Plan {
     pub design: Design,
     pub variants: Vec<Variant>,
@@ -41,6 +42,10 @@ pub struct Plan {
     /// Whether the binaries are only to be read. Sources then need no benchmark in them.
     pub code_only: bool,
     pub times_builds: bool,
+    /// Whether the bundle is to have a kit, and its binaries their PTX.
+    pub keeps_ingredients: bool,
+    /// Files of programs that are built as if they held this text.
+    pub edits: BTreeMap<PathBuf, String>,
     pub budget: Span,
     pub timeout: Span,
     /// Where nvcc runs, so that relative paths in flags mean what they seem to.
@@ -114,6 +119,8 @@ pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
         limits: request.limits.clone(),
         code_only: request.code_only,
         times_builds: request.times_builds,
+        keeps_ingredients: false,
+        edits: BTreeMap::new(),
         budget: matrix.budget.unwrap_or(USUAL_BUDGET),
         timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
         folder: matrix.folder.clone(),

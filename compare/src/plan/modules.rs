@@ -27,6 +27,7 @@ pub struct Module {
 }
 
 /// Which benchmarks are wanted.
+#[derive(Clone)]
 pub struct Selection {
     probes: Vec<ProbePattern>,
     pub only: Vec<String>,

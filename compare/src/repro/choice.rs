@@ -11,7 +11,7 @@ use model::glob::selects;
 use model::metric::Metric;
 use model::probes::DRIVER_LAUNCH;
 use model::quantity::some_of;
-use model::result::{Bisection, Part, Record, Step};
+use model::result::{Bisection, Part, PartKind, Record, Step};
 use report::words;
 
 use super::case::{Case, Origin, Side};
@@ -198,7 +198,13 @@ fn worst_of<'a>(leads: &[Lead<'a>]) -> Result<Lead<'a>> {
     if worst.severity == Severity::NoChange && names.len() > 1 {
         return Err(bad_input!("none of {} changed; name one with --only", some_of(names)));
     }
-    Ok(*worst)
+    // A kernel that accounts for a program's total can be reproduced without the program.
+    let is_its_kernel = |it: &&Lead| {
+        let is_inside = it.name.starts_with(&format!("{}/", worst.name)) && it.cells == worst.cells;
+        let is_kernel = it.comparison.is_some_and(|it| it.part == Some(PartKind::Kernel));
+        is_inside && is_kernel && it.severity == Severity::Slower && it.size >= worst.size / 2.0
+    };
+    Ok(*leads.iter().find(is_its_kernel).filter(|_| worst.severity == Severity::Slower).unwrap_or(worst))
 }
 
 fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> Result<Case<'a>> {

@@ -24,13 +24,14 @@ const INSPECTING: [(&str, &str); 2] =
 
 /// The text that is the same for every user.
 pub fn texts() -> impl Iterator<Item = &'static str> {
-    TIMING.into_iter().chain(INSPECTING).chain([BUILDING]).map(|(_, text)| text).chain([CMAKE])
+    let named = TIMING.into_iter().chain(INSPECTING).chain([BUILDING]).chain(cuda_shim::REPLAYER_SOURCES);
+    named.map(|(_, text)| text).chain([CMAKE, super::launch::SCRIPT_TEXT])
 }
 
 pub fn pack(case: &Case, project: &Project, package: &mut Package) -> Result<()> {
     let fixed = if project.kernel.is_some() { &INSPECTING[..] } else { &TIMING };
     for (name, text) in fixed.iter().chain([&BUILDING]) {
-        package.add_own(name, text);
+        package.add_own(name, *text);
     }
     package.add("settings.sh", settings(case, project).as_bytes())?;
     package.add("CMakeLists.txt", CMAKE.replace("@SETTINGS@", &cmake_settings(project)).as_bytes())?;

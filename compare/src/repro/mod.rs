@@ -7,6 +7,7 @@ mod choice;
 mod flags;
 mod folder;
 mod kit;
+mod launch;
 mod listings;
 mod package;
 mod program;
@@ -42,6 +43,8 @@ pub struct Request<'a> {
     /// User and host names that need not be hidden.
     pub keep: &'a [String],
     pub compile: bool,
+    /// Whether a kernel's launch comes with the memory that it had.
+    pub with_data: bool,
 }
 
 pub struct Reproducer {
@@ -74,6 +77,24 @@ pub fn make(record: &Record, request: &Request, store: &Store) -> Result<Reprodu
         remarks.extend(program::pack_source(source, &mut package)?);
     }
 
+    let launch = match case.subject {
+        Origin::Program { program, kernel: Some(_) } => {
+            launch::pack(&case, &program.name, request, &mut package, store)
+        }
+        _ if request.with_data => {
+            return Err(bad_input!("--with-data is for a program's kernel, and `{}` is not one", case.name));
+        }
+        _ => Ok(String::new()),
+    };
+    let launch = match launch {
+        Err(error) if request.with_data || crate::interrupt::interrupted() => {
+            return Err(error.context("cannot capture the kernel"));
+        }
+        Err(error) => Err(format!("It lacks a launch of the kernel that runs by itself: {error:#}.")),
+        Ok(sentence) => Ok(sentence),
+    };
+    remarks.extend(Some(launch.clone().unwrap_or_else(|it| it)).filter(|it| !it.is_empty()));
+
     let mut built = None;
     if request.compile && (project.is_some() || request.source.is_some()) {
         match Compilers::at_hand(&case, store) {
@@ -93,7 +114,7 @@ pub fn make(record: &Record, request: &Request, store: &Store) -> Result<Reprodu
     if !unrelated.is_empty() {
         remarks.push(format!("Left out of the environment, as unrelated: {}.", unrelated.iter().join(", ")));
     }
-    let text = report::render(&case, project.as_ref(), &changes, &package);
+    let text = report::render(&case, project.as_ref(), &changes, &launch.unwrap_or_default(), &package);
     package.add(package::REPORT, text.as_bytes())?;
     if !package.scrubbed().is_empty() {
         remarks.push(format!("Names or home paths were replaced in {}.", package.scrubbed().join(", ")));

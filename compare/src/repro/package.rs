@@ -54,9 +54,9 @@ impl Package {
         Ok(())
     }
 
-    /// For text that holds nothing of the user's.
-    pub(super) fn add_own(&mut self, name: &str, text: &str) {
-        self.files.insert(name.into(), text.into());
+    /// For text that holds nothing of the user's, and for data that must stay as it is.
+    pub(super) fn add_own(&mut self, name: &str, bytes: impl Into<Vec<u8>>) {
+        self.files.insert(name.into(), bytes.into());
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -43,6 +43,7 @@ pub static DOUBLES: LazyLock<PathBuf> = LazyLock::new(|| {
     let cupti = "-shared -fPIC -Wl,-soname,libcupti.so.13";
     let outputs = [
         ("driver.c", "libcuda.so", "-shared -fPIC -Wl,-soname,libcuda.so.1"),
+        ("simulator.c", "simulator.so", "-shared -fPIC -Wl,-soname,libcuda.so.1"),
         ("cupti.c", "libcupti.so.13", cupti),
         ("cupti.c", "refusing-cupti.so", &format!("{cupti} -DREFUSES")),
         ("program.c", "gpu", "-O1"),

@@ -84,6 +84,10 @@ void double_record(const void* record, size_t bytes) {
   pthread_mutex_unlock(&lock);
 }
 
+void double_callback(int domain, uint32_t function, const void* data) {
+  if (on_call) on_call(NULL, domain, function, data);
+}
+
 /* Returns the call's number. */
 uint32_t double_call(const char* function) {
   static uint32_t calls;

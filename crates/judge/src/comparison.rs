@@ -289,7 +289,7 @@ impl Comparison {
 
     /// Whether it is a part of a program that is shown with the program, and is not worth another run of it.
     pub fn is_aside(&self) -> bool {
-        self.minor || matches!(self.part, Some(PartKind::Copy | PartKind::Call))
+        self.minor || matches!(self.part, Some(PartKind::Copy | PartKind::Call | PartKind::Replay))
     }
 }
 

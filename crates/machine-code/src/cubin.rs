@@ -12,7 +12,7 @@ use regex::bytes::Regex;
 use super::fatbin::{File, NOTED_ABI, number};
 use super::lines::{self, Lines};
 
-const ENTRY_POINT: u8 = 0x10;
+pub const ENTRY_POINT: u8 = 0x10;
 /// Only `-G` writes it; `-lineinfo` writes other debug sections.
 const DEBUG_SECTION: &str = ".nv_debug_info_reg_sass";
 
@@ -30,7 +30,7 @@ pub fn releases(cubin: &[u8]) -> Vec<Version> {
 }
 
 /// From a kernel's attributes: a format, a kind, and then two bytes of value or of length.
-fn most_threads(mut attributes: &[u8]) -> Option<u32> {
+pub fn most_threads(mut attributes: &[u8]) -> Option<u32> {
     const SIZED: u8 = 4;
     const MOST_THREADS: u8 = 5;
     loop {

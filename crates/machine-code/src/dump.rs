@@ -18,6 +18,8 @@ use super::instruction::{Instruction, linked_operand};
 
 /// Linux refuses a single argument of 128 kB.
 const LONGEST_ARGUMENT: usize = 100_000;
+/// cuobjdump reads the whole cubin again for each function that is named.
+const MOST_NAMED: usize = 8;
 
 /// A toolkit's own, since no release reads all the others' files.
 pub struct Cuobjdump {
@@ -70,7 +72,8 @@ pub fn run(
     if let Some(arch) = arch {
         command.args(["-arch", &arch.to_string()]);
     }
-    if let Some(symbols) = only.map(|only| only.join(",")).filter(|list| list.len() < LONGEST_ARGUMENT) {
+    let named = only.filter(|only| only.len() <= MOST_NAMED);
+    if let Some(symbols) = named.map(|only| only.join(",")).filter(|list| list.len() < LONGEST_ARGUMENT) {
         command.args(["-fun", &symbols]);
     }
     let mut errors = tempfile::tempfile()?;

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -38,6 +39,9 @@ pub struct Image {
     pub arch: Arch,
     /// False for what went into the device linker under `-rdc`, which the file keeps as well.
     pub linked: bool,
+    /// What it shares with the other images of one source file. Empty for a bare cubin.
+    pub container: Range<u64>,
+    header: u64,
     place: Range<u64>,
     flags: u64,
     unpacked_bytes: u64,
@@ -86,7 +90,17 @@ impl File {
         Elf::parse_header(&start).ok().context("it is not an ELF file")?;
         if let Some(arch) = cubin_arch(&start) {
             let (kind, place) = (Kind::Machine, 0..self.bytes);
-            self.images.push(Image { kind, arch, linked: true, place, flags: 0, unpacked_bytes: 0 });
+            let (container, header, flags, unpacked_bytes) = Default::default();
+            self.images.push(Image {
+                kind,
+                arch,
+                linked: true,
+                container,
+                header,
+                place,
+                flags,
+                unpacked_bytes,
+            });
             return Ok(());
         }
         let path = self.file.path().to_owned();
@@ -126,16 +140,16 @@ impl File {
                 continue;
             }
             at += number(&header, 6..8).max(CONTAINER_HEADER);
-            let end = at.saturating_add(number(&header, 8..16));
-            while at < end {
-                at = self.add_image(at, linked)?;
+            let container = at..at.saturating_add(number(&header, 8..16));
+            while at < container.end {
+                at = self.add_image(at, linked, container.clone())?;
             }
         }
         Ok(())
     }
 
     /// Returns where the next one starts.
-    fn add_image(&mut self, at: u64, linked: bool) -> Result<u64> {
+    fn add_image(&mut self, at: u64, linked: bool, container: Range<u64>) -> Result<u64> {
         let header = self.read(at, IMAGE_HEADER)?;
         let field = |place| number(&header, place);
         let (start, padded, packed) = (at + field(4..8).max(IMAGE_HEADER), field(8..16), field(16..20));
@@ -151,7 +165,8 @@ impl File {
         let arch = Arch { sm: field(28..32) as u32, suffix: suffix.map(|(_, letter)| letter) };
         ensure!((10..1000).contains(&arch.sm), "its device code is damaged");
         let place = start..start.saturating_add(if flags & (LZ4 | ZSTD) == 0 { padded } else { packed });
-        self.images.push(Image { kind, arch, linked, place, flags, unpacked_bytes: field(56..64) });
+        let unpacked_bytes = field(56..64);
+        self.images.push(Image { kind, arch, linked, container, header: at, place, flags, unpacked_bytes });
         Ok(start.saturating_add(padded))
     }
 
@@ -168,6 +183,38 @@ impl File {
 
     pub fn text(&self, image: &Image) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.unpack(image)?).trim_end_matches('\0').to_owned())
+    }
+
+    /// What ptxas was told, for an image of PTX.
+    pub fn options(&self, image: &Image) -> Result<String> {
+        let header = self.read(image.header, image.place.start - image.header)?;
+        let at = number(&header, 20..24) as usize;
+        let [start, length] = [at, at + 4].map(|it| number(&header, it..it + 4) as usize);
+        let text = header.get(start..start + length).filter(|_| at > 0).unwrap_or_default();
+        Ok(String::from_utf8_lossy(text).trim_end_matches('\0').into())
+    }
+
+    /// Makes `cubin` the only image of a container, whose size and place the host's code relies on.
+    pub fn replace(&self, image: &Image, cubin: &[u8]) -> Result<()> {
+        const NO_ROOM: &str = "the new machine code does not fit into the binary";
+        ensure!(!image.container.is_empty(), NO_ROOM);
+        let mut bytes = self.read(image.header, image.place.start - image.header)?;
+        let room = (image.container.end - image.container.start).saturating_sub(bytes.len() as u64);
+        let (stored, flag) = match cubin.len() as u64 <= room {
+            true => (cubin.to_vec(), 0),
+            false if image.flags & ZSTD != 0 => (zstd::bulk::compress(cubin, 19)?, ZSTD),
+            false => (lz4_flex::block::compress(cubin), LZ4),
+        };
+        ensure!(stored.len() as u64 <= room, NO_ROOM);
+        let [packed, unpacked] = [stored.len(), cubin.len()].map(|it| if flag == 0 { 0 } else { it as u64 });
+        let flags = image.flags & !(LZ4 | ZSTD) | flag;
+        for (place, value) in [(8..16, room), (16..20, packed), (40..48, flags), (56..64, unpacked)] {
+            bytes[place.clone()].copy_from_slice(&value.to_le_bytes()[..place.len()]);
+        }
+        bytes.extend(stored);
+        bytes.resize((image.container.end - image.container.start) as usize, 0);
+        let file = fs_err::OpenOptions::new().write(true).open(self.file.path())?;
+        Ok(file.file().write_all_at(&bytes, image.container.start)?)
     }
 
     pub fn images_of(&self, kind: Kind) -> impl Iterator<Item = &Image> {

@@ -14,12 +14,16 @@ mod instruction;
 mod lines;
 mod listing;
 mod normalise;
+mod ptx;
 mod ptxas_log;
 #[cfg(test)]
 mod real_nvcc;
+mod unit;
 
 pub use binary::read;
 pub use diffs::{Side, changed_kernels, diff};
 pub use dump::Cuobjdump;
 pub use embedded::embedded;
 pub use listing::{Form, listing};
+pub use ptx::Ptx;
+pub use unit::{Cubin, Entry, Unit, units};

@@ -82,9 +82,10 @@ fn ptx(file: &File, path: &Path, kernel: &str, arch: Option<Arch>, form: Form) -
     for image in file.images_of(Kind::Ptx).filter(|image| arch.is_none_or(|gpu| image.arch.sm <= gpu.sm)) {
         let text = file.text(image)?;
         if !text.contains(DEVICE_RUNTIME) {
-            let users = ptx_entries(&text).filter(|(symbol, _)| is_users(symbol));
-            entries
-                .extend(users.map(|(symbol, body)| (names::readable(symbol), (image.arch, body.to_owned()))));
+            for kernel in super::ptx::definitions(&text).filter(|it| it.is_kernel && is_users(it.symbol)) {
+                let body = text[kernel.place].trim_start_matches(".visible ").to_owned();
+                entries.push((names::readable(kernel.symbol), (image.arch, body)));
+            }
         }
     }
     if entries.is_empty() {
@@ -98,22 +99,6 @@ fn ptx(file: &File, path: &Path, kernel: &str, arch: Option<Arch>, form: Form) -
     Ok(listed.dedup().join("\n"))
 }
 
-/// Each kernel's symbol, and its text up to its closing brace.
-fn ptx_entries(module: &str) -> impl Iterator<Item = (&str, &str)> {
-    const ENTRY: &str = ".entry ";
-    module.match_indices(ENTRY).filter_map(|(start, _)| {
-        let rest = &module[start..];
-        let symbol = rest[ENTRY.len()..].split(['(', ' ', '\n']).next()?;
-        let mut depth = 0_i64;
-        let end = rest.bytes().position(|byte| {
-            depth += i64::from(byte == b'{') - i64::from(byte == b'}');
-            depth == 0 && matches!(byte, b'}' | b';')
-        })?;
-        // One that ends in a semicolon is only declared here.
-        rest[end..].starts_with('}').then(|| (symbol, &rest[..=end]))
-    })
-}
-
 fn select_some<T>(named: Vec<(String, T)>, pattern: &str) -> Result<Vec<(String, T)>> {
     let known = named.iter().map(|(name, _)| names::short(name)).unique().collect_vec();
     let chosen = names::select(named, pattern, |(name, _)| name);
@@ -122,15 +107,4 @@ fn select_some<T>(named: Vec<(String, T)>, pattern: &str) -> Result<Vec<(String,
         return Err(bad_input!("no kernel is named `{pattern}`; {advice}"));
     }
     Ok(chosen)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ptx_kernel_ends_at_its_own_brace() {
-        let module = ".extern .entry far(.param .u64 p);\n.entry k()\n{\n{ call f; }\nret;\n}\n.func f() {}";
-        assert_eq!(ptx_entries(module).collect_vec(), [("k", ".entry k()\n{\n{ call f; }\nret;\n}")]);
-    }
 }

@@ -1,8 +1,10 @@
 //! What a bundle's manifest says: which cells were built, and what each holds.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,27 @@ pub struct Manifest {
     pub timeout: Span,
     /// The SHA-256 of each file that is measured or loaded.
     pub files: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kit: Option<Kit>,
+}
+
+/// What `remedy` needs where there is no toolkit and no source. No result has it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Kit {
+    /// Relative to the bundle.
+    pub ptxas: BTreeMap<CellId, String>,
+    pub cupti: Vec<String>,
+    /// By workload.
+    pub sources: BTreeMap<String, Sources>,
+}
+
+/// The files of a workload that may hold device code. Paths are those of the machine that built it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sources {
+    pub root: PathBuf,
+    /// Where in `root` it is built.
+    pub folder: PathBuf,
+    pub files: BTreeMap<PathBuf, String>,
 }
 
 /// What was built. A result keeps a copy.
@@ -134,6 +157,12 @@ impl Library {
 }
 
 impl Manifest {
+    /// Those that the bundle carries, in the order in which to try them.
+    pub fn cupti(&self) -> impl Iterator<Item = &String> {
+        let own = self.contents.programs.iter().flat_map(|it| &it.cupti);
+        own.chain(self.kit.iter().flat_map(|it| &it.cupti)).unique()
+    }
+
     /// Tells one build from another.
     pub fn digest(&self) -> String {
         files::digest(self.files.iter().flat_map(|(name, digest)| [name, digest]))

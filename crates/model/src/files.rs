@@ -47,6 +47,11 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// The deepest that is, or holds, each of them.
+pub fn common_folder<'a>(mut folders: impl Iterator<Item = &'a Path> + Clone) -> Option<&'a Path> {
+    folders.next()?.ancestors().find(|top| folders.clone().all(|it| it.starts_with(top)))
+}
+
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
         // A device or a pipe is written to; replacing it would destroy it.

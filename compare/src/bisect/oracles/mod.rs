@@ -2,6 +2,7 @@
 
 mod command;
 mod figures;
+mod replayed;
 mod timing;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use model::result::Record;
 
 pub use command::Command;
 pub use figures::Figures;
+pub use replayed::Replayed;
 pub use timing::Times;
 
 /// One thing that can change from candidate to candidate. Each is searched for by itself.

@@ -39,6 +39,7 @@ pub struct Times<'a> {
     pub has_programs: bool,
     /// The run that confirmed each subject's steps, or else that of its ends.
     pub evidence: IndexMap<Subject, Run>,
+    pub ends: Run,
 }
 
 impl Times<'_> {
@@ -65,6 +66,8 @@ impl Times<'_> {
         experiment.schedule.thorough = true;
         let shared = subjects.iter().map(|it| it.metric.clone()).all_equal_value().ok();
         design.focus = shared.or(self.metric.clone()).filter(|_| !self.checks_output());
+        experiment.schedule.traced_only =
+            design.focus.as_ref().is_some_and(|it| it.is_traced() || *it == Metric::Device);
         Ok(experiment)
     }
 
@@ -135,6 +138,9 @@ impl Oracle for Times<'_> {
         let subjects = if subjects.is_empty() { self.subjects(&run)? } else { subjects.to_vec() };
         if self.checks_output() {
             run.ending = Ending::Complete;
+        }
+        if purpose == Purpose::Ends {
+            self.ends = run.clone();
         }
         if matches!(purpose, Purpose::Ends | Purpose::Confirm) {
             self.evidence.extend(subjects.iter().map(|subject| (subject.clone(), only_for(subject, &run))));
@@ -209,7 +215,7 @@ fn by_output(cells: &Cells, pairs: &[Pair], benchmark: &Benchmark) -> Seen {
     Seen { doubts: doubts.take(1).collect(), ..seen_by_state(pairs, is_wrong, compare) }
 }
 
-fn by_time(cells: &Cells, pairs: &[Pair], subject: &Subject, run: &Run, all: &[Comparison]) -> Seen {
+pub fn by_time(cells: &Cells, pairs: &[Pair], subject: &Subject, run: &Run, all: &[Comparison]) -> Seen {
     let benchmark = run.benchmarks.get(&subject.name);
     let program = benchmark.and_then(|it| run.benchmarks.get(&it.part.as_ref()?.program));
     let cell = |candidate| {

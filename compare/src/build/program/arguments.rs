@@ -22,6 +22,8 @@ pub struct Wishes {
     pub targets: Vec<Target>,
     /// Set where no GPU and no `arch` chose them.
     pub any_target_will_do: bool,
+    /// Whether machine code is to have its PTX beside it.
+    pub keeps_ptx: bool,
     /// The architectures that the toolkit knows.
     pub supported: Vec<u32>,
     pub flags: Vec<String>,
@@ -165,6 +167,10 @@ impl Wishes {
         if has(&words, &SINGLE_OUTPUTS) || has(&words, &PORTABLE_OUTPUTS) {
             let last = codes.last().map(|it| it.arch);
             codes.retain(|it| Some(it.arch) == last);
+        } else if self.keeps_ptx {
+            let machine = codes.iter().filter(|it| it.kind == "sm" && it.arch == it.source);
+            let ptx = machine.map(|it| Code { kind: "compute", ..*it }).filter(|it| !codes.contains(it));
+            codes.extend(ptx.collect_vec());
         }
         let labels = |codes: &[Code]| {
             let label = |code: &Code| match codes.iter().any(|it| it.arch == code.arch && !it.is_ptx()) {
@@ -299,6 +305,14 @@ mod tests {
         let (words, changes) = rewritten(&wishes("sm_90", ""), line);
         assert_eq!(words, "-gencode=arch=compute_90,code=sm_90");
         assert_eq!((changes.rejected, changes.dropped), (vec!["compute_70".into()], vec!["sm_70".into()]));
+    }
+
+    #[test]
+    fn for_remedies_machine_code_gets_its_ptx() {
+        let wishes = Wishes { keeps_ptx: true, ..wishes("sm_90", "") };
+        assert_eq!(rewritten(&wishes, "-arch=sm_90").0, "-arch=sm_90");
+        let (words, _) = rewritten(&wishes, "-gencode arch=compute_90a,code=sm_90a");
+        assert_eq!(words, "-gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_90a,code=compute_90a");
     }
 
     #[test]

@@ -30,7 +30,7 @@ struct Entry {
 }
 
 fn entry_path(builder: &Builder) -> PathBuf {
-    let Builder { program, tree, variant, tools, store, is_timed } = builder;
+    let Builder { program, tree, variant, tools, store, is_timed, keeps_ptx } = builder;
     let Program { folder, build, options, libraries, .. } = program;
     let settings = (
         folder,
@@ -38,6 +38,7 @@ fn entry_path(builder: &Builder) -> PathBuf {
         options,
         libraries,
         is_timed,
+        keeps_ptx,
         variant.recipe(tools),
         tools.host_choice,
         tools.targets_are_guessed,

@@ -188,8 +188,7 @@ impl Builder<'_> {
         made.cost = Some(Cost { is_partial, log: calls.iter().map(|call| &call.log).join(""), ..cost });
         let is_watched = self.tools.toolkit.wrapper.is_empty() && calls.iter().all(|call| call.is_watched);
         // A file that was saved since the project was read is in the copy, and not in the cache's key.
-        let is_as_read = || Tree::read(&self.tree.root).is_ok_and(|now| now.digest == self.tree.digest);
-        cache::keep(self, made, seen.inputs.filter(|_| is_watched && is_as_read())).map(Ok)
+        cache::keep(self, made, seen.inputs.filter(|_| is_watched && self.tree.is_current())).map(Ok)
     }
 }
 

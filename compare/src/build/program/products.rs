@@ -18,7 +18,24 @@ use super::stand_in::StandIn;
 use super::tree::{has_device_code, is_executable};
 use crate::build::cost::Cost;
 
-const INTERMEDIATE_EXTENSIONS: [&str; 8] = ["o", "obj", "p", "d", "cmake", "make", "ninja", "rsp"];
+/// `nvcc -keep` leaves those from `.ii` on.
+const INTERMEDIATE_ENDINGS: [&str; 15] = [
+    ".o",
+    ".obj",
+    ".p",
+    ".d",
+    ".cmake",
+    ".make",
+    ".ninja",
+    ".rsp",
+    ".ii",
+    ".cudafe1.c",
+    ".cudafe1.cpp",
+    ".cudafe1.gpu",
+    ".stub.c",
+    ".fatbin.c",
+    ".module_id",
+];
 const INTERMEDIATE_NAMES: [&str; 9] = [
     "CMakeFiles",
     "CMakeCache.txt",
@@ -38,8 +55,8 @@ impl FileTimes {
     pub fn of(folder: &Path) -> Self {
         let wanted = |entry: &DirEntry| {
             let named = INTERMEDIATE_NAMES.iter().any(|name| entry.file_name() == *name);
-            let extension = entry.path().extension().unwrap_or_default();
-            entry.depth() == 0 || !named && !INTERMEDIATE_EXTENSIONS.iter().any(|known| extension == *known)
+            let name = entry.file_name().to_string_lossy();
+            entry.depth() == 0 || !named && !INTERMEDIATE_ENDINGS.iter().any(|it| name.ends_with(it))
         };
         let files = WalkDir::new(folder)
             .into_iter()

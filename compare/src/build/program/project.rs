@@ -14,4 +14,5 @@ pub struct Builder<'a> {
     pub store: &'a Store,
     /// Whether the build's own time or memory is judged, so that nothing of an earlier one may be used.
     pub is_timed: bool,
+    pub keeps_ptx: bool,
 }

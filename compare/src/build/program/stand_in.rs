@@ -82,12 +82,13 @@ impl StandIn {
         Ok(this)
     }
 
-    fn wishes(&self, Builder { tools, .. }: &Builder) -> Wishes {
+    fn wishes(&self, Builder { tools, keeps_ptx, .. }: &Builder) -> Wishes {
         let sees_this_folder = tools.toolkit.wrapper.is_empty();
         let host = |path: &PathBuf| if sees_this_folder { self.tool("g++") } else { path.clone() };
         Wishes {
             targets: tools.targets.clone(),
             any_target_will_do: tools.targets_are_guessed,
+            keeps_ptx: *keeps_ptx,
             supported: tools.toolkit.archs.clone(),
             flags: self.recipe.flags.clone(),
             host_compiler: self.recipe.host_compiler.as_ref().map(host),

@@ -1,6 +1,7 @@
 //! A project's files: read once, and copied afresh for each build.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,8 @@ pub struct Tree {
     entries: Vec<DirEntry>,
     /// The top of its own repository, and then of those within it.
     repositories: Vec<PathBuf>,
+    /// What copies hold in place of these files.
+    edits: BTreeMap<PathBuf, String>,
 }
 
 impl Tree {
@@ -62,7 +65,24 @@ impl Tree {
             git::top_of(&root).into_iter().chain(nested.map(|it| it.path().into())).collect();
         let digest =
             files::digest(described.into_iter().chain(repositories.iter().filter_map(|it| git::state(it))));
-        Ok(Self { digest, root, entries, repositories })
+        Ok(Self { digest, root, entries, repositories, edits: BTreeMap::new() })
+    }
+
+    pub fn edited(mut self, edits: &BTreeMap<PathBuf, String>) -> Self {
+        self.edits.extend(
+            edits.iter().filter(|it| it.0.starts_with(&self.root)).map(|(a, b)| (a.clone(), b.clone())),
+        );
+        self.digest.extend(self.edits.iter().map(|it| files::digest([format!("{it:?}")])));
+        self
+    }
+
+    /// Whether no file has been saved since it was read.
+    pub fn is_current(&self) -> bool {
+        Self::read(&self.root).is_ok_and(|now| now.edited(&self.edits).digest == self.digest)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().filter(|it| it.file_type().is_file()).map(DirEntry::path)
     }
 
     pub fn build_files(&self) -> impl Iterator<Item = String> {
@@ -102,6 +122,8 @@ impl Tree {
                     target.strip_prefix(&self.root).map_or(target.clone(), |inside| copy.join(inside)),
                     to,
                 )?;
+            } else if let Some(text) = self.edits.get(from) {
+                fs_err::write(to, text)?;
             } else {
                 let original = entry.metadata()?;
                 match is_build_file(from).then(|| std::fs::read_to_string(from).ok()).flatten() {

@@ -25,9 +25,11 @@ use crate::measure::round::{Site, Stop};
 use crate::measure::wanted::Wanted;
 use launch::Environment;
 use printed::{Transcripts, figures};
-use process::{Finished, Launcher};
-use session::Session;
+use process::Finished;
+pub use process::{Launcher, USUAL_TIMEOUT};
+pub use session::{CUPTI_VARIABLE, Session, cupti_choices};
 use trace::Trace;
+pub use trace::shape;
 
 pub struct ProgramRunner<'a> {
     program: &'a BuiltProgram,
@@ -65,8 +67,12 @@ impl super::round::Runner for ProgramRunner<'_> {
                 .for_each(|it| _ = problems.entry(cell.id.clone()).or_insert(Problem::failed(it)));
         }
         let launcher = Launcher::new(site, self.program);
+        let needs_plain_runs =
+            !site.schedule.traced_only || !self.program.trace || self.program.results.is_some();
         let (mut traces, mut finished): (Round<Trace>, Round<Finished>) = Default::default();
-        for (traced, member, cell) in self.jobs(design, wanted, run) {
+        for (traced, member, cell) in
+            self.jobs(design, wanted, run).into_iter().filter(|it| it.0 || needs_plain_runs)
+        {
             let record = &mut run.benchmarks[name];
             if record.problems.contains_key(&cell.id) || traced && self.untraceable.contains(&cell.id) {
                 continue;
@@ -146,7 +152,7 @@ impl ProgramRunner<'_> {
         let session = Session::new(launcher.scratch())?;
         let Manifest { design, contents, .. } = &launcher.site.bundle.manifest;
         let (trace, log) =
-            match self.run(launcher, cell, session.environment(&launcher.site.bundle.root, self.program))? {
+            match self.run(launcher, cell, session.environment(launcher.site.bundle, Some(self.program)))? {
                 Ok(done) => {
                     (session.collect(&contents.code.baseline_names(&design.baseline, &cell.id))?, done.log)
                 }

@@ -22,7 +22,7 @@ use crate::interrupt;
 use crate::measure::round::{Site, Stop};
 use crate::shell::{self, quoted};
 
-const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
+pub const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
 /// What a shell exits with.
 const NOT_EXECUTABLE: i32 = 126;
 /// A larger file is only linked to.

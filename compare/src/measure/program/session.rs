@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::launch::Environment;
 use super::trace::Trace;
+use crate::bundle::Bundle;
 
 /// Tried after the bundle's, which a driver may be too old for.
 const INSTALLED_CUPTI: [&str; 5] = [
@@ -20,6 +21,17 @@ const INSTALLED_CUPTI: [&str; 5] = [
     "/usr/local/cuda/lib64/libcupti.so",
 ];
 const TRACER: &str = "libcuda-compare-tracer.so";
+
+pub const CUPTI_VARIABLE: &str = "CUDA_COMPARE_CUPTI";
+
+/// The libraries to try, a line each.
+pub fn cupti_choices(Bundle { root, manifest }: &Bundle) -> String {
+    let carried = manifest.cupti();
+    carried
+        .map(|path| root.join(path).display().to_string())
+        .chain(INSTALLED_CUPTI.map(String::from))
+        .join("\n")
+}
 
 pub struct Session {
     folder: TempDir,
@@ -36,15 +48,16 @@ impl Session {
         Ok(Self { folder: tempfile::tempdir_in(scratch)?, tracer })
     }
 
-    pub fn environment(&self, bundle: &Path, program: &BuiltProgram) -> Environment {
-        let carried = program.cupti.iter().map(|path| bundle.join(path).display().to_string());
+    pub fn environment(&self, bundle: &Bundle, program: Option<&BuiltProgram>) -> Environment {
         let values = [
             ("CUDA_INJECTION64_PATH", self.tracer.display().to_string()),
             ("NVTX_INJECTION64_PATH", self.tracer.display().to_string()),
             ("CUDA_COMPARE_TRACE", self.folder.path().display().to_string()),
-            ("CUDA_COMPARE_CUPTI", carried.chain(INSTALLED_CUPTI.map(String::from)).join("\n")),
+            (CUPTI_VARIABLE, cupti_choices(bundle)),
         ];
-        let values = values.into_iter().chain(program.range.clone().map(|glob| ("CUDA_COMPARE_RANGE", glob)));
+        let values = values
+            .into_iter()
+            .chain(program.and_then(|it| it.range.clone()).map(|glob| ("CUDA_COMPARE_RANGE", glob)));
         // To meet _exit. By name, since a path here could hold no space.
         let entries = [("LD_PRELOAD", TRACER), ("ASAN_OPTIONS", "verify_asan_link_order=0")];
         Environment {

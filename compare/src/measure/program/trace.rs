@@ -54,6 +54,12 @@ struct Reader<'a> {
     names: BTreeMap<String, String>,
 }
 
+/// From sides as in `64,64,1`.
+pub fn shape(grid: &str, block: &str, shared: &str) -> String {
+    let sides = [grid, block].map(|sides| sides.trim_end_matches(",1").replace(',', "x"));
+    format!("<<<{}>>>", sides.iter().map(String::as_str).chain((shared != "0").then_some(shared)).join(","))
+}
+
 fn lines_of(process: &Path) -> impl Iterator<Item = std::io::Result<Vec<u8>>> {
     let file = std::fs::File::open(process.join("totals"));
     file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'))
@@ -165,11 +171,7 @@ impl Reader<'_> {
 
         let total = self.trace.totals.entry(key).or_default();
         total.launch = (kind == "kernel").then_some(launch);
-        let sides = [grid, block].map(|sides| sides.trim_end_matches(",1").replace(',', "x"));
-        let mut shape = format!(
-            "<<<{}>>>",
-            sides.iter().map(String::as_str).chain((shared != "0").then_some(shared)).join(",")
-        );
+        let mut shape = shape(grid, block, shared);
         if total.shapes.len() >= MOST_SHAPES && !total.shapes.contains_key(&shape) {
             shape = format!("<<<about 2^{} blocks>>>", blocks.max(1).ilog2());
         }

@@ -19,9 +19,16 @@ use markup::{escape, fenced, list, table};
 
 const MOST_DIFF_LINES: usize = 60;
 
-pub fn render(case: &Case, project: Option<&Project>, changes: &Changes, package: &Package) -> String {
+/// `launch` is what is known of a packed launch, and empty for none.
+pub fn render(
+    case: &Case,
+    project: Option<&Project>,
+    changes: &Changes,
+    launch: &str,
+    package: &Package,
+) -> String {
     let sections = [
-        ("Steps to reproduce", steps(case, project, package)),
+        ("Steps to reproduce", [launch_steps(case, launch), steps(case, project, package)].concat()),
         ("Expected and observed", finding::expected_and_observed(case)),
         ("Generated code", code(changes)),
         ("System", system(case, project)),
@@ -40,6 +47,19 @@ pub fn render(case: &Case, project: Option<&Project>, changes: &Changes, package
 fn usual_home(side: &Side) -> String {
     side.toolchain()
         .map_or("/usr/local/cuda".into(), |it| format!("/usr/local/cuda-{}", it.compiler.release()))
+}
+
+fn launch_steps(case: &Case, finding: &str) -> Vec<String> {
+    let compilers = case.sides.iter().map(|side| usual_home(side) + "/bin/nvcc").join(" ");
+    let steps = [
+        "One launch of the kernel needs nothing of the program. Unpack the archive and run this in its folder, with \
+         your own paths:"
+            .into(),
+        fenced("sh", &format!("{} {compilers}", super::launch::SCRIPT)),
+        format!("It assembles each side's PTX and alternates them, timed by events, which add about 2 µs. {finding}"),
+        "The whole program is built as follows.".into(),
+    ];
+    if finding.is_empty() { Vec::new() } else { steps.into() }
 }
 
 fn steps(case: &Case, project: Option<&Project>, package: &Package) -> Vec<String> {

@@ -5,6 +5,7 @@ mod explaining;
 mod init;
 mod programs;
 mod projects;
+mod remedies;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ use model::code::names;
 use model::cuda::Arch;
 use model::metric::Metric;
 use model::quantity::change;
-use model::result::{Launch, Run};
+use model::result::{Launch, PartKind, Run};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -93,6 +93,7 @@ impl<'a> Measurements<'a> {
     /// Worst first.
     pub fn timings(&self, baseline: &CellId, cell: &CellId) -> Vec<KernelTiming> {
         let of_pair = self.comparisons.iter().filter(|it| it.cell == *cell && it.baseline == *baseline);
+        let of_pair = of_pair.filter(|it| it.part != Some(PartKind::Replay));
         let decided =
             of_pair.filter(|it| matches!(it.verdict(), Verdict::Slower | Verdict::Faster | Verdict::Same));
         let timing = |it: &Comparison| {
@@ -109,6 +110,17 @@ impl<'a> Measurements<'a> {
         let mut timings: Vec<KernelTiming> = decided.filter_map(timing).collect();
         timings.sort_by_key(|timing| rank(Some(timing)));
         timings
+    }
+
+    /// Of a program's kernel, in the program or on replay, whatever the verdict.
+    pub fn ratio(&self, kernel: &str, kind: PartKind, [baseline, cell]: [&CellId; 2]) -> Option<f64> {
+        let mut rows = self.runs.iter().flat_map(|run| &run.benchmarks);
+        let (row, _) =
+            rows.find(|(_, it)| it.part.as_ref().is_some_and(|it| it.kind == kind && it.name == kernel))?;
+        self.comparisons
+            .iter()
+            .find(|it| (&it.benchmark, &it.baseline, &it.cell) == (row, baseline, cell))?
+            .ratio()
     }
 
     fn calls(&self, it: &Comparison) -> f64 {

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use model::cell::CellId;
 use model::code::{Figures, Kernel, Trial};
 use model::quantity::{change, count, some_of};
+use model::result::PartKind;
 
 use super::findings::{Cause, Findings, KernelRow, Recovery, Remedy, Stage, StageRow, Standing};
 use super::pair::Inputs;
@@ -179,7 +180,21 @@ fn stages(inputs: Inputs, [old, mixed, new]: [&CellId; 3], rows: &[KernelRow]) -
             none if none.is_empty() => none,
             some => format!(" ({old}, then with the new ptxas, then {new}: {some})"),
         };
-        let sentence = format!("{} was changed by {who}{courses}.", row.short_name);
+        let timed = |kind, place| {
+            let ratio = |cell| {
+                inputs.measurements.ratio(row.baseline_name.as_ref().unwrap_or(&row.name), kind, [old, cell])
+            };
+            let (half, whole) = (ratio(mixed)?, ratio(new)?);
+            Some(format!(
+                " {place}, ptxas moves its time by {} and the front end by {}.",
+                change(half),
+                change(whole / half)
+            ))
+        };
+        let replayed = timed(PartKind::Replay, "On replay");
+        let times = replayed.map(|it| it + &timed(PartKind::Kernel, "In the program").unwrap_or_default());
+        let sentence =
+            format!("{} was changed by {who}{courses}.{}", row.short_name, times.unwrap_or_default());
         Some(StageRow { kernel: row.name.clone(), cell: new.clone(), baseline: old.clone(), stage, sentence })
     };
     let changed = rows.iter().filter(|row| row.cell == *new && row.baseline == *old && !row.same_code);

@@ -33,13 +33,15 @@ pub enum PartKind {
     Call,
     /// The GPU work that is launched in an NVTX range.
     Range,
+    /// One launch of a kernel, timed outside the program.
+    Replay,
     /// A benchmark that the program timed itself, and wrote to a file.
     Reported,
 }
 
 impl PartKind {
     pub fn is_traced(self) -> bool {
-        self != Self::Reported
+        !matches!(self, Self::Reported | Self::Replay)
     }
 }
 
