@@ -276,7 +276,11 @@ impl Reporting {
         let judgement = judge::judge(records, self.noise);
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;
-        let gate = &Gate::of(records, &judgement, Policy { strict: self.is_strict(), code_only });
+        let gate = &Gate::of(
+            records,
+            &judgement,
+            Policy { strict: self.is_strict(), code_only, is_enforced: self.gate.is_some() },
+        );
         let report = Report { records, judgement: &judgement, gate, everything: self.all, colour };
         output::write_report(&report.render(self.format)?, output)?;
         Ok(if self.gate.is_some() && gate.outcome != Outcome::Pass {

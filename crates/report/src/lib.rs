@@ -65,7 +65,7 @@ mod tests {
     fn the_headline_every_format_and_the_exit_status_follow_the_gate(record in results(), strict: bool) {
         let records = &[record];
         let judgement = &judge(records, USUAL_NOISE);
-        let gate = &Gate::of(records, judgement, Policy { strict, code_only: false });
+        let gate = &Gate::of(records, judgement, Policy { strict, ..Policy::default() });
         let report = Report { records, judgement, gate, everything: false, colour: false };
         let json: serde_json::Value = serde_json::from_str(&report.render(Format::Json).unwrap()).unwrap();
         let (headline, junit) = (json["answer"].as_str().unwrap(), report.render(Format::Junit).unwrap());

@@ -193,7 +193,7 @@ fn a_removed_architecture_opens_the_report_and_fails_the_gate_and_the_rest_is_co
     let report = ran.exits(1).json();
     let answer = report["answer"].as_str().unwrap();
     assert!(
-        answer.starts_with("p does not build under 13.0: nvcc rejects compute_70. The rest was built."),
+        answer.starts_with("Fail. p does not build under 13.0: nvcc rejects compute_70. The rest was built."),
         "{answer}"
     );
     assert_eq!(report["kernels"][0]["arch"], "sm_90");
@@ -210,7 +210,7 @@ fn a_removed_api_fails_the_gate_with_its_first_error_and_a_new_warning_is_listed
     let main = "__global__ void k() {}\nint main() { k<<<1, 1>>>(); return";
     lab.write("p/k.cu", &format!("{main} cudaDeviceProp().clockRate; }}\n"));
     let ran = lab.run("run p --arch sm_90 --gate").exits(1);
-    assert!(ran.out.starts_with("p does not build under 13.0: k.cu(2): error: class"), "{}", ran.out);
+    assert!(ran.out.starts_with("Fail. p does not build under 13.0: k.cu(2): error: class"), "{}", ran.out);
     lab.write("p/k.cu", &format!("{main} [] {{ double4 all{{}}; return all.x; }}(); }}\n"));
     lab.run("explain p --arch sm_90").exits(0).says("New warnings").says("is deprecated");
 }

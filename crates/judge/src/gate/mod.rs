@@ -54,6 +54,8 @@ pub struct Policy {
     pub strict: bool,
     /// Whether the generated code alone is in question.
     pub code_only: bool,
+    /// Whether the outcome is the exit status.
+    pub is_enforced: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]

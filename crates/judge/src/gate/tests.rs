@@ -13,7 +13,7 @@ use crate::testing::{recorded_noise, resampled};
 use crate::{USUAL_NOISE, judge};
 
 fn outcome(records: &[Record], strict: bool) -> Outcome {
-    Gate::of(records, &judge(records, USUAL_NOISE), Policy { strict, code_only: false }).outcome
+    Gate::of(records, &judge(records, USUAL_NOISE), Policy { strict, ..Policy::default() }).outcome
 }
 
 fn drop_samples(benchmark: &mut Benchmark, cell: &CellId, from_round: u32) {

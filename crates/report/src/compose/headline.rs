@@ -42,9 +42,10 @@ fn sentences(report: &Report) -> (&'static str, Vec<String>) {
             lack_of_comparisons(report).map_or_else(|| (findings(report), false), |lack| (vec![lack], true))
         }
     };
-    // With no limits, `explain` was not asked for a gate.
-    let is_unasked =
-        gate.policy.code_only && !report.records.iter().any(|it| it.contents.code.limits.is_set());
+    // With no limits and no --gate, `explain` was not asked for a gate.
+    let is_unasked = gate.policy.code_only
+        && !gate.policy.is_enforced
+        && !report.records.iter().any(|it| it.contents.code.limits.is_set());
     let doubts =
         gate.reasons.iter().filter(|it| it.outcome == Outcome::Incomplete && it.topic != Topic::Search);
     let doubts = doubts.filter(|it| !covers_evidence || it.topic == Topic::Run);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use model::code::Region;
-use model::code::mix::{DOUBLE, FLOAT};
+use model::code::mix::{CALL, DOUBLE, FLOAT};
 use model::quantity::change;
 
 use super::{Compiled, Sign};
@@ -200,7 +200,9 @@ pub fn more_instructions(steps: &[Step]) -> Option<Sign> {
         let (growth, length) = (it.growth(|it| it.instructions), f64::from(it.bad.instructions));
         let is_comparable = it.is_aligned && it.share >= 0.5
             || it.bad.depth > 0 && it.good.depth > 0 && it.share >= 0.5 && it.is_same_work();
+        // A new call is other work, as a launch from the device is.
         is_comparable
+            && it.bad.count(CALL) <= it.good.count(CALL)
             && growth >= NOTABLE_GROWTH
             && length - length / growth >= if it.bad.depth > 0 { 4.0 } else { 16.0 }
     })?;
