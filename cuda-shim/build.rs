@@ -32,8 +32,14 @@ fn main() -> Result<()> {
     let required = !flags.is_empty();
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let tracer =
-        ["tracer/tracer.c", "tracer/endings.c", "tracer/ranges.c", "tracer/ranks.c", "tracer/capture.c"];
+    let tracer = [
+        "tracer/tracer.c",
+        "tracer/endings.c",
+        "tracer/ranges.c",
+        "tracer/ranks.c",
+        "tracer/capture.c",
+        "tracer/warm_up.c",
+    ];
     build_preload(&tracer, &out.join("tracer.so"))?;
     build_preload(&["watcher/watcher.c"], &out.join("watcher.so"))?;
     build_c(&["-DWITH_CUPTI", "-Itracer", "replayer/main.c"], &out.join("replayer"))?;

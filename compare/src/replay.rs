@@ -1,6 +1,6 @@
 //! Experiments on captured launches, for `remedy`, `bisect`, `--stages` and `repro`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -174,18 +174,36 @@ impl Proved {
     }
 }
 
+/// By label: the machine code of each order's kernel, as the program loads it in this cell.
+pub fn loaded(
+    source: &Experiment,
+    cell: &Cell,
+    orders: &[Order],
+    gpu: &Gpu,
+    shelf: &Arc<Shelf>,
+) -> Result<BTreeMap<String, Code>> {
+    let orders = orders.iter().map(|it| Order { code_only: true, calls: 1, ..it.clone() }).collect_vec();
+    let taken = measure::capture(&source.bundle, &source.schedule, gpu, cell, &orders, shelf)?.captures;
+    Ok(taken.into_iter().filter_map(|(label, it)| Some((label, it.ok()?.code))).collect())
+}
+
 /// For each launch, every cell's own machine code. Their outputs may differ, as toolkits' do.
-pub fn in_cells(launches: &[Proved], bundle: &Bundle, gpu: &Gpu, data: Data) -> Result<Vec<Replay>> {
-    let mut codes = vec![BTreeMap::new(); launches.len()];
-    for cell in &bundle.manifest.design.cells {
-        let pieces = pieces(&bundle.manifest.contents, &cell.id, gpu, |it| bundle.root.join(it));
-        for (launch, codes) in launches.iter().zip(&mut codes) {
-            if let Some(piece) = launch.piece_among(&pieces) {
-                codes.insert(
-                    cell.id.clone(),
-                    Code::new(&piece.unit.cubin, &launch.order.kernel, &launch.capture.shelf)?,
-                );
-            }
+pub fn in_cells(launches: &[Proved], source: &Experiment, gpu: &Gpu, data: Data) -> Result<Vec<Replay>> {
+    let (Bundle { root, manifest }, mut codes) = (&source.bundle, vec![BTreeMap::new(); launches.len()]);
+    let built = manifest.contents.code.builds.iter().flat_map(|it| &it.binary.kernels);
+    let built: HashSet<&String> = built.map(|it| &it.name).collect();
+    let unbuilt =
+        launches.iter().map(|it| it.order.clone()).filter(|it| !built.contains(&it.kernel)).collect_vec();
+    for cell in &manifest.design.cells {
+        let pieces = pieces(&manifest.contents, &cell.id, gpu, |it| root.join(it));
+        let shelf = launches.first().map(|it| &it.capture.shelf).filter(|_| !unbuilt.is_empty());
+        let mut loaded =
+            shelf.map(|it| loaded(source, cell, &unbuilt, gpu, it)).transpose()?.unwrap_or_default();
+        for (launch @ Proved { order, capture, .. }, codes) in launches.iter().zip(&mut codes) {
+            let own = launch
+                .piece_among(&pieces)
+                .map(|it| Code::new(&it.unit.cubin, &order.kernel, &capture.shelf));
+            codes.extend(own.transpose()?.or(loaded.remove(&order.label)).map(|it| (cell.id.clone(), it)));
         }
     }
     Ok(launches.iter().zip(codes).map(|(launch, codes)| launch.replay(codes, data)).collect())
@@ -237,7 +255,7 @@ pub fn add_stages(source: &Experiment, run: &mut Run, cache: &Path) -> Result<()
             Err(reason) => run.benchmarks[*row].note(format!("not replayed: {reason}")),
         }
     }
-    let replays = in_cells(&launches, &source.bundle, &gpu, Data::Captured)?;
+    let replays = in_cells(&launches, source, &gpu, Data::Captured)?;
     let mut replayed = experiment(source, design.clone(), replays, None).judged(&gpu)?.0.benchmarks;
     for Order { label, workload, kernel, .. } in launches.iter().map(|it| &it.order) {
         let metrics = replayed.swap_remove(label).unwrap_or_default().metrics;

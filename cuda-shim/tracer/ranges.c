@@ -61,7 +61,9 @@ void set_profiling(int is_on) {
 }
 
 static int open_if_measured(const char* name) {
-  const int is_measured = name && glob() && *glob() && fnmatch(glob(), name, 0) == 0;
+  if (!name || !glob() || !*glob()) return 0;
+  const char* counter = strstr(name, ", op_id = ");
+  const int is_measured = fnmatch(glob(), counter ? strndupa(name, counter - name) : name, 0) == 0;
   if (is_measured) open_window();
   return is_measured;
 }
@@ -83,6 +85,27 @@ static void generalise(const char* name, char* general) {
   *general = 0;
 }
 
+/* PyTorch writes "NAME, seq = 1, op_id = 2, sizes = [...], input_op_ids = [...]". That becomes
+ * "@NAME@[...]". */
+static int as_operator(const char* name, char* general) {
+  const char *counter = strstr(name, ", op_id = "), *sequence = strstr(name, ", seq = ");
+  if (!counter) return 0;
+  const char *sizes = strstr(counter, ", sizes = "), *inputs = strstr(counter, ", input_op_ids");
+  sizes = sizes ? sizes + strlen(", sizes = ") : "";
+  const int length = *sizes && inputs > sizes ? inputs - sizes : kLongestName;
+  snprintf(general, kLongestName, "@%.*s@%.*s", (int)((sequence ? sequence : counter) - name), name,
+           length, sizes);
+  for (; *general; ++general) *general = iscntrl((unsigned char)*general) ? ' ' : *general;
+  return 1;
+}
+
+uint32_t operator_of(uint32_t range) {
+  while (range && *ranges[range].name != '@') range = ranges[range].parent;
+  return range;
+}
+
+const char* name_of_range(uint32_t range) { return ranges[range].name; }
+
 static int by_parent_and_name(const void* one, const void* other) {
   const struct Range *a = one, *b = other;
   return a->parent != b->parent ? (a->parent > b->parent) * 2 - 1 : strcmp(a->name, b->name);
@@ -91,7 +114,7 @@ static int by_parent_and_name(const void* one, const void* other) {
 /* With no room left, it is taken as part of its parent. */
 static uint32_t enter(uint32_t parent, const char* name) {
   char general[kLongestName];
-  generalise(name, general);
+  if (!as_operator(name, general)) generalise(name + (*name == '@'), general);
   struct Range wanted = {parent, general, 0, 0};
   pthread_mutex_lock(&lock);
   struct Range** found = tfind(&wanted, &by_name, by_parent_and_name);

@@ -20,6 +20,11 @@ int is_limited(void);
 
 void set_profiling(int is_on);
 
+/* The innermost of PyTorch's operators that is or holds this range, or 0. */
+uint32_t operator_of(uint32_t range);
+
+const char* name_of_range(uint32_t range);
+
 void charge_range(uint32_t range, uint64_t nanoseconds);
 
 /* Writes a `range` line for each that was entered or charged since. Returns how many were lost. */

@@ -8,10 +8,12 @@
  *   busy     each buffer's work on the GPU, sorted, as `struct Interval`
  *   totals   lines with fields between tabs:
  *     kernel|copy|call COUNT NANOSECONDS GRID_X,Y,Z BLOCK_X,Y,Z SHARED_BYTES NAME
+ *     within NANOSECONDS KERNEL OPERATOR
  *     range ENTRIES NANOSECONDS NAME OUTER_NAME...
  *     buffer INTERVALS LOST_RECORDS     after that buffer's totals
- *     limited                           only a part is measured, and none of the lines above is in
- * it gpu ORDINAL UUID error TEXT                        for each CUPTI that could not be used
+ *     limited                           only a part is measured, which no line above is in
+ *     gpu ORDINAL UUID
+ *     error TEXT                        for each CUPTI that could not be used
  *     tracing MACHINE                   once one could */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -29,11 +31,12 @@
 #include "cupti_subset.h"
 #include "endings.h"
 #include "ranges.h"
+#include "warm_up.h"
 
 enum { kBufferBytes = 4 << 20, kMostIntervals = kBufferBytes / sizeof(struct TransferRecord) };
 /* How long work that is still running at the end is waited for. */
 enum { kDrainTries = 200, kDrainPauseUs = 10000 };
-enum { kRememberedCalls = 1 << 18, kMostDriverFunctions = 4096 };
+enum { kRememberedCalls = 1 << 18, kMostDriverFunctions = 4096, kLongestTrial = 4096 };
 
 typedef void Lend(uint8_t** buffer, size_t* size, size_t* most_records);
 typedef void TakeBack(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled);
@@ -61,6 +64,7 @@ struct Total {
   const char *kind, *name;
   struct Shape shape;
   uint64_t count, nanoseconds;
+  uint32_t in_operator;
 };
 
 struct Interval {
@@ -73,6 +77,7 @@ struct Interval {
 static struct Call {
   uint32_t number;
   struct Place place;
+  uint32_t stretch, is_trial;
 } calls[kRememberedCalls], calls_with_work[kRememberedCalls];
 
 /* What the buffer in hand holds. Names point into CUPTI's memory. */
@@ -88,6 +93,7 @@ static int lent_file = -1, busy_file = -1, totals_file = -1;
 static int by_name_and_shape(const void* one, const void* other) {
   const struct Total *a = one, *b = other;
   const int by_name = a->name == b->name ? 0 : strcmp(a->name, b->name);
+  if (!by_name && a->in_operator != b->in_operator) return a->in_operator < b->in_operator ? -1 : 1;
   return by_name ? by_name : memcmp(&a->shape, &b->shape, sizeof a->shape);
 }
 
@@ -115,9 +121,12 @@ static int add_on_gpu(struct Total one, struct Interval work, uint32_t number) {
   const struct Place place = call.number == number ? call.place : (struct Place){0};
   /* A later call in its slot leaves it unknown whether this one counts. */
   if (limited && !place.window) return call.number <= number;
+  if (call.number == number && call.is_trial) return 1;
   if (interval_count == kMostIntervals || !add(one, work.start, work.end)) return 0;
   charge_range(place.range, work.end - work.start);
-  work.window = limited ? place.window : 0;
+  const struct Total within = {"within", one.name, .in_operator = operator_of(place.range)};
+  if (within.in_operator) add(within, work.start, work.end);
+  work.window = (limited ? place.window : 0) + (call.number == number ? call.stretch : 0);
   intervals[interval_count++] = work;
   return 1;
 }
@@ -174,6 +183,11 @@ static void write_total(const void* node, VISIT visit, int depth) {
   const struct Total* total = *(const struct Total* const*)node;
   const int32_t *grid = total->shape.grid, *block = total->shape.block;
   if (visit != postorder && visit != leaf) return;
+  if (total->in_operator) {
+    lost += dprintf(totals_file, "within\t%" PRIu64 "\t%s\t%s\n", total->nanoseconds, total->name,
+                    name_of_range(total->in_operator)) < 0;
+    return;
+  }
   lost += dprintf(totals_file, "%s\t%" PRIu64 "\t%" PRIu64 "\t%d,%d,%d\t%d,%d,%d\t%d\t%s\n",
                   total->kind, total->count, total->nanoseconds, grid[0], grid[1], grid[2],
                   block[0], block[1], block[2], total->shape.shared_bytes, total->name) < 0;
@@ -239,6 +253,16 @@ static int gives_work(const char* function) {
   return strstr(function, "Launch") || strstr(function, "Memcpy") || strstr(function, "Memset");
 }
 
+/* Marks what this operator has launched so far. */
+static void discount_trial(struct Call last) {
+  for (uint32_t number = last.number - 1; last.number - number < kLongestTrial; --number) {
+    struct Call* call = &calls_with_work[number % kRememberedCalls];
+    if (call->number != number) continue;
+    if (call->is_trial || operator_of(call->place.range) != operator_of(last.place.range)) break;
+    call->is_trial = 1;
+  }
+}
+
 static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
   (void)ours;
   static pthread_once_t named = PTHREAD_ONCE_INIT;
@@ -247,10 +271,12 @@ static void on_call(void* ours, int domain, uint32_t function, const struct Call
   if (domain == kDomainDriver && site->function && is_capturing()) capture_call(site);
   if (domain == kDomainResource) return (void)pthread_once(&named, name_gpus);
   if (site->side != kCallEntered || !site->function) return;
-  const struct Call call = {site->call, place_now()};
+  const struct Call call = {site->call, place_now(), stretch_of(domain, site)};
   calls[call.number % kRememberedCalls] = call;
   if (gives_work(site->function)) {
     calls_with_work[call.number % kRememberedCalls] = call;
+  } else if (ends_a_trial(site)) {
+    discount_trial(call);
   } else if (strstr(site->function, "ProfilerSt")) {
     set_profiling(strstr(site->function, "Start") != NULL);
   } else if (domain == kDomainRuntime && function == kFunctionDeviceReset) {

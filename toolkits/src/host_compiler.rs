@@ -145,13 +145,15 @@ impl Store {
     /// An accepted version is not enough: the system's glibc headers can be too new for an nvcc.
     fn prove(&self, toolkit: &Toolkit, compiler: &HostCompiler) -> Result<PathBuf, Error> {
         self.cache.entry(PROVEN, &format!("{}-{}", toolkit.fingerprint, compiler.fingerprint), |staging| {
-            let source = staging.scratch.join("check.cu");
+            // nvcc hands paths to a shell, which the cache's may not survive.
+            let folder = tempfile::tempdir().map_err(in_cache(&staging.scratch))?;
+            let source = folder.path().join("check.cu");
             let text =
                 "#include <chrono>\n#include <cmath>\n#include <functional>\n__global__ void check() {}\n";
             fs::write(&source, text).map_err(in_cache(&source))?;
             let mut nvcc = toolkit.command("nvcc");
-            nvcc.arg("-ccbin").arg(&compiler.path).args(["-std=c++11", "-c"]).arg(&source);
-            process::stdout(nvcc.arg("-o").arg(source.with_extension("o"))).map(drop)
+            nvcc.arg("-ccbin").arg(&compiler.path).args(["-std=c++11", "-c", "check.cu"]);
+            process::stdout(nvcc.current_dir(&folder)).map(drop)
         })
     }
 }

@@ -96,13 +96,21 @@ pub fn missing_libraries(log: &str) -> Vec<&'static str> {
 impl Store {
     /// A library with its headers: the toolkit's own, or else the channel's for that release.
     pub fn library(&self, toolkit: &Toolkit, name: &str) -> Result<Library, Error> {
+        self.find_library(toolkit.visible_root(), toolkit.version.release(), name)
+    }
+
+    /// The channel's, whatever is installed.
+    pub fn library_of(&self, release: Version, name: &str) -> Result<Library, Error> {
+        self.find_library(None, release.release(), name)
+    }
+
+    fn find_library(&self, root: Option<&Path>, release: Version, name: &str) -> Result<Library, Error> {
         let known = KNOWN.iter().find(|known| known.name == name).ok_or_else(|| Error::UnknownLibrary {
             name: name.to_owned(),
             known: KNOWN.iter().map(|known| known.name).collect::<Vec<_>>().join(", "),
         })?;
-        let release = toolkit.version.release();
         let entry = format!("{name}-{release}");
-        let own = toolkit.visible_root().and_then(|root| known.find_in(root));
+        let own = root.and_then(|root| known.find_in(root));
         match own.or_else(|| known.find_in(&self.cache.shelf(SHELF).join(&entry))) {
             Some(library) => Ok(library),
             None => self.fetch_library(known, release, &entry),

@@ -33,6 +33,10 @@ impl Store {
         Ok(Self::new(cache_dir, &channel.to_string_lossy(), offline, discover::usual_places))
     }
 
+    pub fn is_offline(&self) -> bool {
+        self.channel.offline
+    }
+
     pub(crate) fn new(
         cache_dir: PathBuf,
         channel: &str,

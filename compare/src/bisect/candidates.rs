@@ -16,6 +16,7 @@ use super::range::{self, Release};
 use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
 use crate::plan;
 use crate::progress::note;
+use crate::python::Recipe;
 use crate::shell::quoted;
 
 /// One candidate, as a cell.
@@ -24,8 +25,10 @@ pub struct Setup {
     pub name: String,
     /// Or why it cannot be had.
     pub toolkit: Result<CustomToolkit, String>,
-    /// On top of those that all candidates have.
+    /// On top of those that all candidates have. In Python they are packages.
     pub flags: Vec<String>,
+    /// The environment over which those are installed.
+    pub python: Option<Recipe>,
 }
 
 pub enum Candidates {
@@ -46,7 +49,7 @@ pub struct Bounds {
 
 impl Setup {
     fn new(name: &str, toolkit: Result<CustomToolkit, String>) -> Self {
-        Self { name: name.into(), toolkit, flags: Vec::new() }
+        Self { name: name.into(), toolkit, flags: Vec::new(), python: None }
     }
 }
 
@@ -54,6 +57,7 @@ impl Candidates {
     pub fn over(&self) -> Over {
         match self {
             Self::Row(over, _) => *over,
+            Self::Flags(Setup { python: Some(_), .. }, _) => Over::Packages,
             Self::Flags(..) => Over::Flags,
         }
     }
@@ -73,11 +77,8 @@ impl Candidates {
                 let chosen = all.iter().enumerate().filter(|(flag, _)| candidate >> flag & 1 == 1);
                 let flags = chosen.flat_map(|(_, words)| words.clone()).collect_vec();
                 let words = flags.iter().map(|word| quoted(word)).join(" ");
-                Setup {
-                    name: if flags.is_empty() { "no flags".into() } else { words },
-                    flags,
-                    ..toolkit.clone()
-                }
+                let none = if toolkit.python.is_some() { "no swap" } else { "no flags" };
+                Setup { name: if flags.is_empty() { none.into() } else { words }, flags, ..toolkit.clone() }
             }
         }
     }

@@ -4,6 +4,7 @@
 mod candidates;
 mod journal;
 pub mod oracles;
+pub mod packages;
 mod range;
 mod supply;
 

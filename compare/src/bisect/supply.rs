@@ -13,10 +13,11 @@ use model::result::Record;
 use tempfile::TempDir;
 use toolkits::Store;
 
-use super::candidates::Candidates;
+use super::candidates::{Candidates, Setup};
 use super::journal::Interrupted;
 use crate::bundle::Bundle;
 use crate::plan::{self, HostChoice, Plan, Request};
+use crate::python::Step;
 use crate::{build, interrupt};
 
 pub struct Supply<'a> {
@@ -138,7 +139,17 @@ impl Builder<'_> {
     fn plan(&self, candidates: &Candidates, chosen: &[usize], pairs: &[Pair]) -> Result<(Plan, Cells)> {
         let (mut request, setups) =
             (self.request.clone(), chosen.iter().map(|it| candidates.get(*it)).collect_vec());
-        let toolkits = if let Candidates::Flags(toolkit, _) = candidates {
+        let layered = |(candidate, setup): (&usize, &Setup)| {
+            let (mut recipe, is_tentative) =
+                (setup.python.clone()?, matches!(candidates, Candidates::Flags(..)));
+            let install = [vec!["--no-deps".into()], setup.flags.clone()].concat();
+            recipe.steps.push(Step { install, lock: None, is_tentative });
+            Some((format!("candidate{candidate}"), recipe))
+        };
+        request.pythons = chosen.iter().zip(&setups).map(layered).collect();
+        let toolkits = if request.pythons.is_some() {
+            &[]
+        } else if let Candidates::Flags(toolkit, _) = candidates {
             let shared = request.flag_sets.pop().map(|(_, flags)| flags).unwrap_or_default();
             let sets = chosen.iter().zip(&setups);
             request.flag_sets =
@@ -147,7 +158,12 @@ impl Builder<'_> {
         } else {
             &setups[..]
         };
-        request.toolkits = toolkits.iter().map(|it| (it.name.clone(), it.toolkit.clone().ok())).collect();
+        if request.pythons.is_some() {
+            request.toolkits.truncate(1);
+        } else {
+            request.toolkits = toolkits.iter().map(|it| (it.name.clone(), it.toolkit.clone().ok())).collect();
+            request.pythons = Some(request.matrix.pythons()?.into_iter().take(1).collect());
+        }
 
         let mut plan = plan::plan(&request, self.store, self.gpus)?;
         let ids = setups.into_iter().map(|it| CellId::from(it.name)).collect_vec();

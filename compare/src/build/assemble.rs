@@ -77,7 +77,8 @@ pub fn assemble(
 
 fn place(linked: &Linked, staging: &mut Staging) -> Result<String> {
     let (variant, module) = (linked.job.variant, linked.job.module);
-    for (name, library) in elf::libraries_to_carry(&linked.library, &linked.job.library_folders())? {
+    let libraries = elf::libraries_to_carry(&linked.library, &linked.job.library_folders())?;
+    for (name, library) in super::install::with_swaps(&Vec::from_iter(libraries), linked.job.nvcc.tools)? {
         staging.add(&format!("cells/{}/@lib/{name}", variant.toolkit), &library)?;
     }
     let path = format!("cells/{}/{}/{}.so", variant.toolkit, variant.flag_set, module.name);

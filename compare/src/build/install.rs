@@ -5,24 +5,31 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
+use machine_code::elf;
 use model::bundle::{BuiltProgram, Carried, Installed};
+use model::cell::Axis;
 use model::cuda::Version;
 use model::error::bad_input;
 use model::files;
 use model::problem::Problem;
 use toolkits::Store;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::LinkedFile;
 use super::cost::Cost;
 use super::program::{self, Builder, Products, Tree};
-use crate::bundle::Staging;
+use crate::bundle::{Bundle, Staging};
 use crate::matrix::Program;
-use crate::plan::{Plan, Variant};
-use crate::progress::Status;
+use crate::plan::{Plan, Tools, Variant};
+use crate::progress::{Status, note};
+use crate::python;
 
 /// The last for CUDA 12, which knows all earlier runtimes.
 const OLDEST_CUPTI: Version = Version::new(12, 9);
+/// For a program with no code of its own, which may load any runtime.
+const USUAL_CUPTI: [Version; 2] = [Version::new(13, 0), OLDEST_CUPTI];
+const MOST_SCRIPT_FILES: usize = 200_000;
+const MOST_SCRIPT_BYTES: u64 = 200_000_000;
 
 /// One after another, since each build uses the cores itself.
 pub fn build_all(
@@ -54,7 +61,7 @@ pub fn build_all(
             }
         }
         if !plan.code_only && !built.cells.is_empty() {
-            built.cupti = carry_cupti(&linked_files[first_file..], store, staging, status)?;
+            built.cupti = carry_cupti(&linked_files[first_file..], store, staging)?;
         }
         all.push(built);
     }
@@ -93,7 +100,11 @@ fn make(
     status: &Status,
     libraries: &mut Vec<String>,
 ) -> Result<Result<Products, Problem>> {
+    if let Some(Err(reason)) = variant.python.as_ref().map(|it| &it.interpreter) {
+        return Ok(Err(Problem::Unavailable(reason.clone())));
+    }
     let (tree, tools) = match (tree, &variant.tools) {
+        _ if program.is_script => return Ok(Ok(Products::default())),
         (None, _) => return program::adopt(program, variant, &plan.folder),
         (_, Err(reason)) => return Ok(Err(Problem::Unavailable(reason.clone()))),
         (Some(tree), Ok(tools)) => (tree, tools),
@@ -123,7 +134,11 @@ fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBu
             word.rsplit('=').next()?.trim_start_matches("{build}/").parse::<model::program::Inside>().ok()?;
         top.join(&path.0).is_file().then_some(path)
     });
-    let mut found = BTreeMap::new();
+    let mut found = if plan.design.axes.contains(&Axis::PYTHON) {
+        beside_scripts(&top, program)?
+    } else {
+        BTreeMap::new()
+    };
     for path in program.data.iter().cloned().chain(named) {
         for entry in WalkDir::new(top.join(&path.0)).follow_links(true) {
             let entry = entry.map_err(|error| bad_input!("the `data` of {}: {error}", program.name.0))?;
@@ -133,6 +148,45 @@ fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBu
         }
     }
     Ok(found)
+}
+
+/// A script may read anything in its project. Of a large one, only the code is taken.
+fn beside_scripts(top: &Path, program: &Program) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let is_own = |it: &DirEntry| {
+        it.depth() == 0
+            || !python::is_generated(it.path())
+                && !Bundle::is_at(it.path())
+                && !it.path().join("builds/sources").exists()
+    };
+    let entries = WalkDir::new(top).follow_links(true).into_iter().filter_entry(is_own).flatten();
+    let entries = entries.filter(|it| it.file_type().is_file() && !model::result::is_at(it.path()));
+    let mut entries = entries.take(MOST_SCRIPT_FILES + 1).collect_vec();
+    if entries.len() > MOST_SCRIPT_FILES {
+        return Err(bad_input!(
+            "{} holds over {MOST_SCRIPT_FILES} files; run the script from a smaller folder, or set `source`",
+            top.display()
+        ));
+    }
+    if entries.iter().flat_map(DirEntry::metadata).map(|it| it.len()).sum::<u64>() > MOST_SCRIPT_BYTES {
+        note(&format!(
+            "the folder of {} is large, so it runs with only its code and settings; list what else it reads in `data`",
+            program.name.0
+        ));
+        entries.retain(|it| {
+            it.path()
+                .extension()
+                .is_some_and(|it| ["py", "toml", "ini", "cfg", "yaml", "yml"].iter().any(|own| it == *own))
+        });
+    }
+    entries.into_iter().map(|it| Ok((it.path().strip_prefix(top)?.to_owned(), it.into_path()))).collect()
+}
+
+/// A library that is swapped brings those that it loads in turn.
+pub fn with_swaps(libraries: &[(String, PathBuf)], tools: &Tools) -> Result<Vec<(String, PathBuf)>> {
+    let swapped =
+        libraries.iter().filter_map(|(name, _)| Some(elf::with_its_own(name, &tools.swapped(name)?.1)));
+    let swapped: Vec<_> = swapped.flatten_ok().try_collect()?;
+    Ok(swapped.into_iter().chain(libraries.iter().cloned()).unique_by(|it| it.0.clone()).collect())
 }
 
 fn install(
@@ -156,13 +210,21 @@ fn install(
         }
     };
 
-    let folder = format!("cells/{}/{}/{}", variant.toolkit, variant.flag_set, program.name.0);
+    let folder = format!("cells/{}/{}", variant.folder(), program.name.0);
     let below = |place: &Path| format!("{folder}/{}", place.display()).trim_end_matches('/').to_owned();
     for (place, source) in &made.files {
         staging.add(&below(place), source)?;
     }
-    let mut library_folders = Vec::new();
-    for (name, source) in &made.libraries {
+    let (mut library_folders, tools) = (Vec::new(), variant.tools.as_deref().ok());
+    let swapped = |soname: &str| tools?.swapped(soname);
+    for (name, _) in tools.iter().flat_map(|it| &it.swaps) {
+        if !made.libraries.iter().filter_map(|it| swapped(&it.0)).any(|it| it.0 == name) {
+            return Ok(Err(Problem::failed(format!(
+                "the swap of {name} cannot take effect: the program does not link it as a shared library of that major version"
+            ))));
+        }
+    }
+    for (name, source) in &tools.map_or(Ok(made.libraries.clone()), |it| with_swaps(&made.libraries, it))? {
         // By origin, since cells of one toolkit share the large ones and other cells must not.
         let shelf = format!("cells/@lib/{}", &files::digest([source.as_os_str().as_encoded_bytes()])[..8]);
         staging.add(&format!("{shelf}/{name}"), source)?;
@@ -183,12 +245,19 @@ fn install(
         Ok((binary_name(program, place), Carried { path: below(place), sha256: files::file_digest(source)? }))
     };
     let wrapper = variant.tools.as_ref().map(|it| it.toolkit.wrapper.clone()).unwrap_or_default();
+    let python = variant.python.as_ref().and_then(|it| it.interpreter.clone().ok());
     Ok(Ok(Installed {
         binaries: made.device_code().map(carried).try_collect()?,
         folders: vec![folder, data_folder],
         library_folders: library_folders.into_iter().unique().collect(),
         run,
-        needs: made.needs().into_iter().chain(wrapper.first().cloned()).collect(),
+        needs: made
+            .needs()
+            .into_iter()
+            .chain(wrapper.first().cloned())
+            .chain(python.iter().flat_map(|it| it.needs()))
+            .collect(),
+        python,
         wrapper,
         commands: made.commands,
         remarks: made.remarks,
@@ -197,12 +266,7 @@ fn install(
 
 /// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime, and the newest of
 /// each earlier major version serves a driver that is too old for it.
-pub fn carry_cupti(
-    files: &[LinkedFile],
-    store: &Store,
-    staging: &mut Staging,
-    status: &Status,
-) -> Result<Vec<String>> {
+pub fn carry_cupti(files: &[LinkedFile], store: &Store, staging: &mut Staging) -> Result<Vec<String>> {
     let release = |file: &LinkedFile| {
         let built_by = || machine_code::embedded(&file.path).ok()?.compilers.pop();
         file.toolkit
@@ -210,14 +274,13 @@ pub fn carry_cupti(
             .map_or_else(|| built_by().unwrap_or(OLDEST_CUPTI).max(OLDEST_CUPTI), |it| it.version.release())
     };
     let wanted = files.iter().map(|file| (release(file), file.toolkit.as_ref()));
-    let wanted = wanted.chain(files.is_empty().then_some((OLDEST_CUPTI, None)));
+    let wanted = wanted.chain(USUAL_CUPTI.into_iter().filter(|_| files.is_empty()).map(|it| (it, None)));
     let mut carried = Vec::new();
     for (release, toolkit) in wanted.sorted_by_key(|it| std::cmp::Reverse(it.0)).unique_by(|it| it.0.major) {
         let name = format!("cells/@cupti/{}/libcupti.so", release.major);
         match store.cupti(release, toolkit) {
             Ok(library) => staging.add(&name, &library).map(|()| carried.push(name))?,
-            Err(error) => status
-                .say(format_args!("note: kernels can be timed only if the GPU machine has CUPTI: {error}")),
+            Err(error) => note(&format!("kernels can be timed only if the GPU machine has CUPTI: {error}")),
         }
     }
     Ok(carried)

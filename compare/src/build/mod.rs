@@ -104,7 +104,7 @@ fn build_with(plan: &Plan, modules: &[Module], store: &Store, mut staging: Stagi
         assemble::assemble(plan, &linked, Contents { programs, code, ..Contents::default() }, &mut staging)?;
     manifest.design.notes.extend(notes);
     if plan.keeps_ingredients {
-        let cupti = install::carry_cupti(&linked_files, store, &mut staging, &status)?;
+        let cupti = install::carry_cupti(&linked_files, store, &mut staging)?;
         manifest.kit = Some(kit::pack(plan, &linked, cupti, &mut staging)?);
     }
     let sources = modules.iter().flat_map(|module| module.sources.iter().chain(&module.include));

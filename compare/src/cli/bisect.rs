@@ -21,11 +21,13 @@ use super::options::{Building, Comparing, Measuring, Reporting, flag_set};
 use super::output;
 use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
 use crate::bisect::oracles::{Command, Figures, Replayed, Times};
+use crate::bisect::packages;
 use crate::bisect::{self, Bounds, Builder, Candidates, Interrupted, Journal, Supply};
 use crate::bundle::Bundle;
 use crate::matrix::{Flags, Matrix};
 use crate::plan::Request;
 use crate::progress::say;
+use crate::python::Uv;
 use crate::shell::quoted;
 use crate::{interrupt, measure};
 
@@ -35,6 +37,7 @@ Examples:
   cuda-compare bisect kernels.cu --good 12.4 --bad 13.2 --metric registers
   cuda-compare bisect --good 10.2 --bad 11.8 --compiler 12.0 --only startup/first-launch
   cuda-compare bisect --reduce '-rdc=true -lineinfo' --only kernel/call --metric device
+  cuda-compare bisect train.py --package nvidia-cublas-cu12 --good 12.4 --bad 12.9
   cuda-compare bisect --good 12.4 --bad 13.2 --command 'make clean test'";
 
 #[derive(Args)]
@@ -43,7 +46,7 @@ Examples:
 #[command(mut_arg("baseline", |baseline| baseline.hide(true)))]
 #[command(mut_arg("budget", |budget| budget.help("What each experiment may take, once it has held 6 rounds")))]
 pub struct Bisect {
-    /// A matrix, a .cu file or a bundle [default: as for `run`]
+    /// A matrix, a .cu file, a Python script or a bundle [default: as for `run`]
     input: Option<PathBuf>,
     /// The release that behaves as it should; it may be the newer one
     #[arg(long, value_name = "VERSION", requires = "bad")]
@@ -54,6 +57,15 @@ pub struct Bisect {
     /// The candidates, from good to bad [default: every release in the range, else the matrix's]
     #[arg(long, value_name = "12.4,13.0", value_delimiter = ',')]
     toolkits: Vec<String>,
+    /// Search the releases of this Python package, in the first environment
+    #[arg(long, value_name = "NAME", requires = "good", conflicts_with_all = ["compiler", "reduce", "command"])]
+    package: Option<String>,
+    /// Python environments. Without --package, find the fewest of the second's packages that show the change in the first
+    #[arg(long, value_name = "OLD,NEW", value_delimiter = ',')]
+    python: Vec<String>,
+    /// The script's arguments; with no script, Python's
+    #[arg(last = true)]
+    arguments: Vec<String>,
     /// Hold this compiler, and bisect runtimes
     #[arg(long, value_name = "VERSION")]
     compiler: Option<Version>,
@@ -110,7 +122,14 @@ impl Bisect {
             return Err(bad_input!("a search runs on one GPU; name one with --device"));
         }
         let (input, toolkits, arch) = (self.input.clone(), self.toolkits.clone(), self.arch.clone());
-        let building = Building { input, toolkits, arch, ..Building::default() };
+        let building = Building {
+            input,
+            toolkits,
+            arch,
+            python: self.python.clone(),
+            arguments: self.arguments.clone(),
+            ..Building::default()
+        };
         let matrix = self.bundle().is_none().then(|| building.matrix()).transpose()?;
         let (supply, kernels) = self.supply(matrix.as_ref(), store, &gpus)?;
 
@@ -130,7 +149,7 @@ impl Bisect {
             (_, Some(figure), _) => {
                 bisect::bisect(candidates, &mut Figures::new(&supply, figure, &kernels, threshold), all)
             }
-            (.., Some(no_gpu)) if self.bundle().is_some() => {
+            (.., Some(no_gpu)) if self.bundle().is_some() || candidates.get(0).python.is_some() => {
                 return Err(no_gpu).context(NO_GPU_HERE);
             }
             (.., Some(no_gpu)) => {
@@ -232,7 +251,19 @@ impl Bisect {
         if !bounds.list.is_empty() {
             bounds.list.clone_from(&matrix.toolkits);
         }
-        let candidates = bounds.in_store(matrix, store)?;
+        let (pythons, uv) =
+            (matrix.pythons()?, Uv { folder: &matrix.folder, is_offline: store.is_offline() });
+        let varies_toolkits = bounds.ends.is_some() || bounds.reduce.is_some() || matrix.toolkits.len() > 1;
+        let candidates = match (&self.package, &bounds.ends, &pythons.values().collect_vec()[..]) {
+            (Some(package), Some([good, bad]), [base, ..]) => {
+                packages::releases(base, package, [good, bad], uv, store.cache_dir())?
+            }
+            (Some(_), ..) => return Err(bad_input!("--package needs a script, or a matrix with [python]")),
+            (None, _, [good, .., bad]) if !varies_toolkits => {
+                packages::differences([good, bad], uv, store.cache_dir())?
+            }
+            _ => bounds.in_store(matrix, store)?,
+        };
         // For a figure, --only names the user's kernels; among the probes it names benchmarks as ever.
         let figure = self.figure(Some(matrix));
         let (code_only, times_builds) = (figure.is_some(), figure.is_some_and(|it| it.is_of_builds()));

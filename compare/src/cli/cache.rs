@@ -34,6 +34,8 @@ enum Part {
     Captures,
     /// Fetched compilers, runtimes and libraries
     Toolkits,
+    /// Python environments that were made for a matrix
+    Python,
     /// Results that were saved without -o; these cannot be made again
     Results,
 }
@@ -45,6 +47,7 @@ impl Part {
             Self::Builds => &["builds", "bundles", "searches"],
             Self::Captures => &[crate::measure::capture::FOLDER],
             Self::Toolkits => &[std::env::consts::ARCH, "debian", "index"],
+            Self::Python => &[crate::python::FOLDER],
             Self::Results => &["results"],
         }
     }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use clap::Args;
 use import::{Imported, sides};
 use model::error::bad_input;
-use model::files;
 use model::result::Record;
 use model::stored::Stored;
 
@@ -52,13 +51,22 @@ impl Diff {
 }
 
 impl Side {
+    /// A CSV beside JSON files is taken for a report on them.
+    fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+        let found = import::files_ending(folder, 0, &[".json", ".json.gz"])?;
+        if found.is_empty() { import::files_ending(folder, 0, &[".csv"]) } else { Ok(found) }
+    }
+
     /// The first file says what the rest must be.
     fn read(path: &Path) -> Result<Self> {
-        let paths = if path.is_dir() { import::json_files(path, 0)? } else { vec![path.to_owned()] };
+        let paths = if path.is_dir() { Self::files_in(path)? } else { vec![path.to_owned()] };
         let Some((first, rest)) = paths.split_first() else {
-            return Err(bad_input!("{} holds no .json files; put one there for each run", path.display()));
+            return Err(bad_input!(
+                "{} holds no .json or .csv files; put one there for each run",
+                path.display()
+            ));
         };
-        let text = files::read_text(first, files::DATA_LIMIT)?;
+        let text = import::text_of(first)?;
         Ok(if import::is_ours(&text) {
             let rest = rest.iter().map(|path| import::read_result(path));
             Self::Results([Record::parse(&text, first)].into_iter().chain(rest).collect::<Result<_>>()?)

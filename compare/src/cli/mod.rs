@@ -45,6 +45,7 @@ Examples:
   cuda-compare run                                   the standard probes under three toolkits
   cuda-compare run saxpy.cu --toolkits 12.4,13.0     your own kernel
   cuda-compare init && cuda-compare run              the project in this folder
+  cuda-compare run train.py --python old,new         a script in two environments
   cuda-compare bisect --good 12.4 --bad 13.2         the release that a change came with
   cuda-compare remedy -o fix.patch                   a patch that wins back what was lost
   cuda-compare build -o bundle                       build here, and then on a GPU machine:
@@ -63,7 +64,7 @@ enum Command {
     Measure(stages::Measure),
     /// Judge stored results, or a CSV of samples
     Report(stages::Report),
-    /// Judge nvbench, Google Benchmark or hyperfine files, or results from two occasions
+    /// Judge other tools' benchmarks or profiles, or results from two occasions
     Diff(diff::Diff),
     /// Find trends and change points in a folder of results
     History(history::History),

@@ -29,12 +29,18 @@ const MOST_COMPARISONS: usize = 200_000;
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to build")]
 pub struct Building {
-    /// A matrix, or a .cu file written against cuda_compare.h [default: ./matrix.toml, else the built-in one]
-    #[arg(value_name = "MATRIX or FILE.cu", help_heading = None)]
+    /// A matrix, a Python script, or a .cu file written against cuda_compare.h [default: ./matrix.toml, else the built-in one]
+    #[arg(value_name = "MATRIX, SCRIPT.py or FILE.cu", help_heading = None)]
     pub input: Option<PathBuf>,
     /// Versions, paths or [custom] names, in place of the matrix's; the first is the baseline
     #[arg(long, value_name = "12.4,13.0", value_delimiter = ',')]
     pub toolkits: Vec<String>,
+    /// The script's arguments; with no script, Python's, such as -m pytest
+    #[arg(last = true, help_heading = None)]
+    pub arguments: Vec<String>,
+    /// Environments, interpreters or [python] names, in place of the matrix's; the first is the baseline
+    #[arg(long, value_name = ".venv-old,.venv-new", value_delimiter = ',')]
+    pub python: Vec<String>,
     /// Add a flag set, such as --flags rdc=-rdc=true
     #[arg(long, value_name = "NAME=FLAGS", value_parser = flag_set)]
     pub flags: Vec<(Name, Flags)>,
@@ -96,7 +102,28 @@ impl Building {
     }
 
     pub fn matrix(&self) -> Result<Matrix> {
-        let mut matrix = Matrix::find(self.input.as_deref())?;
+        let mut matrix = match (&self.input, &self.arguments[..]) {
+            (input, []) => Matrix::find(input.as_deref())?,
+            (Some(input), _) if input.extension().is_none_or(|it| it != "py") => {
+                return Err(bad_input!(
+                    "what follows -- is for a Python script; a matrix gives arguments in `run`"
+                ));
+            }
+            (script, arguments) => Matrix::of_script(
+                &script.iter().map(|it| it.display().to_string()).chain(arguments.to_vec()).collect_vec(),
+            )?,
+        };
+        if let Some(missing) = self.input.as_ref().filter(|it| !it.exists()) {
+            return Err(bad_input!("there is no {}; check its name", missing.display()));
+        }
+        if !self.python.is_empty() {
+            if matrix.programs.is_empty() {
+                return Err(bad_input!(
+                    "--python is for programs; name a script, or a matrix that has [[programs]]"
+                ));
+            }
+            matrix.choose_pythons(&self.python)?;
+        }
         if !self.toolkits.is_empty() {
             // On the command line, a path starts from the current folder and not the matrix's.
             let resolve = |name: &str| match name.contains('/') {

@@ -20,7 +20,7 @@ use super::output::{self, print};
 use crate::bundle::Bundle;
 use crate::experiment::Experiment;
 use crate::progress::say;
-use crate::{build, executable, interrupt, measure, remedy, replay, shell};
+use crate::{build, executable, interrupt, jit, measure, remedy, replay, shell};
 
 #[derive(Args)]
 pub struct Run {
@@ -212,13 +212,13 @@ fn measure_and_report(
     experiment.schedule.thorough = reporting.is_strict();
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
     let mut record = experiment.measure_into(gpus, &path)?;
-    if !record.contents.code.trials.is_empty()
-        && !record.contents.programs.is_empty()
-        && !interrupt::interrupted()
-    {
-        let store = Store::open(true)?;
-        record.runs.iter_mut().try_for_each(|run| replay::add_stages(&experiment, run, store.cache_dir()))?;
-        record.save(&path)?;
+    let is_timed = record.runs.iter().any(|run| run.rounds > 0);
+    if is_timed && !record.contents.programs.is_empty() && !interrupt::interrupted() {
+        // The verdicts stand without it.
+        match look_closer(&experiment, &mut record) {
+            Ok(()) => record.save(&path)?,
+            Err(error) => say(format_args!("note: kernels could not be captured: {error:#}")),
+        }
     }
     if let Some(shard) = experiment
         .schedule
@@ -247,6 +247,22 @@ fn measure_and_report(
         Exit::Done if !timed => Exit::Failed,
         exit => exit,
     })
+}
+
+/// Adds what only capturing a program's kernels can show.
+fn look_closer(experiment: &Experiment, record: &mut Record) -> Result<()> {
+    let store = Store::open(true)?;
+    record.runs.iter_mut().try_for_each(|run| replay::add_stages(experiment, run, store.cache_dir()))?;
+    if let Some(run) = record.runs.first().filter(|_| {
+        record.contents.code.builds == experiment.bundle.manifest.contents.code.builds
+            && experiment.schedule.shard.is_none()
+    }) {
+        let (code, notes) = jit::code(experiment, run, &store)?;
+        record.contents.code.builds.extend(code.builds);
+        record.contents.code.diffs.extend(code.diffs);
+        notes.iter().for_each(|it| crate::progress::note(it));
+    }
+    Ok(())
 }
 
 pub(super) fn result_in_cache() -> Result<PathBuf> {

@@ -7,6 +7,7 @@ use model::files;
 use regex::Regex;
 use serde_json::Value;
 
+use super::python;
 use super::sources::{HEADERS, SIZE_LIMIT, Source, ends_in, is_cuda, libraries};
 use crate::build::{System, declares_project};
 use crate::matrix::is_source;
@@ -19,11 +20,11 @@ const COMMANDS: [(&str, &str); 4] = [
     ("configure.ac", "autoreconf -i && ./configure && make"),
     (SETUP, "python3 setup.py build_ext --inplace"),
 ];
-const SETUP: &str = "setup.py";
+pub const SETUP: &str = "setup.py";
 const SOURCE: &str = "source = \".\"  # built in a copy, never written to\n";
 const RUN: &str = "run = \"{executable}\"  # add its arguments; aim for a second or two\n";
 
-fn key(name: &str, value: &str, comment: &str) -> String {
+pub fn key(name: &str, value: &str, comment: &str) -> String {
     let comment = if comment.is_empty() { String::new() } else { format!("  # {comment}") };
     format!("{name} = {}{comment}\n", toml::Value::from(value))
 }
@@ -47,7 +48,7 @@ pub fn of(project: &Path, sources: &[&Source]) -> Option<String> {
     let place = place_of(project, folder, sources);
     let keys = match (System::recognised(&top), command(folder)) {
         (Some(System::CMake), _) => cmake(project, &top, &place),
-        (None, Some((SETUP, line))) => format!("{place}{}{}", key("build", line, ""), python(&top)),
+        (None, Some((SETUP, line))) => format!("{place}{}{}", key("build", line, ""), python::run(&top)),
         (None, Some((_, line))) => format!("{place}{}{RUN}", key("build", line, "")),
         _ => format!("{place}# options = \"NAME=value target\"  # for Make\n{RUN}"),
     };
@@ -119,22 +120,6 @@ fn preset(top: &Path) -> Option<String> {
         .filter_map(|it| it["name"].as_str())
         .find(|it| it.to_lowercase().contains("release"))
         .map(String::from)
-}
-
-/// The script, and the packages that it may import.
-fn python(top: &Path) -> String {
-    let names =
-        top.read_dir().into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
-    let names = names.sorted().collect_vec();
-    let scripts = names.iter().filter(|it| it.ends_with(".py") && *it != SETUP);
-    let script = scripts.min_by_key(|it| !it.contains("bench")).map_or("SCRIPT.py", String::as_str);
-    let packages =
-        names.iter().filter(|it| top.join(it).join("__init__.py").is_file()).cloned().collect_vec();
-    format!(
-        "{}data = {}\n",
-        key("run", &format!("python3 {}", quoted(script)), "a guess"),
-        toml::Value::from(packages)
-    )
 }
 
 /// Of several programs, the first is built, from its own file.

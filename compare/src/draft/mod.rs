@@ -1,6 +1,7 @@
 //! Looks at a project, and drafts a matrix for it.
 
 mod keys;
+mod python;
 mod sources;
 
 use std::path::Path;
@@ -12,10 +13,22 @@ use sources::{Source, libraries, sources};
 
 pub fn matrix_for(folder: &Path, toolkits: Vec<String>) -> String {
     let sources = sources(folder);
+    let is_python = ["pyproject.toml", "requirements.txt"].iter().any(|it| folder.join(it).is_file());
+    if is_python && !sources.iter().any(sources::is_cuda) {
+        return format!(
+            "schema = 1\n{}\n[[programs]]\nname = \"{}\"\n{}",
+            python::axis(folder),
+            program_name(folder),
+            python::run(folder)
+        );
+    }
     let (benchmarks, others): (Vec<&Source>, Vec<&Source>) =
         sources.iter().partition(|it| is_source(it.0.as_ref()) && it.1.contains("cuda_compare.h"));
     let mut tables = benchmarks.iter().map(|source| kernels_table(source)).collect_vec();
     tables.extend(program_table(folder, &others));
+    if is_python && tables.iter().any(|it| it.contains("setup.py")) {
+        tables.insert(0, python::axis(folder));
+    }
     let found = match tables.is_empty() {
         true => "# a guess: no CUDA code was found here, so this runs the built-in probes\n",
         false => "# probes = [\"standard\"]  # add the built-in probes; `cuda-compare probes` lists them\n",
@@ -42,15 +55,17 @@ fn kernels_table(source: &Source) -> String {
     format!("\n[[kernels]]\nsources = {}\n{used}", toml::Value::from(vec![source.0.as_str()]))
 }
 
-fn program_table(folder: &Path, sources: &[&Source]) -> Option<String> {
-    let how = keys::of(folder, sources)?;
+fn program_name(folder: &Path) -> String {
     let name = folder
         .file_name()
         .unwrap_or_default()
         .to_string_lossy()
         .replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
-    let name =
-        Some(name.trim_matches('-')).filter(|name| (1..=64).contains(&name.len())).unwrap_or("program");
+    Some(name.trim_matches('-')).filter(|name| (1..=64).contains(&name.len())).unwrap_or("program").into()
+}
+
+fn program_table(folder: &Path, sources: &[&Source]) -> Option<String> {
+    let (name, how) = (program_name(folder), keys::of(folder, sources)?);
     Some(format!(
         "\n[[programs]]\nname = \"{name}\"\n{how}\
          # data = [\"input/\"]  # files that it reads\n\

@@ -16,13 +16,16 @@ pub const FILE_NAME: &str = "matrix.toml";
 const SIZE_LIMIT: u64 = 1_000_000;
 
 impl Matrix {
-    /// A matrix, a CUDA source, or with neither `./matrix.toml`, or else the default.
+    /// A matrix, a CUDA source, a script, or with none `./matrix.toml`, or else the default.
     pub fn find(input: Option<&Path>) -> Result<Self> {
         let here = Path::new(FILE_NAME);
         match input.or(here.exists().then_some(here)) {
             None => Self::built_in(),
             Some(folder) if folder.is_dir() => Self::read(&folder.join(FILE_NAME)),
             Some(source) if is_source(source) => Self::of_source(source),
+            Some(script) if script.extension().is_some_and(|it| it == "py") => {
+                Self::of_script(&[script.display().to_string()])
+            }
             Some(file) => Self::read(file),
         }
     }
@@ -43,11 +46,11 @@ impl Matrix {
         Ok(Self { kernels, flags: IndexMap::new(), budget: None, ..Self::built_in()? })
     }
 
-    /// Whether every cell is an executable that is built already.
+    /// Whether every cell is a script, or an executable that is built already.
     pub fn builds_nothing(&self) -> bool {
         let no_probes = self.probes.as_ref().is_none_or(Vec::is_empty);
-        let adopted =
-            !self.programs.is_empty() && self.programs.iter().all(|program| !program.executables.is_empty());
+        let adopted = !self.programs.is_empty()
+            && self.programs.iter().all(|it| !it.executables.is_empty() || self.is_script(it));
         adopted && no_probes && self.kernels.is_empty()
     }
 
@@ -55,7 +58,7 @@ impl Matrix {
     pub fn with_default_toolkits(mut self) -> Result<Self> {
         if self.toolkits.is_empty() && self.builds_nothing() {
             let names = self.programs.iter().flat_map(|program| program.executables.keys());
-            self.toolkits = names.unique().cloned().collect();
+            self.toolkits = names.unique().cloned().pad_using(1, |_| model::cell::DEFAULT.into()).collect();
         } else if self.toolkits.is_empty() {
             self.toolkits = Self::built_in()?.toolkits;
             self.leave_out_unsuitable = true;

@@ -1,6 +1,7 @@
 //! The keys of `matrix.toml`.
 
 use super::programs::Program;
+use super::python::Python;
 use super::values::{self, AxisName, Flags, Name, ProbePattern, Words};
 use indexmap::IndexMap;
 use model::code::Limits;
@@ -43,6 +44,8 @@ pub struct Matrix {
     pub flags: IndexMap<Name, Flags>,
     /// Sets of environment variables, by name.
     pub env: IndexMap<Name, BTreeMap<String, String>>,
+    /// The environments that scripts run in, by name. The first is the baseline.
+    pub python: IndexMap<Name, Python>,
     /// Toolkits that a version or a path cannot describe, by name.
     pub custom: IndexMap<Name, CustomToolkit>,
     /// The smallest change that matters, by metric, glob over benchmarks, or `GLOB:METRIC`.
@@ -58,6 +61,9 @@ pub struct Matrix {
     /// What relative paths start from.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// Those that the command line names, in place of all.
+    #[serde(skip)]
+    pub chosen_pythons: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -70,6 +76,8 @@ pub struct CustomToolkit {
     pub ptxas: Option<String>,
     pub host_compiler: Option<String>,
     pub wrapper: Words,
+    /// CUDA libraries that are loaded from another release, as in `cublas = "12.9"`.
+    pub libraries: BTreeMap<String, Version>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

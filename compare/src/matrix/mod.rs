@@ -4,6 +4,7 @@ mod find;
 mod keys;
 mod parse;
 mod programs;
+mod python;
 mod values;
 
 pub use find::{FILE_NAME, is_source};

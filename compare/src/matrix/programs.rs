@@ -51,9 +51,36 @@ pub struct Program {
     /// A glob: only what is launched in these NVTX ranges is measured. Empty, even cudaProfilerStart limits nothing.
     pub range: Option<String>,
     pub timeout: Option<Span>,
+    /// Set by the plan, for one that has nothing to build.
+    #[serde(skip)]
+    pub is_script: bool,
 }
 
 impl Program {
+    pub fn named(name: Name) -> Self {
+        let (source, folder, build, options, libraries, executables, data, run) = Default::default();
+        let (figures, check, ignore, results, trace, range, timeout) = Default::default();
+        Self {
+            name,
+            source,
+            folder,
+            build,
+            options,
+            libraries,
+            executables,
+            data,
+            run,
+            figures,
+            check,
+            ignore,
+            results,
+            trace,
+            range,
+            timeout,
+            is_script: false,
+        }
+    }
+
     /// With no cell built yet.
     pub fn unbuilt(&self) -> BuiltProgram {
         BuiltProgram {

@@ -79,8 +79,22 @@ impl<'a> Goal<'a> {
 
     /// What more rounds can decide, and the comparisons that they cannot.
     pub fn undecided(&self, run: &Run, reach: u32) -> (Wanted<'a>, Vec<Comparison>) {
-        let open = judge::look(&self.manifest.design, &self.manifest.contents, run).into_iter();
-        let open = open.filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside());
+        let all = judge::look(&self.manifest.design, &self.manifest.contents, run);
+        let slower =
+            all.iter().filter(|it| it.metric == Some(Metric::GpuTime) && it.verdict() == Verdict::Slower);
+        let slower = slower.map(|it| (it.benchmark.clone(), it.cell.clone())).collect_vec();
+        // A script's runs are long, and its operators many. It runs on only for its totals and for large changes.
+        let is_settled = |it: &Comparison| {
+            let program = run.benchmarks[&it.benchmark].part.as_ref().map_or(&it.benchmark, |it| &it.program);
+            let is_script =
+                self.manifest.contents.programs.iter().any(|it| it.name == *program && it.runs_in_python());
+            let is_small_part = it.part.is_some() && !it.looks_much_worse();
+            is_script
+                && !self.thorough
+                && (is_small_part || slower.contains(&(program.clone(), it.cell.clone())))
+        };
+        let open = all.into_iter();
+        let open = open.filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside() && !is_settled(it));
         // Replay times a mix of stages, so in a program the first look is enough to confirm it.
         let is_mixed = |it: &Comparison| {
             self.manifest

@@ -13,16 +13,18 @@ use std::time::Duration;
 use anyhow::Result;
 use cuda_shim::recipe::{Code, Recipe, SharedRuntime};
 use itertools::{Itertools, iproduct};
-use model::cell::{Cell, CellId};
+use model::cell::{Axis, Cell, CellId, DEFAULT};
 use model::code::{Limits, Trial};
 use model::cuda::{Gpu, Target};
 use model::design::{Design, MOST_CELLS, Thresholds};
 use model::error::{bad_input, suggest};
+use model::python::Interpreter;
 use model::quantity::Span;
 use toolkits::Store;
 
 use crate::matrix::Program;
 use crate::progress;
+use crate::python::{self, Uv};
 pub use modules::{Module, Selection};
 pub use request::Request;
 pub use toolchains::{HostChoice, Tools, latest, unique_name};
@@ -52,7 +54,7 @@ pub struct Plan {
     pub folder: PathBuf,
 }
 
-/// A toolkit with a flag set. Cells that differ only in their environment share one.
+/// A toolkit with a flag set, and perhaps a Python. Cells that differ only in their environment share one.
 #[derive(Clone)]
 pub struct Variant {
     pub toolkit: String,
@@ -60,12 +62,22 @@ pub struct Variant {
     pub flags: Vec<String>,
     /// Or why this toolkit cannot be used.
     pub tools: Result<Arc<Tools>, String>,
+    /// Where the design has that axis.
+    pub python: Option<PythonChoice>,
+}
+
+#[derive(Clone)]
+pub struct PythonChoice {
+    pub name: String,
+    /// Or why it cannot be made.
+    pub interpreter: Result<Interpreter, String>,
 }
 
 /// `gpus` are those that will be measured on, if known.
 pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
     let Request { matrix, flag_sets, environments, .. } = request;
-    let size = request.toolkits.len() * flag_sets.len() * environments.len();
+    let pythons = request.pythons.clone().map_or_else(|| matrix.pythons(), Ok)?;
+    let size = pythons.len().max(1) * request.toolkits.len() * flag_sets.len() * environments.len();
     if size > MOST_CELLS {
         return Err(bad_input!("the matrix has {size} cells, and the limit is {MOST_CELLS}; split it"));
     }
@@ -83,8 +95,18 @@ pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
     design.left_out.iter().for_each(|it| progress::note(&it.to_string()));
     design.notes.iter().for_each(|note| progress::note(note));
 
-    let variants: Vec<Variant> = iproduct!(&toolkits, flag_sets)
-        .map(|((toolkit, tools), (flag_set, flags))| Variant {
+    let uv = Uv { folder: &matrix.folder, is_offline: store.is_offline() };
+    let choose = |(name, recipe): (String, python::Recipe)| {
+        Some(PythonChoice {
+            name,
+            interpreter: recipe.resolve(uv, store.cache_dir()).map_err(|it| format!("{it:#}")),
+        })
+    };
+    design.axes.extend((!pythons.is_empty()).then_some(Axis::PYTHON));
+    let pythons = pythons.into_iter().map(choose).pad_using(1, |_| None).collect_vec();
+    let variants: Vec<Variant> = iproduct!(&toolkits, flag_sets, &pythons)
+        .map(|((toolkit, tools), (flag_set, flags), python)| Variant {
+            python: python.clone(),
             toolkit: toolkit.clone(),
             flag_set: flag_set.clone(),
             flags: flags.clone(),
@@ -164,11 +186,28 @@ impl Plan {
 
 impl Variant {
     pub fn name(&self) -> String {
-        Cell::at(&[&self.toolkit, &self.flag_set]).id.to_string()
+        self.place(DEFAULT).id.to_string()
+    }
+
+    fn place(&self, environment: &str) -> Cell {
+        let point = [&self.toolkit, &self.flag_set, environment].into_iter();
+        Cell::at(&point.chain(self.python.iter().map(|it| it.name.as_str())).collect_vec())
+    }
+
+    /// Below `cells` in a bundle.
+    pub fn folder(&self) -> String {
+        format!(
+            "{}/{}{}",
+            self.toolkit,
+            self.flag_set,
+            self.python.iter().map(|it| format!("@{}", it.name)).join("")
+        )
     }
 
     pub fn builds(&self, cell: &Cell) -> bool {
-        cell.toolkit() == self.toolkit && cell.flag_set() == self.flag_set
+        cell.toolkit() == self.toolkit
+            && cell.flag_set() == self.flag_set
+            && self.python.as_ref().is_none_or(|it| it.name == cell.python())
     }
 
     fn cell(&self, environment: &str, env: &BTreeMap<String, String>) -> Cell {
@@ -178,8 +217,7 @@ impl Variant {
         {
             toolchain.targets.clear();
         }
-        let cell = Cell::at(&[&self.toolkit, &self.flag_set, environment]);
-        Cell { flags: self.flags.clone(), env: env.clone(), toolchain, ..cell }
+        Cell { flags: self.flags.clone(), env: env.clone(), toolchain, ..self.place(environment) }
     }
 
     /// How this variant builds anything, before a module adds its own needs.

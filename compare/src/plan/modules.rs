@@ -82,7 +82,12 @@ pub fn programs(matrix: &Matrix, selection: &Selection) -> Vec<Program> {
     let wanted = |program: &&Program| {
         selection.only.is_empty() || selection.only.iter().any(|glob| reaches(glob, &program.name.0))
     };
-    matrix.programs.iter().filter(wanted).cloned().collect()
+    matrix
+        .programs
+        .iter()
+        .filter(wanted)
+        .map(|it| Program { is_script: matrix.is_script(it), ..it.clone() })
+        .collect()
 }
 
 fn of_probes(library: &probes::Library, selection: &Selection, support: &Path) -> Option<Module> {

@@ -8,6 +8,7 @@ use model::code::Limits;
 use model::cuda::Arch;
 
 use crate::matrix::{CustomToolkit, Matrix, Name};
+use crate::python::Recipe;
 
 #[derive(Clone)]
 pub struct Request<'a> {
@@ -17,6 +18,8 @@ pub struct Request<'a> {
     pub toolkits: Vec<(String, Option<CustomToolkit>)>,
     pub flag_sets: Vec<(String, Vec<String>)>,
     pub environments: Vec<(String, BTreeMap<String, String>)>,
+    /// In place of the matrix's.
+    pub pythons: Option<IndexMap<String, Recipe>>,
     pub leave_out_unsuitable: bool,
     pub arch: Vec<Arch>,
     pub host_compiler: Option<String>,
@@ -37,6 +40,7 @@ impl<'a> Request<'a> {
             toolkits: matrix.toolkits.iter().map(toolkit).collect(),
             flag_sets: values(&matrix.flags).into_iter().map(|(name, flags)| (name, flags.0)).collect(),
             environments: values(&matrix.env),
+            pythons: None,
             leave_out_unsuitable: matrix.leave_out_unsuitable,
             arch: matrix.arch.clone(),
             host_compiler: matrix.host_compiler.clone(),

@@ -1,6 +1,6 @@
 //! From the names under `toolkits` to compilers, runtimes and targets that suit the machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -10,7 +10,7 @@ use model::cell::Toolchain;
 use model::cuda::{Arch, Gpu, Target, Version};
 use model::design::{Design, LeftOut};
 use model::error::bad_input;
-use toolkits::{HostCompiler, Origin, Runtime, Store, Toolkit};
+use toolkits::{HostCompiler, Library, Origin, Runtime, Store, Toolkit};
 
 use super::request::Request;
 use crate::matrix::{CustomToolkit, LATEST, Matrix, Name};
@@ -32,6 +32,8 @@ pub struct Tools {
     pub targets_are_guessed: bool,
     /// Where it is another toolkit's.
     pub ptxas: Option<Version>,
+    /// Libraries of other releases, by name, which are loaded in place of its own.
+    pub swaps: Vec<(String, Library)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +49,15 @@ pub enum HostChoice {
 impl Tools {
     pub fn with_ptxas(self, other: &Toolkit, store: &Store) -> Result<Self, toolkits::Error> {
         Ok(Self { toolkit: store.with_ptxas(&self.toolkit, other)?, ptxas: Some(other.version), ..self })
+    }
+
+    /// The file that takes the place of a shared library, with the name of its swap.
+    pub fn swapped(&self, soname: &str) -> Option<(&String, PathBuf)> {
+        let files = self
+            .swaps
+            .iter()
+            .flat_map(|(name, it)| it.library_dirs.iter().map(move |it| (name, it.join(soname))));
+        files.filter(|(name, _)| soname.starts_with(&format!("lib{name}"))).find(|it| it.1.exists())
     }
 
     pub fn describe(&self) -> Toolchain {
@@ -221,6 +232,10 @@ fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<
             }
         };
         let runtime = request.runtime.map(|version| store.runtime(version)).transpose()?;
+        let swap = |(name, release): (&String, &Version)| {
+            store.library_of(*release, name).map(|it| (name.clone(), it))
+        };
+        let swaps = request.libraries.iter().map(swap).try_collect()?;
         Ok(Tools {
             runtime: runtime.or(toolkit.runtime.clone()),
             toolkit,
@@ -229,10 +244,13 @@ fn find(request: &CustomToolkit, store: &Store, folder: &Path) -> Result<Result<
             targets: Vec::new(),
             targets_are_guessed: false,
             ptxas: None,
+            swaps,
         })
     };
     match attempt() {
-        Err(error @ toolkits::Error::NoNvcc(_)) => Err(bad_input!("{error}")),
+        Err(error @ (toolkits::Error::NoNvcc(_) | toolkits::Error::UnknownLibrary { .. })) => {
+            Err(bad_input!("{error}"))
+        }
         found => Ok(found.map_err(|error| error.to_string())),
     }
 }
@@ -289,7 +307,8 @@ fn choose_host_compilers(entries: &mut [Entry], asked: &Request, store: &Store) 
     if !sharing.is_empty() {
         let toolkits = sharing.iter().map(|tools| &tools.toolkit).collect_vec();
         // Without a project, a fetched one is better: what it links runs on older systems too.
-        let has_project = asked.matrix.programs.iter().any(|it| it.executables.is_empty());
+        let has_project =
+            asked.matrix.programs.iter().any(|it| it.executables.is_empty() && !asked.matrix.is_script(it));
         let (host, choice) = match has_project.then(|| store.own_host_compiler(&toolkits)).flatten() {
             Some(own) => (own, HostChoice::Own),
             None => (store.host_compiler(&toolkits)?, HostChoice::Fetched),

@@ -54,8 +54,17 @@ pub fn pack(
     ];
     source.bundle.manifest.design =
         Design { thresholds: case.record.design.thresholds.clone(), ..Design::of(cells) };
+    let runs = |cell: &Cell| {
+        source
+            .bundle
+            .manifest
+            .contents
+            .programs
+            .iter()
+            .any(|it| it.name == program && it.cells.contains_key(&cell.id))
+    };
     ensure!(
-        is_as_measured(case, &source.bundle, program),
+        runs(before) && runs(after) && is_as_measured(case, &source.bundle, program),
         "its kernels are not those that were measured; name their bundle with --bundle"
     );
     write(case, &source, run, gpu, request.with_data, package, store)
@@ -83,7 +92,7 @@ fn is_as_measured(case: &Case, bundle: &Bundle, program: &str) -> bool {
                 it.code.builds_of(&side.cell.id).filter(|it| it.library.starts_with(&format!("{program}/")));
             own.flat_map(|it| &it.binary.kernels).map(|it| &it.digest).collect_vec()
         });
-        !now.is_empty() && now.iter().all(|it| then.contains(it))
+        now.iter().all(|it| then.contains(it))
     })
 }
 
@@ -100,16 +109,20 @@ fn write(
     let launch =
         replay::typical(source, run, &[case.name], case.sides[1].cell, gpu, store.cache_dir())?.remove(0);
     let launch = launch.map_err(|reason| anyhow!(reason))?;
-    let replays = replay::in_cells(std::slice::from_ref(&launch), bundle, gpu, data)?;
+    let replays = replay::in_cells(std::slice::from_ref(&launch), source, gpu, data)?;
 
     let (mut texts, mut codes, mut settings) =
         (Vec::new(), Vec::new(), String::from("# shellcheck shell=bash disable=SC2034\n"));
+    let mut cubins = Vec::new();
     for side in &case.sides {
         let pieces = replay::pieces(&bundle.manifest.contents, &side.cell.id, gpu, |it| bundle.root.join(it));
-        let (piece, code) = launch
-            .piece_among(&pieces)
-            .zip(replays[0].codes.get(&side.cell.id))
-            .context("only one side has the kernel")?;
+        let code = replays[0].codes.get(&side.cell.id).context("only one side has the kernel")?;
+        codes.push((side.role.into(), format!("{}.cubin", side.role), code));
+        // What was compiled while the program ran is known only as machine code.
+        let Some(piece) = launch.piece_among(&pieces) else {
+            cubins.push((format!("launch/{}.cubin", side.role), launch.capture.shelf.get(&code.cubin)?));
+            continue;
+        };
         let ptx =
             piece.unit.ptx.as_ref().context(
                 "its binaries hold no PTX of it; those that `remedy` builds do, unless under -rdc",
@@ -121,7 +134,6 @@ fn write(
             shell_words([format!("-arch={}", piece.unit.arch)].into_iter().chain(flags))
         );
         texts.push((format!("{}.ptx", side.role), ptx.only(&code.symbol).text));
-        codes.push((side.role.into(), format!("{}.cubin", side.role), code));
     }
     let (capture, turns) = (&*launch.capture, ((ALLOWANCE_NS / launch.replayed_ns) as u32).clamp(2, 100));
     let words =
@@ -130,6 +142,11 @@ fn write(
     let (_, replayed) =
         replay::experiment(source, bundle.manifest.design.clone(), replays.clone(), None).judged(gpu)?;
 
+    ensure!(
+        cubins.iter().all(|it| package.can_hold(&it.1)),
+        "its machine code holds your name or home folder; --keep NAME allows that"
+    );
+    cubins.into_iter().for_each(|(name, bytes)| package.add_own(&name, bytes));
     for (name, text) in texts {
         package.add(&format!("launch/{name}"), text.as_bytes())?;
     }

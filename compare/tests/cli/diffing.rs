@@ -144,3 +144,42 @@ fn two_results_keep_their_floors_and_all_their_cells_and_must_be_whole() {
         lab.run("diff a.json b.json --gate").exits(2).says(complaint);
     }
 }
+
+#[test]
+fn profiles_are_judged_as_programs_and_pytest_files_as_benchmarks() {
+    let lab = Lab::empty();
+    let event = |name: &str, start: u32, length: u32| serde_json::json!({ "cat": "kernel", "name": name, "pid": 0, "ts": 1.7e15 + f64::from(start), "dur": length });
+    let trace = |name, length| serde_json::json!({ "traceEvents": [{ "name": "host" }, event("steady", 0, 100), event(name, 50, length)] });
+    lab.write("old.json", &trace("fast", 100).to_string());
+    lab.write("new.json", &trace("slow", 400).to_string());
+    succeed(&mut lab.command("gzip", "new.json"));
+    lab.run("diff old.json new.json.gz --gate").exits(1).says("(gpu_time 3.0×): `slow` replaced `fast`");
+
+    let summary = |ns| {
+        format!(
+            "Processing [a.sqlite]\n\nTime (%),Total Time (ns),Instances,Name\n100,{ns},4,\"k(int, int)\"\n"
+        )
+    };
+    lab.write("old.csv", &summary(4_000_000));
+    lab.write(
+        "new.csv",
+        &format!(
+            "\u{feff}{}",
+            summary(9_000_000)
+                .replace(",4,", ";4;")
+                .replace("100,", "100;")
+                .replace(",T", ";T")
+                .replace(",Instances,Name", ";INSTANCES;NAME\r")
+        ),
+    );
+    lab.run("diff old.csv new.csv --gate").exits(1).says("`k` is 2.2× slower");
+    lab.write("calls.csv", &summary(1).replace("Instances", "Num Calls"));
+    lab.run("diff old.csv calls.csv").exits(2).says("calls.csv is not a file from");
+
+    let tests = |median: f64| serde_json::json!({ "machine_info": {}, "benchmarks": [{ "fullname": "t.py::norm", "stats": { "median": median } }] });
+    lab.write("old.json", &tests(1e-4).to_string());
+    lab.write("new.json", &tests(3e-4).to_string());
+    lab.run("diff old.json new.json --gate").exits(1).says("t.py::norm wall, 3.0×");
+    lab.write("new.json", r#"{"benchmarks": [{"name": "of another tool"}]}"#);
+    lab.run("diff old.json new.json").exits(2).says("new.json is not a file from");
+}

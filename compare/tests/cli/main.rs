@@ -32,6 +32,7 @@ mod repro;
 mod resuming;
 mod scheduler;
 mod schemas;
+mod scripts;
 mod setup;
 mod shards;
 mod sharing;

@@ -88,9 +88,10 @@ fn the_readmes_table_of_commands_works() {
     let readme = read_page("README.md");
     let commands = readme.lines().filter_map(|line| Some(line.strip_suffix("` |")?.split_once("| `")?.1));
     let commands = commands.filter(|it| it.starts_with("cuda-compare "));
-    // A double has no machine code to explain, and no timers for the doctor to check.
-    let commands: Vec<&str> =
-        commands.filter(|it| !it.contains("explain") && !it.contains("doctor")).collect();
+    // A double has no machine code to explain, no timers for the doctor to check, and no PyTorch.
+    let commands: Vec<&str> = commands
+        .filter(|it| !["explain", "doctor", "--python"].iter().any(|word| it.contains(word)))
+        .collect();
     assert!(commands.len() > 5);
     commands.iter().for_each(|command| run(&lab, command));
 }

@@ -33,6 +33,7 @@ pub fn needed(program: &str) -> Option<PathBuf> {
     match program {
         "chromium" => assert_in_module("real_chromium"),
         "slurmctld" | "slurmd" => assert_in_module("real_slurm"),
+        "uv" => assert_in_module("real_wheels"),
         _ => {}
     }
     let found = which::which(program).or_else(|_| which::which(Path::new("/usr/sbin").join(program))).ok();
@@ -112,6 +113,15 @@ impl Lab {
         self.add_double("libcuda.so");
         let identity = machine::hash((PACKAGE, test_name())) as u32 / 2;
         self.with("DOUBLE_MACHINE", identity).with("CUDA_VISIBLE_DEVICES", "0,1")
+    }
+
+    /// Whatever tells pip and uv where the packages are.
+    pub fn with_package_index(self) -> Self {
+        let is_setting = |name: &str| {
+            ["UV_", "PIP_", "SSL_CERT_"].iter().any(|it| name.starts_with(it))
+                || name.to_uppercase().ends_with("_PROXY")
+        };
+        env::vars().filter(|it| is_setting(&it.0)).fold(self, |lab, (name, value)| lab.with(&name, value))
     }
 
     pub fn add_double(&self, name: &str) {

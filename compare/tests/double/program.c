@@ -48,7 +48,8 @@ int main(int count, char** arguments) {
   uint64_t now = copy.end;
   for (int i = 1; i < count; ++i) {
     char* rest = arguments[i];
-    const char *word = strsep(&rest, ":="), *text = rest ? strsep(&rest, ":") : "";
+    const char* word = strsep(&rest, ":=");
+    const char* text = rest ? strsep(&rest, strcmp(word, "push") ? ":" : "") : "";
     const long number = atol(text);
     if (!strcmp(word, "_exit")) _exit(0);
     if (!strcmp(word, "signal")) raise(number);

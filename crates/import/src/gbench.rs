@@ -41,7 +41,7 @@ pub fn parse(text: &str) -> Result<Imported> {
         }
     }
     let benchmarks = by_name(benchmarks.iter().map(|((name, _), rows)| (name.to_string(), outcome(rows))));
-    Ok(Imported { tool: Tool::GoogleBenchmark, gpus: Vec::new(), benchmarks })
+    Ok(Imported::new(Tool::GoogleBenchmark, benchmarks))
 }
 
 fn outcome(rows: &Rows) -> Result<Times, Problem> {

@@ -55,11 +55,7 @@ pub fn parse(text: &str) -> Result<Imported> {
             parameters.map(|(key, value)| format!(" {key}={}", value.to_string().trim_matches('"')));
         (it.name().to_owned() + &parameters.collect::<String>(), it.outcome())
     };
-    Ok(Imported {
-        tool: Tool::Hyperfine,
-        gpus: Vec::new(),
-        benchmarks: by_name(file.results.iter().map(named)),
-    })
+    Ok(Imported::new(Tool::Hyperfine, by_name(file.results.iter().map(named))))
 }
 
 impl Command {

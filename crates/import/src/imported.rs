@@ -2,12 +2,16 @@
 
 use indexmap::IndexMap;
 use model::problem::Problem;
+use model::result::PartKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
     Nvbench,
     GoogleBenchmark,
     Hyperfine,
+    Pytest,
+    Torch,
+    Nsys,
 }
 
 /// One run of another tool.
@@ -18,6 +22,40 @@ pub struct Imported {
     pub gpus: Vec<String>,
     /// Each benchmark's times, or why it has none. Never empty.
     pub benchmarks: Benchmarks,
+    /// What lies inside the benchmark [`PROGRAM`], in a profile.
+    pub profile: Profile,
+}
+
+/// The name of whatever a profile is of.
+pub const PROGRAM: &str = "program";
+
+/// By kind and name: how often each kernel or copy ran, and for how long in all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile(pub IndexMap<(PartKind, String), (u64, f64)>);
+
+impl Imported {
+    pub(crate) fn new(tool: Tool, benchmarks: Benchmarks) -> Self {
+        Self { tool, gpus: Vec::new(), benchmarks, profile: Profile::default() }
+    }
+}
+
+impl Profile {
+    pub(crate) fn add(&mut self, is_kernel: bool, name: &str, count: u64, ns: f64) {
+        let sum = self
+            .0
+            .entry((if is_kernel { PartKind::Kernel } else { PartKind::Copy }, name.into()))
+            .or_default();
+        *sum = (sum.0.saturating_add(count), sum.1 + ns);
+    }
+
+    pub(crate) fn has_kernels(&self) -> bool {
+        self.0.keys().any(|it| it.0 == PartKind::Kernel)
+    }
+
+    pub(crate) fn with_totals(self, tool: Tool, gpu_time: f64, span: Option<f64>) -> Imported {
+        let totals = times([("gpu_time", Time::mean(gpu_time)), ("span", span.and_then(Time::mean))]);
+        Imported { profile: self, ..Imported::new(tool, [(PROGRAM.into(), totals)].into()) }
+    }
 }
 
 pub type Benchmarks = IndexMap<String, Result<Times, Problem>>;
@@ -39,6 +77,9 @@ impl Tool {
             Self::Nvbench => "nvbench",
             Self::GoogleBenchmark => "Google Benchmark",
             Self::Hyperfine => "hyperfine",
+            Self::Pytest => "pytest-benchmark",
+            Self::Torch => "the PyTorch profiler",
+            Self::Nsys => "Nsight Systems",
         }
     }
 }

@@ -56,7 +56,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Imported> {
         }
     }
     let gpus = entries(&file["devices"], "name").into_iter().map(|(name, _)| name.to_owned()).collect();
-    Ok(Imported { tool: Tool::Nvbench, gpus, benchmarks: by_name(found) })
+    Ok(Imported { gpus, ..Imported::new(Tool::Nvbench, by_name(found)) })
 }
 
 /// A list whose items hold their names under `key`, an object by name as in 2021, or null.

@@ -7,14 +7,18 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use model::cell::{Cell, CellId};
+use model::code::names;
 use model::design::{Accept, Design, LeftOut};
 use model::error::bad_input;
+use model::metric::Metric;
 use model::problem::{Problem, ProblemKind};
 use model::quantity::{Span, count, some_of};
 use model::result::levels::{levels, mean};
-use model::result::{Benchmark, Block, Ending, NANOSECONDS, OutputCheck, Part, Record, Run, Series};
+use model::result::{
+    Benchmark, Block, Ending, NANOSECONDS, OutputCheck, Part, PartKind, Record, Run, Series,
+};
 
-use crate::imported::{Imported, Tool};
+use crate::imported::{Imported, PROGRAM, Tool};
 
 const SIDES: [&str; 2] = ["old", "new"];
 /// With fewer on a side, the report says how to get a finer verdict.
@@ -62,7 +66,37 @@ pub fn of_other_tools(sides: [Vec<Imported>; 2]) -> Result<Record> {
         }
         explain_absence(benchmark, SIDES.map(CellId::from));
     }
+    add_profiles(&mut run, &sides);
     Ok(Record { runs: vec![run], ..Record::new(design) })
+}
+
+/// Their kernels and copies become the parts of one program, timed per launch.
+fn add_profiles(run: &mut Run, sides: &[Vec<Imported>; 2]) {
+    let readable = |name: &String| names::readable(name);
+    let all =
+        sides.iter().flatten().flat_map(|it| it.profile.0.keys()).map(|it| readable(&it.1)).collect_vec();
+    let labels = names::distinct(&all);
+    for (round, side, imported) in numbered(sides) {
+        for ((kind, name), (count, ns)) in imported.profile.0.iter().filter(|it| it.1.1 > 0.0) {
+            let (name, cell, informs) = (readable(name), CellId::from(side), *kind == PartKind::Copy);
+            let label = if informs {
+                format!("{PROGRAM}/copy/{name}")
+            } else {
+                format!("{PROGRAM}/{}", labels[&name])
+            };
+            let benchmark =
+                run.benchmarks.entry(label).or_insert(Benchmark { informs, ..Benchmark::default() });
+            benchmark.series(Metric::Device, NANOSECONDS).blocks.push(block(
+                round,
+                &cell,
+                ns / *count as f64,
+            ));
+            let part = benchmark.part.get_or_insert_with(|| Part::new(PROGRAM, *kind, &name));
+            part.calls.entry(cell.itself()).or_default().push(*count);
+            part.nanoseconds.entry(cell.itself()).or_default().push(*ns as u64);
+        }
+    }
+    run.find_minor_kernels(PROGRAM);
 }
 
 /// Each cell against itself, on each model of GPU that both sides have.

@@ -18,7 +18,7 @@ pub struct Attribution {
     pub gpu: Option<String>,
     pub cell: CellId,
     pub baseline: CellId,
-    /// Of the wall time.
+    /// Of the wall time, or with none, of `gpu_time`.
     pub verdict: Verdict,
     pub ratio: Option<f64>,
     pub gpu_time: Option<Total>,
@@ -30,6 +30,9 @@ pub struct Attribution {
     pub parts: Vec<Share>,
     pub only_in_cell: Vec<String>,
     pub only_in_baseline: Vec<String>,
+    /// The share of the cell's GPU work that lies in PyTorch's operators.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_operators: Option<f64>,
     /// How what it prints differs between the cells.
     pub printed: Option<String>,
 }
@@ -89,6 +92,9 @@ pub struct Share {
     pub lost_ns: f64,
     /// The time lost, in percent of the baseline's wall time.
     pub points: Option<f64>,
+    /// For an operator: those that take most of its time in the baseline, and in the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<[Vec<String>; 2]>,
 }
 
 /// A part, with its mean calls and time per run in the baseline and in the cell.
@@ -97,6 +103,7 @@ struct Usage<'a> {
     kind: PartKind,
     calls: [f64; 2],
     ns: [f64; 2],
+    kernels: Option<[Vec<String>; 2]>,
 }
 
 /// `comparisons` are those of `run`.
@@ -108,7 +115,12 @@ pub fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attribution> {
     let keyed =
         comparisons.iter().filter_map(|row| Some(((program_of(row)?, &row.cell, &row.baseline), row)));
     let groups = keyed.into_group_map();
-    let walls = comparisons.iter().filter(|row| row.metric == Some(Metric::Wall) && row.part.is_none());
+    // A profile from elsewhere has no `wall`.
+    let has_wall = |name: &String| run.benchmarks[name].metrics.contains_key(&Metric::Wall);
+    let leads = |row: &&Comparison| {
+        row.metric == Some(if has_wall(&row.benchmark) { Metric::Wall } else { Metric::GpuTime })
+    };
+    let walls = comparisons.iter().filter(|row| row.part.is_none()).filter(leads);
     let attribution = |wall: &Comparison| {
         of_program(run, wall, groups.get(&(wall.benchmark.clone(), &wall.cell, &wall.baseline))?)
     };
@@ -153,6 +165,11 @@ fn of_program(run: &Run, wall: &Comparison, rows: &[&Comparison]) -> Option<Attr
         Agreement::Differs(how) | Agreement::Unchecked(how) => Some(how.clone()),
         Agreement::Agrees => None,
     });
+    let work = |kinds: &[PartKind]| {
+        usages.iter().filter(|it| kinds.contains(&it.kind)).map(|it| it.ns[1]).sum::<f64>()
+    };
+    let in_operators =
+        Some(work(&[PartKind::Operator]) / work(&[PartKind::Kernel, PartKind::Copy])).filter(|it| *it > 0.0);
     let shares = usages.iter().filter_map(|usage| usage.share(wall));
     (!usages.is_empty() || printed.is_some()).then(|| Attribution {
         program: wall.benchmark.clone(),
@@ -167,6 +184,7 @@ fn of_program(run: &Run, wall: &Comparison, rows: &[&Comparison]) -> Option<Attr
         parts: shares.sorted_by(|a, b| b.lost_ns.total_cmp(&a.lost_ns)).collect(),
         only_in_cell: names(&alone[1]),
         only_in_baseline: names(&alone[0]),
+        in_operators,
         printed,
     })
 }
@@ -183,7 +201,7 @@ fn account(
     has_intervals: bool,
 ) -> Vec<Entry> {
     let mut entries = Vec::new();
-    for Usage { row, kind, calls, ns: [old, new] } in usages {
+    for Usage { row, kind, calls, ns: [old, new], .. } in usages {
         let benchmark = row.benchmark.clone();
         let mut add = |loss, lost_ns| {
             let baseline_ns = if matches!(loss, Loss::Launches { .. }) { 0.0 } else { *old };
@@ -228,7 +246,15 @@ impl<'a> Usage<'a> {
             };
             [sum(&row.baseline) / runs[0].max(1) as f64, sum(&row.cell) / runs[1].max(1) as f64]
         });
-        Self { row, kind: part.kind, calls, ns }
+        let kernels =
+            [&row.baseline, &row.cell].map(|cell| part.kernels.get(cell).cloned().unwrap_or_default());
+        Self {
+            row,
+            kind: part.kind,
+            calls,
+            ns,
+            kernels: (part.kind == PartKind::Operator).then_some(kernels),
+        }
     }
 
     fn share(&self, wall: &Comparison) -> Option<Share> {
@@ -242,7 +268,12 @@ impl<'a> Usage<'a> {
             calls: self.calls[1],
             baseline_ns: self.ns[0],
             lost_ns,
-            points: wall.values.baseline.map(|wall| 100.0 * lost_ns / wall),
+            points: wall
+                .values
+                .baseline
+                .filter(|_| wall.metric == Some(Metric::Wall))
+                .map(|wall| 100.0 * lost_ns / wall),
+            kernels: self.kernels.clone(),
         })
     }
 }

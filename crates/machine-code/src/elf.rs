@@ -171,6 +171,13 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
     Ok(found)
 }
 
+/// A library, and those of its folder that it loads.
+pub fn with_its_own(name: &str, library: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let mut found = libraries_to_carry(library, &[model::files::folder_of(library).into()])?;
+    found.extend(loaded_later(name, library, &[]).into_iter().chain([(name.into(), library.into())]));
+    Ok(found)
+}
+
 /// What NVRTC and cuDNN load by name as they run.
 fn loaded_later(name: &str, library: &Path, folders: &[PathBuf]) -> Vec<(String, PathBuf)> {
     let cudnn = ["libcudnn_", "libcublasLt.so.", "libnvrtc.so.", "libnvrtc-builtins.so."];

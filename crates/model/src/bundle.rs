@@ -14,6 +14,7 @@ use crate::design::Design;
 use crate::files;
 use crate::problem::Problem;
 use crate::program::{Check, Figure, Inside, Pattern};
+use crate::python::Interpreter;
 use crate::quantity::Span;
 use crate::stored::Stamp;
 
@@ -132,6 +133,9 @@ pub struct Installed {
     pub needs: Vec<String>,
     #[serde(default)]
     pub remarks: Remarks,
+    /// The environment that it runs in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Interpreter>,
 }
 
 /// On a project's build in one cell.
@@ -148,6 +152,12 @@ pub struct Remarks {
 pub struct Carried {
     pub path: String,
     pub sha256: String,
+}
+
+impl BuiltProgram {
+    pub fn runs_in_python(&self) -> bool {
+        self.cells.values().any(|it| it.python.is_some())
+    }
 }
 
 impl Library {

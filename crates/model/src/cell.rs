@@ -68,6 +68,9 @@ impl Axis {
     pub const FLAGS: Self = Self(Cow::Borrowed("flags"));
     pub const ENV: Self = Self(Cow::Borrowed("env"));
 
+    /// It comes after those, in a design that has it.
+    pub const PYTHON: Self = Self(Cow::Borrowed("python"));
+
     /// Those that every design starts with.
     pub fn first() -> Vec<Self> {
         vec![Self::TOOLKIT, Self::FLAGS, Self::ENV]
@@ -77,7 +80,9 @@ impl Axis {
 impl Cell {
     /// It is named for its values, and has the default on any axis that `point` does not reach.
     pub fn at(point: &[&str]) -> Self {
-        let named = point.iter().enumerate().filter(|(axis, value)| *axis == 0 || **value != DEFAULT);
+        let named_anyway = if point.len() > Axis::first().len() { Axis::first().len() } else { 0 };
+        let named =
+            point.iter().enumerate().filter(|(axis, value)| *axis == named_anyway || **value != DEFAULT);
         let point =
             point.iter().map(|value| value.to_string()).pad_using(Axis::first().len(), |_| DEFAULT.into());
         Self { id: named.map(|(_, value)| value).join("/").into(), point: point.collect(), ..Self::default() }
@@ -98,6 +103,10 @@ impl Cell {
 
     pub fn environment(&self) -> &str {
         self.value(2)
+    }
+
+    pub fn python(&self) -> &str {
+        self.value(3)
     }
 
     /// Its flags and its environment.

@@ -167,9 +167,18 @@ impl Design {
         pairs
     }
 
-    /// Toolkits gate; where there is only one, the other axes do.
+    /// Toolkits and Python environments gate; where there is only one of each, the other axes do.
     pub fn usual_gate(&self) -> Vec<Axis> {
-        if self.cells.iter().map(Cell::toolkit).all_equal() { self.axes.clone() } else { vec![Axis::TOOLKIT] }
+        let varying = self
+            .axes
+            .iter()
+            .enumerate()
+            .filter(|(axis, _)| !self.cells.iter().map(|it| it.value(*axis)).all_equal());
+        let leading = varying
+            .map(|it| it.1.clone())
+            .filter(|it| [Axis::TOOLKIT, Axis::PYTHON].contains(it))
+            .collect_vec();
+        if leading.is_empty() { self.axes.clone() } else { leading }
     }
 }
 

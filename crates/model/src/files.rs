@@ -17,17 +17,23 @@ pub const DATA_LIMIT: u64 = 1_000_000_000;
 
 /// UTF-8, or whatever a byte order mark says.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let unreadable = |error| bad_input!("{error}");
-    let too_large = || bad_input!("{} is over the limit of {}", path.display(), units::bytes(limit as f64));
-    let file = fs_err::File::open(path).map_err(unreadable)?;
-    let size = file.metadata().map_err(unreadable)?.len();
-    if size > limit {
-        return Err(too_large());
+    let file = fs_err::File::open(path).map_err(|error| bad_input!("{error}"))?;
+    if file.metadata().map_err(|error| bad_input!("{error}"))?.len() > limit {
+        return Err(too_large(path, limit));
     }
-    // A pipe has no size to check beforehand.
-    let mut bytes = Vec::with_capacity(size as usize);
-    if file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
-        return Err(too_large());
+    text_from(file, path, limit)
+}
+
+fn too_large(path: &Path, limit: u64) -> anyhow::Error {
+    bad_input!("{} is over the limit of {}", path.display(), units::bytes(limit as f64))
+}
+
+/// The same, for what has no size to check beforehand.
+pub fn text_from(reader: impl Read, path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = reader.take(limit + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| bad_input!("cannot read {}: {error}", path.display()))? as u64 > limit {
+        return Err(too_large(path, limit));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),

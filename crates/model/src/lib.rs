@@ -16,6 +16,7 @@ mod migration;
 pub mod probes;
 pub mod problem;
 pub mod program;
+pub mod python;
 pub mod quantity;
 pub mod result;
 pub mod stored;

@@ -28,7 +28,7 @@ pub(crate) struct Channel {
     /// A name, a URL or a folder.
     location: String,
     index_dir: PathBuf,
-    offline: bool,
+    pub offline: bool,
     connection: OnceLock<Result<Connection, String>>,
     licence: Once,
     bars: MultiProgress,

@@ -73,7 +73,7 @@ impl<'a> Replayed<'a> {
         if launches.is_empty() {
             return Ok(answers);
         }
-        let replays = replay::in_cells(&launches, &source.bundle, gpu, Data::Captured)?;
+        let replays = replay::in_cells(&launches, &source, gpu, Data::Captured)?;
         let (run, comparisons) = replay::experiment(&source, design.clone(), replays, None).judged(gpu)?;
         for subject in subjects {
             let seen = by_time(&cells, &all, subject, &run, &comparisons);

@@ -39,6 +39,7 @@ fn entry_path(builder: &Builder) -> PathBuf {
         libraries,
         is_timed,
         keeps_ptx,
+        variant.python.as_ref().map(|it| &it.interpreter),
         variant.recipe(tools),
         tools.host_choice,
         tools.targets_are_guessed,

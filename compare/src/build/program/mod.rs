@@ -37,7 +37,7 @@ pub use tree::Tree;
 
 /// A program's source, read once for all cells. Executables that are built already need none.
 pub fn read_source(program: &Program, folder: &Path) -> Result<Option<Tree>> {
-    if !program.executables.is_empty() {
+    if !program.executables.is_empty() || program.is_script {
         return Ok(None);
     }
     let tree = Tree::read(&source_of(program, folder))?;

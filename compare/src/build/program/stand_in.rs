@@ -17,6 +17,7 @@ use super::nvcc::{self, Settings};
 use super::objects::Shelf;
 use super::project::Builder;
 use crate::plan::HostChoice;
+use crate::python::{self, Uv};
 use crate::shell::{quoted, search_first, shell_line};
 
 const ROOT_VARIABLES: [&str; 8] = [
@@ -62,6 +63,12 @@ impl StandIn {
         }
         for tool in ["cuobjdump", "nvdisasm", "ptxas", "nvlink", "fatbinary", "bin2c"] {
             this.script(tool, &shell_line(&toolkit.command(tool)))?;
+        }
+        if let Some(Ok(interpreter)) = variant.python.as_ref().map(|it| &it.interpreter) {
+            let uv = Uv { folder: &builder.tree.root, is_offline: builder.store.is_offline() };
+            let python =
+                quoted(&python::locate(interpreter, uv, builder.store.cache_dir())?.python.to_string_lossy());
+            ["python", "python3"].iter().try_for_each(|name| this.script(name, &format!("{python} -B")))?;
         }
         if let Some(host) = &this.recipe.host_compiler {
             // The GPU machine may have an older C++ library than this compiler's, and the libraries of this

@@ -169,7 +169,11 @@ fn is_source(entry: &DirEntry) -> bool {
         let cache = path.join("CACHEDIR.TAG").exists() || path.join("builds/scratch").exists();
         let named =
             [".git", ".hg", ".svn", "CMakeFiles"].contains(&&*name) || name.starts_with(".cuda-compare");
-        return !(named || built_elsewhere || cache || Bundle::is_at(path));
+        return !(named
+            || built_elsewhere
+            || cache
+            || crate::python::is_environment(path)
+            || Bundle::is_at(path));
     }
     if !entry.file_type().is_file() {
         return entry.file_type().is_symlink();

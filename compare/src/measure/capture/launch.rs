@@ -58,16 +58,23 @@ impl Code {
 
 impl Capture {
     /// For an offer that was taken. Whatever comes of it, the program goes on.
-    pub fn take(link: &mut Link, offer: &Offer, shelf: &Arc<Shelf>) -> Result<Self> {
-        let particulars = link.particulars()?;
-        let before = Self::begin(link, offer, particulars, shelf);
+    pub fn take(link: &mut Link, offer: &Offer, code_only: bool, shelf: &Arc<Shelf>) -> Result<Self> {
+        let mut particulars = link.particulars()?;
+        particulars.arguments.retain(|_| !code_only);
+        let before = Self::begin(link, offer, particulars, code_only, shelf);
         link.go_on()?;
         let launched = link::check(link.word()?).context("the launch failed");
         let whole = before.and_then(|it| launched.and_then(|()| it.finish(link)));
         link.go_on().and(whole)
     }
 
-    fn begin(link: &mut Link, offer: &Offer, particulars: Particulars, shelf: &Arc<Shelf>) -> Result<Self> {
+    fn begin(
+        link: &mut Link,
+        offer: &Offer,
+        particulars: Particulars,
+        code_only: bool,
+        shelf: &Arc<Shelf>,
+    ) -> Result<Self> {
         let Particulars { status, attributes, arguments, cubin } = particulars;
         link::check(status)?;
         ensure!(!cubin.is_empty(), "its machine code was not seen being loaded");
@@ -80,7 +87,7 @@ impl Capture {
             Ok(())
         };
         let mut room = MOST_BYTES;
-        for (name, symbol) in &code.variables {
+        for (name, symbol) in code.variables.iter().filter(|_| !code_only) {
             let place = link.variable(symbol)?;
             room = room.checked_sub(place.end - place.start).context("its variables are too large")?;
             if !place.is_empty() {

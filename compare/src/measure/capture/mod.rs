@@ -189,22 +189,23 @@ fn serve(mut link: Link, watch: &Mutex<Watch>, shelf: &Arc<Shelf>) -> Result<()>
     loop {
         let offer = link.offer()?;
         let kernel = readable.entry(offer.symbol.clone()).or_insert_with_key(|it| names::readable(it));
-        let (is_wanted, label) = lock(watch).consider(&offer, kernel);
+        let (is_wanted, order) = lock(watch).consider(&offer, kernel);
         link.answer(is_wanted)?;
-        if let Some(label) = label {
-            let capture = Capture::take(&mut link, &offer, shelf).map_err(|error| format!("{error:#}"));
+        if let Some(Order { label, code_only, .. }) = order {
+            let capture =
+                Capture::take(&mut link, &offer, code_only, shelf).map_err(|error| format!("{error:#}"));
             lock(watch).taken.captures.insert(label, capture);
         }
     }
 }
 
 impl Watch<'_> {
-    /// Whether it is wanted, and the label of the order that it is to fill now.
+    /// Whether it is wanted, and the order that it is to fill now.
     fn consider(
         &mut self,
         Offer { moment, size, counts, .. }: &Offer,
         kernel: &str,
-    ) -> (bool, Option<String>) {
+    ) -> (bool, Option<Order>) {
         self.is_spoilt |= *moment == Moment::GraphSpoilt;
         self.has_closed_graph |= *moment == Moment::ClosedGraph;
         let most = self.taken.most_threads.entry(kernel.into()).or_default();
@@ -219,9 +220,7 @@ impl Watch<'_> {
             return (false, None);
         };
         match (moment, &mut self.open[index].1) {
-            (Moment::InGraph, _) | (Moment::Launch, 0) => {
-                (true, Some(self.open.remove(index).0.label.clone()))
-            }
+            (Moment::InGraph, _) | (Moment::Launch, 0) => (true, Some(self.open.remove(index).0.clone())),
             (_, 0) => (true, None),
             (_, to_pass) => {
                 *to_pass -= 1;

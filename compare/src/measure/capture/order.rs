@@ -25,6 +25,8 @@ pub struct Order {
     /// How many such launches a run of the program makes, and what they take together. Not known in a library.
     pub calls: u64,
     pub nanoseconds: Option<f64>,
+    /// Whether the kernel's machine code is all that is wanted.
+    pub code_only: bool,
 }
 
 impl Order {
@@ -49,6 +51,7 @@ impl Order {
             shape: None,
             calls: 1,
             nanoseconds: None,
+            code_only: false,
         };
         let Some(part) = &measured.part else {
             let library = contents.libraries.iter().filter(|it| it.benchmarks.contains_key(benchmark));

@@ -20,6 +20,8 @@ pub struct Environment {
     pub values: BTreeMap<String, String>,
     /// Entries for lists such as `LD_LIBRARY_PATH`, and whether each goes before those that are there.
     pub entries: Vec<(&'static str, String, bool)>,
+    /// A script's control has caches of its own.
+    pub is_control: bool,
 }
 
 impl Environment {

@@ -6,6 +6,7 @@ mod needs;
 mod parts;
 mod printed;
 mod process;
+mod script;
 mod session;
 mod timeline;
 mod trace;
@@ -69,6 +70,14 @@ impl super::round::Runner for ProgramRunner<'_> {
         let launcher = Launcher::new(site, self.program);
         let needs_plain_runs =
             !site.schedule.traced_only || !self.program.trace || self.program.results.is_some();
+        let is_script = self.program.runs_in_python();
+        if is_script && run.rounds == 0 {
+            self.warm_up(&launcher, wanted, run)?;
+        }
+        // A script's `wall` is mostly its imports.
+        let has_figures =
+            !self.program.trace || self.program.results.is_some() || !self.program.figures.is_empty();
+        let needs_plain_runs = needs_plain_runs && (!is_script || has_figures || run.rounds == 0);
         let (mut traces, mut finished): (Round<Trace>, Round<Finished>) = Default::default();
         for (traced, member, cell) in
             self.jobs(design, wanted, run).into_iter().filter(|it| it.0 || needs_plain_runs)
@@ -78,9 +87,15 @@ impl super::round::Runner for ProgramRunner<'_> {
                 continue;
             }
             let outcome = match traced {
-                true => self.trace(&launcher, cell)?.map(|trace| drop(traces.insert(member, trace))),
+                true => self
+                    .trace(&launcher, cell, member.is_control)?
+                    .map(|trace| drop(traces.insert(member, trace))),
                 false => self
-                    .run(&launcher, cell, Environment::default())?
+                    .run(
+                        &launcher,
+                        cell,
+                        Environment { is_control: member.is_control, ..Environment::default() },
+                    )?
                     .map(|done| drop(finished.insert(member, done))),
             };
             site.monitor.observe(seen);
@@ -95,6 +110,9 @@ impl super::round::Runner for ProgramRunner<'_> {
         }
         record.note("whole programs run one after another, in shuffled order, so drift cancels less");
         self.add_figures(record, round, &finished);
+        if is_script && self.program.trace {
+            record.series(Metric::Wall, NANOSECONDS).informs = true;
+        }
         self.note_scope(record, &traces);
         self.compare_outputs(design, record);
         if self.program.trace {
@@ -132,6 +150,42 @@ impl ProgramRunner<'_> {
         jobs
     }
 
+    /// A script's first run fills its caches, and shows what it loads.
+    fn warm_up(&self, launcher: &Launcher, wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
+        let jobs = self.jobs(&launcher.site.bundle.manifest.design, wanted, run);
+        let (Some(record), mut times) = (run.benchmarks.get_mut(&self.program.name), Vec::new()) else {
+            return Ok(());
+        };
+        for (_, member, cell) in jobs.into_iter().filter(|it| it.0) {
+            let Some(python) = self.program.cells[&cell.id]
+                .python
+                .as_ref()
+                .filter(|_| !record.problems.contains_key(&cell.id))
+            else {
+                continue;
+            };
+            let folder = tempfile::tempdir_in(launcher.scratch())?;
+            let values = [(script::LOADED_VARIABLE.into(), folder.path().display().to_string())].into();
+            let done = launcher
+                .run(cell, Environment { values, is_control: member.is_control, ..Environment::default() })?;
+            match done
+                .and_then(|it| Ok((it.wall, script::loaded(python, folder.path()).map_err(Problem::failed)?)))
+            {
+                Ok((wall, loaded)) => {
+                    record.loaded.insert(cell.id.clone(), loaded);
+                    times.push((member, vec![wall.as_nanos() as f64]));
+                }
+                Err(problem) => drop(record.problems.insert(cell.id.clone(), problem)),
+            }
+        }
+        if !times.is_empty() {
+            let series = record.series(Metric::Cold, NANOSECONDS);
+            series.informs = true;
+            series.add(Block::of(1, times.iter().map(|(member, time)| (member, time.clone()))));
+        }
+        Ok(())
+    }
+
     fn run(
         &mut self,
         launcher: &Launcher,
@@ -148,22 +202,30 @@ impl ProgramRunner<'_> {
         Ok(outcome)
     }
 
-    fn trace(&mut self, launcher: &Launcher, cell: &Cell) -> Result<Result<Trace, Problem>, Stop> {
+    fn trace(
+        &mut self,
+        launcher: &Launcher,
+        cell: &Cell,
+        is_control: bool,
+    ) -> Result<Result<Trace, Problem>, Stop> {
         let session = Session::new(launcher.scratch())?;
         let Manifest { design, contents, .. } = &launcher.site.bundle.manifest;
-        let (trace, log) =
-            match self.run(launcher, cell, session.environment(launcher.site.bundle, Some(self.program)))? {
-                Ok(done) => {
-                    (session.collect(&contents.code.baseline_names(&design.baseline, &cell.id))?, done.log)
-                }
-                Err(problem) if self.run(launcher, cell, Environment::default())?.is_err() => {
-                    return Ok(Err(problem));
-                }
-                Err(problem) => {
-                    let doubt = Some(format!("traced, the program {}", problem.reason()));
-                    (Trace { doubt, ..Trace::default() }, problem.log().into())
-                }
-            };
+        let (trace, log) = match self.run(
+            launcher,
+            cell,
+            Environment { is_control, ..session.environment(launcher.site.bundle, Some(self.program)) },
+        )? {
+            Ok(done) => {
+                (session.collect(&contents.code.baseline_names(&design.baseline, &cell.id))?, done.log)
+            }
+            Err(problem) if self.run(launcher, cell, Environment::default())?.is_err() => {
+                return Ok(Err(problem));
+            }
+            Err(problem) => {
+                let doubt = Some(format!("traced, the program {}", problem.reason()));
+                (Trace { doubt, ..Trace::default() }, problem.log().into())
+            }
+        };
         match (trace.has_kernels(), &trace.doubt) {
             (true, _) => {}
             (false, Some(_)) => self.untraceable.push(cell.id.clone()),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use model::cell::Participant;
+use model::cell::{CellId, Participant};
 use model::code::names;
 use model::metric::Metric;
 use model::problem::Problem;
@@ -100,6 +100,7 @@ pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline:
             PartKind::Copy => format!("copy/{name}"),
             PartKind::Call => format!("api/{name}"),
             PartKind::Range => format!("range/{name}"),
+            PartKind::Operator => format!("op/{name}"),
             _ => kernels[name].clone(),
         };
         let totals =
@@ -110,9 +111,24 @@ pub fn add_traces(run: &mut Run, program: &str, traces: &Round<Trace>, baseline:
         let benchmark = directory.add(*kind, name, &label, &members.collect_vec());
         let launches = totals.iter().filter_map(|(_, total)| total.launch.clone());
         benchmark.launches = benchmark.launches.drain(..).chain(launches).unique().collect();
+        totals.iter().for_each(|(member, total)| add_kernels(benchmark, &member.cell, total));
         directory.add_shapes(name, &label, &totals, model);
     }
     run.find_minor_kernels(program);
+}
+
+/// Keeps the kernels that have a twentieth of an operator's time, and says if a cell's runs differ in them.
+fn add_kernels(benchmark: &mut Benchmark, cell: &CellId, total: &Total) {
+    let Some(part) = benchmark.part.as_mut().filter(|_| !total.kernels.is_empty()) else { return };
+    let main = total
+        .kernels
+        .iter()
+        .filter(|it| 20 * it.1 >= total.sum().nanoseconds)
+        .sorted_by_key(|it| Reverse(it.1));
+    let main = part.kernels.entry(cell.clone()).or_insert_with(|| main.map(|it| it.0.clone()).collect());
+    if !main.iter().all(|it| total.kernels.contains_key(it)) {
+        benchmark.note(format!("autotuning picks different kernels between runs of {cell}"));
+    }
 }
 
 /// The time per launch that `total` would have with the launches of `model`, so that another mix of

@@ -18,6 +18,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::launch::{self, Environment};
+use super::script;
 use crate::interrupt;
 use crate::measure::round::{Site, Stop};
 use crate::shell::{self, quoted};
@@ -103,8 +104,13 @@ impl<'a> Launcher<'a> {
         end.checked_sub(start).map(Duration::from_nanos)
     }
 
-    pub fn run(&self, cell: &Cell, env: Environment) -> Result<Result<Finished, Problem>, Stop> {
+    pub fn run(&self, cell: &Cell, mut env: Environment) -> Result<Result<Finished, Problem>, Stop> {
         let (root, installed) = (&self.site.bundle.root, &self.program.cells[&cell.id]);
+        if let Some(Err(error)) =
+            installed.python.as_ref().map(|it| script::equip(&mut env, it, cell, self.site.scratch))
+        {
+            return Ok(Err(Problem::Unavailable(format!("{error:#}"))));
+        }
         // The same path in every cell, in case the program prints it.
         let folder = self.scratch().join("run");
         let _ = std::fs::remove_dir_all(&folder);

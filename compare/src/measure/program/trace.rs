@@ -37,6 +37,8 @@ pub struct Total {
     /// By shape, as in `<<<64x64,256>>>`. Other parts have one.
     pub shapes: BTreeMap<String, Sum>,
     pub launch: Option<Launch>,
+    /// For an operator: the time of each of its kernels, by readable name.
+    pub kernels: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -58,6 +60,17 @@ struct Reader<'a> {
 pub fn shape(grid: &str, block: &str, shared: &str) -> String {
     let sides = [grid, block].map(|sides| sides.trim_end_matches(",1").replace(',', "x"));
     format!("<<<{}>>>", sides.iter().map(String::as_str).chain((shared != "0").then_some(shared)).join(","))
+}
+
+/// `@aten::mm@[[8, 4], [4, 2], []]` is `aten::mm(8x4, 4x2)`.
+fn operator(range: &str) -> Option<String> {
+    let (name, sizes) = range.strip_prefix('@')?.rsplit_once('@')?;
+    let shapes = sizes
+        .split(['[', ']'])
+        .map(|it| it.trim_matches([',', ' ']).replace(", ", "x"))
+        .filter(|it| !it.is_empty());
+    let shapes = shapes.collect_vec();
+    Some(if shapes.is_empty() { name.into() } else { format!("{name}({})", shapes.join(", ")) })
 }
 
 fn lines_of(process: &Path) -> impl Iterator<Item = std::io::Result<Vec<u8>>> {
@@ -106,6 +119,7 @@ impl Reader<'_> {
                     (intervals, buffers, is_lossy) = (end, buffers + 1, is_lossy || counts && lost > 0);
                 }
                 _ if !counts => {}
+                ("within", fields) => is_lossy |= self.add_within(fields).is_none(),
                 ("range", fields) => is_lossy |= self.add_range(fields).is_none(),
                 (kind, fields) => is_lossy |= self.add_total(kind, fields).is_none(),
             }
@@ -134,13 +148,27 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Work counts in every range around it, and once in one that lies within itself.
+    fn add_within(&mut self, fields: &str) -> Option<()> {
+        let (nanoseconds, kernel, range) = fields.splitn(3, '\t').collect_tuple()?;
+        let kernel = self.names.entry(kernel.into()).or_insert_with(|| names::readable(kernel)).clone();
+        let total = self.trace.totals.entry((PartKind::Operator, operator(range)?)).or_default();
+        let sum = total.kernels.entry(kernel).or_default();
+        *sum = sum.saturating_add(nanoseconds.parse().ok()?);
+        Some(())
+    }
+
+    /// Work counts in every range around it, once in one that lies within itself, and in the innermost operator.
     fn add_range(&mut self, fields: &str) -> Option<()> {
         let (count, nanoseconds, names) = fields.splitn(3, '\t').collect_tuple()?;
         let (count, nanoseconds) = (count.parse().ok()?, nanoseconds.parse().ok()?);
         let innermost = names.split('\t').next()?;
-        for name in names.split('\t').collect::<BTreeSet<_>>() {
-            let total = self.trace.totals.entry((PartKind::Range, name.into())).or_default();
+        let ranges = names
+            .split('\t')
+            .filter(|it| operator(it).is_none())
+            .map(|it| (it, PartKind::Range, it.to_owned()));
+        let operator = names.split('\t').find_map(|it| Some((it, PartKind::Operator, operator(it)?)));
+        for (name, kind, shown) in ranges.chain(operator).collect::<BTreeSet<_>>() {
+            let total = self.trace.totals.entry((kind, shown)).or_default();
             let all = total.shapes.entry(String::new()).or_default();
             *all = all.plus(Sum { count: if name == innermost { count } else { 0 }, nanoseconds });
         }
@@ -183,7 +211,8 @@ impl Reader<'_> {
     fn finish(mut self) -> Trace {
         // One that was entered before measuring began has no entries, and one with no work has no time.
         self.trace.totals.retain(|(kind, _), it| {
-            *kind != PartKind::Range || it.sum().count > 0 && it.sum().nanoseconds > 0
+            !matches!(kind, PartKind::Range | PartKind::Operator)
+                || it.sum().count > 0 && it.sum().nanoseconds > 0
         });
         match Timeline::of(&self.stretches) {
             Ok(timeline) => self.trace.timeline = timeline,

@@ -10,8 +10,10 @@ trap 'rm -rf "$work"' EXIT
 before=() after=()
 # shellcheck source=/dev/null
 source "$here/settings.sh"
-"$1" -cubin "${before[@]}" "$here/before.ptx" -o "$work/before.cubin"
-"$2" -cubin "${after[@]}" "$here/after.ptx" -o "$work/after.cubin"
+# A kernel that was compiled while its program ran comes as machine code.
+find "$here" -name '*.cubin' -exec cp {} "$work" ';'
+[[ -f $work/before.cubin ]] || "$1" -cubin "${before[@]}" "$here/before.ptx" -o "$work/before.cubin"
+[[ -f $work/after.cubin ]] || "$2" -cubin "${after[@]}" "$here/after.ptx" -o "$work/after.cubin"
 "$2" -cudart none "$here/main.c" -ldl -o "$work/main"
 
 cd "$work" && ln -s "$here/data" data

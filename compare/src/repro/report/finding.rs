@@ -146,7 +146,10 @@ fn boundary(search: &Bisection, step: &Step) -> Vec<String> {
     let mut lines = match search.over {
         Over::Flags => vec![format!("Without the flags: {from}"), format!("Fewest flags that show it: {to}")],
         Over::Runtimes => vec![format!("Last {was} runtime: {from}"), format!("First {is} runtime: {to}")],
-        Over::Toolkits => vec![format!("Last {was} release: {from}"), format!("First {is} release: {to}")],
+        Over::Packages => vec![format!("Fewest packages that show it: {to}")],
+        Over::Toolkits | Over::Releases => {
+            vec![format!("Last {was} release: {from}"), format!("First {is} release: {to}")]
+        }
     };
     if !step.untested.is_empty() {
         lines.push(format!("Not tested, so it may have come with one of them: {}", step.untested.join(", ")));

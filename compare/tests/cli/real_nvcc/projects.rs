@@ -216,6 +216,28 @@ fn a_removed_api_fails_the_gate_with_its_first_error_and_a_new_warning_is_listed
 }
 
 #[test]
+fn a_library_is_swapped_only_where_it_is_loaded() {
+    let swap = "toolkits = ['12.4', 'newer']\n[custom.newer]\ncompiler = '12.4'\nlibraries = { nvrtc = '12.9' }\n[[programs]]\nname = 'p'";
+    let lab = drafted("nvrtc", "", "12.4");
+    lab.write("p/matrix.toml", swap);
+    build(&lab, "").exits(0);
+    let built_in = |cell: &str| {
+        let folders = contents(&lab)["programs"][0]["cells"][cell]["library_folders"].take();
+        let files = folders
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| lab.path("bundle").join(it.as_str().unwrap()).read_dir().unwrap());
+        files.flat_map(|it| it.unwrap().file_name().into_string()).find(|it| it.contains("builtins")).unwrap()
+    };
+    assert_eq!(["12.4", "newer"].map(built_in), ["libnvrtc-builtins.so.12.4", "libnvrtc-builtins.so.12.9"]);
+
+    let lab = drafted("hopper", "", "12.4");
+    lab.write("p/matrix.toml", swap);
+    build(&lab, "").exits(4).says("the swap of nvrtc cannot take effect");
+}
+
+#[test]
 fn an_mpi_wrapper_stays_the_compiler_and_the_linker() {
     for case in ["mpi-ccbin", "mpi-link"] {
         let lab = drafted(case, "", "13.0").with_first_on_path(&["mpi"]);

@@ -142,6 +142,24 @@ fn a_reproducer_holds_a_launch_and_by_default_none_of_its_memory() {
 }
 
 #[test]
+fn code_that_no_build_made_is_taken_as_it_is_loaded() {
+    let lab = lab("toolkits = ['13.0']", SOURCE);
+    for (name, blocks) in [("old", 1), ("new", 8)] {
+        let line = format!("-arch=sm_90 -DBLOCKS={blocks} 'project/my solver.cu' -ldl -o {name}.bin");
+        succeed(&mut lab.command(super::nvcc("13.0"), &line));
+        lab.write_script(name, &format!("exec '{}.bin'", lab.path(name).display()));
+    }
+    lab.write("matrix.toml", "[[programs]]\nname = 'jit'\nexecutables = { old = 'old', new = 'new' }");
+    lab.run("run --floor wall=1h -o result.json")
+        .exits(0)
+        .says("Likely cause, in hungry<48>: spills appeared");
+    lab.run("repro result.json -o repro")
+        .exits(0)
+        .says("launch/after.cubin")
+        .says("the launch shows the change");
+}
+
+#[test]
 fn a_search_and_the_stages_replay_a_kernel_and_confirm_it_in_its_program() {
     let blocks = "(__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 4 ? 8 : 1)";
     let lab = lab("toolkits = ['12.4', '13.0']", &SOURCE.replace("BLOCKS", blocks));

@@ -1,7 +1,7 @@
 //! Samples from any harness: `round`, `cell`, optional `benchmark` and `turn`, and a column per metric.
 
 mod columns;
-mod numbers;
+pub mod numbers;
 
 use std::path::Path;
 
@@ -16,9 +16,9 @@ use model::result::{Benchmark, Block, Ending, NANOSECONDS, Record, Run};
 use columns::{Columns, LEAVE_OUT, TIME_NAMES};
 use numbers::{Points, is_missing, is_number, time};
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand, below a title or comments.
-const HEADER_LINES: usize = 50;
+pub const HEADER_LINES: usize = 50;
 const UNNAMED_BENCHMARK: &str = "samples";
 /// The turns that fail may be the slow ones, so no more than one in this many may.
 const ROWS_PER_LOSS: usize = 5;
@@ -27,7 +27,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Record> {
     read(text).map_err(|message| bad_input!("{}: {message}", path.display()))
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .delimiter(separator)
         .has_headers(false)

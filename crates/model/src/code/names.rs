@@ -190,6 +190,43 @@ pub fn is_for_rare_inputs(function: &str) -> bool {
     function.contains("__") && rare.iter().any(|part| function.contains(part))
 }
 
+/// The library that a kernel is known to be from, going by its name alone.
+pub fn library(kernel: &str) -> Option<&'static str> {
+    let signs: [(&str, &[&str]); 5] = [
+        ("PyTorch", &["at::", "pytorch_flash", "fmha_cutlass"]),
+        (
+            "cuDNN",
+            &[
+                "cudnn",
+                "fprop",
+                "dgrad",
+                "wgrad",
+                "implicit_convolve",
+                "winograd",
+                "nchwToNhwc",
+                "nhwcToNchw",
+            ],
+        ),
+        (
+            "cuBLAS",
+            &[
+                "cublas",
+                "nvjet",
+                "xmma_gemm",
+                "cutlass_80",
+                "_sgemm_",
+                "_gemm_bf16",
+                "gemv2",
+                "gemvx",
+                "splitKreduce",
+            ],
+        ),
+        ("NCCL", &["ncclDevKernel", "ncclKernel"]),
+        ("cuFFT", &["regular_fft", "vector_fft"]),
+    ];
+    signs.into_iter().find(|(_, signs)| signs.iter().any(|it| kernel.contains(it))).map(|it| it.0)
+}
+
 /// The function's own name, and its template arguments.
 pub fn unqualified(readable: &str) -> (String, String) {
     let name = readable.replace(ANONYMOUS, "");

@@ -36,6 +36,9 @@ pub struct Benchmark {
     /// One for each pair of cells whose outputs were set side by side.
     pub outputs: Vec<OutputCheck>,
     pub notes: Vec<String>,
+    /// By cell, for a script: the versions of its packages, and of the CUDA libraries that it really loaded.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub loaded: BTreeMap<CellId, BTreeMap<String, String>>,
     /// Set for what was found inside a program.
     pub part: Option<Part>,
 }

@@ -33,6 +33,10 @@ pub enum Over {
     Runtimes,
     /// A step leads from no flags to the fewest that show the change.
     Flags,
+    /// Of one Python package.
+    Releases,
+    /// A step leads from one environment to the same with the fewest of another's packages that show the change.
+    Packages,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

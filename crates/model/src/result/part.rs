@@ -21,6 +21,9 @@ pub struct Part {
     /// The cells in which it takes under 0.1% of `gpu_time`.
     #[serde(default)]
     pub minor_in: BTreeSet<CellId>,
+    /// By cell, for an operator: the kernels that take most of its time, the longest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kernels: BTreeMap<CellId, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +36,8 @@ pub enum PartKind {
     Call,
     /// The GPU work that is launched in an NVTX range.
     Range,
+    /// The GPU work of one of PyTorch's operators, on inputs of one size.
+    Operator,
     /// One launch of a kernel, timed outside the program.
     Replay,
     /// A benchmark that the program timed itself, and wrote to a file.
@@ -47,8 +52,8 @@ impl PartKind {
 
 impl Part {
     pub fn new(program: &str, kind: PartKind, name: &str) -> Self {
-        let (calls, nanoseconds, minor_in) = Default::default();
-        Self { program: program.into(), kind, name: name.into(), calls, nanoseconds, minor_in }
+        let (calls, nanoseconds, minor_in, kernels) = Default::default();
+        Self { program: program.into(), kind, name: name.into(), calls, nanoseconds, minor_in, kernels }
     }
 
     /// The full name of the kernel that it is, or is a shape of.

@@ -114,7 +114,11 @@ impl Run {
         };
         let parts = self.benchmarks.values_mut().filter_map(|it| it.part.as_mut());
         for part in parts.filter(|it| {
-            it.program == program && matches!(it.kind, PartKind::Kernel | PartKind::Shape | PartKind::Range)
+            it.program == program
+                && matches!(
+                    it.kind,
+                    PartKind::Kernel | PartKind::Shape | PartKind::Range | PartKind::Operator
+                )
         }) {
             let is_minor = |(it, runs): &(&Participant, &Vec<u64>)| {
                 !it.is_control

@@ -39,7 +39,11 @@ fn no_step(search: &Bisection, searches: usize) -> String {
         many => format!("any of {many} figures"),
     };
     let passed_over = search.candidates.iter().any(|it| it.standing == Standing::NotLookedAt);
-    let advice = if passed_over && search.over != Over::Flags { " --all looks between them." } else { "" };
+    let advice = if passed_over && !matches!(search.over, Over::Flags | Over::Packages) {
+        " --all looks between them."
+    } else {
+        ""
+    };
     match (search.lacks_an_end(), search.ends_agree) {
         (true, _) => format!("Nothing was bisected: {good} and {bad} could not both be tested."),
         (_, true) => format!("The ends, {good} and {bad}, do not differ in {what}.{advice}"),
@@ -78,7 +82,7 @@ fn sentence(search: &Bisection, step: &Step) -> String {
     let (name, Step { from, to, .. }) = (name_of(search), step);
     let untested = step.untested.iter().join(", ");
     match search.over {
-        Over::Flags => format!("With `{to}` alone, {name} {what}{size}."),
+        Over::Flags | Over::Packages => format!("With `{to}` alone, {name} {what}{size}."),
         over if untested.is_empty() => {
             format!("{name} {what} at {}{from} → {to}{size}.{}", kind(over), fix(step).unwrap_or_default())
         }
@@ -157,6 +161,8 @@ fn chart(search: &Bisection) -> Table {
         Over::Toolkits => "toolkit",
         Over::Runtimes => "runtime",
         Over::Flags => "flags",
+        Over::Releases => "release",
+        Over::Packages => "packages",
     };
     Table { rows: search.candidates.iter().map(row).collect(), ..Table::default() }
         .with(Column::Text, [by])

@@ -5,6 +5,7 @@ mod builds;
 mod code;
 mod figures;
 mod headline;
+mod operators;
 mod problems;
 mod programs;
 mod slower;
@@ -46,6 +47,7 @@ pub fn document(report: &Report) -> Document {
     let programs = judgement.programs.iter().filter(|_| !code_only);
     sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, &headline, everything)));
     sections.extend(judgement.code.iter().flat_map(|it| code::sections(it, everything, code_only)));
+    sections.extend(operators::loaded(report));
     sections.extend(builds::sections(report));
 
     let lead = rest

@@ -8,6 +8,7 @@ use model::quantity::{change, count, some_of};
 use model::result::PartKind;
 use model::units;
 
+use super::operators;
 use crate::document::{Block, Column, Lead, Place, Section, Table};
 
 const MOST_ROWS: usize = 8;
@@ -41,7 +42,7 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
         slower.iter().find(|row| row.benchmark == *program && row.metric.as_ref() == Some(&metric))?.ratio()
     };
     let is_kernel = |part: &&Share| matches!(part.kind, PartKind::Kernel | PartKind::Shape);
-    let ranges = it.parts.iter().filter(|part| part.kind == PartKind::Range);
+    let ranges = it.parts.iter().filter(|part| matches!(part.kind, PartKind::Range | PartKind::Operator));
     let kernel = it
         .parts
         .iter()
@@ -50,6 +51,11 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
         .find(|part| slower.iter().any(|row| row.benchmark == part.benchmark));
     let idle_ns = it.span.zip(it.gpu_time).map_or(0.0, |(span, busy)| span.lost_ns - busy.lost_ns);
     let causes = || {
+        // Libraries replace kernels freely, so it is operators that stay comparable.
+        if let Some(part) = operators::slower(it).next() {
+            let kernels = operators::replacement(part, 1).map(|it| format!(", as {it}")).unwrap_or_default();
+            return format!("`{}` is {} slower{kernels}", operators::name(part, it), by(part.ratio));
+        }
         it.account
             .first()
             .filter(|entry| entry.lost_ns > 0.0)
@@ -124,6 +130,7 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], headline: &str, eve
     let Attribution { program, cell, baseline, .. } = it;
     let slower = comparisons.iter().filter(|row| row.verdict() == Verdict::Slower && !row.is_aside());
     let mut paragraphs = Vec::from_iter(blame(it, &slower.collect_vec()).filter(|it| !headline.contains(it)));
+    paragraphs.extend(operators::paragraphs(it, everything));
     for (cell, kernels) in [(cell, &it.only_in_cell), (baseline, &it.only_in_baseline)] {
         let listed = match everything {
             true => kernels.iter().map(|kernel| format!("`{}`", label(kernel, it))).join(", "),
@@ -145,10 +152,12 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], headline: &str, eve
             .with(Column::Text, [""])
             .with(Column::Figure, ["launches", "per launch", "before, per run", "lost, per run", "verdict"])
     });
+    let [operators, ranges] = [(PartKind::Operator, "operator"), (PartKind::Range, "range")]
+        .map(|kind| by_kind(it, kind, everything));
     let blocks = chart(it)
         .into_iter()
         .chain(paragraphs.into_iter().map(Block::Paragraph))
-        .chain(table.into_iter().chain(ranges(it, everything)).map(Block::Table));
+        .chain(operators.into_iter().chain(table).chain(ranges).map(Block::Table));
     Section::new(Place::Program, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
 }
 
@@ -186,9 +195,9 @@ fn chart(it: &Attribution) -> Option<Block> {
         .then(|| Block::Chart { sides: [&it.baseline, &it.cell].map(ToString::to_string), rows })
 }
 
-/// They overlap, so they stand apart from the account.
-fn ranges(it: &Attribution, everything: bool) -> Option<Table> {
-    let all = it.parts.iter().filter(|part| part.kind == PartKind::Range).collect_vec();
+/// Ranges and operators hold the kernels' time once more, so they stand apart from the account.
+fn by_kind(it: &Attribution, (kind, noun): (PartKind, &str), everything: bool) -> Option<Table> {
+    let all = it.parts.iter().filter(|part| part.kind == kind).collect_vec();
     let row = |part: &&Share| {
         let (name, verdict) =
             (label(&part.benchmark, it).into(), format!("{:?}", part.verdict).to_lowercase());
@@ -206,7 +215,7 @@ fn ranges(it: &Attribution, everything: bool) -> Option<Table> {
     (!rows.is_empty()).then(|| {
         let leads = all.iter().map(|part| Some(lead(&part.benchmark, it))).collect();
         Table { rows, leads, lesser: vec![1, 3], omitted: all.len() - shown, ..Table::default() }
-            .with(Column::Text, ["GPU work by range"])
+            .with(Column::Text, [&*format!("GPU work by {noun}")])
             .with(Column::Figure, ["entries", "per entry", "before, per run", "lost, per run", "verdict"])
     })
 }

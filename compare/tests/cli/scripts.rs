@@ -1,0 +1,163 @@
+//! Python scripts: real interpreters, and the double of a program for what they do on a GPU.
+
+use crate::support::*;
+
+/// `steps` is a Python expression for the arguments of `gpu`.
+fn lab(steps: &str) -> Lab {
+    let lab = Lab::double(&[], "");
+    lab.add_double("libcupti.so.13");
+    lab.add_double("gpu");
+    let script = format!(
+        "import os, subprocess, sys\nslow = 'SLOW' in os.environ\nsubprocess.run(['gpu', *{steps}])\n"
+    );
+    lab.write("project/train.py", &script);
+    let axes = "[python]\nhere = 'python3'\n[env]\nold = {}\nnew = { SLOW = '1' }";
+    lab.write(
+        "project/matrix.toml",
+        &format!("{axes}\n[[programs]]\nname = 'train'\nrun = 'python train.py'"),
+    );
+    lab.with_first_on_path(&[""])
+}
+
+const CONVOLUTION: &str = "'push=aten::conv2d, seq = 1, op_id = 2, sizes = [[8, 3], [4, 3], []]', \
+                           'push=aten::cudnn_convolution, op_id = 3, sizes = [[8, 3], [4, 3], []], input_op_ids = [(2,0)]'";
+
+#[test]
+fn a_replaced_kernel_is_blamed_on_its_operator_within_eight_runs() {
+    let kernel = "'implicit_convolve_sgemm:5:300000' if slow else 'xmma_fprop_tf32:5:100000'";
+    let lab = lab(&format!("[{CONVOLUTION}, {kernel}, 'pop', 'pop']"));
+    let counted = "open(os.environ['RUNS'] + str(slow), 'a').write('.')\n";
+    lab.write("project/train.py", &(lab.read("project/train.py") + counted));
+    let runs = lab.path("runs");
+    let lab = lab.with("RUNS", runs.display());
+    let ran = lab.run("run project --offline --gate -o result.json").exits(1);
+    let ran = ran.says(
+        "`aten::cudnn_convolution(8x3, 4x3)` is 3.0× slower, as `implicit_convolve_sgemm` (cuDNN) replaced",
+    );
+    ran.says("Operators hold 99.4% of the GPU's work").says("The same CUDA libraries and packages");
+    assert_eq!(lab.read("runsTrue").len(), 8);
+    let report = lab.json("report result.json");
+    assert_eq!(comparison(&report, "train", "cold", "new/here")["gated"], false);
+    assert!(!report["comparisons"].to_string().contains("aten::conv2d"));
+}
+
+#[test]
+fn work_that_an_operator_only_times_is_not_counted_and_other_picks_are_named() {
+    let tuning = "'trial:9:900000' if slow else 'trial:1:1000', 'cudaEventElapsedTime'";
+    let lab = lab(&format!("[{CONVOLUTION}, {tuning}, f'k{{os.getpid()}}:5:100000', 'pop', 'pop']"));
+    let report = lab.json("run project --offline --gate");
+    assert_near(&comparison(&report, "train", "gpu_time", "new/here")["cell_value"], 509_000.0, 1.0);
+    let operator = comparison(&report, "train/op/aten::cudnn_convolution(8x3, 4x3)", "device", "new/here");
+    assert_mentions(&operator["notes"], "autotuning picks different kernels between runs of new/here");
+}
+
+#[test]
+fn a_script_gets_its_arguments_its_files_and_caches_that_no_other_cell_has() {
+    let lab = lab("['k:1:9000']");
+    let seen = "print(sys.argv[1:], open('settings.txt').read(), sys.prefix, os.environ['TRITON_CACHE_DIR'], file=open(os.environ['SEEN'], 'a'))";
+    lab.write("project/train.py", &(lab.read("project/train.py") + seen));
+    lab.write("project/settings.txt", "fast");
+    ["old", ".new"].iter().for_each(|it| {
+        drop(succeed(&mut lab.command("python3", &format!("-m venv --without-pip project/{it}"))))
+    });
+    let seen = lab.path("seen");
+    let lab = lab.with("SEEN", seen.display());
+    let mut command =
+        lab.tool("--offline run train.py --python old,.new --gate --budget 1ms -- --steps 'a b'");
+    Ran::of(command.current_dir(lab.path("project"))).says("Nothing");
+    let seen = lab.read("seen");
+    let distinct = std::collections::BTreeSet::from_iter(seen.lines());
+    assert!(distinct.iter().all(|it| it.starts_with("['--steps', 'a b'] fast")), "{seen}");
+    assert_eq!([distinct.len(), distinct.iter().filter(|it| it.contains("/.new ")).count()], [3, 1]);
+    assert!(!lab.path("cache/x86_64/toolkits").exists());
+}
+
+#[test]
+fn mistakes_in_the_axis_are_named() {
+    let lab = lab("['k:1:9000']");
+    for (entry, expected) in [
+        ("a = { instal = ['x'] }", "unknown key `instal`"),
+        ("a = {}", "say what to `install`"),
+        ("a = { from = 'b' }\nb = { from = 'a' }", "comes `from` itself"),
+    ] {
+        lab.write("m.toml", &format!("[python]\n{entry}\n[[programs]]\nname = 'p'\nrun = 'python p.py'"));
+        lab.run("run m.toml --offline").exits(2).says(expected);
+    }
+    lab.run("run missing.py --offline").exits(2).says("there is no missing.py");
+    lab.run("run project --offline --gate --python here,./absent")
+        .exits(3)
+        .says("this machine has no Python at");
+}
+
+#[test]
+fn init_drafts_the_axis_from_what_the_project_has() {
+    let lab = Lab::empty();
+    for name in ["p/requirements.txt", "p/.venv/pyvenv.cfg", "p/.venv/k.cu", "p/a.py", "p/train.py"] {
+        lab.write(name, "");
+    }
+    lab.run("init p").exits(0).says("a guess");
+    let matrix = lab.read("p/matrix.toml");
+    assert!(
+        ["now = \".venv\"", "requirements.txt", "python3 train.py"].iter().all(|it| matrix.contains(it)),
+        "{matrix}"
+    );
+}
+
+mod real_wheels {
+    use super::*;
+
+    const RUNTIME: &str = "nvidia-cuda-runtime-cu12";
+
+    /// The script is slower from the runtime of CUDA 12.5 on.
+    fn with_wheels(python: &str) -> Option<Lab> {
+        needed("uv")?;
+        let lab = lab("[f'k:5:{200000 if version.value >= 12050 else 100000}']").with_package_index();
+        let load = "import ctypes, os, nvidia.cuda_runtime as it\nversion = ctypes.c_int()\n\
+                    path = os.environ.get('ELSEWHERE') or list(it.__path__)[0] + '/lib/libcudart.so.12'\n\
+                    ctypes.CDLL(path).cudaRuntimeGetVersion(ctypes.byref(version))\n";
+        lab.write("project/train.py", &format!("{load}{}", lab.read("project/train.py")));
+        let old = format!("old = {{ install = ['{RUNTIME}==12.4.127'] }}");
+        lab.write(
+            "project/matrix.toml",
+            &format!("[python]\n{old}\n{python}\n[[programs]]\nname = 'train'\nrun = 'python train.py'"),
+        );
+        Some(lab)
+    }
+
+    #[test]
+    fn each_cell_proves_its_library_and_one_that_cannot_be_made_is_unmeasured() {
+        let new = format!("new = {{ from = 'old', install = ['{RUNTIME}==12.8.90'] }}");
+        let Some(lab) = with_wheels(&format!("{new}\nnone = {{ install = ['{RUNTIME}==99'] }}")) else {
+            return;
+        };
+        let ran = lab.run("run project --gate").exits(1).says("Installing").says("train is slower in new");
+        let ran = ran.says(&format!("libcudart: 12.4.127 of {RUNTIME} → 12.8.90 of {RUNTIME}"));
+        ran.says("train in none: uv:").says("no version of nvidia-cuda-runtime-cu12==99");
+        assert!(!lab.run("run project --python old,new --budget 1ms").exits(0).err.contains("Installing"));
+
+        lab.run("build project --python old,new -o bundle").exits(0).says("uv with its package index");
+        lab.run("cache clear python").exits(0);
+        lab.run("measure bundle --gate").exits(1).says("Installing nvidia-cuda-runtime-cu12==12.8.90");
+
+        let found = walkdir::WalkDir::new(lab.path("cache/python")).into_iter().flatten();
+        let library = found.into_iter().find(|it| it.file_name() == "libcudart.so.12").unwrap();
+        std::fs::copy(library.path(), lab.path("libcudart.so.12")).unwrap();
+        let elsewhere = lab.path("libcudart.so.12");
+        let ran = lab.with("ELSEWHERE", elsewhere.display()).run("measure bundle --gate").exits(3);
+        ran.says(&format!("the swap of {RUNTIME} did not take effect"));
+    }
+
+    #[test]
+    fn a_search_finds_the_package_and_then_its_release() {
+        let Some(lab) = with_wheels(&format!("new = {{ install = ['{RUNTIME}==12.8.90', 'six', 'idna'] }}"))
+        else {
+            return;
+        };
+        lab.run("bisect project --metric gpu_time")
+            .exits(0)
+            .says(&format!("With `{RUNTIME}==12.8.90` alone, train gpu_time gets worse"));
+        let ran = lab
+            .run(&format!("bisect project --metric gpu_time --package {RUNTIME} --good 12.3 --bad 12.6.77"));
+        ran.exits(0).says("gets worse at 12.4.127 → 12.5.39");
+    }
+}

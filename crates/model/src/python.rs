@@ -1,0 +1,34 @@
+//! How a Python environment is found or made, on whichever machine needs it.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interpreter {
+    /// An environment's folder, an interpreter, or the name of one on `PATH`. It is never changed.
+    pub existing: Option<PathBuf>,
+    /// Of Python, for one that is made.
+    pub version: Option<String>,
+    /// Each over the last.
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Layer {
+    /// Names it in the cache.
+    pub key: String,
+    /// What it adds or replaces, as `NAME==VERSION`.
+    pub pins: Vec<String>,
+    /// The packages among those that it is there to swap.
+    pub swapped: Vec<String>,
+}
+
+impl Interpreter {
+    /// What a machine must have for it.
+    pub fn needs(&self) -> Vec<String> {
+        let existing = self.existing.iter().map(|it| format!("the Python environment {}", it.display()));
+        existing.chain((!self.layers.is_empty()).then(|| "uv with its package index".into())).collect()
+    }
+}

@@ -1,0 +1,10 @@
+/* Tells a script's warm-up from its steady work, where CUDA_COMPARE_WARM_UP is set. */
+#pragma once
+#include "cupti_subset.h"
+
+/* Numbers the stretches between pauses for compiling, loading and tuning. It starts a new one if
+ * this call ends such a pause. */
+uint32_t stretch_of(int domain, const struct CallSite* site);
+
+/* Whether this call shows that the work before it was only being timed, to choose a kernel. */
+int ends_a_trial(const struct CallSite* site);
