@@ -15,7 +15,7 @@ static int is_wanted(void) {
   return known < 0 ? known = getenv("CUDA_COMPARE_WARM_UP") != NULL : known;
 }
 
-static int is_first_launch(const char* symbol) {
+static int is_first_sight(const char* symbol) {
   static _Atomic(const char*) seen[kSlots];
   const size_t start = (uintptr_t)symbol * 0x9e3779b97f4a7c15u >> 48;
   for (size_t probe = 0; symbol && probe < kMostProbes; ++probe) {
@@ -34,6 +34,11 @@ int ends_a_trial(const struct CallSite* site) {
 uint32_t stretch_of(int domain, const struct CallSite* site) {
   if (!is_wanted()) return 0;
   const int is_kernel = domain == kDomainDriver && strstr(site->function, "LaunchKernel");
-  return stretch += is_kernel ? is_first_launch(site->symbol)
-                              : strstr(site->function, "GraphInstantiate") || ends_a_trial(site);
+  /* An operator's first work may be a copy, or a kernel that another has launched before. */
+  const int is_work =
+      is_kernel || strstr(site->function, "Memcpy") || strstr(site->function, "Memset");
+  const int is_new_operator =
+      is_work && is_first_sight(name_of_range(operator_of(place_now().range)));
+  return stretch += (is_kernel && is_first_sight(site->symbol)) || is_new_operator ||
+                    strstr(site->function, "GraphInstantiate") || ends_a_trial(site);
 }

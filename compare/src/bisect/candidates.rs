@@ -35,7 +35,7 @@ pub enum Candidates {
     /// From the good end to the bad one.
     Row(Over, Vec<Setup>),
     /// The subsets of these flags, under one toolkit.
-    Flags(Setup, Vec<Vec<String>>),
+    Flags(Box<Setup>, Vec<Vec<String>>),
 }
 
 /// The candidates, as the user gave them.
@@ -57,7 +57,7 @@ impl Candidates {
     pub fn over(&self) -> Over {
         match self {
             Self::Row(over, _) => *over,
-            Self::Flags(Setup { python: Some(_), .. }, _) => Over::Packages,
+            Self::Flags(base, _) if base.python.is_some() => Over::Packages,
             Self::Flags(..) => Over::Flags,
         }
     }
@@ -78,7 +78,11 @@ impl Candidates {
                 let flags = chosen.flat_map(|(_, words)| words.clone()).collect_vec();
                 let words = flags.iter().map(|word| quoted(word)).join(" ");
                 let none = if toolkit.python.is_some() { "no swap" } else { "no flags" };
-                Setup { name: if flags.is_empty() { none.into() } else { words }, flags, ..toolkit.clone() }
+                Setup {
+                    name: if flags.is_empty() { none.into() } else { words },
+                    flags,
+                    ..Setup::clone(toolkit)
+                }
             }
         }
     }
@@ -256,7 +260,7 @@ impl Bounds {
                 reduce::MOST_FLAGS
             ));
         }
-        Ok(Candidates::Flags(toolkits.swap_remove(0), flags))
+        Ok(Candidates::Flags(toolkits.swap_remove(0).into(), flags))
     }
 }
 

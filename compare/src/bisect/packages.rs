@@ -48,5 +48,5 @@ pub fn differences([good, bad]: [&Recipe; 2], uv: Uv, cache: &Path) -> Result<Ca
     }
     let rest = pins.split_off(pins.len().min(MOST_FLAGS - 1)).concat();
     pins.extend((!rest.is_empty()).then_some(rest));
-    Ok(Candidates::Flags(over(good, "", Vec::new()), pins))
+    Ok(Candidates::Flags(over(good, "", Vec::new()).into(), pins))
 }

@@ -154,7 +154,7 @@ impl Builder<'_> {
             let sets = chosen.iter().zip(&setups);
             request.flag_sets =
                 sets.map(|(set, it)| (format!("set{set}"), [&shared[..], &it.flags].concat())).collect();
-            std::slice::from_ref(toolkit)
+            std::slice::from_ref(&**toolkit)
         } else {
             &setups[..]
         };
