@@ -152,8 +152,8 @@ impl Store {
                 "#include <chrono>\n#include <cmath>\n#include <functional>\n__global__ void check() {}\n";
             fs::write(&source, text).map_err(in_cache(&source))?;
             let mut nvcc = toolkit.command("nvcc");
-            nvcc.arg("-ccbin").arg(&compiler.path).args(["-std=c++11", "-c", "check.cu"]);
-            process::stdout(nvcc.current_dir(&folder)).map(drop)
+            nvcc.arg("-ccbin").arg(&compiler.path).args(["-std=c++11", "-c"]).arg(&source);
+            process::stdout(nvcc.arg("-o").arg(source.with_extension("o"))).map(drop)
         })
     }
 }

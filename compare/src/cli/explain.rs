@@ -30,6 +30,8 @@ use crate::bundle::Bundle;
     .index(1)
     .value_name("INPUT")
     .help("A matrix, any .cu file, a bundle, a result, or the older of two binaries [default: as for `run`]")))]
+// A script has no code until it runs, and what follows `--` here is a file.
+#[command(mut_arg("arguments", |it| it.last(false).long("arguments").hide(true)))]
 pub struct Explain {
     #[command(flatten)]
     building: Building,

@@ -104,6 +104,7 @@ impl Building {
     pub fn matrix(&self) -> Result<Matrix> {
         let mut matrix = match (&self.input, &self.arguments[..]) {
             (input, []) => Matrix::find(input.as_deref())?,
+            (None, [file]) if self.python.is_empty() => Matrix::find(Some(Path::new(file)))?,
             (Some(input), _) if input.extension().is_none_or(|it| it != "py") => {
                 return Err(bad_input!(
                     "what follows -- is for a Python script; a matrix gives arguments in `run`"

@@ -37,7 +37,11 @@ fn input_past_a_limit_is_refused() {
     let lab = Lab::empty();
     lab.write(
         "deep.json",
-        &format!("{{\"benchmarks\":[{{\"name\":{}0{}}}]}}", "[".repeat(9999), "]".repeat(9999)),
+        &format!(
+            "{{\"context\":{{}},\"benchmarks\":[{{\"name\":{}0{}}}]}}",
+            "[".repeat(9999),
+            "]".repeat(9999)
+        ),
     );
     lab.run("diff deep.json deep.json").exits(2).says("recursion limit");
     lab.run("report deep.json").exits(2).says("not a cuda-compare result");

@@ -118,7 +118,7 @@ fn what_cannot_be_compared_exits_with_2_and_says_why() {
         lab.run("diff good.json bad.json").exits(2).says(expected);
     }
     lab.write("folder/notes.txt", "");
-    lab.run("diff good.json folder").exits(2).says("holds no .json files");
+    lab.run("diff good.json folder").exits(2).says("holds no .json or .csv files");
     lab.run("diff good.json good.json --only alpah").exits(2).says("did you mean `alpha`?");
 }
 
