@@ -28,16 +28,12 @@ use crate::progress::say;
 /// A replay's rounds are short, so it is held to these whatever the budget, and ends soon after.
 const MOST_ROUNDS: u32 = LOOKS[2];
 
-/// Of its time in the program. A replay that takes less is tried with an empty cache.
-const QUICKER: f64 = 0.93;
-
 /// A launch whose own code gave the captured output again.
 #[derive(Clone)]
 pub struct Proved {
     pub order: Order,
     pub capture: Arc<Capture>,
     pub replayed_ns: f64,
-    pub is_cold: bool,
 }
 
 pub struct Launches {
@@ -98,12 +94,9 @@ pub fn capture(
     for order in orders {
         let capture = taken.captures.remove(&order.label).unwrap_or(Err("it was not captured".into()));
         match kernel(order).and_then(obstacle).map_or(capture, |it| Err(it.into())) {
-            Ok(capture) => unproved.push(Proved {
-                order: order.clone(),
-                capture: Arc::new(capture),
-                replayed_ns: 0.0,
-                is_cold: false,
-            }),
+            Ok(capture) => {
+                unproved.push(Proved { order: order.clone(), capture: Arc::new(capture), replayed_ns: 0.0 })
+            }
             Err(reason) => drop(proved.insert(order.label.clone(), Err(reason))),
         }
     }
@@ -135,40 +128,7 @@ pub fn capture(
         };
         proved.insert(label, outcome);
     }
-    choose_caches(proved.values_mut().flatten(), source, cell, gpu)?;
     Ok(Launches { proved, most_threads: taken.most_threads })
-}
-
-/// A replay finds its input in the cache, and the program may not. Whichever is nearer the program's time is kept.
-fn choose_caches<'a>(
-    launches: impl Iterator<Item = &'a mut Proved>,
-    source: &Experiment,
-    cell: &Cell,
-    gpu: &Gpu,
-) -> Result<()> {
-    let quick = launches
-        .filter(|it| it.order.each_ns().is_some_and(|real| it.replayed_ns < QUICKER * real))
-        .collect_vec();
-    if quick.is_empty() {
-        return Ok(());
-    }
-    let cold = |it: &&mut Proved| Replay {
-        is_cold: true,
-        ..it.replay([(cell.id.clone(), it.capture.code.clone())], Data::Captured)
-    };
-    let run = experiment(source, Design::of(vec![cell.clone()]), quick.iter().map(cold).collect(), Some(1))
-        .judged(gpu)?
-        .0;
-    for launch in quick {
-        let cold =
-            run.benchmarks[&launch.order.label].metrics.get(&Metric::Device).and_then(|it| it.mean(&cell.id));
-        if let Some(((cold, _), real)) = cold.zip(launch.order.each_ns())
-            && (cold / real).ln().abs() < (launch.replayed_ns / real).ln().abs()
-        {
-            (launch.replayed_ns, launch.is_cold) = (cold, true);
-        }
-    }
-    Ok(())
 }
 
 /// What lies outside the memory that pointers reach.
@@ -202,14 +162,7 @@ pub fn experiment(
 impl Proved {
     pub fn replay(&self, codes: impl IntoIterator<Item = (CellId, Code)>, data: Data) -> Replay {
         let (name, capture) = (self.order.label.clone(), self.capture.clone());
-        Replay {
-            name,
-            capture,
-            codes: codes.into_iter().collect(),
-            data,
-            each_ns: Some(self.replayed_ns),
-            is_cold: self.is_cold,
-        }
+        Replay { name, capture, codes: codes.into_iter().collect(), data, each_ns: Some(self.replayed_ns) }
     }
 
     /// The piece that holds its kernel. Of namesakes, the one that was captured is best.

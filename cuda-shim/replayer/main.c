@@ -13,7 +13,6 @@
  *   put                        copies the data there
  *   restore OFFSET BYTES       has that part of the place put back before each launch
  *   expect                     takes the data as what a launch must leave there
- *   evict                      has the L2 cache emptied before each launch
  *   check                      runs each code once:  "trying ID", "output ID DIFFERING_BYTES"
  *   time TURNS                 interleaves them:     "times ID NANOSECONDS..."
  * Each line that it prints starts with "@replay", since kernels may print too. A launch starts with
@@ -29,7 +28,7 @@
 
 #include "driver_subset.h"
 
-enum { kMostCodes = 256, kMostItems = 1 << 16, kEveryCode = -1, kEvictionBytes = 256 << 20 };
+enum { kMostCodes = 256, kMostItems = 1 << 16, kEveryCode = -1 };
 
 struct Code {
   char id[32];
@@ -56,8 +55,6 @@ static struct Items maps, restores, expectations;
 static struct LaunchAttribute attributes[2];
 static struct LaunchConfig config = {.attributes = attributes};
 static struct Item place;
-static uint64_t eviction_buffer;
-static int evicts;
 static char *data, *arguments;
 static size_t data_bytes, argument_bytes;
 
@@ -148,8 +145,7 @@ static void begin_launch(void) {
   for (int i = 0; i < restores.count; ++i) CU(cuMemFree_v2, restores.all[i].spare);
   for (int i = 0; i < expectations.count; ++i) free(expectations.all[i].expected);
   for (int i = 0; i < code_count; ++i) CU(cuModuleUnload, codes[i].module);
-  maps.count = restores.count = expectations.count = code_count = config.attribute_count = evicts =
-      0;
+  maps.count = restores.count = expectations.count = code_count = config.attribute_count = 0;
 
   for (int axis = 0; axis < 3; ++axis) config.size.grid[axis] = number();
   for (int axis = 0; axis < 3; ++axis) config.size.block[axis] = number();
@@ -206,7 +202,6 @@ static void restore(int code) {
   for (struct Item* it = restores.all; it < restores.all + restores.count; ++it) {
     if (is_for(it, code)) CU(cuMemcpyDtoDAsync_v2, it->address, it->spare, it->bytes, 0);
   }
-  if (evicts) CU(cuMemsetD8Async, eviction_buffer, 0, kEvictionBytes, 0);
 }
 
 static void launch(int code) {
@@ -326,9 +321,6 @@ static void follow(const char* command) {
   } else if (!strcmp(command, "expect")) {
     if (!fits) return;
     add(&expectations, (struct Item){place.code, place.address, data_bytes, 0, data}), data = NULL;
-  } else if (!strcmp(command, "evict")) {
-    if (!eviction_buffer) CU(cuMemAlloc_v2, &eviction_buffer, kEvictionBytes);
-    evicts = 1;
   } else if (!strcmp(command, "check")) {
     check();
   } else if (!strcmp(command, "time")) {

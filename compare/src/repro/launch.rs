@@ -136,8 +136,8 @@ fn write(
         texts.push((format!("{}.ptx", side.role), ptx.only(&code.symbol).text));
     }
     let (capture, turns) = (&*launch.capture, ((ALLOWANCE_NS / launch.replayed_ns) as u32).clamp(2, 100));
-    let words = script::opening([capture].into_iter())
-        + &script::launch(capture, &codes, data, "data/", turns, launch.is_cold)?;
+    let words =
+        script::opening([capture].into_iter()) + &script::launch(capture, &codes, data, "data/", turns)?;
     texts.extend([("launch.txt".into(), words), ("settings.sh".into(), settings)]);
     let (_, replayed) =
         replay::experiment(source, bundle.manifest.design.clone(), replays.clone(), None).judged(gpu)?;

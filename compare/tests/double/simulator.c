@@ -41,7 +41,6 @@ static void call_back(int domain, uint32_t function, const void* data) {
 int cuDevicePrimaryCtxRetain(void) { return 0; }
 int cuCtxSetCurrent(void) { return 0; }
 int cuCtxSynchronize(void) { return status; }
-int cuMemsetD8Async(void) { return 0; }
 int cuMemCreate(void) { return 0; }
 int cuMemRelease(void) { return 0; }
 int cuMemSetAccess(void) { return 0; }

@@ -39,8 +39,6 @@ pub struct Replay {
     pub data: Data,
     /// Roughly, if it is known.
     pub each_ns: Option<f64>,
-    /// Whether the L2 cache is emptied before each launch.
-    pub is_cold: bool,
 }
 
 pub struct ReplayRunner<'a>(pub &'a [Replay]);
@@ -76,7 +74,7 @@ impl Job<'_> {
         let codes = self.members.iter().map(|it| &codes[&it.cell]).enumerate();
         let codes = codes.map(|(id, code)| (id.to_string(), code.cubin.name.clone(), code)).collect_vec();
         let data = if *data == Data::Checked && round > 1 { Data::Captured } else { *data };
-        script::launch(capture, &codes, data, "", self.replay.turns(), self.replay.is_cold)
+        script::launch(capture, &codes, data, "", self.replay.turns())
     }
 
     fn patience(&self, site: &Site) -> Duration {

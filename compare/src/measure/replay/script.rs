@@ -32,7 +32,6 @@ pub fn launch(
     data: Data,
     folder: &str,
     turns: u32,
-    is_cold: bool,
 ) -> Result<String> {
     let load = |it: &Stored| format!("data {} {folder}{}", it.bytes, it.name);
     let fill = |block: &Block, place: &str| -> Result<String> {
@@ -63,7 +62,6 @@ pub fn launch(
             }
         }
     }
-    lines.extend(is_cold.then(|| "evict".into()));
     // With nothing to expect, it still finds the version that faults.
     lines.push(format!("check time {turns}\n"));
     Ok(lines.join("\n"))
