@@ -11,8 +11,6 @@ use model::metric::Metric;
 use model::quantity::count;
 use model::result::Run;
 
-use super::pace::Need;
-
 /// From this round on the noise of `wall` is known, and so is whether more plain runs can show a change.
 const FIRST_ROUND_WITH_NOISE: u32 = 4;
 
@@ -25,8 +23,8 @@ pub struct Open<'a> {
     pub pairs: Vec<[&'a CellId; 2]>,
     /// Those that need a traced run of a program.
     pub traced_pairs: Vec<[&'a CellId; 2]>,
-    /// Known from the first look on.
-    pub need: Option<Need>,
+    /// Those of a library that are undecided.
+    pub metrics: Vec<cuda_shim::Metric>,
 }
 
 impl Open<'_> {
@@ -52,7 +50,8 @@ pub fn everything<'a>(Manifest { design, contents, .. }: &'a Manifest, run: &Run
             [idle, compared].map(|all| all.into_iter().map(|(it, _)| [it.cell, it.baseline]).collect_vec());
         let alone = design.cells.iter().filter(|cell| !idle.as_flattened().contains(&&cell.id));
         let all = compared.into_iter().chain(alone.map(|cell| [&cell.id; 2])).collect_vec();
-        (!all.is_empty()).then(|| (name.clone(), Open { pairs: all.clone(), traced_pairs: all, need: None }))
+        let metrics = cuda_shim::Metric::ALL.into();
+        (!all.is_empty()).then(|| (name.clone(), Open { pairs: all.clone(), traced_pairs: all, metrics }))
     };
     run.benchmarks.iter().filter(|(_, it)| it.part.is_none()).filter_map(|(name, _)| open(name)).collect()
 }
@@ -115,7 +114,10 @@ impl<'a> Goal<'a> {
                 let own = open.iter().filter(|it| is_traced(it) == traced);
                 own.filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?])).collect()
             };
-            (benchmark, Open { pairs: pairs(false), traced_pairs: pairs(true), need: Some(Need::of(&open)) })
+            let is_open =
+                |metric: &cuda_shim::Metric| open.iter().any(|it| it.metric_name() == metric.name());
+            let metrics = cuda_shim::Metric::ALL.into_iter().filter(is_open).collect();
+            (benchmark, Open { pairs: pairs(false), traced_pairs: pairs(true), metrics })
         };
         let wanted: Wanted = open
             .into_iter()

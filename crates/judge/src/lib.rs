@@ -16,6 +16,7 @@ mod problems;
 mod readiness;
 mod rule;
 mod runs;
+mod scatter;
 pub mod search;
 mod sharing;
 #[cfg(test)]
@@ -45,8 +46,8 @@ pub use problems::ProblemGroup;
 pub use readiness::{Readiness, Remark};
 use rule::Rule;
 pub use rule::{Doubt, LOOKS, Verdict, smallest_change};
+pub use scatter::scatter;
 pub use sharing::rounds_to_share;
-pub use stats::standard_deviation;
 pub use timing::Timing;
 
 pub const USUAL_NOISE: Percent = Percent(0.10);

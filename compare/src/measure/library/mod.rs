@@ -173,9 +173,9 @@ impl<'a> LibraryRunner<'a> {
         fastrand::shuffle(&mut active);
         let first_use = self.process == Process::FirstUse;
         let alone = lodging == Lodging::OneAfterAnother;
-        let weight = |name: &&str| pace::weight(self.paces.get(*name), wanted[*name].need.as_ref());
-        let total: f64 = active.iter().map(weight).sum();
-        let shares = active.iter().map(|name| weight(name) / total).collect_vec();
+        let design = &site.bundle.manifest.design;
+        let weight = |name: &&str| pace::weight(design, name, &run.benchmarks[*name], &wanted[*name].metrics);
+        let weights = active.iter().map(weight).collect_vec();
 
         let mut gathered = Gathered::new();
         for together in places.chunks(if alone || first_use { 1 } else { places.len() }) {
@@ -190,7 +190,7 @@ impl<'a> LibraryRunner<'a> {
                 )?;
             }
             let mut workers = Workers::new(site, self.library, together, lodging);
-            for (name, share) in active.iter().zip(&shares) {
+            for (name, weight) in active.iter().zip(&weights) {
                 let record = &mut run.benchmarks[*name];
                 if !first_use && !self.paces.contains_key(name) {
                     let Some(pace) = workers.size(name, record)? else { continue };
@@ -202,8 +202,8 @@ impl<'a> LibraryRunner<'a> {
                     record
                         .note(format!("cells ran one after another, so drift cancels less: the GPU {cause}"));
                 }
-                let pace = self.paces.get(name).map(|pace| pace.narrowed(wanted[*name].need.as_ref()));
-                let pace = pace.as_ref().map(|pace| (&pace.turn, pace.turns(*share, lodging.is_shared())));
+                let pace = self.paces.get(name).map(|pace| pace.narrowed(&wanted[*name].metrics));
+                let pace = pace.as_ref().map(|pace| (&pace.turn, pace.turns(*weight, weights.iter().sum())));
                 let is_anchor =
                     |cell: &CellId| places.iter().any(|(it, _)| it.is_control && it.cell == *cell);
                 workers.rest(|cell| !wanted[*name].has(cell) && !is_anchor(cell));
