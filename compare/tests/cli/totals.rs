@@ -39,6 +39,7 @@ fn the_rows_add_up_to_the_total() {
     let lab = lab(old, new, "");
     let ran = lab.run(&format!("{RUN} -o result.json")).exits(0);
     ran.says("launches per launch before, per run lost, per run").says("= gpu_time 12.5 ms +5.10 ms slower");
+    lab.run("report result.json --all").says("Times device round_trip solver/").says("wall solver old");
     let program = &lab.json("report result.json")["programs"][0];
     let lost = |cause: &str, name: Value| {
         let is_it = |row: &&Value| row["cause"] == cause && row["benchmark"] == name;

@@ -1,7 +1,8 @@
 //! Each cell's own figures on one GPU: timings, and the answers derived from them.
 
 use itertools::Itertools;
-use judge::Answer;
+use judge::{Answer, Timing};
+use model::metric::Metric;
 
 use crate::document::{Block, Column, Place, Section, Table};
 use crate::input::Report;
@@ -10,18 +11,28 @@ use crate::words;
 /// Timings are listed unasked while they fit on a screen.
 const FEW_ROWS: usize = 12;
 
-/// A row for each benchmark and cell, with its metrics side by side.
-pub fn timings(report: &Report, gpu: &Option<String>) -> Option<Section> {
+/// A benchmark and a cell, with its metrics.
+type Row<'a> = ((&'a str, &'a str), Vec<&'a Timing>);
+
+/// Whole programs have other metrics than their parts, and so a table of their own.
+pub fn timings(report: &Report, gpu: &Option<String>) -> Vec<Section> {
     let judgement = report.judgement;
     let own = judgement.timings.iter().filter(|it| it.gpu == *gpu);
     let rows = words::grouped(own, |it| (it.benchmark.as_str(), &*it.cell));
     let few = rows.len() <= FEW_ROWS && judgement.answers.is_empty() && judgement.programs.is_empty();
-    if rows.is_empty() || !(few || report.everything || judgement.comparisons.is_empty()) {
-        return None;
+    if !(few || report.everything || judgement.comparisons.is_empty()) {
+        return Vec::new();
     }
-    let metrics = rows.values().flatten().map(|it| it.metric.name()).unique().collect_vec();
-    let has_rates = rows.values().flatten().any(|it| !words::throughput(it).is_empty());
     let one_cell = rows.keys().map(|(_, cell)| cell).all_equal();
+    let is_whole = |(_, all): &Row| all.iter().any(|it| matches!(it.metric, Metric::Wall | Metric::GpuTime));
+    let (whole, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_whole);
+    [whole, others].into_iter().filter(|rows| !rows.is_empty()).map(|rows| times(rows, one_cell)).collect()
+}
+
+fn times(rows: Vec<Row>, one_cell: bool) -> Section {
+    let all = || rows.iter().flat_map(|(_, timings)| timings.iter().copied());
+    let metrics = all().map(|it| it.metric.name()).unique().collect_vec();
+    let has_rates = all().any(|it| !words::throughput(it).is_empty());
 
     let mut table = Table { holds_title: true, ..Table::default() }
         .with(Column::Name, ["benchmark", "cell"])
@@ -39,7 +50,7 @@ pub fn timings(report: &Report, gpu: &Option<String>) -> Option<Section> {
         let names = [name, if one_cell { "" } else { cell }].map(String::from);
         table.rows.push(names.into_iter().chain(figures.map(Option::unwrap_or_default)).collect());
     }
-    Some(Section::new(Place::Charted, "Times", [Block::Table(table)]))
+    Section::new(Place::Charted, "Times", [Block::Table(table)])
 }
 
 /// A table for each question, with a row for each cell.
