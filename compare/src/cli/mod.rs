@@ -86,7 +86,7 @@ enum Command {
     Probes(setup::Probes),
     /// Say what this machine can do, and check the timers on known answers
     Doctor(doctor::Doctor),
-    /// Measure how often the verdicts are right on this GPU; takes about ten minutes
+    /// Measure how often the verdicts are right on this GPU; takes about 15 minutes
     Calibrate(calibrate::Calibrate),
     /// Show the size of the cache, or clear it
     Cache(cache::Cache),
