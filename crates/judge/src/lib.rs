@@ -21,7 +21,7 @@ pub mod search;
 mod sharing;
 #[cfg(test)]
 mod simulation;
-pub mod stats;
+mod stats;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod threshold;
