@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 /// Each goes with the number of a library, and is answered with a `Result` of the named type and a [`cuda_shim::Fault`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// No answer. It puts another library in that one's place, and later answers tell if it did not load.
+    Load(PathBuf),
     /// A `Vec` of [`cuda_shim::Benchmark`]. Needs no GPU.
     List,
     /// [`cuda_shim::Opened`]

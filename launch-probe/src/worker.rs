@@ -23,23 +23,25 @@ pub fn serve(libraries: &[PathBuf], cpu: usize) -> io::Result<()> {
 
     for line in BufReader::new(&socket).lines() {
         let (cell, request): (usize, Request) = serde_json::from_str(&line?)?;
-        let (prober, outputs) = &mut cells[cell];
+        let (loaded, outputs) = &mut cells[cell];
         placement.pin(matches!(request, Request::Turn(_)))?;
-        let prober = match prober {
-            Ok(prober) => prober,
-            Err(fault) => {
-                reply(&socket, Err::<(), _>(fault.clone()))?;
-                continue;
+        match (request, &mut *loaded) {
+            (Request::Load(library), _) => {
+                *loaded = Prober::load(&library);
+                Ok(())
             }
-        };
-        match request {
-            Request::List => reply(&socket, Ok(prober.benchmarks())),
-            Request::Open(name) => reply(&socket, prober.open(&name).inspect(|open| *outputs = open.outputs)),
-            Request::Turn(turn) => reply(&socket, prober.cell.take_turn(&turn)),
-            Request::Check => reply(&socket, check(prober, *outputs)),
-            Request::SaveOutput { index, path } => reply(&socket, save_output(prober, index, &path)),
-            Request::Launches => reply(&socket, prober.cell.launches()),
-            Request::Close => reply(&socket, close(prober)),
+            (_, Err(fault)) => reply(&socket, Err::<(), _>(fault.clone())),
+            (Request::List, Ok(prober)) => reply(&socket, Ok(prober.benchmarks())),
+            (Request::Open(name), Ok(prober)) => {
+                reply(&socket, prober.open(&name).inspect(|open| *outputs = open.outputs))
+            }
+            (Request::Turn(turn), Ok(prober)) => reply(&socket, prober.cell.take_turn(&turn)),
+            (Request::Check, Ok(prober)) => reply(&socket, check(prober, *outputs)),
+            (Request::SaveOutput { index, path }, Ok(prober)) => {
+                reply(&socket, save_output(prober, index, &path))
+            }
+            (Request::Launches, Ok(prober)) => reply(&socket, prober.cell.launches()),
+            (Request::Close, Ok(prober)) => reply(&socket, close(prober)),
         }?;
     }
     Ok(())

@@ -113,12 +113,9 @@ fn at_site<T>(
     Ok(Some(work(&Site { bundle, schedule, gpu, scratch: scratch.path(), monitor: &monitor, cpu })))
 }
 
-/// One or more for each workload that has a benchmark in this run.
 fn runners<'a>(manifest: &'a Manifest, replays: &'a [Replay], run: &Run) -> Vec<Box<dyn Runner + 'a>> {
-    let mut runners: Vec<Box<dyn Runner>> = vec![Box::new(ReplayRunner(replays))];
-    for runner in manifest.contents.libraries.iter().flat_map(LibraryRunner::all) {
-        runners.push(Box::new(runner));
-    }
+    let mut runners: Vec<Box<dyn Runner>> =
+        vec![Box::new(ReplayRunner(replays)), Box::new(LibraryRunner::new(&manifest.contents.libraries))];
     for program in &manifest.contents.programs {
         if let Some(record) = run.benchmarks.get(&program.name) {
             runners.push(Box::new(ProgramRunner::new(program, &manifest.design, record)));

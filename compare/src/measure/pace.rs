@@ -1,14 +1,20 @@
 //! How large each benchmark's turns are, and how many of them a round holds.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use cuda_shim::{Metric, Turn};
 use itertools::Itertools;
+use judge::LOOKS;
+use model::bundle::Manifest;
 use model::design::Design;
-use model::result::Benchmark;
+use model::result::{Benchmark, Run};
 
-/// Turn time for each cell in a round: a little more than its context takes to create.
-const ALLOWANCE: Duration = Duration::from_millis(400);
+use super::wanted::Wanted;
+
+/// Turn time for each process in a round: from about half of what its context costs, to a little over twice.
+const LEAST_TIME: Duration = Duration::from_millis(100);
+const MOST_TIME: Duration = Duration::from_millis(400);
 const MOST_TURNS: u32 = 90;
 /// Enough for one spike to be trimmed away, where turns are short.
 const FEWEST_TURNS: u32 = 10;
@@ -27,9 +33,39 @@ pub struct Pace {
     pub cost: Duration,
 }
 
+/// One round's turn time for a cell, and each benchmark's claim on it.
+pub struct Allowance<'a> {
+    for_each_weight: Duration,
+    weights: HashMap<&'a str, f64>,
+}
+
+impl<'a> Allowance<'a> {
+    /// Each of `stages` has the benchmarks that share a process.
+    pub fn new(manifest: &Manifest, stages: &[Vec<&'a str>], wanted: &Wanted, run: &Run) -> Self {
+        let Manifest { design, budget, .. } = manifest;
+        let weigh =
+            |name: &'a str| (name, weight(design, name, &run.benchmarks[name], &wanted[name].metrics));
+        let weights: HashMap<_, _> = stages.concat().into_iter().map(weigh).collect();
+        let processes = stages.iter().filter(|it| !it.is_empty()).count();
+        let time = turn_time(budget.0, design.cells.len(), processes as u32);
+        Self { for_each_weight: time.div_f64(weights.values().sum::<f64>().max(LIGHTEST)), weights }
+    }
+
+    pub fn turns(&self, name: &str, pace: &Pace) -> u32 {
+        pace.turns(self.weights[name], self.for_each_weight)
+    }
+}
+
+/// Half the budget, spread over all rounds, the cells and their control. With more, a short budget would
+/// hold too few rounds to decide what varies between processes.
+fn turn_time(budget: Duration, cells: usize, processes: u32) -> Duration {
+    (budget / 2 / LOOKS[LOOKS.len() - 1] / (cells as u32 + 1))
+        .clamp(LEAST_TIME * processes, MOST_TIME * processes)
+}
+
 /// A benchmark's claim on the round's allowance, for these metrics. The turns that it takes to decide grow with the
 /// square of their scatter. That is of earlier rounds alone, so it cannot bias this one.
-pub fn weight(design: &Design, name: &str, record: &Benchmark, open: &[Metric]) -> f64 {
+fn weight(design: &Design, name: &str, record: &Benchmark, open: &[Metric]) -> f64 {
     let scatters =
         open.iter().filter_map(|metric| judge::scatter(design, name, record, &metric.name().into()));
     scatters.reduce(f64::max).map_or(1.0, |scatter| scatter.powi(2).clamp(LIGHTEST, HEAVIEST))
@@ -49,11 +85,10 @@ impl Pace {
         narrowed
     }
 
-    /// `total` is the weight of all benchmarks in the round.
-    pub fn turns(&self, weight: f64, total: f64) -> u32 {
+    fn turns(&self, weight: f64, for_each_weight: Duration) -> u32 {
         let fitting = |time: Duration| time.div_duration_f64(self.cost);
         let fewest = (fitting(TIME_FOR_FEWEST) as u32).clamp(1, FEWEST_TURNS);
-        ((weight * (fitting(ALLOWANCE) / total).min(ENOUGH)) as u32).clamp(fewest, MOST_TURNS)
+        ((weight * fitting(for_each_weight).min(ENOUGH)) as u32).clamp(fewest, MOST_TURNS)
     }
 }
 
@@ -70,9 +105,16 @@ mod tests {
 
     #[test]
     fn turns_share_the_allowance_and_end_where_more_would_gain_nothing() {
-        assert_eq!([1.0, 10.0, 1000.0].map(|total| pace(&[], 1).turns(1.0, total)), [90, 40, 10]);
-        assert_eq!([0.5, LIGHTEST].map(|weight| pace(&[], 1).turns(weight, weight)), [50, 25]);
-        assert_eq!(pace(&[], 3000).turns(1.0, 1.0), 1);
+        let turns = |cost, weight, total: f64| pace(&[], cost).turns(weight, MOST_TIME.div_f64(total));
+        assert_eq!([1.0, 10.0, 1000.0].map(|total| turns(1, 1.0, total)), [90, 40, 10]);
+        assert_eq!([0.5, LIGHTEST].map(|weight| turns(1, weight, weight)), [50, 25]);
+        assert_eq!(turns(3000, 1.0, 1.0), 1);
+    }
+
+    #[test]
+    fn a_short_budget_shortens_the_rounds_until_contexts_are_most_of_them() {
+        let time = |seconds| turn_time(Duration::from_secs(seconds), 5, 2).as_millis();
+        assert_eq!([0, 90, 180, u64::MAX].map(time), [200, 250, 500, 800]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Rounds in which one process holds all cells.
+//! Which cells and benchmarks share a process.
 
 use serde_json::Value;
 
@@ -57,4 +57,17 @@ fn a_fault_in_a_later_shared_round_is_its_cells_own() {
 #[test]
 fn cells_with_other_environments_are_kept_apart() {
     assert!(run(&lab("[env]\na = {}\nb = { OTHER = '1' }"), 0).1.is_empty());
+}
+
+#[test]
+fn the_first_launch_opens_the_other_probes_processes_and_a_users_first_use_keeps_its_own() {
+    let [probe, own] = ["startup/first-launch", "double/first-use"].map(|first_use| {
+        let lab = lab("probes = ['launch/pointer', 'startup/first-launch']");
+        let report = lab.json(&format!("run --only launch/pointer --only {first_use}"));
+        assert_eq!(with_verdict(&report, "same").len(), 3, "{report}");
+        assert_eq!(comparison(&report, first_use, "cold", "13.0")["rounds"], 6);
+        lab.path("processes").read_dir().unwrap().count()
+    });
+    assert_eq!(probe, 21, "three participants, in six rounds and an untimed one");
+    assert!(own >= probe + 10, "{own}");
 }

@@ -4,6 +4,7 @@
  * benchmark double/subject alone; double/steady and double/first-use are always well. */
 #define _GNU_SOURCE
 #include <cuda_compare_abi.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <link.h>
@@ -50,9 +51,17 @@ static uint32_t stop(uint32_t status, const char* message) {
   return status;
 }
 
+static int is_named(const char* file) {
+  Dl_info own;
+  return dladdr(&current, &own) && !strcmp(basename(own.dli_fname), file);
+}
+
+/* As a library of probes, it has one of them in place of a benchmark of its own. */
 static uint32_t describe(uint32_t index, cuda_compare_benchmark* benchmark) {
   if (index > kFirstUse) return 0;
   benchmark->name = kNames[index];
+  if (index == kSteady && is_named("probes.so")) benchmark->name = "launch/pointer";
+  if (index == kFirstUse && is_named("startup.so")) benchmark->name = "startup/first-launch";
   benchmark->process = index == kFirstUse ? CUDA_COMPARE_FIRST_USE : CUDA_COMPARE_SHARED_PROCESS;
   return 1;
 }

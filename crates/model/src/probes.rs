@@ -3,6 +3,8 @@
 /// The empty launch through the driver API. The loader adds it to any cell that has [`EMPTY_LAUNCH`].
 pub const DRIVER_LAUNCH: &str = "launch/driver";
 pub const EMPTY_LAUNCH: &str = "launch/empty";
+pub const FIRST_LAUNCH: &str = "startup/first-launch";
+pub const MAIN_LIBRARY: &str = "probes";
 
 /// A shared library of probes. Those that would colour the others have one to themselves.
 #[derive(Debug)]
@@ -66,7 +68,7 @@ pub const STANDARD: &[&str] = &[
     "kernel/registers",
     "kernel/triad",
     "api/device-properties",
-    "startup/first-launch",
+    FIRST_LAUNCH,
 ];
 
 const fn probe(name: &'static str, axes: &'static [Axis], question: &'static str) -> Probe {
@@ -89,7 +91,7 @@ const FIRST_GENERATION: &[&str] =
 
 #[rustfmt::skip]
 pub const LIBRARIES: &[Library] = &[
-    Library { name: "probes", flags: &[], families: &[
+    Library { name: MAIN_LIBRARY, flags: &[], families: &[
         Family { sources: &["probes/launch.cu"], probes: &[
             probe(EMPTY_LAUNCH, &[], "What does the simplest launch cost?"),
             probe("launch/pointer", &[], "What does <<<1, 1024>>> with one pointer cost?"),
@@ -194,7 +196,7 @@ pub const LIBRARIES: &[Library] = &[
     Library { name: "startup", flags: &[], families: &[
         Family { sources: &["probes/startup.cu"], probes: &[
             probe("startup/context", &[], "How long does a context take to create?"),
-            probe("startup/first-launch", &[], "How long does a process's first launch take?"),
+            probe(FIRST_LAUNCH, &[], "How long does a process's first launch take?"),
             probe("startup/memory", &[], "How much GPU memory does a context take?"),
         ]},
     ]},

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use launch_probe::protocol::Request;
 use machine_code::elf;
 use model::bundle::Library;
 use model::cell::{Cell, Participant};
@@ -85,6 +86,24 @@ impl<'a> Processes<'a> {
             patience: site.bundle.manifest.timeout.0,
         })?);
         Ok(())
+    }
+
+    pub fn library(&self) -> &'a Library {
+        self.library
+    }
+
+    /// Those that run already go on with this library in place of their last.
+    pub fn turn_to(&mut self, library: &'a Library) {
+        if std::mem::replace(&mut self.library, library).name == library.name {
+            return;
+        }
+        for (worker, held) in self.workers.iter_mut().zip(&self.holds) {
+            for (index, (_, cell)) in held.iter().enumerate() {
+                worker
+                    .iter_mut()
+                    .for_each(|it| it.send(index, &Request::Load(path(self.site, library, cell))));
+            }
+        }
     }
 
     /// The member's worker, and the number of its library there.

@@ -41,7 +41,6 @@ pub struct Samples {
 
 pub struct Workers<'a> {
     site: &'a Site<'a>,
-    library: &'a Library,
     members: Vec<Member<'a>>,
     lodging: Lodging,
     processes: Processes<'a>,
@@ -59,7 +58,11 @@ impl<'a> Workers<'a> {
         };
         let (members, processes) =
             (places.iter().map(member).collect(), Processes::new(site, library, places, lodging));
-        Self { site, library, members, lodging, processes, contention: Contention::default() }
+        Self { site, members, lodging, processes, contention: Contention::default() }
+    }
+
+    pub fn turn_to(&mut self, library: &'a Library) {
+        self.processes.turn_to(library);
     }
 
     pub fn rest(&mut self, is_decided: impl Fn(&CellId) -> bool) {
@@ -68,7 +71,7 @@ impl<'a> Workers<'a> {
 
     /// Tries the benchmark out, to find a size of turn that suits every cell.
     pub fn size(&mut self, name: &str, record: &mut Benchmark) -> Result<Option<Pace>, Stop> {
-        let Some(opened) = self.open(name, record)? else { return Ok(None) };
+        let Some(opened) = self.open(name, None, record)? else { return Ok(None) };
         let mut metrics = opened.metrics.clone();
         let mut trials = self.try_out(&sizing::trial(metrics.clone()), record)?;
         if trials.is_none() {
@@ -104,22 +107,45 @@ impl<'a> Workers<'a> {
         Ok((!calls.is_empty()).then_some(Pace { turn, cost }))
     }
 
-    /// Times the benchmark: at `pace` for so many turns, or with none, its first use.
     pub fn time(
         &mut self,
         name: &str,
-        pace: Option<(&Turn, u32)>,
+        turn: &Turn,
+        turns: u32,
         record: &mut Benchmark,
         store: &mut OutputStore,
     ) -> Result<Vec<(Participant, Samples)>, Stop> {
-        let Some(opened) = self.open(name, record)? else { return Ok(Vec::new()) };
-        let once = sizing::trial(opened.metrics.clone());
-        let (turn, turns) = pace.unwrap_or((&once, 1));
+        let Some(opened) = self.open(name, None, record)? else { return Ok(Vec::new()) };
+        self.check(record, store, |snapshot| &mut snapshot.first)?;
+        self.finish(&opened, turn, turns, record, store)
+    }
+
+    /// Each process starts only once the one before is done, so that it has the driver to itself.
+    pub fn time_first_use(
+        &mut self,
+        name: &str,
+        record: &mut Benchmark,
+        store: &mut OutputStore,
+    ) -> Result<Vec<(Participant, Samples)>, Stop> {
+        let mut taken = Vec::new();
+        for member in 0..self.members.len() {
+            let Some(opened) = self.open(name, Some(member), record)? else { continue };
+            taken.extend(self.finish(&opened, &sizing::trial(opened.metrics.clone()), 1, record, store)?);
+        }
+        Ok(taken)
+    }
+
+    /// Takes the open benchmark's turns, and closes it.
+    fn finish(
+        &mut self,
+        opened: &Opened,
+        turn: &Turn,
+        turns: u32,
+        record: &mut Benchmark,
+        store: &mut OutputStore,
+    ) -> Result<Vec<(Participant, Samples)>, Stop> {
         (record.batch, record.bytes, record.items) = (Some(turn.batch), opened.bytes, opened.items);
         record.gpu_steps = opened.gpu_steps.or(record.gpu_steps);
-        if pace.is_some() {
-            self.check(record, store, |snapshot| &mut snapshot.first)?;
-        }
         self.take_turns(turn, turns, record)?;
         self.check(record, store, |snapshot| &mut snapshot.last)?;
         self.close(record)?;
@@ -133,15 +159,21 @@ impl<'a> Workers<'a> {
         Ok(finished.collect())
     }
 
-    fn open(&mut self, name: &str, record: &mut Benchmark) -> Result<Option<Opened>, Stop> {
-        for member in &mut self.members {
-            member.playing = !record.problems.contains_key(&member.cell.id);
+    fn open(
+        &mut self,
+        name: &str,
+        only: Option<usize>,
+        record: &mut Benchmark,
+    ) -> Result<Option<Opened>, Stop> {
+        for (index, member) in self.members.iter_mut().enumerate() {
+            member.playing =
+                only.is_none_or(|only| only == index) && !record.problems.contains_key(&member.cell.id);
             member.taken = Samples::default();
             if member.playing {
                 self.processes.start(member.name)?;
             }
         }
-        let library = self.library;
+        let library = self.processes.library();
         let opening = |cell: &Cell| Request::Open(library.name_in(&cell.id, name).unwrap_or(name).into());
         let opened: Vec<(usize, Opened)> = self.ask_all(opening, record)?;
         // Members are shuffled, and the answer must not depend on that.
@@ -167,9 +199,10 @@ impl<'a> Workers<'a> {
     fn take_turns(&mut self, turn: &Turn, turns: u32, record: &mut Benchmark) -> Result<(), Stop> {
         // On the workers' CPU, so that it never idles between turns. A first use has only one.
         let mut placement = Placement::new(self.site.cpu)?;
-        placement.pin(!turn.metrics.contains(&Metric::Cold))?;
+        let is_repeated = !turn.metrics.contains(&Metric::Cold);
+        placement.pin(is_repeated)?;
         let request = Request::Turn(turn.clone());
-        let start = Start::now(self.site.cpu, self.processes.ids());
+        let start = Start::now(self.site.cpu, self.processes.ids()).filter(|_| is_repeated);
         for _ in 0..turns {
             let mut order = self.playing();
             order.retain(|member| !self.members[*member].resting);
