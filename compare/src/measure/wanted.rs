@@ -106,7 +106,12 @@ impl<'a> Goal<'a> {
         };
         let open = all.into_iter().filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside());
         let open = open.filter(|it| !has_failed(it) && !self.is_mixed_program(it));
-        let (open, mut given_up): (Vec<_>, Vec<_>) = open.partition(|it| self.is_worth_more(it, run, reach));
+        let (mut open, mut given_up): (Vec<_>, Vec<_>) =
+            open.partition(|it| self.is_worth_more(it, run, reach));
+        // Where its library runs anyway, a comparison costs only its turns, and may well beat a rough estimate.
+        let running: HashSet<_> = open.iter().filter_map(|it| self.library_of(it)).collect();
+        let runs_anyway = |it: &Comparison| self.library_of(it).is_some_and(|it| running.contains(it));
+        open.extend(given_up.extract_if(.., |it| !self.only_informs(it) && runs_anyway(it)));
 
         let name = |id: &CellId| self.manifest.design.cell(id).map(|cell| &cell.id);
         let of_benchmark = |(benchmark, open): (String, Vec<Comparison>)| {
@@ -164,8 +169,7 @@ impl<'a> Goal<'a> {
         // A short program's `wall` is mostly its context, and proving that the same takes many runs.
         // So it does for each of a script's many operators.
         let is_operator = it.part.is_some() && self.script_of(it, run).is_some();
-        let only_informs = !it.gated && self.has_a_gate;
-        let must_be_shown_same = self.thorough || !(self.is_wall(it) || is_operator || only_informs);
+        let must_be_shown_same = self.thorough || !(self.is_wall(it) || is_operator || self.only_informs(it));
         // With more turns in them, later rounds of a host time may be less noisy than the earlier ones.
         let is_host_time = it.metric != Some(Metric::Device) && it.part.is_none() && !self.is_program(it);
         let gains_from_turns = is_host_time && must_be_shown_same;
@@ -175,6 +179,15 @@ impl<'a> Goal<'a> {
             || gains_from_turns
             || is_near
             || must_be_shown_same && in_reach(it.rounds_needed())
+    }
+
+    fn only_informs(&self, it: &Comparison) -> bool {
+        !it.gated && self.has_a_gate
+    }
+
+    fn library_of(&self, it: &Comparison) -> Option<&'a String> {
+        let mut libraries = self.manifest.contents.libraries.iter();
+        libraries.find(|library| library.benchmarks.contains_key(&it.benchmark)).map(|library| &library.name)
     }
 
     fn script_of<'r>(&self, it: &'r Comparison, run: &'r Run) -> Option<&'r String> {
@@ -204,4 +217,44 @@ impl<'a> Goal<'a> {
 
 fn is_traced(it: &Comparison) -> bool {
     it.part.map_or(it.metric.as_ref().is_some_and(Metric::is_traced), |kind| kind.is_traced())
+}
+
+#[cfg(test)]
+mod tests {
+    use model::bundle::{Contents, Library, Process};
+    use model::design::Design;
+    use model::quantity::Span;
+    use model::result::{Benchmark, Block, NANOSECONDS};
+    use model::stored::Stored;
+
+    use super::*;
+
+    /// Each benchmark is named for its metric, and is a little under its threshold in six noisy rounds.
+    fn still_wanted(libraries: &[&[&str]]) -> Vec<String> {
+        let (mut run, mut contents) = (Run { rounds: 6, ..Run::default() }, Contents::default());
+        let [old, new] = ["old", "new"].map(|cell| CellId::from(cell).itself());
+        for names in libraries {
+            let benchmarks = names.iter().map(|name| (name.to_string(), Process::Shared)).collect();
+            contents.libraries.push(Library { benchmarks, ..Library::named(names[0]) });
+        }
+        for name in libraries.concat() {
+            let mut benchmark = Benchmark::named(name);
+            for (round, ratio) in (1..).zip([0.999, 1.039].repeat(3)) {
+                let block = Block::of(round, [(&old, vec![1e6]), (&new, vec![1e6 * ratio])]);
+                benchmark.series(name.into(), NANOSECONDS).add(block);
+            }
+            run.benchmarks.insert(name.into(), benchmark);
+        }
+        let (design, minute) = (Design::of_names(["old", "new"]), Span(std::time::Duration::from_secs(60)));
+        let (format, files, kit) = (Manifest::new_stamp(), Default::default(), None);
+        let manifest = Manifest { format, design, contents, budget: minute, timeout: minute, files, kit };
+        Goal::new(&manifest, false).undecided(&run, 9).0.into_keys().sorted().collect()
+    }
+
+    #[test]
+    fn a_device_time_out_of_reach_goes_on_only_where_its_library_runs_anyway() {
+        assert!(still_wanted(&[&["device"]]).is_empty());
+        assert_eq!(still_wanted(&[&["device"], &["enqueue"]]), ["enqueue"]);
+        assert_eq!(still_wanted(&[&["device", "enqueue"]]), ["device", "enqueue"]);
+    }
 }
