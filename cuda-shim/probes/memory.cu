@@ -19,8 +19,11 @@ char* make_destination(State& state, size_t bytes) {
 }
 
 void copy_from(State& state, void* source, size_t bytes, unsigned metrics) {
-  memset(source, kFill, bytes);
   char* destination = make_destination(state, bytes);
+  // The GPU fills the source: from a CPU's cache, the first copies would be up to thrice as slow.
+  CUDA_COMPARE_TRY(cudaMemset(destination, kFill, bytes));
+  CUDA_COMPARE_TRY(cudaMemcpy(source, destination, bytes, cudaMemcpyDeviceToHost));
+  CUDA_COMPARE_TRY(cudaMemset(destination, 0, bytes));
   const cudaStream_t stream = state.stream();
   state.time([&] { cudaMemcpyAsync(destination, source, bytes, cudaMemcpyHostToDevice, stream); },
              metrics);

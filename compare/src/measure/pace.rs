@@ -18,7 +18,8 @@ const MOST_TIME: Duration = Duration::from_millis(400);
 const MOST_TURNS: u32 = 90;
 /// Enough for one spike to be trimmed away, where turns are short.
 const FEWEST_TURNS: u32 = 10;
-const TIME_FOR_FEWEST: Duration = Duration::from_millis(15);
+/// Less for a benchmark that has proved steady.
+const TIME_FOR_FEWEST: Duration = Duration::from_millis(60);
 /// Turns that are each a threshold off give a mean that is a tenth of one off. More would gain nothing.
 const ENOUGH: f64 = 100.0;
 /// So that a steady benchmark's rare stalls are seen, and a disturbed one cannot take the whole allowance.
@@ -40,13 +41,13 @@ pub struct Allowance<'a> {
 }
 
 impl<'a> Allowance<'a> {
-    /// Each of `stages` has the benchmarks that share a process.
-    pub fn new(manifest: &Manifest, stages: &[Vec<&'a str>], wanted: &Wanted, run: &Run) -> Self {
+    /// Each of `suites` has the benchmarks that share a process.
+    pub fn new(manifest: &Manifest, suites: &[Vec<&'a str>], wanted: &Wanted, run: &Run) -> Self {
         let Manifest { design, budget, .. } = manifest;
         let weigh =
             |name: &'a str| (name, weight(design, name, &run.benchmarks[name], &wanted[name].metrics));
-        let weights: HashMap<_, _> = stages.concat().into_iter().map(weigh).collect();
-        let processes = stages.iter().filter(|it| !it.is_empty()).count();
+        let weights: HashMap<_, _> = suites.concat().into_iter().map(weigh).collect();
+        let processes = suites.iter().filter(|it| !it.is_empty()).count();
         let time = turn_time(budget.0, design.cells.len(), processes as u32);
         Self { for_each_weight: time.div_f64(weights.values().sum::<f64>().max(LIGHTEST)), weights }
     }
@@ -87,7 +88,7 @@ impl Pace {
 
     fn turns(&self, weight: f64, for_each_weight: Duration) -> u32 {
         let fitting = |time: Duration| time.div_duration_f64(self.cost);
-        let fewest = (fitting(TIME_FOR_FEWEST) as u32).clamp(1, FEWEST_TURNS);
+        let fewest = ((weight.min(1.0) * fitting(TIME_FOR_FEWEST)) as u32).clamp(1, FEWEST_TURNS);
         ((weight * fitting(for_each_weight).min(ENOUGH)) as u32).clamp(fewest, MOST_TURNS)
     }
 }
@@ -108,6 +109,7 @@ mod tests {
         let turns = |cost, weight, total: f64| pace(&[], cost).turns(weight, MOST_TIME.div_f64(total));
         assert_eq!([1.0, 10.0, 1000.0].map(|total| turns(1, 1.0, total)), [90, 40, 10]);
         assert_eq!([0.5, LIGHTEST].map(|weight| turns(1, weight, weight)), [50, 25]);
+        assert_eq!([LIGHTEST, 1.0, HEAVIEST].map(|weight| turns(4, weight, 1000.0)), [3, 10, 10]);
         assert_eq!(turns(3000, 1.0, 1.0), 1);
     }
 

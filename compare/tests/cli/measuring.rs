@@ -42,15 +42,13 @@ fn environments_inform_unless_they_are_the_only_axis_or_the_matrix_asks() {
 
 #[test]
 fn decided_benchmarks_drop_out_and_the_rest_end_undecided() {
-    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_PROCESS_NOISE", 1);
-    let report = lab.json("run -o result.json --only '*/s*' --threshold subject=1% --threshold '*/subject:enqueue=0.1%' --floor '*/subject=0s' --floor '*/subject:device=1us'");
+    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_SWINGS_13_0", "swings");
+    let report = lab.json("run -o result.json --only '*/s*' --threshold subject=1%");
     assert_eq!(comparison(&report, "double/steady", "enqueue", "13.0")["rounds"], 6);
     let noisy = comparison(&report, "double/subject", "enqueue", "13.0");
     assert_eq!((&noisy["verdict"], &report["runs"][0]["rounds"]), (&"undecided".into(), &30.into()));
     assert_mentions(&report["notes"], "`subject` matches no benchmark");
-    // The noise is random, and now and then looks like a large change.
-    let looks_large = noisy["ratio"].as_f64().unwrap() >= 1.1;
-    lab.run("report result.json --gate").exits(if looks_large { 3 } else { 0 });
+    lab.run("report result.json --gate").exits(0);
     lab.run("report result.json --gate=strict").exits(3);
 }
 

@@ -16,7 +16,7 @@ fn long_run(lab: &Lab) -> Child {
     command
         .env("DOUBLE_PROCESSES", "processes")
         .env("DOUBLE_SLEEP_US", "3000")
-        .env("DOUBLE_PROCESS_NOISE", "1");
+        .env("DOUBLE_SWINGS_13_0", "swings");
     let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     wait_until("a round is saved", || lab.path("result.json").exists());
     child

@@ -29,6 +29,7 @@ static const char* const kNames[] = {"double/subject", "double/steady", "double/
 static uint32_t current, turns, drawn;
 static const char* last_message = "";
 static float output[4];
+static double swing;
 
 static const char* any_setting(const char* name) {
   char variable[64];
@@ -91,10 +92,21 @@ static int has_company(void) {
   return strcmp(getenv("DOUBLE_FIRST_CELL"), own) != 0;
 }
 
+/* Slow and fast by turns, from one opening to the next in any process. A file counts them. */
+static double next_swing(void) {
+  if (current != kSubject || !any_setting("SWINGS")) return 1;
+  FILE* count = fopen(any_setting("SWINGS"), "a");
+  fputc('.', count);
+  const long opened = ftell(count);
+  fclose(count);
+  return opened % 2 ? 1.2 : 1 / 1.2;
+}
+
 static uint32_t open_benchmark(uint32_t index, cuda_compare_opened* opened) {
   current = index;
   turns = 0;
   srand48(getpid());
+  swing = next_swing();
   if (!create_context()) return stop(CUDA_COMPARE_NO_ROOM, "out of memory");
   /* Whichever of a cell and its control comes first. */
   if (fault_is("once") && open(any_setting("MARK"), O_CREAT | O_EXCL, 0600) >= 0) {
@@ -122,9 +134,8 @@ static uint32_t take_turn(const cuda_compare_turn* turn, cuda_compare_sample* sa
     return stop(CUDA_COMPARE_GATE_TIMED_OUT, "the blocker timed out");
   }
   if (any_setting("SLEEP_US")) usleep(number("SLEEP_US", 0));
-  const double bias = 1 + number("PROCESS_NOISE", 0) * (getpid() * 2654435761u >> 16 & 255) / 255;
   const double enqueue =
-      (4000 + 40 * HOST_DELAY_PERCENT) * number("ENQUEUE", 1) * bias * (0.99 + 0.02 * drand48());
+      (4000 + 40 * HOST_DELAY_PERCENT) * number("ENQUEUE", 1) * swing * (0.99 + 0.02 * drand48());
   const double device =
       (50000 + 500 * LONGER_KERNEL_PERCENT) * number("DEVICE", 1) * (0.999 + 0.002 * drand48());
   *sample = (cuda_compare_sample){{enqueue, device, enqueue + device, 200000, NAN, NAN}};

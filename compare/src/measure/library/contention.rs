@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Contention {
     seconds: f64,
     taken: f64,
@@ -55,9 +55,10 @@ impl Contention {
         }
     }
 
-    pub fn share(&self) -> Option<f32> {
-        let share = (self.taken / self.seconds).max(0.0) as f32;
-        (self.seconds >= LEAST_SECONDS).then(|| (100.0 * share).round() / 100.0)
+    /// Of all turns since the last answer. Those of short rounds add up until they can tell.
+    pub fn take_share(&mut self) -> Option<f32> {
+        let Self { seconds, taken } = (self.seconds >= LEAST_SECONDS).then(|| std::mem::take(self))?;
+        Some((100.0 * (taken / seconds).max(0.0) as f32).round() / 100.0)
     }
 }
 
@@ -95,8 +96,19 @@ mod tests {
             let before = Counts { accounted: 5.0, helpers: 2.0 };
             let mut contention = Contention::default();
             contention.add(1.0, before, Counts { accounted: 5.95, helpers: 2.0 + helpers });
-            contention.share()
+            contention.take_share()
         };
         assert_eq!([share(0.01), share(0.8)], [Some(0.05), None]);
+    }
+
+    #[test]
+    fn short_rounds_are_judged_together() {
+        let (mut contention, counts) =
+            (Contention::default(), |accounted| Counts { accounted, helpers: 0.0 });
+        let shares = [0.09, 0.15, 0.15, 0.15].map(|accounted| {
+            contention.add(0.15, counts(0.0), counts(accounted));
+            contention.take_share()
+        });
+        assert_eq!(shares, [None, Some(0.2), None, Some(0.0)]);
     }
 }

@@ -5,7 +5,7 @@ mod elements;
 mod groups;
 mod lodging;
 mod outputs;
-mod stage;
+mod suite;
 mod workers;
 
 use itertools::Itertools;
@@ -16,13 +16,13 @@ use super::pace::Allowance;
 use super::round::{Runner, Site, Stop};
 use super::wanted::Wanted;
 pub use elements::close;
-use stage::Stage;
+use suite::Suite;
 
-pub struct LibraryRunner<'a>(Vec<Stage<'a>>);
+pub struct LibraryRunner<'a>(Vec<Suite<'a>>);
 
 impl<'a> LibraryRunner<'a> {
     pub fn new(libraries: &'a [Library]) -> Self {
-        Self(Stage::all(libraries))
+        Self(Suite::all(libraries))
     }
 }
 
@@ -34,9 +34,9 @@ impl Runner for LibraryRunner<'_> {
         run: &mut Run,
         seen: &mut Conditions,
     ) -> Result<(), Stop> {
-        let repeated = self.0.iter().map(|stage| stage.repeated(wanted)).collect_vec();
+        let repeated = self.0.iter().map(|suite| suite.repeated(wanted)).collect_vec();
         let allowance = Allowance::new(&site.bundle.manifest, &repeated, wanted, run);
         fastrand::shuffle(&mut self.0);
-        self.0.iter_mut().try_for_each(|stage| stage.hold(site, wanted, &allowance, run, seen))
+        self.0.iter_mut().try_for_each(|suite| suite.hold(site, wanted, &allowance, run, seen))
     }
 }

@@ -9,6 +9,7 @@ use model::cell::{CellId, Participant};
 use model::probes;
 use model::result::{BYTES, Benchmark, Block, Conditions, NANOSECONDS, Run};
 
+use super::contention::Contention;
 use super::groups;
 use super::lodging::{self, Lodging, Place};
 use super::outputs::{OutputStore, Snapshot};
@@ -17,7 +18,7 @@ use crate::measure::pace::{Allowance, Pace};
 use crate::measure::round::{self, Site, Stop};
 use crate::measure::wanted::Wanted;
 
-pub struct Stage<'a> {
+pub struct Suite<'a> {
     /// Timed once, as each process starts.
     first_use: Option<(&'a Library, &'a str)>,
     library: &'a Library,
@@ -27,6 +28,7 @@ pub struct Stage<'a> {
     /// The cheapest that has not failed.
     lodging: Lodging,
     store: OutputStore,
+    contention: Contention,
 }
 
 /// What each member gave, by benchmark.
@@ -41,20 +43,20 @@ struct Group<'a> {
     allowance: &'a Allowance<'a>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Suite<'a> {
     /// For each library, one for all that can share a process, and one for each that cannot.
     pub fn all(libraries: &'a [Library]) -> Vec<Self> {
         let key = |(name, process): &(&'a String, &'a Process)| {
             (**process, (**process != Process::Shared).then_some(*name))
         };
-        let mut stages = Vec::new();
+        let mut suites = Vec::new();
         for library in libraries {
             for ((process, _), members) in library.benchmarks.iter().into_group_map_by(key) {
-                stages.push(Self::new(library, process, members.iter().map(|it| it.0.as_str()).collect()));
+                suites.push(Self::new(library, process, members.iter().map(|it| it.0.as_str()).collect()));
             }
         }
-        Self::join_first_launch(&mut stages);
-        stages
+        Self::join_first_launch(&mut suites);
+        suites
     }
 
     fn new(library: &'a Library, process: Process, mut benchmarks: Vec<&'a str>) -> Self {
@@ -68,22 +70,23 @@ impl<'a> Stage<'a> {
                 Process::Own | Process::FirstUse => Lodging::Apart,
             },
             store: OutputStore::default(),
+            contention: Contention::default(),
         }
     }
 
     /// That probe leaves nothing but a context, which the others can use. A user's first use may leave anything.
-    fn join_first_launch(stages: &mut Vec<Self>) {
+    fn join_first_launch(suites: &mut Vec<Self>) {
         let is_guest = |it: &Self| it.first_use.is_some_and(|(_, name)| name == probes::FIRST_LAUNCH);
-        let Some(guest) = stages.iter().position(is_guest) else { return };
+        let Some(guest) = suites.iter().position(is_guest) else { return };
         // With the same cells, so that one control serves both.
         let is_host = |it: &Self| {
             it.library.name == probes::MAIN_LIBRARY
                 && it.lodging.is_shared()
-                && it.library.paths.keys().eq(stages[guest].library.paths.keys())
+                && it.library.paths.keys().eq(suites[guest].library.paths.keys())
         };
-        if let Some(host) = stages.iter().position(is_host) {
-            stages[host].first_use = stages[guest].first_use;
-            stages.remove(guest);
+        if let Some(host) = suites.iter().position(is_host) {
+            suites[host].first_use = suites[guest].first_use;
+            suites.remove(guest);
         }
     }
 
@@ -205,6 +208,7 @@ impl<'a> Stage<'a> {
         let mut gathered = Gathered::new();
         for together in places.chunks(if alone || self.repeated.is_empty() { 1 } else { places.len() }) {
             let mut workers = Workers::new(site, self.library, together, lodging);
+            workers.contention = self.contention;
             if let Some((library, name)) = self.first_use(wanted) {
                 let record = &mut run.benchmarks[name];
                 if run.rounds == 0 {
@@ -244,7 +248,8 @@ impl<'a> Stage<'a> {
                 gathered.entry(name).or_default().extend(taken);
             }
             site.monitor.observe(seen);
-            seen.cpu_taken = seen.cpu_taken.into_iter().chain(workers.contention.share()).reduce(f32::max);
+            self.contention = workers.contention;
+            seen.cpu_taken = seen.cpu_taken.into_iter().chain(self.contention.take_share()).reduce(f32::max);
         }
         Ok(gathered)
     }
