@@ -18,7 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use itertools::Itertools;
-use judge::LOOKS;
+use judge::{LOOKS, MOST_ROUNDS};
 use model::bundle::Manifest;
 use model::cell::Cell;
 use model::code::names;
@@ -143,7 +143,7 @@ fn hold_rounds(
             return Err(error);
         }
         if let Some(run) = resume::at_last_look(&record.runs[index]) {
-            wanted = goal.undecided(&run, LOOKS[LOOKS.len() - 1]).0;
+            wanted = goal.undecided(&run, MOST_ROUNDS).0;
         }
     }
     let (status, started) = (Status::still(), Instant::now());
@@ -180,7 +180,7 @@ fn hold_rounds(
             let open = count(wanted.values().map(wanted::Open::comparisons).sum(), "comparison");
             status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
         }
-        if wanted.is_empty() || Some(&round) >= LOOKS.last() {
+        if wanted.is_empty() || round >= MOST_ROUNDS {
             run.ending = Ending::Complete;
             return Ok(());
         }

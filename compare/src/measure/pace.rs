@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cuda_shim::{Metric, Turn};
 use itertools::Itertools;
-use judge::LOOKS;
+use judge::MOST_ROUNDS;
 use model::bundle::Manifest;
 use model::design::Design;
 use model::result::{Benchmark, Run};
@@ -60,8 +60,7 @@ impl<'a> Allowance<'a> {
 /// Half the budget, spread over all rounds, the cells and their control. With more, a short budget would
 /// hold too few rounds to decide what varies between processes.
 fn turn_time(budget: Duration, cells: usize, processes: u32) -> Duration {
-    (budget / 2 / LOOKS[LOOKS.len() - 1] / (cells as u32 + 1))
-        .clamp(LEAST_TIME * processes, MOST_TIME * processes)
+    (budget / 2 / MOST_ROUNDS / (cells as u32 + 1)).clamp(LEAST_TIME * processes, MOST_TIME * processes)
 }
 
 /// A benchmark's claim on the round's allowance, for these metrics. The turns that it takes to decide grow with the

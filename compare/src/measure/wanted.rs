@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use judge::{Comparison, Conclusion, LOOKS, Verdict};
+use judge::{Comparison, Conclusion, LOOKS, MOST_ROUNDS, Verdict};
 use model::bundle::Manifest;
 use model::cell::CellId;
 use model::code::Trial;
@@ -82,7 +82,7 @@ impl<'a> Goal<'a> {
             given_up = self.drop_plain_runs(wanted, run, reach);
         }
         // At the end of the budget or of the looks, the run's ending says so.
-        let has_time = run.rounds < reach.min(LOOKS[LOOKS.len() - 1]);
+        let has_time = run.rounds < reach.min(MOST_ROUNDS);
         for it in given_up.iter().filter(|it| has_time && it.rounds() == rounds as usize) {
             let (metric, rounds) = (it.metric_name(), count(run.rounds as usize, "round"));
             let runs = if self.is_wall(it) { "plain runs" } else { "rounds" };
@@ -163,9 +163,8 @@ impl<'a> Goal<'a> {
     }
 
     fn is_worth_more(&self, it: &Comparison, run: &Run, reach: u32) -> bool {
-        let in_reach = |rounds: Option<usize>| {
-            rounds.is_some_and(|rounds| rounds <= reach.min(LOOKS[LOOKS.len() - 1]) as usize)
-        };
+        let in_reach =
+            |rounds: Option<usize>| rounds.is_some_and(|rounds| rounds <= reach.min(MOST_ROUNDS) as usize);
         // A short program's `wall` is mostly its context, and proving that the same takes many runs.
         // So it does for each of a script's many operators.
         let is_operator = it.part.is_some() && self.script_of(it, run).is_some();

@@ -45,7 +45,7 @@ use observed::Observed;
 pub use problems::ProblemGroup;
 pub use readiness::{Readiness, Remark};
 use rule::Rule;
-pub use rule::{Doubt, LOOKS, Verdict, smallest_change};
+pub use rule::{Doubt, LOOKS, MOST_ROUNDS, Verdict, smallest_change};
 pub use scatter::scatter;
 pub use sharing::rounds_to_share;
 pub use timing::Timing;

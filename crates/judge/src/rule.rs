@@ -8,7 +8,8 @@ use super::noise::{Noise, Spread};
 use super::stats::{Estimate, standard_deviation, t_quantile};
 
 /// The rounds after which a run asks for verdicts.
-pub const LOOKS: [u32; 5] = [6, 9, 13, 20, 30];
+pub const LOOKS: [u32; 5] = [6, 9, 13, 20, MOST_ROUNDS];
+pub const MOST_ROUNDS: u32 = 30;
 /// The chance that a whole run of identical cells raises any alarm.
 const ALARM_RATE: f64 = 0.05;
 /// The chance, at each look, that a change as large as the threshold is called `same`.
@@ -198,7 +199,7 @@ fn least_noise(rounds: &Rounds) -> Estimate {
 
 /// The change whose interval would clear half of it at the last look, if rounds were as noisy as these.
 pub fn smallest_change(rounds: &[f64], comparisons: usize) -> f64 {
-    let (most, tail) = (f64::from(LOOKS[LOOKS.len() - 1]), Rule::new(comparisons * LOOKS.len(), 0.0).tail);
+    let (most, tail) = (f64::from(MOST_ROUNDS), Rule::new(comparisons * LOOKS.len(), 0.0).tail);
     (2.0 * t_quantile(tail, most - 1.0) * standard_deviation(rounds) / most.sqrt()).exp_m1()
 }
 

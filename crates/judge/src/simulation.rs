@@ -9,7 +9,7 @@ use model::result::{Record, Run};
 
 use super::evidence::{Evidence, Rounds};
 use super::noise::Noise;
-use super::rule::{LOOKS, Rule, Verdict};
+use super::rule::{LOOKS, MOST_ROUNDS, Rule, Verdict};
 use super::{USUAL_NOISE, judge, rounds_to_share};
 use crate::testing::{COPIES, RECORDING, recorded_noise, resampled, results};
 
@@ -138,7 +138,7 @@ fn with_shared_rounds(recorded: &str, threshold: f64, change: f64, verdicts: &[V
     let (shared, mut process) = (rounds_to_share(metric == Metric::Enqueue), resampled(&noise, 8));
     let mut run = || {
         let mut rounds = (1..).flat_map(|round| [round; 3]);
-        let whole = results::timed(metric.clone(), 1e9, &cells, LOOKS[LOOKS.len() - 1], |cell| {
+        let whole = results::timed(metric.clone(), 1e9, &cells, MOST_ROUNDS, |cell| {
             let is_apart = rounds.next().is_some_and(|round| !shared.contains(&round));
             process() + if cell == 1 && is_apart { change.ln_1p() } else { 0.0 }
         });
