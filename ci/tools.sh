@@ -9,10 +9,10 @@ optional() {
   echo "Tests that need $1 will be skipped" >&2
 }
 
-# Chromium and Slurm come from Debian's packages, which only root can install.
+# ccache, Chromium and Slurm come from Debian's packages, which only root can install.
 set_up_system() {
   local missing=() package
-  for package in chromium slurmctld slurmd; do
+  for package in ccache chromium slurmctld slurmd; do
     PATH=$PATH:/usr/sbin command -v "$package" >/dev/null || missing+=("$package")
   done
   ((${#missing[@]})) || return 0

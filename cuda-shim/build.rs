@@ -1,4 +1,4 @@
-//! Compiles the tracer, the watcher and the replayer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
+//! Compiles the tracer and the replayer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
-    for folder in ["include", "shim", "probes", "tracer", "watcher", "replayer"] {
+    for folder in ["include", "shim", "probes", "tracer", "replayer"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     for variable in ["NVCC", "CXX", "CUDA_COMPARE_ARCH"] {
@@ -35,13 +35,13 @@ fn main() -> Result<()> {
     let tracer = [
         "tracer/tracer.c",
         "tracer/endings.c",
+        "tracer/placement.c",
         "tracer/ranges.c",
         "tracer/ranks.c",
         "tracer/capture.c",
         "tracer/warm_up.c",
     ];
-    build_preload(&tracer, &out.join("tracer.so"))?;
-    build_preload(&["watcher/watcher.c"], &out.join("watcher.so"))?;
+    build_c(&[&["-shared", "-fvisibility=hidden"], &tracer[..]].concat(), &out.join("tracer.so"))?;
     build_c(&["-DWITH_CUPTI", "-Itracer", "replayer/main.c"], &out.join("replayer"))?;
     let cell = out.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {
@@ -52,10 +52,6 @@ fn main() -> Result<()> {
         fs::write(cell, [])?;
     }
     Ok(())
-}
-
-fn build_preload(sources: &[&str], library: &Path) -> Result<()> {
-    build_c(&[&["-shared", "-fvisibility=hidden"], sources].concat(), library)
 }
 
 fn build_c(arguments: &[&str], output: &Path) -> Result<()> {

@@ -1,10 +1,11 @@
 //! A folder of built cells plus the executable: all that a GPU machine needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use machine_code::elf;
 use model::bundle::Manifest;
 use model::error::bad_input;
 use model::files;
@@ -56,7 +57,12 @@ impl Bundle {
 pub struct Staging {
     scratch: TempDir,
     destination: PathBuf,
+    /// The SHA-256 of each file.
     files: BTreeMap<String, String>,
+    /// Like `files`, but without what differs between two builds of the same code.
+    identities: BTreeMap<String, String>,
+    /// The first file with each SHA-256 and mode.
+    by_content: HashMap<(String, u32), PathBuf>,
 }
 
 impl Staging {
@@ -81,32 +87,79 @@ impl Staging {
         fs_err::create_dir_all(folder)?;
         let scratch = tempfile::Builder::new().prefix(".cuda-compare-").tempdir_in(folder);
         let scratch = scratch.with_context(|| format!("cannot write in {}", folder.display()))?;
-        Ok(Self { scratch, destination, files: BTreeMap::new() })
+        Ok(Self {
+            scratch,
+            destination,
+            files: BTreeMap::new(),
+            identities: BTreeMap::new(),
+            by_content: HashMap::new(),
+        })
     }
 
     pub fn root(&self) -> PathBuf {
         self.scratch.path().join("new")
     }
 
-    /// Copies, since a link would let a change to the bundle reach the cache.
-    pub fn add(&mut self, name: &str, source: &Path) -> Result<()> {
-        if !self.files.contains_key(name) {
-            let path = self.root().join(name);
-            fs_err::create_dir_all(files::folder_of(&path))?;
-            fs_err::copy(source, &path)?;
-            self.files.insert(name.into(), files::file_digest(&path)?);
+    /// Returns the file's SHA-256. It is copied, since a link would let a change to the bundle reach the original.
+    pub fn add(&mut self, name: &str, source: &Path) -> Result<String> {
+        self.add_with(name, |path| fs_err::copy(source, path).map(drop))
+    }
+
+    /// Adds `text` in the place of the file `original`.
+    pub fn add_text(&mut self, name: &str, text: &str, original: &Path) -> Result<String> {
+        self.add_with(name, |path| {
+            fs_err::write(path, text)?;
+            fs_err::set_permissions(path, original.metadata()?.permissions())
+        })
+    }
+
+    fn add_with(&mut self, name: &str, write: impl FnOnce(&Path) -> std::io::Result<()>) -> Result<String> {
+        if let Some(digest) = self.files.get(name) {
+            return Ok(digest.clone());
+        }
+        let path = self.root().join(name);
+        fs_err::create_dir_all(files::folder_of(&path))?;
+        write(&path)?;
+        let digest = files::file_digest(&path)?;
+        self.identities.insert(name.into(), elf::loaded_digest(&path).unwrap_or(digest.clone()));
+        self.files.insert(name.into(), digest.clone());
+        Ok(digest)
+    }
+
+    /// Makes a file a hard link to an earlier one with the same content, since commits have most files in common.
+    /// This is only for files that are copied before use: a loader takes two links for one library.
+    pub fn share(&mut self, name: &str) -> Result<()> {
+        let path = self.root().join(name);
+        let content = (self.files[name].clone(), path.metadata()?.permissions().mode());
+        let first = self.by_content.entry(content).or_insert_with(|| path.clone());
+        let link = self.scratch.path().join("link");
+        if *first != path && std::fs::hard_link(first, &link).is_ok() {
+            fs_err::rename(link, &path)?;
         }
         Ok(())
     }
 
-    /// The names and digests of the files in a folder of the bundle, at any depth.
-    pub fn files_in(&self, folder: &str) -> impl Iterator<Item = (&String, &String)> {
+    /// Keeps a file from counting when one build is told from another.
+    pub fn disregard(&mut self, name: &str) {
+        self.identities.remove(name);
+    }
+
+    pub fn identity(&self, name: &str) -> Option<&String> {
+        self.identities.get(name)
+    }
+
+    /// The names and identities of the files in a folder of the bundle, at any depth.
+    pub fn identities_in(&self, folder: &str) -> impl Iterator<Item = (&String, &String)> {
         let start = format!("{folder}/");
-        self.files.range(start.clone()..).take_while(move |it| it.0.starts_with(&start))
+        self.identities.range(start.clone()..).take_while(move |(name, _)| name.starts_with(&start))
     }
 
     pub fn finish(self, mut manifest: Manifest) -> Result<Bundle> {
         let root = self.root();
+        let pythons = manifest.contents.programs.iter().flat_map(|program| program.cells.values());
+        let layers = pythons.flat_map(|installed| &installed.python).flat_map(|python| &python.layers);
+        let files = self.identities.iter().flat_map(|(name, identity)| [name, identity]);
+        manifest.digest = files::digest(files.chain(layers.map(|layer| &layer.key)));
         manifest.files = self.files;
         manifest.save(&root.join(MANIFEST))?;
         fs_err::copy(executable::PATH, root.join(executable::NAME))?;

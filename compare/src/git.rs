@@ -74,9 +74,17 @@ pub fn own_path(repository: &Path, name: &str) -> Result<PathBuf> {
     Ok(repository.join(git(repository, ["rev-parse", "--git-path", name]).text()?))
 }
 
-/// Changes with the commit, the branch and the tags.
-pub fn state(top: &Path) -> Option<String> {
-    git(top, ["rev-parse", "HEAD", "--tags", "--symbolic-full-name", "HEAD", "--tags"]).text().ok()
+/// Whether the repository that holds `folder` ignores it as a whole.
+pub fn is_ignored(folder: &Path) -> bool {
+    let mut check = Command::new("git");
+    check.args(["check-ignore", "--quiet", "."]).current_dir(folder).stdin(Stdio::null());
+    check.output().is_ok_and(|output| output.status.success())
+}
+
+/// Whether git tracks this file, or any in this folder.
+pub fn is_tracked(path: &Path) -> bool {
+    let arguments = [OsStr::new("ls-files"), OsStr::new("--"), path.file_name().unwrap_or_default()];
+    git(model::files::folder_of(path), arguments).bytes().is_ok_and(|listed| !listed.is_empty())
 }
 
 /// The commit, with `-dirty` if tracked files in `folder` have been changed.
@@ -94,6 +102,8 @@ pub fn mirror(top: &Path, copy: &Path, commit: Option<&str>) -> Result<()> {
     init.0.env("GIT_DEFAULT_REF_FORMAT", "files");
     init.text()?;
     let own = copy.join(".git");
+    // Some builds install a hook.
+    fs_err::create_dir_all(own.join("hooks"))?;
     fs_err::write(own.join("objects/info/alternates"), own_path(top, "objects")?.as_os_str().as_bytes())?;
     let _ = std::fs::copy(own_path(top, "shallow")?, own.join("shallow"));
     let names =

@@ -16,12 +16,15 @@ mod jit;
 mod matrix;
 mod measure;
 mod plan;
+mod process;
 mod progress;
 mod python;
 mod remedy;
 mod replay;
 mod repro;
+mod scratch;
 mod shell;
+mod snapshot;
 mod worker;
 
 fn main() -> std::process::ExitCode {

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 /// A closed standard error must not end the job.
 pub fn say(text: impl Display) {
-    let text = text.to_string().split('\n').map(report::layout::printable).join("\n");
+    let text = model::secrets::mask(&text.to_string()).split('\n').map(report::layout::printable).join("\n");
     let _ = writeln!(std::io::stderr(), "{}", report::layout::inert(&text));
 }
 

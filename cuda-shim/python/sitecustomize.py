@@ -1,4 +1,4 @@
-"""Runs before a measured script. It notes the libraries that were loaded, and names operators."""
+"""Runs before a measured script. It leads imports to the copy, reports them, and names operators."""
 
 from __future__ import annotations
 
@@ -11,16 +11,110 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from types import ModuleType
-    from typing import Any
+    from typing import Any, NoReturn
 
 
-def note_libraries() -> None:
-    """Leaves this process's environment and map of memory where cuda-compare reads it."""
-    copy = os.path.join(os.environ["CUDA_COMPARE_LOADED"], str(os.getpid()))
-    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps, open(copy, "wb") as file:
-        file.write(os.fsencode(sys.prefix) + b"\n" + maps.read())
+CHECKOUT = os.environ.get("CUDA_COMPARE_ORIGIN", "")
+opened_in_checkout: set[str] = set()
+
+
+def note_opened(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook that notes each file that the script opens in the user's project, not in the copy."""
+    if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
+        path = os.path.abspath(os.fsdecode(arguments[0]))
+        if path.startswith(CHECKOUT + os.sep):
+            opened_in_checkout.add(path)
+
+
+def describe_modules(standard: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Lists the modules that were imported from files, apart from the standard library's."""
+    modules = []
+    for name, module in list(sys.modules.items()):
+        # A lazy module would import itself if it were asked in the usual way.
+        try:
+            attributes = object.__getattribute__(module, "__dict__")
+        except AttributeError:
+            continue
+        file, version = attributes.get("__file__"), attributes.get("__version__")
+        if not isinstance(file, str) or not os.path.isabs(file) or name in ("sitecustomize", "__main__"):
+            continue
+        is_installed = "-packages" + os.sep in file
+        if is_installed and "." in name or not is_installed and file.startswith(standard):
+            continue
+        version = str(version) if isinstance(version, str) else None
+        modules.append({"name": name, "file": file, "version": version})
+    return modules
+
+
+def report_imports() -> None:
+    """Leaves what this process has imported and loaded where cuda-compare reads it."""
+    import json
+
+    standard = os.path.dirname(os.__file__)
+    path = os.path.join(os.environ["CUDA_COMPARE_LOADED"], str(os.getpid()))
+    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
+        report = {
+            "prefix": sys.prefix,
+            "path": [os.path.abspath(folder) for folder in sys.path if str(folder) != standard],
+            "modules": describe_modules((standard, os.path.realpath(standard))),
+            "opened": sorted(opened_in_checkout),
+            "mapped": sorted({line[line.index("/") : -1] for line in maps if "/" in line}),
+        }
+        with open(path, "w") as file:
+            json.dump(report, file)
+
+
+def report_imports_at_exit() -> None:
+    """`os._exit` skips the handlers of `atexit`."""
+    leave = os._exit
+
+    def report_and_leave(status: int) -> NoReturn:
+        with contextlib.suppress(Exception):
+            report_imports()
+        leave(status)
+
+    atexit.register(report_imports)
+    os._exit = report_and_leave
+
+
+def in_copy(path: str) -> str | None:
+    """Where a file or folder of the user's project lies in the run's copy, if the copy has it."""
+    origin, copy = os.environ["CUDA_COMPARE_ORIGIN"], os.environ["CUDA_COMPARE_COPY"]
+    real = os.path.realpath(path)
+    is_of_project = (real + os.sep).startswith(origin + os.sep) and not real.startswith(copy)
+    place = copy + real[len(origin) :]
+    return place if is_of_project and os.path.exists(place) else None
+
+
+class CopyFinder:
+    """An importer that takes from the copy whatever the others would take from the user's project.
+
+    An editable install leads there, and would give every cell the same code.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        """Asks the importers behind this one."""
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is None:
+                continue
+            place = in_copy(spec.origin) if spec.origin and spec.has_location else None
+            return importlib.util.spec_from_file_location(name, place) if place else spec
+        return None
+
+
+def import_from_the_copy() -> None:
+    """Leads the folders on the path to the copy, and then whatever is found in other ways."""
+    sys.path[:] = [os.path.isabs(folder) and in_copy(folder) or folder for folder in sys.path]
+    own = [folder for folder in os.environ.get("CUDA_COMPARE_OWN_PACKAGES", "").split(os.pathsep) if folder]
+    installed = (place for place, folder in enumerate(sys.path) if folder.endswith("-packages"))
+    first_installed = next(installed, len(sys.path))
+    sys.path[first_installed:first_installed] = own
+    sys.meta_path.insert(0, CopyFinder())
 
 
 def name_operators(torch: Any) -> None:
@@ -67,12 +161,28 @@ def name_operators(torch: Any) -> None:
     profiler._disable_profiler = disable_and_resume
 
 
-class TorchWatcher:
-    """An importer that only waits for torch."""
+def mark_tuning(autotuner: Any) -> None:
+    """Puts each of Triton's trials in a range that the tracer knows. Before 3.4, every run repeats them."""
+    trial = autotuner.Autotuner._bench
+
+    def marked(*arguments: Any, **named: Any) -> Any:
+        torch = sys.modules.get("torch")
+        with torch.cuda.nvtx.range("cuda-compare: autotuning") if torch else contextlib.nullcontext():
+            return trial(*arguments, **named)
+
+    autotuner.Autotuner._bench = marked
+
+
+class AfterImport:
+    """An importer that only waits for one module, and then adapts it."""
+
+    def __init__(self, name: str, adapt: Callable[[Any], None]) -> None:
+        """`adapt` is given the module once that is loaded."""
+        self.name, self.adapt = name, adapt
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        """Finds torch as the others would, and names its operators once it is loaded."""
-        if name != "torch" or self not in sys.meta_path:
+        """Finds the module as the others would."""
+        if name != self.name or self not in sys.meta_path:
             return None
         place = sys.meta_path.index(self)
         del sys.meta_path[place]
@@ -81,13 +191,13 @@ class TorchWatcher:
         if spec and spec.loader:
             load = spec.loader.exec_module
 
-            def load_and_name(module: ModuleType) -> None:
+            def load_and_adapt(module: ModuleType) -> None:
                 load(module)
-                # A release that works otherwise still gets rows by kernel.
+                # A release that works otherwise is still timed, and gets rows by kernel.
                 with contextlib.suppress(Exception):
-                    name_operators(module)
+                    self.adapt(module)
 
-            spec.loader.exec_module = load_and_name  # type: ignore[method-assign]
+            spec.loader.exec_module = load_and_adapt  # type: ignore[method-assign]
         return spec
 
 
@@ -100,7 +210,12 @@ def run_the_environments_own() -> None:
 
 
 run_the_environments_own()
+if "CUDA_COMPARE_ORIGIN" in os.environ:
+    import_from_the_copy()
 if "CUDA_COMPARE_LOADED" in os.environ:
-    atexit.register(note_libraries)
+    report_imports_at_exit()
+    if CHECKOUT and hasattr(sys, "addaudithook"):
+        sys.addaudithook(note_opened)
 if "CUDA_COMPARE_TRACE" in os.environ:
-    sys.meta_path.insert(0, TorchWatcher())
+    sys.meta_path.insert(0, AfterImport("torch", name_operators))
+    sys.meta_path.insert(0, AfterImport("triton.runtime.autotuner", mark_tuning))

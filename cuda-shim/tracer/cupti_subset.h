@@ -71,6 +71,10 @@ struct LoadedModule {
   const char* cubin;
 };
 
+struct ContextEvent {
+  void* context;
+};
+
 struct ModuleEvent {
   const void* unused[2];
   const struct LoadedModule* module;

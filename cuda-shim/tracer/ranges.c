@@ -104,6 +104,13 @@ uint32_t operator_of(uint32_t range) {
   return range;
 }
 
+int is_tuning(uint32_t range) {
+  while (range && strcmp(ranges[range].name, "cuda-compare: autotuning") != 0) {
+    range = ranges[range].parent;
+  }
+  return range != 0;
+}
+
 const char* name_of_range(uint32_t range) { return ranges[range].name; }
 
 static int by_parent_and_name(const void* one, const void* other) {
@@ -122,7 +129,7 @@ static uint32_t enter(uint32_t parent, const char* name) {
     ranges[range_count] = wanted;
     found = tsearch(&ranges[range_count++], &by_name, by_parent_and_name);
   }
-  if (found) (*found)->entries += open_windows || !is_limited();
+  if (found) (*found)->entries += (open_windows || !is_limited()) && !is_tuning(parent);
   const uint32_t range = found ? *found - ranges : parent;
   pthread_mutex_unlock(&lock);
   return range;

@@ -23,6 +23,10 @@ void set_profiling(int is_on);
 /* The innermost of PyTorch's operators that is or holds this range, or 0. */
 uint32_t operator_of(uint32_t range);
 
+/* Whether it is or lies in the range that marks Triton's autotuning. `sitecustomize.py` opens that.
+ */
+int is_tuning(uint32_t range);
+
 const char* name_of_range(uint32_t range);
 
 void charge_range(uint32_t range, uint64_t nanoseconds);

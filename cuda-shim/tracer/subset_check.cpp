@@ -104,6 +104,7 @@ SAME_VALUE(kModuleLoaded, CUPTI_CBID_RESOURCE_MODULE_LOADED);
 SAME_FIELD(CallSite, parameters, CUpti_CallbackData, functionParams);
 SAME_FIELD(CallSite, result, CUpti_CallbackData, functionReturnValue);
 SAME_FIELD(CallSite, symbol, CUpti_CallbackData, symbolName);
+SAME_FIELD(ContextEvent, context, CUpti_ResourceData, context);
 SAME_FIELD(ModuleEvent, module, CUpti_ResourceData, resourceDescriptor);
 SAME_FIELD(LoadedModule, bytes, CUpti_ModuleResourceData, cubinSize);
 SAME_FIELD(LoadedModule, cubin, CUpti_ModuleResourceData, pCubin);

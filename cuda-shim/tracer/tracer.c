@@ -10,6 +10,7 @@
  *     kernel|copy|call COUNT NANOSECONDS GRID_X,Y,Z BLOCK_X,Y,Z SHARED_BYTES NAME
  *     within NANOSECONDS KERNEL OPERATOR
  *     range ENTRIES NANOSECONDS NAME OUTER_NAME...
+ *     tuning NANOSECONDS                work that a library only timed, which no other line has
  *     buffer INTERVALS LOST_RECORDS     after that buffer's totals
  *     limited                           only a part is measured, which no line above is in
  *     gpu ORDINAL UUID
@@ -31,6 +32,7 @@
 #include "capture.h"
 #include "cupti_subset.h"
 #include "endings.h"
+#include "placement.h"
 #include "ranges.h"
 #include "warm_up.h"
 
@@ -69,6 +71,9 @@ struct Total {
   uint32_t in_operator;
 };
 
+/* Set in `device` for a copy or a memset. */
+static const uint32_t kCopyFlag = 1u << 31;
+
 struct Interval {
   uint64_t start, end;
   uint32_t device, window;
@@ -87,6 +92,7 @@ static pthread_mutex_t buffer_lock = PTHREAD_MUTEX_INITIALIZER;
 static void* totals;
 static struct Interval intervals[kMostIntervals];
 static size_t interval_count, lost;
+static uint64_t tuning_nanoseconds;
 static int limited;
 
 static atomic_int buffers_out;
@@ -123,7 +129,10 @@ static int add_on_gpu(struct Total one, struct Interval work, uint32_t number) {
   const struct Place place = call.number == number ? call.place : (struct Place){0};
   /* A later call in its slot leaves it unknown whether this one counts. */
   if (limited && !place.window) return call.number <= number;
-  if (call.number == number && call.is_trial) return 1;
+  if (call.number == number && call.is_trial) {
+    tuning_nanoseconds += work.end > work.start ? work.end - work.start : 0;
+    return 1;
+  }
   if (interval_count == kMostIntervals || !add(one, work.start, work.end)) return 0;
   charge_range(place.range, work.end - work.start);
   const struct Total within = {"within", one.name, .in_operator = operator_of(place.range)};
@@ -160,7 +169,7 @@ static void count_record(const uint32_t* record) {
   } else if (*record == kActivityCopy || *record == kActivityMemset ||
              *record == kActivityPeerCopy) {
     const struct TransferRecord* transfer = (const void*)record;
-    const struct Interval work = {transfer->start, transfer->end, transfer->device};
+    const struct Interval work = {transfer->start, transfer->end, transfer->device | kCopyFlag};
     lost += !add_on_gpu((struct Total){"copy", transfer_name(transfer)}, work,
                         *record == kActivityPeerCopy ? transfer->peer_call : transfer->call);
   } else if (*record == kActivityRuntimeCall) {
@@ -204,7 +213,7 @@ static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t si
   size_t dropped = 0;
   cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
   pthread_mutex_lock(&buffer_lock);
-  totals = NULL, interval_count = 0, lost = dropped;
+  totals = NULL, interval_count = 0, lost = dropped, tuning_nanoseconds = 0;
   notice_limit();
   int result;
   uint32_t* record = NULL;
@@ -219,6 +228,7 @@ static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t si
   twalk(totals, write_total);
   tdestroy(totals, free);
   lost += write_ranges(totals_file);
+  if (tuning_nanoseconds) dprintf(totals_file, "tuning\t%" PRIu64 "\n", tuning_nanoseconds);
   dprintf(totals_file, "buffer\t%zu\t%zu\n", interval_count, lost);
   pthread_mutex_unlock(&buffer_lock);
   free(buffer);
@@ -278,9 +288,17 @@ static void on_call(void* ours, int domain, uint32_t function, const struct Call
   if (domain == kDomainResource && function == kModuleLoaded)
     return capture_module((const void*)site);
   if (domain == kDomainDriver && site->function && is_capturing()) capture_call(site);
-  if (domain == kDomainResource) return (void)pthread_once(&named, name_gpus);
-  if (site->side != kCallEntered || !site->function) return;
-  const struct Call call = {site->call, place_now(), stretch_of(domain, site)};
+  if (domain == kDomainResource) {
+    pthread_once(&named, name_gpus);
+    /* A saved launch is not timed. */
+    if (site && !is_capturing())
+      placement_note_context(((const struct ContextEvent*)site)->context);
+    return;
+  }
+  if (site->side != kCallEntered) return placement_vary();
+  if (!site->function) return;
+  const struct Place place = place_now();
+  const struct Call call = {site->call, place, stretch_of(domain, site), is_tuning(place.range)};
   calls[call.number % kRememberedCalls] = call;
   if (gives_work(site->function)) {
     calls_with_work[call.number % kRememberedCalls] = call;
@@ -305,6 +323,7 @@ static void watch_calls(void* subscriber) {
     const char* name = NULL;
     if (cupti.cuptiGetCallbackName(kDomainDriver, function, &name) != 0 || !name) continue;
     if (gives_work(name) || strstr(name, "ProfilerSt") || strstr(name, "ConditionalHandle") ||
+        strstr(name, "CtxCreate") || strstr(name, "PrimaryCtxRetain") ||
         (is_capturing() && is_captured_call(name))) {
       cupti.cuptiEnableCallback(1, subscriber, kDomainDriver, function);
     }

@@ -27,8 +27,12 @@ static int is_first_sight(const char* symbol) {
 }
 
 int ends_a_trial(const struct CallSite* site) {
-  return is_wanted() && strstr(site->function, "EventElapsedTime") &&
-         operator_of(place_now().range);
+  if (!is_wanted() || !strstr(site->function, "EventElapsedTime")) return 0;
+  /* A script's `record_function` and an extension's operator look like PyTorch's own, but what
+   * they time is their real work. */
+  static const char kOfPyTorch[] = "@aten::";
+  const uint32_t in_operator = operator_of(place_now().range);
+  return in_operator && strncmp(name_of_range(in_operator), kOfPyTorch, strlen(kOfPyTorch)) == 0;
 }
 
 uint32_t stretch_of(int domain, const struct CallSite* site) {
@@ -40,5 +44,6 @@ uint32_t stretch_of(int domain, const struct CallSite* site) {
   const int is_new_operator =
       is_work && is_first_sight(name_of_range(operator_of(place_now().range)));
   return stretch += (is_kernel && is_first_sight(site->symbol)) || is_new_operator ||
-                    strstr(site->function, "GraphInstantiate") || ends_a_trial(site);
+                    strstr(site->function, "GraphInstantiate") || ends_a_trial(site) ||
+                    is_tuning(place_now().range);
 }

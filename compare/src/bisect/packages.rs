@@ -9,13 +9,15 @@ use model::error::bad_input;
 use model::result::Over;
 
 use super::candidates::{Candidates, Setup};
-use crate::python::{self, Located, Recipe, Uv};
+use crate::python::{self, Located, Recipe, Resolver, Uv};
+use crate::snapshot::Snapshots;
 
 /// Where there are too many to search, the others are swapped as one.
 const LIKELY: [&str; 6] = ["nvidia-", "cuda", "torch", "triton", "cupy", "jax"];
 
 fn located(recipe: &Recipe, uv: Uv, cache: &Path) -> Result<Located> {
-    python::locate(&recipe.resolve(uv, cache)?, uv, cache)
+    let interpreter = Resolver::new(uv, &Snapshots::new(cache, None), cache).resolve(recipe)?;
+    python::in_cache(&interpreter, cache)
 }
 
 fn over(base: &Recipe, name: &str, install: Vec<String>) -> Setup {

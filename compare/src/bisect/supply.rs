@@ -16,9 +16,10 @@ use toolkits::Store;
 use super::candidates::{Candidates, Setup};
 use super::journal::Interrupted;
 use crate::bundle::Bundle;
-use crate::commits::{Checkout, Revision};
+use crate::commits::Revision;
 use crate::plan::{self, HostChoice, Plan, Request};
 use crate::python::Step;
+use crate::snapshot::Checkout;
 use crate::{build, interrupt};
 
 pub struct Supply<'a> {
@@ -38,6 +39,7 @@ pub struct Builder<'a> {
     pub store: &'a Store,
     pub gpus: &'a [Gpu],
     pub scratch: TempDir,
+    pub session: build::Session,
 }
 
 /// By candidate. One that a carried bundle lacks has none.
@@ -73,7 +75,7 @@ impl<'a> Supply<'a> {
     }
 
     /// Of a candidate that is a commit, and is not carried.
-    pub fn checkout<'r>(&self, revision: &'r Revision) -> Option<Result<Checkout<'r>>> {
+    pub fn checkout(&self, revision: &Revision) -> Option<Result<Checkout>> {
         let Source::Built(builder) = &self.source else { return None };
         Some(Checkout::of(revision, builder.store.cache_dir()))
     }
@@ -114,7 +116,8 @@ impl<'a> Supply<'a> {
             Source::Carried(carried) => &**carried,
             Source::Built(builder) => {
                 let (plan, cells) = builder.plan(&self.candidates, chosen, pairs)?;
-                let bundle = build::build(
+                let bundle = build::build_in(
+                    &builder.session,
                     &plan,
                     builder.store,
                     folder.unwrap_or(&builder.scratch.path().join("bundle")),

@@ -13,8 +13,9 @@ use model::error::{bad_input, suggest};
 use model::problem::Problem;
 use rayon::prelude::*;
 
-use super::cache::Linked;
-use super::{Built, sources};
+use super::libraries::Linked;
+use super::program::SharedLibrary;
+use super::{Built, LinkedFile, sources};
 use crate::bundle::Staging;
 use crate::plan::{Module, Plan};
 use crate::worker::{Worker, WorkerSpec};
@@ -55,16 +56,29 @@ pub fn assemble(plan: &Plan, linked: &[Result<Linked, Problem>], staging: &mut S
             linked.iter().flatten().filter(|linked| linked.job.module.name == library.name).collect_vec();
         library.ingredients = sources::collect(&built, &mut contents.sources);
     }
-    Ok(Built { contents: Contents { libraries, ..contents }, offered, ..Built::default() })
+    let linked_file = |linked: &Linked| LinkedFile {
+        library: linked.job.module.name.clone(),
+        cells: plan.cells_of(linked.job.variant),
+        path: staging.root().join(path_in_bundle(linked)),
+        toolkit: Some(linked.job.nvcc.tools.toolkit.clone()),
+        cost: Some(linked.cost.clone()),
+    };
+    let linked_files = linked.iter().flatten().map(linked_file).collect();
+    Ok(Built { contents: Contents { libraries, ..contents }, linked_files, offered, ..Built::default() })
+}
+
+fn path_in_bundle(linked: &Linked) -> String {
+    format!("cells/{}/{}.so", linked.job.variant.folder(), linked.job.module.name)
 }
 
 fn place(linked: &Linked, staging: &mut Staging) -> Result<String> {
-    let (variant, module) = (linked.job.variant, linked.job.module);
+    let variant = linked.job.variant;
     let libraries = elf::libraries_to_carry(&linked.library, &linked.job.library_folders())?;
-    for (name, library) in super::install::with_swaps(&Vec::from_iter(libraries), linked.job.nvcc.tools)? {
-        staging.add(&format!("cells/{}{}/@lib/{name}", variant.toolkit, variant.commit_mark()), &library)?;
+    let libraries = libraries.into_iter().map(|(name, path)| SharedLibrary { name, path }).collect_vec();
+    for SharedLibrary { name, path } in super::install::with_swaps(&libraries, linked.job.nvcc.tools)? {
+        staging.add(&format!("cells/{}{}/@lib/{name}", variant.toolkit, variant.commit_mark()), &path)?;
     }
-    let path = format!("cells/{}/{}.so", variant.folder(), module.name);
+    let path = path_in_bundle(linked);
     staging.add(&path, &linked.library)?;
     Ok(path)
 }

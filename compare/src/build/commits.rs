@@ -4,20 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use itertools::Itertools;
-use machine_code::elf;
 use model::bundle::{BuiltProgram, Contents, Library};
 use model::cell::CellId;
 use model::error::BadInput;
-use model::files;
 use model::problem::Problem;
-use toolkits::Store;
 
-use super::{Built, build_with, renames};
+use super::{Built, Context, build_part, fingerprint, renames};
 use crate::bundle::Staging;
-use crate::commits::{Checkout, Revision};
+use crate::commits::Revision;
 use crate::interrupt;
-use crate::plan::Plan;
-use crate::progress::Status;
+use crate::snapshot::{Snapshot, Snapshots};
 
 /// What one commit gave its cells, or why it gave nothing.
 struct Part {
@@ -25,17 +21,13 @@ struct Part {
     contents: Result<Contents, Problem>,
 }
 
-pub(super) fn build_each(
-    plan: &Plan,
-    store: &Store,
-    staging: &mut Staging,
-    status: &Status,
-) -> Result<Built> {
+pub(super) fn build_each(context: &Context, staging: &mut Staging) -> Result<Built> {
+    let plan = context.plan;
     let (mut whole, mut parts) = (Built::default(), Vec::new());
     for revision in plan.revisions() {
         let own = plan.variants.iter().filter(|it| it.revision.as_ref() == Some(revision));
         let cells = own.flat_map(|it| plan.cells_of(it)).collect();
-        let built = build_one(plan, revision, store, staging, status);
+        let built = build_one(context, revision, staging);
         anyhow::ensure!(!interrupt::interrupted(), "interrupted; what was compiled is kept");
         let contents = built?.map(|built| {
             whole.linked_files.extend(built.linked_files);
@@ -49,24 +41,37 @@ pub(super) fn build_each(
     let contents = &mut whole.contents;
     contents.libraries = plan.modules.iter().filter_map(|it| join_library(&it.name, &parts)).collect();
     contents.programs = plan.programs.iter().map(|it| join_program(it.unbuilt(), &parts)).collect();
-    contents.sources = parts.into_iter().flat_map(|it| it.contents).flat_map(|it| it.sources).collect();
-    contents.fingerprints = fingerprints(contents, staging);
+    for part in parts.into_iter().flat_map(|part| part.contents) {
+        contents.sources.extend(part.sources);
+        for (program, cells) in part.fingerprints {
+            contents.fingerprints.entry(program).or_default().extend(cells);
+        }
+    }
+    for library in &contents.libraries {
+        // A library and a program may have one name, and then neither is known to be unchanged.
+        if contents.programs.iter().any(|program| program.name == library.name) {
+            contents.fingerprints.remove(&library.name);
+        } else {
+            contents.fingerprints.insert(library.name.clone(), fingerprint::of_library(library, staging));
+        }
+    }
     Ok(whole)
 }
 
 fn build_one(
-    plan: &Plan,
+    context: &Context,
     revision: &Revision,
-    store: &Store,
     staging: &mut Staging,
-    status: &Status,
 ) -> Result<Result<Built, Problem>> {
-    let checkout = match Checkout::of(revision, store.cache_dir()) {
-        Ok(checkout) => checkout,
+    let Context { plan, store, .. } = *context;
+    let snapshot = match Snapshot::of_revision(revision, store.cache_dir()) {
+        Ok(snapshot) => snapshot,
+        Err(error) if error.is::<BadInput>() => return Err(error),
         Err(error) => return Ok(Err(Problem::Unavailable(format!("{error:#}")))),
     };
-    let part = plan.at(&checkout)?;
-    match build_with(&part, &part.modules, store, staging, status) {
+    let part = plan.at(&snapshot)?;
+    let snapshots = &Snapshots::new(store.cache_dir(), Some(snapshot));
+    match build_part(&Context { plan: &part, snapshots, ..*context }, staging) {
         // The matrix is today's, and need not suit an old commit.
         Err(error) if error.is::<BadInput>() && !revision.commit.is_working_tree => {
             Ok(Err(Problem::failed(error)))
@@ -126,37 +131,4 @@ fn join_program(mut whole: BuiltProgram, parts: &[Part]) -> BuiltProgram {
         }
     }
     whole
-}
-
-fn fingerprints(contents: &Contents, staging: &Staging) -> BTreeMap<String, BTreeMap<CellId, String>> {
-    let loaded = |name: &str| elf::loaded_digest(&staging.root().join(name)).ok();
-    // An archive is not run, and what is linked from it counts where it is linked.
-    let of_folder = |folder: &String| {
-        let files = staging.files_in(folder).filter(|(name, _)| !name.ends_with(".a"));
-        files
-            .map(|(name, digest)| {
-                format!("{} {}", &name[folder.len()..], loaded(name).unwrap_or(digest.clone()))
-            })
-            .join("\n")
-    };
-    let of_library = |library: &Library| {
-        let of_cell = |(cell, path): (&CellId, &String)| {
-            let carried = format!("{}/@lib", path.rsplitn(3, '/').last()?);
-            Some((cell.clone(), files::digest([loaded(path)?, of_folder(&carried)])))
-        };
-        (library.name.clone(), library.paths.iter().filter_map(of_cell).collect())
-    };
-    let of_program = |program: &BuiltProgram| {
-        let cells = program.cells.iter().map(|(cell, it)| {
-            let folders = it.folders.iter().chain(&it.library_folders).map(of_folder);
-            (cell.clone(), files::digest(folders.chain([it.run.clone()])))
-        });
-        (program.name.clone(), cells.collect())
-    };
-    let libraries = contents.libraries.iter().map(of_library);
-    // A library and a program may have one name, and then neither is known to be unchanged.
-    let all = libraries.chain(contents.programs.iter().map(of_program)).into_group_map();
-    all.into_iter()
-        .filter_map(|(name, it): (String, Vec<_>)| Some((name, it.into_iter().exactly_one().ok()?)))
-        .collect()
 }

@@ -1,27 +1,25 @@
 //! Runs a build's command, and notes what it took.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use anyhow::Result;
 use model::files;
 use model::problem::Problem;
 use serde::{Deserialize, Serialize};
-use wait4::Wait4;
 
+use crate::process;
 use crate::shell::shell_line;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     pub seconds: f64,
-    #[serde(default)]
     pub cpu_seconds: f64,
     /// Of the hungriest process.
     pub peak_bytes: u64,
     /// What was printed, which holds ptxas's figures.
     pub log: String,
     /// Whether objects of an earlier build were used, so that these are not the figures of a whole one.
-    #[serde(default)]
     pub is_partial: bool,
 }
 
@@ -38,22 +36,37 @@ impl Cost {
     }
 }
 
-pub fn run(command: &mut Command) -> Result<Result<Cost, Problem>> {
-    let (line, mut log, started) = (shell_line(command), tempfile::tempfile()?, Instant::now());
-    let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn();
-    let ended = child.and_then(|mut child| child.wait4());
-    Ok(match ended.inspect(|ended| crate::interrupt::await_after(ended.status)) {
-        Ok(ended) if ended.status.success() => Ok(Cost {
-            seconds: started.elapsed().as_secs_f64(),
-            cpu_seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),
-            peak_bytes: ended.rusage.maxrss,
-            log: files::read_log(&mut log),
-            is_partial: false,
-        }),
-        Ok(_) => Err(Problem::of_build(&line, &files::read_log(&mut log))),
-        Err(error) => Err(Problem::failed(format!(
-            "cannot run {}: {error}; install it",
-            command.get_program().display()
-        ))),
-    })
+/// A command that did not succeed.
+pub struct Failure {
+    line: String,
+    /// All that it printed.
+    pub log: String,
+}
+
+impl Failure {
+    pub fn problem(&self) -> Problem {
+        Problem::of_build(&self.line, &self.log)
+    }
+}
+
+/// `rules` is a saved confinement for the command. Ctrl-C ends it at once, with an error.
+pub fn run(command: &Command, rules: Option<&Path>) -> Result<Result<Cost, Failure>> {
+    let mut log = tempfile::tempfile()?;
+    let mut supervised = match rules {
+        Some(rules) => process::confined(command, rules),
+        None => process::supervised(command),
+    };
+    supervised.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+    let finished = process::run_to_end(&mut supervised)?;
+    let log = files::read_log(&mut log);
+    if !finished.status.success() {
+        return Ok(Err(Failure { line: shell_line(command), log }));
+    }
+    Ok(Ok(Cost {
+        seconds: finished.wall.as_secs_f64(),
+        cpu_seconds: finished.cpu.as_secs_f64(),
+        peak_bytes: finished.peak_bytes,
+        log,
+        is_partial: false,
+    }))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
-use machine_code::{Cuobjdump, Side};
+use machine_code::{Cuobjdump, Side, elf};
 use model::cell::CellId;
 use model::code::{self, Build, Code};
 use model::cuda::Version;
@@ -46,12 +46,12 @@ pub fn toolkit_for(binary: &Path, store: &Store) -> Result<Toolkit> {
 }
 
 pub fn cuobjdump(toolkit: &Toolkit) -> Cuobjdump {
-    let toolkit = toolkit.clone();
+    let (toolkit, is_wrapped) = (toolkit.clone(), !toolkit.wrapper.is_empty());
     let (release, command) = (toolkit.version, Box::new(move || toolkit.command("cuobjdump")));
-    Cuobjdump { release, command, after_exit: crate::interrupt::await_after }
+    Cuobjdump { release, command, is_wrapped, after_exit: crate::interrupt::await_after }
 }
 
-/// Where a file that was read here can be found again, by its SHA-256.
+/// Where the code of a file that was read here can be found again, by the file's SHA-256.
 pub fn remembered(store: &Store, digest: &str) -> PathBuf {
     store.cache_dir().join("builds/binaries").join(digest)
 }
@@ -119,15 +119,29 @@ pub fn inspect(
 fn read<'a>(file: &'a LinkedFile, store: &Store, shelf: &Path) -> Result<Read<'a>> {
     let toolkit = file.toolkit.clone().map_or_else(|| toolkit_for(&file.path, store), Ok)?;
     let cuobjdump = cuobjdump(&toolkit);
-    let (log, digest) = (file.cost.as_ref().map_or("", |cost| &cost.log), files::file_digest(&file.path)?);
-    let link = remembered(store, &digest);
-    fs_err::create_dir_all(files::folder_of(&link))?;
-    let _ = std::fs::remove_file(&link);
-    let _ = std::os::unix::fs::symlink(std::path::absolute(&file.path)?, link);
+    let log = file.cost.as_ref().map_or("", |cost| &cost.log);
+    // Two links of the same objects differ in the names of temporary files, which are no part of what is read.
+    let content = elf::loaded_digest(&file.path).or_else(|_| files::file_digest(&file.path))?;
+    let content = files::digest([content, file.path.metadata()?.len().to_string()]);
+    remember(&file.path, &content, store)?;
 
-    let key = files::digest([env!("CARGO_PKG_VERSION"), METHOD, &digest, log]);
+    let key = files::digest([env!("CARGO_PKG_VERSION"), METHOD, &content, log]);
     let binary = cached(shelf, &key, || machine_code::read(&cuobjdump, &file.path, log))?;
     Ok(Read { file, cuobjdump, key, binary })
+}
+
+/// Keeps one copy of each `content`, for a reproducer that is written after the bundle has gone.
+fn remember(binary: &Path, content: &str, store: &Store) -> Result<()> {
+    let copy = remembered(store, &format!("content-{content}"));
+    if !copy.exists() {
+        files::write_whole(&copy, |file| {
+            Ok(std::io::copy(&mut fs_err::File::open(binary)?, file).map(drop)?)
+        })?;
+    }
+    let link = remembered(store, &files::file_digest(binary)?);
+    let _ = std::fs::remove_file(&link);
+    let _ = std::os::unix::fs::symlink(copy, link);
+    Ok(())
 }
 
 fn cached<T: Serialize + DeserializeOwned>(

@@ -8,72 +8,194 @@ use anyhow::Result;
 use itertools::Itertools;
 use machine_code::elf;
 use model::bundle::{BuiltProgram, Carried, Installed};
-use model::cell::Axis;
+use model::cell::CellId;
 use model::cuda::Version;
-use model::error::bad_input;
+use model::error::{bad_input, suggest};
 use model::files;
 use model::problem::Problem;
+use model::provenance::Maker;
+use model::python::Interpreter;
 use regex::Regex;
 use toolkits::Store;
-use walkdir::{DirEntry, WalkDir};
 
-use super::LinkedFile;
 use super::cost::Cost;
-use super::program::{self, Builder, Products, Tree};
-use crate::bundle::{Bundle, Staging};
+use super::program::{self, Builder, Product, Products, SharedLibrary, System};
+use super::project_files::ProjectFiles;
+use super::{Context, LinkedFile, fingerprint};
+use crate::bundle::Staging;
 use crate::matrix::Program;
 use crate::plan::{Plan, Tools, Variant};
-use crate::progress::{Status, note};
-use crate::python;
+use crate::progress::note;
+use crate::python::{self, Uv};
+use crate::shell::quoted;
+use crate::snapshot::{Snapshots, is_shared_library};
 
 /// The last for CUDA 12, which knows all earlier runtimes.
 const OLDEST_CUPTI: Version = Version::new(12, 9);
 /// For a program with no code of its own, which may load any runtime.
 const USUAL_CUPTI: [Version; 2] = [Version::new(13, 0), OLDEST_CUPTI];
-/// An editable install would give every commit the code of the user's checkout.
-const OWN_PACKAGES: &str = r#"export PYTHONPATH="$PYTHONPATH":{build}/src:{build}"#;
-const MOST_SCRIPT_FILES: usize = 200_000;
-const MOST_SCRIPT_BYTES: u64 = 200_000_000;
-
-/// One after another, since each build uses the cores itself.
-pub fn build_all(
-    plan: &Plan,
-    store: &Store,
-    staging: &mut Staging,
-    status: &Status,
-) -> Result<(Vec<BuiltProgram>, Vec<LinkedFile>)> {
-    let (mut all, mut linked_files) = (Vec::new(), Vec::new());
-    for program in &plan.programs {
-        let tree = program::read_source(program, &plan.folder)?.map(|it| it.edited(&plan.edits));
-        let data = data_files(program, plan)?;
-        let (mut built, mut libraries, first_file) =
-            (program.unbuilt(), program.libraries.clone(), linked_files.len());
-        for variant in &plan.variants {
-            let installed = match make(program, tree.as_ref(), variant, plan, store, status, &mut libraries)?
-            {
-                Ok(made) => {
-                    linked_files.extend(files_of(program, variant, &made, plan));
-                    install(program, variant, made, &data, plan, staging)?
-                }
-                Err(problem) => Err(problem),
-            };
-            for cell in plan.cells_of(variant) {
-                match &installed {
-                    Ok(installed) => drop(built.cells.insert(cell, installed.clone())),
-                    Err(problem) => drop(built.failures.insert(cell, problem.clone())),
-                }
-            }
-        }
-        if !plan.code_only && !built.cells.is_empty() {
-            built.cupti = carry_cupti(&linked_files[first_file..], store, staging)?;
-        }
-        all.push(built);
-    }
-    Ok((all, linked_files))
-}
 
 static PYTHON_VERSION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"cpython-\d+t?").expect("a valid pattern"));
+
+#[derive(Default)]
+pub struct BuiltPrograms {
+    pub programs: Vec<BuiltProgram>,
+    pub linked_files: Vec<LinkedFile>,
+    /// Where commits are compared: by program and cell, a digest of all that is run and read.
+    pub fingerprints: BTreeMap<String, BTreeMap<CellId, String>>,
+}
+
+/// By name, each Python environment or why it cannot be made.
+type Environments = BTreeMap<String, Result<Interpreter, String>>;
+
+/// One program in one variant, once it is in the bundle.
+struct Placed<'a> {
+    variant: &'a Variant,
+    installed: Installed,
+    /// The sources that its build read, by their paths in the snapshot.
+    compiled_sources: std::collections::BTreeSet<PathBuf>,
+}
+
+/// One after another, since each build uses the cores itself.
+pub(super) fn build_all(context: &Context, staging: &mut Staging) -> Result<BuiltPrograms> {
+    let mut all = BuiltPrograms::default();
+    if !context.plan.programs.is_empty() {
+        let environments = make_environments(context, staging)?;
+        for program in &context.plan.programs {
+            build_one(program, &environments, context, staging, &mut all)?;
+        }
+    }
+    Ok(all)
+}
+
+fn make_environments(context: &Context, staging: &mut Staging) -> Result<Environments> {
+    let Context { plan, snapshots, store, .. } = context;
+    let uv = Uv { folder: &plan.matrix_folder, is_offline: store.is_offline() };
+    let mut resolver = python::Resolver::new(uv, snapshots, store.cache_dir());
+    let mut environments = Environments::new();
+    for choice in plan.variants.iter().flat_map(|variant| &variant.python).unique_by(|choice| &choice.name) {
+        let mut interpreter = resolver.resolve(&choice.recipe).map_err(|error| format!("{error:#}"));
+        anyhow::ensure!(!crate::interrupt::interrupted(), "interrupted");
+        if let Ok(interpreter) = &mut interpreter {
+            python::carry_local_packages(interpreter, store.cache_dir(), staging)?;
+        }
+        environments.insert(choice.name.clone(), interpreter);
+    }
+    Ok(environments)
+}
+
+fn build_one(
+    program: &Program,
+    environments: &Environments,
+    context: &Context,
+    staging: &mut Staging,
+    all: &mut BuiltPrograms,
+) -> Result<()> {
+    let plan = context.plan;
+    if program.is_built() {
+        check_source(program, plan, context.snapshots)?;
+    }
+    let mut project = ProjectFiles::choose(program, context)?;
+    let mut built = program.unbuilt();
+    let mut libraries = program.libraries.clone();
+    let mut linked_files = Vec::new();
+    let mut placed = Vec::new();
+    for variant in &plan.variants {
+        let python = variant.python.as_ref().map(|choice| environments[&choice.name].as_ref()).transpose();
+        let made = match (python, project.objection()) {
+            (Err(reason), _) => Err(Problem::Unavailable(reason.clone())),
+            (_, Some(objection)) => Err(Problem::failed(objection)),
+            (Ok(python), None) => make(program, variant, python, context, &mut libraries)?,
+        };
+        let outcome = match made {
+            Ok(mut made) => {
+                project.leave_out_private_products(&mut made);
+                install(program, variant, &made, plan, staging)?.map(|installed| (installed, made))
+            }
+            Err(problem) => Err(problem),
+        };
+        match outcome {
+            Ok((mut installed, made)) => {
+                installed.python = python.ok().flatten().cloned();
+                installed.needs.extend(installed.python.iter().flat_map(Interpreter::needs));
+                linked_files.extend(files_of(program, variant, &made, plan, &staging.root()));
+                project.leave_out_earlier_products(&made);
+                placed.push(Placed { variant, installed, compiled_sources: made.compiled_sources });
+            }
+            Err(problem) => {
+                built.failures.extend(plan.cells_of(variant).into_iter().map(|cell| (cell, problem.clone())))
+            }
+        }
+    }
+
+    if !placed.is_empty() {
+        project.carry(placed.iter_mut().map(|placed| &mut placed.installed), staging)?;
+    }
+    for Placed { variant, installed, compiled_sources } in placed {
+        for cell in plan.cells_of(variant) {
+            if variant.revision.is_some() {
+                let digest = fingerprint::of_program(&installed, &project, &compiled_sources, staging);
+                all.fingerprints.entry(built.name.clone()).or_default().insert(cell.clone(), digest);
+            }
+            built.cells.insert(cell, installed.clone());
+        }
+    }
+    if !plan.code_only && !built.cells.is_empty() {
+        built.cupti = carry_cupti(&linked_files, context.store, staging)?;
+    }
+    all.linked_files.extend(linked_files);
+    all.programs.push(built);
+    Ok(())
+}
+
+/// Refuses a program that no cell could build.
+fn check_source(program: &Program, plan: &Plan, snapshots: &Snapshots) -> Result<()> {
+    let given = program.source_in(&plan.matrix_folder);
+    let (snapshot, source) = snapshots.holding(&given)?;
+    let top = snapshot.root.join(source).join(&program.folder.0);
+    if !program.folder.0.as_os_str().is_empty() && !top.is_dir() {
+        let folder = program.folder.0.display();
+        return Err(bad_input!("{} has no folder `{folder}`; check `source` and `folder`", given.display()));
+    }
+    let known = || toolkits::libraries().map(|(name, _)| name);
+    if let Some(name) = program.libraries.iter().find(|name| !known().any(|known| known == *name)) {
+        return Err(bad_input!("`{name}` is not a CUDA library; {}", suggest(name, known())));
+    }
+    if System::of(program, &top).is_err() {
+        // Asked of the user's own folder, it names that.
+        System::of(program, &crate::snapshot::without_dots(&given.join(&program.folder.0)))?;
+        return Err(bad_input!("it has no CMakeLists.txt or Makefile"));
+    }
+    Ok(())
+}
+
+fn make(
+    program: &Program,
+    variant: &Variant,
+    python: Option<&Interpreter>,
+    context: &Context,
+    libraries: &mut Vec<String>,
+) -> Result<Result<Products, Problem>> {
+    let Context { plan, session, snapshots, store, status } = *context;
+    if program.is_script {
+        return Ok(Ok(Products::default()));
+    }
+    if !program.is_built() {
+        return program::adopt(program, variant, &plan.matrix_folder);
+    }
+    let tools = match &variant.tools {
+        Ok(tools) => tools,
+        Err(reason) => return Ok(Err(Problem::Unavailable(reason.clone()))),
+    };
+    let (snapshot, source) = snapshots.holding(&program.source_in(&plan.matrix_folder))?;
+    let builder =
+        Builder { program, snapshot: &snapshot, source: &source, variant, tools, python, plan, store };
+    session.build_once(&builder, || {
+        status.say(format_args!("Building {} for {}", program.name.0, variant.name()));
+        program::build(&builder, libraries, status)
+    })
+}
 
 /// Executables from elsewhere are each other's counterparts, whatever their files are called. So are the builds
 /// of an extension for two versions of Python.
@@ -82,199 +204,137 @@ fn binary_name(program: &Program, place: &Path) -> String {
     format!("{}/{}", program.name.0, PYTHON_VERSION.replace_all(&place.to_string_lossy(), "cpython"))
 }
 
-fn files_of(program: &Program, variant: &Variant, made: &Products, plan: &Plan) -> Vec<LinkedFile> {
-    let toolkit =
-        variant.tools.as_ref().ok().filter(|_| program.executables.is_empty()).map(|tools| &tools.toolkit);
-    let file = |(index, (place, path)): (usize, &(PathBuf, PathBuf))| LinkedFile {
-        library: binary_name(program, place),
-        cells: plan.cells_of(variant),
-        path: path.clone(),
-        toolkit: toolkit.cloned(),
-        // The build's time is counted once, however many binaries it made.
-        cost: made
-            .cost
-            .clone()
-            .map(|cost| if index == 0 { cost } else { Cost { seconds: 0.0, cpu_seconds: 0.0, ..cost } }),
-    };
-    made.device_code().enumerate().map(file).collect()
+/// Where in the bundle a program's file lies, by its place below `{build}`.
+fn path_in_bundle(program: &Program, variant: &Variant, place: &Path) -> String {
+    format!("cells/{}/{}/{}", variant.folder(), program.name.0, place.display())
+        .trim_end_matches('/')
+        .to_owned()
 }
 
-fn make(
+fn files_of(
     program: &Program,
-    tree: Option<&Tree>,
     variant: &Variant,
+    made: &Products,
     plan: &Plan,
-    store: &Store,
-    status: &Status,
-    libraries: &mut Vec<String>,
-) -> Result<Result<Products, Problem>> {
-    if let Some(Err(reason)) = variant.python.as_ref().map(|it| &it.interpreter) {
-        return Ok(Err(Problem::Unavailable(reason.clone())));
-    }
-    let (tree, tools) = match (tree, &variant.tools) {
-        _ if program.is_script => return Ok(Ok(Products::default())),
-        (None, _) => return program::adopt(program, variant, &plan.folder),
-        (_, Err(reason)) => return Ok(Err(Problem::Unavailable(reason.clone()))),
-        (Some(tree), Ok(tools)) => (tree, tools),
-    };
-    let builder = Builder {
-        program,
-        tree,
-        variant,
-        tools,
-        store,
-        is_timed: plan.times_builds,
-        keeps_ptx: plan.keeps_ingredients,
-    };
-    if let Some(made) = builder.cached() {
-        return Ok(Ok(made));
-    }
-    status.say(format_args!("Building {} for {}", program.name.0, variant.name()));
-    builder.build(libraries)
-}
-
-/// What `data` lists, and any file of the project that `run` names, by its place below `{build}`.
-fn data_files(program: &Program, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBuf>> {
-    let top = program.source_in(&plan.folder).join(&program.folder.0);
-    let mut found = if plan.design.axes.contains(&Axis::PYTHON) {
-        beside_scripts(&top, program)?
-    } else {
-        BTreeMap::new()
-    };
-    for path in program.inputs(&top) {
-        for entry in WalkDir::new(top.join(&path.0)).follow_links(true) {
-            let entry = entry.map_err(|error| bad_input!("the `data` of {}: {error}", program.name.0))?;
-            if entry.file_type().is_file() {
-                found.insert(entry.path().strip_prefix(&top)?.to_owned(), entry.into_path());
-            }
-        }
-    }
-    Ok(found)
-}
-
-/// A script may read anything in its project. Of a large one, only the code is taken.
-fn beside_scripts(top: &Path, program: &Program) -> Result<BTreeMap<PathBuf, PathBuf>> {
-    let is_own = |it: &DirEntry| {
-        it.depth() == 0
-            || !python::is_generated(it.path())
-                && !Bundle::is_at(it.path())
-                && !it.path().join("builds/sources").exists()
-    };
-    let entries = WalkDir::new(top).follow_links(true).into_iter().filter_entry(is_own).flatten();
-    let entries = entries.filter(|it| it.file_type().is_file() && !model::result::is_at(it.path()));
-    let mut entries = entries.take(MOST_SCRIPT_FILES + 1).collect_vec();
-    if entries.len() > MOST_SCRIPT_FILES {
-        return Err(bad_input!(
-            "{} holds over {MOST_SCRIPT_FILES} files; run the script from a smaller folder, or set `source`",
-            top.display()
-        ));
-    }
-    if entries.iter().flat_map(DirEntry::metadata).map(|it| it.len()).sum::<u64>() > MOST_SCRIPT_BYTES {
-        note(&format!(
-            "the folder of {} is large, so it runs with only its code and settings; list what else it reads in `data`",
-            program.name.0
-        ));
-        entries.retain(|it| {
-            it.path()
-                .extension()
-                .is_some_and(|it| ["py", "toml", "ini", "cfg", "yaml", "yml"].iter().any(|own| it == *own))
+    bundle: &Path,
+) -> Vec<LinkedFile> {
+    let tools = variant.tools.as_ref().ok().filter(|_| program.is_built());
+    let mut files = Vec::new();
+    for Product { place, .. } in made.binaries() {
+        // The build's time is counted once, however many binaries it made.
+        let share = |cost: Cost| {
+            if files.is_empty() { cost } else { Cost { seconds: 0.0, cpu_seconds: 0.0, ..cost } }
+        };
+        let cost = made.cost.clone().map(share);
+        files.push(LinkedFile {
+            library: binary_name(program, place),
+            cells: plan.cells_of(variant),
+            path: bundle.join(path_in_bundle(program, variant, place)),
+            toolkit: tools.map(|tools| tools.toolkit.clone()),
+            cost,
         });
     }
-    entries.into_iter().map(|it| Ok((it.path().strip_prefix(top)?.to_owned(), it.into_path()))).collect()
+    files
 }
 
 /// A library that is swapped brings those that it loads in turn.
-pub fn with_swaps(libraries: &[(String, PathBuf)], tools: &Tools) -> Result<Vec<(String, PathBuf)>> {
-    let swapped =
-        libraries.iter().filter_map(|(name, _)| Some(elf::with_its_own(name, &tools.swapped(name)?.1)));
-    let swapped: Vec<_> = swapped.flatten_ok().try_collect()?;
-    Ok(swapped.into_iter().chain(libraries.iter().cloned()).unique_by(|it| it.0.clone()).collect())
+pub fn with_swaps(libraries: &[SharedLibrary], tools: &Tools) -> Result<Vec<SharedLibrary>> {
+    let mut all = Vec::new();
+    for library in libraries {
+        if let Some((_, swapped)) = tools.swapped(&library.name) {
+            let with_its_own = elf::with_its_own(&library.name, &swapped)?;
+            all.extend(with_its_own.into_iter().map(|(name, path)| SharedLibrary { name, path }));
+        }
+    }
+    all.extend_from_slice(libraries);
+    Ok(all.into_iter().unique_by(|library| library.name.clone()).collect())
 }
 
+/// The shell command that runs the program, or why there is none.
+fn run_command(program: &Program, variant: &Variant, made: &Products, plan: &Plan) -> Result<String, String> {
+    let whole_paths = program.arguments().map(PathBuf::from).filter(|path| path.is_absolute()).collect_vec();
+    let revision = variant.revision.as_ref();
+    if let Some(objection) =
+        revision.and_then(|revision| revision.objection(whole_paths.iter().map(AsRef::as_ref)))
+    {
+        return Err(objection);
+    }
+    let run = program.run.as_deref().unwrap_or("{executable}");
+    match &made.executable {
+        Some(path) => {
+            Ok(run.replace("{executable}", &format!("{{build}}/{}", quoted(&path.to_string_lossy()))))
+        }
+        None if plan.code_only || !run.contains("{executable}") => Ok(run.to_owned()),
+        None => {
+            let found = made.binaries().map(|binary| binary.place.display()).join(", ");
+            Err(format!("the build made {found}; say which to run, as in run = \"{{build}}/NAME\""))
+        }
+    }
+}
+
+/// Puts the products and their libraries into the bundle.
 fn install(
     program: &Program,
     variant: &Variant,
-    made: Products,
-    data: &BTreeMap<PathBuf, PathBuf>,
+    made: &Products,
     plan: &Plan,
     staging: &mut Staging,
 ) -> Result<Result<Installed, Problem>> {
-    let run = program.run.as_deref().unwrap_or("{executable}");
-    let run = match (&made.executable, run.contains("{executable}") && !plan.code_only) {
-        (Some(path), _) => run
-            .replace("{executable}", &format!("{{build}}/{}", crate::shell::quoted(&path.to_string_lossy()))),
-        (None, false) => run.to_owned(),
-        (None, true) => {
-            let found = made.binaries.iter().map(|path| path.display()).join(", ");
-            return Ok(Err(Problem::failed(format!(
-                "the build made {found}; say which to run, as in run = \"{{build}}/NAME\""
-            ))));
-        }
+    let run = match run_command(program, variant, made, plan) {
+        Ok(run) => run,
+        Err(reason) => return Ok(Err(Problem::failed(reason))),
     };
-
-    let named = program.arguments().map(PathBuf::from).filter(|it| it.is_absolute()).collect_vec();
-    if let Some(objection) =
-        variant.revision.as_ref().and_then(|it| it.objection(named.iter().map(AsRef::as_ref)))
+    let tools = variant.tools.as_deref().ok();
+    let swapped =
+        made.libraries.iter().filter_map(|library| Some(tools?.swapped(&library.name)?.0)).collect_vec();
+    if let Some((name, _)) =
+        tools.iter().flat_map(|tools| &tools.swaps).find(|(name, _)| !swapped.contains(&name))
     {
-        return Ok(Err(Problem::failed(objection)));
+        return Ok(Err(Problem::failed(format!(
+            "the swap of {name} cannot take effect: the program does not link it as a shared library of that major version"
+        ))));
     }
-    let run = if variant.revision.is_some() && variant.python.is_some() {
-        format!("{OWN_PACKAGES}; {run}")
-    } else {
-        run
-    };
 
-    let folder = format!("cells/{}/{}", variant.folder(), program.name.0);
-    let below = |place: &Path| format!("{folder}/{}", place.display()).trim_end_matches('/').to_owned();
-    for (place, source) in &made.files {
-        staging.add(&below(place), source)?;
-    }
-    let (mut library_folders, tools) = (Vec::new(), variant.tools.as_deref().ok());
-    let swapped = |soname: &str| tools?.swapped(soname);
-    for (name, _) in tools.iter().flat_map(|it| &it.swaps) {
-        if !made.libraries.iter().filter_map(|it| swapped(&it.0)).any(|it| it.0 == name) {
-            return Ok(Err(Problem::failed(format!(
-                "the swap of {name} cannot take effect: the program does not link it as a shared library of that major version"
-            ))));
+    let in_bundle = |place: &Path| path_in_bundle(program, variant, place);
+    let mut binaries = BTreeMap::new();
+    for Product { place, path, is_binary, .. } in &made.files {
+        let sha256 = staging.add(&in_bundle(place), path)?;
+        if *is_binary {
+            binaries.insert(binary_name(program, place), Carried { path: in_bundle(place), sha256 });
         }
     }
-    for (name, source) in &tools.map_or(Ok(made.libraries.clone()), |it| with_swaps(&made.libraries, it))? {
+    let mut library_folders = Vec::new();
+    let mut other_code = made.other_code.clone();
+    for SharedLibrary { name, path } in
+        &tools.map_or(Ok(made.libraries.clone()), |tools| with_swaps(&made.libraries, tools))?
+    {
         // By origin, since cells of one toolkit share the large ones and other cells must not.
-        let shelf = format!("cells/@lib/{}", &files::digest([source.as_os_str().as_encoded_bytes()])[..8]);
-        staging.add(&format!("{shelf}/{name}"), source)?;
-        library_folders.push(shelf);
+        let folder = format!("cells/@lib/{}", &files::digest([path.as_os_str().as_encoded_bytes()])[..8]);
+        let sha256 = staging.add(&format!("{folder}/{name}"), path)?;
+        library_folders.push(folder);
+        // A swap has put another file in its place.
+        if let Some(file) =
+            other_code.iter_mut().find(|file| file.maker == Maker::Toolkit && file.name == *name)
+        {
+            file.sha256 = sha256;
+        }
     }
-    let own =
-        made.files.iter().map(|(place, _)| place).filter(|place| place.to_string_lossy().contains(".so"));
-    library_folders.extend(own.filter_map(|place| place.parent()).map(below));
+    let own_libraries = made.files.iter().filter(|file| is_shared_library(&file.place));
+    library_folders.extend(own_libraries.filter_map(|file| file.place.parent()).map(in_bundle));
 
-    let data_folder = format!("cells/@data{}/{}", variant.commit_mark(), program.name.0);
-    // An executable left in the project by an earlier build is not data.
-    for (place, source) in
-        data.iter().filter(|(place, _)| made.files.iter().all(|(built, _)| built != *place))
-    {
-        staging.add(&format!("{data_folder}/{}", place.display()), source)?;
-    }
-    let carried = |(place, source): &(PathBuf, PathBuf)| -> Result<_> {
-        Ok((binary_name(program, place), Carried { path: below(place), sha256: files::file_digest(source)? }))
-    };
-    let wrapper = variant.tools.as_ref().map(|it| it.toolkit.wrapper.clone()).unwrap_or_default();
-    let python = variant.python.as_ref().and_then(|it| it.interpreter.clone().ok());
+    let wrapper = tools.map(|tools| tools.toolkit.wrapper.clone()).unwrap_or_default();
     Ok(Ok(Installed {
-        binaries: made.device_code().map(carried).try_collect()?,
-        folders: vec![folder, data_folder],
+        folders: vec![in_bundle(Path::new(""))],
+        project: None,
         library_folders: library_folders.into_iter().unique().collect(),
+        binaries,
+        other_code,
         run,
-        needs: made
-            .needs()
-            .into_iter()
-            .chain(wrapper.first().cloned())
-            .chain(python.iter().flat_map(|it| it.needs()))
-            .collect(),
-        python,
+        needs: made.needs().into_iter().chain(wrapper.first().cloned()).collect(),
+        python: None,
         wrapper,
-        commands: made.commands,
-        remarks: made.remarks,
+        commands: made.commands.clone(),
+        remarks: made.remarks.clone(),
     }))
 }
 
@@ -293,7 +353,7 @@ pub fn carry_cupti(files: &[LinkedFile], store: &Store, staging: &mut Staging) -
     for (release, toolkit) in wanted.sorted_by_key(|it| std::cmp::Reverse(it.0)).unique_by(|it| it.0.major) {
         let name = format!("cells/@cupti/{}/libcupti.so", release.major);
         match store.cupti(release, toolkit) {
-            Ok(library) => staging.add(&name, &library).map(|()| carried.push(name))?,
+            Ok(library) => staging.add(&name, &library).map(|_| carried.push(name))?,
             Err(error) => note(&format!("kernels can be timed only if the GPU machine has CUPTI: {error}")),
         }
     }
@@ -302,32 +362,32 @@ pub fn carry_cupti(files: &[LinkedFile], store: &Store, staging: &mut Staging) -
 
 /// The commands that would build each program.
 pub fn dry_run(plan: &Plan, store: &Store) -> Result<Vec<String>> {
+    let snapshots = Snapshots::new(store.cache_dir(), None);
     let mut lines = Vec::new();
-    for program in &plan.programs {
-        let Some(tree) = program::read_source(program, &plan.folder)? else { continue };
+    for program in plan.programs.iter().filter(|program| program.is_built()) {
+        check_source(program, plan, &snapshots)?;
+        let (snapshot, source) = snapshots.holding(&program.source_in(&plan.matrix_folder))?;
+        let original = crate::snapshot::without_dots(&snapshot.origin.join(&source));
         for variant in &plan.variants {
             lines.push(format!(
                 "\n# {}: {}, in a copy of {}",
                 variant.name(),
                 program.name.0,
-                tree.root.display()
+                original.display()
             ));
             match &variant.tools {
                 Ok(tools) => {
-                    // Only a build shows whether the project names the architecture itself.
                     let builder = Builder {
                         program,
-                        tree: &tree,
+                        snapshot: &snapshot,
+                        source: &source,
                         variant,
                         tools,
+                        python: None,
+                        plan,
                         store,
-                        is_timed: false,
-                        keeps_ptx: false,
                     };
-                    lines.extend(builder.cached().map_or_else(
-                        || builder.commands(builder.names_its_targets()),
-                        |it| Ok(it.commands),
-                    )?)
+                    lines.extend(builder.commands(builder.names_its_targets())?);
                 }
                 Err(reason) => lines.push(format!("# {reason}")),
             }

@@ -11,13 +11,9 @@ use model::files;
 use model::problem::Problem;
 use toolkits::Store;
 
+use super::nvcc::{Call, Compiler, options_file};
 use crate::plan::{Module, Plan, Tools, Variant};
 use crate::shell::shell_line;
-
-/// These would change every cell behind the matrix's back.
-const OVERRIDING_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
-/// These change what the host compiler finds, so they count in the cache's keys.
-const SEARCH_VARIABLES: [&str; 4] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"];
 
 pub struct Job<'a> {
     pub variant: &'a Variant,
@@ -27,42 +23,38 @@ pub struct Job<'a> {
     pub compiles: Vec<Compile<'a>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Nvcc<'a> {
     pub tools: &'a Tools,
     pub folder: &'a Path,
+    compiler: Compiler,
 }
 
 pub struct Compile<'a> {
-    /// Names the compilers, the arguments and the source's path, but no file's content.
-    pub key: String,
-    pub nvcc: Nvcc<'a>,
+    /// Two that have the same name are the same command.
+    pub name: String,
     pub source: PathBuf,
+    nvcc: Nvcc<'a>,
     arguments: Vec<OsString>,
 }
 
-impl Nvcc<'_> {
-    fn command(&self, arguments: &[OsString], output: &Path) -> Command {
-        let mut command = self.tools.toolkit.command("nvcc");
-        command.args(arguments).arg("-o").arg(output).current_dir(self.folder);
-        for variable in OVERRIDING_VARIABLES {
-            command.env_remove(variable);
-        }
-        command
+impl<'a> Nvcc<'a> {
+    fn new(tools: &'a Tools, folder: &'a Path) -> Self {
+        let mut compiler = Compiler::of(tools);
+        // It would change every cell behind the matrix's back.
+        compiler.unset.push("NVCC_CCBIN".into());
+        Self { tools, folder, compiler }
     }
 
-    pub fn key(&self, arguments: &[OsString], inputs: impl IntoIterator<Item = String>) -> String {
-        let search = SEARCH_VARIABLES.map(|name| std::env::var_os(name).unwrap_or_default());
-        let words = arguments.iter().chain(&search).map(|word| word.as_encoded_bytes().to_vec());
-        files::digest(
-            words.chain([self.tools.fingerprint()].into_iter().chain(inputs).map(String::into_bytes)),
-        )
+    fn call(&self, arguments: &[OsString], output: &Path) -> Call<'_> {
+        let arguments = arguments.iter().cloned().chain(["-o".into(), output.into()]).collect();
+        Call { compiler: &self.compiler, arguments, folder: self.folder.into() }
     }
 }
 
 impl Compile<'_> {
-    pub fn command(&self, object: &Path) -> Command {
-        self.nvcc.command(&self.arguments, object)
+    pub fn call(&self, object: &Path) -> Call<'_> {
+        self.nvcc.call(&self.arguments, object)
     }
 }
 
@@ -74,10 +66,12 @@ impl<'a> Job<'a> {
         store: &Store,
     ) -> Result<Self, Problem> {
         let tools = variant.tools.as_ref().map_err(|reason| Problem::Unavailable(reason.clone()))?;
-        let nvcc = Nvcc { tools, folder: &plan.folder };
+        let nvcc = Nvcc::new(tools, &plan.folder);
         let mut recipe = variant.recipe(tools);
         recipe.allow_undefined = plan.code_only;
         recipe.flags.extend_from_slice(&module.flags);
+        let lifted = options_file::lift_options(&recipe.flags, &plan.folder, &module.support);
+        recipe.flags = lifted.map_err(Problem::failed)?;
         if plan.code_only {
             recipe.flags.extend(recipe::keep_kernels(&recipe.flags, tools.toolkit.version.major));
         }
@@ -101,13 +95,11 @@ impl<'a> Job<'a> {
             recipe.libraries.push(name.clone());
         }
 
-        // Such as --options-file's, which nvcc does not list among a source's dependencies.
-        let named = named_files(&recipe, nvcc.folder).filter_map(|path| files::file_digest(&path).ok());
-        let named = named.collect_vec();
         let compile = |source: &PathBuf, extra: Option<OsString>| {
             let mut arguments = recipe.compile_arguments();
             arguments.extend(extra.into_iter().chain(["-c".into(), source.into()]));
-            Compile { key: nvcc.key(&arguments, named.clone()), nvcc, source: source.clone(), arguments }
+            let name = files::digest([format!("{:?}", (tools.fingerprint(), &arguments))])[..16].to_owned();
+            Compile { name, nvcc: nvcc.clone(), source: source.clone(), arguments }
         };
         let shim = (!plan.code_only)
             .then(|| compile(&module.support.join(sources::SHIM), Some(recipe.shim_argument())));
@@ -117,7 +109,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn link_command(&self, objects: &[PathBuf], library: &Path) -> Command {
-        self.nvcc.command(&self.recipe.link_arguments(objects), library)
+        self.nvcc.call(&self.recipe.link_arguments(objects), library).command()
     }
 
     /// Where the linker is told to look, by the recipe or by `-L` among the flags.
@@ -137,14 +129,6 @@ impl<'a> Job<'a> {
             .collect()
     }
 
-    /// Files other than the objects whose content ends up in the library.
-    pub fn link_inputs(&self) -> Vec<PathBuf> {
-        let names = self.recipe.libraries.iter().map(String::as_str).chain(self.option_values("-l"));
-        let archives = names.cartesian_product(self.library_folders());
-        let archives = archives.map(|(name, folder)| folder.join(format!("lib{name}.a")));
-        archives.filter(|path| path.is_file()).chain(named_files(&self.recipe, self.nvcc.folder)).collect()
-    }
-
     fn option_values(&self, option: &'static str) -> impl Iterator<Item = &str> {
         let flags = &self.recipe.flags;
         flags.iter().enumerate().filter_map(move |(index, flag)| match flag.strip_prefix(option)? {
@@ -158,13 +142,9 @@ impl<'a> Job<'a> {
         let object =
             |compile: &Compile| Path::new(compile.source.file_name().unwrap_or_default()).with_extension("o");
         let objects = self.compiles.iter().map(object).collect_vec();
-        let compiles = self.compiles.iter().zip(&objects).map(|(compile, object)| compile.command(object));
+        let compiles =
+            self.compiles.iter().zip(&objects).map(|(compile, object)| compile.call(object).command());
         let link = self.link_command(&objects, format!("{}.so", self.module.name).as_ref());
         compiles.chain([link]).map(|command| shell_line(&command)).collect()
     }
-}
-
-fn named_files(recipe: &Recipe, folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let words = recipe.flags.iter().flat_map(|flag| flag.split(['=', ',']).chain([flag.as_str()])).unique();
-    words.map(move |word| folder.join(word)).filter(|path| path.is_file())
 }

@@ -9,18 +9,17 @@ use model::bundle::{Kit, Sources};
 use model::files;
 use model::problem::Problem;
 
-use super::cache::Linked;
-use super::{program, sources};
+use super::libraries::Linked;
+use super::sources;
 use crate::bundle::Staging;
 use crate::plan::Plan;
-
-const EXTENSIONS: [&str; 14] =
-    ["cu", "cuh", "h", "hh", "hpp", "hxx", "inl", "inc", "ipp", "tpp", "c", "cc", "cpp", "cxx"];
+use crate::snapshot::{Audience, Snapshots, Status, is_c_family};
 
 pub fn pack(
     plan: &Plan,
     linked: &[Result<Linked, Problem>],
     cupti: Vec<String>,
+    snapshots: &Snapshots,
     staging: &mut Staging,
 ) -> Result<Kit> {
     let mut kit = Kit { cupti, ..Kit::default() };
@@ -39,19 +38,21 @@ pub fn pack(
         let files = texts(theirs.iter().map(PathBuf::as_path));
         kit.sources.insert(module.name.clone(), Sources { root: root.into(), folder: root.into(), files });
     }
-    for program in &plan.programs {
-        let Some(tree) = program::read_source(program, &plan.folder)? else { continue };
-        let mut files = texts(
-            tree.files()
-                .filter(|it| it.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known))),
-        );
+    for program in plan.programs.iter().filter(|program| program.is_built()) {
+        let (snapshot, source) = snapshots.holding(&program.source_in(&plan.matrix_folder))?;
+        let is_shown = |status: Status| status != Status::Ignored || plan.audience == Audience::ThisMachine;
+        let sources =
+            snapshot.below(&source).filter(|(path, entry)| is_c_family(path) && is_shown(entry.status));
+        let sources = sources.map(|(path, _)| snapshot.origin.join(path)).filter(|path| !path.is_symlink());
+        let mut files = texts(sources.collect_vec().iter().map(PathBuf::as_path));
         // A kernel may be marked only by a macro of the project's.
         files.retain(|path, text| {
             path.extension().is_some_and(|it| it == "cu" || it == "cuh")
                 || ["__global__", "__device__", "threadIdx"].iter().any(|it| text.contains(it))
         });
-        let folder = tree.root.join(&program.folder.0);
-        kit.sources.insert(program.name.0.clone(), Sources { root: tree.root, folder, files });
+        let root = crate::snapshot::without_dots(&snapshot.origin.join(source));
+        kit.sources
+            .insert(program.name.0.clone(), Sources { folder: root.join(&program.folder.0), root, files });
     }
     Ok(kit)
 }

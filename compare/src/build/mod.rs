@@ -1,43 +1,55 @@
 //! Builds every module of a plan in every variant, in parallel and through the cache, into a bundle.
 
 mod assemble;
-mod cache;
 mod commits;
 mod cost;
-mod depfile;
+mod fingerprint;
 mod inspect;
 mod install;
 mod job;
 mod kit;
+mod libraries;
 mod lines;
+mod nvcc;
 mod paths;
 mod program;
+mod project_files;
 mod renames;
+mod session;
 mod sources;
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
-use itertools::{Itertools, iproduct};
+use itertools::iproduct;
 use model::bundle::{Contents, Kit, Manifest};
 use model::code::Code;
 use model::problem::Problem;
 use model::quantity::count;
 use model::stored::Stored;
-use rayon::prelude::*;
 use toolkits::Store;
 
 use crate::bundle::{Bundle, Staging};
 use crate::plan::{Module, Plan};
 use crate::progress::Status;
-use cache::{Cache, Linked, Object};
+use crate::scratch::Scratch;
+use crate::snapshot::Snapshots;
 pub use inspect::{LinkedFile, cuobjdump, inspect, remembered, toolkit_for};
-use job::{Compile, Job};
+use job::Job;
+use libraries::{Linked, Workbench};
 pub use lines::add_lines;
-pub use program::{CMAKE_BUILD, System, Tree, declares_project, nvcc, redirect};
+pub use program::{CMAKE_BUILD, System, declares_project, nvcc as stand_in_nvcc, redirect};
+pub use session::Session;
+
+/// What all the steps of building one commit, or the files as they lie, have in common.
+struct Context<'a> {
+    plan: &'a Plan,
+    session: &'a Session,
+    snapshots: &'a Snapshots,
+    store: &'a Store,
+    status: &'a Status,
+}
 
 /// One job for each variant and module, variant by variant.
 fn jobs<'a>(plan: &'a Plan, modules: &'a [Module], store: &Store) -> Vec<Result<Job<'a>, Problem>> {
@@ -59,12 +71,18 @@ struct Built {
 
 /// A cell that does not build is recorded in the bundle, and the others go on.
 pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
+    build_in(&Session::for_one_bundle(store), plan, store, destination)
+}
+
+/// The same, as one of several builds.
+pub fn build_in(session: &Session, plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     // So that Ctrl-C leaves no half-made bundle.
     crate::interrupt::catch()?;
     let (mut staging, status, started) = (Staging::new(destination)?, Status::ticking(), Instant::now());
+    let context = Context { plan, session, snapshots: &session.snapshots, store, status: &status };
     let Built { mut contents, linked_files, offered, kit, compiled } = match plan.revisions()[..] {
-        [] => build_with(plan, &plan.modules, store, &mut staging, &status)?,
-        _ => commits::build_each(plan, store, &mut staging, &status)?,
+        [] => build_part(&context, &mut staging)?,
+        _ => commits::build_each(&context, &mut staging)?,
     };
     assemble::check_names(&contents.libraries, &offered, plan)?;
 
@@ -78,69 +96,53 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
 
     let (mut design, budget, timeout) = (plan.design.clone(), plan.budget, plan.timeout);
     design.notes.extend(notes);
-    let (format, files) = (Manifest::new_stamp(), Default::default());
-    let bundle = staging.finish(Manifest { format, design, contents, budget, timeout, files, kit })?;
+    let bundle = staging.finish(Manifest {
+        format: Manifest::new_stamp(),
+        design,
+        contents,
+        budget,
+        timeout,
+        files: Default::default(),
+        digest: String::new(),
+        kit,
+    })?;
     if compiled > 0 {
         status.say(format_args!("Built in {:.0} s", started.elapsed().as_secs_f64()));
     }
     Ok(bundle)
 }
 
-/// `modules` are the plan's, with the CUDA libraries that they have turned out to need.
-fn build_with(
-    plan: &Plan,
-    modules: &[Module],
-    store: &Store,
-    staging: &mut Staging,
-    status: &Status,
-) -> Result<Built> {
-    let jobs = jobs(plan, modules, store);
-    let cache = Cache::open(store.cache_dir().join("builds"))?;
-
-    // Modules of one variant share the shim's object.
-    let compiles: Vec<&Compile> =
-        jobs.iter().flatten().flat_map(|job| &job.compiles).unique_by(|c| &c.key).collect();
-    let found: Vec<Option<Object>> = compiles.par_iter().map(|compile| cache.find(compile)).collect();
-    let (stale, done) = (found.iter().filter(|object| object.is_none()).count(), AtomicUsize::new(0));
-    if stale > 0 {
-        let cells =
-            plan.revisions().first().map_or(count(plan.design.cells.len(), "cell"), |it| it.name.clone());
-        status.say(format_args!("Compiling {} for {cells}", count(stale, "file")));
+/// Builds the plan's libraries and programs from one state of the user's files.
+fn build_part(context: &Context, staging: &mut Staging) -> Result<Built> {
+    let Context { plan, snapshots, store, status, .. } = *context;
+    let scratch = Scratch::new(store.cache_dir())?;
+    let cells = count(plan.design.cells.len(), "cell");
+    let workbench = Workbench {
+        cache: &nvcc::Cache::open(store.cache_dir())?,
+        scratch: scratch.path(),
+        status,
+        purpose: plan.revisions().first().map_or(cells, |revision| revision.name.clone()),
+    };
+    let mut modules = plan.modules.clone();
+    loop {
+        let jobs = jobs(plan, &modules, store);
+        let (linked, compiled) = workbench.build(&jobs)?;
+        if let Some(completed) = with_missing_libraries(&modules, &linked) {
+            drop(linked);
+            modules = completed;
+            continue;
+        }
+        let programs = install::build_all(context, staging)?;
+        let mut built = assemble::assemble(plan, &linked, staging)?;
+        built.linked_files.splice(0..0, programs.linked_files);
+        if plan.keeps_ingredients {
+            let cupti = install::carry_cupti(&built.linked_files, store, staging)?;
+            built.kit = Some(kit::pack(plan, &linked, cupti, snapshots, staging)?);
+        }
+        built.contents.programs = programs.programs;
+        built.contents.fingerprints = programs.fingerprints;
+        return Ok(Built { compiled, ..built });
     }
-    let objects: HashMap<&str, Result<Object, Problem>> = (compiles.iter().zip(found).par_bridge())
-        .map(|(compile, found)| {
-            let object = found.map(Ok).map_or_else(
-                || {
-                    status.show(format!("compiling {} of {stale}", done.fetch_add(1, Ordering::Relaxed) + 1));
-                    cache.compile(compile)
-                },
-                Ok,
-            );
-            object.map(|object| (compile.key.as_str(), object))
-        })
-        .collect::<Result<_>>()?;
-
-    status.show("linking".into());
-    let linked: Vec<Result<Linked, Problem>> =
-        jobs.par_iter().map(|job| link(job, &objects, &cache)).collect::<Result<_>>()?;
-    if let Some(modules) = with_missing_libraries(modules, &linked) {
-        return build_with(plan, &modules, store, staging, status);
-    }
-    let (programs, mut linked_files) = install::build_all(plan, store, staging, status)?;
-    linked_files.extend(linked.iter().flatten().map(|Linked { job, library, cost, .. }| LinkedFile {
-        library: job.module.name.clone(),
-        cells: plan.cells_of(job.variant),
-        path: library.clone(),
-        toolkit: Some(job.nvcc.tools.toolkit.clone()),
-        cost: Some(cost.clone()),
-    }));
-    let mut built = assemble::assemble(plan, &linked, staging)?;
-    if plan.keeps_ingredients {
-        let cupti = install::carry_cupti(&linked_files, store, staging)?;
-        built.kit = Some(kit::pack(plan, &linked, cupti, staging)?);
-    }
-    built.contents.programs = programs;
-    Ok(Built { linked_files, compiled: stale, ..built })
 }
 
 /// `None` if no failure names a library that its module does not have yet.
@@ -158,31 +160,6 @@ fn with_missing_libraries(modules: &[Module], linked: &[Result<Linked, Problem>]
         }
     }
     is_new.then_some(completed)
-}
-
-fn link<'a>(
-    job: &'a Result<Job<'a>, Problem>,
-    objects: &'a HashMap<&str, Result<Object, Problem>>,
-    cache: &Cache,
-) -> Result<Result<Linked<'a>, Problem>> {
-    let inputs = job.as_ref().and_then(|job| {
-        let objects = job.compiles.iter().map(|compile| objects[compile.key.as_str()].as_ref());
-        Ok((job, objects.collect::<Result<Vec<_>, _>>()?))
-    });
-    match inputs {
-        Ok((job, objects)) => {
-            let read = objects
-                .iter()
-                .flat_map(|it| &it.inputs)
-                .map(|it| it.0.as_path())
-                .filter(|it| it.is_absolute());
-            if let Some(objection) = job.variant.revision.as_ref().and_then(|it| it.objection(read)) {
-                return Ok(Err(Problem::failed(objection)));
-            }
-            Ok(cache.link(job, &objects)?.map(|(library, cost)| Linked { job, library, cost, objects }))
-        }
-        Err(problem) => Ok(Err(problem.clone())),
-    }
 }
 
 /// The cells, and the commands that would build them.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use model::bundle::Ingredients;
 use model::files;
 
-use super::cache::Linked;
+use super::libraries::Linked;
 use crate::bundle::SUPPORT_SOURCES;
 
 /// Files larger than this are data, and are not kept with a result.
@@ -17,8 +17,7 @@ pub const SIZE_LIMIT: u64 = 1_000_000;
 pub fn read_for(built: &[&Linked]) -> [Vec<PathBuf>; 2] {
     let Some(job) = built.first().map(|linked| linked.job) else { return Default::default() };
     let (module, real) = (job.module, |path: &Path| job.nvcc.folder.join(path).canonicalize().ok());
-    let read = built.iter().flat_map(|linked| &linked.objects).flat_map(|object| &object.inputs);
-    let read = read.map(|(path, _)| path).unique().filter_map(|path| real(path)).unique();
+    let read = built.iter().flat_map(|linked| &linked.inputs).unique().filter_map(|path| real(path)).unique();
 
     let support = real(&module.support).unwrap_or_default();
     let toolkits = built.iter().map(|linked| linked.job.nvcc.tools.toolkit.root.as_path());

@@ -23,6 +23,7 @@ use super::stages::{NO_GPU_HERE, result_in_cache, say_how_to_carry};
 use crate::bisect::oracles::{Command, Figures, Replayed, Times};
 use crate::bisect::packages;
 use crate::bisect::{self, Bounds, Builder, Candidates, Interrupted, Journal, Supply};
+use crate::build::Session;
 use crate::bundle::Bundle;
 use crate::commits::Repository;
 use crate::matrix::{Flags, Matrix};
@@ -309,7 +310,13 @@ impl Bisect {
         let scratch = store.cache_dir().join("bundles");
         fs_err::create_dir_all(&scratch)?;
         let scratch = tempfile::tempdir_in(scratch)?;
-        Ok((Supply::building(candidates, Builder { request, store, gpus, scratch })?, kernels))
+        Ok((
+            Supply::building(
+                candidates,
+                Builder { request, store, gpus, scratch, session: Session::for_a_search(store)? },
+            )?,
+            kernels,
+        ))
     }
 
     fn flag_set(&self, sets: Vec<(&str, &Vec<String>)>) -> Result<Vec<String>> {

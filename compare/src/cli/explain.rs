@@ -110,7 +110,8 @@ impl Explain {
         if let Some(kernel) = &self.diff {
             return self.print_diff(kernel, &record, &binaries, store).map(|()| Exit::Done);
         }
-        let failed = record.contents.code.builds.is_empty();
+        let failed = record.contents.code.builds.is_empty()
+            || !record.contents.code.has_kernels() && record.contents.needs_timing(&record.design);
         let exit = self.reporting.explain(&[record], self.output.as_deref())?;
         Ok(if failed && exit == Exit::Done { Exit::Failed } else { exit })
     }

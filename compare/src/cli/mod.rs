@@ -24,8 +24,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use model::error::BadInput;
 
-use crate::build::nvcc;
-use crate::{interrupt, progress, shell, worker};
+use crate::build::stand_in_nvcc as nvcc;
+use crate::{interrupt, process, progress, worker};
 use exit::Exit;
 use output::print;
 
@@ -101,8 +101,8 @@ enum Command {
     Schema(schema::Schema),
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker { cpu: usize, libraries: Vec<PathBuf> },
-    #[command(name = shell::SHELL_SUBCOMMAND, hide = true)]
-    Shell { line: String },
+    #[command(name = process::SUBCOMMAND, hide = true)]
+    Supervise(process::SupervisorArguments),
     #[command(name = nvcc::SUBCOMMAND, hide = true)]
     Nvcc { stand_in: PathBuf, words: Vec<String> },
 }
@@ -153,7 +153,7 @@ fn dispatch(Arguments { command, offline }: Arguments) -> Result<Exit> {
             clap_mangen::generate_to(Arguments::command(), folder)?;
             Ok(Exit::Done)
         }
-        Command::Shell { line } => Err(shell::become_shell(&line).into()),
+        Command::Supervise(arguments) => process::supervise(&arguments).map(Exit::AsChild),
         Command::Nvcc { stand_in, words } => nvcc::pass_on(&stand_in, words).map(Exit::AsChild),
         Command::Worker { cpu, libraries } => {
             launch_probe::serve(&libraries, cpu)?;

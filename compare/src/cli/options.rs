@@ -1,5 +1,6 @@
 //! Options that several commands share, and what each group does to its stage.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -344,6 +345,7 @@ impl Reporting {
                 "that is over {MOST_COMPARISONS} comparisons; report on a part, with --only"
             ));
         }
+        let records = &*without_secrets(records)?;
         let judgement = judge::judge(records, self.noise);
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = output.is_none() && console::colors_enabled() && !declined;
@@ -360,4 +362,15 @@ impl Reporting {
             Exit::Done
         })
     }
+}
+
+/// A report wraps and escapes its text, so secrets are masked before it is made.
+fn without_secrets(records: &[Record]) -> Result<Cow<'_, [Record]>> {
+    let mut all = Cow::Borrowed(records);
+    for (index, record) in records.iter().enumerate() {
+        if let Some(masked) = record.masked()? {
+            all.to_mut()[index] = masked;
+        }
+    }
+    Ok(all)
 }

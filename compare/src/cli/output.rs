@@ -89,7 +89,7 @@ fn starts_as_report(text: &str) -> bool {
 
 /// A reader that stops early, as `head` does, is not an error.
 pub fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    match std::io::stdout().write_all(model::secrets::mask(text).as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -20,6 +20,7 @@ use super::output::{self, print};
 use crate::bundle::Bundle;
 use crate::experiment::Experiment;
 use crate::progress::say;
+use crate::snapshot::Audience;
 use crate::{build, executable, interrupt, jit, measure, remedy, replay, shell};
 
 #[derive(Args)]
@@ -151,6 +152,7 @@ impl Build {
             if self.building.arch.is_empty() { driver::gpus().unwrap_or_default() } else { Vec::new() };
         let mut plan = self.building.plan(&self.comparing, store, &gpus)?;
         self.limiting.apply(&mut plan.limits);
+        plan.audience = Audience::Anyone;
         let Some(output) = self.output.as_ref().filter(|_| !self.building.dry_run) else {
             return print(&build::dry_run(&plan, store)?).map(|()| Exit::Done);
         };
@@ -245,6 +247,7 @@ fn measure_and_report(
     offer: &str,
 ) -> Result<Exit> {
     experiment.schedule.thorough = reporting.is_strict();
+    experiment.schedule.serves_gate = true;
     let path = output.map_or_else(result_in_cache, |path| Ok(path.to_owned()))?;
     let mut record = experiment.measure_into(gpus, &path)?;
     let is_timed = record.runs.iter().any(|run| run.rounds > 0);
@@ -267,7 +270,9 @@ fn measure_and_report(
         ));
         return Ok(Exit::Done);
     }
-    let timed = record.runs.iter().flat_map(|run| run.benchmarks.values()).any(|it| !it.metrics.is_empty());
+    let benchmarks = record.runs.iter().flat_map(|run| run.benchmarks.values());
+    let timed =
+        benchmarks.flat_map(|benchmark| benchmark.metrics.values()).any(|series| !series.blocks.is_empty());
     let saved = record.runs.iter().any(|run| run.rounds > 0);
     let has_loss = remedy::is_worth_trying(&record);
     let exit = reporting.report(&[record], None)?;

@@ -5,8 +5,8 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::keys::{SETUP, key};
-use crate::python::is_environment;
 use crate::shell::quoted;
+use crate::snapshot::is_environment;
 
 fn names_in(folder: &Path) -> Vec<String> {
     folder

@@ -19,7 +19,8 @@ pub type Source = (String, String);
 pub fn sources(folder: &Path) -> Vec<Source> {
     let visible = |entry: &walkdir::DirEntry| {
         let built = entry.depth() > 0
-            && (entry.path().join("CMakeCache.txt").exists() || crate::python::is_environment(entry.path()));
+            && (entry.path().join("CMakeCache.txt").exists()
+                || crate::snapshot::is_environment(entry.path()));
         !built && (entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.'))
     };
     let entries =

@@ -92,10 +92,9 @@ impl Program {
         words.filter_map(|word| Some(word.rsplit('=').next()?.to_owned()))
     }
 
-    /// What `data` lists, and any file below `top` that `run` names.
-    pub fn inputs(&self, top: &Path) -> impl Iterator<Item = Inside> {
-        let named = self.arguments().flat_map(|word| word.trim_start_matches("{build}/").parse::<Inside>());
-        self.data.iter().cloned().chain(named.filter(|path| top.join(&path.0).is_file()))
+    /// Whether each cell compiles it, unlike a script or executables that are built already.
+    pub fn is_built(&self) -> bool {
+        self.executables.is_empty() && !self.is_script
     }
 
     /// With no cell built yet.

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use itertools::Itertools;
-use judge::{LOOKS, MOST_ROUNDS};
+use judge::looks::{self, LAST_ROUND};
 use model::bundle::Manifest;
 use model::cell::Cell;
 use model::code::names;
@@ -118,7 +118,7 @@ fn runners<'a>(manifest: &'a Manifest, replays: &'a [Replay], run: &Run) -> Vec<
         vec![Box::new(ReplayRunner(replays)), Box::new(LibraryRunner::new(&manifest.contents.libraries))];
     for program in &manifest.contents.programs {
         if let Some(record) = run.benchmarks.get(&program.name) {
-            runners.push(Box::new(ProgramRunner::new(program, &manifest.design, record)));
+            runners.push(Box::new(ProgramRunner::new(program, record)));
         }
     }
     runners
@@ -133,7 +133,7 @@ fn hold_rounds(
 ) -> Result<()> {
     let manifest @ Manifest { design, budget, .. } = &site.bundle.manifest;
     let (mut runners, goal) =
-        (runners(manifest, replays, &record.runs[index]), Goal::new(manifest, site.schedule.thorough));
+        (runners(manifest, replays, &record.runs[index]), Goal::new(manifest, *site.schedule));
     let mut wanted = wanted::everything(manifest, &record.runs[index]);
     let earlier = Duration::try_from_secs_f64(record.runs[index].seconds).unwrap_or_default();
     if record.runs[index].rounds > 0 {
@@ -143,7 +143,7 @@ fn hold_rounds(
             return Err(error);
         }
         if let Some(run) = resume::at_last_look(&record.runs[index]) {
-            wanted = goal.undecided(&run, MOST_ROUNDS).0;
+            wanted = goal.look(&run, LAST_ROUND).wanted;
         }
     }
     let (status, started) = (Status::still(), Instant::now());
@@ -176,11 +176,11 @@ fn hold_rounds(
         let reach = last_round_in_reach(round, budget.0.saturating_sub(spent()), round_started.elapsed());
         let reach = reach.max(site.schedule.least_rounds).min(site.schedule.most_rounds.unwrap_or(u32::MAX));
         goal.narrow(&mut wanted, run, reach);
-        if LOOKS.contains(&round) {
+        if looks::is_look(round) {
             let open = count(wanted.values().map(wanted::Open::comparisons).sum(), "comparison");
             status.say(format_args!("Round {round} ({:.0} s): {open} undecided", run.seconds));
         }
-        if wanted.is_empty() || round >= MOST_ROUNDS {
+        if wanted.is_empty() || round >= LAST_ROUND {
             run.ending = Ending::Complete;
             return Ok(());
         }
@@ -226,7 +226,7 @@ fn drop_spare_diffs(record: &mut Record) {
 
 fn new_record(manifest: &Manifest) -> Record {
     let (design, contents) = (manifest.design.clone(), manifest.contents.clone());
-    Record { contents, bundle: Some(manifest.digest()), ..Record::new(design) }
+    Record { contents, bundle: Some(manifest.digest.clone()), ..Record::new(design) }
 }
 
 /// A run with no samples yet, but with all that is known not to work.

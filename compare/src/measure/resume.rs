@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
-use judge::LOOKS;
+use judge::looks;
 use model::error::bad_input;
 use model::quantity::count;
 use model::result::{Ending, Record, Run};
@@ -17,7 +17,7 @@ pub fn take_up(record: &mut Record, path: &Path) -> Result<()> {
         return Ok(());
     }
     let saved = import::read_result(path)?;
-    if let Some(difference) = difference(&saved, record) {
+    if let Some(difference) = difference(&saved, record.masked()?.as_ref().unwrap_or(record)) {
         return Err(bad_input!(
             "{} is from {difference}; repeat the first command, or leave out --resume to replace the file",
             path.display()
@@ -62,7 +62,7 @@ fn setting(run: &Run) -> Option<(&String, u32, Option<&String>)> {
 
 /// The run as it stood at its last planned look. Looking at any other round would spend more error rate.
 pub fn at_last_look(run: &Run) -> Option<Run> {
-    let rounds = LOOKS.into_iter().rfind(|look| *look <= run.rounds)?;
+    let rounds = looks::all().rfind(|look| *look <= run.rounds)?;
     let mut earlier = Run { rounds, ..run.clone() };
     earlier.forget_later_rounds();
     Some(earlier)

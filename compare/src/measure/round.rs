@@ -30,6 +30,8 @@ pub struct Schedule {
     pub traced_only: bool,
     /// Whether a program's `wall` is worth more runs only to show that it is the same.
     pub thorough: bool,
+    /// Whether rounds go on until every gated comparison has ruled out a large slowdown.
+    pub serves_gate: bool,
     /// Whether a program sees only the GPU that is measured, and not all that this process does.
     pub keeps_to_one_gpu: bool,
     /// Set where benchmarks of different lengths are to be timed alike.

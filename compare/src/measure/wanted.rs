@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use judge::{Comparison, Conclusion, LOOKS, MOST_ROUNDS, Verdict};
+use judge::{Comparison, Conclusion, MOST_ROUNDS, Verdict, looks};
 use model::bundle::Manifest;
 use model::cell::CellId;
 use model::code::Trial;
@@ -11,8 +11,7 @@ use model::metric::Metric;
 use model::quantity::count;
 use model::result::Run;
 
-/// From this round on the noise of `wall` is known, and so is whether more plain runs can show a change.
-const FIRST_ROUND_WITH_NOISE: u32 = 4;
+use super::Schedule;
 
 /// The benchmarks that are still in play.
 pub type Wanted<'a> = HashMap<String, Open<'a>>;
@@ -59,125 +58,132 @@ pub fn everything<'a>(Manifest { design, contents, .. }: &'a Manifest, run: &Run
 /// What the rounds are to decide.
 pub struct Goal<'a> {
     manifest: &'a Manifest,
-    /// As in the schedule.
-    thorough: bool,
+    schedule: Schedule,
     has_a_gate: bool,
 }
 
+/// What a look has found.
+pub struct Plan<'a> {
+    pub wanted: Wanted<'a>,
+    /// The comparisons that are undecided, and that no further round will measure.
+    given_up: Vec<Comparison>,
+}
+
 impl<'a> Goal<'a> {
-    pub fn new(manifest: &'a Manifest, thorough: bool) -> Self {
-        Self { manifest, thorough, has_a_gate: manifest.design.pairs().iter().any(|pair| pair.gated) }
+    pub fn new(manifest: &'a Manifest, schedule: Schedule) -> Self {
+        Self { manifest, schedule, has_a_gate: manifest.design.pairs().iter().any(|pair| pair.gated) }
     }
 
     /// After a round. `reach` is the last round that the budget allows.
     pub fn narrow(&self, wanted: &mut Wanted<'a>, run: &mut Run, reach: u32) {
-        wanted.retain(|name, open| {
-            let mut cells = open.pairs.iter().chain(&open.traced_pairs).flatten();
-            cells.any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
-        });
-        let (mut given_up, rounds) = (Vec::new(), run.rounds);
-        if LOOKS.contains(&run.rounds) {
-            (*wanted, given_up) = self.undecided(run, reach);
-        } else if run.rounds >= FIRST_ROUND_WITH_NOISE && !self.manifest.contents.programs.is_empty() {
-            given_up = self.drop_plain_runs(wanted, run, reach);
-        }
-        // At the end of the budget or of the looks, the run's ending says so.
-        let has_time = run.rounds < reach.min(MOST_ROUNDS);
-        for it in given_up.iter().filter(|it| has_time && it.rounds() == rounds as usize) {
-            let (metric, rounds) = (it.metric_name(), count(run.rounds as usize, "round"));
-            let runs = if self.is_wall(it) { "plain runs" } else { "rounds" };
-            let note = format!(
-                "more {runs} could not show a change in {metric} within the budget, so they stopped after {rounds}"
-            );
-            run.benchmarks[&it.benchmark].note(note);
-        }
-    }
-
-    /// What more rounds can decide, and the comparisons that they cannot.
-    pub fn undecided(&self, run: &Run, reach: u32) -> (Wanted<'a>, Vec<Comparison>) {
-        let all = judge::look(&self.manifest.design, &self.manifest.contents, run);
-        let slower =
-            all.iter().filter(|it| it.metric == Some(Metric::GpuTime) && it.verdict() == Verdict::Slower);
-        let slower = slower.map(|it| (it.benchmark.clone(), it.cell.clone())).collect_vec();
-        // A script's runs are long, so they end once its total has failed the gate.
-        let has_failed = |it: &Comparison| {
-            let script = self.script_of(it, run).filter(|_| !self.thorough);
-            script.is_some_and(|name| slower.contains(&(name.clone(), it.cell.clone())))
-        };
-        let open = all.into_iter().filter(|it| it.verdict() == Verdict::Undecided && !it.is_aside());
-        let open = open.filter(|it| !has_failed(it) && !self.is_mixed_program(it));
-        let (mut open, mut given_up): (Vec<_>, Vec<_>) =
-            open.partition(|it| self.is_worth_more(it, run, reach));
-        // Where its library runs anyway, a comparison costs only its turns, and may well beat a rough estimate.
-        let running: HashSet<_> = open.iter().filter_map(|it| self.library_of(it)).collect();
-        let runs_anyway = |it: &Comparison| self.library_of(it).is_some_and(|it| running.contains(it));
-        open.extend(given_up.extract_if(.., |it| !self.only_informs(it) && runs_anyway(it)));
-
-        let name = |id: &CellId| self.manifest.design.cell(id).map(|cell| &cell.id);
-        let of_benchmark = |(benchmark, open): (String, Vec<Comparison>)| {
-            let pairs = |traced: bool| {
-                let own = open.iter().filter(|it| is_traced(it) == traced);
-                own.filter_map(|it| Some([name(&it.cell)?, name(&it.baseline)?])).collect()
-            };
-            let is_open =
-                |metric: &cuda_shim::Metric| open.iter().any(|it| it.metric_name() == metric.name());
-            let metrics = cuda_shim::Metric::ALL.into_iter().filter(is_open).collect();
-            (benchmark, Open { pairs: pairs(false), traced_pairs: pairs(true), metrics })
-        };
-        let wanted: Wanted = open
-            .into_iter()
-            .into_group_map_by(|it| it.benchmark.clone())
-            .into_iter()
-            .map(of_benchmark)
-            .collect();
-        given_up.retain(|it| {
-            wanted.get(&it.benchmark).is_none_or(|open| self.is_wall(it) && open.pairs.is_empty())
-        });
-        (wanted, given_up)
-    }
-
-    /// Between looks no verdict ends anything, which would spend error rate. Giving up spends none.
-    fn drop_plain_runs(&self, wanted: &mut Wanted, run: &Run, reach: u32) -> Vec<Comparison> {
-        let by_benchmark = judge::look(&self.manifest.design, &self.manifest.contents, run).into_iter();
-        let mut by_benchmark = by_benchmark.into_group_map_by(|it| it.benchmark.clone());
-        let mut given_up = Vec::new();
-        for program in
-            self.manifest.contents.programs.iter().filter(|it| it.figures.is_empty() && it.results.is_none())
-        {
-            let Some(open) = wanted.get_mut(&program.name).filter(|it| !it.pairs.is_empty()) else {
-                continue;
-            };
-            let walls =
-                by_benchmark.remove(&program.name).into_iter().flatten().filter(|it| self.is_wall(it));
-            let (kept, dropped): (Vec<_>, Vec<_>) = walls.partition(|it| match it.verdict() {
-                Verdict::Undecided => self.is_worth_more(it, run, reach),
-                verdict => verdict != Verdict::Same || self.thorough,
+        if !looks::is_look(run.rounds) {
+            wanted.retain(|name, open| {
+                let mut cells = open.pairs.iter().chain(&open.traced_pairs).flatten();
+                cells.any(|cell| !run.benchmarks[name].problems.contains_key(*cell))
             });
-            // With `trace = false` they are the only runs.
-            if kept.is_empty() && !dropped.is_empty() && program.trace {
-                open.pairs.clear();
-                given_up.extend(dropped.into_iter().filter(|it| it.verdict() == Verdict::Undecided));
+            return;
+        }
+        let plan = self.look(run, reach);
+        *wanted = plan.wanted;
+        // At the end of the budget or of the looks, the run's ending says so.
+        if run.rounds >= reach.min(MOST_ROUNDS) {
+            return;
+        }
+        let rounds = run.rounds as usize;
+        for comparison in plan.given_up.iter().filter(|comparison| comparison.rounds() == rounds) {
+            let runs = if self.is_wall(comparison) { "plain runs" } else { "rounds" };
+            run.benchmarks[&comparison.benchmark].note(format!(
+                "more {runs} could not show a change in {} within the budget, so they stopped after {}",
+                comparison.metric_name(),
+                count(rounds, "round")
+            ));
+        }
+    }
+
+    pub fn look(&self, run: &Run, reach: u32) -> Plan<'a> {
+        let all = judge::look(&self.manifest.design, &self.manifest.contents, run);
+        let failures = all.iter().filter(|comparison| comparison.fails_gate()).collect_vec();
+        let failed_cells: HashSet<&CellId> = failures.iter().map(|failure| &failure.cell).collect();
+        // A script's runs are long, so they end once one of its totals has failed the gate.
+        let failed_totals = failures.iter().filter(|failure| failure.is_total() && !self.schedule.thorough);
+        let failed_totals: HashSet<_> =
+            failed_totals.map(|failure| (&failure.benchmark, &failure.cell)).collect();
+
+        let (mut open, mut given_up) = (Vec::new(), Vec::new());
+        for comparison in &all {
+            let script = self.script_of(comparison, run);
+            if script.is_some_and(|script| failed_totals.contains(&(script, &comparison.cell))) {
+                continue;
+            }
+            let is_undecided = comparison.verdict() == Verdict::Undecided
+                && !comparison.is_aside()
+                && !self.is_mixed_program(comparison);
+            let gate_waits = self.schedule.serves_gate
+                && comparison.is_unproven()
+                && !failed_cells.contains(&comparison.cell);
+            if gate_waits || is_undecided && self.is_worth_more(comparison, run, reach) {
+                open.push(comparison);
+            } else if is_undecided {
+                given_up.push(comparison);
             }
         }
-        given_up
+        // Where its library runs anyway, a comparison costs only its turns, and may well beat a rough estimate.
+        let running: HashSet<_> = open.iter().filter_map(|comparison| self.library_of(comparison)).collect();
+        let runs_anyway = |comparison: &mut &Comparison| {
+            let is_running = self.library_of(comparison).is_some_and(|library| running.contains(library));
+            is_running && !self.only_informs(comparison) && run.rounds < MOST_ROUNDS
+        };
+        open.extend(given_up.extract_if(.., runs_anyway));
+
+        let by_benchmark = open.into_iter().into_group_map_by(|comparison| comparison.benchmark.clone());
+        let wanted: Wanted =
+            by_benchmark.into_iter().map(|(name, open)| (name, self.work_for(&open))).collect();
+        given_up.retain(|comparison| {
+            wanted
+                .get(&comparison.benchmark)
+                .is_none_or(|open| self.is_wall(comparison) && open.pairs.is_empty())
+        });
+        Plan { wanted, given_up: given_up.into_iter().cloned().collect() }
     }
 
-    fn is_worth_more(&self, it: &Comparison, run: &Run, reach: u32) -> bool {
+    /// What a round must run for these comparisons of one benchmark.
+    fn work_for(&self, open: &[&Comparison]) -> Open<'a> {
+        let own_id = |id: &CellId| self.manifest.design.cell(id).map(|cell| &cell.id);
+        let pairs = |traced: bool| {
+            let own = open.iter().filter(|comparison| is_traced(comparison) == traced);
+            own.filter_map(|comparison| Some([own_id(&comparison.cell)?, own_id(&comparison.baseline)?]))
+                .collect()
+        };
+        let is_open = |metric: &cuda_shim::Metric| {
+            open.iter().any(|comparison| comparison.metric_name() == metric.name())
+        };
+        let metrics = cuda_shim::Metric::ALL.into_iter().filter(is_open).collect();
+        Open { pairs: pairs(false), traced_pairs: pairs(true), metrics }
+    }
+
+    /// Whether more rounds are likely to give an undecided comparison a verdict.
+    fn is_worth_more(&self, comparison: &Comparison, run: &Run, reach: u32) -> bool {
+        if run.rounds >= MOST_ROUNDS {
+            return false;
+        }
         let in_reach =
             |rounds: Option<usize>| rounds.is_some_and(|rounds| rounds <= reach.min(MOST_ROUNDS) as usize);
         // A short program's `wall` is mostly its context, and proving that the same takes many runs.
         // So it does for each of a script's many operators.
-        let is_operator = it.part.is_some() && self.script_of(it, run).is_some();
-        let must_be_shown_same = self.thorough || !(self.is_wall(it) || is_operator || self.only_informs(it));
+        let is_operator = comparison.part.is_some() && self.script_of(comparison, run).is_some();
+        let must_be_shown_same = self.schedule.thorough
+            || !(self.is_wall(comparison) || is_operator || self.only_informs(comparison));
         // With more turns in them, later rounds of a host time may be less noisy than the earlier ones.
-        let is_host_time = it.metric != Some(Metric::Device) && it.part.is_none() && !self.is_program(it);
-        let gains_from_turns = is_host_time && must_be_shown_same;
-        let is_near =
-            matches!(it.conclusion, Conclusion::Undecided { rounds_to_show_change: it, .. } if in_reach(it));
-        it.looks_much_worse()
-            || gains_from_turns
-            || is_near
-            || must_be_shown_same && in_reach(it.rounds_needed())
+        let is_host_time = comparison.metric != Some(Metric::Device)
+            && comparison.part.is_none()
+            && !self.is_program(comparison);
+        let may_show_a_change = match comparison.conclusion {
+            Conclusion::Undecided { rounds_to_show_change, .. } => in_reach(rounds_to_show_change),
+            _ => false,
+        };
+        comparison.looks_much_worse()
+            || may_show_a_change
+            || must_be_shown_same && (is_host_time || in_reach(comparison.rounds_needed()))
     }
 
     fn only_informs(&self, it: &Comparison) -> bool {
@@ -244,10 +250,26 @@ mod tests {
             }
             run.benchmarks.insert(name.into(), benchmark);
         }
-        let (design, minute) = (Design::of_names(["old", "new"]), Span(std::time::Duration::from_secs(60)));
-        let (format, files, kit) = (Manifest::new_stamp(), Default::default(), None);
-        let manifest = Manifest { format, design, contents, budget: minute, timeout: minute, files, kit };
-        Goal::new(&manifest, false).undecided(&run, 9).0.into_keys().sorted().collect()
+        Goal::new(&manifest(contents), Schedule::default())
+            .look(&run, 9)
+            .wanted
+            .into_keys()
+            .sorted()
+            .collect()
+    }
+
+    fn manifest(contents: Contents) -> Manifest {
+        let minute = Span(std::time::Duration::from_secs(60));
+        Manifest {
+            format: Manifest::new_stamp(),
+            design: Design::of_names(["old", "new"]),
+            contents,
+            budget: minute,
+            timeout: minute,
+            files: Default::default(),
+            digest: String::new(),
+            kit: None,
+        }
     }
 
     #[test]
@@ -255,5 +277,30 @@ mod tests {
         assert!(still_wanted(&[&["device"]]).is_empty());
         assert_eq!(still_wanted(&[&["device"], &["enqueue"]]), ["enqueue"]);
         assert_eq!(still_wanted(&[&["device", "enqueue"]]), ["device", "enqueue"]);
+    }
+
+    #[test]
+    fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_so() {
+        let program = r#"{"name": "solver", "figures": [], "check": null, "ignore": [], "results": null, "trace": true,
+                          "timeout": null, "range": null, "cupti": [], "cells": {}, "failures": {}}"#;
+        let manifest = manifest(Contents {
+            programs: vec![serde_json::from_str(program).unwrap()],
+            ..Contents::default()
+        });
+        let goal = Goal::new(&manifest, Schedule { serves_gate: true, ..Schedule::default() });
+        let [old, new] = ["old", "new"].map(|cell| CellId::from(cell).itself());
+        for (noise, goes_on) in [(1.04, false), (1.4, true)] {
+            let mut solver = Benchmark { is_program: true, ..Benchmark::default() };
+            for (round, ratio) in (1..).zip([noise, 1.0 / noise].repeat(3)) {
+                let block = Block::of(round, [(&old, vec![1e10]), (&new, vec![1e10 * ratio])]);
+                solver.series(Metric::Wall, NANOSECONDS).add(block);
+            }
+            let mut run = Run { rounds: 6, benchmarks: [("solver".into(), solver)].into(), ..Run::default() };
+            let mut wanted = Wanted::new();
+            goal.narrow(&mut wanted, &mut run, 1000);
+            assert_eq!(wanted.contains_key("solver"), goes_on);
+            let notes = run.benchmarks["solver"].notes.concat();
+            assert_eq!(notes.contains("more plain runs could not show a change in wall"), !goes_on);
+        }
     }
 }

@@ -4,42 +4,48 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::{Module, Plan, Variant};
-use crate::commits::{Checkout, Revision};
+use crate::commits::Revision;
 use crate::matrix::Program;
+use crate::snapshot::Snapshot;
 
 impl Plan {
     pub fn revisions(&self) -> Vec<&Revision> {
-        self.variants.iter().flat_map(|it| &it.revision).unique_by(|it| &it.name).collect()
+        self.variants
+            .iter()
+            .flat_map(|variant| &variant.revision)
+            .unique_by(|revision| &revision.name)
+            .collect()
     }
 
     /// Without the modules and programs that the commit does not have.
-    pub fn at(&self, checkout: &Checkout) -> Result<Self> {
-        let reworded = |words: &[String]| words.iter().map(|it| checkout.reword(it)).collect_vec();
-        let variant = |it: &Variant| Variant { flags: reworded(&it.flags), ..it.clone() };
-        let module = |it: &Module| {
-            let sources = it.sources.iter().filter_map(|it| checkout.source_of(it)).collect_vec();
-            let include = it.include.iter().map(|it| checkout.source_of(it).unwrap_or(it.clone())).collect();
-            let own = Module { sources, include, flags: reworded(&it.flags), ..it.clone() };
-            if it.built_in { Some(it.clone()) } else { (!own.sources.is_empty()).then_some(own) }
-        };
-        let mut programs = Vec::new();
-        for program in &self.programs {
-            let source = program.source_in(&self.folder);
-            let (top, place) = (source.join(&program.folder.0), checkout.place_of(&source));
-            if top.is_dir() && !place.join(&program.folder.0).is_dir() {
-                continue;
+    pub fn at(&self, commit: &Snapshot) -> Result<Self> {
+        let redirected =
+            |words: &[String]| words.iter().map(|word| commit.redirect_paths(word)).collect_vec();
+        let own_variants = self.variants.iter().filter(|variant| variant.revision == commit.revision);
+        let variants =
+            own_variants.map(|variant| Variant { flags: redirected(&variant.flags), ..variant.clone() });
+
+        let mut modules = Vec::new();
+        for module in &self.modules {
+            let sources = module.sources.iter().filter_map(|source| commit.find(source)).collect_vec();
+            let include =
+                module.include.iter().map(|folder| commit.find(folder).unwrap_or(folder.clone())).collect();
+            if module.built_in {
+                modules.push(module.clone());
+            } else if !sources.is_empty() {
+                modules.push(Module { sources, include, flags: redirected(&module.flags), ..module.clone() });
             }
-            let top = top.canonicalize().unwrap_or(top);
-            program.inputs(&top).try_for_each(|it| checkout.borrow(&top.join(it.0)))?;
-            let mut own = Program { source: Some(place), ..program.clone() };
-            (own.build, own.options.0) = (own.build.map(|it| checkout.reword(&it)), reworded(&own.options.0));
-            programs.push(own);
         }
-        let folder = checkout.place_of(&self.folder);
+
+        let is_in_commit = |program: &&Program| {
+            let source = program.source_in(&self.matrix_folder);
+            // One that the checkout lacks too is a mistake in the matrix, which building it reports.
+            commit.place_of(&source).join(&program.folder.0).is_dir()
+                || !source.join(&program.folder.0).is_dir()
+        };
+        let programs = self.programs.iter().filter(is_in_commit).cloned().collect();
+        let folder = commit.place_of(&self.matrix_folder);
         fs_err::create_dir_all(&folder)?;
-        let variants = self.variants.iter().filter(|it| it.revision.as_ref() == Some(checkout.revision));
-        let (variants, modules) =
-            (variants.map(variant).collect(), self.modules.iter().filter_map(module).collect());
-        Ok(Self { variants, modules, programs, folder, ..self.clone() })
+        Ok(Self { variants: variants.collect(), modules, programs, folder, ..self.clone() })
     }
 }

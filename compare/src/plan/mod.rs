@@ -19,14 +19,14 @@ use model::code::{Limits, Trial};
 use model::cuda::{Gpu, Target};
 use model::design::{Design, MOST_CELLS, Thresholds};
 use model::error::{bad_input, suggest};
-use model::python::Interpreter;
 use model::quantity::Span;
 use toolkits::Store;
 
 use crate::commits::Revision;
 use crate::matrix::Program;
 use crate::progress;
-use crate::python::{self, Uv};
+use crate::python;
+use crate::snapshot::Audience;
 pub use modules::{Module, Selection};
 pub use request::Request;
 pub use toolchains::{HostChoice, Tools, latest, unique_name};
@@ -54,6 +54,9 @@ pub struct Plan {
     pub timeout: Span,
     /// Where nvcc runs, so that relative paths in flags mean what they seem to.
     pub folder: PathBuf,
+    /// The user's folder that holds the matrix. For one commit's part of a plan, `folder` is that commit's copy of it.
+    pub matrix_folder: PathBuf,
+    pub audience: Audience,
 }
 
 /// A toolkit with a flag set, and perhaps a Python and a commit. Cells that differ only in their environment share one.
@@ -72,8 +75,7 @@ pub struct Variant {
 #[derive(Clone)]
 pub struct PythonChoice {
     pub name: String,
-    /// Or why it cannot be made.
-    pub interpreter: Result<Interpreter, String>,
+    pub recipe: python::Recipe,
 }
 
 /// `gpus` are those that will be measured on, if known.
@@ -102,13 +104,7 @@ pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
     design.left_out.iter().for_each(|it| progress::note(&it.to_string()));
     design.notes.iter().for_each(|note| progress::note(note));
 
-    let uv = Uv { folder: &matrix.folder, is_offline: store.is_offline() };
-    let choose = |(name, recipe): (String, python::Recipe)| {
-        Some(PythonChoice {
-            name,
-            interpreter: recipe.resolve(uv, store.cache_dir()).map_err(|it| format!("{it:#}")),
-        })
-    };
+    let choose = |(name, recipe)| Some(PythonChoice { name, recipe });
     design.axes.extend((!pythons.is_empty()).then_some(Axis::PYTHON));
     let pythons = pythons.into_iter().map(choose).pad_using(1, |_| None).collect_vec();
     design.axes.extend((!request.revisions.is_empty()).then_some(Axis::COMMIT));
@@ -160,6 +156,9 @@ pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
         budget: matrix.budget.unwrap_or(USUAL_BUDGET),
         timeout: matrix.timeout.unwrap_or(USUAL_TIMEOUT),
         folder: matrix.folder.clone(),
+        matrix_folder: matrix.folder.clone(),
+        // With a GPU here, what is built is measured here. `build` knows better.
+        audience: if gpus.is_empty() { Audience::Anyone } else { Audience::ThisMachine },
     })
 }
 

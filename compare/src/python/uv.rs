@@ -1,20 +1,27 @@
 //! Runs uv, in the project's folder so that it finds the user's settings.
 
-use std::ffi::OsStr;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use model::{files, secrets};
 
-/// uv does not read pip's settings, so they are passed on: each by its key, and by the variable that uv reads.
-const FROM_PIP: [(&str, &str); 4] = [
-    ("index-url", "UV_INDEX_URL"),
-    ("extra-index-url", "UV_EXTRA_INDEX_URL"),
-    ("find-links", "UV_FIND_LINKS"),
-    ("cert", "SSL_CERT_FILE"),
+use super::indexes::Indexes;
+use super::pip_settings::PipSettings;
+use crate::process;
+use crate::snapshot::without_dots;
+
+/// uv's variables for indexes, each with its option and what separates its values.
+const INDEX_VARIABLES: [(&str, &str, char); 7] = [
+    ("UV_INDEX_URL", "--index-url", ' '),
+    ("UV_DEFAULT_INDEX", "--index-url", ' '),
+    ("UV_INDEX", "--index", ' '),
+    ("UV_EXTRA_INDEX_URL", "--index", ' '),
+    ("UV_FIND_LINKS", "--find-links", ','),
+    ("UV_INDEX_STRATEGY", "--index-strategy", ' '),
+    ("UV_TORCH_BACKEND", "--torch-backend", ' '),
 ];
 const MOST_RELEASES: usize = 200;
 
@@ -25,93 +32,83 @@ pub struct Uv<'a> {
 }
 
 impl Uv<'_> {
-    /// The text of each file that uv may take settings from.
-    fn files(&self) -> Vec<String> {
-        let above =
-            std::path::absolute(self.folder).unwrap_or_default().ancestors().map(PathBuf::from).collect_vec();
-        let home = std::env::var_os("XDG_CONFIG_HOME")
-            .map(PathBuf::from)
-            .or(std::env::home_dir().map(|it| it.join(".config")));
-        let folders = above.iter().cloned().chain(home.map(|it| it.join("uv"))).chain(["/etc/uv".into()]);
-        let whole =
-            folders.map(|it| it.join("uv.toml")).chain(std::env::var_os("UV_CONFIG_FILE").map(PathBuf::from));
-        let in_project = |folder: &PathBuf| {
-            let project: toml::Table =
-                std::fs::read_to_string(folder.join("pyproject.toml")).ok()?.parse().ok()?;
-            Some(project.get("tool")?.get("uv")?.to_string())
-        };
-        whole.flat_map(std::fs::read_to_string).chain(above.iter().filter_map(in_project)).collect()
-    }
-
-    /// None where uv has settings of its own.
-    fn for_pip(&self) -> Vec<(String, String)> {
-        static LISTING: LazyLock<String> = LazyLock::new(|| {
-            let output = Command::new("python3").args(["-m", "pip", "config", "list"]).output();
-            output.map(|it| String::from_utf8_lossy(&it.stdout).into_owned()).unwrap_or_default()
-        });
-        let has_own = std::env::var_os("UV_DEFAULT_INDEX").is_some()
-            || self.files().iter().any(|it| it.contains("index"));
-        let setting = |(key, variable): &(&str, &str)| {
-            let mut places = [":env:", "install", "global"].into_iter();
-            let value = places.find_map(|place| {
-                LISTING.lines().find_map(|it| it.strip_prefix(&format!("{place}.{key}=")))
-            })?;
-            // pip passes over a folder that is not there, and uv does not.
-            let value = value.trim_matches('\'').replace("\\n", " ").trim().to_owned();
-            (!value.starts_with('/') || Path::new(&value).exists()).then(|| (variable.to_string(), value))
-        };
-        let mut all = FROM_PIP.iter().filter(|_| !has_own).filter_map(setting).collect_vec();
-        // pip takes the best of all its indexes, and uv the first that has the name.
-        if all.iter().any(|it| it.0 == "UV_EXTRA_INDEX_URL") {
-            all.push(("UV_INDEX_STRATEGY".into(), "unsafe-best-match".into()));
+    /// What uv's own variables and files say.
+    fn uvs_indexes(&self) -> Indexes {
+        let mut indexes = Indexes::default();
+        for (name, option, separator) in INDEX_VARIABLES {
+            for value in
+                std::env::var(name).unwrap_or_default().split(separator).filter(|value| !value.is_empty())
+            {
+                indexes.add(option, value);
+            }
         }
-        all.retain(|it| std::env::var_os(&it.0).is_none());
-        all
+        indexes.before(&indexes_in_files(self.folder))
     }
 
-    /// What decides where packages come from.
-    pub fn settings(&self) -> Vec<Vec<u8>> {
-        let own = std::env::vars().filter(|(name, _)| {
-            name.starts_with("UV_") && ["INDEX", "TORCH", "LINKS"].iter().any(|it| name.contains(it))
-        });
-        let variables = own.sorted().chain(self.for_pip()).map(|it| format!("{it:?}").into_bytes());
-        variables.chain(self.files().into_iter().map(String::into_bytes)).collect()
+    /// None where uv has been told of a source itself.
+    pub(super) fn pips_indexes(&self) -> Result<Indexes> {
+        let from_pip = PipSettings::of_this_machine()?.indexes;
+        Ok(if self.uvs_indexes().names_a_source() { Indexes::default() } else { from_pip })
+    }
+
+    pub(super) fn pips_options(&self) -> Result<Vec<String>> {
+        Ok(PipSettings::of_this_machine()?.options)
+    }
+
+    /// Where this machine takes packages from, unless an install says otherwise.
+    pub(super) fn own_indexes(&self) -> Result<Indexes> {
+        Ok(self.uvs_indexes().before(&self.pips_indexes()?))
+    }
+
+    pub(super) fn has_index_strategy(&self) -> bool {
+        self.uvs_indexes().strategy.is_some()
+    }
+
+    /// Keeps this machine's variables from outranking the indexes that a command is given.
+    pub(super) fn forget_own_indexes(command: &mut Command) {
+        for (name, ..) in INDEX_VARIABLES {
+            command.env_remove(name);
+        }
+    }
+
+    pub(super) fn command(&self, words: &[&str]) -> Result<Command> {
+        let uv =
+            which::which("uv").ok().context("making an environment takes uv; `pip install uv` gets it")?;
+        let mut command = Command::new(uv);
+        command.args(["--quiet", "--color=never"]).args(self.is_offline.then_some("--offline")).args(words);
+        let from_pip = PipSettings::of_this_machine()?.variables;
+        command.envs(from_pip.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+        // A message that is wrapped could part a URL from its secret.
+        command.env("UV_NO_WRAP", "1").current_dir(self.folder);
+        Ok(command)
     }
 
     /// Returns what it printed. `input` is its standard input.
-    pub fn run(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>, input: &str) -> Result<String> {
-        self.run_with(words, input, [])
-    }
-
-    pub fn run_with<const N: usize>(
-        &self,
-        words: impl IntoIterator<Item = impl AsRef<OsStr>>,
-        input: &str,
-        env: [(&str, &Path); N],
-    ) -> Result<String> {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(input.as_bytes()).and_then(|()| file.rewind())?;
-        let mut command = Command::new("uv");
-        command.args(["--quiet", "--color=never"]).args(self.is_offline.then_some("--offline")).args(words);
-        command.envs(self.for_pip()).envs(env);
-        let output = command.current_dir(self.folder).stdin(file).output();
-        let output = output.context("making an environment takes uv; `pip install uv` gets it")?;
-        crate::interrupt::await_after(output.status);
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            bail!(
-                "uv: {}",
-                said.split_whitespace().filter(|it| it.chars().any(|it| it.is_ascii())).join(" ")
-            );
+    pub(super) fn run(&self, command: &mut Command, input: &str) -> Result<String> {
+        let [mut given, mut printed, mut errors] =
+            [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
+        given.write_all(input.as_bytes())?;
+        given.rewind()?;
+        let mut supervised = process::supervised(command);
+        supervised.stdin(given).stdout(printed.try_clone()?).stderr(errors.try_clone()?);
+        if !process::run_to_end(&mut supervised)?.status.success() {
+            let said = files::read_log(&mut errors);
+            // uv draws its messages with boxes.
+            let said =
+                said.split_whitespace().filter(|word| word.chars().any(|letter| letter.is_ascii())).join(" ");
+            // With the indexes before it, a token is known wherever the message repeats it.
+            let given = command.get_args().map(|word| word.to_string_lossy()).chain([input.into()]).join(" ");
+            let masked = secrets::mask(&format!("{given} \0{said}")).into_owned();
+            bail!("uv: {}", masked.rsplit('\0').next().unwrap_or_default());
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(files::read_log(&mut printed))
     }
 
     /// An older one copies a file through a link, and so into the user's environment.
-    pub fn check_that_it_replaces_links(&self) -> Result<()> {
-        let said = self.run(["--version"], "")?;
-        let version = said.split([' ', '.', '\n']).filter_map(|it| it.parse::<u32>().ok()).collect_vec();
-        anyhow::ensure!(
+    pub(super) fn check_that_it_replaces_links(&self) -> Result<()> {
+        let said = self.run(&mut self.command(&["--version"])?, "")?;
+        let version = said.split([' ', '.', '\n']).filter_map(|word| word.parse::<u32>().ok()).collect_vec();
+        ensure!(
             version[..] >= [0, 10, 12][..],
             "`from` needs uv 0.10.12 or later; `pip install -U uv` gets it"
         );
@@ -120,42 +117,96 @@ impl Uv<'_> {
 
     /// Those that this interpreter can install, from one end to the other. uv cannot list them, but finds each next.
     pub fn releases(&self, package: &str, [from, to]: [&str; 2], python: &Path) -> Result<Vec<String>> {
-        let lowest = |bounds: String| {
-            let words = [
-                "pip",
-                "compile",
-                "--no-deps",
-                "--no-header",
-                "--no-annotate",
-                "--resolution=lowest",
-                "-",
-                "--python",
-            ];
-            let pin = self.run(
-                words.map(OsStr::new).into_iter().chain([python.as_os_str()]),
-                &format!("{package}{bounds}"),
-            )?;
-            Ok(pin
-                .lines()
-                .find_map(|it| it.split_once("=="))
-                .context("uv named no release")?
-                .1
-                .trim()
-                .to_owned())
-        };
-        let exact =
-            |end: &str| lowest(format!("=={end}")).or_else(|_: anyhow::Error| lowest(format!("=={end}.*")));
+        let lowest = |bounds: String| self.lowest_release(&format!("{package}{bounds}"), python);
+        let exact = |end: &str| lowest(format!("=={end}")).or_else(|_| lowest(format!("=={end}.*")));
         let (good, bad) = (exact(from)?, exact(to)?);
         let is_backwards = lowest(format!(">={good},<={bad}")).is_err();
         let (mut found, last) = if is_backwards { (vec![bad], good) } else { (vec![good], bad) };
-        while let Some(newest) = found.last().filter(|it| **it != last) {
-            anyhow::ensure!(
+        while let Some(newest) = found.last().filter(|newest| **newest != last) {
+            ensure!(
                 found.len() < MOST_RELEASES,
                 "{package} has over {MOST_RELEASES} releases there; give nearer ends"
             );
             found.push(lowest(format!(">{newest},<={last}"))?);
         }
-        found.chunks_mut(usize::MAX).filter(|_| is_backwards).for_each(<[_]>::reverse);
+        if is_backwards {
+            found.reverse();
+        }
         Ok(found)
     }
+
+    fn lowest_release(&self, requirement: &str, python: &Path) -> Result<String> {
+        let mut compile =
+            self.command(&["pip", "compile", "--no-deps", "--no-header", "--no-annotate", "-"])?;
+        compile.args(["--resolution=lowest", "--python"]).arg(python);
+        let from_pip = self.pips_indexes()?;
+        if !from_pip.extra.is_empty() && !self.has_index_strategy() {
+            compile.arg("--index-strategy=unsafe-best-match");
+        }
+        let pins = self.run(&mut compile, &format!("{}{requirement}", from_pip.lines()))?;
+        let (_, version) =
+            pins.lines().find_map(|line| line.split_once("==")).context("uv named no release")?;
+        Ok(version.trim().to_owned())
+    }
+}
+
+/// What uv's files of settings say, for a command that runs in `folder`. The nearest file comes first.
+pub(super) fn indexes_in_files(folder: &Path) -> Indexes {
+    let read = |path: PathBuf| {
+        let mut table: toml::Table = std::fs::read_to_string(&path).ok()?.parse().ok()?;
+        if path.ends_with("pyproject.toml") {
+            table = table.get("tool")?.get("uv")?.as_table()?.clone();
+        }
+        let of_pip = table.get("pip").and_then(toml::Value::as_table).cloned().unwrap_or_default();
+        let beside = files::folder_of(&path);
+        Some(indexes_in_table(&of_pip, beside).before(&indexes_in_table(&table, beside)))
+    };
+    if let Some(chosen) = std::env::var_os("UV_CONFIG_FILE") {
+        return read(chosen.into()).unwrap_or_default();
+    }
+    let folder = std::path::absolute(folder).unwrap_or_default();
+    let of_project = folder
+        .ancestors()
+        .flat_map(|above| ["uv.toml", "pyproject.toml"].map(|name| above.join(name)))
+        .find_map(read);
+    let home = std::env::var_os("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|home| home.join(".config")));
+    let others = home.into_iter().chain(["/etc".into()]).filter_map(|folder| read(folder.join("uv/uv.toml")));
+    others.fold(of_project.unwrap_or_default(), |nearer, further| nearer.before(&further))
+}
+
+/// Relative paths start at `folder`.
+fn indexes_in_table(table: &toml::Table, folder: &Path) -> Indexes {
+    let place = |given: &str| {
+        if given.contains("://") {
+            given.to_owned()
+        } else {
+            without_dots(&folder.join(given)).display().to_string()
+        }
+    };
+    let mut indexes = Indexes::default();
+    for (key, value) in table {
+        let option = format!("--{key}");
+        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            match (key.as_str(), item.as_str(), item.get("url").and_then(toml::Value::as_str)) {
+                ("index", _, Some(url))
+                    if item.get("format").and_then(toml::Value::as_str) == Some("flat") =>
+                {
+                    indexes.add("--find-links", &place(url));
+                }
+                ("index", _, Some(url)) if item.get("default") == Some(&true.into()) => {
+                    indexes.add("--index-url", &place(url))
+                }
+                ("index", _, Some(url)) => indexes.add("--index", &place(url)),
+                ("index-url" | "extra-index-url" | "find-links", Some(given), _) => {
+                    indexes.add(&option, &place(given))
+                }
+                ("index-strategy" | "torch-backend", Some(given), _) => indexes.add(&option, given),
+                ("no-index", ..) => indexes.is_offline = *item == true.into(),
+                _ => {}
+            }
+        }
+    }
+    indexes
 }

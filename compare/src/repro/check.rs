@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use model::files;
 use tempfile::TempDir;
@@ -15,7 +15,7 @@ use super::listings::Binary;
 use super::package::Package;
 use super::program;
 use crate::shell::search_first;
-use crate::{interrupt, progress};
+use crate::{process, progress};
 
 pub struct Compilers {
     sides: Vec<Tools>,
@@ -59,12 +59,12 @@ impl Compilers {
                     let commands = program.cells.get(&side.cell.id).map(|it| it.commands.join("\n"));
                     let folder = scratch.path().join(side.role);
                     package.write_folder(&folder)?;
-                    run(&mut self.by_hand(&package.scrub(&commands.unwrap_or_default()), tools, &folder)?)?;
+                    run(&self.by_hand(&package.scrub(&commands.unwrap_or_default()), tools, &folder)?)?;
                 }
             }
             Origin::Library { library, .. } => {
                 package.write_folder(scratch.path())?;
-                run(&mut self.script(&library.ingredients.libraries, scratch.path(), store)?)?;
+                run(&self.script(&library.ingredients.libraries, scratch.path(), store)?)?;
             }
             Origin::Command => {}
         }
@@ -121,11 +121,10 @@ fn tools_for(side: &Side, installed: &[Toolkit], store: &Store) -> Result<Tools,
     Ok(Tools { role: side.role, toolkit: toolkit.clone(), runtime })
 }
 
-fn run(command: &mut Command) -> Result<()> {
+fn run(command: &Command) -> Result<()> {
     let mut log = tempfile::tempfile()?;
-    let status = command.stdout(log.try_clone()?).stderr(log.try_clone()?).status();
-    let status = status.context("cannot start a shell; --no-compile needs none")?;
-    interrupt::await_after(status);
+    let mut command = process::supervised(command);
+    let status = process::run_to_end(command.stdout(log.try_clone()?).stderr(log.try_clone()?))?.status;
     if !status.success() {
         bail!(
             "the reproducer does not compile, so nothing was written. --no-compile writes it for you to \

@@ -1,25 +1,24 @@
 //! What a reproducer holds of a whole program: its commands, its binaries' code, and if asked its source.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use model::bundle::BuiltProgram;
 use model::error::bad_input;
-use model::files;
 use model::quantity::some_of;
+use model::{files, secrets};
 use toolkits::Store;
-use walkdir::{DirEntry, WalkDir};
 
 use super::case::{Case, Side};
 use super::folder;
 use super::listings::Binary;
 use super::package::{DIGESTS, Package};
-use crate::build::{self, Tree};
+use crate::build;
 use crate::bundle::Bundle;
 use crate::shell::quoted;
+use crate::snapshot::{self, Audience, RunFiles, Snapshot, Status, Wanted};
 
 pub const SOURCE: &str = "source";
-const MOST_BYTES: u64 = 200_000_000;
 
 /// For a shell, in a fresh copy of the project.
 pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) -> Vec<String> {
@@ -46,13 +45,13 @@ pub fn binaries(case: &Case, program: &BuiltProgram, bundle: Option<&Bundle>, st
     let mut found = Vec::new();
     for side in &case.sides {
         for (library, carried) in program.cells.get(&side.cell.id).into_iter().flat_map(|it| &it.binaries) {
-            let places = bundle.map(|bundle| bundle.root.join(&carried.path));
-            let mut places = places.into_iter().chain([build::remembered(store, &carried.sha256)]);
-            let is_it =
-                |path: &Path| path.is_file() && files::file_digest(path).is_ok_and(|it| it == carried.sha256);
+            let is_unchanged =
+                |path: &PathBuf| files::file_digest(path).is_ok_and(|digest| digest == carried.sha256);
+            let in_bundle = bundle.map(|bundle| bundle.root.join(&carried.path)).filter(is_unchanged);
+            let in_cache = Some(build::remembered(store, &carried.sha256)).filter(|path| path.is_file());
             let binary =
                 |path| Binary { role: side.role, library: Some(library.clone()), path, toolkit: None };
-            found.extend(places.find(|path| is_it(path)).map(binary));
+            found.extend(in_bundle.or(in_cache).map(binary));
         }
     }
     found
@@ -68,59 +67,41 @@ fn toolkit_variable(file: &Path) -> &'static Path {
     })
 }
 
-/// Packs what a build is given, less hidden files and whatever lies outside the project. Returns a
+/// Packs what a build is given, less hidden, ignored and earlier built files, and whatever lies outside the project. Returns a
 /// remark on what was left out.
 pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String>> {
     if !source.is_dir() {
         return Err(bad_input!("--source takes the program's folder, and {} is not one", source.display()));
     }
-    let scratch = tempfile::tempdir()?;
-    let copy = scratch.path().canonicalize()?;
-    Tree::read(source)?.copy_to(&copy, |file, text| build::redirect(text, toolkit_variable(file)))?;
-    let is_ours = |entry: &DirEntry| {
-        let path = entry.path();
-        entry.file_name() == crate::matrix::FILE_NAME
-            || path.join(DIGESTS).exists()
-            || folder::is_archive(path)
-    };
-    let is_private = |entry: &DirEntry| {
-        let stays_inside = entry.path().canonicalize().is_ok_and(|path| path.starts_with(&copy));
-        !stays_inside || entry.file_name().as_encoded_bytes().starts_with(b".")
-    };
-
-    let (mut left_out, mut bytes) = (Vec::new(), 0);
-    let mut leave_out =
-        |path: &Path| left_out.push(path.strip_prefix(&copy).unwrap_or(path).display().to_string());
-    let mut entries = WalkDir::new(&copy).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
-    while let Some(entry) = entries.next() {
-        let entry = match entry {
-            Ok(entry) => entry,
-            // A link that dangles or loops.
-            Err(error) => {
-                error.path().into_iter().for_each(&mut leave_out);
-                continue;
-            }
-        };
-        if is_ours(&entry) || is_private(&entry) {
-            leave_out(entry.path());
-            if entry.file_type().is_dir() {
-                entries.skip_current_dir();
-            }
-        } else if entry.file_type().is_file() {
-            bytes += entry.metadata()?.len();
-            if bytes > MOST_BYTES {
-                return Err(bad_input!(
-                    "{} holds over 200 MB; give --source a smaller copy",
-                    source.display()
-                ));
-            }
-            let content = fs_err::read(entry.path())?;
-            match package.can_hold(&content) {
-                true => package
-                    .add(&format!("{SOURCE}/{}", entry.path().strip_prefix(&copy)?.display()), &content)?,
-                false => leave_out(entry.path()),
-            }
+    let snapshot = Snapshot::of_folder(source, Store::open(true)?.cache_dir())?;
+    let top = source.canonicalize()?.strip_prefix(&snapshot.origin)?.to_owned();
+    let wanted = Wanted { project: &top, data: Vec::new(), words: Vec::new(), audience: Audience::Anyone };
+    let RunFiles { files, mut withheld, too_large, .. } = snapshot.run_files(&wanted)?;
+    if !too_large.is_empty() {
+        return Err(bad_input!("{} holds over 200 MB; give --source a smaller copy", source.display()));
+    }
+    for (path, file) in &files {
+        let is_reproducer = folder::is_archive(&file.content)
+            || path
+                .ancestors()
+                .skip(1)
+                .any(|above| !above.as_os_str().is_empty() && files.contains_key(&above.join(DIGESTS)));
+        let is_leftover = file.is_compiled && file.status != Status::Tracked;
+        let mut content = fs_err::read(&file.content)?;
+        if let Ok(text) = std::str::from_utf8(&content) {
+            let redirected = if snapshot::is_build_file(path) {
+                build::redirect(text, toolkit_variable(path))
+            } else {
+                text.into()
+            };
+            content = secrets::mask(&redirected).into_owned().into_bytes();
+        }
+        if is_reproducer || is_leftover || snapshot::is_hidden(path) || !package.can_hold(&content) {
+            withheld.insert(path.clone());
+        } else {
+            package.add(&format!("{SOURCE}/{}", path.display()), &content)?;
         }
     }
-    Ok((!left_out.is_empty()).then(|| format!("Left out of the source: {}.", some_of(left_out))))
+    let left_out = withheld.iter().map(|path| path.display().to_string());
+    Ok((!withheld.is_empty()).then(|| format!("Left out of the source: {}.", some_of(left_out))))
 }

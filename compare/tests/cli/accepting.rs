@@ -20,7 +20,8 @@ fn an_accepted_regression_passes_the_gate_and_shows_in_every_format() {
         accepted["accepted"],
         serde_json::json!({"reason": REASON, "ceiling": 0.15, "state": "within"})
     );
-    assert_eq!(report["answer"], "Pass. Nothing else is slower than in 12.4. Accepted: 1 known regression.");
+    assert_mentions(&report["answer"], "Pass. Nothing else is slower than in 12.4. At worst: double/");
+    assert_mentions(&report["answer"], "Accepted: 1 known regression.");
     for format in ["text", "markdown", "html", "junit", "csv"] {
         let ran = lab.run(&format!("report result.json --gate --format {format}")).exits(0);
         ran.says("accepted up to +15.0%: ").says("reported");

@@ -122,10 +122,11 @@ fn a_command_is_halved_with_the_exit_codes_of_git_bisect() {
 
 #[test]
 fn a_search_that_is_killed_goes_on_from_where_it_was() {
-    let lab =
-        scripted(r#"12.4) test -e killed || { touch killed; kill -9 "$1"; };; 12.6|12.9|13.0) exit 1;;"#);
-    let line = "bisect --command 'sh check.sh $PPID' --format json";
-    assert_eq!(lab.run(line).status, None);
+    let lab = scripted(
+        r#"12.4) test -e killed || { touch killed; kill -9 "$(cat "$TOOL")"; sleep 9; };; 12.6|12.9|13.0) exit 1;;"#,
+    );
+    let line = "bisect --command 'sh check.sh' --format json";
+    assert_eq!(lab.run_to_be_signalled(line, "").status, None);
     let resumed = lab.run(line).exits(0).says("going on from an interrupted search");
     assert_eq!(steps(&resumed.json()), ["command 12.4→12.6"]);
     assert_eq!(lab.read("log").matches("13.0").count(), 1);

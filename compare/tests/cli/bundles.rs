@@ -41,9 +41,9 @@ fn a_damaged_bundle_is_refused() {
     lab.run("measure bundle").exits(2).says("kernel.so is not the file that was built");
     lab.write(
         "bundle/bundle.json",
-        &lab.read("bundle/bundle.json").replacen("\"schema\":2", "\"schema\":3", 1),
+        &lab.read("bundle/bundle.json").replacen("\"schema\":3", "\"schema\":4", 1),
     );
-    lab.run("measure bundle").exits(2).says("in schema 3").says("upgrade");
+    lab.run("measure bundle").exits(2).says("in schema 4").says("upgrade");
     lab.run("build -o bundle").exits(0);
     lab.run("measure bundle --only nothing").exits(2).says("no benchmark matches `nothing`");
 }

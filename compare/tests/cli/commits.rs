@@ -87,7 +87,7 @@ fn a_script_runs_with_its_own_commits_files_and_gpu_time_judges_new_kernels() {
     lab.git("-C repo rm -q --cached steps.txt");
     lab.commit("repo", "Ignore the data");
     lab.write("repo/matrix.toml", &(lab.read("repo/matrix.toml") + "\ndata = ['steps.txt']"));
-    lab.run("run repo --offline --commits main,. --gate").exits(0).says("Nothing is slower");
+    lab.run("run repo --offline --commits main,. --gate").exits(0).says("nothing needs timing");
 
     let whole = format!("python \"{}\"", lab.path("repo/train.py").display());
     lab.write("repo/matrix.toml", &lab.read("repo/matrix.toml").replace("python train.py", &whole));

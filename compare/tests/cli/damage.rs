@@ -10,7 +10,7 @@ fn a_result_that_is_cut_altered_or_from_a_newer_version_is_refused() {
     for (text, complaint) in [
         (whole[..whole.len() / 2].to_owned(), "damaged"),
         (whole.replacen("\"rounds\":6", "\"rounds\":5", 1), "has changed since it was written"),
-        (whole.replacen("\"schema\":2", "\"schema\":3", 1), "upgrade"),
+        (whole.replacen("\"schema\":3", "\"schema\":4", 1), "upgrade"),
     ] {
         lab.write("other.json", &text);
         lab.run("report other.json").exits(2).says(complaint);

@@ -22,7 +22,8 @@ fn two_runs_of_an_unchanged_program_raise_no_alarm() {
         ("gbench-same-001", "gbench-same-005"),
         ("hyperfine-same-011", "hyperfine-same-030"),
     ] {
-        let report = lab.json(&format!("{} --gate", peers(old, new)));
+        let report = lab.run(&format!("{} --gate --format json", peers(old, new))).exits(3).json();
+        assert_mentions(&report["answer"], "runs a side would settle it");
         assert_eq!(with_verdict(&report, "undecided").len(), rows(&report, "comparisons").len());
         assert_mentions(&report["notes"], "a folder with a file per run");
     }
@@ -70,7 +71,7 @@ fn a_benchmark_may_be_added_but_not_lost() {
         "skips.json",
         r#"{"benchmarks": [{"name": "a", "skipped": true, "skip_message": "no GPU", "real_time": 0}]}"#,
     );
-    lab.run("diff one.json two.json --gate").exits(0).says("only the new side has it");
+    lab.run("diff one.json two.json --gate --noise 1%").exits(0).says("only the new side has it");
     lab.run("diff two.json one.json --gate").exits(3).says("only the old side has it");
     let report = lab.run("diff one.json skips.json --gate --format json").exits(3).json();
     let row = comparison(&report, "a", "real_time", "new");

@@ -121,10 +121,10 @@ fn every_format_for_people_leaves_a_programs_asides_out_of_its_counts() {
         lab.run(&format!("report '{PACKAGE}/tests/data/released-1/h200-solver.json' --format {format}"))
     };
     for format in ["text", "markdown", "html"] {
-        report(format).says("Same: 8 comparisons").says("api/cudaDeviceSynchronize");
+        report(format).says("Same: 10 comparisons").says("api/cudaDeviceSynchronize");
     }
     let listed = regex::Regex::new(r#""verdict":"same"[^\[]*?"aside":(\w+)"#).unwrap();
-    assert_eq!(listed.captures_iter(&report("html").out).filter(|it| &it[1] == "false").count(), 8);
+    assert_eq!(listed.captures_iter(&report("html").out).filter(|it| &it[1] == "false").count(), 10);
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn a_diff_that_lacks_a_whole_cell_is_incomplete() {
     lab.run("diff both.json one.json --gate")
         .exits(3)
         .says("13.0 is left out: only the old side has that cell");
-    lab.run("diff one.json both.json --gate").exits(0);
+    lab.run("diff one.json both.json --gate --noise 1%").exits(0);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn another_gpus_result_does_not_undo_a_failure() {
         );
         ["noisy.csv", "noisy.csv clean.csv"].map(|files| lab.run(&format!("report {files} --gate")).status)
     });
-    assert_eq!(verdicts.dedup().collect_vec(), [[Some(1); 2], [Some(0); 2]]);
+    assert_eq!(verdicts.dedup().collect_vec(), [[Some(1); 2], [Some(3); 2]]);
 }
 
 #[test]
@@ -142,11 +142,11 @@ fn a_large_change_does_not_pass_for_want_of_rounds() {
     lab.write("one.csv", &samples(1, 1, |_, _| 1.2));
     lab.run("report one.csv --gate")
         .exits(3)
-        .says("Incomplete: much worse, but not decided:")
-        .says("+20% in new");
-    lab.write("one.csv", &samples(1, 1, |_, _| 1.09));
-    lab.run("report one.csv --gate").exits(0);
-    lab.run("report one.csv --gate=strict").exits(3).says("Incomplete: 1 comparison undecided");
+        .says("Incomplete: a slowdown is not ruled out: samples enqueue in new (+20%, at worst +51%)");
+    lab.write("one.csv", &samples(1, 1, |_, _| 1.02));
+    lab.run("report one.csv --gate").exits(3);
+    lab.run("report one.csv --gate --noise 2%").exits(0);
+    lab.run("report one.csv --gate=strict --noise 2%").exits(3).says("Incomplete: 1 comparison undecided");
 }
 
 #[test]

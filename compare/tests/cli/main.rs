@@ -4,6 +4,7 @@
 
 mod accepting;
 mod bisecting;
+mod bounds;
 mod bundles;
 mod calibrating;
 mod commits;
@@ -28,7 +29,6 @@ mod ranks;
 mod real_chromium;
 mod real_nvcc;
 mod real_slurm;
-mod rebuilding;
 mod released;
 mod replacing;
 mod reporting;
@@ -43,4 +43,5 @@ mod sharing;
 mod support;
 mod totals;
 mod tracing;
+mod what_ran;
 mod workflow;

@@ -81,7 +81,9 @@ fn other_tools_files_are_compared() {
     let lab = machine();
     let sample = format!("{PACKAGE}/tests/data/peers/nvbench-same-002.json");
     for side in ["old", "new"] {
-        lab.write_script(&format!("{side}/bench"), &format!("cp '{sample}' \"$2\""));
+        // Copies of a file count once, so each run's times get other last digits.
+        let script = format!(r#"sed -E "s/[0-9]\.[0-9]{{8}}/&$$/g" '{sample}' >"$2""#);
+        lab.write_script(&format!("{side}/bench"), &script);
     }
     run(&lab, "old/bench --json before.json; new/bench --json after.json");
     blocks("docs/diff.md", "sh").iter().rev().for_each(|block| run(&lab, block));

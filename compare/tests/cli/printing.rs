@@ -1,4 +1,4 @@
-//! What programs print is checked. The unit tests of `measure::program::printed` hold the finer points.
+//! What programs print is checked. The tests of `crates/output` hold the finer points.
 
 use crate::support::*;
 use crate::tracing::{RUN, printing, wall};
@@ -21,9 +21,23 @@ fn with_no_check_a_steady_result_that_changes_is_wrong_unless_checking_is_off() 
 }
 
 #[test]
-fn times_versions_and_rounding_errors_are_not_wrong() {
-    let script = |ms, cuda, error| format!("echo took {ms} ms; echo CUDA {cuda}; echo error {error}");
-    gate(&script(4, "12.4", "1.2e-07"), &script(5, "13.0", "2.4e-07"), "").exits(0);
+fn a_time_is_excused_and_listed_and_so_are_warnings_and_files() {
+    let old = "echo took 4 ms; echo 1 >field.bin; echo 1 >same.bin";
+    let new = "echo took 5 ms; echo 2 >field.bin; echo 1 >same.bin; echo 'WARNING: slow path' >&2";
+    let ran = gate(old, new, "").exits(0).says("were not judged:").says("such as `took 5 ms`");
+    let ran = ran
+        .says("a new warning: `WARNING: slow path`")
+        .says("files that the cells write differently: `field.bin`");
+    assert!(!ran.out.contains("same.bin"));
+}
+
+#[test]
+fn a_number_that_varies_and_moves_far_leaves_the_gate_incomplete() {
+    let script = |loss| format!("echo loss {loss}$(($$ % 7 + 1))");
+    printing(&script("2.3"), &script("9.9"), "")
+        .run(&format!("{RUN} --gate"))
+        .exits(3)
+        .says("far more than it varies");
 }
 
 #[test]
@@ -45,7 +59,8 @@ fn output_is_checked_exactly_or_within_a_tolerance_but_for_ignored_lines() {
         let report = lab.json(&format!("{RUN} --budget 1ms"));
         (wall(&report)["verdict"] == "wrong").then(|| wall(&report)["reason"].as_str().unwrap().to_owned())
     };
-    let sum = "in new, it prints `sum 1.001`, against `sum 1.000`";
+    let sum =
+        "in new, it prints `sum 1.001`, against `sum 1.000`; if that is no result, set ignore = ['sum']";
     assert_eq!(is_wrong("check = 'exact'\nignore = ['^built']").unwrap(), sum);
     assert_eq!(is_wrong("check = 1e-4\nignore = ['^built']").unwrap(), sum);
     assert_eq!(is_wrong("check = 1e-2\nignore = ['^built']"), None);
@@ -68,7 +83,8 @@ fn a_figure_that_is_only_part_of_a_number_gives_no_verdict() {
         (r"(\S+) ms", "9,5 ms", "20 ms", "`9,5` is not a plain number"),
         (r"(\S+) ms", "9 ms", "n/a ms", "found no number above zero"),
     ] {
-        let keys = format!("figures = [{{ name = 'step', pattern = '{pattern}', unit = 'ms' }}]");
+        let keys =
+            format!("check = false\nfigures = [{{ name = 'step', pattern = '{pattern}', unit = 'ms' }}]");
         let ran = gate(&format!("echo {old}"), &format!("echo {new}"), &keys).exits(3);
         ran.says("Incomplete: solver step could not be compared").says(complaint);
     }
@@ -79,4 +95,9 @@ fn a_figure_may_have_the_name_of_a_total() {
     let keys = r"figures = [{ name = 'gpu_time', pattern = '(\d+) ms', unit = 'ms' }]";
     let report = printing("echo 4 ms", "echo 8 ms", keys).json(RUN);
     assert_eq!(with_verdict(&report, "slower"), ["solver printed_gpu_time new"]);
+}
+
+#[test]
+fn executables_may_print_their_own_names() {
+    gate("echo Running $0", "echo Running $0", "").exits(0);
 }

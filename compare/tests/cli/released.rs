@@ -1,4 +1,4 @@
-//! What the first release stored opens whole. `tests/data/released-1` was written by that release.
+//! What earlier releases stored opens whole. They wrote `tests/data/released-1` and `released-2`.
 
 use serde_json::Value;
 
@@ -68,4 +68,22 @@ fn its_matrix_builds_and_its_bundle_is_measured() {
     let json = ran.exits(1).says("it prints `norm 400`, against `norm 4`").json();
     assert_eq!(comparison(&json, "solver", "gpu_time", "12.9")["verdict"], "same");
     assert_eq!(with_verdict(&json, "unmeasured"), ["solver/extra device 12.9", "solver/extra device 13.0"]);
+}
+
+#[test]
+fn what_the_second_release_stored_opens_whole() {
+    let folder = format!("{PACKAGE}/tests/data/released-2");
+    let slower = "train is slower in 12.4/here/working-tree (gpu_time +49%): `step` is 50% slower";
+    Lab::empty().run(&format!("report '{folder}/script.json' --gate")).exits(1).says(slower);
+
+    let lab = tracing::lab("", "", "");
+    let only = if cfg!(target_arch = "x86_64") { "" } else { "--only train" };
+    lab.run(&format!("measure '{folder}/bundle' --gate -o result.json {only}")).exits(1).says(slower);
+    let stored: Value =
+        serde_json::from_str(&std::fs::read_to_string(format!("{folder}/script.json")).unwrap()).unwrap();
+    assert_eq!(
+        lab.read_json("result.json")["bundle"],
+        stored["bundle"],
+        "or `--resume` would refuse the result"
+    );
 }

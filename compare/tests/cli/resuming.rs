@@ -124,7 +124,7 @@ fn wherever_a_run_is_killed_resuming_it_gives_the_same_verdicts() {
     let line = "run -o result.json --resume --only double/subject";
     let count = |folder: &str| lab.path(folder).read_dir().map_or(0, Iterator::count);
     // While compiling, linking and bundling, and in the first, a middle and the last round.
-    let building = [("cache/builds", 1), ("cache/builds/objects", 1), ("cache/builds/libraries", 1)];
+    let building = [("cache/builds", 1), ("cache/builds/nvcc", 1), ("cache/builds/nvcc", 8)];
     for (folder, entries) in building.into_iter().chain([1, 7, 10].map(|workers| ("processes", workers))) {
         succeed(&mut lab.command("sh", "-c 'rm -rf cache processes result.json; mkdir processes'"));
         let mut run = lab.tool(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -151,9 +151,9 @@ fn ctrl_c_in_a_build_leaves_nothing_behind() {
     std::fs::rename(lab.path("12.4/bin/nvcc"), lab.path("12.4/bin/real")).unwrap();
     lab.write_script(
         "12.4/bin/nvcc",
-        r#"case "$*" in *-shared*) kill -INT $PPID ;; esac; exec "${0%nvcc}real" "$@""#,
+        r#"case "$*" in *-shared*) kill -INT "$(cat "$TOOL")"; sleep 600 ;; esac; exec "${0%nvcc}real" "$@""#,
     );
-    lab.run("build -o out/bundle").exits(130);
+    lab.run_to_be_signalled("build -o out/bundle", "").exits(130);
     assert_eq!(lab.path("out").read_dir().unwrap().count(), 0);
 }
 

@@ -3,13 +3,12 @@
 use crate::support::*;
 use crate::tracing::printing;
 
-/// Ends the shell that runs it, and the tool a moment later.
-const SIGNALS: &str = r#"setsid -f sh -c "sleep 0.2; kill $(cat "$TOOL")" >/dev/null; kill $$"#;
+/// Ends the shell that runs it, and has the scheduler end the tool a moment later.
+const SIGNALS: &str = r#"touch "$TOOL.due"; kill $$"#;
+const SCHEDULER: &str = r#"(while kill -0 $$ && ! test -e "$TOOL.due"; do sleep 0.05; done; sleep 0.2; kill $$) >/dev/null 2>&1 &"#;
 
 fn as_a_job(lab: &Lab, line: &str) -> Ran {
-    let mut job = lab.command("sh", r#"-c 'echo $$ >"$TOOL"; exec "$@"' job"#);
-    job.arg(env!("CARGO_BIN_EXE_cuda-compare")).args(shlex::split(line).unwrap());
-    Ran::of(job.env("TOOL", lab.path("tool")))
+    lab.run_to_be_signalled(line, SCHEDULER)
 }
 
 #[test]

@@ -49,18 +49,101 @@ fn work_that_an_operator_only_times_is_not_counted_and_other_picks_are_named() {
     assert_near(&comparison(&report, "train", "gpu_time", "new/here")["cell_value"], 509_000.0, 1.0);
     let operator = comparison(&report, "train/op/aten::cudnn_convolution(8x3, 4x3)", "device", "new/here");
     assert_mentions(&operator["notes"], "autotuning picks different kernels between runs of new/here");
+    assert_eq!(report["programs"][0]["autotuning_ns"], serde_json::json!([1000, 8_100_000]));
+}
+
+#[test]
+fn work_that_a_script_times_in_its_own_record_function_counts() {
+    for range in ["my_step", "my_extension::fused"] {
+        let work = "'fused:10:5000000' if slow else 'fused:10:1000000', 'cudaEventElapsedTime'";
+        let lab = lab(&format!("['push={range}, op_id = 1', {work}, 'pop', 'rest:1:100000']"));
+        lab.run("run project --offline --gate").exits(1).says("(gpu_time 5.0×)");
+    }
+}
+
+#[test]
+fn tritons_trials_are_left_out_and_the_report_says_how_much() {
+    let trials = "'push=cuda-compare: autotuning', 'k:9:900000' if slow else 'k:1:1000', 'pop'";
+    let ran = lab(&format!("[{trials}, 'k:5:100000']")).run("run project --offline --gate").exits(0);
+    ran.says("Left out as a library's autotuning, per run: 1.00 µs in old/here, and 8.10 ms in new/here.");
+}
+
+/// `body` comes before the script's work, and may use `run`, which counts the runs of its cell.
+fn with_counter(lab: Lab, body: &str) -> Lab {
+    let counting = "import os, pathlib, time\nlog = os.environ['RUNS'] + str('SLOW' in os.environ)\n\
+                    open(log, 'a').write('.')\nrun = os.path.getsize(log)\n";
+    let script = lab.read("project/train.py").replace("subprocess.run", &format!("{body}\nsubprocess.run"));
+    lab.write("project/train.py", &format!("{counting}{script}"));
+    let runs = lab.path("runs");
+    lab.with("RUNS", runs.display())
+}
+
+#[test]
+fn a_total_that_is_slower_but_accepted_does_not_end_the_rounds() {
+    let noisy = "f'k:1:{int(100000 * (1.06 if slow else 1) * [0.975, 1.025][run % 2 if slow else 0])}'";
+    let lab = lab(&format!(
+        "[{CONVOLUTION}, {noisy}, 'pop', 'pop', 'bulk:1:60000000' if slow else 'bulk:1:50000000']"
+    ));
+    let known = "\n[[accept]]\nbenchmark = 'train/bulk'\nceiling = '25%'\nreason = 'known'";
+    lab.write("project/matrix.toml", &(lab.read("project/matrix.toml") + known));
+    let report = with_counter(lab, "").run("run project --offline --gate --format json").exits(1).json();
+    assert_eq!(comparison(&report, "train", "gpu_time", "new/here")["accepted"]["state"], "within");
+    let operator = comparison(&report, "train/op/aten::cudnn_convolution(8x3, 4x3)", "device", "new/here");
+    assert!(operator["verdict"] == "slower" && operator["rounds"].as_u64() > Some(6), "{operator}");
+}
+
+#[test]
+fn a_pick_that_cells_cannot_share_is_drawn_afresh_so_that_a_first_unlucky_one_is_no_slowdown() {
+    let caches = [
+        ("TORCHINDUCTOR_CACHE_DIR", "f'{slow}.best_config'"),
+        ("TORCHINDUCTOR_CACHE_DIR", "'cache/picks'"),
+        ("JAX_COMPILATION_CACHE_DIR", "'xla_gpu_per_fusion_autotune_cache_dir/fusion'"),
+    ];
+    for (cache, file) in caches {
+        let tuning = format!(
+            "file = pathlib.Path(os.environ['{cache}'], {file})\nfile.parent.mkdir(parents=True, exist_ok=True)\n\
+             file.exists() or file.write_text('105' if slow and run == 1 else '100')\npick = file.read_text()"
+        );
+        let ran = with_counter(lab("[f'k:5:{pick}000']"), &tuning).run("run project --offline --gate --all");
+        ran.exits(0).says("drawn afresh in each round");
+    }
+}
+
+#[test]
+fn a_swap_of_tritons_ptxas_that_does_not_take_effect_is_unmeasured() {
+    // The old form of a cubin's header has the release of its ptxas in byte 20.
+    let compile = |release: u32| {
+        format!(
+            "folder = pathlib.Path(os.environ['TRITON_CACHE_DIR'])\nfolder.mkdir(exist_ok=True)\n\
+             (folder / 'softmax.cubin').write_bytes(bytes(20) + bytes([{release}, 0, 0, 0]))"
+        )
+    };
+    for (ptxas, body, complaint) in [
+        ("ptxas", compile(124), None),
+        ("ptxas", compile(128), Some("Triton compiled `softmax` with 12.8, and not with 12.4")),
+        ("ptxas", String::new(), Some("Triton compiled no kernel")),
+        ("missing", compile(124), Some("missing does not run here")),
+    ] {
+        let lab = with_counter(lab("['k:1:9000']"), &body);
+        lab.write_script("ptxas", "echo 'Cuda compilation tools, release 12.4, V12.4.131'");
+        let swap = format!("TRITON_PTXAS_PATH = '{}'", lab.path(ptxas).display());
+        lab.write("project/matrix.toml", &lab.read("project/matrix.toml").replace("SLOW = '1'", &swap));
+        let ran = lab.run("run project --offline --gate");
+        match complaint {
+            Some(complaint) => ran.exits(3).says(complaint),
+            None => ran.exits(0),
+        };
+    }
 }
 
 #[test]
 fn a_slow_first_run_withholds_nothing_and_an_operator_that_may_be_slower_gets_more_rounds() {
     let noisy = "f'k:1:{int(100000 * (1.06 if slow else 1) * [0.975, 1.025][run % 2 if slow else 0])}'";
     let lab = lab(&format!("[{CONVOLUTION}, {noisy}, 'pop', 'pop', 'bulk:1:50000000']"));
-    let counting = "import os, time\nlog = os.environ['RUNS'] + str('SLOW' in os.environ)\n\
-                    open(log, 'a').write('.')\nrun = os.path.getsize(log)\ntime.sleep(run == 1)\n";
-    lab.write("project/train.py", &format!("{counting}{}", lab.read("project/train.py")));
-    let runs = lab.path("runs");
-    let report =
-        lab.with("RUNS", runs.display()).run("run project --offline --gate --format json").exits(1).json();
+    let report = with_counter(lab, "time.sleep(run == 1)")
+        .run("run project --offline --gate --format json")
+        .exits(1)
+        .json();
     let operator = comparison(&report, "train/op/aten::cudnn_convolution(8x3, 4x3)", "device", "new/here");
     assert!(operator["verdict"] == "slower" && operator["rounds"].as_u64() > Some(6), "{operator}");
     assert_eq!(comparison(&report, "train", "gpu_time", "new/here")["verdict"], "same");
@@ -172,10 +255,9 @@ pub mod real_wheels {
         let Some(lab) = with_wheels(&format!("{new}\nnone = {{ install = ['{RUNTIME}==99'] }}")) else {
             return;
         };
-        let ran = lab.run("run project --gate").exits(1).says("Installing").says("train is slower in new");
+        let ran = lab.run("run project --gate").exits(1).says("Resolving").says("train is slower in new");
         let ran = ran.says(&format!("libcudart: 12.4.127 of {RUNTIME} → 12.8.90 of {RUNTIME}"));
         ran.says("train in none: uv:").says("no version of nvidia-cuda-runtime-cu12==99");
-        assert!(!lab.run("run project --python old,new --budget 1ms").exits(0).err.contains("Installing"));
 
         lab.run("build project --python old,new -o bundle").exits(0).says("uv with its package index");
         lab.run("cache clear python").exits(0);

@@ -187,6 +187,14 @@ impl Lab {
         Ran::of(&mut self.tool(line))
     }
 
+    /// The same, with the tool's process number in the file `$TOOL`, for a command that is to signal it.
+    pub fn run_to_be_signalled(&self, line: &str, beside: &str) -> Ran {
+        let mut job = self.command("sh", "-c");
+        job.arg(format!(r#"echo $$ >"$TOOL"; {beside} exec "$@""#)).arg("job");
+        job.arg(env!("CARGO_BIN_EXE_cuda-compare")).args(shlex::split(line).unwrap());
+        Ran::of(job.env("TOOL", self.path("tool")))
+    }
+
     pub fn git(&self, line: &str) -> String {
         let settings = "-c user.name=a -c user.email=a@localhost -c init.defaultBranch=main -c protocol.file.allow=always";
         succeed(&mut self.command("git", &format!("{settings} {line}"))).trim().into()

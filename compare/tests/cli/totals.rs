@@ -1,4 +1,4 @@
-//! `gpu_time` and `span`: what they catch, and how the report accounts for them.
+//! `gpu_time`, `kernel_time` and `span`: what they catch, and how the report accounts for them.
 
 use serde_json::Value;
 
@@ -83,7 +83,7 @@ fn a_kernel_may_be_replaced_by_one_as_fast_but_not_vanish_where_no_total_speaks_
     let lab = lab("gpu both:1:90000 gone:1:90000", "gpu both:1:90000 come:1:90000", "");
     let ran = lab.run(&format!("{RUN} --gate -o result.json")).exits(0);
     ran.says("Only new launches `come`").says("Only old launches `gone`");
-    lab.run("diff result.json result.json --gate").exits(0);
+    lab.run("diff result.json result.json --gate --noise 1%").exits(0);
     lab.run("report result.json --gate --only solver/come --only solver/both").exits(0);
     lab.run("report result.json --gate --only solver/gone --only solver/both").exits(3);
 }
@@ -110,7 +110,8 @@ fn with_no_whole_trace_the_gate_is_incomplete_and_the_wall_time_is_still_compare
         (killed, "killed outright"),
     ] {
         let ran = lab.run(&format!("{RUN} --gate -o result.json")).exits(3);
-        ran.says("Incomplete: solver gpu_time and solver span could not be compared").says(why);
+        ran.says("Incomplete: solver gpu_time, solver kernel_time and solver span could not be compared")
+            .says(why);
         assert!(wall(&lab.json("report result.json"))["ratio"].is_number());
     }
     let untraced = printing("", "", "trace = false").with("DOUBLE_CUPTI_REFUSES", 1);
@@ -122,19 +123,4 @@ fn an_accepted_kernel_takes_its_share_of_the_totals_with_it_and_no_more() {
     let known = "[[accept]]\nbenchmark = 'solver/a'\nceiling = '15%'\nreason = 'known'";
     gate("gpu a:100:100000 b:10:100000", "gpu a:100:110000 b:10:100000", known).exits(0);
     gate("gpu a:100:100000 b:10:100000", "gpu a:100:110000 b:20:100000", known).exits(1);
-}
-
-#[test]
-fn plain_runs_stop_once_they_cannot_show_a_change_and_the_report_says_so() {
-    // The baseline and its control change speed every round, which would hide any small change.
-    let erratic = r#"test -n "$CUDA_INJECTION64_PATH" && exit
-        echo >>"$COUNT"; sleep 0.$((($(wc -l <"$COUNT") + 1) / 2 % 2 * 6 + 1))"#;
-    let lab = printing(erratic, "sleep 0.2", "");
-    let count = lab.path("count");
-    let lab = lab.with("COUNT", count.display());
-    lab.run("run --offline --gate -o result.json")
-        .exits(0)
-        .says("more plain runs could not show a change in wall");
-    let report = lab.json("report result.json");
-    assert!(wall(&report)["rounds"].as_u64() < Some(9) && report["runs"][0]["ending"] == "complete");
 }

@@ -52,8 +52,8 @@ impl Profile {
         self.0.keys().any(|it| it.0 == PartKind::Kernel)
     }
 
-    pub(crate) fn with_totals(self, tool: Tool, gpu_time: f64, span: Option<f64>) -> Imported {
-        let totals = times([("gpu_time", Time::mean(gpu_time)), ("span", span.and_then(Time::mean))]);
+    pub(crate) fn with_totals(self, tool: Tool, totals: &[(&'static str, f64)]) -> Imported {
+        let totals = times(totals.iter().map(|(metric, ns)| (*metric, Time::mean(*ns))));
         Imported { profile: self, ..Imported::new(tool, [(PROGRAM.into(), totals)].into()) }
     }
 }

@@ -55,5 +55,5 @@ fn read(
         sum += f64::from(ns);
     }
     ensure!(profile.has_kernels(), "it lists no kernel");
-    Ok(profile.with_totals(Tool::Nsys, sum, None))
+    Ok(profile.with_totals(Tool::Nsys, &[("gpu_time", sum)]))
 }

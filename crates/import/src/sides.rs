@@ -219,7 +219,7 @@ fn run_on(wanted: &str, sides: &[Vec<Record>; 2], cells: &[CellId], notes: &mut 
 fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side: &str, cells: &[CellId]) {
     for benchmark in on_each_gpu {
         (joined.informs, joined.bytes, joined.items) = (benchmark.informs, benchmark.bytes, benchmark.items);
-        joined.gpu_steps = benchmark.gpu_steps;
+        (joined.gpu_steps, joined.is_program) = (benchmark.gpu_steps, benchmark.is_program);
         let named = |cell: &CellId| on(side, cell);
         if let Some(part) = &benchmark.part {
             let all = joined.part.get_or_insert_with(|| Part::new(&part.program, part.kind, &part.name));
@@ -232,7 +232,7 @@ fn add_run(joined: &mut Benchmark, on_each_gpu: &[&Benchmark], round: u32, side:
         // Outputs are not stored, but one that was found wrong on the new side stays wrong.
         for check in benchmark.outputs.iter().filter(|it| side == SIDES[1] && it.differs()) {
             let [baseline, cell] = SIDES.map(|side| on(side, &check.cell));
-            joined.outputs.push(OutputCheck { cell, baseline, agreement: check.agreement.clone() });
+            joined.outputs.push(OutputCheck { cell, baseline, ..check.clone() });
         }
         for (cell, problem) in &benchmark.problems {
             add_problem(joined, on(side, cell), problem);

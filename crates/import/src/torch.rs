@@ -40,7 +40,7 @@ struct Event<'a> {
 
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
-    let (mut profile, mut intervals) = (Profile::default(), Vec::new());
+    let (mut profile, mut work) = (Profile::default(), Vec::new());
     for event in &file.trace_events {
         let kind = event.cat.to_lowercase();
         let is_kernel = kind == "kernel";
@@ -49,20 +49,39 @@ pub fn parse(text: &str) -> Result<Imported> {
             else {
                 anyhow::bail!("`{}` has no time", event.name);
             };
-            intervals.push((start, length, event.pid.to_string()));
+            work.push(Work { start, length, gpu: event.pid.to_string(), is_kernel });
             profile.add(is_kernel, &event.name, 1, 1e3 * length);
         }
     }
     ensure!(profile.has_kernels(), "it holds no kernel; profile with ProfilerActivity.CUDA");
-    intervals.sort_by(|a, b| a.0.total_cmp(&b.0));
+    work.sort_by(|a, b| a.start.total_cmp(&b.start));
     // Times since 1970 leave no digits for a short kernel.
-    let (origin, mut by_gpu) = (intervals[0].0, HashMap::<_, (f64, f64)>::new());
-    for (start, length, gpu) in intervals {
-        let ((busy, reached), end) = (by_gpu.entry(gpu).or_default(), start - origin + length);
-        *busy += (end - reached.max(start - origin)).max(0.0);
-        *reached = reached.max(end);
+    let origin = work[0].start;
+    work.iter_mut().for_each(|one| one.start -= origin);
+    let totals = [
+        ("gpu_time", busy_ns(work.iter())),
+        ("kernel_time", busy_ns(work.iter().filter(|one| one.is_kernel))),
+        ("span", 1e3 * work.iter().map(|one| one.start + one.length).fold(0.0, f64::max)),
+    ];
+    let gpus = file.device_properties.into_iter().map(|device| device.name).unique().collect();
+    Ok(Imported { gpus, ..profile.with_totals(Tool::Torch, &totals) })
+}
+
+/// A kernel or a copy. Times are in µs.
+struct Work {
+    start: f64,
+    length: f64,
+    gpu: String,
+    is_kernel: bool,
+}
+
+/// Of the busiest GPU, with overlap counted once. `work` comes in the order of its starts.
+fn busy_ns<'a>(work: impl Iterator<Item = &'a Work>) -> f64 {
+    let mut by_gpu = HashMap::<&str, (f64, f64)>::new();
+    for Work { start, length, gpu, .. } in work {
+        let (busy, reached) = by_gpu.entry(gpu).or_default();
+        *busy += (start + length - reached.max(*start)).max(0.0);
+        *reached = reached.max(start + length);
     }
-    let longest = |read: fn(&(f64, f64)) -> f64| 1e3 * by_gpu.values().map(read).fold(0.0, f64::max);
-    let gpus = file.device_properties.into_iter().map(|it| it.name).unique().collect();
-    Ok(Imported { gpus, ..profile.with_totals(Tool::Torch, longest(|it| it.0), Some(longest(|it| it.1))) })
+    1e3 * by_gpu.values().map(|(busy, _)| *busy).fold(0.0, f64::max)
 }

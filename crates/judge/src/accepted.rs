@@ -40,7 +40,7 @@ pub fn apply(entries: &[Accept], it: &mut Comparison) {
         Verdict::Slower => AcceptanceState::Exceeded,
         Verdict::Undecided if is_within(it.low()) && is_within(it.high()) => AcceptanceState::Within,
         // It would pass if it were decided.
-        Verdict::Undecided if it.looks_much_worse() && is_within(it.ratio()) => AcceptanceState::Within,
+        Verdict::Undecided if it.is_unproven() && is_within(it.ratio()) => AcceptanceState::Within,
         Verdict::Unmeasured if it.lack().is_some_and(Lack::is_absence) => AcceptanceState::Within,
         Verdict::Same | Verdict::Faster => AcceptanceState::Unneeded,
         Verdict::Undecided | Verdict::Wrong | Verdict::Unmeasured => return,
@@ -65,7 +65,7 @@ pub fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparison]) {
             continue;
         };
         let ceiling = losses.iter().sum::<f64>() / before + threshold;
-        if (it.verdict() == Verdict::Slower || it.looks_much_worse()) && it.loss(ratio) <= ceiling {
+        if (it.verdict() == Verdict::Slower || it.is_unproven()) && it.loss(ratio) <= ceiling {
             let reason = reasons.iter().unique().join("; ");
             it.accept(Acceptance { reason, ceiling: Some(ceiling), state: AcceptanceState::Within });
         }

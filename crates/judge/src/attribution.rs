@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::comparison::Comparison;
+use super::provenance::SameCode;
 use super::rule::Verdict;
 
 /// One program in one cell, against a baseline.
@@ -22,6 +23,7 @@ pub struct Attribution {
     pub verdict: Verdict,
     pub ratio: Option<f64>,
     pub gpu_time: Option<Total>,
+    pub kernel_time: Option<Total>,
     /// What it lost beyond `gpu_time` is idle time.
     pub span: Option<Total>,
     /// Adds up to what `gpu_time` lost. Most time lost first.
@@ -33,8 +35,16 @@ pub struct Attribution {
     /// The share of the cell's GPU work that lies in PyTorch's operators.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_operators: Option<f64>,
+    /// How much of the kernels' time ran code that is the same in both cells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_code: Option<SameCode>,
     /// How what it prints differs between the cells.
     pub printed: Option<String>,
+    /// What else differed in what it printed or wrote, and was not judged.
+    pub unjudged: Vec<String>,
+    /// The work in a run that was left out as a library's autotuning: in the baseline, and in the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autotuning_ns: Option<[u64; 2]>,
 }
 
 /// Times are means over runs.
@@ -171,7 +181,10 @@ fn of_program(run: &Run, wall: &Comparison, rows: &[&Comparison]) -> Option<Attr
     let in_operators =
         Some(work(&[PartKind::Operator]) / work(&[PartKind::Kernel, PartKind::Copy])).filter(|it| *it > 0.0);
     let shares = usages.iter().filter_map(|usage| usage.share(wall));
-    (!usages.is_empty() || printed.is_some()).then(|| Attribution {
+    let check = program.outputs.iter().find(|check| check.is_of(&pair));
+    let unjudged = check.map(|check| check.unjudged.clone()).unwrap_or_default();
+    let autotuning_ns = cells.map(|cell| program.autotuning_ns.get(cell).copied().unwrap_or(0));
+    (!usages.is_empty() || printed.is_some() || !unjudged.is_empty()).then(|| Attribution {
         program: wall.benchmark.clone(),
         gpu: wall.gpu.clone(),
         cell: wall.cell.clone(),
@@ -179,13 +192,17 @@ fn of_program(run: &Run, wall: &Comparison, rows: &[&Comparison]) -> Option<Attr
         verdict: wall.verdict(),
         ratio: wall.ratio(),
         gpu_time,
+        kernel_time: total(Metric::KernelTime),
         span,
         account: gpu_time.map(|total| account(&usages, &alone, total, span.is_some())).unwrap_or_default(),
         parts: shares.sorted_by(|a, b| b.lost_ns.total_cmp(&a.lost_ns)).collect(),
         only_in_cell: names(&alone[1]),
         only_in_baseline: names(&alone[0]),
         in_operators,
+        same_code: None,
         printed,
+        unjudged,
+        autotuning_ns: Some(autotuning_ns).filter(|both| *both != [0, 0]),
     })
 }
 

@@ -10,10 +10,8 @@ use model::result::PartKind;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
+use super::bound::{Bound, large_loss};
 use super::rule::{Doubt, Verdict};
-
-/// An undecided change passes the gate only below this, or below twice its threshold.
-const LARGE_CHANGE: f64 = 0.10;
 
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(with = "Flat")]
@@ -58,6 +56,7 @@ pub struct Change {
     pub rounds: usize,
     /// Empty where the cells were not paired.
     pub round_ratios: Vec<f64>,
+    pub bound: Option<Bound>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -133,6 +132,10 @@ struct Flat<'a> {
     low: Option<f64>,
     high: Option<f64>,
     threshold: Option<f64>,
+    /// The largest slowdown that is not ruled out, as a fraction: 0.05 is 5% slower.
+    bound: Option<f64>,
+    /// The gate passes only if `bound` is below this. Null where the gate does not ask.
+    bound_limit: Option<f64>,
     rounds: usize,
     verdict: Verdict,
     gated: bool,
@@ -167,6 +170,8 @@ impl Serialize for Comparison {
             low: self.low(),
             high: self.high(),
             threshold: self.threshold(),
+            bound: self.worst_loss(),
+            bound_limit: self.loss_to_rule_out(),
             rounds: self.rounds(),
             verdict: self.verdict(),
             gated: self.gated,
@@ -268,9 +273,45 @@ impl Comparison {
         (if self.values.higher_is_better { ratio.recip() } else { ratio }) - 1.0
     }
 
+    /// Whether it is undecided, and its estimate is a large loss.
     pub fn looks_much_worse(&self) -> bool {
-        let is_large = |it: &Change| self.loss(it.ratio) >= LARGE_CHANGE.max(2.0 * it.threshold);
+        let is_large = |change: &Change| self.loss(change.ratio) >= large_loss(change.threshold);
         self.verdict() == Verdict::Undecided && self.change.as_ref().is_some_and(is_large)
+    }
+
+    /// The largest loss that its rounds have not ruled out, as a fraction.
+    pub fn worst_loss(&self) -> Option<f64> {
+        Some(self.trusted()?.bound?.loss())
+    }
+
+    /// The loss that the gate needs to see ruled out, if it asks. An accepted regression must not hide another.
+    pub fn loss_to_rule_out(&self) -> Option<f64> {
+        let large = large_loss(self.trusted()?.threshold);
+        match &self.accepted {
+            _ if self.gated => Some(large),
+            Some(Acceptance { ceiling: Some(ceiling), .. }) => Some((1.0 + ceiling) * (1.0 + large) - 1.0),
+            _ => None,
+        }
+    }
+
+    pub fn fails_gate(&self) -> bool {
+        self.gated && matches!(self.verdict(), Verdict::Wrong | Verdict::Slower)
+    }
+
+    /// Whether the gate waits for it: it has neither failed, nor ruled out a large loss.
+    pub fn is_unproven(&self) -> bool {
+        let bound_and_limit = self.worst_loss().zip(self.loss_to_rule_out());
+        !self.fails_gate()
+            && self.culprit().is_none()
+            && bound_and_limit.is_some_and(|(bound, limit)| bound >= limit)
+    }
+
+    /// The rounds in all after which it would have ruled out a large loss, or would have been found slower.
+    pub fn rounds_to_settle(&self) -> Option<usize> {
+        let change = self.trusted()?;
+        let to_rule_out = change.bound?.rounds_to_rule_out(self.loss_to_rule_out()?);
+        let looks_slower = self.gated && self.loss(change.ratio) >= change.threshold;
+        to_rule_out.into_iter().chain(self.rounds_needed().filter(|_| looks_slower)).min()
     }
 
     /// Whether it is `unmeasured` only because a feature is missing.
@@ -284,7 +325,8 @@ impl Comparison {
 
     /// Whether its metric is one of a whole program's.
     pub fn is_total(&self) -> bool {
-        self.part.is_none() && matches!(self.metric, Some(Metric::GpuTime | Metric::Span | Metric::Wall))
+        self.part.is_none()
+            && self.metric.as_ref().is_some_and(|metric| metric.is_traced() || *metric == Metric::Wall)
     }
 
     /// Whether it is a part of a program that is shown with the program, and is not worth another run of it.

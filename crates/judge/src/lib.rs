@@ -4,15 +4,18 @@
 mod accepted;
 mod answers;
 mod attribution;
+mod bound;
 mod commits;
 mod comparison;
 mod evidence;
 pub mod explain;
 mod gate;
 pub mod history;
+pub mod looks;
 mod noise;
 mod observed;
 mod problems;
+mod provenance;
 mod readiness;
 mod rule;
 mod runs;
@@ -31,7 +34,7 @@ use itertools::{Itertools, izip};
 use model::bundle::Contents;
 use model::design::Design;
 use model::quantity::Percent;
-use model::result::{Record, Run};
+use model::result::{Ending, Record, Run};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -41,11 +44,13 @@ pub use commits::{CommitPair, Origin, Turnover};
 pub use comparison::{AcceptanceState, Change, Comparison, Conclusion, Lack, Values, Wrongness};
 use explain::Findings;
 pub use gate::{Gate, Outcome, Policy, Topic};
+pub use looks::{LOOKS, MOST_ROUNDS};
 use observed::Observed;
 pub use problems::ProblemGroup;
+pub use provenance::SameCode;
 pub use readiness::{Readiness, Remark};
 use rule::Rule;
-pub use rule::{Doubt, LOOKS, MOST_ROUNDS, Verdict, smallest_change};
+pub use rule::{Doubt, Verdict, smallest_change};
 pub use scatter::scatter;
 pub use sharing::rounds_to_share;
 pub use timing::Timing;
@@ -85,7 +90,11 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
     for (record, run, gpu) in izip!(&owners, &runs, &labels) {
         let observed = Observed::all(&record.design, run, gpu.clone()).collect_vec();
         let mut comparisons = compare(&record.design, &record.contents, run, &observed, noise);
-        let programs = attribution::attribute(run, &comparisons);
+        let mut programs = attribution::attribute(run, &comparisons);
+        for program in &mut programs {
+            program.same_code =
+                provenance::same_code(record, run, &program.program, &program.baseline, &program.cell);
+        }
         programs.iter().for_each(|program| accepted::apply_to_totals(program, &mut comparisons));
         judgement.programs.extend(programs);
         judgement.origins.extend(commits::origins(&record.design, &comparisons));
@@ -126,7 +135,14 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
 
 /// The verdicts so far of one run.
 pub fn look(design: &Design, contents: &Contents, run: &Run) -> Vec<Comparison> {
-    compare(design, contents, run, &Observed::all(design, run, None).collect_vec(), USUAL_NOISE)
+    let observed = Observed::all(design, run, None).collect_vec();
+    let mut comparisons = compare(design, contents, run, &observed, USUAL_NOISE);
+    if !design.accepted.is_empty() {
+        for program in attribution::attribute(run, &comparisons) {
+            accepted::apply_to_totals(&program, &mut comparisons);
+        }
+    }
+    comparisons
 }
 
 fn compare(
@@ -138,8 +154,12 @@ fn compare(
 ) -> Vec<Comparison> {
     let pairs = design.pairs();
     let own = observed.iter().map(|one| one.tests(&pairs)).sum();
-    let tests = runs::tests_of_all_shards(contents, pairs.len(), run, own) * runs::looks(run);
-    let (rule, shared) = (Rule::new(tests, noise.0), observed::shared_noise(observed, &pairs));
+    let tests = runs::tests_of_all_shards(contents, pairs.len(), run, own);
+    let rule = match run.ending {
+        Ending::Imported => Rule::for_one_look(tests, noise.0),
+        _ => Rule::new(tests * looks::count(run.rounds), noise.0),
+    };
+    let shared = observed::shared_noise(observed, &pairs);
     let mut comparisons = observed.iter().flat_map(|it| it.compare(&pairs, &rule, &shared)).collect_vec();
     commits::settle_unchanged(contents, &pairs, run, &mut comparisons);
     comparisons.iter_mut().for_each(|it| accepted::apply(&design.accepted, it));

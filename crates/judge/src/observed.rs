@@ -12,8 +12,9 @@ use model::result::{Agreement, Benchmark, Block, Ending, NANOSECONDS, Run, Serie
 
 use super::comparison::{Change, Comparison, Conclusion, Lack, Values, Wrongness};
 use super::evidence::{self, Evidence, Rounds};
+use super::looks::LOOKS;
 use super::noise::{Noise, Peers, Spread};
-use super::rule::{Basis, Decision, Doubt, LOOKS, Rule, Verdict};
+use super::rule::{Basis, Decision, Doubt, Rule, Verdict};
 use super::{sharing, threshold};
 
 /// With more rounds than this, every benchmark knows its own noise.
@@ -287,7 +288,15 @@ fn take(it: &mut Comparison, decision: &Decision, rounds: &Rounds, threshold: f6
         }
     };
     it.notes.extend(basis.into_iter().chain(drift).map(String::from));
-    it.change = Some(Change { ratio, low, high, threshold, rounds: rounds.count(), round_ratios });
+    it.change = Some(Change {
+        ratio,
+        low,
+        high,
+        threshold,
+        rounds: rounds.count(),
+        round_ratios,
+        bound: Some(decision.bound),
+    });
 }
 
 impl<'a> Measured<'a> {
@@ -321,8 +330,8 @@ impl<'a> Measured<'a> {
         lossy > 2 && 2 * lossy > rounds.count()
     }
 
-    /// Metrics of one kind are alike in their noise.
+    /// Metrics of one kind are alike in their noise. `gpu_time` is not like a kernel, since it holds copies.
     fn kind(&self) -> &'a Metric {
-        if *self.name == Metric::GpuTime { &Metric::Device } else { self.name }
+        if *self.name == Metric::KernelTime { &Metric::Device } else { self.name }
     }
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use model::bundle::{BuiltProgram, Remarks};
 use model::cell::CellId;
 use model::problem::Problem;
+use model::provenance::Maker;
 use model::quantity::some_of;
 use model::result::Record;
 use regex::Regex;
@@ -21,6 +22,9 @@ pub struct Readiness {
     pub changes: Vec<Remark>,
     /// Those that the cell's baseline does not give.
     pub new_warnings: Vec<Remark>,
+    /// The files with device code that no cell's build made. Each remark's text is the file's name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prebuilt: Vec<Remark>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -58,7 +62,7 @@ impl Readiness {
         }
         // Results of several GPUs may be of one bundle.
         all.obstacles = all.obstacles.into_iter().unique_by(|it| (it.remark.key(), it.fails_gate)).collect();
-        [&mut all.changes, &mut all.new_warnings]
+        [&mut all.changes, &mut all.new_warnings, &mut all.prebuilt]
             .into_iter()
             .for_each(|list| *list = list.drain(..).unique_by(Remark::key).collect());
         all
@@ -93,6 +97,13 @@ impl Readiness {
         let changes =
             cells.flat_map(|(remarks, cell)| remarks.changes.iter().map(move |it| (it.clone(), cell)));
         self.changes.extend(Remark::grouped(&program.name, changes));
+
+        let mut prebuilt = Vec::new();
+        for (cell, installed) in &program.cells {
+            let files = installed.other_code.iter().filter(|file| file.maker == Maker::Prebuilt);
+            prebuilt.extend(files.map(|file| (file.name.clone(), cell)));
+        }
+        self.prebuilt.extend(Remark::grouped(&program.name, prebuilt.into_iter()));
 
         let pairs = record.design.pairs();
         let sides = pairs.iter().filter_map(|pair| Some((of(pair.baseline)?, of(pair.cell)?, pair.cell)));

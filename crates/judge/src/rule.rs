@@ -3,13 +3,12 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::bound::{Bound, TAIL_OF_EACH_LOOK, TAIL_OF_ONE_LOOK};
 use super::evidence::{Evidence, Rounds};
+use super::looks::{LOOKS, MOST_ROUNDS};
 use super::noise::{Noise, Spread};
-use super::stats::{Estimate, standard_deviation, t_quantile};
+use super::stats::{Estimate, rounds_needed, standard_deviation, t_quantile};
 
-/// The rounds after which a run asks for verdicts.
-pub const LOOKS: [u32; 5] = [6, 9, 13, 20, MOST_ROUNDS];
-pub const MOST_ROUNDS: u32 = 30;
 /// The chance that a whole run of identical cells raises any alarm.
 const ALARM_RATE: f64 = 0.05;
 /// The chance, at each look, that a change as large as the threshold is called `same`.
@@ -38,6 +37,8 @@ pub enum Verdict {
 pub struct Rule {
     /// What each side of one interval may leave out.
     tail: f64,
+    /// The same for the gate's bound. All comparisons must clear theirs, so it does not shrink with their number.
+    bound_tail: f64,
     /// The standard deviation between runs, where there are too few to measure it.
     noise: f64,
 }
@@ -49,6 +50,7 @@ pub struct Decision {
     pub ratio: f64,
     pub low: f64,
     pub high: f64,
+    pub bound: Bound,
     pub basis: Basis,
     pub doubt: Option<Doubt>,
     /// If undecided: the rounds in all that would show a change, were it a standard error larger than it seems.
@@ -78,12 +80,18 @@ pub enum Doubt {
 impl Rule {
     /// `tests` counts every comparison at every look.
     pub fn new(tests: usize, noise: f64) -> Self {
-        Self { tail: ALARM_RATE / tests.max(1) as f64 / 2.0, noise }
+        Self { tail: ALARM_RATE / tests.max(1) as f64 / 2.0, bound_tail: TAIL_OF_EACH_LOOK, noise }
+    }
+
+    /// For samples whose number was not chosen by looking at them.
+    pub fn for_one_look(tests: usize, noise: f64) -> Self {
+        Self { bound_tail: TAIL_OF_ONE_LOOK, ..Self::new(tests, noise) }
     }
 
     pub fn decide(&self, evidence: &Evidence, noise: &Noise, threshold: f64) -> Decision {
-        let typical = self.decide_on(&evidence.typical, noise, noise.control[0], threshold);
+        let mut typical = self.decide_on(&evidence.typical, noise, noise.control[0], threshold);
         let (limit, plain_change) = (threshold.ln_1p(), evidence.plain.change());
+        typical.bound.with_stalls = plain_change;
         // The noise of plain means cannot be borrowed, since one spike makes it.
         let is_measured = Spread::within(&evidence.plain).freedom >= LEAST_FREEDOM;
         let is_apart = (plain_change - evidence.typical.change()).abs() >= limit / 2.0;
@@ -117,10 +125,13 @@ impl Rule {
         let (low, high) = wary.interval(self.tail);
         let (limit, half, size) = (threshold.ln_1p(), (threshold / 2.0).ln_1p(), own.mean.abs());
         // The least noise was applied at an alarm's rate. At this one, few degrees of freedom can undercut it.
-        let least = (basis == Basis::BorrowedNoise).then(|| least_noise(rounds));
-        let same = std::cmp::max_by(own, least.unwrap_or(own), |a, b| {
-            a.interval(SAME_RATE).1.total_cmp(&b.interval(SAME_RATE).1)
-        });
+        let at_least = |estimate: Estimate, tail: f64| match least_noise(rounds) {
+            least if basis == Basis::BorrowedNoise && least.interval(tail).1 > estimate.interval(tail).1 => {
+                least
+            }
+            _ => estimate,
+        };
+        let same = at_least(own, SAME_RATE);
         let (same_low, same_high) = same.interval(SAME_RATE);
         let to_show = |size: f64| rounds_needed(wary, held, self.tail, size - half).filter(|_| size >= limit);
 
@@ -141,6 +152,12 @@ impl Rule {
             ratio: own.mean.exp(),
             low: low.exp(),
             high: high.exp(),
+            bound: Bound {
+                estimate: at_least(wary, self.bound_tail),
+                tail: self.bound_tail,
+                rounds: held,
+                with_stalls: own.mean,
+            },
             basis,
             doubt: is_open.then(|| needed.map_or(Doubt::AtThreshold, Doubt::Rounds)),
             // A gain is not worth the benefit of the doubt.
@@ -201,16 +218,6 @@ fn least_noise(rounds: &Rounds) -> Estimate {
 pub fn smallest_change(rounds: &[f64], comparisons: usize) -> f64 {
     let (most, tail) = (f64::from(MOST_ROUNDS), Rule::new(comparisons * LOOKS.len(), 0.0).tail);
     (2.0 * t_quantile(tail, most - 1.0) * standard_deviation(rounds) / most.sqrt()).exp_m1()
-}
-
-/// When the margin would shrink to `gap`, if the mean and the noise stayed as they are.
-fn rounds_needed(estimate: Estimate, held: usize, tail: f64, gap: f64) -> Option<usize> {
-    let deviation = estimate.error * (held as f64).sqrt();
-    let enough =
-        |rounds: &usize| t_quantile(tail, *rounds as f64 - 1.0) * deviation / (*rounds as f64).sqrt() < gap;
-    let candidates =
-        [4, 6, 9, 13, 20, 30, 50, 100, 200, 500, 1000].into_iter().filter(|rounds| *rounds > held);
-    candidates.into_iter().find(enough)
 }
 
 #[cfg(test)]

@@ -5,17 +5,10 @@ use model::bundle::Contents;
 use model::quantity::count;
 use model::result::{Ending, Run, Shard};
 
-use super::rule::LOOKS;
-
 /// Few benchmarks have more.
 const USUAL_METRICS: usize = 3;
 /// An idle machine reads under 1%, and one whose 16 cores are all busy mostly 2% to 10%.
 const BUSY_CPU: f32 = 0.02;
-
-/// A look that the budget or Ctrl-C forces takes the place of a planned one.
-pub fn looks(run: &Run) -> usize {
-    if run.ending == Ending::Imported { 1 } else { LOOKS.len() }
-}
 
 /// A generous guess at the tests of all shards, by one that has `own` of them and cannot see the others.
 /// Its verdicts then still stand once they are merged.

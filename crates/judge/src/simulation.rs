@@ -8,8 +8,9 @@ use model::quantity::Percent;
 use model::result::{Record, Run};
 
 use super::evidence::{Evidence, Rounds};
+use super::looks::{LOOKS, MOST_ROUNDS};
 use super::noise::Noise;
-use super::rule::{LOOKS, MOST_ROUNDS, Rule, Verdict};
+use super::rule::{Rule, Verdict};
 use super::{USUAL_NOISE, judge, rounds_to_share};
 use crate::testing::{COPIES, RECORDING, recorded_noise, resampled, results};
 

@@ -43,6 +43,15 @@ impl Estimate {
     }
 }
 
+/// The rounds in all after which the margin would have shrunk to `gap`, if the noise stayed as it is in the `held`.
+pub fn rounds_needed(estimate: Estimate, held: usize, tail: f64, gap: f64) -> Option<usize> {
+    let deviation = estimate.error * (held as f64).sqrt();
+    let is_enough =
+        |rounds: &usize| t_quantile(tail, *rounds as f64 - 1.0) * deviation / (*rounds as f64).sqrt() < gap;
+    let candidates = std::iter::once(4).chain(crate::looks::all()).map(|rounds| rounds as usize);
+    candidates.filter(|rounds| *rounds > held).find(is_enough)
+}
+
 /// The value that Student's t exceeds with probability `tail`.
 pub fn t_quantile(tail: f64, freedom: f64) -> f64 {
     thread_local! {

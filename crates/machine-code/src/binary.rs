@@ -3,18 +3,19 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use model::code::mix::Mix;
 use model::code::{Binary, Figures, Kernel, Region, names};
 use model::cuda::Arch;
 use model::files;
+use rayon::prelude::*;
 use regex::Regex;
 
 use super::cubin::Symbols;
 use super::dump::{self, Cuobjdump, Function, Module};
 use super::embedded::{self, DEVICE_RUNTIME};
-use super::fatbin::{File, Kind};
+use super::fatbin::{File, Image, Kind};
 use super::ptxas_log::{Log, Spills};
 
 const SHIM_NAMESPACE: &str = "cuda_compare::detail::";
@@ -68,7 +69,12 @@ pub fn modules(
     only: Option<&[&str]>,
 ) -> Result<Vec<Module>> {
     let has_others = file.cubins().any(|image| image.arch != arch);
-    let mut modules = dump::run(cuobjdump, path, symbols, has_others.then_some(arch), only)?;
+    let own = file.cubins().filter(|image| image.arch == arch).collect_vec();
+    let mut modules = if own.len() > 1 && only.is_none() && !cuobjdump.is_wrapped {
+        dump_side_by_side(cuobjdump, file, &own, symbols).with_context(|| format!("in {}", path.display()))?
+    } else {
+        dump::run(cuobjdump, path, symbols, has_others.then_some(arch), only)?
+    };
     // cuobjdump takes sm_90 and sm_90a for the same.
     modules.retain(|module| !has_others || module.arch == Some(arch));
     ensure!(
@@ -78,6 +84,23 @@ pub fn modules(
         path.display()
     );
     Ok(modules)
+}
+
+/// cuobjdump uses one core, and takes minutes for a large library.
+fn dump_side_by_side(
+    cuobjdump: &Cuobjdump,
+    file: &File,
+    cubins: &[&Image],
+    symbols: &Symbols,
+) -> Result<Vec<Module>> {
+    let dump_one = |image: &&Image| -> Result<Vec<Module>> {
+        let cubin = tempfile::Builder::new().suffix(".cubin").tempfile()?;
+        std::fs::write(&cubin, file.unpack(image)?)?;
+        let modules = dump::run(cuobjdump, cubin.path(), symbols, None, None)?;
+        Ok(modules.into_iter().map(|module| Module { arch: Some(image.arch), ..module }).collect())
+    };
+    let modules: Vec<Vec<Module>> = cubins.par_iter().map(dump_one).collect::<Result<_>>()?;
+    Ok(modules.into_iter().flatten().collect())
 }
 
 pub fn is_users(symbol: &str) -> bool {

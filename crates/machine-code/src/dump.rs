@@ -25,6 +25,8 @@ const MOST_NAMED: usize = 8;
 pub struct Cuobjdump {
     pub release: Version,
     pub command: Box<dyn Fn() -> Command + Send + Sync>,
+    /// Whether it runs behind a wrapper, which may be slow to start and may not see temporary files.
+    pub is_wrapped: bool,
     /// Told how each run ended, before a failure is reported.
     pub after_exit: fn(ExitStatus),
 }

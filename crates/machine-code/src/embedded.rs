@@ -6,11 +6,13 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use itertools::Itertools;
+use model::code::names;
 use model::cuda::{Target, Version};
 use regex::Regex;
 
-use super::cubin;
 use super::fatbin::{File, Image, Kind};
+use super::unit::Cubin;
+use super::{cubin, ptx};
 
 /// Part of the name of everything private to the device runtime.
 pub const DEVICE_RUNTIME: &str = "cuda_device_runtime";
@@ -39,6 +41,26 @@ pub fn embedded(binary: &Path) -> Result<Embedded> {
         }
     }
     Ok(Embedded { compilers: compilers.into_iter().collect(), targets: targets(&file)? })
+}
+
+/// The readable names of the kernels in a binary, an archive or a file of PTX.
+pub fn kernel_names(path: &Path) -> Result<BTreeSet<String>> {
+    let in_ptx = |text: &str| {
+        let kernels = ptx::definitions(text).filter(|definition| definition.is_kernel);
+        kernels.map(|kernel| names::readable(kernel.symbol)).collect_vec()
+    };
+    if path.extension().is_some_and(|extension| extension == "ptx") {
+        return Ok(in_ptx(&fs_err::read_to_string(path)?).into_iter().collect());
+    }
+    let file = File::open(path)?;
+    let mut found = BTreeSet::new();
+    for image in file.images_of(Kind::Machine) {
+        found.extend(Cubin::parse(file.unpack(image)?)?.entries.into_iter().map(|entry| entry.name));
+    }
+    for image in file.images_of(Kind::Ptx) {
+        found.extend(in_ptx(&file.text(image)?));
+    }
+    Ok(found)
 }
 
 /// The PTX that the driver may compile. Under `-rdc` with no machine code, it also does the linking.

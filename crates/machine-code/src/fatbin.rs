@@ -1,6 +1,5 @@
 //! Takes the device images out of a host file, one at a time: libraries run to hundreds of megabytes.
 
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -73,9 +72,8 @@ impl File {
 
     fn read(&self, start: u64, length: u64) -> Result<Vec<u8>> {
         ensure!(start.saturating_add(length) <= self.bytes, "it ends too early");
-        let (mut file, mut bytes) = (self.file.file(), Vec::new());
-        file.seek(SeekFrom::Start(start))?;
-        file.take(length).read_to_end(&mut bytes)?;
+        let mut bytes = vec![0; length as usize];
+        self.file.file().read_exact_at(&mut bytes, start)?;
         Ok(bytes)
     }
 

@@ -23,9 +23,10 @@ mod real_nvcc;
 mod unit;
 
 pub use binary::read;
+pub use cubin::releases as cubin_releases;
 pub use diffs::{Side, changed_kernels, diff};
 pub use dump::Cuobjdump;
-pub use embedded::embedded;
+pub use embedded::{embedded, kernel_names};
 pub use listing::{Form, listing};
 pub use ptx::Ptx;
 pub use unit::{Cubin, Entry, Unit, units};

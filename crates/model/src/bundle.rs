@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::cell::CellId;
 use crate::code::Code;
 use crate::design::Design;
-use crate::files;
 use crate::problem::Problem;
 use crate::program::{Check, Figure, Inside, Pattern};
+use crate::provenance::CodeFile;
 use crate::python::Interpreter;
 use crate::quantity::Span;
 use crate::stored::Stamp;
@@ -28,6 +28,9 @@ pub struct Manifest {
     pub timeout: Span,
     /// The SHA-256 of each file that is measured or loaded.
     pub files: BTreeMap<String, String>,
+    /// Tells one build from another. Building the same code again gives the same digest.
+    #[serde(default)]
+    pub digest: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kit: Option<Kit>,
 }
@@ -124,9 +127,15 @@ pub struct BuiltProgram {
 pub struct Installed {
     /// Laid over each other, these make `{build}`.
     pub folders: Vec<String>,
+    /// The project's own files, which a run finds in and around `{build}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<CarriedProject>,
     pub library_folders: Vec<String>,
     /// The files that hold device code, by the name that their generated code goes by.
     pub binaries: BTreeMap<String, Carried>,
+    /// Every other file with device code that it carries or has linked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_code: Vec<CodeFile>,
     /// A shell command.
     pub run: String,
     /// The command that it runs behind.
@@ -142,6 +151,16 @@ pub struct Installed {
     /// The environment that it runs in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<Interpreter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CarriedProject {
+    /// The bundle's folder that holds the files.
+    pub folder: String,
+    /// Where `{build}` lies among them.
+    pub subfolder: Inside,
+    /// The user's folder that they were taken from. A script's imports from there are led to the copy.
+    pub origin: PathBuf,
 }
 
 /// On a project's build in one cell.
@@ -166,6 +185,13 @@ impl BuiltProgram {
     }
 }
 
+impl Installed {
+    /// Whether the cell compiled it, unlike a script or an executable that was built already.
+    pub fn is_built(&self) -> bool {
+        !self.commands.is_empty()
+    }
+}
+
 impl Library {
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
@@ -182,10 +208,5 @@ impl Manifest {
     pub fn cupti(&self) -> impl Iterator<Item = &String> {
         let own = self.contents.programs.iter().flat_map(|it| &it.cupti);
         own.chain(self.kit.iter().flat_map(|it| &it.cupti)).unique()
-    }
-
-    /// Tells one build from another.
-    pub fn digest(&self) -> String {
-        files::digest(self.files.iter().flat_map(|(name, digest)| [name, digest]))
     }
 }

@@ -16,9 +16,11 @@ mod migration;
 pub mod probes;
 pub mod problem;
 pub mod program;
+pub mod provenance;
 pub mod python;
 pub mod quantity;
 pub mod result;
+pub mod secrets;
 pub mod stored;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -16,6 +16,8 @@ pub enum Metric {
     Cpu,
     Memory,
     GpuTime,
+    /// `gpu_time` without copies.
+    KernelTime,
     Span,
     Wall,
     /// Whether what it computes is right.
@@ -35,7 +37,7 @@ pub const BUILD_TIME: &str = "build_time";
 /// The figures of a whole build. A program's own figures may have these names too.
 pub const OF_BUILDS: [&str; 3] = [SIZE, BUILD_TIME, "build_memory"];
 
-const NAMES: [(Metric, &str); 15] = [
+const NAMES: [(Metric, &str); 16] = [
     (Metric::Enqueue, "enqueue"),
     (Metric::Device, "device"),
     (Metric::RoundTrip, "round_trip"),
@@ -43,6 +45,7 @@ const NAMES: [(Metric, &str); 15] = [
     (Metric::Cpu, "cpu"),
     (Metric::Memory, "memory"),
     (Metric::GpuTime, "gpu_time"),
+    (Metric::KernelTime, "kernel_time"),
     (Metric::Span, "span"),
     (Metric::Wall, "wall"),
     (Metric::Output, "output"),
@@ -69,12 +72,12 @@ impl Metric {
     }
 
     pub fn is_on_device(&self) -> bool {
-        matches!(self, Self::Device | Self::GpuTime) || self.name().ends_with("_device")
+        matches!(self, Self::Device | Self::GpuTime | Self::KernelTime) || self.name().ends_with("_device")
     }
 
     /// Whether it is a total of a program's that only a trace gives.
     pub fn is_traced(&self) -> bool {
-        matches!(self, Self::GpuTime | Self::Span)
+        matches!(self, Self::GpuTime | Self::KernelTime | Self::Span)
     }
 }
 

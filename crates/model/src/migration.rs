@@ -1,5 +1,6 @@
 //! Today's schema of each stored format, and how older ones are brought up to it. No other code knows of those.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -9,20 +10,25 @@ use serde_with::{DefaultOnNull, DeserializeAs, OneOrMany, Same};
 use crate::bundle::{BuiltProgram, Manifest};
 use crate::cell::{CellId, Participant};
 use crate::design::{Design, LeftOut, Pair};
+use crate::files;
 use crate::metric::Metric;
 use crate::result::{Agreement, Benchmark, Block, NANOSECONDS, PartKind, Record, Run, Series};
 use crate::stored::{Stamp, Stored};
 
 impl Stored for Manifest {
     const KIND: &str = "bundle";
-    const SCHEMA: u32 = 2;
+    const SCHEMA: u32 = 3;
 
     fn stamp(&mut self) -> &mut Stamp {
         &mut self.format
     }
 
     fn migrate(&mut self, _: &str) -> serde_json::Result<()> {
-        find_left_out(&mut self.design);
+        if self.format.schema < 2 {
+            find_left_out(&mut self.design);
+        }
+        // Results that were measured from it know it by this digest.
+        self.digest = files::digest(self.files.iter().flat_map(|(name, digest)| [name, digest]));
         Ok(())
     }
 }
@@ -36,14 +42,22 @@ impl Record {
 
 impl Stored for Record {
     const KIND: &str = "result";
-    const SCHEMA: u32 = 2;
+    const SCHEMA: u32 = 3;
 
     fn stamp(&mut self) -> &mut Stamp {
         &mut self.format
     }
 
     fn migrate(&mut self, text: &str) -> serde_json::Result<()> {
-        from_schema_1(self, text)
+        if self.format.schema < 2 {
+            from_schema_1(self, text)?;
+        }
+        if self.format.schema < 3 {
+            for run in &mut self.runs {
+                self.contents.programs.iter().for_each(|program| from_schema_2(run, program));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -161,10 +175,7 @@ fn add_totals(run: &mut Run, program: &BuiltProgram) {
         }
     }
     let Some(own) = run.benchmarks.get_mut(&program.name).filter(|it| !it.metrics.is_empty()) else { return };
-    for figure in program.figures.iter().filter(|figure| Metric::from(&figure.name).is_traced()) {
-        let series = own.metrics.shift_remove(&Metric::from(&figure.name));
-        own.metrics.extend(series.map(|series| (figure.metric(), series)));
-    }
+    rename_figures(own, program, &[Metric::GpuTime, Metric::Span]);
     if !program.trace {
         return;
     }
@@ -180,4 +191,64 @@ fn add_totals(run: &mut Run, program: &BuiltProgram) {
     }
     own.metrics.shift_insert(0, Metric::GpuTime, series);
     run.find_minor_kernels(&program.name);
+}
+
+/// Those that have the name of a total that did not exist when they were measured.
+fn rename_figures(own: &mut Benchmark, program: &BuiltProgram, new_totals: &[Metric]) {
+    for figure in program.figures.iter().filter(|figure| new_totals.contains(&Metric::from(&figure.name))) {
+        let series = own.metrics.shift_remove(&Metric::from(&figure.name));
+        own.metrics.extend(series.map(|series| (figure.metric(), series)));
+    }
+}
+
+fn from_schema_2(run: &mut Run, program: &BuiltProgram) {
+    let kernel_time = kernel_time(run, &program.name);
+    let Some(own) = run.benchmarks.get_mut(&program.name) else { return };
+    own.is_program = true;
+    rename_figures(own, program, &[Metric::KernelTime]);
+    if let Some((series, place)) = kernel_time.zip(own.metrics.get_index_of(&Metric::GpuTime)) {
+        own.metrics.shift_insert(place + 1, Metric::KernelTime, series);
+    }
+}
+
+/// The intervals were not stored, so it is the sum over kernels. That is right only where no work overlapped,
+/// which shows in kernels and copies adding up to `gpu_time`. With no `span`, `gpu_time` is that sum already.
+fn kernel_time(run: &Run, program: &str) -> Option<Series> {
+    const MOST_OVERLAP: f64 = 0.005;
+    let totals = &run.benchmarks.get(program)?.metrics;
+    let gpu_time = totals.get(&Metric::GpuTime).filter(|_| totals.contains_key(&Metric::Span))?;
+    let [kernels, copies] = [PartKind::Kernel, PartKind::Copy].map(|kind| sums_by_round(run, program, kind));
+    let mut series = Series { lacking: gpu_time.lacking.clone(), ..Series::new(NANOSECONDS) };
+    for block in &gpu_time.blocks {
+        let mut own = Vec::new();
+        for (member, turns) in &block.turns {
+            let [in_kernels, in_copies] =
+                [&kernels, &copies].map(|sums| sums.get(&(block.round, member)).copied().unwrap_or(0.0));
+            let overlap = in_kernels + in_copies - f64::from((*turns.first()?)?);
+            if overlap.abs() > MOST_OVERLAP * in_kernels {
+                return None;
+            }
+            own.push((member, vec![in_kernels]));
+        }
+        series.add(Block::of(block.round, own));
+    }
+    Some(series)
+}
+
+/// The time that a program's parts of one kind took in all, by round and member.
+fn sums_by_round<'a>(run: &'a Run, program: &str, kind: PartKind) -> HashMap<(u32, &'a Participant), f64> {
+    let mut sums = HashMap::new();
+    for benchmark in run.benchmarks.values() {
+        let Some(part) = benchmark.part.as_ref().filter(|part| part.program == program && part.kind == kind)
+        else {
+            continue;
+        };
+        for (member, times) in &part.nanoseconds {
+            let blocks = benchmark.metrics.values().flat_map(|series| &series.blocks);
+            for (block, time) in blocks.filter(|block| block.turns.contains_key(member)).zip(times) {
+                *sums.entry((block.round, member)).or_default() += *time as f64;
+            }
+        }
+    }
+    sums
 }

@@ -17,13 +17,16 @@ pub struct Interpreter {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Layer {
-    /// Names it in the cache.
+    /// A digest of the files that it installed, which names it in the cache.
     pub key: String,
     /// What it adds or replaces, as `NAME==VERSION` or `NAME @ URL`.
     pub pins: Vec<String>,
-    /// The options of `uv pip install` that say where those come from, with no passwords.
+    /// The options of `uv pip install` that say where those come from, with any secret masked.
     #[serde(default)]
     pub indexes: Vec<String>,
+    /// The bundle's folder with the installed files of its local packages, which no index has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_packages: Option<String>,
     /// The packages among those that it is there to swap.
     pub swapped: Vec<String>,
 }

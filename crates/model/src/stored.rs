@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::error::bad_input;
 use crate::files::write_whole;
+use crate::secrets;
 
 /// What every stored format starts with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,8 +44,10 @@ pub trait Stored: Serialize + DeserializeOwned {
         }
     }
 
+    /// No password or token of a URL is written.
     fn save(&self, path: &Path) -> Result<()> {
         let text = serde_json::to_string(self)?;
+        let text = secrets::mask(&text);
         let (stamp, rest) = split_after_stamp(&text);
         write_whole(path, |file| Ok(write!(file, "{stamp},\"crc32\":{}}}{rest}", checksum(rest))?))
     }

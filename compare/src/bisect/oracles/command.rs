@@ -17,6 +17,7 @@ use crate::bisect::supply::Supply;
 use crate::commits::Revision;
 use crate::interrupt;
 use crate::plan::{Plan, Tools};
+use crate::process::{self, Ending, Finished};
 use crate::progress::say;
 use crate::shell::search_first;
 
@@ -72,13 +73,18 @@ fn run(line: &str, name: &str, tools: &Tools, folder: &Path) -> Result<i32> {
     let toolkit = &tools.toolkit;
     let runtime = tools.runtime.iter().map(|runtime| runtime.link_dir.clone());
     let mut command = std::process::Command::new("sh");
-    command.args(["-c", line]).current_dir(folder).stdin(Stdio::null()).stdout(std::io::stderr());
+    command.args(["-c", line]).current_dir(folder).env("CUDA_COMPARE_CANDIDATE", name);
     command.env("PATH", search_first("PATH", [model::files::folder_of(&toolkit.nvcc).into()])?);
     command.env("LD_LIBRARY_PATH", search_first("LD_LIBRARY_PATH", runtime.chain(toolkit.library_dirs()))?);
     command.env("CUDA_HOME", &toolkit.root).env("CUDA_PATH", &toolkit.root).env("CUDACXX", &toolkit.nvcc);
     command.envs(tools.host.iter().flat_map(|host| ["NVCC_CCBIN", "CUDAHOSTCXX"].map(|it| (it, &host.path))));
-    let status = command.env("CUDA_COMPARE_CANDIDATE", name).status().context("cannot start sh")?;
-    interrupt::await_after(status);
+    let mut command = process::supervised(&command);
+    command.stdin(Stdio::null()).stdout(std::io::stderr());
+    let Ending::Finished(Finished { status, .. }) =
+        process::run(&mut command, None).context("cannot start sh")?
+    else {
+        return Err(Interrupted.into());
+    };
     match status.code() {
         _ if interrupt::interrupted() || status.signal() == Some(signal_hook::consts::SIGINT) => {
             Err(Interrupted.into())

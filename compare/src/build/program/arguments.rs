@@ -68,12 +68,21 @@ fn bare(arch: Arch) -> String {
     arch.to_string().replace("sm_", "")
 }
 
-pub fn has(words: &[String], options: &[&str]) -> bool {
+/// What `-o` names.
+pub fn output(words: &[String]) -> Option<String> {
+    take(&mut words.to_vec(), &["-o", "--output-file"]).pop().map(|(_, path)| path)
+}
+
+pub fn only_compiles(words: &[String]) -> bool {
+    [&COMPILING[..], &SINGLE_OUTPUTS, &PORTABLE_OUTPUTS].iter().any(|options| has(words, options))
+}
+
+fn has(words: &[String], options: &[&str]) -> bool {
     words.iter().any(|word| options.contains(&word.split('=').next().unwrap_or_default()))
 }
 
 /// Takes these options out of `words`, and returns each with its value.
-pub fn take(words: &mut Vec<String>, options: &[&str]) -> Vec<(String, String)> {
+fn take(words: &mut Vec<String>, options: &[&str]) -> Vec<(String, String)> {
     let (mut taken, mut rest) = (Vec::new(), std::mem::take(words).into_iter());
     while let Some(word) = rest.next() {
         let (option, value) = word.split_once('=').map_or((&*word, None), |(it, value)| (it, Some(value)));
@@ -166,7 +175,12 @@ impl Wishes {
         let mut codes = self.choose(&named);
         if has(&words, &SINGLE_OUTPUTS) || has(&words, &PORTABLE_OUTPUTS) {
             let last = codes.last().map(|it| it.arch);
-            codes.retain(|it| Some(it.arch) == last);
+            codes.retain(|code| Some(code.arch) == last);
+            // nvcc makes one such file, and refuses to be asked for PTX beside a cubin.
+            let wants_ptx = has(&words, &PORTABLE_OUTPUTS);
+            if codes != named && codes.iter().any(|code| code.is_ptx() == wants_ptx) {
+                codes.retain(|code| code.is_ptx() == wants_ptx);
+            }
         } else if self.keeps_ptx {
             let machine = codes.iter().filter(|it| it.kind == "sm" && it.arch == it.source);
             let ptx = machine.map(|it| Code { kind: "compute", ..*it }).filter(|it| !codes.contains(it));
@@ -285,6 +299,7 @@ mod tests {
             ("", "-arch=native a.cu", "a.cu -arch=sm_90"),
             ("", "-arch sm_80", &with_ptx),
             ("", "-arch=compute_90", &with_ptx),
+            ("", "-cubin -arch=sm_80", "-cubin -gencode=arch=compute_90,code=sm_90"),
             ("", "-gencode arch=compute_80,code=sm_80 -gencode code=sm_90,arch=compute_90", sm_90),
             ("", "-dc -dlto -arch=sm_80", "-dc -dlto -arch=sm_90"),
             (

@@ -1,5 +1,6 @@
 //! Reads a build's binaries to see that the cell's compilers and architecture made them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cuda_shim::recipe;
@@ -7,12 +8,11 @@ use itertools::Itertools;
 use machine_code::elf;
 use model::cuda::{Target, Version, runs_on};
 
-use super::project::Builder;
+use super::builder::Builder;
 use super::stand_in::StandIn;
 use crate::plan::HostChoice;
 
-pub const REMEDY: &str =
-    "Have the build call plain `nvcc`, or $NVCC, and delete files that earlier builds left in the project";
+pub const REMEDY: &str = "Have the build call plain `nvcc`, or $NVCC";
 
 /// The error says what did not take effect, and what to change.
 pub fn confirm(binaries: &[&PathBuf], builder: &Builder, stand_in: &StandIn) -> Result<(), String> {
@@ -30,9 +30,8 @@ pub fn confirm(binaries: &[&PathBuf], builder: &Builder, stand_in: &StandIn) -> 
 }
 
 /// Libraries that were linked in may add code from other compilers, so the cell's need only be there.
-fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
-    let (tools, wanted) =
-        (builder.tools, builder.tools.ptxas.unwrap_or(builder.tools.toolkit.version).release());
+pub fn compiler(binary: &Path, builder: &Builder) -> Result<(), String> {
+    let wanted = builder.tools.ptxas.unwrap_or(builder.tools.toolkit.version).release();
     let found = machine_code::embedded(binary).map_err(|error| format!("cannot be read: {error:#}"))?;
     // Machine code names the ptxas that made it, and PTX alone only its dialect.
     let machine_code = found.targets.iter().any(|target| matches!(target, Target::MachineCode(_)));
@@ -41,6 +40,13 @@ fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
     if !found.compilers.iter().any(agrees) {
         return Err(format!("was built by nvcc {}, not {wanted}", found.compilers.iter().join(" and ")));
     }
+    Ok(())
+}
+
+fn device_code(binary: &Path, builder: &Builder) -> Result<(), String> {
+    compiler(binary, builder)?;
+    let tools = builder.tools;
+    let found = machine_code::embedded(binary).map_err(|error| format!("cannot be read: {error:#}"))?;
     let is_served = |wanted: &&Target| {
         found.targets.iter().any(|found| match (*found, **wanted) {
             (Target::MachineCode(code), Target::MachineCode(gpu)) => runs_on(code, gpu.sm),
@@ -81,7 +87,7 @@ fn host_code(binary: &Path, builder: &Builder, stand_in: &StandIn) -> Result<(),
 }
 
 /// `linked` holds all that a linker opened.
-pub fn runtime(linked: &[PathBuf], Builder { tools, .. }: &Builder) -> Result<(), String> {
+pub fn runtime(linked: &BTreeSet<PathBuf>, Builder { tools, .. }: &Builder) -> Result<(), String> {
     let own = tools.toolkit.library_dirs().into_iter().chain([tools.toolkit.root.clone()]);
     let own = own.chain(tools.runtime.iter().map(|it| it.library.clone()));
     let own = own.filter_map(|it| it.canonicalize().ok()).collect_vec();

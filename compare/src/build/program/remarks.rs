@@ -7,8 +7,8 @@ use model::bundle::Remarks;
 use model::quantity::some_of;
 
 use super::arguments::Changes;
-use super::nvcc::Call;
-use super::project::Builder;
+use super::builder::Builder;
+use super::nvcc::CallRecord;
 use crate::plan::HostChoice;
 
 const MOST_WARNINGS: usize = 200;
@@ -16,7 +16,7 @@ const LONGEST_WARNING: usize = 300;
 
 /// `log` is all that the build printed, and `copy` is where its source was. Where `cmake_chose` the
 /// architectures, it took them from the stand-in.
-pub fn of(calls: &[Call], builder: &Builder, cmake_chose: bool, log: &str, copy: &Path) -> Remarks {
+pub fn of(calls: &[CallRecord], builder: &Builder, cmake_chose: bool, log: &str, copy: &Path) -> Remarks {
     let all = |field: fn(&Changes) -> &[String]| {
         calls.iter().flat_map(|call| field(&call.changes)).unique().cloned().collect_vec()
     };

@@ -13,11 +13,12 @@ use regex::{Captures, Regex};
 use toolkits::Library;
 
 use super::arguments::Wishes;
+use super::builder::Builder;
+use super::linker;
 use super::nvcc::{self, Settings};
-use super::objects::Shelf;
-use super::project::Builder;
+use crate::build::nvcc::{Cache, Compiler};
 use crate::plan::HostChoice;
-use crate::python::{self, Uv};
+use crate::python;
 use crate::shell::{quoted, search_first, shell_line};
 
 const ROOT_VARIABLES: [&str; 8] = [
@@ -37,7 +38,9 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    pub fn create(root: &Path, builder: &Builder, libraries: Vec<Library>) -> Result<Self> {
+    /// It is made in `scratch`, the folder in which the build may write.
+    pub fn create(scratch: &Path, builder: &Builder, libraries: Vec<Library>, cache: Cache) -> Result<Self> {
+        let root = &scratch.join("cuda");
         let Builder { tools, variant, .. } = builder;
         let (toolkit, mut recipe) = (&tools.toolkit, variant.recipe(tools));
         // The project links the runtime as it likes, unless the cell is about the runtime.
@@ -64,10 +67,9 @@ impl StandIn {
         for tool in ["cuobjdump", "nvdisasm", "ptxas", "nvlink", "fatbinary", "bin2c"] {
             this.script(tool, &shell_line(&toolkit.command(tool)))?;
         }
-        if let Some(Ok(interpreter)) = variant.python.as_ref().map(|it| &it.interpreter) {
-            let uv = Uv { folder: &builder.tree.root, is_offline: builder.store.is_offline() };
-            let python =
-                quoted(&python::locate(interpreter, uv, builder.store.cache_dir())?.python.to_string_lossy());
+        if let Some(interpreter) = builder.python {
+            let located = python::in_cache(interpreter, builder.store.cache_dir())?;
+            let python = quoted(&located.python.to_string_lossy());
             ["python", "python3"].iter().try_for_each(|name| this.script(name, &format!("{python} -B")))?;
         }
         if let Some(host) = &this.recipe.host_compiler {
@@ -79,23 +81,31 @@ impl StandIn {
                 names.iter().try_for_each(|name| this.script(name, &line))?;
             }
         }
+        if which::which("sccache").is_ok() {
+            // Its server would compile outside the build's folder, and without the cell's variables.
+            this.write_script("sccache", "case $1 in -*) exit 0 ;; esac\nexec \"$@\"")?;
+        }
+        linker::install(root)?;
         // A script, because nvcc looks for its parts beside a link's name.
-        let folder = quoted(&root.to_string_lossy());
-        this.script("nvcc", &format!("/proc/{}/exe {} {folder} --", std::process::id(), nvcc::SUBCOMMAND))?;
-        let command = toolkit.wrapper.iter().cloned().chain([toolkit.nvcc.display().to_string()]).collect();
-        let folder = builder.store.cache_dir().join(super::objects::FOLDER);
-        let objects = (!builder.is_timed).then(|| Shelf { folder, fingerprint: tools.fingerprint() });
-        Settings { command, wishes: this.wishes(builder), objects }.save(root)?;
+        let own = quoted(&std::env::current_exe()?.to_string_lossy());
+        this.script("nvcc", &format!("{own} {} {} --", nvcc::SUBCOMMAND, quoted(&root.to_string_lossy())))?;
+        let settings = Settings {
+            compiler: Compiler::of(tools),
+            wishes: this.wishes(builder),
+            cache: (!builder.plan.times_builds).then_some(cache),
+            scratch: scratch.into(),
+        };
+        settings.save(root)?;
         Ok(this)
     }
 
-    fn wishes(&self, Builder { tools, keeps_ptx, .. }: &Builder) -> Wishes {
+    fn wishes(&self, Builder { tools, plan, .. }: &Builder) -> Wishes {
         let sees_this_folder = tools.toolkit.wrapper.is_empty();
         let host = |path: &PathBuf| if sees_this_folder { self.tool("g++") } else { path.clone() };
         Wishes {
             targets: tools.targets.clone(),
             any_target_will_do: tools.targets_are_guessed,
-            keeps_ptx: *keeps_ptx,
+            keeps_ptx: plan.keeps_ingredients,
             supported: tools.toolkit.archs.clone(),
             flags: self.recipe.flags.clone(),
             host_compiler: self.recipe.host_compiler.as_ref().map(host),
@@ -108,9 +118,14 @@ impl StandIn {
         self.root.join("bin").join(name)
     }
 
+    /// Adds a tool that passes its arguments on to `command`.
     fn script(&self, name: &str, command: &str) -> Result<()> {
+        self.write_script(name, &format!("exec {command} \"$@\""))
+    }
+
+    fn write_script(&self, name: &str, body: &str) -> Result<()> {
         let path = self.tool(name);
-        fs_err::write(&path, format!("#!/bin/sh\nexec {command} \"$@\"\n"))?;
+        fs_err::write(&path, format!("#!/bin/sh\n{body}\n"))?;
         Ok(fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))?)
     }
 
@@ -126,6 +141,8 @@ impl StandIn {
             format!("-DCMAKE_CUDA_COMPILER={}", self.tool("nvcc").display()),
             // For find_package(CUDA), which would ask nvcc where it really is.
             format!("-DCUDA_TOOLKIT_ROOT_DIR={}", self.root.display()),
+            // The registry lies in the user's home.
+            "-DCMAKE_EXPORT_NO_PACKAGE_REGISTRY=ON".into(),
             "--no-warn-unused-cli".into(),
         ];
         options.extend(cmake_options_for(&self.recipe));
@@ -136,6 +153,7 @@ impl StandIn {
         let before = |name, ours: Vec<PathBuf>| search_first(name, ours).map(|value| (name, value));
         let variables = [
             before("PATH", vec![self.root.join("bin")])?,
+            before("COMPILER_PATH", vec![linker::folder(&self.root)])?,
             // As for a toolkit in /usr, which a Makefile that finds /usr/bin/nvcc counts on.
             before("CPATH", [vec![self.root.join("include")], self.recipe.include_folders.clone()].concat())?,
             before("CMAKE_INCLUDE_PATH", self.recipe.include_folders.clone())?,

@@ -15,7 +15,6 @@ use model::result::{Conditions, Run};
 use super::pace::Allowance;
 use super::round::{Runner, Site, Stop};
 use super::wanted::Wanted;
-pub use elements::close;
 use suite::Suite;
 
 pub struct LibraryRunner<'a>(Vec<Suite<'a>>);

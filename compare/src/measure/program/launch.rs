@@ -22,6 +22,7 @@ pub struct Environment {
     pub entries: Vec<(&'static str, String, bool)>,
     /// A script's control has caches of its own.
     pub is_control: bool,
+    pub lists_written_files: bool,
 }
 
 impl Environment {

@@ -1,55 +1,59 @@
 //! A whole program's part of a round: in each cell, a plain run for its wall time and figures, and a
 //! traced one for what the GPU did. Tracing makes launches dearer, so the two stay apart.
 
+mod imports;
 mod launch;
 mod needs;
+mod outputs;
 mod parts;
-mod printed;
 mod process;
 mod script;
 mod session;
 mod timeline;
 mod trace;
+mod triton_ptxas;
+mod tuning;
+mod written;
 
 use itertools::Itertools;
 use model::bundle::{BuiltProgram, Manifest};
 use model::cell::{Cell, CellId, Participant};
 use model::design::Design;
-use model::files::LONGEST_LOG;
 use model::metric::Metric;
 use model::problem::Problem;
-use model::program::{Check, Figure};
-use model::result::{
-    Agreement, Benchmark, Block, Conditions, NANOSECONDS, OutputCheck, PartKind, Run, TIME_UNITS,
-};
+use model::program::Figure;
+use model::provenance::KernelIndex;
+use model::result::{Benchmark, Block, Conditions, NANOSECONDS, PartKind, Run, TIME_UNITS};
+use output::figures;
 
 use super::round::{self, Round};
 use crate::measure::round::{Site, Stop};
 use crate::measure::wanted::Wanted;
 use launch::Environment;
-use printed::{Transcripts, figures};
+use outputs::{Outputs, too_long};
 use process::Finished;
 pub use process::{Launcher, USUAL_TIMEOUT};
 pub use session::{CUPTI_VARIABLE, Session, cupti_choices};
 use trace::Trace;
 pub use trace::shape;
+use tuning::SharedPicks;
 
 pub struct ProgramRunner<'a> {
     program: &'a BuiltProgram,
-    transcripts: Transcripts<'a>,
-    /// What runs that are no longer at hand have found: those before a resumption.
-    earlier: Vec<OutputCheck>,
-    /// The cells that printed more than can be compared.
-    wordy: Vec<CellId>,
+    outputs: Outputs,
+    shared_picks: SharedPicks,
     /// The cells in which a traced run gave nothing, and is not tried again.
     untraceable: Vec<CellId>,
 }
 
 impl<'a> ProgramRunner<'a> {
-    pub fn new(program: &'a BuiltProgram, design: &Design, record: &Benchmark) -> Self {
-        let earlier = record.outputs.iter().filter(|it| it.agreement != Agreement::Agrees).cloned().collect();
-        let transcripts = Transcripts::new(program, design);
-        Self { program, transcripts, earlier, wordy: Vec::new(), untraceable: Vec::new() }
+    pub fn new(program: &'a BuiltProgram, record: &Benchmark) -> Self {
+        Self {
+            program,
+            outputs: Outputs::new(record),
+            shared_picks: SharedPicks::default(),
+            untraceable: Vec::new(),
+        }
     }
 }
 
@@ -73,6 +77,11 @@ impl super::round::Runner for ProgramRunner<'_> {
         let is_script = self.program.runs_in_python();
         if is_script && run.rounds == 0 {
             self.warm_up(&launcher, wanted, run)?;
+        } else if is_script {
+            self.tune_again(&launcher, wanted, run)?;
+        }
+        if run.rounds == 0 {
+            self.outputs.start(self.program, &launcher, &run.benchmarks[name]);
         }
         let needs_plain_runs = self.needs_plain_runs(site, run);
         let (mut traces, mut finished): (Round<Trace>, Round<Finished>) = Default::default();
@@ -102,6 +111,7 @@ impl super::round::Runner for ProgramRunner<'_> {
         }
 
         let (round, record) = (run.rounds + 1, &mut run.benchmarks[name]);
+        record.is_program = true;
         if self.program.trace {
             add_totals(record, round, &traces);
         }
@@ -110,8 +120,9 @@ impl super::round::Runner for ProgramRunner<'_> {
         if is_script && self.program.trace {
             record.series(Metric::Wall, NANOSECONDS).informs = true;
         }
+        self.note_other_code(&site.bundle.manifest, record, &traces);
         self.note_scope(record, &traces);
-        self.compare_outputs(design, record);
+        self.outputs.compare(design, record);
         if self.program.trace {
             parts::add_traces(run, name, &traces, &design.baseline.itself());
         }
@@ -155,7 +166,7 @@ impl ProgramRunner<'_> {
     }
 
     /// A script's first run fills its caches, and shows what it loads.
-    fn warm_up(&self, launcher: &Launcher, wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
+    fn warm_up(&mut self, launcher: &Launcher, wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
         let jobs = self.jobs(&launcher.site.bundle.manifest.design, wanted, run);
         let (Some(record), mut times) = (run.benchmarks.get_mut(&self.program.name), Vec::new()) else {
             return Ok(());
@@ -172,9 +183,9 @@ impl ProgramRunner<'_> {
             let values = [(script::LOADED_VARIABLE.into(), folder.path().display().to_string())].into();
             let done = launcher
                 .run(cell, Environment { values, is_control: member.is_control, ..Environment::default() })?;
-            match done
-                .and_then(|it| Ok((it.wall, script::loaded(python, folder.path()).map_err(Problem::failed)?)))
-            {
+            let loaded =
+                || launcher.check_first_run(cell, &member, python, folder.path()).map_err(Problem::failed);
+            match done.and_then(|done| Ok((done.wall, loaded()?))) {
                 Ok((wall, loaded)) => {
                     record.loaded.insert(cell.id.clone(), loaded);
                     times.push((member, vec![wall.as_nanos() as f64]));
@@ -182,11 +193,30 @@ impl ProgramRunner<'_> {
                 Err(problem) => drop(record.problems.insert(cell.id.clone(), problem)),
             }
         }
-        script::agree_on_picks(launcher.site.scratch, times.iter().map(|it| &it.0))?;
+        let folders = times.iter().map(|(member, _)| script::own_folder(launcher.site.scratch, member));
+        self.shared_picks = SharedPicks::agree(&folders.collect_vec())?;
         if !times.is_empty() {
             let series = record.series(Metric::Cold, NANOSECONDS);
             series.informs = true;
             series.add(Block::of(1, times.iter().map(|(member, time)| (member, time.clone()))));
+        }
+        Ok(())
+    }
+
+    /// A run that is not timed lets each tuner pick afresh, where the members cannot share its picks.
+    fn tune_again(&self, launcher: &Launcher, wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
+        let jobs = self.jobs(&launcher.site.bundle.manifest.design, wanted, run);
+        let record = &mut run.benchmarks[&self.program.name];
+        for (_, member, cell) in jobs.into_iter().unique_by(|(_, member, _)| member.clone()) {
+            if !self.shared_picks.forget_others(&script::own_folder(launcher.site.scratch, &member))? {
+                continue;
+            }
+            record
+                .note("its cells cannot share an autotuner's picks, so those are drawn afresh in each round");
+            let env = Environment { is_control: member.is_control, ..Environment::default() };
+            if let Err(problem) = launcher.run(cell, env)? {
+                record.problems.insert(cell.id.clone(), problem);
+            }
         }
         Ok(())
     }
@@ -197,12 +227,10 @@ impl ProgramRunner<'_> {
         cell: &Cell,
         env: Environment,
     ) -> Result<Result<Finished, Problem>, Stop> {
-        let outcome = launcher.run(cell, env)?;
-        match outcome.as_ref().map(|done| &done.printed) {
-            _ if self.program.check == Some(Check::Off) => {}
-            Ok(Some([out, errors])) => self.transcripts.add(&cell.id, [out, errors]),
-            Ok(None) => self.wordy.push(cell.id.clone()),
-            Err(_) => {}
+        let outcome = launcher
+            .run(cell, Environment { lists_written_files: self.outputs.wants_files(&cell.id), ..env })?;
+        if let Ok(finished) = &outcome {
+            self.outputs.add(&cell.id, finished);
         }
         Ok(outcome)
     }
@@ -288,6 +316,23 @@ impl ProgramRunner<'_> {
         }
     }
 
+    /// Finds the cells that built the program, and yet ran no kernel that they could have changed.
+    fn note_other_code(&self, manifest: &Manifest, record: &mut Benchmark, traces: &Round<Trace>) {
+        let Manifest { design, contents, .. } = manifest;
+        for (Participant { cell, .. }, trace) in traces.iter().filter(|(_, trace)| trace.has_kernels()) {
+            let installed = &self.program.cells[cell];
+            // A script's libraries change with its environment, and a bundle of schema 2 lists no other code.
+            if !installed.is_built() || installed.python.is_some() || installed.project.is_none() {
+                continue;
+            }
+            let index = KernelIndex::new(&contents.code, installed, cell, &design.baseline);
+            let mut kernels = trace.totals.keys().filter(|(kind, _)| *kind == PartKind::Kernel);
+            if !kernels.any(|(_, name)| index.is_of_the_cell(name)) {
+                record.ran_only_other_code.insert(cell.clone());
+            }
+        }
+    }
+
     fn note_scope(&self, record: &mut Benchmark, traces: &Round<Trace>) {
         if self.program.trace && traces.values().any(|it| it.is_limited) {
             let part = match &self.program.range {
@@ -302,37 +347,28 @@ impl ProgramRunner<'_> {
                 .note("it uses several GPUs: gpu_time is the busiest one's, and kernels are summed over all");
         }
     }
-
-    fn compare_outputs(&self, design: &Design, record: &mut Benchmark) {
-        for pair in design.pairs() {
-            let earlier = self.earlier.iter().find(|it| it.is_of(&pair)).map(|it| it.agreement.clone());
-            let is_wordy = self.wordy.iter().any(|cell| cell == pair.cell || cell == pair.baseline);
-            let wordy = || {
-                is_wordy.then(|| Agreement::Unchecked(too_long("filter it in `run`, or set `check = false`")))
-            };
-            if let Some(agreement) =
-                earlier.or_else(wordy).or_else(|| self.transcripts.compare(pair.cell, pair.baseline))
-            {
-                record.set_output(&pair, agreement);
-            }
-        }
-    }
-}
-
-fn too_long(advice: &str) -> String {
-    format!("it printed over {} MB, the most that is read; {advice}", LONGEST_LOG / 1_000_000)
 }
 
 /// A trace that may lack work gives no total, since the total would read too low.
 fn add_totals(record: &mut Benchmark, round: u32, traces: &Round<Trace>) {
-    for metric in [Metric::GpuTime, Metric::Span].into_iter().filter(|_| !traces.is_empty()) {
+    for metric in
+        [Metric::GpuTime, Metric::KernelTime, Metric::Span].into_iter().filter(|_| !traces.is_empty())
+    {
         let series = record.series(metric.clone(), NANOSECONDS);
-        let total =
-            |it: &Trace| if metric == Metric::Span { it.timeline.span_ns } else { it.timeline.busy_ns } as f64;
+        let total = |trace: &Trace| match metric {
+            Metric::GpuTime => trace.timeline.busy_ns as f64,
+            Metric::KernelTime => trace.timeline.kernel_ns as f64,
+            _ => trace.timeline.span_ns as f64,
+        };
         let whole = traces.iter().filter(|(_, trace)| trace.doubt.is_none());
         series.add(Block::of(round, whole.map(|(member, trace)| (member, vec![total(trace)]))));
         let doubts =
             traces.iter().filter_map(|(member, trace)| Some((member.cell.clone(), trace.doubt.clone()?)));
         series.lacking.extend(doubts);
+    }
+    for (member, trace) in
+        traces.iter().filter(|(member, trace)| !member.is_control && trace.autotuning_ns > 0)
+    {
+        record.autotuning_ns.insert(member.cell.clone(), trace.autotuning_ns);
     }
 }

@@ -63,7 +63,7 @@ impl Session {
         Environment {
             values: values.map(|(name, value)| (name.into(), value)).collect(),
             entries: entries.map(|(name, entry)| (name, entry.into(), false)).into(),
-            is_control: false,
+            ..Environment::default()
         }
     }
 

@@ -9,6 +9,8 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 const INTERVAL_BYTES: usize = 24;
+/// Set in the number of an interval's GPU.
+const COPY_FLAG: u32 = 1 << 31;
 const INTERVALS_PER_READ: u64 = 256;
 
 #[derive(Debug)]
@@ -31,6 +33,8 @@ pub struct Stretch {
 pub struct Timeline {
     /// Of the busiest GPU, with overlap counted once.
     pub busy_ns: u64,
+    /// The same for kernels alone.
+    pub kernel_ns: u64,
     /// From the first start to the last end, less the gaps between the windows that are measured.
     pub span_ns: u64,
     /// How many had work.
@@ -43,6 +47,7 @@ struct Interval {
     end: u64,
     gpu: usize,
     window: u32,
+    is_copy: bool,
 }
 
 /// The union of intervals that come in the order of their starts.
@@ -66,18 +71,24 @@ impl Timeline {
             Stretch::pieces(stretch)
                 .flat_map(|piece| piece.map_err(|it| failure.replace(Some(it))).unwrap_or_default())
         };
-        let (mut busy, mut span_ns) = (Vec::<Cover>::new(), 0);
+        let (mut busy, mut in_kernels, mut span_ns) = (Vec::<Cover>::new(), Vec::<Cover>::new(), 0);
         for own in stretches.iter().into_group_map_by(|it| &it.process.machine).into_values() {
             let (mut span, mut last_window) = (Cover::default(), None);
-            for Interval { start, end, gpu, window } in own.into_iter().map(read).kmerge() {
+            for Interval { start, end, gpu, window, is_copy } in own.into_iter().map(read).kmerge() {
                 busy.resize(busy.len().max(gpu + 1), Cover::default());
+                in_kernels.resize(busy.len(), Cover::default());
                 busy[gpu].add(start, end);
+                if !is_copy {
+                    in_kernels[gpu].add(start, end);
+                }
                 span.add(if last_window.replace(window) == Some(window) { span.reached } else { start }, end);
             }
             span_ns = span.length.max(span_ns);
         }
         let lengths = busy.iter().map(|it| it.length).filter(|it| *it > 0);
-        let timeline = Self { busy_ns: lengths.clone().max().unwrap_or(0), span_ns, gpus: lengths.count() };
+        let kernel_ns = in_kernels.iter().map(|cover| cover.length).max().unwrap_or(0);
+        let timeline =
+            Self { busy_ns: lengths.clone().max().unwrap_or(0), kernel_ns, span_ns, gpus: lengths.count() };
         failure.into_inner().map_or(Ok(timeline), Err)
     }
 }
@@ -92,8 +103,13 @@ impl Stretch {
                 .read_exact_at(&mut bytes, first.saturating_mul(INTERVAL_BYTES as u64))?;
             let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
             let interval = |(start, end, place): (u64, u64, u64)| {
-                let gpu = *self.process.gpus.get(place as u32 as usize).ok_or(io::ErrorKind::InvalidData)?;
-                Ok(Interval { start, end, gpu, window: (place >> 32) as u32 })
+                let (device, window) = (place as u32, (place >> 32) as u32);
+                let gpu = *self
+                    .process
+                    .gpus
+                    .get((device & !COPY_FLAG) as usize)
+                    .ok_or(io::ErrorKind::InvalidData)?;
+                Ok(Interval { start, end, gpu, window, is_copy: device & COPY_FLAG != 0 })
             };
             words.tuples().map(interval).collect()
         });
@@ -121,13 +137,15 @@ mod tests {
             for buffer in &buffers {
                 let first = (bytes.len() / INTERVAL_BYTES) as u64;
                 stretches.push(Stretch { process: process.clone(), intervals: first..first + buffer.len() as u64 });
-                let times = buffer.iter().sorted().flat_map(|(start, length)| [*start, start + length, 0]);
+                let times = buffer.iter().sorted().flat_map(|(start, length)| [*start, start + length, (start % 2) * u64::from(COPY_FLAG)]);
                 bytes.extend(times.flat_map(u64::to_le_bytes));
             }
             std::fs::write(&file, &bytes).unwrap();
             let moments = buffers.iter().flatten().flat_map(|(start, length)| *start..start + length);
             let moments = moments.sorted().dedup().collect_vec();
-            let expected = Timeline { busy_ns: moments.len() as u64, span_ns: moments[moments.len() - 1] + 1 - moments[0], gpus: 1 };
+            let kernels = buffers.iter().flatten().filter(|(start, _)| start % 2 == 0);
+            let kernel_ns = kernels.flat_map(|(start, length)| *start..start + length).unique().count() as u64;
+            let expected = Timeline { busy_ns: moments.len() as u64, kernel_ns, span_ns: moments[moments.len() - 1] + 1 - moments[0], gpus: 1 };
             prop_assert_eq!(Timeline::of(&stretches).unwrap(), expected);
 
             std::fs::write(&file, &bytes[1..]).unwrap();

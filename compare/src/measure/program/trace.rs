@@ -26,6 +26,8 @@ pub struct Trace {
     /// By kind and readable name, summed over processes.
     pub totals: BTreeMap<(PartKind, String), Total>,
     pub timeline: Timeline,
+    /// The work that a library launched only to time it, which is in no total.
+    pub autotuning_ns: u64,
     /// Whether only a part of the run is measured.
     pub is_limited: bool,
     /// Why work may be missing from it.
@@ -125,6 +127,10 @@ impl Reader<'_> {
                     (intervals, buffers, is_lossy) = (end, buffers + 1, is_lossy || counts && lost > 0);
                 }
                 _ if !counts => {}
+                ("tuning", nanoseconds) => {
+                    self.trace.autotuning_ns =
+                        self.trace.autotuning_ns.saturating_add(nanoseconds.parse().unwrap_or(0));
+                }
                 ("within", fields) => is_lossy |= self.add_within(fields).is_none(),
                 ("range", fields) => is_lossy |= self.add_range(fields).is_none(),
                 (kind, fields) => is_lossy |= self.add_total(kind, fields).is_none(),
@@ -303,7 +309,10 @@ mod tests {
             [("advect<float>".into(), 20, 10_000), ("cudaGetDeviceProperties".into(), 2, 14)]
         );
         assert!(trace.totals.values().next().unwrap().shapes.keys().eq(["<<<8x2,256>>>"]));
-        assert_eq!((trace.timeline, trace.doubt), (Timeline { busy_ns: 5000, span_ns: 5000, gpus: 1 }, None));
+        assert_eq!(
+            (trace.timeline, trace.doubt),
+            (Timeline { busy_ns: 5000, kernel_ns: 5000, span_ns: 5000, gpus: 1 }, None)
+        );
     }
 
     #[test]

@@ -6,12 +6,10 @@ use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
-
 use crate::measure::capture::{REPLAYER, Shelf};
 use crate::measure::program;
 use crate::measure::round::{Site, Stop};
-use crate::{interrupt, shell};
+use crate::{interrupt, process};
 
 /// What starting the driver may take.
 const START: Duration = Duration::from_secs(60);
@@ -36,7 +34,7 @@ pub struct Outcome {
 /// `patience` says for each launch how long any one step may take.
 pub fn run(site: &Site, shelf: &Shelf, script: &str, patience: &[Duration]) -> Result<Outcome, Stop> {
     fs_err::write(shelf.path().join("script"), script)?;
-    let mut command = shell::tethered_shell(&format!("exec ./{REPLAYER} script"));
+    let mut command = process::timed_shell(&format!("exec ./{REPLAYER} script"));
     command.current_dir(shelf.path()).envs(site.env_for(&Default::default()));
     command.env(program::CUPTI_VARIABLE, program::cupti_choices(site.bundle));
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
@@ -61,7 +59,7 @@ pub fn run(site: &Site, shelf: &Shelf, script: &str, patience: &[Duration]) -> R
         }
     }
     if outcome.fault.is_some() || interrupt::interrupted() {
-        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        process::stop(&child);
     }
     let status = child.wait()?;
     outcome.fault = outcome.fault.or((!status.success()).then(|| format!("the replayer failed ({status})")));

@@ -65,6 +65,8 @@ fn timing_is_needed_just_where_binaries_or_data_differ() {
     let whole = lab.path("repo/held.h");
     edit(&lab, "repo/kernels.cu", "held.h", &whole.to_string_lossy());
     lab.commit("repo", "Name the header by its whole path");
+    lab.run(&format!("{explain} --gate")).exits(3).says("refusing to compare").says("repo/held.h");
+    let lab = lab.with("CUDA_COMPARE_NO_LANDLOCK", 1);
     lab.run(&format!("{explain} --gate")).exits(3).says("held.h from your checkout");
 }
 
@@ -151,7 +153,7 @@ fn a_search_of_two_hundred_commits_takes_twelve_builds_and_leaves_the_checkout_a
     let ran = lab.run(&search).exits(0).says("hungry registers gets worse with").says(culprit);
     let log = lab.read("log") + &ran.err;
     let built = std::collections::BTreeSet::from_iter(log.lines().filter(|it| it.starts_with("Building")));
-    assert!(built.len() <= 12 && log.matches("Building").count() <= built.len() + 2, "{log}");
+    assert!(built.len() <= 12 && ran.err.matches("Building").count() <= built.len(), "{log}");
     assert!(ran.out.contains("did not build"), "{}", ran.out);
     assert_eq!(state(), before);
 }

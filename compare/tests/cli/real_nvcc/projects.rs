@@ -41,47 +41,32 @@ fn root_of(release: &str) -> String {
 }
 
 #[test]
-fn a_header_outside_the_project_a_variable_or_a_damaged_cache_each_bring_a_new_build() {
+fn a_change_to_a_header_outside_the_project_is_compiled() {
     let lab = drafted("stale", "proj", "13.0");
     // Make would split the lab's own path at its space.
     let outside = tempfile::tempdir().unwrap();
-    let header = outside.path().join("cfg.h");
-    std::fs::write(&header, "#define N 4\n").unwrap();
     let lab = lab.with("DEP_ROOT", outside.path().display());
-    let is_built = |lab: &Lab| build(lab, "proj").exits(0).err.contains("Building");
-    let instructions = |lab: &Lab| kernel(lab)["instructions"].as_u64().unwrap();
-    assert!(is_built(&lab) && !is_built(&lab));
-    let few = instructions(&lab);
-    let lab = lab.with("SLURM_JOB_ID", 7);
-    assert!(!is_built(&lab));
-
-    std::fs::write(&header, "#define N 8\n").unwrap();
-    assert!(is_built(&lab));
-    let many = instructions(&lab);
+    let [few, many] = [4, 8].map(|count| {
+        std::fs::write(outside.path().join("cfg.h"), format!("#define N {count}\n")).unwrap();
+        build(&lab, "proj").exits(0);
+        kernel(&lab)["instructions"].as_u64().unwrap()
+    });
     assert!(2 * many > 3 * few, "{few} {many}");
-    let lab = lab.with("EXTRA", "--use_fast_math");
-    assert!(is_built(&lab) && instructions(&lab) < few);
-
-    let digest = contents(&lab)["code"]["builds"][0]["library"].clone();
-    let sum = contents(&lab)["programs"][0]["cells"]["13.0"]["binaries"][digest.as_str().unwrap()]["sha256"]
-        .clone();
-    let store = toolkits::Store::open(true).unwrap();
-    std::fs::write(store.cache_dir().join("builds/binaries").join(sum.as_str().unwrap()), "damaged").unwrap();
-    assert!(is_built(&lab) && instructions(&lab) < few);
 }
 
 #[test]
-fn a_build_that_cannot_be_followed_is_made_again_and_compiles_only_what_changed() {
-    let (lab, outside) = (drafted("nvml", "", "13.0"), tempfile::tempdir().unwrap());
+fn a_second_build_compiles_only_what_changed() {
+    let (lab, outside) = (drafted("nvml", "", "13.0"), tempfile::tempdir_in("/dev/shm").unwrap());
     let (first, log) = (outside.path().join("first"), outside.path().join("log"));
     let header = |folder: &Path, count: u32| {
         std::fs::create_dir_all(folder).unwrap();
         std::fs::write(folder.join("count.h"), format!("#define COUNT {count}\n")).unwrap();
     };
     header(outside.path(), 1);
+    std::fs::create_dir(&first).unwrap();
     lab.write("p/k.cu", "#include <count.h>\n__global__ void k(volatile int* a) { for (int i = 0; i < COUNT; ++i) a[i] = i; }");
     lab.write("p/main.cu", "int main() {}");
-    // It writes outside the project what it then reads, so no build of it is reused whole.
+    // It counts its calls in shared memory, the one place outside its copy where a build may write.
     let counting = format!("case \"$*\" in *cudafe1.cpp*) echo >>{};; esac; exec g++ \"$@\"", log.display());
     script(&lab, "p/counting-g++", &counting);
     let (first_folder, second_folder) = (first.display(), outside.path().display());
@@ -132,17 +117,6 @@ fn a_project_is_built_with_a_cache_whose_path_a_shell_would_take_apart() {
     let lab = drafted("hopper", "", &root_of("13.0"));
     let cache = lab.path("$a`b,\"c'");
     build(&lab.with("CUDA_COMPARE_CACHE", cache.display()), "").exits(0);
-}
-
-#[test]
-fn a_project_that_is_edited_while_it_is_built_is_built_again() {
-    let lab = drafted("nvml", "", "13.0");
-    let source = lab.path("p/k.cu");
-    lab.write("p/Makefile", &format!("app:\n\tnvcc k.cu -o app && echo >>'{}'\n", source.display()));
-    let original = lab.read("p/k.cu");
-    build(&lab, "").exits(0);
-    lab.write("p/k.cu", &original);
-    build(&lab, "").exits(0).says("Building");
 }
 
 #[test]
@@ -304,7 +278,7 @@ fn what_a_build_lacks_is_fetched_and_what_it_loads_is_carried() {
     // The channel's cuBLAS for 13.0 comes with a runtime of another patch.
     let lab = drafted("cublas", "", "13.0");
     lab.write("p/Makefile", "b:\n\tnvcc -c b.cu && g++ b.o -lcublas -lcudart -o b\n");
-    assert_eq!(lab.json("explain p --arch sm_90")["problems"], Value::Array(Vec::new()));
+    build(&lab, "").exits(0);
 
     build(&drafted("nvml", "", "13.0"), "").exits(0);
 

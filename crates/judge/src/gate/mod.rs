@@ -2,10 +2,16 @@
 //! follows from it.
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
+mod unproven;
+
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use model::cell::CellId;
 use model::problem::{Problem, ProblemKind};
 use model::quantity::{change, count, some_of};
 use model::result::{Bisection, Ending, Record};
@@ -14,9 +20,6 @@ use serde::Serialize;
 
 use super::accepted::excuse;
 use super::{Comparison, Judgement, Lack, Verdict};
-
-/// Of undecided changes that look much worse. Each is named, with its size.
-const MOST_NAMED: usize = 6;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Gate {
@@ -92,8 +95,10 @@ impl Gate {
             gate.weigh_code_alone(records, judgement);
         } else if searches.is_empty() {
             gate.weigh_comparisons(records, &judgement.comparisons);
+            gate.weigh_bounds(records, judgement);
             gate.weigh_limits(records, judgement);
             gate.weigh_evidence(records, judgement);
+            gate.weigh_what_ran(records);
         } else {
             searches.into_iter().for_each(|search| gate.weigh_search(search));
         }
@@ -104,10 +109,11 @@ impl Gate {
     /// What one comparison makes of the gate.
     pub fn outcome_of(&self, it: &Comparison) -> Outcome {
         match it.verdict() {
+            _ if it.is_unproven() => Outcome::Incomplete,
             _ if !it.gated => Outcome::Pass,
             Verdict::Wrong | Verdict::Slower => Outcome::Fail,
             Verdict::Unmeasured => Outcome::Incomplete,
-            Verdict::Undecided if self.policy.strict || it.looks_much_worse() => Outcome::Incomplete,
+            Verdict::Undecided if self.policy.strict => Outcome::Incomplete,
             Verdict::Undecided | Verdict::Faster | Verdict::Same => Outcome::Pass,
         }
     }
@@ -133,7 +139,8 @@ impl Gate {
             format!("{} {metric} {by} in {}{}", it.benchmark, it.cell, on(it))
         };
         let loss = |it: &Comparison| it.ratio().map_or(0.0, |ratio| it.loss(ratio));
-        let against = comparisons.iter().filter(|it| self.outcome_of(it) != Outcome::Pass);
+        let against =
+            comparisons.iter().filter(|it| self.outcome_of(it) != Outcome::Pass && !it.is_unproven());
         let mut by_verdict =
             against.sorted_by(|a, b| loss(b).total_cmp(&loss(a))).into_group_map_by(|it| it.verdict());
         let mut take = |verdict| by_verdict.remove(&verdict).unwrap_or_default();
@@ -147,12 +154,7 @@ impl Gate {
             .map(|it| format!("{} is slower than in {}", sized(&it), it.baseline));
         self.add(Outcome::Fail, Topic::Comparisons, wrong.chain(slower));
 
-        let (large, small): (Vec<_>, Vec<_>) =
-            take(Verdict::Undecided).into_iter().partition(|it| it.looks_much_worse());
-        let large = large.iter().unique_by(|it| (&it.benchmark, &it.cell, &it.gpu)).map(sized).collect_vec();
-        let large = large
-            .chunks(MOST_NAMED)
-            .map(|names| format!("much worse, but not decided: {}", names.join(", ")));
+        let undecided = take(Verdict::Undecided);
         let mut lost: IndexMap<String, Vec<&Comparison>> = IndexMap::new();
         // A run that was not held is one reason, and is given with the run.
         let is_unheld =
@@ -175,9 +177,36 @@ impl Gate {
             };
             format!("{} could not be compared ({why})", some_of(found.iter().map(name).unique()))
         });
-        let small = (!small.is_empty())
-            .then(|| format!("{} undecided, and the gate is strict", count(small.len(), "comparison")));
-        self.add(Outcome::Incomplete, Topic::Comparisons, large.chain(lost).chain(small));
+        let undecided = (!undecided.is_empty())
+            .then(|| format!("{} undecided, and the gate is strict", count(undecided.len(), "comparison")));
+        self.add(Outcome::Incomplete, Topic::Comparisons, lost.chain(undecided));
+    }
+
+    /// A cell that has failed is not measured on for its bounds, so they are no further reason.
+    fn weigh_bounds(&mut self, records: &[Record], judgement: &Judgement) {
+        let comparisons = &judgement.comparisons;
+        let failures = comparisons.iter().filter(|comparison| comparison.fails_gate());
+        let failed: HashSet<_> = failures.map(|comparison| (&comparison.gpu, &comparison.cell)).collect();
+        let runs = records.iter().flat_map(|record| &record.runs).zip(&judgement.gpus).collect_vec();
+        let has_several_gpus = !judgement.gpus.iter().all_equal();
+        for gpu in judgement.gpus.iter().unique() {
+            let is_waited_for = |comparison: &&Comparison| {
+                comparison.gpu == *gpu
+                    && comparison.is_unproven()
+                    && !failed.contains(&(gpu, &comparison.cell))
+            };
+            let unproven = comparisons.iter().filter(is_waited_for).collect_vec();
+            if unproven.is_empty() {
+                continue;
+            }
+            let own_runs = runs.iter().filter(|(_, label)| *label == gpu).map(|(run, _)| *run).collect_vec();
+            let place = gpu.iter().filter(|_| has_several_gpus).map(|gpu| format!(" on {gpu}")).join("");
+            self.add(
+                Outcome::Incomplete,
+                Topic::Comparisons,
+                [unproven::sentence(&unproven, &own_runs, &place)],
+            );
+        }
     }
 
     /// Each GPU needs a gated comparison of its own, so that another's result cannot stand in for it.
@@ -213,6 +242,24 @@ impl Gate {
         }
     }
 
+    /// A program that ran only code from elsewhere says nothing about the cells that built it.
+    fn weigh_what_ran(&mut self, records: &[Record]) {
+        for record in records {
+            let pairs = record.design.pairs();
+            let is_gated = |cell: &&CellId| pairs.iter().any(|pair| pair.gated && pair.cell == *cell);
+            for (name, program) in record.runs.iter().flat_map(|run| &run.benchmarks) {
+                let cells = program.ran_only_other_code.iter().filter(is_gated).collect_vec();
+                if !cells.is_empty() {
+                    let sentence = format!(
+                        "{name} ran no kernel that was built in {}; check that `run` starts what the build makes",
+                        some_of(cells)
+                    );
+                    self.add(Outcome::Incomplete, Topic::Run, [sentence]);
+                }
+            }
+        }
+    }
+
     fn weigh_limits(&mut self, records: &[Record], judgement: &Judgement) {
         let breaches = judgement.code.iter().flat_map(|it| &it.breaches).map(|it| it.sentence.clone());
         self.add(Outcome::Fail, Topic::Limits, breaches);
@@ -241,6 +288,7 @@ impl Gate {
             _ if judgement.code.is_empty() => Some("there is no generated code"),
             _ if !record.design.pairs().iter().any(|pair| pair.gated) => Some("no pair of cells is gated"),
             _ if !record.contents.needs_timing(&record.design) => None,
+            _ if !record.contents.code.has_kernels() => Some("no kernel was found in what was built"),
             _ if !record.contents.code.limits.is_set() => Some("no [limits] are set for the code"),
             _ => None,
         };
@@ -255,15 +303,9 @@ impl Gate {
             Topic::Search,
             worse.map(|step| format!("{what} gets worse at {} → {}", step.from, step.to)),
         );
-        let ends = search.candidates.first().zip(search.candidates.last());
-        let are_near = ends
-            .and_then(|(good, bad)| Some(bad.value? / good.value?))
-            .is_some_and(|it| (0.9..1.1).contains(&it));
         let doubt = match () {
             _ if search.lacks_an_end() => "could not be tested at both ends",
-            _ if search.steps.is_empty() && !search.ends_agree && (self.policy.strict || !are_near) => {
-                "was not decided"
-            }
+            _ if search.steps.is_empty() && !search.ends_agree => "was not decided",
             _ => return,
         };
         self.add(Outcome::Incomplete, Topic::Search, [format!("{what} {doubt}")]);

@@ -31,6 +31,7 @@ pub fn cuobjdump(toolkit: &Toolkit) -> Cuobjdump {
     Cuobjdump {
         release: toolkit.version,
         command: Box::new(move || toolkit.command("cuobjdump")),
+        is_wrapped: false,
         after_exit: drop,
     }
 }

@@ -157,6 +157,10 @@ impl Code {
             .collect()
     }
 
+    pub fn has_kernels(&self) -> bool {
+        self.builds.iter().any(|build| !build.binary.kernels.is_empty())
+    }
+
     pub fn builds_of<'a>(&'a self, cell: &CellId) -> impl Iterator<Item = &'a Build> {
         self.builds.iter().filter(move |build| build.cell == *cell)
     }

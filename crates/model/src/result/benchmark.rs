@@ -1,6 +1,6 @@
 //! What one run found out about one benchmark.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -39,6 +39,15 @@ pub struct Benchmark {
     /// By cell, for a script: the versions of its packages, and of the CUDA libraries that it really loaded.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub loaded: BTreeMap<CellId, BTreeMap<String, String>>,
+    /// For a program: the cells in which no kernel that ran came from the cell's build or toolkit.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ran_only_other_code: BTreeSet<CellId>,
+    /// Whether it is a whole program that this tool ran, so that its `wall` holds the creation of a context.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_program: bool,
+    /// By cell, for a script: the GPU time of a run that was left out as a library's autotuning, in nanoseconds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub autotuning_ns: BTreeMap<CellId, u64>,
     /// Set for what was found inside a program.
     pub part: Option<Part>,
 }
@@ -70,12 +79,12 @@ impl Benchmark {
     }
 
     pub fn set_output(&mut self, pair: &Pair, agreement: Agreement) {
-        self.outputs.retain(|it| !it.is_of(pair));
-        self.outputs.push(OutputCheck {
-            cell: pair.cell.clone(),
-            baseline: pair.baseline.clone(),
-            agreement,
-        });
+        self.replace_output(OutputCheck::new(pair, agreement));
+    }
+
+    pub fn replace_output(&mut self, check: OutputCheck) {
+        self.outputs.retain(|other| (&other.cell, &other.baseline) != (&check.cell, &check.baseline));
+        self.outputs.push(check);
     }
 
     /// What stands against these two cells' outputs being the same. After a change of baseline they may

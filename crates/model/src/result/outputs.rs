@@ -11,6 +11,9 @@ pub struct OutputCheck {
     pub cell: CellId,
     pub baseline: CellId,
     pub agreement: Agreement,
+    /// What else differed between the two, and was not judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unjudged: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +37,10 @@ impl Agreement {
 }
 
 impl OutputCheck {
+    pub fn new(pair: &Pair, agreement: Agreement) -> Self {
+        Self { cell: pair.cell.clone(), baseline: pair.baseline.clone(), agreement, unjudged: Vec::new() }
+    }
+
     pub fn is_of(&self, pair: &Pair) -> bool {
         (&self.cell, &self.baseline) == (pair.cell, pair.baseline)
     }

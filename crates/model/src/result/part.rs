@@ -18,7 +18,7 @@ pub struct Part {
     /// The same, for how long it ran in all.
     #[serde(default)]
     pub nanoseconds: BTreeMap<Participant, Vec<u64>>,
-    /// The cells in which it takes under 0.1% of `gpu_time`.
+    /// The cells in which it takes under 0.1% of `kernel_time`.
     #[serde(default)]
     pub minor_in: BTreeSet<CellId>,
     /// By cell, for an operator: the kernels that take most of its time, the longest first.

@@ -5,10 +5,11 @@ use super::run::Run;
 use super::shard::Shard;
 use crate::bundle::Contents;
 use crate::design::Design;
-use crate::files;
 use crate::stored::{Stamp, Stored};
+use crate::{files, secrets};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -29,6 +30,17 @@ pub struct Record {
 impl Record {
     pub fn new(design: Design) -> Self {
         Self { format: Self::new_stamp(), design, ..Self::default() }
+    }
+
+    /// A copy without the passwords and tokens of its URLs, or `None` if it holds none.
+    pub fn masked(&self) -> serde_json::Result<Option<Self>> {
+        let text = serde_json::to_string(self)?;
+        let Cow::Owned(text) = secrets::mask(&text) else { return Ok(None) };
+        let mut masked: Self = serde_json::from_str(&text)?;
+        // These two are never stored.
+        masked.contents.code.asked.clone_from(&self.contents.code.asked);
+        masked.contents.code.left_out.clone_from(&self.contents.code.left_out);
+        Ok(Some(masked))
     }
 
     pub fn has_all_shards(&self) -> bool {

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The share of `gpu_time` under which a kernel only informs.
+/// The share of `kernel_time` under which a kernel only informs.
 const MINOR_SHARE: f64 = 0.001;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,11 +107,10 @@ impl Run {
     }
 
     pub fn find_minor_kernels(&mut self, program: &str) {
-        let Some(total) =
-            self.benchmarks.get(program).and_then(|it| it.metrics.get(&Metric::GpuTime)).cloned()
-        else {
-            return;
-        };
+        let totals = self.benchmarks.get(program).map(|own| &own.metrics);
+        let total =
+            totals.and_then(|totals| totals.get(&Metric::KernelTime).or(totals.get(&Metric::GpuTime)));
+        let Some(total) = total.cloned() else { return };
         let parts = self.benchmarks.values_mut().filter_map(|it| it.part.as_mut());
         for part in parts.filter(|it| {
             it.program == program

@@ -20,8 +20,11 @@ pub fn sections(report: &Report) -> Vec<Section> {
         let list = Block::List(remarks[..shown].iter().map(line).collect_vec(), more);
         (!remarks.is_empty()).then(|| Section::new(Place::Body, title, [list]))
     };
-    let all =
-        [section("New warnings", &builds.new_warnings), section("Changed in the builds", &builds.changes)];
+    let all = [
+        section("New warnings", &builds.new_warnings),
+        section("Changed in the builds", &builds.changes),
+        section("Prebuilt device code, which no cell compiled", &builds.prebuilt),
+    ];
     all.into_iter().flatten().chain(toolkits(report)).collect()
 }
 

@@ -5,7 +5,8 @@ use judge::explain::{Findings, PairSummary};
 use judge::{Attribution, Comparison, Outcome, Topic, Verdict};
 use model::problem::ProblemKind;
 use model::quantity::{change, count, some_of};
-use model::result::{Ending, PartKind, Run};
+use model::result::{Ending, NANOSECONDS, PartKind, Run};
+use model::units;
 
 use super::{bisection, programs};
 use crate::input::Report;
@@ -14,6 +15,8 @@ use crate::words;
 /// Three lines of a terminal.
 const LONGEST: usize = 290;
 const MOST_REASONS: usize = 4;
+/// Of a bound that is given in percent.
+const LARGEST_SHARE: f64 = 0.10;
 
 pub fn headline(report: &Report) -> String {
     with_rest(report).0
@@ -145,6 +148,9 @@ fn findings(report: &Report) -> Vec<String> {
             _ => format!("{nothing} was found slower than in {baselines}."),
         });
     }
+    if report.gate.outcome == Outcome::Pass {
+        sentences.extend(bounds(&main));
+    }
     let (missing, known): (Vec<&Comparison>, Vec<_>) =
         accepted.iter().partition(|it| it.verdict() == Verdict::Unmeasured);
     let accepted = [(known.len(), "known regression"), (missing.len(), "missing comparison")];
@@ -168,11 +174,37 @@ fn findings(report: &Report) -> Vec<String> {
     sentences
 }
 
+/// What a pass has ruled out: for each of the programs' totals, or with no program, for all comparisons.
+fn bounds(gated: &[&Comparison]) -> Option<String> {
+    let with_bounds = gated.iter().filter(|comparison| comparison.gated);
+    let with_bounds =
+        with_bounds.filter_map(|comparison| Some((*comparison, comparison.worst_loss()?))).collect_vec();
+    let totals = with_bounds.iter().copied().filter(|(comparison, _)| comparison.is_total());
+    let by_metric = words::grouped(totals, |(comparison, _)| comparison.metric_name());
+    let describe_worst = |all: &[(&Comparison, f64)]| {
+        let (comparison, loss) = all.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let place = if comparison.is_total() { String::new() } else { format!("{} ", comparison.benchmark) };
+        // Where a floor lets so large a share pass, the time is what says how little that is.
+        let is_held_to_a_floor = *loss >= LARGEST_SHARE && comparison.values.unit == NANOSECONDS;
+        let amount = match comparison.values.baseline.filter(|_| is_held_to_a_floor) {
+            Some(before) => format!("+{}", units::time(before * loss)),
+            None => change(1.0 + loss),
+        };
+        Some(format!("{place}{} {amount}", comparison.metric_name()))
+    };
+    let bounds = match by_metric.is_empty() {
+        true => describe_worst(&with_bounds)?,
+        false => by_metric.values().filter_map(|all| describe_worst(all)).join(", "),
+    };
+    Some(format!("At worst: {bounds}."))
+}
+
 /// The program that lost most, with its cause, or else the benchmark that did.
 fn culprit(report: &Report, slower: &[&Comparison]) -> Option<String> {
     let worst = slower.iter().max_by(|a, b| words::size(a).total_cmp(&words::size(b)))?;
-    let loss =
-        |it: &Attribution| [it.gpu_time, it.span].iter().flatten().map(|it| it.ratio).fold(0.0, f64::max);
+    let loss = |it: &Attribution| {
+        [it.gpu_time, it.kernel_time, it.span].iter().flatten().map(|it| it.ratio).fold(0.0, f64::max)
+    };
     let programs = report.judgement.programs.iter().sorted_by(|a, b| loss(b).total_cmp(&loss(a)));
     let is_in_a_program = worst.is_total() || worst.part.is_some_and(PartKind::is_traced);
     let blame = programs.filter(|_| is_in_a_program).find_map(|it| programs::blame(it, slower));

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use judge::{Attribution, Comparison, Entry, Loss, Share, Total, Verdict};
+use judge::{Attribution, Comparison, Entry, Loss, SameCode, Share, Total, Verdict};
 use model::metric::Metric;
 use model::quantity::{change, count, some_of};
 use model::result::PartKind;
@@ -50,20 +50,22 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
         .chain(ranges)
         .find(|part| slower.iter().any(|row| row.benchmark == part.benchmark));
     let idle_ns = it.span.zip(it.gpu_time).map_or(0.0, |(span, busy)| span.lost_ns - busy.lost_ns);
-    let causes = || {
+    let causes = |with_copies: bool| {
         // Libraries replace kernels freely, so it is operators that stay comparable.
         if let Some(part) = operators::slower(it).next() {
             let kernels = operators::replacement(part, 1).map(|it| format!(", as {it}")).unwrap_or_default();
             return format!("`{}` is {} slower{kernels}", operators::name(part, it), by(part.ratio));
         }
         it.account
-            .first()
+            .iter()
+            .find(|entry| with_copies || !matches!(entry.loss, Loss::Copies { .. }))
             .filter(|entry| entry.lost_ns > 0.0)
             .map(|entry| cause(entry, it))
             .unwrap_or_default()
     };
     let (metric, ratio, why) = match (total(Metric::GpuTime), total(Metric::Span), kernel) {
-        (Some(ratio), ..) => (Metric::GpuTime, ratio, causes()),
+        (Some(ratio), ..) => (Metric::GpuTime, ratio, causes(true)),
+        _ if let Some(ratio) = total(Metric::KernelTime) => (Metric::KernelTime, ratio, causes(false)),
         (_, Some(ratio), _) if it.gpu_time.is_some_and(|busy| idle_ns > busy.lost_ns) => {
             (Metric::Span, ratio, idleness(idle_ns, it))
         }
@@ -75,7 +77,7 @@ pub fn blame(it: &Attribution, slower: &[&Comparison]) -> Option<String> {
                 by(kernel.ratio)
             ));
         }
-        (_, Some(ratio), _) => (Metric::Span, ratio, causes()),
+        (_, Some(ratio), _) => (Metric::Span, ratio, causes(true)),
         _ if it.span.is_some_and(|span| span.verdict != Verdict::Undecided) => (
             Metric::Wall,
             total(Metric::Wall)?,
@@ -131,6 +133,12 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], headline: &str, eve
     let slower = comparisons.iter().filter(|row| row.verdict() == Verdict::Slower && !row.is_aside());
     let mut paragraphs = Vec::from_iter(blame(it, &slower.collect_vec()).filter(|it| !headline.contains(it)));
     paragraphs.extend(operators::paragraphs(it, everything));
+    paragraphs.extend(it.same_code.as_ref().map(same_code));
+    paragraphs.extend(it.autotuning_ns.map(|[before, after]| {
+        let [before, after] =
+            [before, after].map(|ns| if ns == 0 { "none".into() } else { units::time(ns as f64) });
+        format!("Left out as a library's autotuning, per run: {before} in {baseline}, and {after} in {cell}.")
+    }));
     for (cell, kernels) in [(cell, &it.only_in_cell), (baseline, &it.only_in_baseline)] {
         let listed = match everything {
             true => kernels.iter().map(|kernel| format!("`{}`", label(kernel, it))).join(", "),
@@ -157,8 +165,44 @@ pub fn section(it: &Attribution, comparisons: &[Comparison], headline: &str, eve
     let blocks = chart(it)
         .into_iter()
         .chain(paragraphs.into_iter().map(Block::Paragraph))
-        .chain(operators.into_iter().chain(table).chain(ranges).map(Block::Table));
+        .chain(operators.into_iter().chain(table).chain(ranges).map(Block::Table))
+        .chain(unjudged(it));
     Section::new(Place::Program, format!("Inside {program}, {baseline} → {cell}{gpu}"), blocks)
+}
+
+fn unjudged(program: &Attribution) -> Vec<Block> {
+    match program.unjudged.is_empty() {
+        true => Vec::new(),
+        false => vec![
+            Block::Paragraph("These differed in its output, and were not judged:".into()),
+            Block::List(program.unjudged.clone(), None),
+        ],
+    }
+}
+
+fn same_code(same: &SameCode) -> String {
+    let percent = |share: f64| match 100.0 * share {
+        small if small > 0.0 && small < 0.5 => "under 1%".to_owned(),
+        large if large > 99.5 && share < 1.0 - 1e-9 => "over 99%".to_owned(),
+        other => format!("{other:.0}%"),
+    };
+    let sources = match &same.sources[..] {
+        [] => String::new(),
+        [only] => format!(", from {}", only.name),
+        several => format!(
+            ": {}",
+            some_of(several.iter().map(|source| format!("{} from {}", percent(source.share), source.name)))
+        ),
+    };
+    let unknown = if same.unknown > 0.0 {
+        format!(" For {} that is not known.", percent(same.unknown))
+    } else {
+        String::new()
+    };
+    format!(
+        "Of the kernels' time, {} ran code that is the same in both cells{sources}.{unknown}",
+        percent(same.share)
+    )
 }
 
 fn lead(benchmark: &str, it: &Attribution) -> Lead {
@@ -220,7 +264,7 @@ fn by_kind(it: &Attribution, (kind, noun): (PartKind, &str), everything: bool) -
     })
 }
 
-/// Each total is the sum of the rows above it.
+/// Each total is the sum of the rows above it, and `kernel_time` that of the kernels among them.
 fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<(Option<Lead>, Vec<String>)> {
     let by_size = it.account.iter().sorted_by(|a, b| b.lost_ns.abs().total_cmp(&a.lost_ns.abs()));
     let mut shown = by_size
@@ -273,7 +317,8 @@ fn account_rows(it: &Attribution, busy: Total, everything: bool) -> Vec<(Option<
     };
     let totals = [total(Metric::GpuTime, busy)]
         .into_iter()
-        .chain(it.span.into_iter().flat_map(|span| [idle(span), total(Metric::Span, span)]));
+        .chain(it.span.into_iter().flat_map(|span| [idle(span), total(Metric::Span, span)]))
+        .chain(it.kernel_time.map(|kernels| total(Metric::KernelTime, kernels)));
     shown.iter().map(of_entry).chain(rest).chain(totals).collect()
 }
 

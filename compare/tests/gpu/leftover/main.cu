@@ -1,0 +1,3 @@
+extern "C" int relax_often(int launches);
+
+int main() { return relax_often(200); }
