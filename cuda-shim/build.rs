@@ -1,4 +1,5 @@
-//! Compiles the tracer and the replayer, and the built-in cell where nvcc exists. Without one the cell is an empty file.
+//! Compiles the tracer and the replayer, and the built-in cell if there is an nvcc. Without one,
+//! the cell is an empty file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,27 @@ mod recipe;
 use recipe::{Code, Recipe};
 
 const SHIM: &str = "shim/shim.cu";
-const SOURCES: [&str; 4] = [SHIM, "probes/launch.cu", "probes/kernel.cu", "probes/callee.cu"];
+const CELL_SOURCES: [&str; 4] = [
+    SHIM,
+    "probes/launch.cu",
+    "probes/kernel.cu",
+    "probes/callee.cu",
+];
+const TRACER_SOURCES: [&str; 12] = [
+    "tracer/tracer.c",
+    "tracer/endings.c",
+    "tracer/placement.c",
+    "tracer/ranges.c",
+    "tracer/ranks.c",
+    "tracer/capture.c",
+    "tracer/capture_graph.c",
+    "tracer/capture_launch.c",
+    "tracer/capture_link.c",
+    "tracer/driver_call.c",
+    "tracer/nvtx.c",
+    "tracer/warm_up.c",
+];
+/// The architectures that the built-in cell is compiled for, as far as nvcc knows them.
 const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -24,81 +45,118 @@ fn main() -> Result<()> {
     for variable in ["NVCC", "CXX", "CUDA_COMPARE_ARCH"] {
         println!("cargo::rerun-if-env-changed={variable}");
     }
-    let features = [("CARGO_FEATURE_RDC", "-rdc=true"), ("CARGO_FEATURE_LTO", "-dlto")];
-    let flags: Vec<String> = (features.iter())
-        .filter(|(feature, _)| env::var_os(feature).is_some())
-        .map(|(_, flag)| flag.to_string())
-        .collect();
-    let required = !flags.is_empty();
 
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    let tracer = [
-        "tracer/tracer.c",
-        "tracer/endings.c",
-        "tracer/placement.c",
-        "tracer/ranges.c",
-        "tracer/ranks.c",
-        "tracer/capture.c",
-        "tracer/warm_up.c",
-    ];
-    build_c(&[&["-shared", "-fvisibility=hidden"], &tracer[..]].concat(), &out.join("tracer.so"))?;
-    build_c(&["-DWITH_CUPTI", "-Itracer", "replayer/main.c"], &out.join("replayer"))?;
-    let cell = out.join("cell.so");
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    let tracer_arguments = [&["-shared", "-fvisibility=hidden"], &TRACER_SOURCES[..]].concat();
+    build_c(&tracer_arguments, &out_dir.join("tracer.so"))?;
+    let replayer_arguments = ["-DWITH_CUPTI", "-Itracer", "replayer/main.c"];
+    build_c(&replayer_arguments, &out_dir.join("replayer"))?;
+
+    let flags = flags_from_features();
+    let is_cell_required = !flags.is_empty();
+    let cell = out_dir.join("cell.so");
     if let Err(error) = build_cell(flags, &cell) {
-        if required {
-            return Err(format!("the `rdc` and `lto` features need a working nvcc: {error}").into());
+        if is_cell_required {
+            return Err(
+                format!("the `rdc` and `lto` features need a working nvcc: {error}").into(),
+            );
         }
-        println!("cargo::warning=launch-probe gets no built-in cell (cuda-compare needs none): {error}");
+        println!(
+            "cargo::warning=launch-probe gets no built-in cell (cuda-compare needs none): {error}"
+        );
         fs::write(cell, [])?;
     }
     Ok(())
 }
 
-fn build_c(arguments: &[&str], output: &Path) -> Result<()> {
-    let mut command = cc::Build::new().opt_level(2).debug(false).pic(true).try_get_compiler()?.to_command();
-    run(command.args(arguments).args(["-s", "-ldl", "-lpthread", "-o"]).arg(output))
+/// The nvcc flags that this crate's `rdc` and `lto` features ask for.
+fn flags_from_features() -> Vec<String> {
+    let mut flags = Vec::new();
+    if env::var_os("CARGO_FEATURE_RDC").is_some() {
+        flags.push("-rdc=true".to_owned());
+    }
+    if env::var_os("CARGO_FEATURE_LTO").is_some() {
+        flags.push("-dlto".to_owned());
+    }
+    flags
 }
 
+/// Compiles and links C sources into `output`, optimised and stripped.
+fn build_c(arguments: &[&str], output: &Path) -> Result<()> {
+    let mut command = cc::Build::new()
+        .opt_level(2)
+        .debug(false)
+        .pic(true)
+        .try_get_compiler()?
+        .to_command();
+    command.args(arguments);
+    command.args(["-s", "-ldl", "-lpthread", "-o"]).arg(output);
+    run(&mut command)
+}
+
+/// Runs a command that must succeed. If it fails, the error is its standard error on one line, as a
+/// warning of Cargo's must be.
 fn run(command: &mut Command) -> Result<()> {
     let output = command.output()?;
     if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).replace('\n', " ").into());
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(errors.replace('\n', " ").into());
     }
     Ok(())
 }
 
-/// The one that cc will run.
+/// Finds the nvcc that the `cc` crate will run: the one that `NVCC` names, or else that on `PATH`.
 fn find_nvcc() -> Result<PathBuf> {
     let named = env::var_os("NVCC").unwrap_or("nvcc".into());
     which::which(&named).map_err(|_| format!("{} was not found; set NVCC", named.display()).into())
 }
 
+/// The architectures to compile the built-in cell for: the one in `CUDA_COMPARE_ARCH`, or else the
+/// common ones that this nvcc knows.
 fn targets(nvcc: &Path) -> Result<Vec<Code>> {
     if let Ok(arch) = env::var("CUDA_COMPARE_ARCH") {
         return Ok(vec![Code::Machine(arch.trim_start_matches("sm_").into())]);
     }
-    // An nvcc too old to list them keeps its default target, which includes PTX.
-    let listed = String::from_utf8(Command::new(nvcc).arg("--list-gpu-arch").output()?.stdout)?;
-    let known = |arch: &&str| listed.lines().any(|line| line.strip_prefix("compute_") == Some(arch));
-    Ok(COMMON_ARCHS.into_iter().filter(known).map(|arch| Code::Machine(arch.into())).collect())
+    // An nvcc that is too old to list them gets none, and keeps its default, which includes PTX.
+    let listing = String::from_utf8(Command::new(nvcc).arg("--list-gpu-arch").output()?.stdout)?;
+    let known: Vec<&str> = listing
+        .lines()
+        .filter_map(|line| line.strip_prefix("compute_"))
+        .collect();
+    Ok(COMMON_ARCHS
+        .into_iter()
+        .filter(|arch| known.contains(arch))
+        .map(|arch| Code::Machine(arch.into()))
+        .collect())
 }
 
+/// A build with nvcc that has none of the `cc` crate's own flags, so that the recipe alone decides
+/// them. Otherwise `cc` would add `-G` to debug builds.
+fn bare_nvcc() -> cc::Build {
+    let mut build = cc::Build::new();
+    build
+        .cuda(true)
+        .no_default_flags(true)
+        .debug(false)
+        .warnings(false)
+        .inherit_rustflags(false)
+        .cargo_metadata(false);
+    build
+}
+
+/// Compiles the built-in cell with these nvcc flags, and links it as the shared library `cell`.
 fn build_cell(flags: Vec<String>, cell: &Path) -> Result<()> {
-    let nvcc = find_nvcc()?;
-    let include_folders = vec!["include".into()];
-    let recipe = Recipe { targets: targets(&nvcc)?, flags, include_folders, ..Recipe::default() };
-    let compiler = || {
-        let mut build = cc::Build::new();
-        // cc would add -G to debug builds; the recipe alone decides the flags.
-        build.cuda(true).no_default_flags(true).debug(false).warnings(false).inherit_rustflags(false);
-        build.cargo_metadata(false);
-        build
+    let recipe = Recipe {
+        targets: targets(&find_nvcc()?)?,
+        flags,
+        include_folders: vec!["include".into()],
+        ..Recipe::default()
     };
 
+    // Each file gets a build of its own, because `cc` turns on rdc when it is given several.
     let mut objects = Vec::new();
-    // One file at a time, or cc turns on rdc.
-    for source in SOURCES {
-        let mut build = compiler();
+    for source in CELL_SOURCES {
+        let mut build = bare_nvcc();
         build.file(source).flags(recipe.compile_arguments());
         if source == SHIM {
             build.flag(recipe.shim_argument());
@@ -106,6 +164,8 @@ fn build_cell(flags: Vec<String>, cell: &Path) -> Result<()> {
         objects.extend(build.try_compile_intermediates()?);
     }
 
-    let mut link = compiler().try_get_compiler()?.to_command();
-    run(link.args(recipe.link_arguments(&objects)).arg("-o").arg(cell))
+    let mut link = bare_nvcc().try_get_compiler()?.to_command();
+    link.args(recipe.link_arguments(&objects));
+    link.arg("-o").arg(cell);
+    run(&mut link)
 }

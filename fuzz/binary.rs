@@ -1,6 +1,7 @@
-//! ELF, archives, fatbins and cubins.
+//! Fuzzes the readers of ELF files, archives, fatbins and cubins.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    machine_code::fuzzing::binary(&cuda_compare_fuzz::file("binary", bytes));
+    let path = cuda_compare_fuzz::file("binary", bytes);
+    machine_code::fuzzing::binary(&path);
 });

@@ -1,20 +1,26 @@
-//! What a captured process says.
+//! Feeds the capturing side what a captured process might say.
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../compare/src/measure/capture/link.rs"]
+#[path = "../crates/measure/src/replay/capture/link.rs"]
 mod link;
-#[path = "../compare/src/measure/capture/reach.rs"]
+#[path = "../crates/measure/src/replay/capture/reach.rs"]
 mod reach;
 
 use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-fn hear(link: &mut link::Link) -> anyhow::Result<()> {
-    let (_, particulars) = (link.offer()?, link.particulars()?);
-    reach::follow(link, &[particulars.arguments], 1 << 20, |_, bytes| {
-        reach::changes(bytes, &Vec::from_iter(bytes.iter().rev().copied()));
+/// The most memory that is followed for one input.
+const MOST_BYTES: u64 = 1 << 20;
+
+/// Receives one launch, follows its pointers, and looks for changes in each allocation.
+fn receive_launch(link: &mut link::Link) -> anyhow::Result<()> {
+    link.offer()?;
+    let particulars = link.particulars()?;
+    reach::follow(link, &[particulars.arguments], MOST_BYTES, |_, before| {
+        let after: Vec<u8> = before.iter().rev().copied().collect();
+        reach::changes(before, &after);
         Ok(())
     })
 }
@@ -23,6 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (ours, mut theirs) = UnixStream::pair().unwrap();
     // Nobody reads the questions, so they must not wait for room.
     ours.set_nonblocking(true).unwrap();
-    theirs.write_all(bytes).and_then(|()| theirs.shutdown(Shutdown::Write)).unwrap();
-    let _ = hear(&mut link::Link::new(ours));
+    theirs.write_all(bytes).unwrap();
+    theirs.shutdown(Shutdown::Write).unwrap();
+    let _ = receive_launch(&mut link::Link::new(ours));
 });

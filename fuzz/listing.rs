@@ -1,7 +1,10 @@
-//! SASS, PTX, ptxas's log, and kernels' names.
+//! Fuzzes the readers of SASS, PTX, ptxas's log, and kernels' names.
 #![no_main]
+
+use model::code::names;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     machine_code::fuzzing::listing(text);
-    model::code::names::short(&model::code::names::readable(text.lines().next().unwrap_or_default()));
+    let symbol = text.lines().next().unwrap_or_default();
+    names::short(&names::readable(symbol));
 });

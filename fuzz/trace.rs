@@ -1,19 +1,18 @@
-//! The tracer's files: its totals, a zero byte, and its intervals.
+//! Feeds the trace reader the tracer's files. An input is the totals, a zero byte, and the
+//! intervals.
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../compare/src/measure/program/timeline.rs"]
-mod timeline;
-#[path = "../compare/src/measure/program/trace.rs"]
+#[path = "../crates/measure/src/program/trace/mod.rs"]
 mod trace;
+
+use std::collections::BTreeMap;
 
 use cuda_compare_fuzz::{FOLDER, file};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for (name, part) in
-        ["1/totals", "1/busy"].into_iter().zip(bytes.splitn(2, |it| *it == 0).chain([&[][..]]))
-    {
-        file(name, part);
-    }
-    let _ = trace::Trace::read(&FOLDER, &Default::default());
+    let mut parts = bytes.splitn(2, |byte| *byte == 0);
+    file("1/totals", parts.next().unwrap_or_default());
+    file("1/busy", parts.next().unwrap_or_default());
+    let _ = trace::Trace::read(&FOLDER, &BTreeMap::new());
 });

@@ -1,179 +1,215 @@
-//! Measures the tool itself: whole comparisons, again and again, whose true answers are known.
+//! `calibrate`: measures how often the tool is right on this GPU, and how fast.
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use host::bundle::Bundle;
+use host::interrupt;
+use host::progress::say;
+use investigate::calibrate::{self, Attempt, SCENARIOS, SIZE_TOLERANCE, Tally};
 use itertools::Itertools;
-use judge::{Comparison, USUAL_NOISE, Verdict};
-use model::cell::{Cell, DEFAULT};
-use model::cuda::Gpu;
-use model::files;
-use model::metric::Metric;
-use model::quantity::Percent;
-use serde::Serialize;
-use statrs::statistics::{Data, Median};
+use launch_probe::driver::NoGpu;
+use model::cuda::{Arch, Gpu};
+use model::error::bad_input;
+use report::layout::{Table, wrap};
 use toolkits::Store;
 
-use crate::bundle::Bundle;
-use crate::experiment::{Experiment, Overrides};
-use crate::matrix::{Kernels, Matrix};
-use crate::plan::{self, Plan, Request};
+use crate::cache_paths::BUNDLES;
+use crate::carry::{NO_GPU_HERE, say_how_to_carry};
+use crate::exit::Exit;
+use crate::options::{Building, FoundGpus, Measuring, TextOrJson};
+use crate::output::{print, print_lines};
 
-const SOURCE: &str = include_str!("../planted.cu");
-const HEADER: &str = include_str!("../planted.cuh");
-/// How far an estimate may be from the planted change, and still be right; for a small one, this share of it.
-pub const SIZE_TOLERANCE: f64 = 0.015;
-const SIZE_SHARE: f64 = 0.75;
+/// The index in [`SCENARIOS`] of the one that compares identical cells.
+const IDENTICAL_CELLS: usize = 0;
 
-/// A cell to set against the plain one.
-pub struct Scenario {
-    pub title: &'static str,
-    flag_set: &'static str,
-    flags: &'static str,
-    /// The metric that is slower, and by how much.
-    pub planted: Option<(Metric, f64)>,
-    threshold: Option<(Metric, Percent)>,
+/// The runs that were made of each of [`SCENARIOS`], in the same order.
+type Attempts = [Vec<Attempt>; SCENARIOS.len()];
+
+/// The options of `calibrate`.
+#[derive(Args)]
+pub struct Calibrate {
+    /// A bundle that `calibrate` built on a machine with no GPU [default: build one]
+    bundle: Option<PathBuf>,
+    /// Whole runs of each planted slowdown; identical cells get twice as many
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: u16,
+    /// The toolkit to build with [default: the matrix's first]
+    #[arg(long, value_name = "VERSION", conflicts_with = "bundle")]
+    toolkits: Option<String>,
+    /// The GPU architectures [default: the GPU here; with none, a few common ones]
+    #[arg(
+        long,
+        value_name = "sm_90",
+        value_delimiter = ',',
+        conflicts_with = "bundle"
+    )]
+    arch: Vec<Arch>,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: TextOrJson,
+    #[command(flatten)]
+    measuring: Measuring,
 }
 
-pub const SCENARIOS: [Scenario; 6] = [
-    Scenario { title: "identical cells", flag_set: "copy", flags: "", planted: None, threshold: None },
-    Scenario {
-        title: "+5% enqueue",
-        flag_set: "host",
-        flags: "-DHOST_DELAY_PERCENT=5",
-        planted: Some((Metric::Enqueue, 0.05)),
-        threshold: None,
-    },
-    Scenario {
-        title: "+2% device, at a 1% threshold",
-        flag_set: "kernel",
-        flags: "-DLONGER_KERNEL_PERCENT=2",
-        planted: Some((Metric::Device, 0.02)),
-        threshold: Some((Metric::Device, Percent(0.01))),
-    },
-    Scenario {
-        title: "the same code elsewhere, at 0.5%",
-        flag_set: "moved",
-        flags: "-DMOVED",
-        planted: None,
-        threshold: Some((Metric::Device, Percent(0.005))),
-    },
-    Scenario {
-        title: "+3% enqueue, at 1.5%",
-        flag_set: "fine-host",
-        flags: "-DHOST_DELAY_PERCENT=3",
-        planted: Some((Metric::Enqueue, 0.03)),
-        threshold: Some((Metric::Enqueue, Percent(0.015))),
-    },
-    Scenario {
-        title: "+0.5% device, at 0.25%",
-        flag_set: "fine-kernel",
-        flags: "-DLONGER_KERNEL_PERCENT=0.5",
-        planted: Some((Metric::Device, 0.005)),
-        threshold: Some((Metric::Device, Percent(0.0025))),
-    },
-];
-
-/// One whole run.
-pub struct Attempt {
-    pub comparisons: Vec<Comparison>,
-    pub seconds: f64,
-    pub rounds: u32,
-}
-
-/// Counts are of runs.
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Tally {
-    pub trial: &'static str,
-    pub runs: usize,
-    /// Something that is the same was called slower, faster or wrong.
-    pub false_alarms: usize,
-    /// Null where nothing was planted.
-    pub found: Option<usize>,
-    pub right_size: Option<usize>,
-    /// Something was left undecided or unmeasured.
-    pub undecided: usize,
-    /// Every verdict was given, and was the true one.
-    pub all_right: usize,
-    pub mean_seconds: f64,
-    pub median_seconds: f64,
-    pub median_rounds: f64,
-}
-
-/// Of `base`, only the first toolkit and what it is built with are kept.
-pub fn plan(base: Matrix, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
-    let folder = store.cache_dir().join("builds/sources").join(&files::digest([SOURCE, HEADER])[..12]);
-    for (name, text) in [("planted.cuh", HEADER), ("planted.cu", SOURCE)] {
-        files::write_whole(&folder.join(name), |file| Ok(file.write_all(text.as_bytes())?))?;
-    }
-    let kernels = vec![Kernels { sources: vec![folder.join("planted.cu")], ..Kernels::default() }];
-    let Matrix { toolkits, custom, arch, host_compiler, folder, .. } = base;
-    let matrix = Matrix { kernels, toolkits, custom, arch, host_compiler, folder, ..Matrix::default() };
-    let mut request = Request::of(&matrix);
-    request.toolkits.truncate(1);
-    request.flag_sets.extend(
-        SCENARIOS.map(|it| (it.flag_set.into(), it.flags.split_whitespace().map(String::from).collect())),
-    );
-    plan::plan(&request, store, gpus)
-}
-
-impl Scenario {
-    pub fn is_in(&self, bundle: &Bundle) -> bool {
-        let all = bundle.manifest.design.cells.iter().map(Cell::flag_set);
-        all.filter(|it| [DEFAULT, self.flag_set].contains(it)).eq([DEFAULT, self.flag_set])
-    }
-
-    /// `None` if it was interrupted.
-    pub fn attempt(&self, bundle: &Bundle, overrides: &Overrides, gpu: &Gpu) -> Result<Option<Attempt>> {
-        let mut experiment = Experiment::new(bundle.clone(), overrides)?;
-        let (design, wanted) = (&mut experiment.bundle.manifest.design, [DEFAULT, self.flag_set]);
-        design.cells.retain(|cell| wanted.contains(&cell.flag_set()));
-        design.thresholds.relative.extend(self.threshold.clone().map(|(metric, it)| (metric.into(), it)));
-
-        let Some(record) = experiment.measure(std::slice::from_ref(gpu))? else { return Ok(None) };
-        let (seconds, rounds) = (record.runs[0].seconds, record.runs[0].rounds);
-        let judgement = judge::judge(&[record], USUAL_NOISE);
-        if let Some(found) = judgement.problems.first() {
-            anyhow::bail!("{}; `doctor` checks this machine", found.problem.reason());
+impl Calibrate {
+    /// Repeats whole comparisons whose answers are known, and prints how often the verdicts were
+    /// right. On a machine with no GPU, it builds a bundle to carry to one.
+    pub fn run(&self, store: &Store) -> Result<Exit> {
+        let FoundGpus { gpus, no_gpu } = self.measuring.find_gpus()?;
+        if let Some(no_gpu) = no_gpu {
+            return self.build_to_carry(no_gpu, store);
         }
-        Ok(Some(Attempt { comparisons: judgement.comparisons, seconds, rounds }))
+        let [gpu] = &gpus[..] else {
+            return Err(bad_input!("calibrate one GPU at a time, with --device"));
+        };
+        let scratch = tempfile::tempdir()?;
+        let bundle = match &self.bundle {
+            Some(path) => Bundle::open(path)?,
+            None => self.build(store, &gpus, &scratch.path().join("bundle"))?,
+        };
+        if !SCENARIOS[IDENTICAL_CELLS].is_in(&bundle) {
+            return Err(bad_input!(
+                "this bundle is not for calibrating; `calibrate` with no GPU builds one"
+            ));
+        }
+
+        let findings = Findings::of(&self.run_scenarios(&bundle, gpu)?);
+        match self.format {
+            TextOrJson::Text => print_lines(findings.lines(gpu))?,
+            TextOrJson::Json => print(&format!("{:#}\n", findings.json(gpu)))?,
+        }
+        if interrupt::interrupted() {
+            return Ok(Exit::Interrupted);
+        }
+        Ok(Exit::Done)
     }
 
-    pub fn tally(&self, attempts: &[Attempt]) -> Tally {
-        let runs_with = |holds: &dyn Fn(&Comparison) -> bool| {
-            attempts.iter().filter(|attempt| attempt.comparisons.iter().any(holds)).count()
+    /// Builds the bundle in the cache, and tells the user how to calibrate with it on a GPU
+    /// machine. If the user gave a bundle already, the lack of a GPU is an error.
+    fn build_to_carry(&self, no_gpu: NoGpu, store: &Store) -> Result<Exit> {
+        if self.bundle.is_some() {
+            return Err(no_gpu).context(NO_GPU_HERE);
+        }
+        let folder = store.cache_dir().join(BUNDLES).join("calibrate");
+        let bundle = self.build(store, &[], &folder)?;
+        say(format_args!("Nothing was calibrated ({no_gpu})."));
+        say_how_to_carry(&bundle, "calibrate bundle");
+        Ok(Exit::Done)
+    }
+
+    /// Builds the cells of all scenarios for `gpus`, into a bundle at `folder`.
+    fn build(&self, store: &Store, gpus: &[Gpu], folder: &Path) -> Result<Bundle> {
+        let building = Building {
+            toolkits: self.toolkits.as_slice().to_vec(),
+            arch: self.arch.clone(),
+            ..Building::default()
         };
-        let is_planted = |it: &Comparison| {
-            self.planted.as_ref().is_some_and(|(metric, _)| it.metric.as_ref() == Some(metric))
-        };
-        let is_found = |it: &Comparison| it.verdict() == Verdict::Slower && is_planted(it);
-        let truth = |it: &Comparison| if is_planted(it) { Verdict::Slower } else { Verdict::Same };
-        let is_near = |it: &Comparison, size: f64| {
-            it.ratio().is_some_and(|it| (it - 1.0 - size).abs() <= SIZE_TOLERANCE.min(SIZE_SHARE * size))
-        };
-        let median = |of: fn(&Attempt) -> f64| Data::new(attempts.iter().map(of).collect_vec()).median();
-        Tally {
-            trial: self.title,
-            runs: attempts.len(),
-            false_alarms: runs_with(&|it| it.verdict() <= Verdict::Faster && !is_found(it)),
-            found: self.planted.as_ref().map(|_| runs_with(&is_found)),
-            right_size: self
-                .planted
-                .as_ref()
-                .map(|&(_, size)| runs_with(&|it| is_found(it) && is_near(it, size))),
-            undecided: runs_with(&|it| matches!(it.verdict(), Verdict::Undecided | Verdict::Unmeasured)),
-            all_right: attempts.len() - runs_with(&|it| it.verdict() != truth(it)),
-            mean_seconds: attempts.iter().map(|attempt| attempt.seconds).sum::<f64>() / attempts.len() as f64,
-            median_seconds: median(|attempt| attempt.seconds),
-            median_rounds: median(|attempt| attempt.rounds.into()),
+        let plan = calibrate::plan(building.matrix()?, store, gpus)?;
+        build::build(&plan, store, folder)
+    }
+
+    /// Runs each scenario that `bundle` has `--runs` times, and that of identical cells twice as
+    /// often. It stops early if it is interrupted.
+    fn run_scenarios(&self, bundle: &Bundle, gpu: &Gpu) -> Result<Attempts> {
+        // The scenarios take turns, so that a bad minute of the machine's falls on all alike.
+        let mut one_pass = (0..SCENARIOS.len()).collect_vec();
+        one_pass.push(IDENTICAL_CELLS);
+        one_pass.retain(|index| SCENARIOS[*index].is_in(bundle));
+        let order = one_pass.repeat(self.runs.into());
+
+        let overrides = self.measuring.overrides();
+        let mut attempts = Attempts::default();
+        for (done, &index) in order.iter().enumerate() {
+            let scenario = &SCENARIOS[index];
+            say(format_args!(
+                "Run {} of {}: {}",
+                done + 1,
+                order.len(),
+                scenario.title
+            ));
+            let Some(attempt) = scenario.attempt(bundle, &overrides, gpu)? else {
+                break;
+            };
+            attempts[index].push(attempt);
+        }
+        Ok(attempts)
+    }
+}
+
+/// What a calibration found.
+struct Findings {
+    /// How often the verdicts were right, for each scenario that was run.
+    tallies: Vec<Tally>,
+    /// The name of each metric, with the smallest change in it that a run can show, as a fraction.
+    smallest_changes: Vec<(String, f64)>,
+}
+
+impl Findings {
+    /// Sums up the runs. A scenario that had none is left out.
+    fn of(attempts: &Attempts) -> Self {
+        let mut tallies = Vec::new();
+        for (scenario, attempts) in SCENARIOS.iter().zip(attempts) {
+            if !attempts.is_empty() {
+                tallies.push(scenario.tally(attempts));
+            }
+        }
+        Self {
+            tallies,
+            smallest_changes: calibrate::smallest_changes(&attempts[IDENTICAL_CELLS]),
         }
     }
+
+    /// The findings on `gpu`, as `--format json` prints them.
+    fn json(&self, gpu: &Gpu) -> serde_json::Value {
+        serde_json::json!({
+            "schema": 1,
+            "gpu": gpu.name,
+            "trials": self.tallies,
+            "smallest_change": serde_json::Value::from_iter(self.smallest_changes.clone()),
+        })
+    }
+
+    /// The findings on `gpu`, as a table with a row for each scenario and a closing paragraph.
+    fn lines(&self, gpu: &Gpu) -> Vec<String> {
+        let mut table = Table::new("<>");
+        table.row([
+            gpu.name.as_str(),
+            "runs",
+            "false alarms",
+            "found",
+            "right size",
+            "undecided",
+            "s a run",
+        ]);
+        for tally in &self.tallies {
+            table.row(table_row(tally));
+        }
+        let smallest = self
+            .smallest_changes
+            .iter()
+            .map(|(metric, size)| format!("{:.2}% in {metric}", 100.0 * size))
+            .join(", ");
+        let closing = format!(
+            "A size is right within {} points and three quarters of itself, and times are medians. \
+             The smallest change that a full run can show, with the threshold set just below it: \
+             {smallest}.",
+            100.0 * SIZE_TOLERANCE
+        );
+        [table.lines(), vec![String::new()], wrap("", &closing)].concat()
+    }
 }
 
-/// For each metric, from runs of identical cells.
-pub fn smallest_changes(attempts: &[Attempt]) -> Vec<(String, f64)> {
-    let comparisons = attempts.iter().flat_map(|attempt| &attempt.comparisons);
-    let rounds = comparisons
-        .flat_map(|it| it.round_ratios().iter().map(|ratio| (it.metric_name().to_owned(), ratio.ln())));
-    let by_metric = rounds.into_group_map().into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).collect_vec();
-    let tests = by_metric.len();
-    by_metric.into_iter().map(|(metric, logs)| (metric, judge::smallest_change(&logs, tests))).collect()
+/// One scenario's row of the table. The columns about a planted change are empty if it has none.
+fn table_row(tally: &Tally) -> [String; 7] {
+    let or_empty = |count: Option<usize>| count.as_ref().map_or(String::new(), usize::to_string);
+    [
+        tally.trial.to_owned(),
+        tally.runs.to_string(),
+        tally.false_alarms.to_string(),
+        or_empty(tally.found),
+        or_empty(tally.right_size),
+        tally.undecided.to_string(),
+        format!("{:.1}", tally.median_seconds),
+    ]
 }

@@ -1,32 +1,50 @@
-//! cuda-compare: `matrix` → `plan` → `build` → `bundle` → `measure`, and the commands that put those stages
-//! together with the other crates, all of which it may use.
+//! The `cuda-compare` executable. Each command puts the stages of the other crates together, and
+//! ends in an exit status.
+
+// The doc comments of options are their --help, where [name] is a table of the matrix.
+#![allow(rustdoc::broken_intra_doc_links)]
 
 mod bisect;
-mod build;
-mod bundle;
+mod cache;
+mod cache_paths;
 mod calibrate;
-mod cli;
-mod commits;
-mod draft;
-mod executable;
-mod experiment;
-mod git;
-mod interrupt;
-mod jit;
-mod matrix;
-mod measure;
-mod plan;
-mod process;
-mod progress;
-mod python;
+mod carry;
+mod commands;
+mod diff;
+mod doctor;
+mod exit;
+mod explain;
+mod history;
+mod init;
+mod options;
+mod output;
+mod probes;
 mod remedy;
-mod replay;
 mod repro;
-mod scratch;
-mod shell;
-mod snapshot;
-mod worker;
+mod schema;
+mod stages;
+mod toolkits;
 
-fn main() -> std::process::ExitCode {
-    cli::main()
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use host::progress::say;
+
+use crate::commands::Arguments;
+use crate::exit::Exit;
+
+fn main() -> ExitCode {
+    let exit = run().unwrap_or_else(|error| {
+        say(format_args!("error: {error:#}"));
+        Exit::of_error(&error)
+    });
+    ExitCode::from(exit.status())
+}
+
+/// Runs the command that the user typed.
+fn run() -> Result<Exit> {
+    // A git hook's variables would lead a build's git commands into the user's own repository.
+    host::git::leave_hook()?;
+    Arguments::parse().run()
 }

@@ -30,15 +30,20 @@
 
 enum { kMostCodes = 256, kMostItems = 1 << 16, kEveryCode = -1 };
 
+/* One version of the kernel. */
 struct Code {
   char id[32];
   void *module, *function;
 };
 
-/* A mapping, a part to restore or an output to expect. `code` is the one whose variable it is. */
+/* A stretch of the GPU's memory: a mapping, a part to restore or an output to expect. */
 struct Item {
+  /* The index of the code whose variable it is, or else kEveryCode. */
   int code;
-  uint64_t address, bytes, spare;
+  uint64_t address, bytes;
+  /* For a part to restore: where on the GPU its saved copy lies. */
+  uint64_t saved_copy;
+  /* For an output: the bytes that it must hold. */
   char* expected;
 };
 
@@ -54,6 +59,7 @@ static int code_count, carveout;
 static struct Items maps, restores, expectations;
 static struct LaunchAttribute attributes[2];
 static struct LaunchConfig config = {.attributes = attributes};
+/* What the last `at` and the last `data` gave. */
 static struct Item place;
 static char *data, *arguments;
 static size_t data_bytes, argument_bytes;
@@ -65,6 +71,7 @@ static void fail(const char* what, const char* why) {
 
 typedef int Function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
+/* Calls a function of the driver by name. TRY gives its status, and CU fails unless that is 0. */
 static int attempt(const char* name, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d,
                    uintptr_t e) {
   Function* function = (Function*)dlsym(driver, name);
@@ -76,8 +83,10 @@ static int attempt(const char* name, uintptr_t a, uintptr_t b, uintptr_t c, uint
 #define TRY(name, ...) ATTEMPT(name, __VA_ARGS__, 0, 0, 0, 0, 0)
 
 static void require(const char* name, int status) {
+  if (status == 0) return;
   const char* text = "an unknown error";
-  if (status) TRY(cuGetErrorName, status, &text), fail(name, text);
+  TRY(cuGetErrorName, status, &text);
+  fail(name, text);
 }
 #define CU(name, ...) require(#name, TRY(name, __VA_ARGS__))
 
@@ -87,6 +96,7 @@ static void* allocate(size_t bytes) {
   return memory;
 }
 
+/* Reads the next word of the script, or "" at its end. The word lasts until the next is read. */
 static const char* word(void) {
   static char* text;
   free(text);
@@ -96,76 +106,91 @@ static const char* word(void) {
 
 static uint64_t number(void) { return strtoull(word(), NULL, 0); }
 
-static struct Item* add(struct Items* items, struct Item item) {
+static void add(struct Items* items, struct Item item) {
   if (items->count == kMostItems) fail("the script", "it is too long");
-  items->all[items->count] = item;
-  return &items->all[items->count++];
+  items->all[items->count++] = item;
 }
 
 static char* read_file(const char* path, size_t* bytes) {
   FILE* file = fopen(path, "rb");
   if (!file || fseek(file, 0, SEEK_END) != 0) fail(path, "it cannot be read");
-  char* content = allocate(*bytes = ftell(file));
+  *bytes = ftell(file);
+  char* content = allocate(*bytes);
   rewind(file);
   if (fread(content, 1, *bytes, file) != *bytes) fail(path, "it cannot be read");
-  return fclose(file), content;
+  fclose(file);
+  return content;
 }
 
 static void load_data(void) {
   const size_t bytes = number();
   const char* source = word();
   free(data);
-  data = *source == '@' ? allocate(data_bytes = bytes) : read_file(source, &data_bytes);
+  data_bytes = bytes;
+  data = *source == '@' ? allocate(bytes) : read_file(source, &data_bytes);
   if (data_bytes != bytes) fail(source, "it has another length");
-  const int is_float = !strcmp(source, "@floats"), is_double = !strcmp(source, "@doubles");
-  for (size_t i = 0; is_float && i < bytes / 4; ++i) ((float*)data)[i] = 0.5 + drand48();
-  for (size_t i = 0; is_double && i < bytes / 8; ++i) ((double*)data)[i] = 0.5 + drand48();
+  /* Made-up numbers lie near 1, so that arithmetic on them meets no special cases. */
+  if (strcmp(source, "@floats") == 0) {
+    for (size_t i = 0; i < bytes / sizeof(float); ++i) ((float*)data)[i] = 0.5 + drand48();
+  } else if (strcmp(source, "@doubles") == 0) {
+    for (size_t i = 0; i < bytes / sizeof(double); ++i) ((double*)data)[i] = 0.5 + drand48();
+  }
 }
 
-/* The driver ignores an address that was in use when it started, so none is held for it. */
+/* Loads the driver, and creates a context. No addresses are held back for the script beforehand,
+ * since the driver never hands out one that was in use when it started. */
 static void start(void) {
   void* context;
-  if (!(driver = dlopen("libcuda.so.1", RTLD_NOW))) fail("dlopen", dlerror());
+  driver = dlopen("libcuda.so.1", RTLD_NOW);
+  if (!driver) fail("dlopen", dlerror());
   CU(cuInit, 0);
   CU(cuDevicePrimaryCtxRetain, &context, 0);
   CU(cuCtxSetCurrent, context);
 }
 
 static void reserve(void) {
-  uint64_t address = number(), got;
-  CU(cuMemAddressReserve, &got, number(), 0, address, 0);
-  if (got != address) fail("reserve", "the address is taken");
+  const uint64_t wanted = number();
+  const uint64_t bytes = number();
+  uint64_t reserved;
+  CU(cuMemAddressReserve, &reserved, bytes, 0, wanted, 0);
+  if (reserved != wanted) fail("reserve", "the address is taken");
+}
+
+/* Frees the memory and the code of the last launch. */
+static void forget_launch(void) {
+  for (int i = 0; i < maps.count; ++i) CU(cuMemUnmap, maps.all[i].address, maps.all[i].bytes);
+  for (int i = 0; i < restores.count; ++i) CU(cuMemFree_v2, restores.all[i].saved_copy);
+  for (int i = 0; i < expectations.count; ++i) free(expectations.all[i].expected);
+  for (int i = 0; i < code_count; ++i) CU(cuModuleUnload, codes[i].module);
+  maps.count = restores.count = expectations.count = code_count = config.attribute_count = 0;
 }
 
 static void begin_launch(void) {
   printf("@replay begun \n");
-  for (struct Item* it = maps.all; it < maps.all + maps.count; ++it) {
-    CU(cuMemUnmap, it->address, it->bytes);
-  }
-  for (int i = 0; i < restores.count; ++i) CU(cuMemFree_v2, restores.all[i].spare);
-  for (int i = 0; i < expectations.count; ++i) free(expectations.all[i].expected);
-  for (int i = 0; i < code_count; ++i) CU(cuModuleUnload, codes[i].module);
-  maps.count = restores.count = expectations.count = code_count = config.attribute_count = 0;
-
+  forget_launch();
   for (int axis = 0; axis < 3; ++axis) config.size.grid[axis] = number();
   for (int axis = 0; axis < 3; ++axis) config.size.block[axis] = number();
   config.size.shared_bytes = number();
   struct LaunchAttribute cluster = {kAttributeCluster}, cooperative = {kAttributeCooperative};
   for (int axis = 0; axis < 3; ++axis) cluster.value[axis] = number();
   if (cluster.value[0]) attributes[config.attribute_count++] = cluster;
-  if ((cooperative.value[0] = number())) attributes[config.attribute_count++] = cooperative;
+  cooperative.value[0] = number();
+  if (cooperative.value[0]) attributes[config.attribute_count++] = cooperative;
   carveout = number();
 }
 
+/* Puts fresh memory at a reserved address, so that the pointers in a capture are valid again. */
 static void map(void) {
-  struct Item* it = add(&maps, (struct Item){.address = number()});
-  const struct AllocationKind kind = {kAllocationPinned, 0, kLocationDevice};
-  const struct Access access = {kLocationDevice, 0, kReadWrite};
+  const uint64_t address = number();
+  const uint64_t bytes = number();
+  add(&maps, (struct Item){.address = address, .bytes = bytes});
+  const struct AllocationKind kind = {.type = kAllocationPinned, .location = kLocationDevice};
+  const struct Access access = {.location = kLocationDevice, .flags = kReadWrite};
   uint64_t handle;
-  CU(cuMemCreate, &handle, it->bytes = number(), &kind, 0);
-  CU(cuMemMap, it->address, it->bytes, 0, handle, 0);
+  CU(cuMemCreate, &handle, bytes, &kind, 0);
+  CU(cuMemMap, address, bytes, 0, handle, 0);
   CU(cuMemRelease, handle);
-  CU(cuMemSetAccess, it->address, it->bytes, &access, 1);
+  CU(cuMemSetAccess, address, bytes, &access, 1);
 }
 
 static void load_code(void) {
@@ -183,7 +208,8 @@ static void load_code(void) {
   TRY(cuFuncSetAttribute, code->function, kFunctionLargeClusters, 1);
 }
 
-/* A variable that this version lacks is no place. */
+/* Sets `place` to an address, or to a variable of the last code. If that version of the code lacks
+ * the variable, the address is 0. */
 static void find_place(void) {
   const char* name = word();
   place = (struct Item){kEveryCode, strtoull(name, NULL, 0), UINT64_MAX};
@@ -198,9 +224,12 @@ static int is_for(const struct Item* item, int code) {
   return item->code == kEveryCode || item->code == code;
 }
 
+/* Puts back the memory that a launch changes. */
 static void restore(int code) {
-  for (struct Item* it = restores.all; it < restores.all + restores.count; ++it) {
-    if (is_for(it, code)) CU(cuMemcpyDtoDAsync_v2, it->address, it->spare, it->bytes, 0);
+  for (int i = 0; i < restores.count; ++i) {
+    const struct Item* part = &restores.all[i];
+    if (is_for(part, code))
+      CU(cuMemcpyDtoDAsync_v2, part->address, part->saved_copy, part->bytes, 0);
   }
 }
 
@@ -209,48 +238,64 @@ static void launch(int code) {
   CU(cuLaunchKernelEx, &config, codes[code].function, NULL, argument_bytes ? extra : NULL);
 }
 
+/* Counts the bytes in which the GPU's memory differs from an expected output. */
+static size_t differing_bytes(const struct Item* output, char* scratch) {
+  CU(cuMemcpyDtoH_v2, scratch, output->address, output->bytes);
+  if (memcmp(scratch, output->expected, output->bytes) == 0) return 0;
+  size_t differing = 0;
+  for (size_t i = 0; i < output->bytes; ++i) differing += scratch[i] != output->expected[i];
+  /* The launch may have written where nothing is restored, which must not count against the next.
+   */
+  CU(cuMemcpyHtoD_v2, output->address, output->expected, output->bytes);
+  return differing;
+}
+
+/* Runs each version of the code once, and prints how far its output is from the expected one. */
 static void check(void) {
   size_t longest = 0;
-  const struct Item *first = expectations.all, *end = first + expectations.count;
-  for (const struct Item* it = first; it < end; ++it) {
-    if (it->bytes > longest) longest = it->bytes;
+  for (int i = 0; i < expectations.count; ++i) {
+    if (expectations.all[i].bytes > longest) longest = expectations.all[i].bytes;
   }
-  char* got = allocate(longest);
+  char* scratch = allocate(longest);
   for (int code = 0; code < code_count; ++code) {
     printf("@replay trying %s\n", codes[code].id);
-    restore(code), launch(code);
+    restore(code);
+    launch(code);
     CU(cuCtxSynchronize, 0);
     size_t differing = 0;
-    for (const struct Item* it = first; it < end; ++it) {
-      if (!is_for(it, code)) continue;
-      CU(cuMemcpyDtoH_v2, got, it->address, it->bytes);
-      if (!memcmp(got, it->expected, it->bytes)) continue;
-      for (size_t i = 0; i < it->bytes; ++i) differing += got[i] != it->expected[i];
-      /* It may have written where nothing is restored. */
-      CU(cuMemcpyHtoD_v2, it->address, it->expected, it->bytes);
+    for (int i = 0; i < expectations.count; ++i) {
+      const struct Item* output = &expectations.all[i];
+      if (is_for(output, code)) differing += differing_bytes(output, scratch);
     }
     printf("@replay output %s %zu\n", codes[code].id, differing);
   }
-  free(got);
+  free(scratch);
 }
 
-static void hold_stream(void* unused) { (void)unused, usleep(2000); }
+static void hold_stream(void* unused) {
+  (void)unused;
+  usleep(2000);
+}
 
-/* Events add a microsecond or two to every time. The stream is held, so the host adds nothing. */
+/* Launches the codes in this order, and times each between two events. Events add a microsecond or
+ * two to every time. The stream is held while they are enqueued, so the host adds nothing. */
 static void time_by_events(const int* order, int count, double* times) {
-  static void* events[2 * kMostCodes];
+  static void *starts[kMostCodes], *ends[kMostCodes];
   CU(cuLaunchHostFunc, 0, hold_stream, NULL);
   for (int i = 0; i < count; ++i) {
-    for (int side = 0; side < 2 && !events[2 * i + side]; ++side) {
-      CU(cuEventCreate, &events[2 * i + side], 0);
+    if (!starts[i]) {
+      CU(cuEventCreate, &starts[i], 0);
+      CU(cuEventCreate, &ends[i], 0);
     }
     restore(order[i]);
-    CU(cuEventRecord, events[2 * i], 0), launch(order[i]), CU(cuEventRecord, events[2 * i + 1], 0);
+    CU(cuEventRecord, starts[i], 0);
+    launch(order[i]);
+    CU(cuEventRecord, ends[i], 0);
   }
   CU(cuCtxSynchronize, 0);
   for (int i = 0; i < count; ++i) {
     float milliseconds;
-    CU(cuEventElapsedTime, &milliseconds, events[2 * i], events[2 * i + 1]);
+    CU(cuEventElapsedTime, &milliseconds, starts[i], ends[i]);
     times[i] = 1e6 * milliseconds;
   }
 }
@@ -260,22 +305,40 @@ static void time_by_events(const int* order, int count, double* times) {
 #include "cupti_timer.h"
 #else
 static int start_cupti(void) { return 0; }
-static void collect_from_cupti(double* times, int count) { (void)times, (void)count; }
+static void collect_from_cupti(double* times, int count) {
+  (void)times;
+  (void)count;
+}
 #endif
 
+/* Fills `order` with the numbers below `count`, shuffled. */
+static void shuffle(int* order, int count) {
+  for (int i = 0; i < count; ++i) {
+    const int other = random() % (i + 1);
+    order[i] = order[other];
+    order[other] = i;
+  }
+}
+
+/* Times every version of the code once in each turn, in a fresh order, and prints the times. */
 static void take_turns(void) {
   /* The first turn only warms up. */
-  const int turns = number() + 1, total = turns * code_count, has_cupti = start_cupti();
+  const int turns = number() + 1;
+  const int total = turns * code_count;
+  const int has_cupti = start_cupti();
   int* order = allocate(total * sizeof *order);
   double* times = allocate(total * sizeof *times);
   printf("@replay trying all\n");
-  for (int* turn = order; turn < order + total; turn += code_count) {
-    for (int i = 0; i < code_count; ++i) {
-      const int other = random() % (i + 1);
-      turn[i] = turn[other], turn[other] = i;
+  for (int first = 0; first < total; first += code_count) {
+    shuffle(order + first, code_count);
+    if (has_cupti) {
+      for (int i = first; i < first + code_count; ++i) {
+        restore(order[i]);
+        launch(order[i]);
+      }
+    } else {
+      time_by_events(order + first, code_count, times + first);
     }
-    for (int i = 0; has_cupti && i < code_count; ++i) restore(turn[i]), launch(turn[i]);
-    if (!has_cupti) time_by_events(turn, code_count, times + (turn - order));
   }
   CU(cuCtxSynchronize, 0);
   if (has_cupti) collect_from_cupti(times, total);
@@ -286,56 +349,75 @@ static void take_turns(void) {
     }
     printf("\n");
   }
-  free(order), free(times);
+  free(order);
+  free(times);
+}
+
+static void link_pointer(void) {
+  const uint64_t offset = number();
+  const uint64_t address = number();
+  if (offset + sizeof address <= data_bytes) memcpy(data + offset, &address, sizeof address);
+}
+
+static void take_arguments(void) {
+  free(arguments);
+  arguments = data;
+  argument_bytes = data_bytes;
+  data = NULL;
+}
+
+/* Whether the place exists, and can hold the data. A variable may differ between versions. */
+static int data_fits(void) { return place.address && data_bytes <= place.bytes; }
+
+static void put_data(void) {
+  if (data_fits()) CU(cuMemcpyHtoD_v2, place.address, data, data_bytes);
+}
+
+static void add_restore(void) {
+  const uint64_t offset = number();
+  const uint64_t bytes = number();
+  if (!data_fits()) return;
+  struct Item part = {.code = place.code, .address = place.address + offset, .bytes = bytes};
+  CU(cuMemAlloc_v2, &part.saved_copy, part.bytes);
+  CU(cuMemcpyDtoDAsync_v2, part.saved_copy, part.address, part.bytes, 0);
+  add(&restores, part);
+}
+
+static void add_expectation(void) {
+  if (!data_fits()) return;
+  add(&expectations,
+      (struct Item){
+          .code = place.code, .address = place.address, .bytes = data_bytes, .expected = data});
+  data = NULL;
 }
 
 static void follow(const char* command) {
-  const int fits = place.address && data_bytes <= place.bytes;
-  if (!strcmp(command, "reserve")) {
-    reserve();
-  } else if (!strcmp(command, "launch")) {
-    begin_launch();
-  } else if (!strcmp(command, "map")) {
-    map();
-  } else if (!strcmp(command, "code")) {
-    load_code();
-  } else if (!strcmp(command, "data")) {
-    load_data();
-  } else if (!strcmp(command, "link")) {
-    const uint64_t offset = number(), address = number();
-    if (offset + sizeof address <= data_bytes) memcpy(data + offset, &address, sizeof address);
-  } else if (!strcmp(command, "arguments")) {
-    free(arguments);
-    arguments = data, argument_bytes = data_bytes, data = NULL;
-  } else if (!strcmp(command, "at")) {
-    find_place();
-  } else if (!strcmp(command, "put")) {
-    if (fits) CU(cuMemcpyHtoD_v2, place.address, data, data_bytes);
-  } else if (!strcmp(command, "restore")) {
-    struct Item part = {place.code, place.address + number()};
-    part.bytes = number();
-    if (!fits) return;
-    CU(cuMemAlloc_v2, &part.spare, part.bytes);
-    CU(cuMemcpyDtoDAsync_v2, part.spare, part.address, part.bytes, 0);
-    add(&restores, part);
-  } else if (!strcmp(command, "expect")) {
-    if (!fits) return;
-    add(&expectations, (struct Item){place.code, place.address, data_bytes, 0, data}), data = NULL;
-  } else if (!strcmp(command, "check")) {
-    check();
-  } else if (!strcmp(command, "time")) {
-    take_turns();
-  } else {
-    fail(command, "there is no such command");
+  static const struct {
+    const char* name;
+    void (*action)(void);
+  } kCommands[] = {
+      {"reserve", reserve},          {"launch", begin_launch},    {"map", map},
+      {"code", load_code},           {"data", load_data},         {"link", link_pointer},
+      {"arguments", take_arguments}, {"at", find_place},          {"put", put_data},
+      {"restore", add_restore},      {"expect", add_expectation}, {"check", check},
+      {"time", take_turns},
+  };
+  for (size_t i = 0; i < sizeof kCommands / sizeof *kCommands; ++i) {
+    if (strcmp(command, kCommands[i].name) == 0) {
+      kCommands[i].action();
+      return;
+    }
   }
+  fail(command, "there is no such command");
 }
 
-int main(int count, char** words) {
+int main(int argc, char** argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
-  if (count != 2 || !(script = fopen(words[1], "r"))) fail("usage", "main SCRIPT");
+  if (argc == 2) script = fopen(argv[1], "r");
+  if (!script) fail("usage", "main SCRIPT");
   srandom(time(NULL) ^ getpid());
   start();
-  for (const char* command; *(command = word());) follow(command);
-  /* The driver's own clearing up takes a while. */
+  for (const char* command = word(); *command; command = word()) follow(command);
+  /* Leaving this way skips the driver's own clearing up, which takes a while. */
   _exit(0);
 }

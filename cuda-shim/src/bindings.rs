@@ -82,7 +82,10 @@ pub struct cuda_compare_launch {
     pub dynamic_shared_bytes: u32,
 }
 pub type cuda_compare_work = ::std::option::Option<
-    unsafe extern "C" fn(user: *mut ::std::os::raw::c_void, stream: *mut ::std::os::raw::c_void) -> i32,
+    unsafe extern "C" fn(
+        user: *mut ::std::os::raw::c_void,
+        stream: *mut ::std::os::raw::c_void,
+    ) -> i32,
 >;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -93,8 +96,9 @@ pub struct cuda_compare_cell {
         unsafe extern "C" fn(index: u32, benchmark: *mut cuda_compare_benchmark) -> u32,
     >,
     pub message: ::std::option::Option<unsafe extern "C" fn() -> *const ::std::os::raw::c_char>,
-    pub open:
-        ::std::option::Option<unsafe extern "C" fn(index: u32, opened: *mut cuda_compare_opened) -> u32>,
+    pub open: ::std::option::Option<
+        unsafe extern "C" fn(index: u32, opened: *mut cuda_compare_opened) -> u32,
+    >,
     pub open_foreign: ::std::option::Option<
         unsafe extern "C" fn(
             work: cuda_compare_work,
@@ -103,13 +107,18 @@ pub struct cuda_compare_cell {
         ) -> u32,
     >,
     pub take_turn: ::std::option::Option<
-        unsafe extern "C" fn(turn: *const cuda_compare_turn, sample: *mut cuda_compare_sample) -> u32,
+        unsafe extern "C" fn(
+            turn: *const cuda_compare_turn,
+            sample: *mut cuda_compare_sample,
+        ) -> u32,
     >,
-    pub read_output:
-        ::std::option::Option<unsafe extern "C" fn(index: u32, output: *mut cuda_compare_output) -> u32>,
+    pub read_output: ::std::option::Option<
+        unsafe extern "C" fn(index: u32, output: *mut cuda_compare_output) -> u32,
+    >,
     pub verify: ::std::option::Option<unsafe extern "C" fn() -> u32>,
     pub close: ::std::option::Option<unsafe extern "C" fn() -> u32>,
-    pub runtime: ::std::option::Option<unsafe extern "C" fn(runtime: *mut cuda_compare_runtime) -> u32>,
+    pub runtime:
+        ::std::option::Option<unsafe extern "C" fn(runtime: *mut cuda_compare_runtime) -> u32>,
     pub launches: ::std::option::Option<
         unsafe extern "C" fn(launches: *mut *const cuda_compare_launch, count: *mut u32) -> u32,
     >,

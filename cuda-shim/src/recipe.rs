@@ -11,19 +11,28 @@ pub enum Code {
     Ptx(String),
 }
 
+impl Code {
+    fn arch(&self) -> &str {
+        match self {
+            Self::Machine(arch) | Self::Ptx(arch) => arch,
+        }
+    }
+}
+
 /// A shared CUDA runtime to link in place of the toolkit's static one.
 #[derive(Clone, Debug)]
 pub struct SharedRuntime {
-    /// Holds `libcudart.so`.
+    /// The folder that holds `libcudart.so`.
     pub folder: PathBuf,
-    /// As `CUDART_VERSION` counts.
+    /// The version as `CUDART_VERSION` gives it, such as 12040 for 12.4.
     pub number: u32,
 }
 
+/// All that decides nvcc's arguments for a cell.
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
     pub host_compiler: Option<PathBuf>,
-    /// From oldest to newest.
+    /// The architectures to generate code for, from oldest to newest.
     pub targets: Vec<Code>,
     /// The cell's flags. They come after ours, and replace those that they conflict with.
     pub flags: Vec<String>,
@@ -31,25 +40,37 @@ pub struct Recipe {
     pub runtime: Option<SharedRuntime>,
     pub library_folders: Vec<PathBuf>,
     pub libraries: Vec<String>,
-    /// For a library that is only read, and never loaded.
+    /// Whether the library may have undefined symbols, which suits one that is only read, and never
+    /// loaded.
     pub allow_undefined: bool,
 }
 
-/// Room in the linked file for its real library path: `$ORIGIN` does not get through every nvcc.
+/// A placeholder that makes room in the linked file for its real library path, which is written
+/// afterwards. That is needed because `$ORIGIN` does not get through every nvcc.
 const LIBRARY_PATH_ROOM: &str = "/cuda-compare/library/path/to/be/replaced";
 
-/// Only ptxas knows how much a kernel spills.
+/// Makes ptxas report each kernel's resources, since only ptxas knows how much a kernel spills.
 pub const REPORT_SPILLS: &str = "-Xptxas=-v";
 
-/// Asks for no machine code. It is dropped where the other flags need some.
-pub const PTX_ONLY: &str = "-DCUDA_COMPARE_PTX_ONLY";
-/// Or the device linker drops the kernels that nothing launches.
+/// A flag that asks for PTX and no machine code. It is dropped where the other flags need some.
+pub(crate) const PTX_ONLY: &str = "-DCUDA_COMPARE_PTX_ONLY";
+
+/// Stops the device linker from dropping the kernels that nothing launches.
 const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
 
-pub const TARGET_OPTIONS: [&str; 6] =
-    ["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"];
+/// The options of nvcc that choose architectures.
+pub const TARGET_OPTIONS: [&str; 6] = [
+    "-arch",
+    "--gpu-architecture",
+    "-gencode",
+    "--generate-code",
+    "-code",
+    "--gpu-code",
+];
+/// The options of nvcc that turn on link-time optimisation.
 pub const LTO_OPTIONS: [&str; 3] = ["-dlto", "--dlink-time-opt", "-lto"];
 
+/// The two runs of nvcc, which need different arguments.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
     Compile,
@@ -61,150 +82,208 @@ pub fn sets_targets(flags: &[String]) -> bool {
     has_option(flags, &TARGET_OPTIONS)
 }
 
-/// Whether the flags ask for relocatable device code.
+/// Whether the flags ask for relocatable device code, which link-time optimisation implies.
 pub fn sets_rdc(flags: &[String]) -> bool {
-    let is_on =
-        |flag: &Vec<String>| ["-rdc=true", "--relocatable-device-code=true"].contains(&&*flag.join("="));
-    group(flags).iter().any(is_on) || has_option(flags, &LTO_OPTIONS)
+    const RDC_ON: [&str; 2] = ["-rdc=true", "--relocatable-device-code=true"];
+    // Joining with `=` makes `-rdc true` read the same as `-rdc=true`.
+    let has_rdc = group(flags)
+        .iter()
+        .any(|words| RDC_ON.contains(&words.join("=").as_str()));
+    has_rdc || has_option(flags, &LTO_OPTIONS)
 }
 
-/// What a build needs beside `flags` if it is only to be read, and so launches nothing.
+/// The flag, if any, that a build needs beside `flags` if it is only to be read. Such a build
+/// launches nothing, so from CUDA 12 on the device linker would drop its kernels.
 pub fn keep_kernels(flags: &[String], compiler_major: u32) -> Option<String> {
-    (sets_rdc(flags) && compiler_major >= 12).then(|| KEEP_KERNELS.into())
+    if sets_rdc(flags) && compiler_major >= 12 {
+        Some(KEEP_KERNELS.into())
+    } else {
+        None
+    }
 }
 
-/// Tells the sources which runtime they get, since `CUDART_VERSION` describes only the headers.
+/// The flag that tells the sources which runtime they are linked to. `CUDART_VERSION` describes
+/// only the headers.
 pub fn linked_runtime(number: u32) -> String {
     format!("-DCUDA_COMPARE_LINKED_RUNTIME={number}")
 }
 
-/// Each flag with the words that belong to it, as in `-Xcompiler -fPIC` or `-I include`.
+/// Splits a command line into flags, each with the words that belong to it, as in
+/// `-Xcompiler -fPIC` or `-I include`.
 pub fn group(words: &[String]) -> Vec<Vec<String>> {
-    let passes_on =
-        |flag: &str| !flag.contains('=') && (flag.starts_with("-X") || flag.ends_with("-options"));
     let mut groups: Vec<Vec<String>> = Vec::new();
     for word in words {
-        match groups.last_mut() {
-            Some(open) if !word.starts_with('-') || open.len() == 1 && passes_on(&open[0]) => {
-                open.push(word.clone());
-            }
-            _ => groups.push(vec![word.clone()]),
+        if let Some(last) = groups.last_mut()
+            && (!word.starts_with('-') || awaits_forwarded_flag(last))
+        {
+            last.push(word.clone());
+        } else {
+            groups.push(vec![word.clone()]);
         }
     }
     groups
 }
 
-fn has_option(flags: &[String], names: &[&str]) -> bool {
-    group(flags).iter().any(|flag| names.contains(&flag[0].split('=').next().unwrap_or_default()))
+/// Whether these words are an option such as `-Xcompiler` or `--ptxas-options` that has no value
+/// yet. Its value is a flag for another tool, and so starts with a dash.
+fn awaits_forwarded_flag(words: &[String]) -> bool {
+    let [option] = words else {
+        return false;
+    };
+    !option.contains('=') && (option.starts_with("-X") || option.ends_with("-options"))
 }
 
-fn joined(option: &str, path: &Path) -> OsString {
+/// Whether the flags give nvcc itself any of the named options, with or without a value.
+fn has_option(flags: &[String], names: &[&str]) -> bool {
+    group(flags).iter().any(|words| {
+        let name = words[0].split('=').next().unwrap_or_default();
+        names.contains(&name)
+    })
+}
+
+/// Whether the flags give nvcc itself a level of optimisation.
+fn sets_optimisation(flags: &[String]) -> bool {
+    group(flags)
+        .iter()
+        .any(|words| words[0].starts_with("-O") || words[0].starts_with("--optimize"))
+}
+
+/// An option and a path as one argument, such as `-Iinclude`.
+fn path_argument(option: &str, path: &Path) -> OsString {
     let mut argument = OsString::from(option);
     argument.push(path);
     argument
 }
 
 impl Recipe {
-    /// nvcc's arguments for a source file, but for `-c`, the file and the output.
+    /// nvcc's arguments for compiling a source file, apart from `-c`, the file and the output.
     pub fn compile_arguments(&self) -> Vec<OsString> {
-        let mut arguments = self.common(Step::Compile);
-        arguments.extend(self.include_folders.iter().map(|folder| joined("-I", folder)));
+        let mut arguments = self.common_arguments(Step::Compile);
+        for folder in &self.include_folders {
+            arguments.push(path_argument("-I", folder));
+        }
         if let Some(runtime) = &self.runtime {
             arguments.push(linked_runtime(runtime.number).into());
         }
         arguments
     }
 
-    /// The shim's one further argument, through which the cell can say which flags built it.
+    /// The one further argument for compiling the shim, through which the cell can say which flags
+    /// built it. They are in hexadecimal, which survives nvcc's handling of `-D`.
     pub fn shim_argument(&self) -> OsString {
-        format!("-DCUDA_COMPARE_FLAGS_HEX=x{}", hex::encode(self.flags.join(" "))).into()
+        let flags_hex = hex::encode(self.flags.join(" "));
+        format!("-DCUDA_COMPARE_FLAGS_HEX=x{flags_hex}").into()
     }
 
-    /// nvcc's arguments for the shared library, but for the output.
+    /// nvcc's arguments for linking the objects into a shared library, apart from the output.
     pub fn link_arguments(&self, objects: &[PathBuf]) -> Vec<OsString> {
-        // Objects first: a library named among the flags resolves only what came before it.
+        // The objects come first, because a library that is named among the flags resolves only
+        // what came before it.
         let mut arguments: Vec<OsString> = objects.iter().map(OsString::from).collect();
-        arguments.extend(self.common(Step::Link));
+        arguments.extend(self.common_arguments(Step::Link));
         arguments.push("-shared".into());
         if let Some(runtime) = &self.runtime {
             if !has_option(&self.flags, &["-cudart", "--cudart"]) {
                 arguments.push("-cudart=shared".into());
             }
-            arguments.push(joined("-L", &runtime.folder));
+            arguments.push(path_argument("-L", &runtime.folder));
         }
-        arguments.extend(self.library_folders.iter().map(|folder| joined("-L", folder)));
-        arguments.extend(self.libraries.iter().map(|library| format!("-l{library}").into()));
-        let portable = [
-            // The GPU machine may have an older C++ library than the host compiler's.
-            "-Xcompiler=-static-libstdc++,-static-libgcc".to_owned(),
-            "-Xlinker=--gc-sections,--exclude-libs=ALL,-Bsymbolic,--strip-all".to_owned(),
-            // The old kind of library path outranks LD_LIBRARY_PATH, and so any other runtime.
-            format!("-Xlinker=--disable-new-dtags,-rpath,{LIBRARY_PATH_ROOM}"),
-        ];
-        arguments.extend(portable.map(OsString::from));
-        // A call that a swapped runtime lacks must fail here, not on the GPU machine.
-        arguments.extend((!self.allow_undefined).then(|| "-Xlinker=--no-undefined".into()));
+        for folder in &self.library_folders {
+            arguments.push(path_argument("-L", folder));
+        }
+        for library in &self.libraries {
+            arguments.push(format!("-l{library}").into());
+        }
+        // The GPU machine may have an older C++ library than the host compiler's.
+        arguments.push("-Xcompiler=-static-libstdc++,-static-libgcc".into());
+        arguments.push("-Xlinker=--gc-sections,--exclude-libs=ALL,-Bsymbolic,--strip-all".into());
+        // The old kind of library path, RPATH, outranks LD_LIBRARY_PATH, and so any other runtime.
+        arguments.push(format!("-Xlinker=--disable-new-dtags,-rpath,{LIBRARY_PATH_ROOM}").into());
+        if !self.allow_undefined {
+            // A call that a swapped runtime lacks must fail here, not on the GPU machine.
+            arguments.push("-Xlinker=--no-undefined".into());
+        }
         arguments.extend(["-ldl", "-lpthread", "-lrt"].map(OsString::from));
         arguments
     }
 
-    fn common(&self, step: Step) -> Vec<OsString> {
+    /// The arguments that both compiling and linking need: our defaults, and then the cell's flags.
+    /// A default is left out if those flags set the same thing.
+    fn common_arguments(&self, step: Step) -> Vec<OsString> {
         let mut arguments = Vec::new();
         if let Some(compiler) = &self.host_compiler
             && !has_option(&self.flags, &["-ccbin", "--compiler-bindir"])
         {
-            arguments.push(joined("-ccbin=", compiler));
+            arguments.push(path_argument("-ccbin=", compiler));
         }
-        if !group(&self.flags)
-            .iter()
-            .any(|flag| flag[0].starts_with("-O") || flag[0].starts_with("--optimize"))
-        {
+        if !sets_optimisation(&self.flags) {
             arguments.push("-O2".into());
         }
-        arguments
-            .extend(["-Xcompiler=-fPIC", "-Wno-deprecated-gpu-targets", REPORT_SPILLS].map(OsString::from));
+        arguments.push("-Xcompiler=-fPIC".into());
+        arguments.push("-Wno-deprecated-gpu-targets".into());
+        arguments.push(REPORT_SPILLS.into());
         arguments.extend(self.targeted_flags(step).into_iter().map(OsString::from));
         arguments
     }
 
-    /// The cell's flags, after those that choose its architectures.
+    /// The flags that choose the recipe's architectures, followed by the cell's own flags. If those
+    /// choose the architectures themselves, nothing is put before them.
     pub fn targeted_flags(&self, step: Step) -> Vec<String> {
         let mut flags = self.flags.clone();
         if sets_targets(&flags) || sets_rdc(&flags) || self.targets.is_empty() {
             flags.retain(|flag| flag != PTX_ONLY);
         }
-        let code = |target @ (Code::Machine(arch) | Code::Ptx(arch)): &Code| {
-            if flags.iter().any(|flag| flag == PTX_ONLY) { Code::Ptx(arch.clone()) } else { target.clone() }
-        };
-        let targets = match &self.targets.iter().map(code).collect::<Vec<_>>()[..] {
-            _ if sets_targets(&flags) => Vec::new(),
-            [] => Vec::new(),
-            // From 12.9 on, -arch with a suffix also compiles without it, which such code may not survive.
-            [Code::Machine(arch)] if !arch.ends_with(['a', 'f']) => vec![format!("-arch=sm_{arch}")],
-            [Code::Ptx(arch)] => vec![format!("-arch=compute_{arch}")],
-            // nvcc refuses -dlto beside -gencode when compiling, and wants it spelled as a target.
-            several if step == Step::Compile && has_option(&flags, &LTO_OPTIONS) => {
-                flags.retain(|flag| !LTO_OPTIONS.contains(&flag.as_str()));
-                if !has_option(&flags, &["-rdc", "--relocatable-device-code"]) {
-                    flags.push("-rdc=true".into());
-                }
-                generate_code(several, "lto")
+        if sets_targets(&flags) || self.targets.is_empty() {
+            return flags;
+        }
+        let mut targets = self.targets.clone();
+        if flags.iter().any(|flag| flag == PTX_ONLY) {
+            for target in &mut targets {
+                *target = Code::Ptx(target.arch().to_owned());
             }
-            several => generate_code(several, "sm"),
+        }
+
+        let target_flags = if let Some(flag) = arch_flag(&targets) {
+            vec![flag]
+        } else if step == Step::Compile && has_option(&flags, &LTO_OPTIONS) {
+            // When compiling, nvcc refuses -dlto beside -gencode, and wants it spelled as a target.
+            flags.retain(|flag| !LTO_OPTIONS.contains(&flag.as_str()));
+            if !has_option(&flags, &["-rdc", "--relocatable-device-code"]) {
+                flags.push("-rdc=true".into());
+            }
+            gencode_flags(&targets, "lto")
+        } else {
+            gencode_flags(&targets, "sm")
         };
-        [targets, flags].concat()
+        [target_flags, flags].concat()
     }
 }
 
-/// The newest target gets PTX as well, as it would with `-arch`.
-fn generate_code(targets: &[Code], machine: &str) -> Vec<String> {
+/// The one `-arch` flag that asks for these targets, or `None` if they need `-gencode`.
+fn arch_flag(targets: &[Code]) -> Option<String> {
+    match targets {
+        // From 12.9 on, -arch with a suffix also compiles without the suffix, which code that needs
+        // it may not survive.
+        [Code::Machine(arch)] if !arch.ends_with(['a', 'f']) => Some(format!("-arch=sm_{arch}")),
+        [Code::Ptx(arch)] => Some(format!("-arch=compute_{arch}")),
+        _ => None,
+    }
+}
+
+/// The `-gencode` flags for these targets. `code_prefix` is `sm` for machine code, or `lto` for the
+/// input of link-time optimisation. The newest target gets PTX as well, as it would with `-arch`.
+fn gencode_flags(targets: &[Code], code_prefix: &str) -> Vec<String> {
     let mut flags = Vec::new();
     for (index, target) in targets.iter().enumerate() {
-        let (Code::Machine(arch) | Code::Ptx(arch)) = target;
-        if let Code::Machine(_) = target {
-            flags.push(format!("-gencode=arch=compute_{arch},code={machine}_{arch}"));
+        let arch = target.arch();
+        let is_ptx_only = matches!(target, Code::Ptx(_));
+        let is_newest = index + 1 == targets.len();
+        if !is_ptx_only {
+            flags.push(format!(
+                "-gencode=arch=compute_{arch},code={code_prefix}_{arch}"
+            ));
         }
-        if matches!(target, Code::Ptx(_)) || index + 1 == targets.len() {
+        if is_ptx_only || is_newest {
             flags.push(format!("-gencode=arch=compute_{arch},code=compute_{arch}"));
         }
     }
@@ -217,47 +296,71 @@ mod tests {
 
     fn recipe(targets: &[Code], flags: &str) -> Recipe {
         let flags = flags.split_whitespace().map(String::from).collect();
-        Recipe { targets: targets.to_vec(), flags, ..Recipe::default() }
+        Recipe {
+            targets: targets.to_vec(),
+            flags,
+            ..Recipe::default()
+        }
     }
 
-    fn line(arguments: Vec<OsString>) -> String {
+    fn command_line(arguments: Vec<OsString>) -> String {
         arguments.join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]
     fn the_cells_flags_replace_ours() {
         let hopper = [Code::Machine("90".into())];
-        assert!(line(recipe(&hopper, "").compile_arguments()).contains("-O2"));
-        let own = line(recipe(&hopper, "-O3 -gencode arch=compute_80,code=sm_80").compile_arguments());
+        assert!(command_line(recipe(&hopper, "").compile_arguments()).contains("-O2"));
+        let own = command_line(
+            recipe(&hopper, "-O3 -gencode arch=compute_80,code=sm_80").compile_arguments(),
+        );
         assert!(!own.contains("-O2") && !own.contains("sm_90"), "{own}");
     }
 
     #[test]
     fn lto_for_several_targets_is_a_target_when_compiling_and_a_flag_when_linking() {
-        let recipe = recipe(&[Code::Machine("80".into()), Code::Machine("90".into())], "-dlto");
-        let compile = line(recipe.compile_arguments());
-        assert!(compile.contains("code=lto_80") && compile.contains("-rdc=true"), "{compile}");
+        let recipe = recipe(
+            &[Code::Machine("80".into()), Code::Machine("90".into())],
+            "-dlto",
+        );
+        let compile = command_line(recipe.compile_arguments());
+        assert!(
+            compile.contains("code=lto_80") && compile.contains("-rdc=true"),
+            "{compile}"
+        );
         assert!(!compile.contains("-dlto"), "{compile}");
-        let link = line(recipe.link_arguments(&[]));
-        assert!(link.contains("code=sm_80") && link.contains("-dlto"), "{link}");
+        let link = command_line(recipe.link_arguments(&[]));
+        assert!(
+            link.contains("code=sm_80") && link.contains("-dlto"),
+            "{link}"
+        );
     }
 
     #[test]
     fn a_ptx_target_gets_no_machine_code() {
-        let compile = line(recipe(&[Code::Ptx("70".into())], "").compile_arguments());
-        assert!(compile.contains("-arch=compute_70") && !compile.contains("sm_"), "{compile}");
+        let compile = command_line(recipe(&[Code::Ptx("70".into())], "").compile_arguments());
+        assert!(
+            compile.contains("-arch=compute_70") && !compile.contains("sm_"),
+            "{compile}"
+        );
     }
 
     #[test]
     fn a_flag_is_not_taken_for_one_that_it_passes_on_or_begins_like() {
-        assert!(line(recipe(&[], "-Xptxas -O3").compile_arguments()).contains("-O2"));
-        let rdc = ["-ltorch", "-DA=-dlto", "-rdc false", "-rdc true", "-rdc=true", "-lto"];
-        assert_eq!(rdc.map(|it| sets_rdc(&recipe(&[], it).flags)), [false, false, false, true, true, true]);
+        assert!(command_line(recipe(&[], "-Xptxas -O3").compile_arguments()).contains("-O2"));
+        for flags in ["-ltorch", "-DA=-dlto", "-rdc false"] {
+            assert!(!sets_rdc(&recipe(&[], flags).flags), "{flags}");
+        }
+        for flags in ["-rdc true", "-rdc=true", "-lto"] {
+            assert!(sets_rdc(&recipe(&[], flags).flags), "{flags}");
+        }
     }
 
     #[test]
     fn machine_code_is_left_out_on_request_unless_the_flags_need_it() {
-        let compile = |flags: &str| line(recipe(&[Code::Machine("90".into())], flags).compile_arguments());
+        let compile = |flags: &str| {
+            command_line(recipe(&[Code::Machine("90".into())], flags).compile_arguments())
+        };
         assert!(compile(PTX_ONLY).ends_with(&format!("-arch=compute_90 {PTX_ONLY}")));
         assert!(compile(&format!("-rdc=true {PTX_ONLY}")).ends_with("-arch=sm_90 -rdc=true"));
     }
@@ -265,8 +368,11 @@ mod tests {
     #[test]
     fn flags_keep_their_values() {
         let words = "-Xcompiler|-fPIC|-rdc=true|-I|a b|-Xptxas=-v|-G|--compiler-options|-O2|-O3";
-        let groups = group(&Vec::from_iter(words.split('|').map(String::from)));
-        let groups = Vec::from_iter(groups.iter().map(|group| group.join(" "))).join("|");
-        assert_eq!(groups, "-Xcompiler -fPIC|-rdc=true|-I a b|-Xptxas=-v|-G|--compiler-options -O2|-O3");
+        let words: Vec<String> = words.split('|').map(String::from).collect();
+        let flags: Vec<String> = group(&words).iter().map(|words| words.join(" ")).collect();
+        assert_eq!(
+            flags.join("|"),
+            "-Xcompiler -fPIC|-rdc=true|-I a b|-Xptxas=-v|-G|--compiler-options -O2|-O3"
+        );
     }
 }

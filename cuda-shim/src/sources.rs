@@ -5,13 +5,14 @@ pub const INCLUDE_FOLDER: &str = "include";
 /// The source that every cell compiles.
 pub const SHIM: &str = "shim/shim.cu";
 
+/// Pairs each path, which is relative to this crate's folder, with the text of its file.
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => {
         &[$(($path, include_str!(concat!("../", $path)))),*]
     };
 }
 
-/// Each file's path and text.
+/// The path and the text of each CUDA source file.
 pub const FILES: &[(&str, &str)] = embedded![
     "include/cuda_compare.h",
     "include/cuda_compare_abi.h",
@@ -58,6 +59,7 @@ mod tests {
                 on_disk.insert(entry.unwrap().path().display().to_string());
             }
         }
-        assert_eq!(on_disk, super::FILES.iter().map(|(path, _)| path.to_string()).collect());
+        let embedded = super::FILES.iter().map(|(path, _)| path.to_string());
+        assert_eq!(on_disk, embedded.collect());
     }
 }

@@ -16,5 +16,8 @@ fn bindings_match_the_header() {
         fs::write("src/bindings.rs", &generated).unwrap();
     }
     let stored = fs::read_to_string("src/bindings.rs").unwrap();
-    assert!(stored == generated, "run `UPDATE_BINDINGS=1 cargo test -p cuda-shim --test bindings`");
+    assert!(
+        stored == generated,
+        "run `UPDATE_BINDINGS=1 cargo test -p cuda-shim --test bindings`"
+    );
 }

@@ -4,9 +4,11 @@
 
 int is_capturing(void);
 
-/* Whether it must see the calls of this function of the driver's. */
+/* Whether a capture must see the calls of this function of the driver's. */
 int is_captured_call(const char* function);
 
+/* To be called when a call to the driver starts, and when it returns. */
 void capture_call(const struct CallSite* site);
 
+/* To be called when the driver loads a cubin. */
 void capture_module(const struct ModuleEvent* event);

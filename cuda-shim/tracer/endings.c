@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { kFlushPeriodNs = 250000000, kPatienceMs = 5000 };
+enum { kSecondNs = 1000000000, kFlushPeriodNs = 250000000, kPatienceMs = 5000 };
 
 static void (*flush)(void), (*finish)(void);
 /* A forked child inherits the handlers, but neither the thread nor a context. */
@@ -20,12 +20,14 @@ static pid_t watched_process;
 static sem_t ending;
 static atomic_int finished;
 
+/* The thread that flushes now and then, and finishes once the process begins to end. */
 static void* watch(void* unused) {
   for (;;) {
     struct timespec next;
     clock_gettime(CLOCK_REALTIME, &next);
     next.tv_nsec += kFlushPeriodNs;
-    next.tv_sec += next.tv_nsec / 1000000000, next.tv_nsec %= 1000000000;
+    next.tv_sec += next.tv_nsec / kSecondNs;
+    next.tv_nsec %= kSecondNs;
     if (sem_timedwait(&ending, &next) == 0) break;
     flush();
   }
@@ -34,13 +36,15 @@ static void* watch(void* unused) {
   return unused;
 }
 
-/* Safe in a signal handler. The wait is bounded, since this thread may hold a lock of CUPTI's. */
+/* Has the watching thread finish, and waits for it. This is safe in a signal handler. The wait is
+ * bounded, since this thread may hold a lock of CUPTI's. */
 static void end(void) {
   if (getpid() != watched_process) return;
   sem_post(&ending);
   for (int waited = 0; !finished && waited < kPatienceMs; ++waited) poll(NULL, 0, 1);
 }
 
+/* Finishes, and then lets the signal end the process as it would have. */
 static void end_by_signal(int number) {
   /* A handler that came later may call this one as its predecessor, and the process go on. */
   struct sigaction now;
@@ -58,7 +62,8 @@ __attribute__((visibility("default"))) void _exit(int status) {
 __attribute__((visibility("default"))) void _Exit(int status) { _exit(status); }
 
 void watch_for_the_end(void (*flushing)(void), void (*finishing)(void)) {
-  flush = flushing, finish = finishing;
+  flush = flushing;
+  finish = finishing;
   sem_init(&ending, 0, 0);
   /* The program's signals must go to the program's threads. */
   sigset_t all, before;

@@ -1,4 +1,3 @@
-/* NVTX loads this library through NVTX_INJECTION64_PATH, which may be long before CUDA starts. */
 #define _GNU_SOURCE
 #include "ranges.h"
 
@@ -12,17 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cupti_subset.h"
+enum { kMostRanges = 1 << 16, kDeepest = 128 };
 
-enum { kMostRanges = 1 << 16, kDeepest = 128, kLongestName = 512 };
-
-/* One name within one parent. */
+/* One name within one parent range. Range 0 stands for no range. */
 struct Range {
   uint32_t parent;
   const char* name;
   uint64_t entries, nanoseconds;
 };
 
+/* A range that a thread has pushed, and not yet popped. */
 struct Open {
   const void* domain;
   uint32_t range;
@@ -34,7 +32,10 @@ static struct Range ranges[kMostRanges];
 static uint32_t range_count = 1;
 static void* by_name;
 
-static atomic_uint windows, open_windows, profiling, has_profiled;
+/* A window is a stretch of the run that is measured. `windows` counts those that have begun, and
+ * `open_windows` the ranges and profiler starts that keep the present one open. */
+static atomic_uint windows, open_windows;
+static atomic_uint profiling, has_profiled;
 static __thread struct Open stack[kDeepest];
 static __thread int depth;
 
@@ -42,60 +43,86 @@ static const char* glob(void) { return getenv("CUDA_COMPARE_RANGE"); }
 
 int is_limited(void) { return has_profiled || (glob() && *glob()); }
 
+/* The range that this thread pushed last, among those that its stack has room for. */
 static uint32_t innermost(void) {
-  return depth ? stack[(depth < kDeepest ? depth : kDeepest) - 1].range : 0;
+  if (depth == 0) return 0;
+  const int stored_depth = depth < kDeepest ? depth : kDeepest;
+  return stack[stored_depth - 1].range;
 }
 
-struct Place place_now(void) { return (struct Place){innermost(), open_windows ? windows : 0}; }
+struct Place place_now(void) {
+  return (struct Place){.range = innermost(), .window = open_windows ? windows : 0};
+}
 
-static void open_window(void) { windows += open_windows++ == 0; }
+static void open_window(void) {
+  if (open_windows++ == 0) ++windows;
+}
 
 void set_profiling(int is_on) {
   if (glob() || atomic_exchange(&profiling, is_on) == (unsigned)is_on) return;
-  if (!is_on) return (void)--open_windows;
+  if (!is_on) {
+    --open_windows;
+    return;
+  }
   open_window();
   pthread_mutex_lock(&lock);
-  for (uint32_t i = 0; !has_profiled && i < range_count; ++i) ranges[i].entries = 0;
+  if (!has_profiled) {
+    /* Until now everything seemed to be measured, so what was counted must be forgotten. */
+    for (uint32_t i = 0; i < range_count; ++i) ranges[i].entries = 0;
+  }
   has_profiled = 1;
   pthread_mutex_unlock(&lock);
 }
 
+/* Opens a window, and returns 1, if a range of this name is one that the user asked to measure. */
 static int open_if_measured(const char* name) {
   if (!name || !glob() || !*glob()) return 0;
+  /* PyTorch adds a counter to each name, which the user's glob does not expect. */
   const char* counter = strstr(name, ", op_id = ");
-  const int is_measured = fnmatch(glob(), counter ? strndupa(name, counter - name) : name, 0) == 0;
+  const char* plain_name = counter ? strndupa(name, counter - name) : name;
+  const int is_measured = fnmatch(glob(), plain_name, 0) == 0;
   if (is_measured) open_window();
   return is_measured;
 }
 
-/* A number that stands alone counts steps, and would make each step a range of its own. One within
- * square brackets is a shape. */
+/* A tab or a line break in a name would break the lines that are written. */
+static char printable(char letter) { return iscntrl((unsigned char)letter) ? ' ' : letter; }
+
+/* Copies `name` to `general`, with '#' for each number that stands alone. Such a number counts
+ * steps, and would make each step a range of its own. One within square brackets is a shape. */
 static void generalise(const char* name, char* general) {
-  char* const start = general;
-  for (int brackets = 0; *name && general < start + kLongestName - 1;) {
-    brackets += (*name == '[') - (*name == ']');
+  size_t length = 0;
+  int open_brackets = 0;
+  while (*name && length < kLongestName - 1) {
+    if (*name == '[') ++open_brackets;
+    if (*name == ']') --open_brackets;
     const size_t digits = strspn(name, "0123456789");
-    const int follows_word = general > start && isalnum((unsigned char)general[-1]);
-    if (digits && brackets <= 0 && !follows_word && !isalpha((unsigned char)name[digits])) {
-      *general++ = '#', name += digits;
+    const int follows_word = length > 0 && isalnum((unsigned char)general[length - 1]);
+    if (digits && open_brackets <= 0 && !follows_word && !isalpha((unsigned char)name[digits])) {
+      general[length++] = '#';
+      name += digits;
     } else {
-      *general++ = iscntrl((unsigned char)*name) ? ' ' : *name, ++name;
+      general[length++] = printable(*name++);
     }
   }
-  *general = 0;
+  general[length] = 0;
 }
 
-/* PyTorch writes "NAME, seq = 1, op_id = 2, sizes = [...], input_op_ids = [...]". That becomes
- * "@NAME@[...]". */
+/* If `name` is that of one of PyTorch's operators, writes it as "@NAME@[SIZES]" and returns 1.
+ * PyTorch writes "NAME, seq = 1, op_id = 2, sizes = [SIZES], input_op_ids = [...]". */
 static int as_operator(const char* name, char* general) {
-  const char *counter = strstr(name, ", op_id = "), *sequence = strstr(name, ", seq = ");
+  const char* counter = strstr(name, ", op_id = ");
   if (!counter) return 0;
-  const char *sizes = strstr(counter, ", sizes = "), *inputs = strstr(counter, ", input_op_ids");
+  const char* sequence = strstr(name, ", seq = ");
+  const int name_length = (sequence ? sequence : counter) - name;
+
+  const char* sizes = strstr(counter, ", sizes = ");
   sizes = sizes ? sizes + strlen(", sizes = ") : "";
-  const int length = *sizes && inputs > sizes ? inputs - sizes : kLongestName;
-  snprintf(general, kLongestName, "@%.*s@%.*s", (int)((sequence ? sequence : counter) - name), name,
-           length, sizes);
-  for (; *general; ++general) *general = iscntrl((unsigned char)*general) ? ' ' : *general;
+  const char* inputs = strstr(counter, ", input_op_ids");
+  const int sizes_length = *sizes && inputs > sizes ? inputs - sizes : kLongestName;
+
+  snprintf(general, kLongestName, "@%.*s@%.*s", name_length, name, sizes_length, sizes);
+  for (char* letter = general; *letter; ++letter) *letter = printable(*letter);
   return 1;
 }
 
@@ -114,25 +141,38 @@ int is_tuning(uint32_t range) {
 const char* name_of_range(uint32_t range) { return ranges[range].name; }
 
 static int by_parent_and_name(const void* one, const void* other) {
-  const struct Range *a = one, *b = other;
-  return a->parent != b->parent ? (a->parent > b->parent) * 2 - 1 : strcmp(a->name, b->name);
+  const struct Range *left = one, *right = other;
+  if (left->parent != right->parent) return left->parent < right->parent ? -1 : 1;
+  return strcmp(left->name, right->name);
 }
 
-/* With no room left, it is taken as part of its parent. */
-static uint32_t enter(uint32_t parent, const char* name) {
-  char general[kLongestName];
-  if (!as_operator(name, general)) generalise(name + (*name == '@'), general);
-  struct Range wanted = {parent, general, 0, 0};
-  pthread_mutex_lock(&lock);
+/* Finds or adds the range of this name. Returns NULL if there is no room. The lock must be held. */
+static struct Range* find_or_add(uint32_t parent, const char* name) {
+  struct Range wanted = {.parent = parent, .name = name};
   struct Range** found = tfind(&wanted, &by_name, by_parent_and_name);
-  if (!found && range_count < kMostRanges && (wanted.name = strdup(general))) {
+  if (!found && range_count < kMostRanges) {
+    wanted.name = strdup(name);
+    if (!wanted.name) return NULL;
     ranges[range_count] = wanted;
     found = tsearch(&ranges[range_count++], &by_name, by_parent_and_name);
   }
-  if (found) (*found)->entries += (open_windows || !is_limited()) && !is_tuning(parent);
-  const uint32_t range = found ? *found - ranges : parent;
+  return found ? *found : NULL;
+}
+
+/* Counts one entry into a range, and returns its number. With no room left for a new range, its
+ * work is taken as its parent's. */
+static uint32_t enter(uint32_t parent, const char* name) {
+  char general[kLongestName];
+  if (!as_operator(name, general)) {
+    /* Only an operator's name may start with '@'. */
+    generalise(*name == '@' ? name + 1 : name, general);
+  }
+  pthread_mutex_lock(&lock);
+  struct Range* range = find_or_add(parent, general);
+  const int is_measured = open_windows || !is_limited();
+  if (range && is_measured && !is_tuning(parent)) ++range->entries;
   pthread_mutex_unlock(&lock);
-  return range;
+  return range ? range - ranges : parent;
 }
 
 void charge_range(uint32_t range, uint64_t nanoseconds) {
@@ -145,20 +185,22 @@ void charge_range(uint32_t range, uint64_t nanoseconds) {
 int write_ranges(int file) {
   int lost = 0;
   pthread_mutex_lock(&lock);
-  for (struct Range* it = ranges + 1; it < ranges + range_count; ++it) {
-    if (!it->entries && !it->nanoseconds) continue;
-    lost += dprintf(file, "range\t%" PRIu64 "\t%" PRIu64, it->entries, it->nanoseconds) < 0;
-    for (const struct Range* outer = it; outer != ranges; outer = ranges + outer->parent) {
-      lost += dprintf(file, "\t%s", outer->name) < 0;
+  for (uint32_t number = 1; number < range_count; ++number) {
+    struct Range* range = &ranges[number];
+    if (!range->entries && !range->nanoseconds) continue;
+    lost += dprintf(file, "range\t%" PRIu64 "\t%" PRIu64, range->entries, range->nanoseconds) < 0;
+    for (uint32_t outer = number; outer != 0; outer = ranges[outer].parent) {
+      lost += dprintf(file, "\t%s", ranges[outer].name) < 0;
     }
     lost += dprintf(file, "\n") < 0;
-    it->entries = it->nanoseconds = 0;
+    range->entries = 0;
+    range->nanoseconds = 0;
   }
   pthread_mutex_unlock(&lock);
   return lost;
 }
 
-static int push(const void* domain, const char* name) {
+int push_range(const void* domain, const char* name) {
   if (depth < kDeepest) {
     const int is_measured = open_if_measured(name);
     const uint32_t range = name && *name ? enter(innermost(), name) : innermost();
@@ -167,103 +209,27 @@ static int push(const void* domain, const char* name) {
   return depth++;
 }
 
-/* Each domain has a stack of its own. */
-static int domain_pop(const void* domain) {
+int pop_range(const void* domain) {
   if (depth > kDeepest) return --depth;
+  /* Each domain has a stack of its own, so the range need not be on top of ours. */
   int level = depth - 1;
   while (level >= 0 && stack[level].domain != domain) --level;
   if (level < 0) return -1;
   open_windows -= stack[level].is_measured;
-  memmove(stack + level, stack + level + 1, (--depth - level) * sizeof *stack);
+  --depth;
+  memmove(stack + level, stack + level + 1, (depth - level) * sizeof *stack);
   return level;
 }
 
-static const char* narrow(const wchar_t* wide) {
-  static __thread char text[kLongestName];
-  size_t length = 0;
-  for (; wide && wide[length] && length < kLongestName - 1; ++length) {
-    text[length] = wide[length] < 0x80 ? wide[length] : '?';
-  }
-  text[length] = 0;
-  return text;
-}
-
-/* The handle of a registered string is its text. */
-static const char* name_of(const struct NvtxEvent* event) {
-  if (!event || !event->message_kind) return NULL;
-  return event->message_kind == kNvtxMessageWide ? narrow(event->message) : event->message;
-}
-
-static int domain_push(const void* domain, const struct NvtxEvent* event) {
-  return push(domain, name_of(event));
-}
-static int push_event(const struct NvtxEvent* event) { return push(NULL, name_of(event)); }
-static int push_name(const char* name) { return push(NULL, name); }
-static int push_wide(const wchar_t* name) { return push(NULL, narrow(name)); }
-static int pop(void) { return domain_pop(NULL); }
-
-/* These may end in another thread, so they can limit what is measured, but get no rows. Their
- * numbers are odd where they do. */
-static uint64_t start_name(const char* name) {
+uint64_t start_range(const char* name) {
   static _Atomic uint64_t started;
+  /* The handle is odd if the range opened a window, so that nothing need be stored. */
   return 2 * ++started + open_if_measured(name);
 }
-static uint64_t start_wide(const wchar_t* name) { return start_name(narrow(name)); }
-static uint64_t start_event(const struct NvtxEvent* event) { return start_name(name_of(event)); }
-static uint64_t domain_start(const void* domain, const struct NvtxEvent* event) {
-  return (void)domain, start_event(event);
-}
-static void end(uint64_t range) { open_windows -= range % 2 && open_windows; }
-static void domain_end(const void* domain, uint64_t range) { (void)domain, end(range); }
 
-/* One copy of each text, since a program may register it at every use. */
-static const char* keep(const char* text) {
-  static void* kept;
-  int (*const order)(const void*, const void*) = (int (*)(const void*, const void*))strcmp;
-  if (!text) return NULL;
-  pthread_mutex_lock(&lock);
-  char** found = tfind(text, &kept, order);
-  if (!found && (text = strdup(text))) found = tsearch(text, &kept, order);
-  text = found ? *found : NULL;
-  pthread_mutex_unlock(&lock);
-  return text;
-}
-static const char* keep_wide(const wchar_t* text) { return keep(narrow(text)); }
-static const char* register_name(const void* domain, const char* text) {
-  return (void)domain, keep(text);
-}
-static const char* register_wide(const void* domain, const wchar_t* text) {
-  return (void)domain, keep_wide(text);
-}
-
-static void offer(const struct NvtxCallbacks* nvtx, int module, void* const* ours, unsigned count) {
-  void*** theirs = NULL;
-  unsigned known = 0;
-  if (!nvtx->functions_of(module, &theirs, &known)) return;
-  for (unsigned i = 0; i < count && i < known; ++i) {
-    if (ours[i] && theirs[i]) *theirs[i] = ours[i];
-  }
-}
-
-__attribute__((visibility("default"))) int InitializeInjectionNvtx2(
-    const void* (*table)(uint32_t)) {
-  static void* const core[] = {
-      [kNvtxStartEx] = start_event, [kNvtxStartA] = start_name,
-      [kNvtxStartW] = start_wide,   [kNvtxEnd] = end,
-      [kNvtxPushEx] = push_event,   [kNvtxPushA] = push_name,
-      [kNvtxPushW] = push_wide,     [kNvtxPop] = pop,
-  };
-  static void* const domains[] = {
-      [kNvtxDomainStartEx] = domain_start, [kNvtxDomainEnd] = domain_end,
-      [kNvtxDomainPushEx] = domain_push,   [kNvtxDomainPop] = domain_pop,
-      [kNvtxRegisterA] = register_name,    [kNvtxRegisterW] = register_wide,
-      [kNvtxDomainCreateA] = keep,         [kNvtxDomainCreateW] = keep_wide,
-  };
-  const struct NvtxCallbacks* nvtx = table(kNvtxCallbacks);
-  if (!nvtx) return 0;
-  offer(nvtx, kNvtxCore, core, sizeof core / sizeof *core);
-  offer(nvtx, kNvtxDomains, domains, sizeof domains / sizeof *domains);
-  return 1;
+void end_range(uint64_t handle) {
+  const int has_opened_window = handle % 2;
+  if (has_opened_window && open_windows) --open_windows;
 }
 
 static void hold(void) { pthread_mutex_lock(&lock); }

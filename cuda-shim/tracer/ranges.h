@@ -6,6 +6,9 @@
 #pragma once
 #include <stdint.h>
 
+/* Longer names are cut to this many bytes. */
+enum { kLongestName = 512 };
+
 struct Place {
   /* The thread's innermost range, or 0. */
   uint32_t range;
@@ -18,18 +21,30 @@ struct Place place_now(void);
 /* Whether only what is called in a window counts. It can turn true, once. */
 int is_limited(void);
 
+/* As nvtxDomainRangePushEx and nvtxDomainRangePop. The default domain is NULL. */
+int push_range(const void* domain, const char* name);
+int pop_range(const void* domain);
+
+/* As nvtxRangeStart and nvtxRangeEnd. Such a range may end in another thread, so it can limit what
+ * is measured, but gets no row in a report. */
+uint64_t start_range(const char* name);
+void end_range(uint64_t handle);
+
+/* To be called for cudaProfilerStart and cudaProfilerStop. */
 void set_profiling(int is_on);
 
 /* The innermost of PyTorch's operators that is or holds this range, or 0. */
 uint32_t operator_of(uint32_t range);
 
-/* Whether it is or lies in the range that marks Triton's autotuning. `sitecustomize.py` opens that.
- */
+/* Whether this range is, or lies in, the one that sitecustomize.py opens around Triton's
+ * autotuning. */
 int is_tuning(uint32_t range);
 
 const char* name_of_range(uint32_t range);
 
+/* Adds the time of some work on the GPU to the range that launched it. */
 void charge_range(uint32_t range, uint64_t nanoseconds);
 
-/* Writes a `range` line for each that was entered or charged since. Returns how many were lost. */
+/* Writes a `range` line for each range that was entered or charged since the last call. Returns how
+ * many writes failed. */
 int write_ranges(int file);

@@ -64,28 +64,39 @@ struct Shape {
   int32_t grid[3], block[3], shared_bytes;
 };
 
+/* The sum of all work of one name and shape in a buffer. */
 struct Total {
   const char *kind, *name;
   struct Shape shape;
   uint64_t count, nanoseconds;
+  /* Set for the share of a kernel that one of PyTorch's operators launched: that operator's range.
+   */
   uint32_t in_operator;
 };
 
 /* Set in `device` for a copy or a memset. */
 static const uint32_t kCopyFlag = 1u << 31;
 
+/* One piece of work on the GPU. Idle time counts only between pieces that have the same `window`.
+ */
 struct Interval {
   uint64_t start, end;
   uint32_t device, window;
 };
 
-/* By a call's number, until its records come. Calls that give the GPU work are kept apart, so that
- * polling does not crowd them out. */
-static struct Call {
+/* What was known when a call was made. CUPTI's records come later, and bear only its number. */
+struct Call {
   uint32_t number;
   struct Place place;
-  uint32_t stretch, is_trial;
-} calls[kRememberedCalls], calls_with_work[kRememberedCalls];
+  /* Which stretch between a script's pauses it was made in. */
+  uint32_t stretch;
+  /* Whether a library made it only to time a candidate kernel. */
+  uint32_t is_trial;
+};
+
+/* The latest calls, by number. Those that give the GPU work are kept apart too, so that polling
+ * does not crowd them out. */
+static struct Call calls[kRememberedCalls], calls_with_work[kRememberedCalls];
 
 /* What the buffer in hand holds. Names point into CUPTI's memory. */
 static pthread_mutex_t buffer_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -99,45 +110,57 @@ static atomic_int buffers_out;
 static int lent_file = -1, busy_file = -1, totals_file = -1;
 
 static int by_name_and_shape(const void* one, const void* other) {
-  const struct Total *a = one, *b = other;
-  const int by_name = a->name == b->name ? 0 : strcmp(a->name, b->name);
-  if (!by_name && a->in_operator != b->in_operator) return a->in_operator < b->in_operator ? -1 : 1;
-  return by_name ? by_name : memcmp(&a->shape, &b->shape, sizeof a->shape);
+  const struct Total *left = one, *right = other;
+  const int by_name = left->name == right->name ? 0 : strcmp(left->name, right->name);
+  if (by_name != 0) return by_name;
+  if (left->in_operator != right->in_operator)
+    return left->in_operator < right->in_operator ? -1 : 1;
+  return memcmp(&left->shape, &right->shape, sizeof left->shape);
 }
 
 static int by_start(const void* one, const void* other) {
-  const struct Interval *a = one, *b = other;
-  return (a->start > b->start) - (a->start < b->start);
+  const struct Interval *left = one, *right = other;
+  return (left->start > right->start) - (left->start < right->start);
 }
 
-static int add(struct Total one, uint64_t start, uint64_t end) {
+/* Adds one piece of work to the total that `key` names. Returns 0 if it could not be counted. */
+static int add_to_total(struct Total key, uint64_t start, uint64_t end) {
   /* Work still running at the end has no times, and nor has any that CUPTI failed to time. */
-  if (!one.name || !start || end < start) return 0;
-  struct Total** found = tfind(&one, &totals, by_name_and_shape);
+  if (!key.name || !start || end < start) return 0;
+  struct Total** found = tfind(&key, &totals, by_name_and_shape);
   if (!found) {
     struct Total* fresh = malloc(sizeof *fresh);
-    if (fresh) *fresh = one;
-    if (!fresh || !(found = tsearch(fresh, &totals, by_name_and_shape))) return 0;
+    if (!fresh) return 0;
+    *fresh = key;
+    found = tsearch(fresh, &totals, by_name_and_shape);
+    if (!found) return 0;
   }
   ++(*found)->count;
   (*found)->nanoseconds += end - start;
   return 1;
 }
 
-static int add_on_gpu(struct Total one, struct Interval work, uint32_t number) {
-  const struct Call call = calls_with_work[number % kRememberedCalls];
-  const struct Place place = call.number == number ? call.place : (struct Place){0};
-  /* A later call in its slot leaves it unknown whether this one counts. */
-  if (limited && !place.window) return call.number <= number;
-  if (call.number == number && call.is_trial) {
-    tuning_nanoseconds += work.end > work.start ? work.end - work.start : 0;
+/* Counts a kernel or a copy, which the call with this number started. Returns 0 if it is lost. */
+static int add_gpu_work(struct Total key, struct Interval work, uint32_t call_number) {
+  const struct Call remembered = calls_with_work[call_number % kRememberedCalls];
+  const struct Call call = remembered.number == call_number ? remembered : (struct Call){0};
+  if (limited && !call.place.window) {
+    /* If a later call has taken the slot, nobody knows whether this work was to be measured. */
+    const int is_overwritten = remembered.number > call_number;
+    return !is_overwritten;
+  }
+  if (call.is_trial) {
+    if (work.end > work.start) tuning_nanoseconds += work.end - work.start;
     return 1;
   }
-  if (interval_count == kMostIntervals || !add(one, work.start, work.end)) return 0;
-  charge_range(place.range, work.end - work.start);
-  const struct Total within = {"within", one.name, .in_operator = operator_of(place.range)};
-  if (within.in_operator) add(within, work.start, work.end);
-  work.window = (limited ? place.window : 0) + (call.number == number ? call.stretch : 0);
+  if (interval_count == kMostIntervals || !add_to_total(key, work.start, work.end)) return 0;
+  charge_range(call.place.range, work.end - work.start);
+  const uint32_t in_operator = operator_of(call.place.range);
+  if (in_operator) {
+    const struct Total within = {.kind = "within", .name = key.name, .in_operator = in_operator};
+    add_to_total(within, work.start, work.end);
+  }
+  work.window = (limited ? call.place.window : 0) + call.stretch;
   intervals[interval_count++] = work;
   return 1;
 }
@@ -158,37 +181,57 @@ static const char* transfer_name(const struct TransferRecord* transfer) {
   }
 }
 
+static void count_kernel(const struct KernelRecord* kernel) {
+  struct Total key = {.kind = "kernel", .name = kernel->name};
+  memcpy(key.shape.grid, kernel->grid, sizeof kernel->grid);
+  memcpy(key.shape.block, kernel->block, sizeof kernel->block);
+  key.shape.shared_bytes = kernel->dynamic_shared_bytes;
+  const struct Interval work = {kernel->start, kernel->end, kernel->device};
+  if (!add_gpu_work(key, work, kernel->call)) ++lost;
+}
+
+static void count_transfer(const struct TransferRecord* transfer) {
+  const struct Total key = {.kind = "copy", .name = transfer_name(transfer)};
+  const struct Interval work = {transfer->start, transfer->end, transfer->device | kCopyFlag};
+  const uint32_t call = transfer->kind == kActivityPeerCopy ? transfer->peer_call : transfer->call;
+  if (!add_gpu_work(key, work, call)) ++lost;
+}
+
+static void count_runtime_call(const struct CallRecord* record) {
+  const struct Call call = calls[record->call % kRememberedCalls];
+  if (limited && (call.number != record->call || !call.place.window)) return;
+  const char* name = NULL;
+  cupti.cuptiGetCallbackName(kDomainRuntime, record->function, &name);
+  add_to_total((struct Total){.kind = "call", .name = name}, record->start, record->end);
+}
+
+/* Counts one of CUPTI's records. Each starts with its kind. */
 static void count_record(const uint32_t* record) {
-  if (*record == kActivityConcurrentKernel) {
-    const struct KernelRecord* kernel = (const void*)record;
-    struct Total one = {"kernel", kernel->name, {.shared_bytes = kernel->dynamic_shared_bytes}};
-    memcpy(one.shape.grid, kernel->grid, sizeof kernel->grid);
-    memcpy(one.shape.block, kernel->block, sizeof kernel->block);
-    const struct Interval work = {kernel->start, kernel->end, kernel->device};
-    lost += !add_on_gpu(one, work, kernel->call);
-  } else if (*record == kActivityCopy || *record == kActivityMemset ||
-             *record == kActivityPeerCopy) {
-    const struct TransferRecord* transfer = (const void*)record;
-    const struct Interval work = {transfer->start, transfer->end, transfer->device | kCopyFlag};
-    lost += !add_on_gpu((struct Total){"copy", transfer_name(transfer)}, work,
-                        *record == kActivityPeerCopy ? transfer->peer_call : transfer->call);
-  } else if (*record == kActivityRuntimeCall) {
-    const struct CallRecord* call = (const void*)record;
-    const struct Call made = calls[call->call % kRememberedCalls];
-    if (limited && (made.number != call->call || !made.place.window)) return;
-    const char* name = NULL;
-    cupti.cuptiGetCallbackName(kDomainRuntime, call->function, &name);
-    add((struct Total){"call", name}, call->start, call->end);
+  switch (*record) {
+    case kActivityConcurrentKernel:
+      count_kernel((const void*)record);
+      break;
+    case kActivityCopy:
+    case kActivityMemset:
+    case kActivityPeerCopy:
+      count_transfer((const void*)record);
+      break;
+    case kActivityRuntimeCall:
+      count_runtime_call((const void*)record);
+      break;
   }
 }
 
+/* Gives CUPTI an empty buffer. Each is noted on disk, so that one that never comes back is missed.
+ */
 static void lend(uint8_t** buffer, size_t* size, size_t* most_records) {
   *buffer = write(lent_file, ".", 1) == 1 ? malloc(kBufferBytes) : NULL;
   *size = *buffer ? kBufferBytes : 0;
   *most_records = 0;
-  buffers_out += *buffer != NULL;
+  if (*buffer) ++buffers_out;
 }
 
+/* Writes the line of one total, as `twalk` visits the tree of them. */
 static void write_total(const void* node, VISIT visit, int depth) {
   (void)depth;
   const struct Total* total = *(const struct Total* const*)node;
@@ -204,16 +247,23 @@ static void write_total(const void* node, VISIT visit, int depth) {
                   block[0], block[1], block[2], total->shape.shared_bytes, total->name) < 0;
 }
 
+/* Writes the line "limited", once it turns out that only a part of the run is measured. */
 static void notice_limit(void) {
-  if (!limited && (limited = is_limited())) dprintf(totals_file, "limited\n");
+  if (limited || !is_limited()) return;
+  limited = 1;
+  dprintf(totals_file, "limited\n");
 }
 
+/* Adds up a buffer that CUPTI has filled, and writes out its totals and intervals. */
 static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
   (void)size;
   size_t dropped = 0;
   cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
   pthread_mutex_lock(&buffer_lock);
-  totals = NULL, interval_count = 0, lost = dropped, tuning_nanoseconds = 0;
+  totals = NULL;
+  interval_count = 0;
+  lost = dropped;
+  tuning_nanoseconds = 0;
   notice_limit();
   int result;
   uint32_t* record = NULL;
@@ -240,8 +290,13 @@ static void flush(void) {
   if (buffers_out) cupti.cuptiActivityFlushAll(0);
 }
 
+/* Waits a while for the work that is still running, and then takes back every buffer. */
 static void finish(void) {
-  for (int tries = 0; flush(), buffers_out && tries < kDrainTries; ++tries) usleep(kDrainPauseUs);
+  flush();
+  for (int tries = 0; buffers_out && tries < kDrainTries; ++tries) {
+    usleep(kDrainPauseUs);
+    flush();
+  }
   cupti.cuptiActivityFlushAll(kFlushForced);
   pthread_mutex_lock(&buffer_lock);
   notice_limit();
@@ -249,7 +304,8 @@ static void finish(void) {
   pthread_mutex_unlock(&buffer_lock);
 }
 
-/* Ranks number the GPUs in their own ways, so ordinals do not tell which ones they share. */
+/* Writes the UUID of each GPU. Ranks number the GPUs in their own ways, so ordinals do not tell
+ * which ones they share. */
 static void name_gpus(void) {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   int (*get_uuid)(uint64_t[2], int) = driver ? dlsym(driver, "cuDeviceGetUuid_v2") : NULL;
@@ -265,7 +321,7 @@ static int gives_work(const char* function) {
   return strstr(function, "Launch") || strstr(function, "Memcpy") || strstr(function, "Memset");
 }
 
-/* Marks what this operator has launched so far. */
+/* Marks as a trial all that the operator which makes the call `last` has launched so far. */
 static void discount_trial(struct Call last) {
   for (uint32_t number = last.number - 1; last.number - number < kLongestTrial; --number) {
     struct Call* call = &calls_with_work[number % kRememberedCalls];
@@ -275,28 +331,28 @@ static void discount_trial(struct Call last) {
   }
 }
 
+/* Notes a conditional node of a graph, if this CUPTI is too old to see the kernels inside one. */
 static void meet_conditional(void) {
   uint32_t version = 0;
   cupti.cuptiGetVersion(&version);
   if (version < kFirstToSeeConditionals) dprintf(totals_file, "doubt\tconditional\n");
 }
 
-static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
-  (void)ours;
-  static pthread_once_t named = PTHREAD_ONCE_INIT;
-  if (domain == kDomainState) return (void)dprintf(totals_file, "doubt\tfatal\n");
-  if (domain == kDomainResource && function == kModuleLoaded)
-    return capture_module((const void*)site);
-  if (domain == kDomainDriver && site->function && is_capturing()) capture_call(site);
-  if (domain == kDomainResource) {
-    pthread_once(&named, name_gpus);
-    /* A saved launch is not timed. */
-    if (site && !is_capturing())
-      placement_note_context(((const struct ContextEvent*)site)->context);
+/* Handles a new context or a newly loaded cubin. */
+static void on_resource(uint32_t kind, const void* event) {
+  static pthread_once_t gpus_named = PTHREAD_ONCE_INIT;
+  if (kind == kModuleLoaded) {
+    capture_module(event);
     return;
   }
-  if (site->side != kCallEntered) return placement_vary();
-  if (!site->function) return;
+  pthread_once(&gpus_named, name_gpus);
+  /* A saved launch is not timed, so its placement need not vary. */
+  if (event && !is_capturing())
+    placement_note_context(((const struct ContextEvent*)event)->context);
+}
+
+/* Remembers where a call of the runtime or the driver is made, and acts on the few that matter. */
+static void on_call_entered(int domain, uint32_t function, const struct CallSite* site) {
   const struct Place place = place_now();
   const struct Call call = {site->call, place, stretch_of(domain, site), is_tuning(place.range)};
   calls[call.number % kRememberedCalls] = call;
@@ -314,6 +370,26 @@ static void on_call(void* ours, int domain, uint32_t function, const struct Call
   }
 }
 
+/* CUPTI calls this for everything that `watch_calls` asks for. */
+static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
+  (void)ours;
+  if (domain == kDomainState) {
+    dprintf(totals_file, "doubt\tfatal\n");
+    return;
+  }
+  if (domain == kDomainResource) {
+    on_resource(function, site);
+    return;
+  }
+  if (domain == kDomainDriver && site->function && is_capturing()) capture_call(site);
+  if (site->side != kCallEntered) {
+    placement_vary();
+  } else if (site->function) {
+    on_call_entered(domain, function, site);
+  }
+}
+
+/* Asks to hear of every call of the runtime, but only of those calls of the driver that matter. */
 static void watch_calls(void* subscriber) {
   cupti.cuptiEnableCallback(1, subscriber, kDomainResource, kContextCreated);
   if (is_capturing()) cupti.cuptiEnableCallback(1, subscriber, kDomainResource, kModuleLoaded);
@@ -330,7 +406,7 @@ static void watch_calls(void* subscriber) {
   }
 }
 
-/* Returns NULL, or why this CUPTI cannot be used. */
+/* Starts tracing with this CUPTI library. Returns NULL, or else why it cannot be used. */
 static const char* start(void* library) {
 #define LOAD(function) \
   if (!(*(void**)& cupti.function = dlsym(library, #function))) return dlerror()
@@ -368,6 +444,7 @@ static const char* start(void* library) {
   return NULL;
 }
 
+/* Returns whether tracing has started with the CUPTI at `path`. If not, it writes why. */
 static int try_cupti(const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   const char* error = library ? start(library) : dlerror();
@@ -386,26 +463,41 @@ static int create(const char* folder, const char* name) {
   return file;
 }
 
-/* Always succeeds: the program must run even if it cannot be traced. */
-__attribute__((visibility("default"))) int InitializeInjection(void) {
-  const char *folder = getenv("CUDA_COMPARE_TRACE"), *libraries = getenv("CUDA_COMPARE_CUPTI");
-  char *own = NULL, *list = libraries ? strdup(libraries) : NULL;
-  if (totals_file < 0 && folder && list && asprintf(&own, "%s/XXXXXX", folder) > 0) {
-    if (mkdtemp(own)) {
-      lent_file = create(own, "lent"), busy_file = create(own, "busy");
-      totals_file = create(own, "totals");
-    }
-    for (char *rest = list, *library; totals_file >= 0 && (library = strsep(&rest, "\n"));) {
-      if (!try_cupti(library)) continue;
-      char machine[256] = "";
-      gethostname(machine, sizeof machine - 1);
-      dprintf(totals_file, "tracing\t%s\n", machine);
-      notice_limit();
-      watch_for_the_end(flush, finish);
-      break;
-    }
-    free(own);
+/* Makes this process's own folder inside `parent`, and its files. Returns whether it can write. */
+static int create_files(const char* parent) {
+  char* folder;
+  if (asprintf(&folder, "%s/XXXXXX", parent) < 0) return 0;
+  if (mkdtemp(folder)) {
+    lent_file = create(folder, "lent");
+    busy_file = create(folder, "busy");
+    totals_file = create(folder, "totals");
   }
-  free(list);
+  free(folder);
+  return totals_file >= 0;
+}
+
+/* Tries the CUPTI library on each line of `paths` in turn. Returns whether one works. */
+static int try_each_cupti(const char* paths) {
+  char* copy = strdup(paths);
+  int is_tracing = 0;
+  for (char* rest = copy; rest && !is_tracing;) is_tracing = try_cupti(strsep(&rest, "\n"));
+  free(copy);
+  return is_tracing;
+}
+
+/* The driver calls this. It always succeeds, since the program must run even if it cannot be
+ * traced. */
+__attribute__((visibility("default"))) int InitializeInjection(void) {
+  const char* folder = getenv("CUDA_COMPARE_TRACE");
+  const char* cupti_paths = getenv("CUDA_COMPARE_CUPTI");
+  const int has_started = totals_file >= 0;
+  if (has_started || !folder || !cupti_paths) return 1;
+  if (create_files(folder) && try_each_cupti(cupti_paths)) {
+    char machine[256] = "";
+    gethostname(machine, sizeof machine - 1);
+    dprintf(totals_file, "tracing\t%s\n", machine);
+    notice_limit();
+    watch_for_the_end(flush, finish);
+  }
   return 1;
 }

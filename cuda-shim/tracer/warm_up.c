@@ -10,18 +10,23 @@ enum { kSlots = 1 << 16, kMostProbes = 64 };
 
 static atomic_uint stretch;
 
+/* Whether this process is a script's, whose warm-up is to be told from its steady work. */
 static int is_wanted(void) {
-  static atomic_int known = -1;
-  return known < 0 ? known = getenv("CUDA_COMPARE_WARM_UP") != NULL : known;
+  static atomic_int answer = -1;
+  if (answer < 0) answer = getenv("CUDA_COMPARE_WARM_UP") != NULL;
+  return answer;
 }
 
+/* Whether this is the first time that `symbol` is seen. Each name has one address, so only
+ * addresses are kept, in a hash table that needs no lock. */
 static int is_first_sight(const char* symbol) {
   static _Atomic(const char*) seen[kSlots];
-  const size_t start = (uintptr_t)symbol * 0x9e3779b97f4a7c15u >> 48;
-  for (size_t probe = 0; symbol && probe < kMostProbes; ++probe) {
-    const char* there = NULL;
-    if (atomic_compare_exchange_strong(&seen[(start + probe) % kSlots], &there, symbol)) return 1;
-    if (there == symbol) break;
+  if (!symbol) return 0;
+  const size_t hash = (uintptr_t)symbol * 0x9e3779b97f4a7c15u >> 48;
+  for (size_t probe = 0; probe < kMostProbes; ++probe) {
+    const char* occupant = NULL;
+    if (atomic_compare_exchange_strong(&seen[(hash + probe) % kSlots], &occupant, symbol)) return 1;
+    if (occupant == symbol) break;
   }
   return 0;
 }
@@ -43,7 +48,8 @@ uint32_t stretch_of(int domain, const struct CallSite* site) {
       is_kernel || strstr(site->function, "Memcpy") || strstr(site->function, "Memset");
   const int is_new_operator =
       is_work && is_first_sight(name_of_range(operator_of(place_now().range)));
-  return stretch += (is_kernel && is_first_sight(site->symbol)) || is_new_operator ||
-                    strstr(site->function, "GraphInstantiate") || ends_a_trial(site) ||
-                    is_tuning(place_now().range);
+  const int follows_pause = (is_kernel && is_first_sight(site->symbol)) || is_new_operator ||
+                            strstr(site->function, "GraphInstantiate") || ends_a_trial(site) ||
+                            is_tuning(place_now().range);
+  return stretch += follows_pause;
 }

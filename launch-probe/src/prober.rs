@@ -1,4 +1,4 @@
-//! A cell's benchmarks by name, with the driver-API control among them.
+//! Lists and opens a cell's benchmarks by name, and adds a control that uses only the driver's API.
 
 use std::path::Path;
 
@@ -8,42 +8,67 @@ use model::probes::{DRIVER_LAUNCH, EMPTY_LAUNCH};
 
 use crate::driver;
 
+/// A loaded cell whose benchmarks can be opened by name.
 pub struct Prober {
     pub cell: Cell,
-    own: Vec<Benchmark>,
-    is_placed: bool,
+    /// The benchmarks that are in the cell's library, in its order.
+    cell_benchmarks: Vec<Benchmark>,
+    has_varied_placement: bool,
 }
 
 impl Prober {
+    /// Loads a cell's library and lists its benchmarks, which needs no GPU.
     pub fn load(path: &Path) -> Result<Self, Fault> {
         let cell = Cell::load(path)?;
-        Ok(Self { own: cell.benchmarks()?, cell, is_placed: false })
+        Ok(Self {
+            cell_benchmarks: cell.benchmarks()?,
+            cell,
+            has_varied_placement: false,
+        })
     }
 
+    /// The cell's benchmarks. If one is the empty launch, it is followed by its control, which
+    /// makes the same launch through the driver alone.
     pub fn benchmarks(&self) -> Vec<Benchmark> {
-        let mut all = self.own.clone();
-        if let Some(empty) = self.index_of(EMPTY_LAUNCH)
+        let mut all = self.cell_benchmarks.clone();
+        if let Some(empty_launch) = self.index_of(EMPTY_LAUNCH)
             && self.index_of(DRIVER_LAUNCH).is_none()
         {
-            all.insert(empty + 1, Benchmark { name: DRIVER_LAUNCH.into(), process: Process::Shared });
+            let control = Benchmark {
+                name: DRIVER_LAUNCH.into(),
+                process: Process::Shared,
+            };
+            all.insert(empty_launch + 1, control);
         }
         all
     }
 
+    /// Runs the set-up of the benchmark that has this name. One that the cell lacks is skipped.
     pub fn open(&mut self, name: &str) -> Result<Opened, Fault> {
-        // The others must find no context. What fails here fails again in the cell, which says why.
-        let shares = self.index_of(name).is_none_or(|index| self.own[index].process == Process::Shared);
-        if shares && !std::mem::replace(&mut self.is_placed, true) {
+        let index = self.index_of(name);
+        // Varying the placement creates a context, which a benchmark that needs a process of its
+        // own must not find.
+        let shares_process =
+            index.is_none_or(|index| self.cell_benchmarks[index].process == Process::Shared);
+        if shares_process && !self.has_varied_placement {
+            self.has_varied_placement = true;
+            // What fails here fails again in the cell, which says why.
             let _ = driver::vary_placement();
         }
-        match self.index_of(name) {
+        match index {
             Some(index) => self.cell.open(index as u32),
             None if name == DRIVER_LAUNCH => self.cell.open_foreign(driver::empty_launch()),
-            None => Err(Fault { kind: FaultKind::Skipped, message: "not in this cell's build".into() }),
+            None => Err(Fault {
+                kind: FaultKind::Skipped,
+                message: "not in this cell's build".into(),
+            }),
         }
     }
 
+    /// The index by which the cell's library knows the benchmark that has this name.
     fn index_of(&self, name: &str) -> Option<usize> {
-        self.own.iter().position(|benchmark| benchmark.name == name)
+        self.cell_benchmarks
+            .iter()
+            .position(|benchmark| benchmark.name == name)
     }
 }

@@ -7,34 +7,38 @@ use std::path::PathBuf;
 use cuda_shim::{Build, Output, Runtime, Turn};
 use serde::{Deserialize, Serialize};
 
-/// Each goes with the number of a library, and is answered with a `Result` of the named type and a [`cuda_shim::Fault`].
+/// A request to a worker, which is sent together with the index of the library that it is about.
+/// The answer is a `Result` of the type that the variant names and a [`cuda_shim::Fault`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// No answer. It puts another library in that one's place, and later answers tell if it did not load.
+    /// Puts another library in that one's place. There is no answer, but later answers tell if it
+    /// did not load.
     Load(PathBuf),
-    /// A `Vec` of [`cuda_shim::Benchmark`]. Needs no GPU.
+    /// Lists the benchmarks, which needs no GPU. The answer is a `Vec` of [`cuda_shim::Benchmark`].
     List,
-    /// [`cuda_shim::Opened`]
+    /// Sets up the benchmark that has this name. The answer is a [`cuda_shim::Opened`].
     Open(String),
-    /// [`cuda_shim::Sample`]
+    /// Times one turn of the open benchmark. The answer is a [`cuda_shim::Sample`].
     Turn(Turn),
-    /// A `Vec` of [`OutputDigest`], once the benchmark's own checks have passed.
+    /// Runs the benchmark's own checks. If they pass, the answer is a `Vec` of [`OutputDigest`].
     Check,
-    /// `()`, after writing what a marked buffer holds to a file.
+    /// Writes what a marked buffer holds to a file. The answer is `()`.
     SaveOutput { index: u32, path: PathBuf },
-    /// A `Vec` of [`model::result::Launch`]. Only `Close` may follow.
+    /// Lists the kernels that the benchmark launches. The answer is a `Vec` of
+    /// [`model::result::Launch`]. Only `Close` may follow.
     Launches,
-    /// [`Identity`]
+    /// Closes the open benchmark. The answer is an [`Identity`].
     Close,
 }
 
+/// A buffer that a benchmark marked as its output, with a hash of what it holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputDigest {
     pub output: Output,
     pub digest: u64,
 }
 
-/// What a worker really ran.
+/// The build and the runtime that a worker really ran.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Identity {
     pub build: Build,

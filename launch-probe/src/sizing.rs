@@ -1,31 +1,49 @@
-//! How large a turn should be.
+//! Decides how many calls of a benchmark's work make up one turn.
 
 use cuda_shim::{Metric, Opened, Sample, Turn};
 
-/// Short enough that the host's speed barely drifts between paired turns.
+/// How long a turn should take. It is short enough that the host's speed barely drifts between
+/// paired turns.
 const TURN_NS: f64 = 1e6;
-/// Work longer than this warms the caches by itself.
+/// Work that is shorter than this is run once, untimed, before each turn. Longer work warms the
+/// caches by itself.
 const WARM_UP_BELOW_NS: f64 = 2e6;
 
-/// One call of the work, to find out how long it takes.
+/// A turn of one call of the work, to find out how long it takes.
 pub fn trial(metrics: Vec<Metric>) -> Turn {
-    Turn { metrics, batch: 1, warm_up: false }
+    Turn {
+        metrics,
+        batch: 1,
+        warm_up: false,
+    }
 }
 
-/// What one call of the work took, on whichever side is slower.
+/// The nanoseconds that one call of the work took in a trial, on the host or on the GPU, whichever
+/// is slower. Each operation counts as at least 1 ns.
 pub fn call_ns(opened: &Opened, trial: &Sample) -> f64 {
-    trial.values().copied().fold(1.0, f64::max) * opened.operations
+    let operation_ns = trial.values().copied().fold(1.0, f64::max);
+    operation_ns * opened.operations
 }
 
+/// A turn that lasts about a millisecond if each call takes `call_ns`, within the benchmark's limit
+/// on the size of a batch.
 pub fn turn(opened: &Opened, metrics: Vec<Metric>, call_ns: f64) -> Turn {
     let batch = ((TURN_NS / call_ns) as u32).clamp(1, opened.largest_batch.max(1));
-    Turn { metrics, batch, warm_up: call_ns < WARM_UP_BELOW_NS }
+    Turn {
+        metrics,
+        batch,
+        warm_up: call_ns < WARM_UP_BELOW_NS,
+    }
 }
 
-/// What is left to measure of work that cannot wait behind the blocker.
+/// The metrics that are left to measure of work that cannot wait behind the blocker. The round trip
+/// comes first, and takes the place of the enqueue and device times, which need the blocker.
 pub fn unblocked(metrics: &[Metric]) -> Vec<Metric> {
-    let others = metrics.iter().filter(|metric| **metric > Metric::RoundTrip);
-    [Metric::RoundTrip].into_iter().chain(others.copied()).collect()
+    let others = metrics
+        .iter()
+        .copied()
+        .filter(|metric| !matches!(metric, Metric::Enqueue | Metric::Device | Metric::RoundTrip));
+    std::iter::once(Metric::RoundTrip).chain(others).collect()
 }
 
 #[cfg(test)]
@@ -43,8 +61,11 @@ mod tests {
             bytes: None,
             items: None,
         };
-        let sized = |ns| turn(&opened, vec![], ns);
-        assert_eq!([1e3, 1e5, 1e9].map(|ns| sized(ns).batch), [64, 10, 1]);
-        assert_eq!([1e3, 1e9].map(|ns| sized(ns).warm_up), [true, false]);
+        let sized = |call_ns| turn(&opened, vec![], call_ns);
+        assert_eq!(sized(1e3).batch, 64);
+        assert_eq!(sized(1e5).batch, 10);
+        assert_eq!(sized(1e9).batch, 1);
+        assert!(sized(1e3).warm_up);
+        assert!(!sized(1e9).warm_up);
     }
 }

@@ -1,4 +1,4 @@
-//! The worker process: answers requests about its cells until its parent is done with it.
+//! The worker process, which answers requests about its cells until its parent is done with it.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -13,62 +13,97 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::protocol::{Identity, OutputDigest, Request};
 use crate::{Placement, Prober};
 
-/// Serves requests over the socket on standard input. The cell's code keeps standard output.
+/// One of the libraries that a worker serves.
+struct Slot {
+    /// The loaded library, or why it did not load.
+    prober: Result<Prober, Fault>,
+    /// How many buffers the benchmark that was opened last has marked as outputs.
+    output_count: u32,
+}
+
+/// Loads the libraries of some cells, and serves requests about them over the socket on standard
+/// input. Standard output is left to the cells' code. Turns are timed on `cpu`.
 pub fn serve(libraries: &[PathBuf], cpu: usize) -> io::Result<()> {
     // However the parent ends, no worker may stay behind with a kernel on the GPU.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut cells = Vec::from_iter(libraries.iter().map(|library| (Prober::load(library), 0)));
+    let mut slots: Vec<Slot> = libraries
+        .iter()
+        .map(|library| Slot {
+            prober: Prober::load(library),
+            output_count: 0,
+        })
+        .collect();
     let mut placement = Placement::new(cpu)?;
 
     for line in BufReader::new(&socket).lines() {
-        let (cell, request): (usize, Request) = serde_json::from_str(&line?)?;
-        let (loaded, outputs) = &mut cells[cell];
-        placement.pin(matches!(request, Request::Turn(_)))?;
-        match (request, &mut *loaded) {
-            (Request::Load(library), _) => {
-                *loaded = Prober::load(&library);
-                Ok(())
-            }
-            (_, Err(fault)) => reply(&socket, Err::<(), _>(fault.clone())),
-            (Request::List, Ok(prober)) => reply(&socket, Ok(prober.benchmarks())),
-            (Request::Open(name), Ok(prober)) => {
-                reply(&socket, prober.open(&name).inspect(|open| *outputs = open.outputs))
-            }
-            (Request::Turn(turn), Ok(prober)) => reply(&socket, prober.cell.take_turn(&turn)),
-            (Request::Check, Ok(prober)) => reply(&socket, check(prober, *outputs)),
-            (Request::SaveOutput { index, path }, Ok(prober)) => {
-                reply(&socket, save_output(prober, index, &path))
-            }
-            (Request::Launches, Ok(prober)) => reply(&socket, prober.cell.launches()),
-            (Request::Close, Ok(prober)) => reply(&socket, close(prober)),
-        }?;
+        let (index, request): (usize, Request) = serde_json::from_str(&line?)?;
+        let slot = &mut slots[index];
+        let is_timed = matches!(request, Request::Turn(_));
+        placement.pin(is_timed)?;
+        handle(request, slot, &socket)?;
     }
     Ok(())
 }
 
+/// Carries out one request about a library, and sends the answer. If the library did not load, that
+/// fault is the answer to everything but a request to load another.
+fn handle(request: Request, slot: &mut Slot, socket: &UnixStream) -> io::Result<()> {
+    match (request, &mut slot.prober) {
+        (Request::Load(library), _) => {
+            slot.prober = Prober::load(&library);
+            Ok(())
+        }
+        (_, Err(fault)) => reply(socket, Err::<(), _>(fault.clone())),
+        (Request::List, Ok(prober)) => reply(socket, Ok(prober.benchmarks())),
+        (Request::Open(name), Ok(prober)) => {
+            let answer = prober.open(&name);
+            if let Ok(opened) = &answer {
+                slot.output_count = opened.outputs;
+            }
+            reply(socket, answer)
+        }
+        (Request::Turn(turn), Ok(prober)) => reply(socket, prober.cell.take_turn(&turn)),
+        (Request::Check, Ok(prober)) => reply(socket, check(prober, slot.output_count)),
+        (Request::SaveOutput { index, path }, Ok(prober)) => {
+            reply(socket, save_output(prober, index, &path))
+        }
+        (Request::Launches, Ok(prober)) => reply(socket, prober.cell.launches()),
+        (Request::Close, Ok(prober)) => reply(socket, close(prober)),
+    }
+}
+
+/// Sends an answer as one line of JSON.
 fn reply(mut socket: &UnixStream, answer: Result<impl Serialize, Fault>) -> io::Result<()> {
     let mut line = serde_json::to_vec(&answer)?;
     line.push(b'\n');
     socket.write_all(&line)
 }
 
-fn check(prober: &mut Prober, outputs: u32) -> Result<Vec<OutputDigest>, Fault> {
+/// Runs the open benchmark's own checks, and then hashes each of its `output_count` marked buffers.
+fn check(prober: &mut Prober, output_count: u32) -> Result<Vec<OutputDigest>, Fault> {
     prober.cell.verify()?;
-    let digest = |index| {
+    let mut digests = Vec::new();
+    for index in 0..output_count {
         let (output, bytes) = prober.cell.read_output(index)?;
-        Ok(OutputDigest { output, digest: xxh3_64(bytes) })
-    };
-    (0..outputs).map(digest).collect()
+        let digest = xxh3_64(bytes);
+        digests.push(OutputDigest { output, digest });
+    }
+    Ok(digests)
 }
 
+/// Writes what the open benchmark's marked buffer with this index holds to a file.
 fn save_output(prober: &mut Prober, index: u32, path: &Path) -> Result<(), Fault> {
     let (_, bytes) = prober.cell.read_output(index)?;
     std::fs::write(path, bytes)
         .map_err(|error| Fault::failed(format!("cannot write {}: {error}", path.display())))
 }
 
+/// Closes the open benchmark, and says which build and runtime it ran with.
 fn close(prober: &mut Prober) -> Result<Identity, Fault> {
     prober.cell.close()?;
-    Ok(Identity { build: prober.cell.build(), runtime: prober.cell.runtime()? })
+    Ok(Identity {
+        build: prober.cell.build(),
+        runtime: prober.cell.runtime()?,
+    })
 }

@@ -1,30 +1,51 @@
-//! The executable, with whatever cell `build.rs` could give it. Any GPU is hidden.
+//! Runs the executable, with whatever cell `build.rs` could give it. Any GPU is hidden.
 
 use std::process::Command;
 
-fn run(arguments: &[&str]) -> (Option<i32>, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_launch-probe"));
-    let output = command.args(arguments).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
-    (output.status.code(), String::from_utf8(output.stderr).unwrap())
+/// How a run of launch-probe ended.
+#[derive(Debug)]
+struct Outcome {
+    status: Option<i32>,
+    stderr: String,
+}
+
+fn run_without_gpu(arguments: &[&str]) -> Outcome {
+    let output = Command::new(env!("CARGO_BIN_EXE_launch-probe"))
+        .args(arguments)
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .output()
+        .unwrap();
+    Outcome {
+        status: output.status.code(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+#[track_caller]
+fn assert_fails_with(outcome: &Outcome, status: i32, message: &str) {
+    assert!(
+        outcome.status == Some(status) && outcome.stderr.contains(message),
+        "{outcome:?}"
+    );
 }
 
 #[test]
 fn the_built_in_cell_knows_its_flags_or_its_absence_is_explained() {
-    let (status, said) = run(&["--only", "kernel/call"]);
-    let flags = match (cfg!(feature = "lto"), cfg!(feature = "rdc")) {
-        (true, _) => "-rdc=true -dlto",
-        (_, true) => "-rdc=true",
-        _ => "",
+    let outcome = run_without_gpu(&["--only", "kernel/call"]);
+    let flags = if cfg!(feature = "lto") {
+        "-rdc=true -dlto"
+    } else if cfg!(feature = "rdc") {
+        "-rdc=true"
+    } else {
+        ""
     };
-    let (expected_status, expected) = match cuda_shim::BUILT_IN_CELL {
-        [] => (2, "built without nvcc".into()),
-        _ => (4, format!("flags `{flags}`): no GPU")),
-    };
-    assert!(status == Some(expected_status) && said.contains(&expected), "{status:?} {said}");
+    match cuda_shim::BUILT_IN_CELL {
+        [] => assert_fails_with(&outcome, 2, "built without nvcc"),
+        _ => assert_fails_with(&outcome, 4, &format!("flags `{flags}`): no GPU")),
+    }
 }
 
 #[test]
 fn a_file_that_is_no_cell_is_refused() {
-    let (status, said) = run(&["Cargo.toml"]);
-    assert!(status == Some(2) && said.contains("cannot load the cell"), "{status:?} {said}");
+    assert_fails_with(&run_without_gpu(&["Cargo.toml"]), 2, "cannot load the cell");
 }

@@ -1,5 +1,7 @@
-//! The folders of fetched things. An entry gets its name only when it is whole.
+//! The cache of fetched things, with a folder for each entry. An entry gets its name only when it
+//! is whole, so a folder that exists can be used.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,69 +9,93 @@ use std::path::{Path, PathBuf};
 use model::cuda::Version;
 
 use crate::Error;
-use crate::error::in_cache;
+use crate::error::cache_error;
 
 pub(crate) struct Cache {
     pub root: PathBuf,
 }
 
+/// A cache entry that is named by its version.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct VersionedEntry {
+    pub version: Version,
+    pub folder: PathBuf,
+}
+
 impl Cache {
-    /// The folder for one kind of entry. Machines of different kinds can share one home folder.
-    pub fn shelf(&self, kind: &str) -> PathBuf {
+    /// The folder that holds all entries of one kind. Its path includes the CPU's architecture,
+    /// because machines of different kinds can share one home folder.
+    pub fn folder_for(&self, kind: &str) -> PathBuf {
         self.root.join(std::env::consts::ARCH).join(kind)
     }
 
     /// The whole entries of a kind that are named by their version, newest first.
-    pub fn versions(&self, kind: &str) -> Vec<(Version, PathBuf)> {
-        let mut entries: Vec<_> = children(&self.shelf(kind))
-            .into_iter()
-            .filter_map(|path| Some((path.file_name()?.to_str()?.parse().ok()?, path)))
-            .collect();
+    pub fn versions(&self, kind: &str) -> Vec<VersionedEntry> {
+        let mut entries = Vec::new();
+        for folder in children(&self.folder_for(kind)) {
+            if let Some(name) = folder.file_name().and_then(OsStr::to_str)
+                && let Ok(version) = name.parse()
+            {
+                entries.push(VersionedEntry { version, folder });
+            }
+        }
         entries.sort_by(|first, second| second.cmp(first));
         entries
     }
 
-    /// The folder of an entry, which `fill` makes first if it is not there.
+    /// Returns the folder of an entry. If the entry is not there yet, `fill` first makes it in a
+    /// staging folder, while a lock keeps other processes from doing the same.
     pub fn entry(
         &self,
         kind: &str,
         name: &str,
         fill: impl FnOnce(&Staging) -> Result<(), Error>,
     ) -> Result<PathBuf, Error> {
-        let shelf = self.shelf(kind);
-        let destination = shelf.join(name);
+        let parent = self.folder_for(kind);
+        let destination = parent.join(name);
         if destination.is_dir() {
             return Ok(destination);
         }
-        fs::create_dir_all(&shelf).map_err(in_cache(&shelf))?;
-        let _lock = lock(&shelf.join(format!(".{name}.lock")), &format!("{kind}/{name}"))?;
+        fs::create_dir_all(&parent).map_err(cache_error(&parent))?;
+        let lock_file = parent.join(format!(".{name}.lock"));
+        let _lock = lock(&lock_file, &format!("{kind}/{name}"))?;
+        // Another process may have made the entry while this one waited for the lock.
         if destination.is_dir() {
             return Ok(destination);
         }
-        let scratch = shelf.join(format!(".{name}.partial"));
-        let staging = Staging { folder: scratch.join("entry"), scratch, destination };
-        staging.clear_leftovers()?;
-        fs::create_dir_all(&staging.folder).map_err(in_cache(&staging.folder))?;
+
+        let scratch = parent.join(format!(".{name}.partial"));
+        let staging = Staging {
+            folder: scratch.join("entry"),
+            scratch,
+            destination,
+        };
+        staging.remove_scratch()?;
+        fs::create_dir_all(&staging.folder).map_err(cache_error(&staging.folder))?;
         fill(&staging)?;
-        fs::rename(&staging.folder, &staging.destination).map_err(in_cache(&staging.destination))?;
+        fs::rename(&staging.folder, &staging.destination)
+            .map_err(cache_error(&staging.destination))?;
         Ok(staging.destination.clone())
     }
 }
 
-/// An entry in the making.
+/// The folders of an entry that is being made.
 pub(crate) struct Staging {
-    /// Becomes the entry.
+    /// The folder to fill, which becomes the entry.
     pub folder: PathBuf,
-    /// Holds `folder`, and anything else that is needed only for now.
+    /// A temporary folder that holds `folder`, and anything else that is needed only for now.
     pub scratch: PathBuf,
     /// Where `folder` will be, for files that name their own location.
     pub destination: PathBuf,
 }
 
 impl Staging {
-    fn clear_leftovers(&self) -> Result<(), Error> {
+    /// Removes the scratch folder if it exists, as it may after an interrupted attempt.
+    fn remove_scratch(&self) -> Result<(), Error> {
         match fs::remove_dir_all(&self.scratch) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(in_cache(&self.scratch)(error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(cache_error(&self.scratch)(error))
+            }
             _ => Ok(()),
         }
     }
@@ -78,34 +104,39 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // Whatever stays is only clutter, and the next attempt clears it.
-        let _ = self.clear_leftovers();
+        let _ = self.remove_scratch();
     }
 }
 
-/// The kernel releases the lock however the process ends.
-fn lock(path: &Path, what: &str) -> Result<File, Error> {
-    let file = File::create(path).map_err(in_cache(path))?;
+/// Locks a file until the result is dropped, and says so if it must wait for another fetch of
+/// `entry`. The kernel releases the lock however the process ends.
+fn lock(path: &Path, entry: &str) -> Result<File, Error> {
+    let file = File::create(path).map_err(cache_error(path))?;
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            say!("Waiting for another fetch of {what}");
-            file.lock().map_err(in_cache(path))?;
+            say!("Waiting for another fetch of {entry}");
+            file.lock().map_err(cache_error(path))?;
         }
-        Err(TryLockError::Error(error)) => return Err(in_cache(path)(error)),
+        Err(TryLockError::Error(error)) => return Err(cache_error(path)(error)),
     }
     Ok(file)
 }
 
-/// What a folder holds, in order. A folder that cannot be read holds nothing.
+/// The paths of what a folder holds, sorted. A folder that cannot be read holds nothing.
 pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path()).collect();
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
 
+/// Makes a symbolic link in the cache, unless something is already at that path.
 pub(crate) fn symlink(target: impl AsRef<Path>, link: &Path) -> Result<(), Error> {
     match std::os::unix::fs::symlink(target, link) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(in_cache(link)(error)),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(cache_error(link)(error)),
         _ => Ok(()),
     }
 }

@@ -1,37 +1,52 @@
-//! CUPTI's library, for tracing programs. Its headers are not needed, and not every release has them.
+//! Finds or fetches CUPTI's library, for tracing programs. Its headers are not needed, and not
+//! every release has them.
 
 use std::path::PathBuf;
 
 use model::cuda::Version;
 
+use crate::cache::Staging;
 use crate::{Error, Store, Toolkit, layout};
 
-const SHELF: &str = "cupti";
+const CACHE_KIND: &str = "cupti";
 const PACKAGE: &str = "cuda-cupti";
-const STEM: &str = "libcupti.so";
+const LIBRARY: &str = "libcupti.so";
 
 impl Store {
-    /// The toolkit's own, or else the channel's for that release or the nearest one after it.
+    /// The path of CUPTI's library: the toolkit's own, or else the channel's for that release or
+    /// the nearest one after it.
     pub fn cupti(&self, release: Version, toolkit: Option<&Toolkit>) -> Result<PathBuf, Error> {
-        if let Some(own) = toolkit.and_then(|toolkit| layout::library(toolkit.visible_root()?, &[STEM])) {
+        if let Some(root) = toolkit.and_then(Toolkit::visible_root)
+            && let Some(own) = layout::library(root, &[LIBRARY])
+        {
             return Ok(own);
         }
-        let folder = self.cache.entry(SHELF, &release.to_string(), |staging| {
-            let label = format!("CUPTI for CUDA {release}");
-            let index = self.channel.index(&label, &[PACKAGE.to_owned()])?;
-            let available = index.versions(PACKAGE);
-            let nearest =
-                available.iter().map(|version| version.release()).filter(|found| *found >= release).min();
-            let record = nearest.and_then(|nearest| index.newest(PACKAGE, nearest));
-            let record = record.ok_or_else(|| Error::NoLibrary {
+        let folder = self
+            .cache
+            .entry(CACHE_KIND, &release.to_string(), |staging| {
+                self.fetch_cupti(release, staging)
+            })?;
+        Ok(folder.join(LIBRARY))
+    }
+
+    /// Puts CUPTI's library for a release, or for the nearest one after it, into the staged entry.
+    fn fetch_cupti(&self, release: Version, staging: &Staging) -> Result<(), Error> {
+        let label = format!("CUPTI for CUDA {release}");
+        let index = self.channel.index(&label, &[PACKAGE.to_owned()])?;
+        let versions = index.versions(PACKAGE);
+        let available: Vec<Version> = versions.iter().map(|version| version.release()).collect();
+        let nearest = available.iter().filter(|other| **other >= release).min();
+        let Some(record) = nearest.and_then(|nearest| index.newest(PACKAGE, *nearest)) else {
+            return Err(Error::NoLibrary {
                 name: "CUPTI".into(),
                 package: PACKAGE.into(),
                 release,
-                available: available.iter().map(|version| version.release()).collect(),
-            })?;
-            self.channel.announce_licence();
-            self.channel.extract_file(&label, record, STEM, &staging.folder.join(STEM), staging)
-        })?;
-        Ok(folder.join(STEM))
+                available,
+            });
+        };
+        self.channel.announce_licence();
+        let destination = staging.folder.join(LIBRARY);
+        self.channel
+            .extract_file(&label, record, LIBRARY, &destination, staging)
     }
 }

@@ -1,26 +1,48 @@
-//! The places where this machine may have a toolkit.
+//! Searches the places where this machine may have a toolkit.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::cache::children;
 use crate::describe::{Nvcc, nvcc_paths, resolve};
 
-/// Toolkit and `bin` folders, those that the user chose first.
+/// The paths at which a toolkit, its `bin` folder or its nvcc may be. Those that the user chose
+/// come first, then the system's, and then conda's environments.
 pub(crate) fn usual_places() -> Vec<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let mut places: Vec<_> = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).collect();
-    places.extend(which::which_all("nvcc").into_iter().flatten());
-    for pattern in system_patterns().split(':').filter(|pattern| !pattern.is_empty()) {
-        places.extend(glob::glob(pattern).into_iter().flatten().flatten().filter(|place| place.is_dir()));
+    let mut places = Vec::new();
+    for name in ["CUDA_HOME", "CUDA_PATH"] {
+        if let Some(folder) = non_empty_variable(name) {
+            places.push(folder.into());
+        }
     }
-    places.extend(variable("CONDA_PREFIX"));
-    places.extend(dirs::home_dir().map(|home| conda_environments(&home)).unwrap_or_default());
+    if let Ok(on_path) = which::which_all("nvcc") {
+        places.extend(on_path);
+    }
+    for pattern in system_patterns().split(':') {
+        if !pattern.is_empty()
+            && let Ok(matches) = glob::glob(pattern)
+        {
+            places.extend(matches.flatten().filter(|place| place.is_dir()));
+        }
+    }
+    if let Some(active_environment) = non_empty_variable("CONDA_PREFIX") {
+        places.push(active_environment.into());
+    }
+    if let Some(home) = dirs::home_dir() {
+        places.extend(conda_environments(&home));
+    }
     places
 }
 
-/// `CUDA_COMPARE_SYSTEM_TOOLKITS` replaces them, for a site that has others, or with none.
+/// The value of an environment variable, unless it is unset or empty.
+pub(crate) fn non_empty_variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The globs, separated by colons, of the folders in which systems install toolkits. A site that
+/// has other folders, or wants none searched, replaces them with `CUDA_COMPARE_SYSTEM_TOOLKITS`.
 fn system_patterns() -> String {
     env::var("CUDA_COMPARE_SYSTEM_TOOLKITS").unwrap_or_else(|_| {
         let hpc_sdk = format!("/opt/nvidia/hpc_sdk/Linux_{}/*/cuda/*", env::consts::ARCH);
@@ -28,16 +50,24 @@ fn system_patterns() -> String {
     })
 }
 
+/// The folders of the environments that conda lists in a user's home folder.
 pub(crate) fn conda_environments(home: &Path) -> Vec<PathBuf> {
     let list = fs::read_to_string(home.join(".conda/environments.txt")).unwrap_or_default();
-    list.lines().map(|line| PathBuf::from(line.trim())).filter(|path| path.is_absolute()).collect()
+    list.lines()
+        .map(|line| PathBuf::from(line.trim()))
+        .filter(|path| path.is_absolute())
+        .collect()
 }
 
-/// What `ci/debian-toolkit` unpacked. Its unfinished work has a name that starts with a dot.
+/// The toolkits that `ci/debian-toolkit` unpacked into the cache. Its unfinished work has a name
+/// that starts with a dot, and is left out.
 pub(crate) fn debian_places(cache_dir: &Path) -> Vec<PathBuf> {
-    let is_whole =
-        |path: &PathBuf| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."));
-    children(&cache_dir.join("debian")).into_iter().filter(is_whole).collect()
+    let mut places = children(&cache_dir.join("debian"));
+    places.retain(|place| {
+        let name = place.file_name().unwrap_or_default();
+        !name.as_encoded_bytes().starts_with(b".")
+    });
+    places
 }
 
 /// The nvcc in a toolkit's folder or its `bin` folder, or at that very path.
@@ -45,14 +75,21 @@ pub(crate) fn nvcc_in(place: &Path) -> Option<PathBuf> {
     nvcc_paths(place).iter().find_map(|path| resolve(path))
 }
 
-/// Each working nvcc in `places`, once.
+/// Each working nvcc in `places`. Where several paths lead to one toolkit, only the first counts.
 pub(crate) fn identify_all(places: &[PathBuf]) -> Vec<Nvcc> {
-    let (mut paths, mut toolkits) = (HashSet::new(), HashSet::new());
-    places
-        .iter()
-        .filter_map(|place| nvcc_in(place))
-        .filter(|path| paths.insert(path.clone()))
-        .filter_map(|path| Nvcc::identify(&path, &[]).ok())
-        .filter(|nvcc| toolkits.insert((nvcc.root.canonicalize().ok(), nvcc.version)))
-        .collect()
+    let mut tried_paths = HashSet::new();
+    let mut seen_toolkits = HashSet::new();
+    let mut nvccs = Vec::new();
+    for path in places.iter().filter_map(|place| nvcc_in(place)) {
+        if !tried_paths.insert(path.clone()) {
+            continue;
+        }
+        let Ok(nvcc) = Nvcc::identify(&path, &[]) else {
+            continue;
+        };
+        if seen_toolkits.insert((nvcc.root.canonicalize().ok(), nvcc.version)) {
+            nvccs.push(nvcc);
+        }
+    }
+    nvccs
 }

@@ -1,24 +1,30 @@
-//! What can go wrong, each with its next step.
+//! This crate's errors, each of which tells the user what to do next.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use model::cuda::Version;
 use rattler_conda_types::RepoDataRecord;
 
-/// Every message is whole: it includes its cause, so none has a `source`.
+/// Why a toolkit, a runtime, a library or a host compiler could not be had. Every message includes
+/// its cause, so no error has a `source`.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no home folder to keep the cache in; set CUDA_COMPARE_CACHE to a folder")]
     NoCacheDir,
 
-    #[error("cannot use {path}: {cause}; make room or fix its permissions, or set CUDA_COMPARE_CACHE")]
+    #[error(
+        "cannot use {path}: {cause}; make room or fix its permissions, or set CUDA_COMPARE_CACHE"
+    )]
     Cache { path: PathBuf, cause: io::Error },
 
     #[error("there is no nvcc at {0}; give a toolkit's folder, its bin folder or nvcc itself")]
     NoNvcc(PathBuf),
 
-    #[error("`{command}` did not work: {cause}; check the path and any wrapper by running it yourself")]
+    #[error(
+        "`{command}` did not work: {cause}; check the path and any wrapper by running it yourself"
+    )]
     Command { command: String, cause: String },
 
     #[error("{0} is neither installed nor in the cache; run once without --offline to fetch it")]
@@ -39,16 +45,22 @@ pub enum Error {
     #[error(
         "nvcc {wanted} is not installed, and the channel does not have it (it has: {}); {}",
         offered(*wanted, available),
-        instead_of_compiler(wanted.release(), available)
+        advice_without_compiler(wanted.release(), available)
     )]
-    NoCompiler { wanted: Version, available: Vec<Version> },
+    NoCompiler {
+        wanted: Version,
+        available: Vec<Version>,
+    },
 
     #[error(
         "the CUDA {wanted} runtime is not installed, and the channel does not have it (it has: {}); \
          choose one of those, or install that toolkit and set CUDA_HOME",
         offered(*wanted, available)
     )]
-    NoRuntime { wanted: Version, available: Vec<Version> },
+    NoRuntime {
+        wanted: Version,
+        available: Vec<Version>,
+    },
 
     #[error(
         "found no working gcc {newest} or older, as these toolkits need ({cause}); install one, or name \
@@ -60,9 +72,14 @@ pub enum Error {
         "the channel does not have gcc {wanted} (it has: {}); choose one of those, or give a path",
         list(available.iter().map(|version| version.release()))
     )]
-    NoGcc { wanted: String, available: Vec<Version> },
+    NoGcc {
+        wanted: String,
+        available: Vec<Version>,
+    },
 
-    #[error("there is no host compiler `{0}`; give a path, a program on PATH, or a gcc version such as 9.5")]
+    #[error(
+        "there is no host compiler `{0}`; give a path, a program on PATH, or a gcc version such as 9.5"
+    )]
     NoHostCompiler(String),
 
     #[error("`{name}` is not a CUDA library that can be fetched; choose from {known}")]
@@ -73,17 +90,34 @@ pub enum Error {
          it for: {}); use one of those releases, or give the path of a full {release} installation",
         list(available.iter().copied())
     )]
-    NoLibrary { name: String, package: String, release: Version, available: Vec<Version> },
+    NoLibrary {
+        name: String,
+        package: String,
+        release: Version,
+        available: Vec<Version>,
+    },
 }
 
-/// Patches are worth listing only where the release is there and the patch is not.
+/// Lists the `available` versions for a message that says `wanted` is missing. Patches are shown
+/// only within the wanted release, since only there can a patch be what is missing.
 fn offered(wanted: Version, available: &[Version]) -> String {
-    list(available.iter().map(|&found| if wanted.release().matches(found) { found } else { found.release() }))
+    list(available.iter().map(|&version| {
+        if wanted.release().matches(version) {
+            version
+        } else {
+            version.release()
+        }
+    }))
 }
 
-/// A runtime can stand in only for a release that is older than the compilers to be had.
-fn instead_of_compiler(release: Version, available: &[Version]) -> String {
-    let oldest = available.iter().min().map_or(Version::new(12, 0), |oldest| oldest.release());
+/// What to do about a release whose compiler the channel lacks. Swapping only the runtime is
+/// suggested for a release that is older than every `available` compiler, and for no other.
+fn advice_without_compiler(release: Version, available: &[Version]) -> String {
+    const USUAL_OLDEST_COMPILER: Version = Version::new(12, 0);
+    let oldest = available
+        .iter()
+        .min()
+        .map_or(USUAL_OLDEST_COMPILER, |oldest| oldest.release());
     if release >= oldest {
         return "choose one of those, or install it and give its path".to_owned();
     }
@@ -93,12 +127,16 @@ fn instead_of_compiler(release: Version, available: &[Version]) -> String {
     )
 }
 
-/// For `map_err` on work in the cache.
-pub(crate) fn in_cache(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Cache { path: path.to_owned(), cause }
+/// Makes a function for `map_err` that reports an I/O error on this path of the cache.
+pub(crate) fn cache_error(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Cache {
+        path: path.to_owned(),
+        cause,
+    }
 }
 
-/// An error and its sources on one line. Network errors keep the useful part deepest.
+/// Writes an error and its sources on one line, without repeats. The useful part of a network error
+/// is in its deepest source.
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
@@ -111,16 +149,24 @@ pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
 }
 
 /// Lists versions for a message, oldest first and each once.
-pub(crate) fn list(versions: impl IntoIterator<Item = Version>) -> String {
-    let sorted: std::collections::BTreeSet<_> = versions.into_iter().collect();
+fn list(versions: impl IntoIterator<Item = Version>) -> String {
+    let sorted: BTreeSet<_> = versions.into_iter().collect();
     if sorted.is_empty() {
         return "none".to_owned();
     }
-    sorted.iter().map(Version::to_string).collect::<Vec<_>>().join(", ")
+    sorted
+        .iter()
+        .map(Version::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) fn failed(record: &RepoDataRecord, cause: &dyn std::error::Error) -> Error {
-    Error::Download { package: record.identifier.to_string(), cause: with_causes(cause) }
+/// The error for a package that could not be downloaded or unpacked.
+pub(crate) fn download_error(record: &RepoDataRecord, cause: &dyn std::error::Error) -> Error {
+    Error::Download {
+        package: record.identifier.to_string(),
+        cause: with_causes(cause),
+    }
 }

@@ -1,9 +1,10 @@
-//! What the channel has to offer.
+//! Lists the compilers and runtimes that the channel has.
 
-use crate::{Error, Store, nvcc, runtimes};
 use model::cuda::Version;
 
-/// What the channel can supply, oldest first, with patches.
+use crate::{Error, Store, choose_runtime, choose_toolkit};
+
+/// The versions that the channel can supply, oldest first, with their patches.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fetchable {
     pub compilers: Vec<Version>,
@@ -11,10 +12,15 @@ pub struct Fetchable {
 }
 
 impl Store {
-    /// Asks the channel what it can supply whole.
+    /// Asks the channel which compilers and runtimes it can supply with all that they depend on.
     pub fn fetchable(&self) -> Result<Fetchable, Error> {
-        let packages = [nvcc::packages(), runtimes::packages()].concat();
-        let index = self.channel.index("the channel's list of toolkits", &packages)?;
-        Ok(Fetchable { compilers: nvcc::complete_versions(&index), runtimes: runtimes::versions(&index) })
+        let packages = [choose_toolkit::packages(), choose_runtime::packages()].concat();
+        let index = self
+            .channel
+            .index("the channel's list of toolkits", &packages)?;
+        Ok(Fetchable {
+            compilers: choose_toolkit::complete_versions(&index),
+            runtimes: choose_runtime::versions(&index),
+        })
     }
 }

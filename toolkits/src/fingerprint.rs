@@ -5,13 +5,20 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-/// Changes with `text`, and with the path, size or modification time of any of `files`.
+/// How many bytes of the hash are kept.
+const FINGERPRINT_BYTES: usize = 16;
+
+/// A hash that changes with `text`, and with the path, size or modification time of any of `files`.
+/// Cache entries are named after it, so a change to what is hashed makes them unreachable.
 pub(crate) fn fingerprint(text: &str, files: impl IntoIterator<Item = impl AsRef<Path>>) -> String {
     let mut hash = Sha256::new_with_prefix(text);
     for file in files {
         let file = file.as_ref();
-        let stamp = file.metadata().ok().map(|data| (data.len(), data.mtime(), data.mtime_nsec()));
+        let stamp = file
+            .metadata()
+            .ok()
+            .map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()));
         hash.update(format!("\0{file:?}\0{stamp:?}"));
     }
-    hex::encode(&hash.finalize()[..16])
+    hex::encode(&hash.finalize()[..FINGERPRINT_BYTES])
 }

@@ -3,42 +3,72 @@
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
-/// The folders under `targets/` for this machine. On Arm, servers and Tegra have one each.
-fn targets() -> Vec<String> {
-    let server = (ARCH == "aarch64").then(|| "targets/sbsa-linux".to_owned());
-    server.into_iter().chain([format!("targets/{ARCH}-linux")]).collect()
+/// The folders under `targets/` that can suit this machine, relative to a toolkit's root. On Arm,
+/// servers and Tegra have one each.
+fn target_dirs() -> Vec<String> {
+    let mut folders = Vec::new();
+    if ARCH == "aarch64" {
+        folders.push("targets/sbsa-linux".to_owned());
+    }
+    folders.push(format!("targets/{ARCH}-linux"));
+    folders
 }
 
-/// The folder under `targets/` that `root` has, relative to it.
+/// The folder under `targets/` that a toolkit has for this machine, relative to its root.
 pub(crate) fn target_dir(root: &Path) -> Option<PathBuf> {
-    targets().into_iter().map(PathBuf::from).find(|target| root.join(target).is_dir())
+    target_dirs()
+        .into_iter()
+        .map(PathBuf::from)
+        .find(|target| root.join(target).is_dir())
 }
 
-/// The root, and the places where NVIDIA's installers put CUPTI and the HPC SDK's math libraries.
-fn bases(root: &Path) -> Vec<PathBuf> {
-    let math = root.file_name().zip(root.ancestors().nth(2));
-    let math = math.map(|(release, sdk)| sdk.join("math_libs").join(release));
-    [root.to_owned(), root.join("extras/CUPTI")].into_iter().chain(math).collect()
+/// A toolkit's root, and the places where NVIDIA's installers put CUPTI and the HPC SDK's math
+/// libraries. Each can have folders of headers and libraries.
+fn prefixes(root: &Path) -> Vec<PathBuf> {
+    let mut prefixes = vec![root.to_owned(), root.join("extras/CUPTI")];
+    // The HPC SDK has `SDK/math_libs/RELEASE` beside the root, which is `SDK/cuda/RELEASE`.
+    if let Some(release) = root.file_name()
+        && let Some(sdk) = root.ancestors().nth(2)
+    {
+        prefixes.push(sdk.join("math_libs").join(release));
+    }
+    prefixes
 }
 
-fn search(root: &Path, in_target: &str, plain: &[&str]) -> Vec<PathBuf> {
-    let folders: Vec<String> = (targets().iter().map(|target| format!("{target}/{in_target}")))
-        .chain(plain.iter().map(|&folder| folder.to_owned()))
-        .collect();
-    bases(root).iter().flat_map(|base| folders.iter().map(|folder| base.join(folder))).collect()
+/// The folders of a toolkit in which to look for a file, in order. Within each prefix, the folder
+/// named `under_target` of each target comes first, and then the folders named in `under_prefix`.
+fn search_path(root: &Path, under_target: &str, under_prefix: &[&str]) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for prefix in prefixes(root) {
+        for target in target_dirs() {
+            folders.push(prefix.join(target).join(under_target));
+        }
+        for name in under_prefix {
+            folders.push(prefix.join(name));
+        }
+    }
+    folders
 }
 
-/// The folder that holds `header`.
+/// The folder of a toolkit that holds `header`.
 pub(crate) fn include_dir(root: &Path, header: &str) -> Option<PathBuf> {
-    search(root, "include", &["include"]).into_iter().find(|folder| folder.join(header).is_file())
+    search_path(root, "include", &["include"])
+        .into_iter()
+        .find(|folder| folder.join(header).is_file())
 }
 
-/// The first of `names` in the first library folder that has one.
+/// The path of the first of `names` in the first of a toolkit's library folders that has one.
 pub(crate) fn library(root: &Path, names: &[&str]) -> Option<PathBuf> {
-    search(root, "lib", &["lib64", &format!("lib/{ARCH}-linux-gnu"), "lib"])
-        .iter()
-        .flat_map(|folder| names.iter().map(|name| folder.join(name)))
-        .find(|file| file.is_file())
+    let debian_folder = format!("lib/{ARCH}-linux-gnu");
+    for folder in search_path(root, "lib", &["lib64", &debian_folder, "lib"]) {
+        for name in names {
+            let file = folder.join(name);
+            if file.is_file() {
+                return Some(file);
+            }
+        }
+    }
+    None
 }
 
 /// The folder that [`library`] finds a file in.

@@ -1,44 +1,68 @@
-//! One toolkit's front end with another's ptxas, which tells which of the two changed the code.
+//! Joins one toolkit's front end to another's ptxas, to tell which of the two changed the code.
 
 use std::path::Path;
 
 use crate::cache::{children, symlink};
-use crate::error::in_cache;
+use crate::error::cache_error;
 use crate::fingerprint::fingerprint;
 use crate::{Error, Store, Toolkit};
 
 /// ptxas, and the tools that must be able to read what it writes.
 const BACK_END: [&str; 5] = ["ptxas", "fatbinary", "nvlink", "cuobjdump", "nvdisasm"];
 
-/// Changes when the folder would be laid out differently.
-const METHOD: u32 = 2;
+const CACHE_KIND: &str = "mixed";
+
+/// This is part of each entry's name. Raise it when the folder would be laid out differently.
+const LAYOUT_VERSION: u32 = 2;
 
 impl Store {
+    /// A toolkit that is `front`, but with the ptxas of `back` and the tools that read its output.
+    ///
     /// nvcc finds its parts beside the name that it was started by, so a folder of links will do.
     pub fn with_ptxas(&self, front: &Toolkit, back: &Toolkit) -> Result<Toolkit, Error> {
-        let both = format!("{METHOD} {} {}", front.fingerprint, back.fingerprint);
+        let both = format!(
+            "{LAYOUT_VERSION} {} {}",
+            front.fingerprint, back.fingerprint
+        );
         let name = fingerprint(&both, [&front.root, &back.root]);
-        let root = self.cache.entry("mixed", &name, |staging| {
-            let bin = staging.folder.join("bin");
-            std::fs::create_dir(&bin).map_err(in_cache(&bin))?;
-            link_children(&front.root, &staging.folder, &["bin", "targets"])?;
-            // conda's nvcc looks for ptxas in targets/*/../../bin, which a link would lead out of.
-            for target in children(&front.root.join("targets")) {
-                let own = staging.folder.join("targets").join(target.file_name().unwrap_or_default());
-                std::fs::create_dir_all(&own).map_err(in_cache(&own))?;
-                link_children(&target, &own, &["bin"])?;
-            }
-            link_children(&front.root.join("bin"), &bin, &BACK_END)?;
-            BACK_END.iter().try_for_each(|tool| symlink(back.tool(tool), &bin.join(tool)))
+        let root = self.cache.entry(CACHE_KIND, &name, |staging| {
+            link_mixed_toolkit(front, back, &staging.folder)
         })?;
-        Ok(Toolkit { nvcc: root.join("bin/nvcc"), root, fingerprint: name, ..front.clone() })
+        Ok(Toolkit {
+            nvcc: root.join("bin/nvcc"),
+            root,
+            fingerprint: name,
+            ..front.clone()
+        })
     }
 }
 
+/// Fills `root` with links to the back-end tools of `back`, and to everything else of `front`.
+fn link_mixed_toolkit(front: &Toolkit, back: &Toolkit, root: &Path) -> Result<(), Error> {
+    let bin = root.join("bin");
+    std::fs::create_dir(&bin).map_err(cache_error(&bin))?;
+    link_children(&front.root, root, &["bin", "targets"])?;
+    // conda's nvcc looks for ptxas in targets/*/../../bin. A link would lead that path out of
+    // `root`, so each target is a real folder.
+    for target in children(&front.root.join("targets")) {
+        let name = target.file_name().unwrap_or_default();
+        let mixed_target = root.join("targets").join(name);
+        std::fs::create_dir_all(&mixed_target).map_err(cache_error(&mixed_target))?;
+        link_children(&target, &mixed_target, &["bin"])?;
+    }
+    link_children(&front.root.join("bin"), &bin, &BACK_END)?;
+    for tool in BACK_END {
+        symlink(back.tool(tool), &bin.join(tool))?;
+    }
+    Ok(())
+}
+
+/// Makes a link in the folder `to` for everything in the folder `from` but the names in `except`.
 fn link_children(from: &Path, to: &Path, except: &[&str]) -> Result<(), Error> {
-    let wanted = |path: &&std::path::PathBuf| !except.iter().any(|name| path.ends_with(name));
-    children(from)
-        .iter()
-        .filter(wanted)
-        .try_for_each(|path| symlink(path, &to.join(path.file_name().unwrap_or_default())))
+    for child in children(from) {
+        if !except.iter().any(|name| child.ends_with(name)) {
+            symlink(&child, &to.join(child.file_name().unwrap_or_default()))?;
+        }
+    }
+    Ok(())
 }

@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use crate::Error;
 
-/// `program`, run through `wrapper` if there is one.
-pub(crate) fn behind(wrapper: &[String], program: impl AsRef<OsStr>) -> Command {
+/// How often to try again to start a program whose file is busy.
+const BUSY_RETRIES: u32 = 50;
+const BUSY_DELAY: Duration = Duration::from_millis(10);
+
+/// The command that runs `program`, through `wrapper` if there is one.
+pub(crate) fn wrapped(wrapper: &[String], program: impl AsRef<OsStr>) -> Command {
     let Some((first, rest)) = wrapper.split_first() else {
         return Command::new(program);
     };
@@ -17,12 +21,13 @@ pub(crate) fn behind(wrapper: &[String], program: impl AsRef<OsStr>) -> Command 
     command
 }
 
+/// Runs a command to its end, and tries again for a while if its file is busy. A program that was
+/// just written is busy while another thread's child still holds it open.
 pub(crate) fn output(command: &mut Command) -> io::Result<Output> {
-    // A program that was just written is busy while another thread's child still holds it open.
-    for _ in 0..50 {
+    for _ in 0..BUSY_RETRIES {
         match command.output() {
             Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => {
-                std::thread::sleep(Duration::from_millis(10));
+                std::thread::sleep(BUSY_DELAY);
             }
             result => return result,
         }
@@ -30,7 +35,8 @@ pub(crate) fn output(command: &mut Command) -> io::Result<Output> {
     command.output()
 }
 
-/// The standard output of a command that must succeed.
+/// Runs a command that must succeed, and returns its standard output. If it fails, the error quotes
+/// the last line of its standard error.
 pub(crate) fn stdout(command: &mut Command) -> Result<String, Error> {
     let output = output(command).map_err(|error| failed(command, error.to_string()))?;
     if output.status.success() {
@@ -44,7 +50,14 @@ pub(crate) fn stdout(command: &mut Command) -> Result<String, Error> {
     Err(failed(command, cause))
 }
 
+/// The error for a command that did not work, which quotes the whole command.
 pub(crate) fn failed(command: &Command, cause: String) -> Error {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    Error::Command { command: words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" "), cause }
+    Error::Command {
+        command: words
+            .map(OsStr::to_string_lossy)
+            .collect::<Vec<_>>()
+            .join(" "),
+        cause,
+    }
 }

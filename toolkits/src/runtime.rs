@@ -1,4 +1,4 @@
-//! The CUDA runtime library, which can come from another release than the compiler.
+//! Describes the CUDA runtime library, which can come from another release than the compiler.
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +8,10 @@ use crate::cache::{Cache, symlink};
 use crate::fingerprint::fingerprint;
 use crate::{Error, layout};
 
+/// The name that the linker looks for under `-lcudart`.
 pub(crate) const LINK_NAME: &str = "libcudart.so";
 
+/// A shared CUDA runtime library.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Runtime {
     pub version: Version,
@@ -17,12 +19,14 @@ pub struct Runtime {
     pub library: PathBuf,
     /// The name that a linked program asks the loader for.
     pub soname: String,
-    /// Holds a `libcudart.so`, for `-cudart shared -L`.
+    /// A folder that holds a `libcudart.so`, for `-cudart shared -L`.
     pub link_dir: PathBuf,
-    /// Changes when the library does.
+    /// A hash that changes when the library does.
     pub fingerprint: String,
 }
 
+/// The name that programs load this version of the runtime by. Up to CUDA 10 each release has its
+/// own, and from CUDA 11 on each major version has one.
 pub(crate) fn soname(version: Version) -> String {
     match version.major {
         ..=10 => format!("{LINK_NAME}.{}", version.release()),
@@ -31,23 +35,45 @@ pub(crate) fn soname(version: Version) -> String {
     }
 }
 
+/// Describes the runtime whose file is `library`, and which is linked from `link_dir`.
 pub(crate) fn describe(version: Version, library: PathBuf, link_dir: PathBuf) -> Runtime {
     let fingerprint = fingerprint(&version.to_string(), [&library]);
-    Runtime { version, library, soname: soname(version), link_dir, fingerprint }
+    Runtime {
+        version,
+        library,
+        soname: soname(version),
+        link_dir,
+        fingerprint,
+    }
 }
 
-/// The shared runtime under the root of a toolkit whose nvcc is `compiler`.
-pub(crate) fn of_toolkit(root: &Path, compiler: Version, cache: &Cache) -> Result<Option<Runtime>, Error> {
-    let Some(found) = layout::library(root, &[LINK_NAME, &soname(compiler)]) else { return Ok(None) };
-    let Ok(library) = found.canonicalize() else { return Ok(None) };
-    let in_name =
-        library.file_name().and_then(|name| name.to_str()?.strip_prefix("libcudart.so.")?.parse().ok());
-    // Without a patch, the name is only a soname, and every 11.x would read as 11.0.
-    let version = in_name.filter(|version: &Version| version.patch.is_some()).unwrap_or(compiler.release());
-    // Alone in a folder: beside another compiler, the toolkit's own would also supply its device runtime.
+/// The shared runtime under the root of a toolkit whose nvcc has the version `compiler`, if it has
+/// one. A folder to link it from is made in the cache.
+pub(crate) fn of_toolkit(
+    root: &Path,
+    compiler: Version,
+    cache: &Cache,
+) -> Result<Option<Runtime>, Error> {
+    let Some(found) = layout::library(root, &[LINK_NAME, &soname(compiler)]) else {
+        return Ok(None);
+    };
+    let Ok(library) = found.canonicalize() else {
+        return Ok(None);
+    };
+    let version = version_in_file_name(&library).unwrap_or(compiler.release());
+    // The library gets a folder to itself. With another compiler, the toolkit's own folder would
+    // also supply its device runtime.
     let link_dir = cache.entry("links", &fingerprint("", [&library]), |staging| {
         symlink(&library, &staging.folder.join(soname(version)))?;
         symlink(&library, &staging.folder.join(LINK_NAME))
     })?;
     Ok(Some(describe(version, library, link_dir)))
+}
+
+/// The version in a file name such as `libcudart.so.12.4.127`. A name without a patch gives `None`,
+/// because it is only a soname, by which every 11.x would read as 11.0.
+fn version_in_file_name(library: &Path) -> Option<Version> {
+    let name = library.file_name()?.to_str()?;
+    let version: Version = name.strip_prefix("libcudart.so.")?.parse().ok()?;
+    version.patch.is_some().then_some(version)
 }

@@ -1,42 +1,67 @@
-//! The one way in: this machine, then the cache, then the channel.
+//! The store, through which everything is looked for: on this machine, then in the cache, and then
+//! on the channel.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::cache::Cache;
 use crate::channel::Channel;
 use crate::describe::Nvcc;
-use crate::error::in_cache;
+use crate::error::cache_error;
 use crate::{Error, discover};
 
-/// The cache, and the search of this machine.
+const DEFAULT_CHANNEL: &str = "conda-forge";
+
+/// Whether a store may use the channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    /// What is missing is fetched.
+    Online,
+    /// Only what is installed or was fetched before is used.
+    Offline,
+}
+
+/// Finds toolkits, runtimes, libraries and host compilers, and fetches those that are missing.
 pub struct Store {
     pub(crate) cache: Cache,
     pub(crate) channel: Channel,
     /// Where to look for host compilers, as in `PATH`.
-    pub(crate) program_path: Option<std::ffi::OsString>,
+    pub(crate) program_path: Option<OsString>,
+    /// Lists the paths at which toolkits may be installed.
     places: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
-    on_machine: OnceLock<Vec<Nvcc>>,
+    installed_nvccs: OnceLock<Vec<Nvcc>>,
 }
 
 impl Store {
-    /// Reads `CUDA_COMPARE_CACHE` and `CUDA_COMPARE_CHANNEL`. It runs nothing and fetches nothing.
-    pub fn open(offline: bool) -> Result<Store, Error> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let cache_dir = variable("CUDA_COMPARE_CACHE")
-            .map(PathBuf::from)
-            .or_else(|| Some(dirs::cache_dir()?.join("cuda-compare")))
-            .ok_or(Error::NoCacheDir)?;
-        let cache_dir = std::path::absolute(&cache_dir).map_err(in_cache(&cache_dir))?;
-        let channel = variable("CUDA_COMPARE_CHANNEL").unwrap_or_else(|| "conda-forge".into());
-        Ok(Self::new(cache_dir, &channel.to_string_lossy(), offline, discover::usual_places))
+    /// Opens the store that `CUDA_COMPARE_CACHE` and `CUDA_COMPARE_CHANNEL` describe. Opening runs
+    /// nothing and fetches nothing. An offline store never uses the channel.
+    pub fn open(network: Network) -> Result<Store, Error> {
+        let cache_dir = match discover::non_empty_variable("CUDA_COMPARE_CACHE") {
+            Some(folder) => PathBuf::from(folder),
+            None => dirs::cache_dir()
+                .ok_or(Error::NoCacheDir)?
+                .join("cuda-compare"),
+        };
+        let cache_dir = std::path::absolute(&cache_dir).map_err(cache_error(&cache_dir))?;
+        let channel = discover::non_empty_variable("CUDA_COMPARE_CHANNEL")
+            .unwrap_or_else(|| DEFAULT_CHANNEL.into());
+        let offline = network == Network::Offline;
+        Ok(Self::new(
+            cache_dir,
+            &channel.to_string_lossy(),
+            offline,
+            discover::usual_places,
+        ))
     }
 
     pub fn is_offline(&self) -> bool {
         self.channel.offline
     }
 
+    /// Makes a store with this cache and channel, which looks for installed toolkits at the paths
+    /// that `places` lists.
     pub(crate) fn new(
         cache_dir: PathBuf,
         channel: &str,
@@ -48,7 +73,7 @@ impl Store {
             cache: Cache { root: cache_dir },
             program_path: env::var_os("PATH"),
             places: Box::new(places),
-            on_machine: OnceLock::new(),
+            installed_nvccs: OnceLock::new(),
         }
     }
 
@@ -57,9 +82,11 @@ impl Store {
     }
 
     /// Every nvcc that this crate did not fetch itself. The search is made once.
-    pub(crate) fn on_machine(&self) -> &[Nvcc] {
-        self.on_machine.get_or_init(|| {
-            discover::identify_all(&[(self.places)(), discover::debian_places(self.cache_dir())].concat())
+    pub(crate) fn installed_nvccs(&self) -> &[Nvcc] {
+        self.installed_nvccs.get_or_init(|| {
+            let mut places = (self.places)();
+            places.extend(discover::debian_places(self.cache_dir()));
+            discover::identify_all(&places)
         })
     }
 }

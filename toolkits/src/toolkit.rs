@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Runtime, layout, process, runtime};
 
+/// Whether a compiler was on this machine already, or was fetched into the cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -25,42 +26,55 @@ impl fmt::Display for Origin {
     }
 }
 
+/// A CUDA toolkit that is ready to compile.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Toolkit {
-    /// With its patch, from `nvcc --version`.
+    /// The version with its patch, from `nvcc --version`.
     pub version: Version,
-    /// Plain `nvcc` where a wrapper supplies it through its own `PATH`.
+    /// The path of nvcc. It is plain `nvcc` where a wrapper supplies that through its own `PATH`.
     pub nvcc: PathBuf,
-    /// Fit for `CUDA_HOME`.
+    /// The toolkit's top folder, which is fit for `CUDA_HOME`.
     pub root: PathBuf,
-    /// The command that every tool runs behind; empty for none.
+    /// The command that every tool runs behind. It is empty if there is none.
     pub wrapper: Vec<String>,
     pub origin: Origin,
-    /// The sm numbers it can target, lowest first.
+    /// The sm numbers that the toolkit can target, lowest first.
     pub archs: Vec<u32>,
     /// What `nvcc --version` prints.
     pub version_text: String,
-    /// `None` if it cannot be seen from here, as in a container.
+    /// The toolkit's shared runtime, or `None` if it cannot be seen from here, as in a container.
     pub runtime: Option<Runtime>,
-    /// Changes when the compiler does.
+    /// A hash that changes when the compiler does.
     pub fingerprint: String,
 }
 
 impl Toolkit {
-    /// Runs the toolkit's own `nvcc`, `cuobjdump`, `nvdisasm` or `ptxas`, behind the wrapper.
+    /// The command that runs one of the toolkit's own programs, such as `nvcc`, `cuobjdump`,
+    /// `nvdisasm` or `ptxas`, behind the wrapper.
     pub fn command(&self, tool: &str) -> Command {
-        let mut command = process::behind(&self.wrapper, self.tool(tool));
-        let nvdisasm = self.tool("nvdisasm");
-        // cuobjdump would otherwise take any nvdisasm it finds, and another release's may refuse the file.
-        if let ("cuobjdump", Some(folder)) = (tool, nvdisasm.parent().filter(|folder| folder.is_absolute())) {
-            command.env("NVDISASM_PATH", folder);
-            let inherited = env::var_os("PATH").unwrap_or_default();
-            let path = env::join_paths([folder.to_owned()].into_iter().chain(env::split_paths(&inherited)));
-            if let (true, Ok(path)) = (self.wrapper.is_empty(), path) {
-                command.env("PATH", path);
-            }
+        let mut command = process::wrapped(&self.wrapper, self.tool(tool));
+        if tool == "cuobjdump" {
+            self.point_to_own_nvdisasm(&mut command);
         }
         command
+    }
+
+    /// Sets the environment of a cuobjdump so that it runs this toolkit's nvdisasm. It would
+    /// otherwise take any that it finds, and another release's may refuse the file.
+    fn point_to_own_nvdisasm(&self, cuobjdump: &mut Command) {
+        let nvdisasm = self.tool("nvdisasm");
+        let Some(folder) = nvdisasm.parent().filter(|folder| folder.is_absolute()) else {
+            return;
+        };
+        cuobjdump.env("NVDISASM_PATH", folder);
+        if !self.wrapper.is_empty() {
+            return;
+        }
+        let mut search_path = vec![folder.to_owned()];
+        search_path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        if let Ok(path) = env::join_paths(search_path) {
+            cuobjdump.env("PATH", path);
+        }
     }
 
     /// The path of one of the toolkit's programs, as seen behind the wrapper.
@@ -76,25 +90,37 @@ impl Toolkit {
         }
     }
 
-    /// Where its libcudart, libcublas and the like lie.
+    /// The folders that hold the toolkit's libcudart, libcublas and the like. There are none if its
+    /// files cannot be seen from here.
     pub fn library_dirs(&self) -> Vec<PathBuf> {
-        let Some(root) = self.visible_root() else { return Vec::new() };
+        let Some(root) = self.visible_root() else {
+            return Vec::new();
+        };
         let soname = runtime::soname(self.version);
-        let cudart = layout::library_dir(root, &["libcudart.so", &soname]);
-        let math = layout::library_dir(root, &["libcublas.so"]).filter(|math| Some(math) != cudart.as_ref());
-        cudart.into_iter().chain(math).collect()
+        let mut folders = Vec::new();
+        if let Some(runtime_folder) = layout::library_dir(root, &[runtime::LINK_NAME, &soname]) {
+            folders.push(runtime_folder);
+        }
+        if let Some(math_folder) = layout::library_dir(root, &["libcublas.so"])
+            && !folders.contains(&math_folder)
+        {
+            folders.push(math_folder);
+        }
+        folders
     }
 
-    /// Where `cuda_runtime.h` lies.
+    /// The folder that holds the toolkit's `cuda_runtime.h`, if it can be seen from here.
     pub fn include_dir(&self) -> Option<PathBuf> {
         layout::include_dir(self.visible_root()?, "cuda_runtime.h")
     }
 
-    /// The root, unless the same path means something else outside the wrapper.
+    /// The toolkit's root, unless the same path means something else outside the wrapper.
     pub(crate) fn visible_root(&self) -> Option<&Path> {
         self.is_visible().then_some(&self.root)
     }
 
+    /// Whether the toolkit's files can be read without its wrapper. Behind a wrapper, a runtime is
+    /// recorded only if they can.
     fn is_visible(&self) -> bool {
         self.wrapper.is_empty() || self.runtime.is_some()
     }

@@ -1,164 +1,226 @@
-//! Finds the release, the commit or the flags that a change comes with. `search` and `reduce` decide what to
-//! ask, an oracle answers by way of the usual stages, and this file puts the two together.
+//! `bisect`: finds the release, the commit or the flags that a change comes with.
 
-mod candidates;
-mod journal;
-pub mod oracles;
-pub mod packages;
-mod range;
+mod search;
 mod supply;
 
-use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use itertools::Itertools;
-use judge::search::{self, Inquiry, Lead, Lineage, Pair, Purpose, Shift, Strategy, reduce};
-use model::cell::CellId;
-use model::quantity::count;
-use model::result::{Bisection, Candidate, Over, Record, Step};
+use build::matrix::{Flags, Matrix};
+use clap::Args;
+use host::bundle::Bundle;
+use investigate::bisect::Coverage;
+use model::cuda::{Arch, Version};
+use model::error::bad_input;
+use model::metric::Metric;
+use model::program::Figure;
+use toolkits::Store;
 
-use crate::progress::say;
-pub use candidates::{Bounds, Candidates};
-pub use journal::{Interrupted, Journal};
-use oracles::{Answers, Oracle, Subject};
-pub use supply::{Builder, Supply};
+use crate::exit::Exit;
+use crate::options::{
+    Building, Comparing, FoundGpus, Measuring, Reporting, check_one_gpu_for_search, has_own_code,
+};
+use crate::output;
+use search::Search;
 
-/// One search for each subject. With `all`, every candidate is looked at.
-pub fn bisect(candidates: &Candidates, oracle: &mut dyn Oracle, all: bool) -> Result<Record> {
-    let whole = [0, candidates.last()];
-    announce(candidates, &[whole], Purpose::Ends);
-    let mut ends = oracle.compare(&[whole], Purpose::Ends, &[])?;
-    let is_of_commits = candidates.over() == Over::Commits;
-    // Kernels come and go between commits.
-    if is_of_commits && ends.values().any(|seen| seen.findings.contains_key(&whole)) {
-        ends.retain(|_, seen| seen.findings.contains_key(&whole));
-    }
-    let lineage = matches!(candidates, Candidates::Row(..)).then(|| candidates.lineage());
-    let strategy = match oracle.is_cheap() && !is_of_commits {
-        _ if all => Strategy::All,
-        true => Strategy::Survey,
-        false => Strategy::Halve,
-    };
-    let in_question =
-        |seen: &search::Seen| seen.findings.get(&whole).is_some_and(|it| all || it.shift != Shift::Same);
-    let surveyed = ends.iter().filter(|(_, seen)| in_question(seen)).map(|(it, _)| it.clone()).collect_vec();
-    // One survey serves all subjects.
-    let mut surveys: HashMap<Vec<Pair>, Answers> = HashMap::new();
+const EXAMPLES: &str = "\
+Examples:
+  cuda-compare bisect saxpy.cu --good 12.4 --bad 13.2 --metric device
+  cuda-compare bisect kernels.cu --good 12.4 --bad 13.2 --metric registers
+  cuda-compare bisect --commits v1.0..HEAD --only 'solver/relax' --metric device
+  cuda-compare bisect --good 10.2 --bad 11.8 --compiler 12.0 --only startup/first-launch
+  cuda-compare bisect --reduce '-rdc=true -lineinfo' --only kernel/call --metric device
+  cuda-compare bisect train.py --package nvidia-cublas-cu12 --good 12.4 --bad 12.9
+  cuda-compare bisect --good 12.4 --bad 13.2 --command 'make clean test'";
 
-    let (mut bisections, mut tested, mut pairs) = (Vec::new(), BTreeSet::from(whole), BTreeSet::new());
-    for (subject, at_ends) in &ends {
-        let mut ask = |pairs: &[Pair], purpose| {
-            let mut compare = |subjects: &[Subject]| {
-                announce(candidates, pairs, purpose);
-                oracle.compare(pairs, purpose, subjects)
-            };
-            let seen = match purpose {
-                Purpose::Ends => Some(at_ends.clone()),
-                Purpose::Survey => {
-                    if !surveys.contains_key(pairs) {
-                        surveys.insert(pairs.to_vec(), compare(&surveyed)?);
-                    }
-                    surveys[pairs].get(subject).cloned()
-                }
-                _ => compare(std::slice::from_ref(subject))?.swap_remove(subject),
-            };
-            Ok(seen.unwrap_or_default())
+/// The options of `bisect`.
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("all", |all| all.help("Look at every candidate, even if the ends agree")))]
+#[command(mut_arg("baseline", |baseline| baseline.hide(true)))]
+#[command(mut_arg("budget", |budget| budget.help("What each experiment may take, once it has held 6 rounds")))]
+pub struct Bisect {
+    /// A matrix, a .cu file, a Python script or a bundle [default: as for `run`]
+    input: Option<PathBuf>,
+    /// The release that behaves as it should; it may be the newer one
+    #[arg(long, value_name = "VERSION", requires = "bad")]
+    good: Option<String>,
+    /// The release that does not
+    #[arg(long, value_name = "VERSION", requires = "good")]
+    bad: Option<String>,
+    /// The candidates, from good to bad [default: every release in the range, else the matrix's]
+    #[arg(long, value_name = "12.4,13.0", value_delimiter = ',')]
+    toolkits: Vec<String>,
+    /// Search these commits, under one toolkit
+    #[arg(long, value_name = "GOOD..BAD", conflicts_with_all = ["good", "bad", "compiler", "reduce", "package", "all"])]
+    commits: Option<String>,
+    /// Search the releases of this Python package, in the first environment
+    #[arg(long, value_name = "NAME", requires = "good", conflicts_with_all = ["compiler", "reduce", "command"])]
+    package: Option<String>,
+    /// Python environments. Without --package, find the fewest of the second's packages that show the change in the first
+    #[arg(long, value_name = "OLD,NEW", value_delimiter = ',')]
+    python: Vec<String>,
+    /// The script's arguments; with no script, Python's
+    #[arg(last = true)]
+    arguments: Vec<String>,
+    /// Hold this compiler, and bisect runtimes
+    #[arg(long, value_name = "VERSION")]
+    compiler: Option<Version>,
+    /// Find the fewest of these flags that show the change, under one toolkit
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, conflicts_with_all = ["good", "bad", "compiler"])]
+    reduce: Option<Flags>,
+    /// A timing metric, `wrong`, `registers`, `spill_bytes`, `stack_bytes`, `instructions`, `size`, `build_time` or
+    /// `build_memory` [default: all times]
+    #[arg(long)]
+    metric: Option<String>,
+    /// A shell command that exits with 0 if good, 125 if it cannot tell, and else up to 127 if bad
+    #[arg(long, conflicts_with_all = ["metric", "reduce", "compiler", "only", "flags", "env"])]
+    command: Option<String>,
+    /// Flags for every candidate: as they are, as NAME=FLAGS, or the name of a flag set [default: the matrix's first]
+    #[arg(long, allow_hyphen_values = true)]
+    flags: Option<String>,
+    /// The name of an environment [default: the matrix's first]
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// The GPU architectures [default: the GPU here; with none, a few common ones]
+    #[arg(long, value_name = "sm_90", value_delimiter = ',')]
+    arch: Vec<Arch>,
+    /// Forget what an interrupted search had found
+    #[arg(long)]
+    fresh: bool,
+    /// Where to save the result, for `repro` and `report` [default: in the cache]
+    #[arg(short, long, value_name = "RESULT")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    comparing: Comparing,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+/// Where the candidates of a search come from.
+enum Source {
+    /// They are built from this matrix, as the search needs them.
+    Matrix(Box<Matrix>),
+    /// They were built before, into the bundle at this path.
+    Bundle(PathBuf),
+}
+
+/// A figure of the generated code or of the build, whose change a search looks for without a GPU.
+struct CodeFigure {
+    metric: Metric,
+    /// The patterns of the kernels that the figure is asked of. An empty list stands for all.
+    kernels: Vec<String>,
+}
+
+impl Bisect {
+    /// Works out the candidates from a matrix or a bundle, searches them, and reports.
+    pub fn run(mut self, store: &Store) -> Result<Exit> {
+        self.check_options()?;
+        self.metric = self.metric.map(|metric| metric.trim().to_lowercase());
+        output::check_for_result(self.output.as_deref())?;
+        // Here `--all` widens the search, and not the report.
+        let coverage = if std::mem::take(&mut self.reporting.all) {
+            Coverage::EveryCandidate
+        } else {
+            Coverage::AsNeeded
         };
-        let mut inquiry = Inquiry::new(&mut ask, candidates.missing());
-        let steps = match &lineage {
-            Some(lineage) => search::search(&mut inquiry, lineage, strategy)?,
-            None => Vec::from_iter(reduce::reduce(&mut inquiry, candidates.last().count_ones() as usize)?),
+        let FoundGpus { gpus, no_gpu } = self.measuring.find_gpus()?;
+        check_one_gpu_for_search(&gpus)?;
+
+        let source = self.source()?;
+        let figure = self.code_figure(&source);
+        let supply = match &source {
+            Source::Matrix(matrix) => {
+                self.supply_from_matrix(matrix, figure.as_ref(), store, &gpus)?
+            }
+            Source::Bundle(path) => self.supply_from_bundle(path)?,
         };
-        tested.extend(inquiry.tested());
-        pairs.extend(steps.iter().map(|(pair, _)| *pair));
-        bisections.push(describe(candidates, lineage.as_ref(), subject, &inquiry, &steps));
+        let search = Search {
+            options: &self,
+            store,
+            source: &source,
+            supply: &supply,
+            figure,
+            coverage,
+        };
+        search.run(&gpus, no_gpu)
     }
-    let pairs = if pairs.is_empty() { vec![whole] } else { pairs.into_iter().collect() };
-    Ok(Record { bisections, ..oracle.record(&tested.into_iter().collect_vec(), &pairs)? })
-}
 
-fn announce(candidates: &Candidates, pairs: &[Pair], purpose: Purpose) {
-    let named = pairs
-        .iter()
-        .map(|[from, to]| format!("{} → {}", candidates.name(*from), candidates.name(*to)))
-        .join(", ");
-    match purpose {
-        Purpose::Ends => say(format_args!("Checking the ends: {named}")),
-        Purpose::Survey => say(format_args!("Comparing {}", count(pairs.len(), "pair"))),
-        Purpose::Narrow => say(format_args!("Narrowing: {named}")),
-        Purpose::Confirm => say(format_args!("Confirming: {named}")),
-    }
-}
-
-fn describe(
-    candidates: &Candidates,
-    lineage: Option<&Lineage>,
-    subject: &Subject,
-    inquiry: &Inquiry,
-    steps: &[Lead],
-) -> Bisection {
-    let (whole, values) = ([0, candidates.last()], inquiry.values());
-    let (over, name) = (candidates.over(), |candidate| CellId::from(candidates.name(candidate)));
-    let met = inquiry.tested().into_iter().chain(inquiry.untestable.keys().copied()).chain(whole).unique();
-    let listed = match lineage {
-        Some(_) if over == Over::Commits => met.sorted().collect_vec(),
-        Some(_) => (0..=candidates.last()).collect(),
-        None => met.sorted_by_key(|set| (set.count_ones(), *set)).collect(),
-    };
-    let untested = |pair: Pair| {
-        let suspects =
-            inquiry.suspects.get(&pair).cloned().or(lineage.map(|it| it.suspects(pair).ones().collect()));
-        suspects.into_iter().flatten().filter(|it| *it != pair[1]).map(name).collect()
-    };
-    let candidate = |at: usize| Candidate {
-        name: name(at),
-        standing: inquiry.standing(at),
-        value: values.get(&at).copied(),
-    };
-    let step = |([from, to], finding): &Lead| Step {
-        benchmark: subject.name.clone(),
-        metric: subject.metric.clone(),
-        from: name(*from),
-        to: name(*to),
-        ratio: finding.ratio(),
-        low: finding.interval.map(|[low, _]| low),
-        high: finding.interval.map(|[_, high]| high),
-        worse: finding.shift == Shift::Worse,
-        untested: untested([*from, *to]),
-    };
-    let open = unsettled(inquiry, steps, lineage.is_some() && over != Over::Commits)
-        .into_iter()
-        .map(|[from, to]| format!("{} → {}", name(from), name(to)));
-    let open = Some(open.collect_vec().join(", ")).filter(|pairs| !pairs.is_empty());
-    let open = open.map(|pairs| format!("Undecided, so a change is not ruled out: {pairs}."));
-    Bisection {
-        over,
-        subject: subject.name.clone(),
-        metric: subject.metric.clone(),
-        unit: subject.unit.clone(),
-        candidates: listed.into_iter().map(candidate).collect(),
-        steps: steps.iter().map(step).collect(),
-        ends_agree: inquiry
-            .findings
-            .first()
-            .is_some_and(|(pair, it)| *pair == whole && it.shift == Shift::Same),
-        doubts: inquiry.doubts.iter().cloned().chain(open).unique().collect(),
-    }
-}
-
-/// Pairs that were not shown to be alike, and that no step and no wider finding accounts for.
-fn unsettled(inquiry: &Inquiry, steps: &[Lead], is_row: bool) -> Vec<Pair> {
-    let asked = inquiry.findings.iter().map(|(pair, _)| *pair).unique().collect_vec();
-    let (alike, others): (Vec<Pair>, Vec<Pair>) =
-        asked.into_iter().partition(|pair| inquiry.latest(*pair).is_some_and(|it| it.shift == Shift::Same));
-    let holds = |outer: &Pair, inner: &Pair| outer[0] <= inner[0] && inner[1] <= outer[1];
-    let accounted = |pair: &Pair| match is_row {
-        true => {
-            steps.iter().any(|(step, _)| holds(step, pair) || holds(pair, step))
-                || alike.iter().any(|alike| holds(alike, pair))
-                || others.iter().any(|inner| inner != pair && holds(pair, inner))
+    /// Refuses the options that make no sense in a search.
+    fn check_options(&self) -> Result<()> {
+        if self.comparing.baseline.is_some() {
+            return Err(bad_input!(
+                "a search has no baseline; name its ends with --good and --bad"
+            ));
         }
-        false => !steps.is_empty() && inquiry.latest(*pair).is_some_and(|it| it.changed()),
-    };
-    others.iter().copied().filter(|pair| !accounted(pair)).sorted().collect()
+        if let Some(command) = &self.command
+            && command.trim().is_empty()
+        {
+            return Err(bad_input!(
+                "--command is empty, so every release would pass; give a shell command"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The bundle that the input names, or else the matrix that it stands for.
+    fn source(&self) -> Result<Source> {
+        if let Some(path) = &self.input
+            && Bundle::is_at(path)
+        {
+            if self.commits.is_some() {
+                return Err(bad_input!(
+                    "a bundle's commits were chosen when it was built; leave out --commits"
+                ));
+            }
+            return Ok(Source::Bundle(path.clone()));
+        }
+        let building = Building {
+            input: self.input.clone(),
+            toolkits: self.toolkits.clone(),
+            arch: self.arch.clone(),
+            python: self.python.clone(),
+            arguments: self.arguments.clone(),
+            ..Building::default()
+        };
+        Ok(Source::Matrix(Box::new(building.matrix()?)))
+    }
+
+    /// The figure of the code or of the build that `--metric` names, or `None` if it names no such
+    /// figure. A figure that a program prints comes before a build's figure of the same name.
+    fn code_figure(&self, source: &Source) -> Option<CodeFigure> {
+        let metric = Metric::from(self.metric.as_ref()?);
+        let is_of_builds = metric.is_of_builds() && !source.printed_metrics().contains(&metric);
+        if !Metric::OF_CODE.contains(&metric) && !is_of_builds {
+            return None;
+        }
+        // Among the probes, `--only` names benchmarks as ever, and chooses what is built.
+        let kernels = match source {
+            Source::Matrix(matrix) if !has_own_code(matrix) => Vec::new(),
+            _ => self.comparing.only.clone(),
+        };
+        Some(CodeFigure { metric, kernels })
+    }
+}
+
+impl Source {
+    /// The metrics of the figures that the programs print. A bundle that cannot be opened has none.
+    fn printed_metrics(&self) -> Vec<Metric> {
+        match self {
+            Self::Matrix(matrix) => {
+                let figures = matrix.programs.iter().flat_map(|program| &program.figures);
+                figures.map(Figure::metric).collect()
+            }
+            Self::Bundle(path) => {
+                let Ok(bundle) = Bundle::open(path) else {
+                    return Vec::new();
+                };
+                let workloads = bundle.manifest.contents.workloads();
+                let figures = workloads.flat_map(|workload| workload.figures());
+                figures.map(Figure::metric).collect()
+            }
+        }
+    }
 }

@@ -1,201 +1,219 @@
-//! Supplies a bundle of any few candidates: built on demand, or cut from one that was carried here.
+//! Turns the options of `bisect` into its candidates, and the means to get a build of each.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use build::Session;
+use build::commits::Repository;
+use build::matrix::{Flags, Matrix};
+use build::plan::{Purpose, Request};
+use environments::Uv;
+use host::bundle::Bundle;
+use investigate::bisect::{Bounds, Builder, Candidates, Supply, packages};
 use itertools::Itertools;
-use judge::search::Pair;
-use model::cell::{Cell, CellId};
-use model::cuda::{Gpu, Target};
-use model::design::Design;
-use model::result::Record;
-use tempfile::TempDir;
+use model::axis::DEFAULT;
+use model::cell::Cell;
+use model::code::Limits;
+use model::cuda::Gpu;
+use model::error::{bad_input, suggest};
 use toolkits::Store;
 
-use super::candidates::{Candidates, Setup};
-use super::journal::Interrupted;
-use crate::bundle::Bundle;
-use crate::commits::Revision;
-use crate::plan::{self, HostChoice, Plan, Request};
-use crate::python::Step;
-use crate::snapshot::Checkout;
-use crate::{build, interrupt};
+use super::{Bisect, CodeFigure};
+use crate::cache_paths;
+use crate::options::{has_own_code, parse_flag_set};
 
-pub struct Supply<'a> {
-    pub candidates: Candidates,
-    source: Source<'a>,
+/// A flag set of a matrix or a bundle, which `--flags` can choose by its name.
+struct FlagSet<'a> {
+    name: &'a str,
+    flags: &'a [String],
 }
 
-enum Source<'a> {
-    Carried(Box<(Bundle, Cell)>),
-    Built(Box<Builder<'a>>),
-}
-
-/// What building takes.
-pub struct Builder<'a> {
-    /// Its one flag set and its one environment are those of every candidate.
-    pub request: Request<'a>,
-    pub store: &'a Store,
-    pub gpus: &'a [Gpu],
-    pub scratch: TempDir,
-    pub session: build::Session,
-}
-
-/// By candidate. One that a carried bundle lacks has none.
-pub struct Cells(pub BTreeMap<usize, CellId>);
-
-impl Cells {
-    pub fn of(&self, candidate: usize) -> Result<&CellId, String> {
-        self.0.get(&candidate).ok_or_else(|| "it is not in the bundle".into())
-    }
-}
-
-impl<'a> Supply<'a> {
-    pub fn carried(candidates: Candidates, bundle: Bundle, like: Cell) -> Self {
-        Self { candidates, source: Source::Carried(Box::new((bundle, like))) }
+impl Bisect {
+    /// The candidates among the cells of the bundle at `path` that have the chosen flags and
+    /// environment.
+    pub(super) fn supply_from_bundle(&self, path: &Path) -> Result<Supply<'static>> {
+        let bundle = Bundle::open(path)?;
+        let design = &bundle.manifest.design;
+        let flag_sets = design.cells.iter().map(|cell| FlagSet {
+            name: cell.flag_set(),
+            flags: &cell.flags,
+        });
+        let flags = self.chosen_flags(&flag_sets.collect_vec())?;
+        let environments = design.cells.iter().map(Cell::environment).unique();
+        let environment = self.chosen_environment(environments.collect())?;
+        let example = design
+            .cells
+            .iter()
+            .find(|cell| cell.flags == flags && cell.environment() == environment)
+            .ok_or_else(|| bad_input!("no cell of the bundle has these flags; check --flags"))?
+            .clone();
+        let candidates = self.bounds().in_bundle(design, &example)?;
+        Ok(Supply::carried(candidates, bundle, example))
     }
 
-    /// What suits both ends suits all between. Fixing it keeps it out of every comparison.
-    pub fn building(candidates: Candidates, mut builder: Builder<'a>) -> Result<Self> {
-        let ((ends, _), request) =
-            (builder.plan(&candidates, &[0, candidates.last()], &[])?, &mut builder.request);
-        let tools = ends.variants.iter().filter_map(|it| it.tools.as_ref().ok()).collect_vec();
-        let imposed = tools.iter().filter(|tools| tools.host_choice != HostChoice::Own);
-        let hosts = imposed.map(|tools| tools.host.as_ref().map(|host| &host.path));
-        if let (None, Ok(Some(host))) = (&request.host_compiler, { hosts }.all_equal_value()) {
-            request.host_compiler = Some(host.display().to_string());
-        }
-        if request.arch.is_empty() && builder.gpus.is_empty() {
-            let arch =
-                |target: &Target| if let Target::MachineCode(arch) = target { Some(*arch) } else { None };
-            request.arch = tools.iter().flat_map(|tools| &tools.targets).filter_map(arch).unique().collect();
-        }
-        Ok(Self { candidates, source: Source::Built(Box::new(builder)) })
-    }
-
-    /// Of a candidate that is a commit, and is not carried.
-    pub fn checkout(&self, revision: &Revision) -> Option<Result<Checkout>> {
-        let Source::Built(builder) = &self.source else { return None };
-        Some(Checkout::of(revision, builder.store.cache_dir()))
-    }
-
-    pub fn is_carried(&self) -> bool {
-        matches!(self.source, Source::Carried(_))
-    }
-
-    /// These candidates are its only cells, and `pairs` its only comparisons.
-    pub fn bundle(&self, chosen: &[usize], pairs: &[Pair]) -> Result<(Bundle, Cells)> {
-        self.bundle_in(chosen, pairs, None)
-    }
-
-    /// The same, as a result with no run in it.
-    pub fn record(&self, chosen: &[usize], pairs: &[Pair]) -> Result<Record> {
-        let manifest = self.bundle(chosen, pairs)?.0.manifest;
-        Ok(Record { contents: manifest.contents, ..Record::new(manifest.design) })
-    }
-
-    /// A bundle that the whole search can be made from, on another machine.
-    pub fn to_carry(&self, destination: &Path) -> Result<Bundle> {
-        let chosen = self.candidates.to_carry();
-        let pairs = match self.candidates {
-            Candidates::Row(..) => chosen.iter().tuple_windows().map(|(from, to)| [*from, *to]).collect_vec(),
-            Candidates::Flags(..) => chosen[1..].iter().map(|set| [chosen[0], *set]).collect(),
-        };
-        Ok(self.bundle_in(&chosen, &pairs, Some(destination))?.0)
-    }
-
-    /// The candidates' tools, with nothing built. A carried bundle has none.
-    pub fn plan(&self, chosen: &[usize]) -> Option<Result<Plan>> {
-        let Source::Built(builder) = &self.source else { return None };
-        Some(builder.plan(&self.candidates, chosen, &[]).map(|(plan, _)| plan))
-    }
-
-    fn bundle_in(&self, chosen: &[usize], pairs: &[Pair], folder: Option<&Path>) -> Result<(Bundle, Cells)> {
-        let (bundle, like) = match &self.source {
-            Source::Carried(carried) => &**carried,
-            Source::Built(builder) => {
-                let (plan, cells) = builder.plan(&self.candidates, chosen, pairs)?;
-                let bundle = build::build_in(
-                    &builder.session,
-                    &plan,
-                    builder.store,
-                    folder.unwrap_or(&builder.scratch.path().join("bundle")),
-                );
-                // Ctrl-C reaches the compilers too, and would pass for a release that does not build.
-                return if interrupt::interrupted() { Err(Interrupted.into()) } else { Ok((bundle?, cells)) };
+    /// The candidates that the options give `matrix`, which are built in a temporary folder as the
+    /// search needs them. With a `figure`, they are built to be read and not to be timed.
+    pub(super) fn supply_from_matrix<'a>(
+        &self,
+        matrix: &'a Matrix,
+        figure: Option<&CodeFigure>,
+        store: &'a Store,
+        gpus: &'a [Gpu],
+    ) -> Result<Supply<'a>> {
+        let candidates = self.candidates(matrix, store)?;
+        let mut request = self.request(matrix, store)?;
+        if let Some(figure) = figure {
+            request.purpose = Purpose::Inspect;
+            request.times_builds = figure.metric.is_of_builds();
+            // In the user's own code, `--only` then names kernels and not the benchmarks to build.
+            if has_own_code(matrix) {
+                request.only.clear();
             }
+        }
+        let scratch = tempfile::tempdir_in(cache_paths::bundles_folder(store)?)?;
+        let builder = Builder {
+            request,
+            store,
+            gpus,
+            scratch,
+            session: Session::for_a_search(store)?,
         };
-        let mut bundle = bundle.clone();
-        let (design, code) = (&mut bundle.manifest.design, &mut bundle.manifest.contents.code);
-        let cell = |candidate: &usize| {
-            let setup = self.candidates.get(*candidate);
-            let toolkit = if let Candidates::Flags(toolkit, _) = &self.candidates { toolkit } else { &setup };
-            let flags = [&like.flags[..], &setup.flags].concat();
-            let is_it = |it: &Cell| {
-                if it.commit.is_some() { *it.id == setup.name } else { it.toolkit() == toolkit.name }
+        Supply::building(candidates, builder)
+    }
+
+    /// The ends, the list or the flags that the candidates are to come from, as the user gave them.
+    fn bounds(&self) -> Bounds {
+        let ends = match (&self.good, &self.bad) {
+            (Some(good), Some(bad)) => Some([good.clone(), bad.clone()]),
+            _ => None,
+        };
+        Bounds {
+            ends,
+            list: self
+                .toolkits
+                .iter()
+                .map(|name| name.trim().into())
+                .collect(),
+            compiler: self.compiler,
+            reduce: self.reduce.clone().map(|Flags(flags)| flags),
+        }
+    }
+
+    /// What is searched: commits, a Python package's releases, the packages in which two Python
+    /// environments differ, or else toolkits, runtimes or flags.
+    fn candidates(&self, matrix: &Matrix, store: &Store) -> Result<Candidates> {
+        let pythons = matrix.pythons()?;
+        let pythons = pythons.values().collect_vec();
+        if let Some(range) = &self.commits {
+            return self.commits_in(range, matrix);
+        }
+        let mut bounds = self.bounds();
+        let uv = Uv {
+            folder: &matrix.folder,
+            is_offline: store.is_offline(),
+        };
+        if let Some(package) = &self.package {
+            let (Some([good, bad]), Some(base)) = (&bounds.ends, pythons.first()) else {
+                return Err(bad_input!(
+                    "--package needs a script, or a matrix with [python]"
+                ));
             };
-            let fits = |it: &&Cell| is_it(it) && it.flags == flags && it.env == like.env;
-            Some((*candidate, design.cells.iter().find(fits)?.id.clone()))
-        };
-        let cells = arrange(chosen.iter().filter_map(cell).collect(), design, pairs);
-        let compared = design.pairs();
-        code.diffs
-            .retain(|diff| compared.iter().any(|it| (it.baseline, it.cell) == (&diff.baseline, &diff.cell)));
-        code.builds.retain(|build| cells.0.values().contains(&build.cell));
-        code.trials.clear();
-        Ok((bundle, cells))
-    }
-}
-
-impl Builder<'_> {
-    fn plan(&self, candidates: &Candidates, chosen: &[usize], pairs: &[Pair]) -> Result<(Plan, Cells)> {
-        let (mut request, setups) =
-            (self.request.clone(), chosen.iter().map(|it| candidates.get(*it)).collect_vec());
-        let layered = |(candidate, setup): (&usize, &Setup)| {
-            let (mut recipe, is_tentative) =
-                (setup.python.clone()?, matches!(candidates, Candidates::Flags(..)));
-            let install = [vec!["--no-deps".into()], setup.flags.clone()].concat();
-            recipe.steps.push(Step { install, lock: None, is_tentative });
-            Some((format!("candidate{candidate}"), recipe))
-        };
-        request.pythons = chosen.iter().zip(&setups).map(layered).collect();
-        let toolkits = if request.pythons.is_some() {
-            &[]
-        } else if let Candidates::Flags(toolkit, _) = candidates {
-            let shared = request.flag_sets.pop().map(|(_, flags)| flags).unwrap_or_default();
-            let sets = chosen.iter().zip(&setups);
-            request.flag_sets =
-                sets.map(|(set, it)| (format!("set{set}"), [&shared[..], &it.flags].concat())).collect();
-            std::slice::from_ref(&**toolkit)
-        } else {
-            &setups[..]
-        };
-        request.revisions = setups.iter().filter_map(|it| it.revision.clone()).collect();
-        if request.pythons.is_some() || !request.revisions.is_empty() {
-            request.toolkits.truncate(1);
-        } else {
-            request.toolkits = toolkits.iter().map(|it| (it.name.clone(), it.toolkit.clone().ok())).collect();
+            return packages::releases(base, package, [good, bad], uv, store.cache_dir());
         }
-        if request.pythons.is_none() {
-            request.pythons = Some(request.matrix.pythons()?.into_iter().take(1).collect());
+        let is_of_toolkits_or_flags =
+            bounds.ends.is_some() || bounds.reduce.is_some() || matrix.toolkits.len() > 1;
+        if !is_of_toolkits_or_flags && let [good, .., bad] = pythons[..] {
+            return packages::differences([good, bad], uv, store.cache_dir());
         }
-
-        let mut plan = plan::plan(&request, self.store, self.gpus)?;
-        let ids = setups.into_iter().map(|it| CellId::from(it.name)).collect_vec();
-        plan.design.cells.iter_mut().zip(&ids).for_each(|(cell, id)| cell.id = id.clone());
-        let cells = arrange(chosen.iter().copied().zip(ids).collect(), &mut plan.design, pairs);
-        Ok((plan, cells))
+        // The matrix has the same list, with its paths made absolute.
+        if !bounds.list.is_empty() {
+            bounds.list.clone_from(&matrix.toolkits);
+        }
+        bounds.in_store(matrix, store)
     }
-}
 
-/// Leaves only these cells, in the candidates' order, and only these comparisons.
-fn arrange(cells: BTreeMap<usize, CellId>, design: &mut Design, pairs: &[Pair]) -> Cells {
-    let cell = |(candidate, id): (&usize, &CellId)| {
-        let against = pairs.iter().filter(|[_, to]| to == candidate).filter_map(|[from, _]| cells.get(from));
-        Some(Cell { against: Some(against.cloned().collect()), ..design.cell(id)?.clone() })
-    };
-    design.cells = cells.iter().filter_map(cell).collect();
-    design.baseline = cells.values().next().cloned().unwrap_or_default();
-    Cells(cells)
+    /// The commits of a `range` such as `v1.0..HEAD`. They are those of the matrix's repository, or
+    /// with `--command` those of the current folder's.
+    fn commits_in(&self, range: &str, matrix: &Matrix) -> Result<Candidates> {
+        if self.toolkits.len() > 1 {
+            return Err(bad_input!(
+                "--commits works under one toolkit; name one with --toolkits"
+            ));
+        }
+        let repository = if self.command.is_some() {
+            Repository::here()?
+        } else {
+            matrix.repository()?
+        };
+        Ok(Candidates::of_commits(repository.range(range)?))
+    }
+
+    /// The request from which each candidate is built to be timed. It has only the chosen flag set
+    /// and environment, under the default name, so that cells are named after the candidates alone.
+    fn request<'a>(&self, matrix: &'a Matrix, store: &Store) -> Result<Request<'a>> {
+        let mut request = Request::of(matrix);
+        if self.commits.is_some() {
+            request.keep_to_one_toolkit(store);
+        }
+        let flag_sets = request
+            .flag_sets
+            .iter()
+            .map(|(name, flags)| FlagSet { name, flags });
+        let flags = self.chosen_flags(&flag_sets.collect_vec())?;
+        let names = request.environments.iter().map(|(name, _)| name.as_str());
+        let chosen_name = self.chosen_environment(names.collect())?;
+        let environments = request
+            .environments
+            .iter()
+            .filter(|(name, _)| *name == chosen_name)
+            .map(|(_, variables)| (DEFAULT.into(), variables.clone()))
+            .collect();
+        Ok(Request {
+            flag_sets: vec![(DEFAULT.into(), flags)],
+            environments,
+            only: self.comparing.only.clone(),
+            purpose: Purpose::Measure,
+            times_builds: false,
+            limits: Limits::default(),
+            leave_out_unsuitable: false,
+            ..request
+        })
+    }
+
+    /// The flags that every candidate gets. `--flags` may name one of `sets`, or give the flags
+    /// themselves. Without it, they are those of the first set.
+    fn chosen_flags(&self, sets: &[FlagSet]) -> Result<Vec<String>> {
+        let Some(given) = &self.flags else {
+            return Ok(sets.first().map_or(Vec::new(), |set| set.flags.to_vec()));
+        };
+        if let Some(set) = sets.iter().find(|set| set.name == given) {
+            return Ok(set.flags.to_vec());
+        }
+        if given.starts_with('-') {
+            let Flags(flags) = given.parse().map_err(|error| bad_input!("{error}"))?;
+            return Ok(flags);
+        }
+        // `NAME=FLAGS` is the form that `run` takes.
+        if given.contains('=') {
+            let (_, Flags(flags)) = parse_flag_set(given).map_err(|error| bad_input!("{error}"))?;
+            return Ok(flags);
+        }
+        let advice = suggest(given, sets.iter().map(|set| set.name).unique());
+        Err(bad_input!(
+            "`{given}` is neither flags nor the name of a flag set; {advice}"
+        ))
+    }
+
+    /// The name of the environment that every candidate gets: the one of `names` that `--env`
+    /// chooses, or else the first.
+    fn chosen_environment(&self, names: Vec<&str>) -> Result<String> {
+        let Some(given) = &self.env else {
+            return Ok(names.first().copied().unwrap_or(DEFAULT).into());
+        };
+        if !names.contains(&given.as_str()) {
+            let advice = suggest(given, names);
+            return Err(bad_input!("no environment is named `{given}`; {advice}"));
+        }
+        Ok(given.clone())
+    }
 }

@@ -1,4 +1,4 @@
-//! Bundles travel, and are never taken as whole when they are not.
+//! Bundles: building them, measuring them elsewhere, and refusing those that are damaged.
 
 use std::fs;
 
@@ -6,16 +6,23 @@ use crate::support::*;
 
 #[test]
 fn a_moved_bundle_measures_with_its_own_executable_and_nothing_else() {
-    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_DEVICE_13_0", 1.1);
-    lab.run("build -o bundle").exits(0).says("bundle/cuda-compare measure bundle -o result.json");
+    let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_DEVICE_13_0", 1.1);
+    lab.run("build -o bundle")
+        .exits(0)
+        .says("bundle/cuda-compare measure bundle -o result.json");
     fs::rename(lab.path("bundle"), lab.path("far away")).unwrap();
     for gone in ["cache", "12.4", "13.0"] {
         fs::remove_dir_all(lab.path(gone)).unwrap();
     }
-    let line = "measure 'far away' -o result.json --only '*subject' --format json";
-    let report = Ran::of(&mut lab.command(lab.path("far away/cuda-compare"), line)).exits(0).json();
-    assert_eq!(with_verdict(&report, "slower"), ["double/subject device 13.0"]);
-    assert_eq!(rows(&report, "comparisons").len(), 2);
+    let command = "measure 'far away' -o result.json --only '*subject' --format json";
+    let report = Outcome::of(&mut lab.command(lab.path("far away/cuda-compare"), command))
+        .exits(0)
+        .json();
+    assert_eq!(
+        names_with_verdict(&report, "slower"),
+        ["mock/subject device 13.0"]
+    );
+    assert_eq!(array(&report, "comparisons").len(), 2);
     assert_eq!(
         lab.read_json("result.json")["contents"]["sources"]["kernel/kernel.cu"],
         "// stands for a benchmark\n"
@@ -24,54 +31,76 @@ fn a_moved_bundle_measures_with_its_own_executable_and_nothing_else() {
 
 #[test]
 fn a_bundle_for_another_gpu_says_how_to_build_it() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
+    let lab = Lab::mock(&["12.4", "13.0"]);
     lab.run("build --arch sm_80 -o bundle").exits(0);
     lab.run("measure bundle")
         .exits(4)
         .says("built for sm_80, and this GPU is sm_90; build with --arch sm_90");
-    Ran::of(lab.tool("measure bundle --gate").env("DOUBLE_SM", "86")).exits(0);
-    lab.with("DOUBLE_SM", 87).run("measure bundle").exits(4).says("build with --arch sm_87");
+    // Code for sm_80 runs on sm_86, but not on sm_87.
+    let lab = lab.with_env("MOCK_SM", 86);
+    lab.run("measure bundle --gate").exits(0);
+    lab.with_env("MOCK_SM", 87)
+        .run("measure bundle")
+        .exits(4)
+        .says("build with --arch sm_87");
 }
 
 #[test]
 fn a_damaged_bundle_is_refused() {
-    let lab = Lab::double(&["12.4"], "");
+    let lab = Lab::mock(&["12.4"]);
     lab.run("build -o bundle").exits(0);
     lab.write("bundle/cells/12.4/default/kernel.so", "cut");
-    lab.run("measure bundle").exits(2).says("kernel.so is not the file that was built");
-    lab.write(
-        "bundle/bundle.json",
-        &lab.read("bundle/bundle.json").replacen("\"schema\":3", "\"schema\":4", 1),
-    );
-    lab.run("measure bundle").exits(2).says("in schema 4").says("upgrade");
+    lab.run("measure bundle")
+        .exits(2)
+        .says("kernel.so is not the file that was built");
+    let manifest = lab.read("bundle/bundle.json");
+    let from_newer_version = manifest.replacen("\"schema\":3", "\"schema\":4", 1);
+    lab.write("bundle/bundle.json", &from_newer_version);
+    lab.run("measure bundle")
+        .exits(2)
+        .says("in schema 4")
+        .says("upgrade");
     lab.run("build -o bundle").exits(0);
-    lab.run("measure bundle --only nothing").exits(2).says("no benchmark matches `nothing`");
+    lab.run("measure bundle --only nothing")
+        .exits(2)
+        .says("no benchmark matches `nothing`");
 }
 
 #[test]
 fn building_never_replaces_what_is_not_a_bundle() {
-    let lab = Lab::double(&["12.4"], "");
+    let lab = Lab::mock(&["12.4"]);
     lab.run("build -o bundle").exits(0);
     for folder in ["bundle", "notes"] {
         lab.write(&format!("{folder}/result.json"), "mine");
-        lab.run(&format!("build -o {folder}")).exits(2).says("not a bundle's");
+        lab.run(&format!("build -o {folder}"))
+            .exits(2)
+            .says("not a bundle's");
         assert_eq!(lab.read(&format!("{folder}/result.json")), "mine");
     }
 }
 
 #[test]
 fn with_no_gpu_a_run_builds_and_says_how_to_go_on() {
-    let lab = Lab::double(&["12.4", "13.0"], "").with("DOUBLE_GPUS", 0);
-    lab.run("run").exits(0).says("Timing was not measured (no GPU").says("Built 2 of 2 cells").says("scp -r");
+    let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_GPUS", 0);
+    lab.run("run")
+        .exits(0)
+        .says("Timing was not measured (no GPU")
+        .says("Built 2 of 2 cells")
+        .says("scp -r");
     let report = lab.run("run --gate --format json").exits(3).json();
-    assert_eq!(with_verdict(&report, "unmeasured").len(), 3);
+    assert_eq!(names_with_verdict(&report, "unmeasured").len(), 3);
     lab.run("doctor").exits(0).says("It cannot measure");
 }
 
 #[test]
 fn a_dry_run_shows_cells_and_commands_and_builds_nothing() {
-    let lab = Lab::double(&["12.4"], "[env]\ndefault = {}\neager = { CUDA_MODULE_LOADING = 'EAGER' }");
-    let ran = lab.run("build --dry-run --flags \"odd=-DNAME='a b'\"").exits(0);
-    ran.says("4 cells").says("12.4/odd/eager: nvcc 12.4.1").says("-arch=sm_90 '-DNAME=a b'").says("-shared");
+    let lab = Lab::mock(&["12.4"])
+        .with_matrix_lines("[env]\ndefault = {}\neager = { CUDA_MODULE_LOADING = 'EAGER' }");
+    lab.run("build --dry-run --flags \"odd=-DNAME='a b'\"")
+        .exits(0)
+        .says("4 cells")
+        .says("12.4/odd/eager: nvcc 12.4.1")
+        .says("-arch=sm_90 '-DNAME=a b'")
+        .says("-shared");
     assert!(!lab.path("cache/builds/objects").exists());
 }

@@ -1,4 +1,4 @@
-//! `calibrate` counts right, on a double whose answers are known.
+//! `calibrate` counts right, on a mock whose answers are known.
 
 use serde_json::{Value, json};
 
@@ -6,16 +6,26 @@ use crate::support::*;
 
 const CALIBRATE: &str = "calibrate --runs 1";
 
+/// Returns a row for each trial of a calibration: its runs, false alarms, changes found, changes
+/// found at their right size, and undecided runs. A trial with no planted change has two nulls.
 fn counts(report: &Value) -> Value {
-    let row =
-        |it: &Value| json!([it["runs"], it["false_alarms"], it["found"], it["right_size"], it["undecided"]]);
-    rows(report, "trials").iter().map(row).collect()
+    let mut rows = Vec::new();
+    for trial in array(report, "trials") {
+        rows.push(json!([
+            trial["runs"],
+            trial["false_alarms"],
+            trial["found"],
+            trial["right_size"],
+            trial["undecided"]
+        ]));
+    }
+    Value::Array(rows)
 }
 
 #[test]
 fn planted_slowdowns_are_found_and_identical_cells_are_not_flagged() {
-    let lab = Lab::double(&["12.4"], "");
-    let report = lab.json(CALIBRATE);
+    let lab = Lab::mock(&["12.4"]);
+    let report = lab.json_report(CALIBRATE);
     assert_eq!(
         counts(&report),
         json!([
@@ -27,15 +37,18 @@ fn planted_slowdowns_are_found_and_identical_cells_are_not_flagged() {
             [1, 0, 1, 1, 0]
         ])
     );
-    assert!(report["smallest_change"]["device"].as_f64() < report["smallest_change"]["enqueue"].as_f64());
+    assert!(
+        report["smallest_change"]["device"].as_f64()
+            < report["smallest_change"]["enqueue"].as_f64()
+    );
 }
 
 #[test]
 fn a_run_too_short_to_decide_is_counted_as_undecided_and_not_as_found() {
-    let lab = Lab::double(&["12.4"], "");
-    let line = format!("{CALIBRATE} --budget 1ms");
+    let lab = Lab::mock(&["12.4"]);
+    let command = format!("{CALIBRATE} --budget 1ms");
     assert_eq!(
-        counts(&lab.json(&line)),
+        counts(&lab.json_report(&command)),
         json!([
             [2, 0, null, null, 2],
             [1, 0, 0, 0, 1],
@@ -45,24 +58,31 @@ fn a_run_too_short_to_decide_is_counted_as_undecided_and_not_as_found() {
             [1, 0, 0, 0, 1]
         ])
     );
-    lab.run(&line).exits(0).says("+5% enqueue 1 0 0 0 1");
+    lab.run(&command).exits(0).says("+5% enqueue 1 0 0 0 1");
 }
 
 #[test]
-fn with_no_gpu_it_builds_its_bundle_and_no_other_will_do() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    Ran::of(lab.tool(CALIBRATE).env("DOUBLE_GPUS", "0")).exits(0).says("cuda-compare calibrate bundle");
-    lab.run("calibrate cache/bundles/calibrate --runs 1 --budget 1ms").exits(0).says("identical cells");
+fn with_no_gpu_calibrate_builds_a_bundle_and_it_refuses_any_other_bundle() {
+    let lab = Lab::mock(&["12.4", "13.0"]);
+    lab.run_without_gpu(CALIBRATE)
+        .exits(0)
+        .says("cuda-compare calibrate bundle");
+    lab.run("calibrate cache/bundles/calibrate --runs 1 --budget 1ms")
+        .exits(0)
+        .says("identical cells");
     lab.run("build -o other").exits(0);
-    lab.run("calibrate other").exits(2).says("not for calibrating");
+    lab.run("calibrate other")
+        .exits(2)
+        .says("not for calibrating");
 }
 
 #[test]
 fn a_bundle_with_fewer_trials_gives_those_that_it_has() {
-    let lab = Lab::double(&["12.4"], "[flags]\ndefault = ''\ncopy = ''\nhost = '-DHOST_DELAY_PERCENT=5'");
+    let lab = Lab::mock(&["12.4"])
+        .with_matrix_lines("[flags]\ndefault = ''\ncopy = ''\nhost = '-DHOST_DELAY_PERCENT=5'");
     lab.run("build -o bundle").exits(0);
     assert_eq!(
-        counts(&lab.json("calibrate bundle --runs 1")),
+        counts(&lab.json_report("calibrate bundle --runs 1")),
         json!([[2, 0, null, null, 0], [1, 0, 1, 1, 0]])
     );
 }

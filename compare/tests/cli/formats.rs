@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
+/// Names of benchmarks that would be markup, a formula or a control sequence in some format.
 pub const AWKWARD_NAMES: [&str; 7] = [
     "<script>",
     "</script><img src=x>",
@@ -15,55 +16,85 @@ pub const AWKWARD_NAMES: [&str; 7] = [
     "bell\x07\x1b[1m\nnext",
 ];
 
-/// `samples.csv`, in which cell `<b>` is this many times slower than `a` on each benchmark.
-pub fn lab_with(benchmarks: impl IntoIterator<Item = (impl ToString, f64)>) -> Lab {
+/// Makes a lab with a file `samples.csv` of six rounds in the cells `a` and `<b>`. Each item of
+/// `benchmarks` is a name, and how many times as long that benchmark takes in `<b>`.
+pub fn lab_with_samples(benchmarks: impl IntoIterator<Item = (impl ToString, f64)>) -> Lab {
     let mut writer = csv::Writer::from_writer(Vec::from("benchmark,round,cell,wall_ns\n"));
     for (name, ratio) in benchmarks {
+        let name = name.to_string();
         for round in 0..6 {
-            writer.serialize((name.to_string(), round, "a", 10_000.0)).unwrap();
-            writer.serialize((name.to_string(), round, "<b>", ratio * f64::from(10_000 + round))).unwrap();
+            let time = ratio * f64::from(10_000 + round);
+            writer.serialize((&name, round, "a", 10_000.0)).unwrap();
+            writer.serialize((&name, round, "<b>", time)).unwrap();
         }
     }
+    let samples = String::from_utf8(writer.into_inner().unwrap()).unwrap();
     let lab = Lab::empty();
-    lab.write("samples.csv", &String::from_utf8(writer.into_inner().unwrap()).unwrap());
+    lab.write("samples.csv", &samples);
     lab
 }
 
-fn awkward(format: &str) -> String {
-    lab_with(AWKWARD_NAMES.map(|name| (name, 1.5)))
+/// Returns a report in this format in which every one of [`AWKWARD_NAMES`] is 50% slower.
+fn report_with_awkward_names(format: &str) -> String {
+    lab_with_samples(AWKWARD_NAMES.map(|name| (name, 1.5)))
         .run(&format!("report samples.csv --format {format}"))
         .exits(0)
-        .out
+        .stdout
 }
 
+/// Returns [`AWKWARD_NAMES`] as a report shows them, with a space for each control character.
 fn printed_names() -> [String; 7] {
     AWKWARD_NAMES.map(|name| name.replace(char::is_control, " "))
 }
 
-fn on_recording(format: &str) -> String {
+/// Returns a report in this format on samples that were recorded on an H200.
+fn report_on_recording(format: &str) -> String {
     Lab::empty()
-        .run(&format!("report '{PACKAGE}/tests/data/h200.csv' --baseline 13.0 --format {format}"))
+        .run(&format!(
+            "report '{PACKAGE}/tests/data/h200.csv' --baseline 13.0 --format {format}"
+        ))
         .exits(0)
-        .out
+        .stdout
 }
 
-/// The counts of tests, failures, errors and skips, which the totals must agree with. Jenkins's xUnit
-/// refuses a total of skips.
-fn junit_counts(xml: &str) -> [usize; 4] {
+/// How many elements of each kind a JUnit file has.
+#[derive(Debug, PartialEq)]
+struct JunitCounts {
+    tests: usize,
+    failures: usize,
+    errors: usize,
+    skipped: usize,
+}
+
+/// Counts the elements of a JUnit file, and asserts that the totals on its root agree with them.
+fn junit_counts(xml: &str) -> JunitCounts {
     let document = roxmltree::Document::parse(xml).unwrap();
-    [("testcase", "tests"), ("failure", "failures"), ("error", "errors"), ("skipped", "skipped")].map(
-        |(tag, total)| {
-            let found = document.descendants().filter(|node| node.has_tag_name(tag)).count();
-            let expected = (tag != "skipped").then(|| found.to_string());
-            assert_eq!(document.root_element().attribute(total), expected.as_deref());
-            found
-        },
-    )
+    let nodes: Vec<_> = document.descendants().collect();
+    let count = |tag: &str| nodes.iter().filter(|node| node.has_tag_name(tag)).count();
+    let counts = JunitCounts {
+        tests: count("testcase"),
+        failures: count("failure"),
+        errors: count("error"),
+        skipped: count("skipped"),
+    };
+
+    let root = document.root_element();
+    for (attribute, total) in [
+        ("tests", counts.tests),
+        ("failures", counts.failures),
+        ("errors", counts.errors),
+    ] {
+        assert_eq!(root.attribute(attribute).unwrap(), total.to_string());
+    }
+    // Jenkins's xUnit refuses a total of skips.
+    assert_eq!(root.attribute("skipped"), None);
+    counts
 }
 
 #[test]
 fn names_stay_text_in_markdown() {
-    let markdown = awkward("markdown");
+    let markdown = report_with_awkward_names("markdown");
+    // The parser splits text at each escape, so join the pieces that follow each other.
     let mut texts = vec![String::new()];
     for event in Parser::new_ext(&markdown, Options::ENABLE_TABLES) {
         match event {
@@ -77,64 +108,90 @@ fn names_stay_text_in_markdown() {
             _ => texts.push(String::new()),
         }
     }
-    assert!(printed_names().iter().all(|name| texts.contains(name)), "{markdown}");
+    assert!(
+        printed_names().iter().all(|name| texts.contains(name)),
+        "{markdown}"
+    );
 }
 
 #[test]
 fn names_stay_text_in_junit_csv_and_bmf() {
-    let xml = awkward("junit");
+    let xml = report_with_awkward_names("junit");
     let document = roxmltree::Document::parse(&xml).unwrap();
-    let cases = document.descendants().filter(|node| node.attribute("classname") == Some("<b> vs a"));
+    let cases = document
+        .descendants()
+        .filter(|node| node.attribute("classname") == Some("<b> vs a"));
     let names: Vec<&str> = cases.map(|case| case.attribute("name").unwrap()).collect();
     assert_eq!(names, printed_names().map(|name| name + " wall"));
 
-    let rows = csv::Reader::from_reader(awkward("csv").as_bytes())
+    let first_column = csv::Reader::from_reader(report_with_awkward_names("csv").as_bytes())
         .into_records()
         .map(|row| row.unwrap()[0].to_owned())
         .collect::<Vec<_>>();
-    assert_eq!(rows, printed_names().map(|name| name.replace("=cmd", "'=cmd")));
+    assert_eq!(
+        first_column,
+        printed_names().map(|name| name.replace("=cmd", "'=cmd"))
+    );
 
-    let bmf: Value = serde_json::from_str(&awkward("bmf")).unwrap();
+    let bmf: Value = serde_json::from_str(&report_with_awkward_names("bmf")).unwrap();
     for name in AWKWARD_NAMES {
-        assert_near(&bmf[format!("{name} wall [a]")]["latency"]["value"], 10_000.0, 0.01);
+        assert_near(
+            &bmf[format!("{name} wall [a]")]["latency"]["value"],
+            10_000.0,
+            0.01,
+        );
     }
 }
 
 #[test]
 fn markdown_opens_with_the_answer_and_is_cut_to_fit_a_comment() {
-    let markdown = on_recording("markdown");
-    assert!(markdown.starts_with("### ❌ Fail. Slowest: samples enqueue") && !markdown.contains("Cut"));
-    assert!(
-        markdown.contains("| samples | enqueue | 13.0 → 13.0-host400-kernel5 | 5.78 µs | 6.36 µs | +10.0% |")
-    );
+    let markdown = report_on_recording("markdown");
+    assert!(markdown.starts_with("### ❌ Fail. Slowest: samples enqueue"));
+    assert!(!markdown.contains("Cut"));
+    assert!(markdown.contains(
+        "| samples | enqueue | 13.0 → 13.0-host400-kernel5 | 5.78 µs | 6.36 µs | +10.0% |"
+    ));
 
-    let lab = lab_with((0..1500).map(|number| (format!("benchmark/{number}"), 1.5)));
-    lab.run("report samples.csv --format markdown").says("… and 1460 more");
-    let all = lab.run("report samples.csv --format markdown --all").says("Cut to fit a comment").out;
+    let lab = lab_with_samples((0..1500).map(|number| (format!("benchmark/{number}"), 1.5)));
+    lab.run("report samples.csv --format markdown")
+        .says("… and 1460 more");
+    let all = lab
+        .run("report samples.csv --format markdown --all")
+        .says("Cut to fit a comment")
+        .stdout;
     assert!((50_000..65_536).contains(&all.len()), "{}", all.len());
 }
 
+/// An aside is a row that only informs, such as the time of a program's API calls. It is shown, but
+/// is not among the comparisons that the report counts.
 #[test]
 fn every_format_for_people_leaves_a_programs_asides_out_of_its_counts() {
     let lab = Lab::empty();
-    let report = |format| {
-        lab.run(&format!("report '{PACKAGE}/tests/data/released-1/h200-solver.json' --format {format}"))
-    };
+    let report = format!("report '{PACKAGE}/tests/data/released-1/h200-solver.json'");
     for format in ["text", "markdown", "html"] {
-        report(format).says("Same: 10 comparisons").says("api/cudaDeviceSynchronize");
+        lab.run(&format!("{report} --format {format}"))
+            .says("Same: 10 comparisons")
+            .says("api/cudaDeviceSynchronize");
     }
-    let listed = regex::Regex::new(r#""verdict":"same"[^\[]*?"aside":(\w+)"#).unwrap();
-    assert_eq!(listed.captures_iter(&report("html").out).filter(|it| &it[1] == "false").count(), 10);
+
+    // The page's scripts count the rows of the data that is embedded in it.
+    let page = lab.run(&format!("{report} --format html")).stdout;
+    let same_row = regex::Regex::new(r#""verdict":"same"[^\[]*?"aside":(?<aside>\w+)"#).unwrap();
+    let counted_rows = same_row
+        .captures_iter(&page)
+        .filter(|row| &row["aside"] == "false");
+    assert_eq!(counted_rows.count(), 10);
 }
 
 #[test]
 fn csv_and_bmf_hold_the_figures_of_the_json() {
-    let report: Value = serde_json::from_str(&on_recording("json")).unwrap();
-    let (text, bmf) = (on_recording("csv"), serde_json::from_str::<Value>(&on_recording("bmf")).unwrap());
+    let report: Value = serde_json::from_str(&report_on_recording("json")).unwrap();
+    let bmf: Value = serde_json::from_str(&report_on_recording("bmf")).unwrap();
+    let text = report_on_recording("csv");
     let mut reader = csv::Reader::from_reader(text.as_bytes());
     let header = reader.headers().unwrap().clone();
     assert_eq!(text.lines().count(), 37);
-    for (row, expected) in reader.records().zip(rows(&report, "comparisons")) {
+    for (row, expected) in reader.records().zip(array(&report, "comparisons")) {
         for (key, field) in header.iter().zip(&row.unwrap()) {
             match &expected[key] {
                 Value::Null => assert_eq!(field, ""),
@@ -142,41 +199,64 @@ fn csv_and_bmf_hold_the_figures_of_the_json() {
                 other => assert_eq!(serde_json::from_str::<Value>(field).unwrap(), *other),
             }
         }
-        let [metric, cell] = ["metric", "cell"].map(|key| expected[key].as_str().unwrap());
+        let metric = string(expected, "metric");
+        let cell = string(expected, "cell");
         let ratio = &bmf[format!("samples {metric} [{cell} vs 13.0]")]["ratio"];
-        assert_eq!(
-            ["lower_value", "value", "upper_value"].map(|key| &ratio[key]),
-            ["low", "ratio", "high"].map(|key| &expected[key])
-        );
+        assert_eq!(ratio["lower_value"], expected["low"]);
+        assert_eq!(ratio["value"], expected["ratio"]);
+        assert_eq!(ratio["upper_value"], expected["high"]);
     }
 }
 
 #[test]
 fn names_too_long_for_bencher_are_cut_and_stay_distinct() {
-    let lab = lab_with(["1", "2"].map(|end| ("é".repeat(600) + end, 1.0)));
+    let long = "é".repeat(600);
+    let lab = lab_with_samples([(format!("{long}1"), 1.0), (format!("{long}2"), 1.0)]);
     let bmf = lab.run("report samples.csv --format bmf").json();
-    assert_eq!(bmf.as_object().unwrap().keys().filter(|name| name.len() <= 1024).count(), 6);
+    // Each benchmark has an entry for each of its two cells, and one for their ratio.
+    let names = bmf.as_object().unwrap().keys();
+    assert_eq!(names.filter(|name| name.len() <= 1024).count(), 6);
 }
 
 #[test]
 fn junit_fails_where_the_gate_does() {
-    assert_eq!(junit_counts(&on_recording("junit")), [36, 3, 0, 0]);
+    let three_failures = JunitCounts {
+        tests: 36,
+        failures: 3,
+        errors: 0,
+        skipped: 0,
+    };
+    assert_eq!(junit_counts(&report_on_recording("junit")), three_failures);
 
+    // What leaves the gate incomplete is an error: first a broken benchmark, then that none is
+    // timed.
     let lab = Lab::empty();
-    lab.write(
-        "old.json",
-        r#"{"benchmarks": [{"name": "skips", "skipped": true}, {"name": "breaks", "error_occurred": true}]}"#,
-    );
-    assert_eq!(
-        junit_counts(&lab.run("diff old.json old.json --format junit --gate").exits(3).out),
-        [2, 0, 1, 1]
-    );
-    let nothing_timed = lab.run("diff old.json old.json --format junit --gate --only skips").exits(3);
-    assert_eq!(junit_counts(&nothing_timed.out), [2, 0, 1, 1]);
+    let benchmarks = serde_json::json!([
+        {"name": "skips", "skipped": true},
+        {"name": "breaks", "error_occurred": true},
+    ]);
+    lab.write_json("old.json", &serde_json::json!({ "benchmarks": benchmarks }));
+    let one_error = JunitCounts {
+        tests: 2,
+        failures: 0,
+        errors: 1,
+        skipped: 1,
+    };
+    let diff = "diff old.json old.json --format junit --gate";
+    let one_broken = lab.run(diff).exits(3);
+    assert_eq!(junit_counts(&one_broken.stdout), one_error);
+    let nothing_timed = lab.run(&format!("{diff} --only skips")).exits(3);
+    assert_eq!(junit_counts(&nothing_timed.stdout), one_error);
 
-    let lab = Lab::double(&["12.4", "13.0"], "[env]\ndefault = {}\nslow = { DOUBLE_DEVICE = '2' }");
-    let ungated = lab.run("run --format junit --gate").exits(0).says("Slower (not gated)");
-    assert_eq!(junit_counts(&ungated.out)[1..3], [0, 0]);
+    let lab = Lab::mock(&["12.4", "13.0"])
+        .with_matrix_lines("[env]\ndefault = {}\nslow = { MOCK_DEVICE = '2' }");
+    let ungated = lab
+        .run("run --format junit --gate")
+        .exits(0)
+        .says("Slower (not gated)");
+    let counts = junit_counts(&ungated.stdout);
+    assert_eq!(counts.failures, 0);
+    assert_eq!(counts.errors, 0);
 }
 
 #[test]
@@ -190,6 +270,8 @@ fn one_cell_alone_has_its_times_in_every_format() {
         ("bmf", "latency"),
         ("junit", "Timed 1"),
     ] {
-        lab.run(&format!("report one.csv --format {format}")).exits(0).says(expected);
+        lab.run(&format!("report one.csv --format {format}"))
+            .exits(0)
+            .says(expected);
     }
 }

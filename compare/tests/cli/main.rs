@@ -1,6 +1,10 @@
-//! The executable, driven as users drive it.
+//! Black-box tests, which run the `cuda-compare` executable as a user would.
 //!
-//! `ci/test --quick` skips the modules named `real_nvcc`, `real_chromium` and `real_slurm`, at any depth.
+//! Start with [`support`], which explains the `Lab` that each test runs in and the mocks that stand
+//! in for toolkits and GPUs.
+//!
+//! `ci/test --quick` skips the modules named `real_nvcc`, `real_wheels`, `real_chromium` and
+//! `real_slurm`, at any depth.
 
 mod accepting;
 mod bisecting;
@@ -16,13 +20,12 @@ mod gating;
 mod history;
 mod isolation;
 mod kills;
-mod lodging;
-mod machine;
 mod manual;
 mod measuring;
 mod mistakes;
 mod outputs;
 mod printing;
+mod processes;
 mod pull_requests;
 mod ranges;
 mod ranks;

@@ -1,124 +1,361 @@
-//! The manual's commands, as they stand on its pages.
+//! The manual's commands, run as they stand on its pages.
+//!
+//! Most run on mocks. `explain` and `remedy` need machine code, so they run in [`real_nvcc`].
+//! `bisect --python` needs uv, so it runs in [`real_wheels`]. The only command that cannot do its
+//! whole job here is `doctor`, which checks the timers of a real GPU.
+
+use std::fs;
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
+use crate::commits::SLOWER_KERNEL;
 use crate::support::*;
 
-fn read_page(page: &str) -> String {
-    std::fs::read_to_string(in_repository(page)).unwrap()
-}
-
-fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = read_page(page);
+/// Returns the fenced code blocks in this language on a page of the manual.
+fn code_blocks(page: &str, language: &str) -> Vec<String> {
+    let text = read_from_repository(page);
     let events: Vec<Event> = Parser::new(&text).collect();
-    let block = |pair: &[Event]| match pair {
-        [Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(kind))), Event::Text(code)]
-            if **kind == *language =>
+    let mut blocks = Vec::new();
+    for pair in events.windows(2) {
+        if let [
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(label))),
+            Event::Text(code),
+        ] = pair
+            && **label == *language
         {
-            Some(code.to_string())
+            blocks.push(code.to_string());
         }
-        _ => None,
-    };
-    events.windows(2).filter_map(block).collect()
+    }
+    blocks
 }
 
-/// The scripts in `ci/` and cargo's commands have tests of their own.
-fn follow(lab: &Lab, page: &str) {
-    let own: Vec<String> = blocks(page, "sh").into_iter().filter(|it| it.contains("cuda-compare ")).collect();
-    assert!(!own.is_empty(), "{page}");
-    own.iter().for_each(|block| run(lab, block));
+/// Returns the lines of a page's shell blocks that run cuda-compare.
+fn commands_on(page: &str) -> Vec<String> {
+    let script = code_blocks(page, "sh").concat();
+    let commands = script
+        .lines()
+        .filter(|line| line.starts_with("cuda-compare "));
+    commands.map(String::from).collect()
 }
 
-fn run(lab: &Lab, script: &str) {
-    succeed(lab.command("bash", "-exc").arg(script));
+/// Returns the commands in the last column of the README's table. One of them is `cargo run`, which
+/// becomes a call of the executable that is already built.
+fn readme_commands() -> Vec<String> {
+    let mut commands = Vec::new();
+    for line in read_from_repository("README.md").lines() {
+        if let Some(row) = line.strip_suffix("` |")
+            && let Some((_, command)) = row.split_once("| `")
+        {
+            commands.push(command.replace("cargo run --release --", "cuda-compare"));
+        }
+    }
+    commands
 }
 
-/// With a GPU, and with every toolkit that the manual names installed.
-fn machine() -> Lab {
+/// Returns the one command that holds this text. Panics if there is none, or several.
+#[track_caller]
+fn only_command_with(text: &str, commands: &[String]) -> String {
+    let found: Vec<&String> = commands
+        .iter()
+        .filter(|command| command.contains(text))
+        .collect();
+    assert_eq!(found.len(), 1, "`{text}` in {commands:#?}");
+    found[0].clone()
+}
+
+/// Runs shell code from the manual in bash, which stops at the first command that fails.
+fn run_example(lab: &Lab, script: &str) -> Outcome {
+    Outcome::of(lab.command("bash", "-exc").arg(script))
+}
+
+/// Runs each shell block of a page that uses cuda-compare, and expects it to succeed. The other
+/// blocks run cargo or the scripts in `ci/`, which have tests of their own.
+fn follow_page(lab: &Lab, page: &str) {
+    let mut blocks = code_blocks(page, "sh");
+    blocks.retain(|block| block.contains("cuda-compare "));
+    assert!(!blocks.is_empty(), "{page}");
+    for block in &blocks {
+        run_example(lab, block).exits(0);
+    }
+}
+
+/// Makes a lab like a reader's machine: it has a GPU, and every toolkit that the manual names is on
+/// `PATH`. All are mocks, and `cuda-compare` is a wrapper that adds `--offline`.
+fn readers_machine() -> Lab {
     let releases = ["12.4", "12.9", "13.0", "13.2"];
-    let lab = Lab::double(&releases, "");
+    let mut lab = Lab::mock(&releases);
+    for release in releases.iter().rev() {
+        lab = lab.with_first_on_path(&format!("{release}/bin"));
+    }
     lab.write_script(
         "bin/cuda-compare",
-        &format!("exec '{}' --offline \"$@\"", env!("CARGO_BIN_EXE_cuda-compare")),
+        &format!("exec '{EXECUTABLE}' --offline \"$@\""),
     );
-    let folders = releases.map(|release| format!("{release}/bin"));
-    lab.with_first_on_path(&folders).with_first_on_path(&["bin"]).with("GITHUB_STEP_SUMMARY", "summary.md")
+    lab.with_first_on_path("bin")
+        .with_env("GITHUB_STEP_SUMMARY", "summary.md")
 }
 
-#[test]
-fn the_walk_from_a_suspicion_ends_in_a_bug_report() {
-    let lab = machine().with("DOUBLE_DEVICE_13_0", 1.2).with("DOUBLE_DEVICE_13_2", 1.2);
-    lab.write("scale.cu", &blocks("docs/kernels.md", "cpp")[0]);
-    follow(&lab, "docs/bisect.md");
-    assert!(lab.read("repro/REPORT.md").contains("13.0"));
-}
-
-#[test]
-fn a_bundle_is_built_measured_reported_on_and_kept() {
-    let lab = machine();
-    for page in ["matrix", "reports", "nightly", "history", "toolkits"] {
-        follow(&lab, &format!("docs/{page}.md"));
-    }
-    assert!(
-        lab.read("summary.md").contains("Nothing is slower") && lab.read("history.html").contains("<html")
-    );
-}
-
-#[test]
-fn commits_are_compared_and_searched() {
-    let lab = machine();
+/// Makes the lab's folder a repository of `kernel.cu` and `matrix.toml`, with the tag `v1.0`.
+fn release_version_1(lab: &Lab) {
     lab.write(".gitignore", "*\n!kernel.cu\n!matrix.toml\n");
     lab.commit(".", "Start");
     lab.git("tag v1.0");
-    lab.write("kernel.cu", crate::commits::SLOWER);
-    lab.commit(".", "Slow down");
-    // A double has no machine code to explain.
-    run(&lab, &blocks("docs/commits.md", "sh")[0].replace("cuda-compare explain", "# "));
 }
 
 #[test]
-fn other_tools_files_are_compared() {
-    let lab = machine();
+fn the_bisect_page_leads_to_a_bug_report() {
+    let lab = readers_machine()
+        .with_env("MOCK_DEVICE_13_0", 1.2)
+        .with_env("MOCK_DEVICE_13_2", 1.2);
+    lab.write("scale.cu", &code_blocks("docs/kernels.md", "cpp")[0]);
+    follow_page(&lab, "docs/bisect.md");
+    assert!(lab.read("repro/REPORT.md").contains("13.0"));
+}
+
+/// Each of these pages uses files that the ones before it have made.
+#[test]
+fn a_bundle_is_built_measured_reported_on_and_kept() {
+    let lab = readers_machine();
+    for page in ["matrix", "reports", "nightly", "history", "toolkits"] {
+        follow_page(&lab, &format!("docs/{page}.md"));
+    }
+    assert!(lab.read("summary.md").contains("Nothing is slower"));
+    assert!(lab.read("history.html").contains("<html"));
+}
+
+/// The page's third example is `explain`, which [`real_nvcc`] runs.
+#[test]
+fn the_commits_examples_fail_a_slower_edit_and_then_find_its_commit() {
+    let commands = commands_on("docs/commits.md");
+    assert_eq!(commands.len(), 3, "a new example needs a test");
+    let lab = readers_machine();
+    release_version_1(&lab);
+
+    lab.write("kernel.cu", SLOWER_KERNEL);
+    for gate in [
+        only_command_with("cuda-compare run", &commands),
+        only_command_with("--commits", &readme_commands()),
+    ] {
+        run_example(&lab, &gate)
+            .exits(1)
+            .says("12.4/main → 12.4/working-tree");
+    }
+
+    let culprit = lab.commit(".", "Slow down");
+    run_example(&lab, &only_command_with("cuda-compare bisect", &commands))
+        .exits(0)
+        .says(&format!("gets worse with {culprit} (Slow down)"));
+}
+
+/// Makes a lab with the project that the Python examples assume, in `project/`. Its `train.py` logs
+/// its arguments, and launches a kernel for as long as the module `speed` says. No example needs
+/// PyTorch, since the mock of a CUDA program does the launching.
+fn python_project() -> Lab {
+    let lab = Lab::mock(&[])
+        .with_mock_program()
+        .with_env_path("ARGUMENTS", "arguments");
+    lab.write(
+        "project/train.py",
+        "import os, sys, speed\n\
+         print(*sys.argv[1:], file=open(os.environ['ARGUMENTS'], 'a'))\n\
+         os.system(f'gpu step:5:{speed.NANOSECONDS}')\n",
+    );
+    lab
+}
+
+/// The page's other two examples are `bisect`, which [`real_wheels`] runs.
+#[test]
+fn the_python_examples_find_the_slower_environment() {
+    let commands = commands_on("docs/python.md");
+    assert_eq!(commands.len(), 4, "a new example needs a test");
+    let lab = python_project();
+    lab.write("project/tests/gpu/test_train.py", "");
+    for (venv, nanoseconds) in [(".venv-old", 100_000), (".venv-new", 300_000)] {
+        let site = lab.add_venv(&format!("project/{venv}"));
+        lab.write(
+            &format!("{site}/speed.py"),
+            &format!("NANOSECONDS = {nanoseconds}"),
+        );
+        // The real pytest would have to be fetched, so a copy of the script stands in for it.
+        lab.write(&format!("{site}/pytest.py"), &lab.read("project/train.py"));
+    }
+
+    for (command, expected_arguments) in [
+        (only_command_with("--python", &readme_commands()), ""),
+        (only_command_with("run train.py", &commands), "--steps 30"),
+        (only_command_with("-m pytest", &commands), "tests/gpu"),
+    ] {
+        lab.write("arguments", "");
+        run_example(&lab, &format!("cd project; {command}"))
+            .exits(0)
+            .says("`step` is 3.0× slower");
+        let logged = lab.read("arguments");
+        assert!(
+            logged.lines().all(|line| line == expected_arguments),
+            "{logged}"
+        );
+    }
+}
+
+#[test]
+fn the_diff_page_compares_another_tools_files() {
+    let lab = readers_machine();
     let sample = format!("{PACKAGE}/tests/data/peers/nvbench-same-002.json");
     for side in ["old", "new"] {
         // Copies of a file count once, so each run's times get other last digits.
         let script = format!(r#"sed -E "s/[0-9]\.[0-9]{{8}}/&$$/g" '{sample}' >"$2""#);
         lab.write_script(&format!("{side}/bench"), &script);
     }
-    run(&lab, "old/bench --json before.json; new/bench --json after.json");
-    blocks("docs/diff.md", "sh").iter().rev().for_each(|block| run(&lab, block));
+    lab.run_shell("old/bench --json before.json && new/bench --json after.json");
+    // The page's last block makes the folders that its first block compares.
+    for block in code_blocks("docs/diff.md", "sh").iter().rev() {
+        run_example(&lab, block).exits(0);
+    }
 }
 
+/// The rows run in order, since some use files that earlier ones have made.
 #[test]
 fn the_readmes_table_of_commands_works() {
-    let lab = machine().with("DOUBLE_DEVICE_13_2", 1.2);
+    let lab = readers_machine().with_env("MOCK_DEVICE_13_2", 1.2);
+    fs::remove_file(lab.path("matrix.toml")).unwrap();
     lab.write("saxpy.cu", "#include <cuda_compare.h>\n");
-    run(
-        &lab,
-        &format!(
-            "rm matrix.toml; mkdir old new; cp '{PACKAGE}'/tests/data/peers/gbench-same-001.json old; cp old/* new"
-        ),
-    );
-    let readme = read_page("README.md");
-    let commands = readme.lines().filter_map(|line| Some(line.strip_suffix("` |")?.split_once("| `")?.1));
-    let commands = commands.filter(|it| it.starts_with("cuda-compare "));
-    // A double has no machine code to explain, no timers for the doctor to check, and no PyTorch.
-    let commands: Vec<&str> = commands
-        .filter(|it| !["explain", "doctor", "--python", "--commits"].iter().any(|word| it.contains(word)))
-        .collect();
+    let benchmarks = read_from_repository("compare/tests/data/peers/gbench-same-001.json");
+    lab.write("old/1.json", &benchmarks);
+    lab.write("new/1.json", &benchmarks);
+
+    // Each of these rows needs another setting, and has a test of its own in this file.
+    let mut commands = readme_commands();
+    for text in ["--commits", "--python", "explain", "doctor"] {
+        let tested_elsewhere = only_command_with(text, &commands);
+        commands.retain(|command| *command != tested_elsewhere);
+    }
     assert!(commands.len() > 5);
-    commands.iter().for_each(|command| run(&lab, command));
+    for command in &commands {
+        run_example(&lab, command).exits(0);
+    }
+}
+
+/// `doctor` checks the timers against a kernel of known length, which takes a real GPU. So it runs
+/// here with none, which shows that its command line is accepted and that it says what is missing.
+#[test]
+fn the_readmes_doctor_runs_as_far_as_it_can_without_a_gpu() {
+    let lab = readers_machine().with_env("MOCK_GPUS", 0);
+    run_example(&lab, &only_command_with("doctor", &readme_commands()))
+        .exits(0)
+        .says("It cannot measure");
 }
 
 mod real_nvcc {
     use super::*;
+    use crate::real_nvcc::kernels_hungry_when;
+    use crate::real_nvcc::remedies::{CROWDED_MATRIX, SOLVER_SOURCE, simulator_lab};
 
+    /// With no GPU, the `run` examples on these pages build everything and stop before measuring.
     #[test]
     fn the_example_kernel_and_the_probes_build_with_real_toolkits() {
         let lab = Lab::real();
-        lab.write("scale.cu", &blocks("docs/kernels.md", "cpp")[0]);
+        lab.write("scale.cu", &code_blocks("docs/kernels.md", "cpp")[0]);
         for page in ["kernels", "explain", "probes"] {
-            follow(&lab, &format!("docs/{page}.md"));
+            follow_page(&lab, &format!("docs/{page}.md"));
         }
+    }
+
+    #[test]
+    fn the_readmes_explain_names_the_kernel_that_a_toolkit_changed() {
+        let lab = Lab::real();
+        lab.write(
+            "kernel.cu",
+            &kernels_hungry_when("__CUDACC_VER_MAJOR__ >= 13"),
+        );
+        run_example(&lab, &only_command_with("explain", &readme_commands()))
+            .exits(0)
+            .says("in hungry: occupancy fell");
+    }
+
+    #[test]
+    fn explain_on_the_commits_page_names_the_kernel_that_broke_the_limit() {
+        let lab = Lab::real();
+        lab.write(
+            "matrix.toml",
+            "toolkits = ['13.0']\narch = 'sm_90'\n[[kernels]]\nsources = ['kernel.cu']",
+        );
+        lab.write("kernel.cu", &kernels_hungry_when("0"));
+        release_version_1(&lab);
+        lab.write("kernel.cu", &kernels_hungry_when("1"));
+        run_example(
+            &lab,
+            &only_command_with("explain", &commands_on("docs/commits.md")),
+        )
+        .exits(0)
+        .says("Changed kernels: hungry")
+        .says("where the limit is 10%");
+    }
+
+    #[test]
+    fn the_remedy_page_ends_with_a_patched_source() {
+        let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE);
+        // The page assumes that the matrix and the sources are both in the current folder.
+        lab.replace_in("matrix.toml", "source = 'project'\n", "");
+        fs::rename(lab.path("matrix.toml"), lab.path("project/matrix.toml")).unwrap();
+        let script = code_blocks("docs/remedy.md", "sh").concat();
+        run_example(&lab, &format!("cd project\n{script}"))
+            .exits(0)
+            .says("Found a remedy");
+        assert_ne!(lab.read("project/my solver.cu"), SOLVER_SOURCE);
+    }
+}
+
+/// These tests use real uv, on an index of tiny wheels that they make themselves.
+mod real_wheels {
+    use super::*;
+    use crate::what_ran::environments::real_wheels::{Wheel, file_url};
+
+    /// The package that the manual's example searches.
+    const CUBLAS: &str = "nvidia-cublas-cu12";
+
+    /// Makes a [`python_project`] whose index has stand-ins for three releases of cuBLAS, of which
+    /// the last two make the script three times slower. `.venv-old` has the first release, and
+    /// `.venv-new` has the last. Returns `None` if uv is not installed.
+    fn project_with_cublas_releases() -> Option<Lab> {
+        required_program("uv")?;
+        let lab = python_project();
+        let folder = format!("index/{CUBLAS}");
+        for (release, nanoseconds) in [("12.4", 100_000), ("12.6", 300_000), ("12.9", 300_000)] {
+            let wheel = Wheel {
+                package: CUBLAS,
+                version: release,
+                module: "speed",
+                nanoseconds,
+            };
+            wheel.publish(&lab, &folder);
+        }
+        let index = file_url(&lab, "index");
+        let lab = lab.with_env("UV_DEFAULT_INDEX", index);
+        for (venv, release) in [(".venv-old", "12.4"), (".venv-new", "12.9")] {
+            lab.add_venv(&format!("project/{venv}"));
+            lab.run_program(
+                "uv",
+                &format!("pip install --python project/{venv} {CUBLAS}=={release}"),
+            );
+        }
+        Some(lab)
+    }
+
+    #[test]
+    fn the_python_searches_find_the_package_and_then_its_release() {
+        let Some(lab) = project_with_cublas_releases() else {
+            return;
+        };
+        let commands = commands_on("docs/python.md");
+
+        let find_package = only_command_with(".venv-new --metric", &commands);
+        run_example(&lab, &format!("cd project; {find_package}"))
+            .exits(0)
+            .says(&format!("With `{CUBLAS}==12.9` alone"));
+
+        let find_release = only_command_with("--package", &commands);
+        run_example(&lab, &format!("cd project; {find_release}"))
+            .exits(0)
+            .says("gets worse at 12.4 → 12.6");
     }
 }

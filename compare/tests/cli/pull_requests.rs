@@ -1,126 +1,253 @@
 //! The jobs for pull requests in `ci`, run as the runners would run them.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::commits::SLOWER;
+use crate::commits::SLOWER_KERNEL;
 use crate::support::*;
-use crate::workflow::{read, run_job};
+use crate::workflow::{read_workflow, run_job};
 
-const HEAD: &str = "head=fork%3a%24%28touch+x%29";
+/// The pull request's branch. A workflow that did not quote it would run a command.
+const BRANCH: &str = "$(touch x)";
 
-/// Stands in for GitHub's API, with pull request 7 and these comments on it. Returns its address.
-fn serve(comments: Arc<Mutex<Vec<Value>>>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head =
-                Vec::from_iter((&mut reader).lines().map(Result::unwrap).take_while(|it| !it.is_empty()));
-            let length = head.iter().find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
-            let sent = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or(Value::Null);
-            let (request, mut comments) =
-                (head[0].to_lowercase().replace("/repos/o/r/", ""), comments.lock().unwrap());
-            let last_number = || request.split(' ').nth(1)?.rsplit(['=', '/']).next()?.parse::<usize>().ok();
-            let answer = if request.starts_with(&format!("get pulls?{HEAD} ")) {
-                json!([{ "number": 7, "head": { "sha": "newest" } }])
-            } else if request.starts_with("get issues/7/comments?per_page=100&") {
-                json!(comments.chunks(100).nth(last_number().unwrap() - 1).unwrap_or_default())
-            } else if request.starts_with("post issues/7/comments ") {
-                let id = comments.len();
-                comments.push(
-                    json!({ "id": id, "user": { "login": "github-actions[bot]" }, "body": sent["body"] }),
-                );
-                json!({})
-            } else {
-                assert!(request.starts_with("patch issues/comments/"), "{request}");
-                comments[last_number().unwrap()]["body"] = sent["body"].clone();
-                json!({})
-            };
-            write!(&stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{answer}").unwrap();
-        }
-    });
-    address
+/// The query that finds the pull request from [`BRANCH`] of the owner `fork`, in lower case.
+const HEAD_QUERY: &str = "head=fork%3a%24%28touch+x%29";
+
+/// The hidden text by which the workflow finds its own comment.
+const MARK: &str = "<!-- cuda-compare -->";
+
+/// How many comments the API lists at once.
+const PAGE_SIZE: usize = 100;
+
+/// A request to the mock of GitHub's API.
+struct Request {
+    /// The method, in lower case.
+    method: String,
+    /// The path and the query within the repository, in lower case.
+    target: String,
+    /// The JSON body, or null if there is none.
+    body: Value,
 }
 
-/// The lab's own folder is the checkout.
+impl Request {
+    /// Reads one HTTP request from a connection.
+    fn read(stream: &TcpStream) -> Self {
+        let mut reader = BufReader::new(stream);
+        let head: Vec<String> = (&mut reader)
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+        let body = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or(Value::Null);
+
+        let request_line = head[0].to_lowercase();
+        let (method, target, _version) = request_line.split(' ').collect_tuple().unwrap();
+        Self {
+            method: method.into(),
+            target: target.replace("/repos/o/r/", ""),
+            body,
+        }
+    }
+
+    /// Returns the number that ends the target, which is that of a page or of a comment.
+    fn last_number(&self) -> usize {
+        let last_part = self.target.rsplit(['=', '/']).next().unwrap();
+        last_part.parse().unwrap()
+    }
+
+    /// Answers as GitHub would for a repository whose one pull request, number 7, has these
+    /// comments. Panics at any request that the workflow should not make.
+    fn answer(&self, comments: &mut Vec<Value>) -> Value {
+        let target = self.target.as_str();
+        match self.method.as_str() {
+            "get" if target == format!("pulls?{HEAD_QUERY}") => {
+                json!([{ "number": 7, "head": { "sha": "newest" } }])
+            }
+            "get" if target.starts_with("issues/7/comments?per_page=100&") => {
+                let page = comments.chunks(PAGE_SIZE).nth(self.last_number() - 1);
+                json!(page.unwrap_or_default())
+            }
+            "post" if target == "issues/7/comments" => {
+                comments.push(json!({
+                    "id": comments.len(),
+                    "user": { "login": "github-actions[bot]" },
+                    "body": self.body["body"],
+                }));
+                json!({})
+            }
+            "patch" if target.starts_with("issues/comments/") => {
+                comments[self.last_number()]["body"] = self.body["body"].clone();
+                json!({})
+            }
+            method => panic!("unexpected request: {method} {target}"),
+        }
+    }
+}
+
+/// A mock of GitHub's API on the loopback interface, which serves until the tests end.
+struct MockGitHub {
+    url: String,
+    /// The comments on the pull request. Each has its index as its id.
+    comments: Arc<Mutex<Vec<Value>>>,
+}
+
+impl MockGitHub {
+    /// How many comments there are at first. They fill more than a page.
+    const FORGED_COMMENTS: usize = 120;
+
+    /// Starts the server, with comments in which another user has forged the workflow's mark.
+    fn start() -> Self {
+        let forged = (0..Self::FORGED_COMMENTS)
+            .map(|id| json!({ "id": id, "user": { "login": "other" }, "body": MARK }))
+            .collect();
+        let comments = Arc::new(Mutex::new(forged));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+
+        let served_comments = Arc::clone(&comments);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let answer = Request::read(&stream).answer(&mut served_comments.lock().unwrap());
+                write!(
+                    &stream,
+                    "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{answer}"
+                )
+                .unwrap();
+            }
+        });
+        Self { url, comments }
+    }
+
+    /// Runs the workflow that comments on the report for `commit`. Asserts that the workflow then
+    /// has exactly one comment of its own, and returns the body of that.
+    fn run_comment_workflow(&self, lab: &Lab, commit: &str) -> Value {
+        let env = [
+            ("OWNER", "fork"),
+            ("BRANCH", BRANCH),
+            ("COMMIT", commit),
+            ("MARK", MARK),
+            ("GITHUB_API_URL", &self.url),
+            ("GITHUB_REPOSITORY", "o/r"),
+            ("RUN", "run"),
+            ("TOKEN", "t"),
+        ];
+        let workflow = read_workflow("ci/github-comment.yml");
+        assert!(run_job(lab, &workflow, "comment", &env));
+        let comments = self.comments.lock().unwrap();
+        assert_eq!(comments.len(), Self::FORGED_COMMENTS + 1);
+        comments[Self::FORGED_COMMENTS]["body"].clone()
+    }
+}
+
+/// Makes a lab whose own folder is the checkout of a repository with one commit.
 fn checkout() -> Lab {
-    let lab = Lab::double(&["12.4"], "");
+    let lab = Lab::mock(&["12.4"]);
     lab.write(".gitignore", "*\n!kernel.cu\n!matrix.toml\n");
     lab.commit(".", "Start");
     lab
 }
 
-/// Whether it needed timing, and whether it passed.
-fn push(lab: &Lab, kernel: &str, has_gpu: bool) -> (bool, bool) {
+/// Whether a runner with a GPU takes the job `timing`.
+#[derive(PartialEq)]
+enum GpuRunner {
+    Online,
+    Offline,
+}
+
+/// What the pull request's workflow made of a push.
+struct Checks {
+    needed_timing: bool,
+    passed: bool,
+}
+
+/// Commits this text as `kernel.cu`, and runs the jobs of the pull request's workflow in order.
+fn push(lab: &Lab, kernel: &str, gpu_runner: GpuRunner) -> Checks {
     lab.write("kernel.cu", kernel);
     lab.commit(".", "Merge");
     lab.write("outputs", "");
     let _ = std::fs::remove_file(lab.path("result.json"));
-    let workflow = read("ci/github-pull-request.yml");
-    assert!(run_job(lab, &workflow, "code", &[("GITHUB_OUTPUT", "outputs")]));
+
+    let workflow = read_workflow("ci/github-pull-request.yml");
+    assert!(run_job(
+        lab,
+        &workflow,
+        "code",
+        &[("GITHUB_OUTPUT", "outputs")]
+    ));
     let timing = lab.read("outputs").trim().replace("timing=", "");
-    assert!(timing == "false" || !has_gpu || run_job(lab, &workflow, "timing", &[]));
-    let env = [("TIMING", &timing[..]), ("GITHUB_STEP_SUMMARY", "summary.md")];
-    (timing == "true", run_job(lab, &workflow, "verdict", &env))
+    if timing != "false" && gpu_runner == GpuRunner::Online {
+        assert!(run_job(lab, &workflow, "timing", &[]));
+    }
+    let env = [
+        ("TIMING", timing.as_str()),
+        ("GITHUB_STEP_SUMMARY", "summary.md"),
+    ];
+    Checks {
+        needed_timing: timing == "true",
+        passed: run_job(lab, &workflow, "verdict", &env),
+    }
 }
 
 #[test]
 fn timing_runs_only_when_needed_and_one_comment_tells_the_latest() {
-    let (Some(_), Some(_)) = (needed("jq"), needed("curl")) else { return };
-    let forged = |id| json!({ "id": id, "user": { "login": "other" }, "body": "<!-- cuda-compare -->" });
-    let (lab, comments) = (checkout(), Arc::new(Mutex::new(Vec::from_iter((0..120).map(forged)))));
-    let api = serve(comments.clone());
-    let comment = |commit: &str| {
-        let own = [
-            ("OWNER", "fork"),
-            ("BRANCH", "$(touch x)"),
-            ("COMMIT", commit),
-            ("MARK", "<!-- cuda-compare -->"),
-        ];
-        let env =
-            [("GITHUB_API_URL", &api[..]), ("GITHUB_REPOSITORY", "o/r"), ("RUN", "run"), ("TOKEN", "t")];
-        assert!(run_job(&lab, &read("ci/github-comment.yml"), "comment", &[own, env].concat()));
-        let all = comments.lock().unwrap();
-        assert_eq!(all.len(), 121);
-        all[120]["body"].clone()
-    };
+    if required_program("jq").is_none() || required_program("curl").is_none() {
+        return;
+    }
+    let lab = checkout();
+    let github = MockGitHub::start();
+    let comment_on = |commit| github.run_comment_workflow(&lab, commit);
 
-    assert_eq!(push(&lab, "// a comment\n", true), (false, true));
-    assert_mentions(&comment("newest"), "Pass. The commits give the same binaries");
-    assert_eq!(push(&lab, SLOWER, true), (true, false));
-    assert_mentions(&comment("older"), "Pass.");
-    assert_mentions(&comment("newest"), "from 12.4/base to 12.4/pull-request");
-    assert!(lab.read("report/page.html").contains("double/subject"));
-    assert_eq!(push(&lab, "// faster again\n", false), (true, false));
-    assert_mentions(&comment("newest"), "did not finish");
+    let harmless = push(&lab, "// a comment\n", GpuRunner::Online);
+    assert!(!harmless.needed_timing && harmless.passed);
+    assert_mentions(
+        &comment_on("newest"),
+        "Pass. The commits give the same binaries",
+    );
+
+    let slower = push(&lab, SLOWER_KERNEL, GpuRunner::Online);
+    assert!(slower.needed_timing && !slower.passed);
+    // A report on a commit that is no longer the head leaves the comment as it was.
+    assert_mentions(&comment_on("older"), "Pass.");
+    assert_mentions(&comment_on("newest"), "from 12.4/base to 12.4/pull-request");
+    assert!(lab.read("report/page.html").contains("mock/subject"));
+
+    let untimed = push(&lab, "// faster again\n", GpuRunner::Offline);
+    assert!(untimed.needed_timing && !untimed.passed);
+    assert_mentions(&comment_on("newest"), "did not finish");
 }
 
+/// The workflows are searched as they are parsed, so that their comments do not count.
 #[test]
 fn the_workflow_that_runs_a_pull_requests_code_cannot_write_and_the_other_checks_nothing_out() {
-    let [running, commenting] =
-        ["pull-request", "comment"].map(|it| format!("{:?}", read(&format!("ci/github-{it}.yml"))));
-    assert!(
-        !running.contains("\"write")
-            && !running.contains("secrets")
-            && !running.contains("pull_request_target")
-    );
-    assert!(!commenting.contains("actions/checkout") && !commenting.contains("bundle"));
+    let running = format!("{:?}", read_workflow("ci/github-pull-request.yml"));
+    for forbidden in ["\"write", "secrets", "pull_request_target"] {
+        assert!(!running.contains(forbidden), "{forbidden}");
+    }
+    let commenting = format!("{:?}", read_workflow("ci/github-comment.yml"));
+    for forbidden in ["actions/checkout", "bundle"] {
+        assert!(!commenting.contains(forbidden), "{forbidden}");
+    }
 }
 
 #[test]
 fn gitlabs_job_leaves_its_reports_before_it_fails() {
     let lab = checkout();
     let base = lab.git("rev-parse HEAD");
-    lab.write("kernel.cu", SLOWER);
+    lab.write("kernel.cu", SLOWER_KERNEL);
     lab.commit(".", "Slow down");
-    let job = read("ci/gitlab-merge-request.yml");
-    let lines = job["cuda-compare"]["script"].as_vec().unwrap().iter().map(|it| it.as_str().unwrap());
-    let lab = lab.with("CI_MERGE_REQUEST_DIFF_BASE_SHA", base);
-    Ran::of(lab.command("sh", "-ec").arg(Vec::from_iter(lines).join("\n"))).exits(1);
-    assert!(lab.read("junit.xml").contains("<failure") && lab.path("page.html").exists());
+    let lab = lab.with_env("CI_MERGE_REQUEST_DIFF_BASE_SHA", base);
+
+    let jobs = read_workflow("ci/gitlab-merge-request.yml");
+    let lines = jobs["cuda-compare"]["script"].as_vec().unwrap();
+    let script = lines.iter().map(|line| line.as_str().unwrap()).join("\n");
+    Outcome::of(lab.command("sh", "-ec").arg(script)).exits(1);
+    assert!(lab.read("junit.xml").contains("<failure"));
+    assert!(lab.path("page.html").exists());
 }

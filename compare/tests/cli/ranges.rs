@@ -1,57 +1,92 @@
 //! Measuring a part of a run, and rows for NVTX ranges.
 
 use crate::support::*;
-use crate::tracing::{RUN, lab, wall};
 
-/// Two solves, with other work and a pause before and between them. `inside` and `outside` are what a kernel takes.
-fn phases([start, stop]: [&str; 2], inside: u32, outside: u32) -> String {
-    let solve = format!("{start} k:10:{inside} {stop}");
-    format!("gpu k:10:{outside} {solve} io:10:{outside} at={} {solve} k:1:{outside}", 1000 * outside)
+/// The arguments of `gpu` that start and stop the measured part of a run.
+struct Marks {
+    start: &'static str,
+    stop: &'static str,
+}
+
+const NVTX_MARKS: Marks = Marks {
+    start: "push=solve-1",
+    stop: "pop",
+};
+const PROFILER_MARKS: Marks = Marks {
+    start: "cudaProfilerStart",
+    stop: "cudaProfilerStop",
+};
+
+/// Returns a script with two marked solves of ten launches each, and with other work and a pause
+/// around them. A launch takes `inside_ns` between the marks, and `outside_ns` elsewhere.
+fn two_solves(marks: &Marks, inside_ns: u32, outside_ns: u32) -> String {
+    let solve = format!("{} k:10:{inside_ns} {}", marks.start, marks.stop);
+    let pause = format!("at={}", 1000 * outside_ns);
+    format!("gpu k:10:{outside_ns} {solve} io:10:{outside_ns} {pause} {solve} k:1:{outside_ns}")
 }
 
 #[test]
 fn a_slowdown_in_the_measured_part_is_found_and_one_outside_it_is_not_counted() {
-    for (marks, keys) in
-        [(["push=solve-1", "pop"], "range = 'solve*'"), (["cudaProfilerStart", "cudaProfilerStop"], "")]
-    {
-        let old = phases(marks, 100_000, 50_000);
-        let outside = lab(&old, &format!("sleep 0.3; {}", phases(marks, 100_000, 90_000)), keys);
-        let report = outside.json("run --offline --gate");
+    for (marks, keys) in [(NVTX_MARKS, "range = 'solve*'"), (PROFILER_MARKS, "")] {
+        let old = two_solves(&marks, 100_000, 50_000);
+
+        let slower_outside = format!("sleep 0.3; {}", two_solves(&marks, 100_000, 90_000));
+        let report = solver_lab(&old, &slower_outside)
+            .with_matrix_lines(keys)
+            .json_report("run --offline --gate");
         for metric in ["gpu_time", "span"] {
-            assert_near(&comparison(&report, "solver", metric, "new")["cell_value"], 2e6, 1.0);
+            let total = comparison(&report, "solver", metric, "new");
+            assert_near(&total["cell_value"], 2e6, 1.0);
         }
-        assert_eq!(wall(&report)["gated"], false);
+        assert_eq!(solver_wall_time(&report)["gated"], false);
         assert!(!report["comparisons"].to_string().contains("solver/io"));
 
-        let inside = lab(&old, &phases(marks, 110_000, 50_000), keys);
-        inside.run(&format!("{RUN} --gate")).exits(1).says("(gpu_time +10.0%): `k` is 10.0% slower");
+        let slower_inside = two_solves(&marks, 110_000, 50_000);
+        solver_lab(&old, &slower_inside)
+            .with_matrix_lines(keys)
+            .run(&format!("{RUN_SOLVER} --gate"))
+            .exits(1)
+            .says("(gpu_time +10.0%): `k` is 10.0% slower");
     }
 }
 
 #[test]
 fn an_empty_range_measures_the_whole_run() {
-    let marks = ["cudaProfilerStart", "cudaProfilerStop"];
-    let lab = lab(&phases(marks, 100_000, 50_000), &phases(marks, 100_000, 90_000), "range = ''");
-    lab.run(&format!("{RUN} --gate")).exits(1);
+    let old = two_solves(&PROFILER_MARKS, 100_000, 50_000);
+    let slower_outside = two_solves(&PROFILER_MARKS, 100_000, 90_000);
+    let lab = solver_lab(&old, &slower_outside).with_matrix_lines("range = ''");
+    lab.run(&format!("{RUN_SOLVER} --gate")).exits(1);
 }
 
 #[test]
 fn a_part_with_no_kernel_is_no_pass() {
-    let missed = lab("gpu push=a k:1:9000 pop", "gpu push=b k:1:9000 pop", "range = 'a'");
-    missed.run(&format!("{RUN} --gate")).exits(3).says("new: no kernel was launched in an NVTX range `a`");
-    let late = lab("gpu k:1:9000", "gpu k:1:9000 cudaProfilerStart", "");
-    late.run(&format!("{RUN} --gate")).exits(3).says("no kernel was launched after cudaProfilerStart");
+    let missed = solver_lab("gpu push=a k:1:9000 pop", "gpu push=b k:1:9000 pop")
+        .with_matrix_lines("range = 'a'");
+    missed
+        .run(&format!("{RUN_SOLVER} --gate"))
+        .exits(3)
+        .says("new: no kernel was launched in an NVTX range `a`");
+    let late = solver_lab("gpu k:1:9000", "gpu k:1:9000 cudaProfilerStart");
+    late.run(&format!("{RUN_SOLVER} --gate"))
+        .exits(3)
+        .says("no kernel was launched after cudaProfilerStart");
 }
 
 #[test]
-fn a_range_is_a_row_that_holds_those_within_it_and_outlives_its_kernels() {
+fn a_range_is_a_row_that_includes_nested_ranges_and_is_compared_even_if_its_kernels_differ() {
     let steps = |kernel: &str| {
-        let step = |number| format!("'push=step {number}' big:1:9000000 push=mix {kernel} pop pop");
-        format!("gpu {} {}", step(1), step(2))
+        let body = format!("big:1:9000000 push=mix {kernel} pop");
+        format!("gpu 'push=step 1' {body} pop 'push=step 2' {body} pop")
     };
-    let lab = lab(&steps("a:1:100000"), &steps("b:3:50000"), "");
-    let ran = lab.run(&format!("{RUN} --gate -o result.json")).exits(1);
-    ran.says("solver's `range/mix` is 50% slower in new").says("range/mix 2 +50% 200 µs +100 µs slower");
-    let report = lab.json("report result.json");
-    assert_near(&comparison(&report, "solver/range/step #", "device", "new")["cell_value"], 9.15e6, 10.0);
+    let lab = solver_lab(&steps("a:1:100000"), &steps("b:3:50000"));
+    lab.run(&format!("{RUN_SOLVER} --gate -o result.json"))
+        .exits(1)
+        .says("solver's `range/mix` is 50% slower in new")
+        .says("range/mix 2 +50% 200 µs +100 µs slower");
+    let report = lab.json_report("report result.json");
+    assert_near(
+        &comparison(&report, "solver/range/step #", "device", "new")["cell_value"],
+        9.15e6,
+        10.0,
+    );
 }

@@ -1,73 +1,126 @@
 //! `ci/slurm-nightly`, against a real Slurm of one node on the loopback interface.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
 use crate::support::*;
 
+/// Returns a `slurm.conf` for a cluster of one node, which runs as this user on two free ports of
+/// the loopback interface and keeps its files in `folder`.
+fn slurm_settings(folder: &Path) -> String {
+    // Both ports are held at once, so that they differ. They are free again when this returns.
+    let controller_listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let node_listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let controller_port = controller_listener.local_addr().unwrap().port();
+    let node_port = node_listener.local_addr().unwrap().port();
+    let user = run_successfully(Command::new("id").arg("-un"))
+        .trim()
+        .to_owned();
+    let host = run_successfully(Command::new("hostname").arg("-s"))
+        .trim()
+        .to_owned();
+    let state = folder.display();
+    format!(
+        "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\n\
+         SlurmctldPort={controller_port}\nSlurmdPort={node_port}\n\
+         CommunicationParameters=NoInAddrAny,NoCtldInAddrAny\n\
+         SlurmUser={user}\nSlurmdUser={user}\nAuthType=auth/none\nCredType=cred/none\n\
+         ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\
+         MpiDefault=none\nMailProg=/bin/true\n\
+         SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nReturnToService=2\n\
+         SchedulerParameters=batch_sched_delay=0,sched_interval=1\n\
+         SlurmdParameters=config_overrides\n\
+         StateSaveLocation={state}\nSlurmdSpoolDir={state}/spool\n\
+         SlurmctldPidFile={state}/controller.pid\nSlurmdPidFile={state}/node.pid\n\
+         NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2\n\
+         PartitionName=all Nodes=node Default=YES\n"
+    )
+}
+
+/// A private Slurm cluster of one node. Dropping it cancels its jobs and stops its daemons.
 struct Cluster {
     folder: TempDir,
     daemons: Vec<Child>,
 }
 
 impl Cluster {
+    /// Starts the controller and the node, and waits until the node can take jobs. Returns `None`
+    /// if Slurm is not installed.
     fn start() -> Option<Self> {
-        let (controller, node) = (needed("slurmctld")?, needed("slurmd")?);
-        let mut cluster = Self { folder: TempDir::new().unwrap(), daemons: Vec::new() };
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [controller_port, node_port] = listeners.map(|it| it.local_addr().unwrap().port());
-        let [user, host] = [["id", "-un"], ["hostname", "-s"]]
-            .map(|[program, option]| succeed(Command::new(program).arg(option)).trim().to_owned());
-        let state = cluster.folder.path().display();
-        let settings = format!(
-            "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={controller_port}\n\
-             SlurmdPort={node_port}\nCommunicationParameters=NoInAddrAny,NoCtldInAddrAny\n\
-             SlurmUser={user}\nSlurmdUser={user}\nAuthType=auth/none\nCredType=cred/none\n\
-             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true\n\
-             SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nReturnToService=2\n\
-             SchedulerParameters=batch_sched_delay=0,sched_interval=1\nSlurmdParameters=config_overrides\n\
-             StateSaveLocation={state}\nSlurmdSpoolDir={state}/spool\nSlurmctldPidFile={state}/controller.pid\n\
-             SlurmdPidFile={state}/node.pid\nNodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2\n\
-             PartitionName=all Nodes=node Default=YES\n"
-        );
-        std::fs::write(cluster.settings(), settings).unwrap();
-        for daemon in [controller, node] {
-            let mut daemon = cluster.command(daemon);
-            cluster
-                .daemons
-                .push(daemon.arg("-D").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let controller = required_program("slurmctld")?;
+        let node = required_program("slurmd")?;
+        let mut cluster = Self {
+            folder: TempDir::new().unwrap(),
+            daemons: Vec::new(),
+        };
+        std::fs::write(
+            cluster.settings_file(),
+            slurm_settings(cluster.folder.path()),
+        )
+        .unwrap();
+        for program in [controller, node] {
+            // With -D, the daemon stays in the foreground, as a child of this process.
+            let daemon = cluster
+                .command(program)
+                .arg("-D")
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap();
+            cluster.daemons.push(daemon);
         }
-        wait_until("the node is idle", || cluster.ask("sinfo", "--format=%t") == "idle");
+        wait_until("the node is idle", || {
+            cluster.ask("sinfo", "--format=%t") == "idle"
+        });
         Some(cluster)
     }
 
-    fn settings(&self) -> PathBuf {
+    /// Returns the path of the cluster's `slurm.conf`.
+    fn settings_file(&self) -> PathBuf {
         self.folder.path().join("slurm.conf")
     }
 
+    /// Prepares one of Slurm's programs to work on this cluster.
     fn command(&self, program: impl Into<PathBuf>) -> Command {
         let mut command = Command::new(program.into());
-        command.env("SLURM_CONF", self.settings());
+        command.env("SLURM_CONF", self.settings_file());
         command
     }
 
+    /// Returns what `sinfo` or `squeue` prints about this cluster, without its heading.
     fn ask(&self, program: &str, options: &str) -> String {
-        Ran::of(self.command(program).arg("--noheader").args(options.split(' '))).out.trim().into()
+        let mut query = self.command(program);
+        query.arg("--noheader").args(options.split(' '));
+        Outcome::of(&mut query).stdout.trim().into()
     }
 
-    fn night(&self, lab: &Lab) -> Command {
-        let mut script = lab.command(in_repository("ci/slurm-nightly"), "matrix.toml sm_90 'our nights' 2");
-        script.env("SLURM_CONF", self.settings());
+    /// Returns the id of the first task of a job array, if that task is running.
+    fn running_first_task(&self) -> Option<String> {
+        let running = self.ask("squeue", "--states=RUNNING --array --format=%i");
+        let first = running.lines().find(|task| task.ends_with("_1"))?;
+        Some(first.to_owned())
+    }
+
+    /// Prepares `ci/slurm-nightly` to measure the lab's matrix on this cluster, in two shards.
+    fn nightly_script(&self, lab: &Lab) -> Command {
+        let mut script = lab.command(
+            in_repository("ci/slurm-nightly"),
+            "matrix.toml sm_90 'our nights' 2",
+        );
+        script.env("SLURM_CONF", self.settings_file());
         script
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let _ = self.command("scancel").args(["--name=cuda-compare", "--signal=KILL", "--full"]).output();
+        let _ = self
+            .command("scancel")
+            .args(["--name=cuda-compare", "--signal=KILL", "--full"])
+            .output();
         for daemon in &mut self.daemons {
             let _ = daemon.kill().and_then(|()| daemon.wait());
         }
@@ -76,22 +129,42 @@ impl Drop for Cluster {
 
 #[test]
 fn a_job_array_is_merged_and_gated_and_a_killed_task_is_named() {
-    let Some(cluster) = Cluster::start() else { return };
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    let ran = Ran::of(cluster.night(&lab).env("DOUBLE_ENQUEUE_13_0", "1.1")).exits(1);
-    ran.says("Slower: double/subject enqueue").says("shard 2 of 2");
-    assert!(lab.read("our nights/history.html").contains("double/steady"));
+    let Some(cluster) = Cluster::start() else {
+        return;
+    };
+    let lab = Lab::mock(&["12.4", "13.0"]);
+    Outcome::of(cluster.nightly_script(&lab).env("MOCK_ENQUEUE_13_0", "1.1"))
+        .exits(1)
+        .says("Slower: mock/subject enqueue")
+        .says("shard 2 of 2");
+    assert!(lab.read("our nights/history.html").contains("mock/steady"));
 
     // The first shard has the benchmark that hangs.
-    let mut night = cluster.night(&lab);
-    night.env("DOUBLE_FAULT", "hang").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut night = cluster.nightly_script(&lab);
+    night
+        .env("MOCK_FAULT", "hang")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let night = night.spawn().unwrap();
-    let first_task = || {
-        let running = cluster.ask("squeue", "--states=RUNNING --array --format=%i");
-        running.lines().find(|task| task.ends_with("_1")).map(str::to_owned)
-    };
-    wait_until("the first task runs", || first_task().is_some());
-    succeed(cluster.command("scancel").args(["--signal=KILL", "--full"]).args(first_task()));
-    Ran::from(night.wait_with_output().unwrap()).exits(3).says("shard 1 of 2 on Test Double is missing");
-    assert_eq!(rows(&lab.json("history 'our nights'")["gpus"][0], "nights").len(), 2);
+
+    wait_until("the first task runs", || {
+        cluster.running_first_task().is_some()
+    });
+    run_successfully(
+        cluster
+            .command("scancel")
+            .args(["--signal=KILL", "--full"])
+            .arg(cluster.running_first_task().unwrap()),
+    );
+    Outcome::from(night.wait_with_output().unwrap())
+        .exits(3)
+        .says("shard 1 of 2 on Test Mock is missing");
+    assert_eq!(
+        array(
+            &lab.json_report("history 'our nights'")["gpus"][0],
+            "nights"
+        )
+        .len(),
+        2
+    );
 }

@@ -1,28 +1,37 @@
-//! A scheduler signals a job's processes one by one. A child that gets its signal first has not failed.
+//! A scheduler such as Slurm signals a job's processes one by one. A child of cuda-compare that
+//! gets its signal first has been interrupted, and must not be taken to have failed.
 
 use crate::support::*;
-use crate::tracing::printing;
 
-/// Ends the shell that runs it, and has the scheduler end the tool a moment later.
-const SIGNALS: &str = r#"touch "$TOOL.due"; kill $$"#;
-const SCHEDULER: &str = r#"(while kill -0 $$ && ! test -e "$TOOL.due"; do sleep 0.05; done; sleep 0.2; kill $$) >/dev/null 2>&1 &"#;
+/// Shell code that ends the shell that runs it, and has [`SCHEDULER`] end cuda-compare soon after.
+const GET_SIGNALLED: &str = r#"touch "$TOOL.due"; kill $$"#;
 
-fn as_a_job(lab: &Lab, line: &str) -> Ran {
-    lab.run_to_be_signalled(line, SCHEDULER)
+/// A background job that waits for [`GET_SIGNALLED`] to run, and 0.2 s later sends cuda-compare
+/// SIGTERM.
+const SCHEDULER: &str = r#"(
+    while kill -0 $$ && ! test -e "$TOOL.due"; do sleep 0.05; done
+    sleep 0.2
+    kill $$
+) >/dev/null 2>&1 &"#;
+
+/// Runs cuda-compare under the mock [`SCHEDULER`], which ends it just after a child of it has run
+/// [`GET_SIGNALLED`].
+fn run_under_scheduler(lab: &Lab, arguments: &str) -> Outcome {
+    lab.run_with_pid_file(arguments, SCHEDULER)
 }
 
 #[test]
-fn a_program_is_not_stored_as_failed() {
-    let lab = printing(SIGNALS, SIGNALS, "");
-    as_a_job(&lab, "run --offline -o result.json").exits(130);
+fn a_signalled_program_is_not_stored_as_failed() {
+    let lab = solver_lab_with_kernel(GET_SIGNALLED, GET_SIGNALLED);
+    run_under_scheduler(&lab, "run --offline -o result.json").exits(130);
     assert!(!lab.path("result.json").exists());
 }
 
 #[test]
 fn a_search_by_command_is_interrupted_and_not_stopped() {
-    let lab = Lab::double(&["12.4", "13.0"], "");
-    lab.write("check.sh", SIGNALS);
-    as_a_job(&lab, "bisect --command 'sh check.sh'").exits(130);
+    let lab = Lab::mock(&["12.4", "13.0"]);
+    lab.write("check.sh", GET_SIGNALLED);
+    run_under_scheduler(&lab, "bisect --command 'sh check.sh'").exits(130);
 }
 
 mod real_nvcc {
@@ -30,7 +39,7 @@ mod real_nvcc {
     use crate::real_nvcc::nvcc;
 
     #[test]
-    fn no_bundle_is_kept_with_its_code_unread() {
+    fn no_bundle_is_kept_if_cuobjdump_is_signalled_before_it_has_read_the_code() {
         let lab = Lab::real();
         // The folder's name makes the kernel new to the cache.
         let source = format!(
@@ -41,7 +50,10 @@ mod real_nvcc {
             lab.path("")
         );
         lab.write("own.cu", &source);
-        lab.write_script("wrap", &format!("case $1 in *cuobjdump) {SIGNALS};; esac\nexec \"$@\""));
+        lab.write_script(
+            "wrap",
+            &format!("case $1 in *cuobjdump) {GET_SIGNALLED};; esac\nexec \"$@\""),
+        );
         let toolkit = format!(
             "[custom.own]\npath = {:?}\nwrapper = \"'{}'\"",
             nvcc("13.0"),
@@ -51,19 +63,29 @@ mod real_nvcc {
             "matrix.toml",
             &format!("toolkits = ['own']\n{toolkit}\n[[kernels]]\nsources = ['own.cu']"),
         );
-        as_a_job(&lab, "build --arch sm_90 -o bundle").exits(130);
+        run_under_scheduler(&lab, "build --arch sm_90 -o bundle").exits(130);
         assert!(!lab.path("bundle").exists());
     }
 
     #[test]
-    fn a_reproducer_is_not_said_to_be_broken() {
+    fn a_reproducer_whose_trial_build_is_signalled_is_not_said_to_be_broken() {
         let lab = Lab::real();
-        lab.run(&format!("run '{}' --arch sm_90 -o result.json", in_repository("examples/rdc.toml")))
-            .exits(0);
-        let signals = lab.path("signals");
-        lab.write("signals", &format!("if test -e run.sh; then {SIGNALS}; fi"));
-        let lab = lab.with("BASH_ENV", signals.display());
-        let ran = as_a_job(&lab, "repro result.json --only kernel/call --cell 13.0/rdc -o repro");
-        assert_eq!(ran.status, None, "{}", ran.err);
+        lab.run(&format!(
+            "run '{}' --arch sm_90 -o result.json",
+            in_repository("examples/rdc.toml")
+        ))
+        .exits(0);
+        // Every bash starts by running `$BASH_ENV`, and this one strikes only in the reproducer's
+        // folder.
+        lab.write(
+            "signals",
+            &format!("if test -e run.sh; then {GET_SIGNALLED}; fi"),
+        );
+        let lab = lab.with_env_path("BASH_ENV", "signals");
+        let outcome = run_under_scheduler(
+            &lab,
+            "repro result.json --only kernel/call --cell 13.0/rdc -o repro",
+        );
+        assert_eq!(outcome.status, None, "{}", outcome.stderr);
     }
 }

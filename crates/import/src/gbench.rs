@@ -1,17 +1,17 @@
-//! Google Benchmark: a row for each repetition, mixed with rows of statistics over them.
+//! Imports Google Benchmark's JSON: a row for each repetition, mixed with rows of statistics over
+//! the repetitions.
 
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use model::problem::Problem;
-use model::result::TIME_UNITS;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::imported::{Imported, Time, Times, Tool, by_name, times};
+use crate::imported::{Imported, NamedOutcome, Time, Times, Tool, known_times, nanoseconds_per};
 
-const METRICS: [&str; 2] = ["real_time", "cpu_time"];
+/// The suffixes that mark a row of statistics in old files.
 const STATISTICS: [&str; 6] = ["mean", "median", "stddev", "cv", "BigO", "RMS"];
 
 #[derive(Deserialize)]
@@ -19,80 +19,159 @@ struct File {
     benchmarks: Vec<Row>,
 }
 
-/// Users' counters come last in a row, and may repeat the name of a standard field.
+/// The fields of a row, by name. Users' counters come last in a row and may repeat the name of a
+/// standard field, so the first field of a name wins.
 #[derive(Deserialize)]
 struct Row(#[serde(with = "serde_with::rust::maps_first_key_wins")] BTreeMap<String, Value>);
 
-/// A benchmark's rows, each with the statistic that it holds, if it is not a repetition.
-type Rows<'a> = Vec<(Option<&'a str>, &'a Row)>;
-
-pub fn parse(text: &str) -> Result<Imported> {
-    let rows = serde_json::from_str::<File>(text)?.benchmarks;
-    let names: Option<Vec<&str>> = rows.iter().map(|row| row.text("name")).collect();
-    let names = names.context("a row has no `name`")?;
-    let known: HashSet<&str> = names.iter().copied().collect();
-
-    let mut benchmarks: IndexMap<(&str, Option<u64>), Rows> = IndexMap::new();
-    for (row, name) in rows.iter().zip(names) {
-        let (benchmark, statistic) = row.place(name, &known);
-        if statistic.is_none_or(|statistic| ["mean", "median"].contains(&statistic)) {
-            let family = row.0.get("family_index").and_then(Value::as_u64);
-            benchmarks.entry((benchmark, family)).or_default().push((statistic, row));
-        }
-    }
-    let benchmarks = by_name(benchmarks.iter().map(|((name, _), rows)| (name.to_string(), outcome(rows))));
-    Ok(Imported::new(Tool::GoogleBenchmark, benchmarks))
+/// What the times in a row are.
+#[derive(Clone, Copy, PartialEq)]
+enum RowKind {
+    Repetition,
+    Mean,
+    Median,
+    /// A statistic that is no time of the benchmark, such as its standard deviation.
+    OtherStatistic,
 }
 
-fn outcome(rows: &Rows) -> Result<Times, Problem> {
-    for (_, row) in rows {
-        if row.is("error_occurred") {
-            return Err(Problem::failed(row.text("error_message").unwrap_or("it reported an error")));
-        }
-        if row.is("skipped") {
-            return Err(Problem::Skipped(row.text("skip_message").unwrap_or("it gave no reason").into()));
+/// A row, with the benchmark that it belongs to and what it says about it.
+struct ClassifiedRow<'a> {
+    benchmark: &'a str,
+    kind: RowKind,
+    row: &'a Row,
+}
+
+/// Makes one benchmark of all the rows that belong together.
+pub fn parse(text: &str) -> Result<Imported> {
+    let file: File = serde_json::from_str(text)?;
+    let mut names = Vec::new();
+    for row in &file.benchmarks {
+        names.push(row.text("name").context("a row has no `name`")?);
+    }
+    let all_names: HashSet<&str> = names.iter().copied().collect();
+
+    // Benchmarks may share a name, and then only the index of their family tells them apart.
+    let mut by_name_and_family: IndexMap<_, Vec<ClassifiedRow>> = IndexMap::new();
+    for (row, name) in file.benchmarks.iter().zip(names) {
+        let classified = classify(row, name, &all_names);
+        if classified.kind != RowKind::OtherStatistic {
+            let family = row.get("family_index").and_then(Value::as_u64);
+            by_name_and_family
+                .entry((classified.benchmark, family))
+                .or_default()
+                .push(classified);
         }
     }
+    let mut found = Vec::new();
+    for ((name, _family), rows) in by_name_and_family {
+        found.push(NamedOutcome {
+            name: name.to_owned(),
+            outcome: outcome(&rows),
+        });
+    }
+    Ok(Imported::of_benchmarks(Tool::GoogleBenchmark, found))
+}
+
+/// Finds out which benchmark the row called `name` belongs to, and what kind of row it is.
+fn classify<'a>(row: &'a Row, name: &'a str, all_names: &HashSet<&str>) -> ClassifiedRow<'a> {
+    let (stem, suffix) = name.rsplit_once('_').unwrap_or((name, ""));
+    let (benchmark, kind) = match row.text("run_type") {
+        Some("aggregate") => {
+            let statistic = row.text("aggregate_name").unwrap_or(suffix);
+            (
+                row.text("run_name").unwrap_or(stem),
+                RowKind::of_statistic(statistic),
+            )
+        }
+        None if is_old_statistic(stem, suffix, all_names) => (stem, RowKind::of_statistic(suffix)),
+        _ => (name, RowKind::Repetition),
+    };
+    ClassifiedRow {
+        benchmark,
+        kind,
+        row,
+    }
+}
+
+/// Whether the row `STEM_SUFFIX` of an old file holds a statistic. Such files mark statistics by
+/// the suffix alone, which a benchmark's own name can also have. True statistics come in pairs.
+fn is_old_statistic(stem: &str, suffix: &str, all_names: &HashSet<&str>) -> bool {
+    let has = |statistic| all_names.contains(format!("{stem}_{statistic}").as_str());
+    STATISTICS.contains(&suffix) && ((has("mean") && has("stddev")) || (has("BigO") && has("RMS")))
+}
+
+/// The times of the benchmark that these rows belong to, or why it has none.
+fn outcome(rows: &[ClassifiedRow]) -> Result<Times, Problem> {
+    let mut is_timed_manually = false;
+    for ClassifiedRow { row, .. } in rows {
+        if row.is_true("error_occurred") {
+            let reason = row.text("error_message").unwrap_or("it reported an error");
+            return Err(Problem::failed(reason));
+        }
+        if row.is_true("skipped") {
+            let reason = row.text("skip_message").unwrap_or("it gave no reason");
+            return Err(Problem::Skipped(reason.into()));
+        }
+        is_timed_manually |= row
+            .text("name")
+            .is_some_and(|name| name.contains("/manual_time"));
+    }
     // Where the benchmark times itself, CPU time also counts its set-up and its wait for the GPU.
-    let is_manual =
-        rows.iter().any(|(_, row)| row.text("name").is_some_and(|it| it.contains("/manual_time")));
-    times(METRICS.into_iter().take(if is_manual { 1 } else { 2 }).map(|metric| {
-        let values = |wanted| rows.iter().filter(move |it| it.0 == wanted).filter_map(|it| it.1.ns(metric));
-        let median = Time::median(values(None)).or_else(|| Time::median(values(Some("median"))));
-        (metric, median.or_else(|| values(Some("mean")).find_map(Time::mean)))
-    }))
+    let metrics: &[&str] = if is_timed_manually {
+        &["real_time"]
+    } else {
+        &["real_time", "cpu_time"]
+    };
+    known_times(
+        metrics
+            .iter()
+            .map(|&metric| (metric, best_time(rows, metric))),
+    )
+}
+
+/// The best time that the rows have for a metric: the median of the repetitions, or else the stated
+/// median, or else the stated mean.
+fn best_time(rows: &[ClassifiedRow], metric: &str) -> Option<Time> {
+    Time::median(times_ns(rows, RowKind::Repetition, metric))
+        .or_else(|| Time::median(times_ns(rows, RowKind::Median, metric)))
+        .or_else(|| times_ns(rows, RowKind::Mean, metric).find_map(Time::mean))
+}
+
+/// The time of a metric in each row of this kind that has one.
+fn times_ns(rows: &[ClassifiedRow], kind: RowKind, metric: &str) -> impl Iterator<Item = f64> {
+    rows.iter()
+        .filter(move |classified| classified.kind == kind)
+        .filter_map(move |classified| classified.row.time_ns(metric))
+}
+
+impl RowKind {
+    fn of_statistic(name: &str) -> Self {
+        match name {
+            "mean" => Self::Mean,
+            "median" => Self::Median,
+            _ => Self::OtherStatistic,
+        }
+    }
 }
 
 impl Row {
+    fn get(&self, key: &str) -> Option<&Value> {
+        let Self(fields) = self;
+        fields.get(key)
+    }
+
+    /// The field with this key, if it is a string.
     fn text(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.as_str()
+        self.get(key)?.as_str()
     }
 
-    fn is(&self, key: &str) -> bool {
-        self.0.get(key) == Some(&Value::Bool(true))
+    fn is_true(&self, key: &str) -> bool {
+        self.get(key) == Some(&Value::Bool(true))
     }
 
-    fn ns(&self, metric: &str) -> Option<f64> {
-        let (_, scale) =
-            TIME_UNITS.iter().find(|(unit, _)| *unit == self.text("time_unit").unwrap_or("ns"))?;
-        Some(self.0.get(metric)?.as_f64()? * scale)
-    }
-
-    /// The benchmark that the row belongs to, and the statistic that it holds.
-    fn place<'a>(&'a self, name: &'a str, known: &HashSet<&str>) -> (&'a str, Option<&'a str>) {
-        let (stem, suffix) = name.rsplit_once('_').unwrap_or((name, ""));
-        match self.text("run_type") {
-            Some("aggregate") => {
-                (self.text("run_name").unwrap_or(stem), Some(self.text("aggregate_name").unwrap_or(suffix)))
-            }
-            Some(_) => (name, None),
-            // Old files mark statistics by a suffix alone, which a benchmark's own name can also have.
-            None => {
-                let has = |statistic| known.contains(format!("{stem}_{statistic}").as_str());
-                let is_statistic = STATISTICS.contains(&suffix)
-                    && (has("mean") && has("stddev") || has("BigO") && has("RMS"));
-                if is_statistic { (stem, Some(suffix)) } else { (name, None) }
-            }
-        }
+    /// The row's time for a metric, converted from the row's own unit to nanoseconds.
+    fn time_ns(&self, metric: &str) -> Option<f64> {
+        let unit = self.text("time_unit").unwrap_or("ns");
+        Some(self.get(metric)?.as_f64()? * nanoseconds_per(unit)?)
     }
 }

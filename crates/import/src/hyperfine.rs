@@ -1,4 +1,4 @@
-//! hyperfine: `times` in 1.x, and `measurements` from schema 2.
+//! Imports hyperfine's JSON, which has `times` in 1.x, and `measurements` from schema 2 on.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use itertools::Itertools;
 use model::problem::Problem;
 use serde::Deserialize;
 
-use crate::imported::{Imported, Time, Times, Tool, by_name, times};
+use crate::imported::{Imported, NS_PER_SECOND, NamedOutcome, Time, Times, Tool, known_times};
 
 const NEWEST_SCHEMA: u32 = 2;
 
@@ -17,6 +17,7 @@ struct File {
     results: Vec<Command>,
 }
 
+/// The runs of one command. Its times are in seconds.
 #[derive(Deserialize)]
 struct Command {
     command: String,
@@ -26,11 +27,12 @@ struct Command {
     mean: Option<f64>,
     median: Option<f64>,
     times: Option<Vec<Option<f64>>>,
-    /// Null for a run that a signal ended.
+    /// The exit code of each run, which is null if a signal ended the run.
     exit_codes: Option<Vec<Option<i64>>>,
     measurements: Option<Vec<Measurement>>,
 }
 
+/// One run of a command, in schema 2.
 #[derive(Deserialize)]
 struct Measurement {
     time_wall_clock: Quantity,
@@ -43,52 +45,98 @@ struct Quantity {
     unit: String,
 }
 
+/// Makes a benchmark of each command, with its time as the metric `wall`.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let schema = file.schema_version.unwrap_or(1);
-    ensure!(schema <= NEWEST_SCHEMA, "its schema is {schema}, and up to {NEWEST_SCHEMA} can be read");
-    // A parameter that only --setup or --prepare uses is not in the command.
-    let uses = file.results.iter().map(Command::name).counts();
-    let named = |it: &Command| {
-        let parameters = it.parameters.iter().filter(|_| uses[it.name()] > 1);
-        let parameters =
-            parameters.map(|(key, value)| format!(" {key}={}", value.to_string().trim_matches('"')));
-        (it.name().to_owned() + &parameters.collect::<String>(), it.outcome())
-    };
-    Ok(Imported::new(Tool::Hyperfine, by_name(file.results.iter().map(named))))
+    ensure!(
+        schema <= NEWEST_SCHEMA,
+        "its schema is {schema}, and up to {NEWEST_SCHEMA} can be read"
+    );
+    let uses_of_name = file.results.iter().map(Command::name).counts();
+    let mut found = Vec::new();
+    for command in &file.results {
+        // A parameter that only --setup or --prepare uses is not in the command, so commands that
+        // differ in it have the same name.
+        let name = if uses_of_name[command.name()] > 1 {
+            command.name_with_parameters()
+        } else {
+            command.name().to_owned()
+        };
+        let outcome = command.outcome();
+        found.push(NamedOutcome { name, outcome });
+    }
+    Ok(Imported::of_benchmarks(Tool::Hyperfine, found))
 }
 
 impl Command {
+    /// The name that the user gave the command, or else the command line itself.
     fn name(&self) -> &str {
         self.name.as_ref().unwrap_or(&self.command)
     }
 
+    /// The name followed by each parameter, as in `make threads=4`.
+    fn name_with_parameters(&self) -> String {
+        let mut name = self.name().to_owned();
+        for (key, value) in &self.parameters {
+            name += &format!(" {key}={}", value.to_string().trim_matches('"'));
+        }
+        name
+    }
+
+    /// The runs as schema 2 records them. An older file has none.
+    fn measurements(&self) -> &[Measurement] {
+        self.measurements.as_deref().unwrap_or_default()
+    }
+
+    /// The command's wall time, or why it has none.
     fn outcome(&self) -> Result<Times, Problem> {
-        let measurements = || self.measurements.iter().flatten();
-        let codes = self.exit_codes.iter().flatten().copied().chain(measurements().map(|it| it.exit_code));
-        let codes: Vec<Option<i64>> = codes.collect();
-        let failed: Vec<_> = codes.iter().filter(|code| **code != Some(0)).collect();
-        if let Some(first) = failed.first() {
-            let how = first.map_or("a signal".into(), |code| format!("exit status {code}"));
-            return Err(Problem::failed(format!(
-                "{} of {} runs failed, with {how}",
-                failed.len(),
-                codes.len()
-            )));
+        self.check_exit_codes()?;
+        for run in self.measurements() {
+            let unit = &run.time_wall_clock.unit;
+            if unit != "second" {
+                let reason = format!("its times are in `{unit}`, and not in seconds");
+                return Err(Problem::failed(reason));
+            }
         }
-        let clocks = || measurements().map(|it| &it.time_wall_clock);
-        if let Some(clock) = clocks().find(|clock| clock.unit != "second") {
-            return Err(Problem::failed(format!("its times are in `{}`, and not in seconds", clock.unit)));
-        }
-        let samples = self.times.iter().flatten().copied().chain(clocks().map(|clock| clock.value));
-        let mut seconds: Vec<f64> = samples.flatten().collect();
-        if seconds.is_empty() {
-            seconds.extend(self.median);
-        }
-        let time = match seconds.is_empty() {
-            true => self.mean.and_then(|mean| Time::mean(mean * 1e9)),
-            false => Time::median(seconds.iter().map(|seconds| seconds * 1e9)),
+        known_times([("wall", self.wall_time())])
+    }
+
+    /// Fails the command if any of its runs did not exit with 0.
+    fn check_exit_codes(&self) -> Result<(), Problem> {
+        let mut codes = self.exit_codes.clone().unwrap_or_default();
+        codes.extend(self.measurements().iter().map(|run| run.exit_code));
+        let failures = codes.iter().filter(|code| **code != Some(0)).collect_vec();
+        let Some(first_failure) = failures.first() else {
+            return Ok(());
         };
-        times([("wall", time)])
+        let cause = match first_failure {
+            Some(code) => format!("exit status {code}"),
+            None => "a signal".to_owned(),
+        };
+        Err(Problem::failed(format!(
+            "{} of {} runs failed, with {cause}",
+            failures.len(),
+            codes.len()
+        )))
+    }
+
+    /// The median of the runs' times. A file without them gives its stated median, or else its
+    /// mean.
+    fn wall_time(&self) -> Option<Time> {
+        let times = self.times.as_deref().unwrap_or_default();
+        let mut samples = times.iter().flatten().copied().collect_vec();
+        samples.extend(
+            self.measurements()
+                .iter()
+                .filter_map(|run| run.time_wall_clock.value),
+        );
+        if !samples.is_empty() {
+            Time::median(samples.iter().map(|seconds| seconds * NS_PER_SECOND))
+        } else if let Some(seconds) = self.median {
+            Time::median([seconds * NS_PER_SECOND])
+        } else {
+            Time::mean(self.mean? * NS_PER_SECOND)
+        }
     }
 }

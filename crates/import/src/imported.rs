@@ -1,9 +1,16 @@
 //! What every importer gives.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use model::problem::Problem;
-use model::result::PartKind;
+use model::result::{PartKind, TIME_UNITS};
 
+/// The name of the one benchmark in a profile, which stands for whatever was profiled.
+pub(crate) const PROGRAM: &str = "program";
+pub(crate) const NS_PER_SECOND: f64 = 1e9;
+
+/// A tool whose files can be imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
     Nvbench,
@@ -18,61 +25,52 @@ pub enum Tool {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Imported {
     pub tool: Tool,
-    /// The models that the file names, if any.
+    /// The models of GPU that the file names, if any.
     pub gpus: Vec<String>,
-    /// Each benchmark's times, or why it has none. Never empty.
+    /// The benchmarks in the file. There is at least one.
     pub benchmarks: Benchmarks,
-    /// What lies inside the benchmark [`PROGRAM`], in a profile.
+    /// The kernels and copies, if the file is a profile.
     pub profile: Profile,
 }
 
-/// The name of whatever a profile is of.
-pub const PROGRAM: &str = "program";
-
-/// By kind and name: how often each kernel or copy ran, and for how long in all.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Profile(pub IndexMap<(PartKind, String), (u64, f64)>);
-
-impl Imported {
-    pub(crate) fn new(tool: Tool, benchmarks: Benchmarks) -> Self {
-        Self { tool, gpus: Vec::new(), benchmarks, profile: Profile::default() }
-    }
-}
-
-impl Profile {
-    pub(crate) fn add(&mut self, is_kernel: bool, name: &str, count: u64, ns: f64) {
-        let sum = self
-            .0
-            .entry((if is_kernel { PartKind::Kernel } else { PartKind::Copy }, name.into()))
-            .or_default();
-        *sum = (sum.0.saturating_add(count), sum.1 + ns);
-    }
-
-    pub(crate) fn has_kernels(&self) -> bool {
-        self.0.keys().any(|it| it.0 == PartKind::Kernel)
-    }
-
-    pub(crate) fn with_totals(self, tool: Tool, totals: &[(&'static str, f64)]) -> Imported {
-        let totals = times(totals.iter().map(|(metric, ns)| (*metric, Time::mean(*ns))));
-        Imported { profile: self, ..Imported::new(tool, [(PROGRAM.into(), totals)].into()) }
-    }
-}
-
+/// Each benchmark's times, or why it has none, by the benchmark's name.
 pub type Benchmarks = IndexMap<String, Result<Times, Problem>>;
 
-/// By metric.
+/// A benchmark's time for each metric, by the metric's name.
 pub type Times = IndexMap<&'static str, Time>;
 
+/// The one value that a file gives for a metric of a benchmark.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Time {
-    /// Above zero, and finite even as an `f32`.
+    /// The time in nanoseconds. It is above zero, and finite even as an `f32`.
     pub ns: f64,
-    /// Otherwise it is a mean.
+    /// Whether it is a median. Otherwise it is a mean.
     pub is_median: bool,
 }
 
+/// How often each kernel or copy of a profiled program ran, and for how long.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub(crate) parts: IndexMap<PartName, PartTotal>,
+}
+
+/// A kernel or a copy, named as the profiler names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PartName {
+    pub kind: PartKind,
+    pub name: String,
+}
+
+/// How often a kernel or a copy ran, and for how long in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct PartTotal {
+    pub count: u64,
+    pub ns: f64,
+}
+
 impl Tool {
-    pub fn name(self) -> &'static str {
+    /// The tool's name as a sentence would have it.
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Nvbench => "nvbench",
             Self::GoogleBenchmark => "Google Benchmark",
@@ -84,41 +82,115 @@ impl Tool {
     }
 }
 
+impl Imported {
+    /// A run that names no GPU and is no profile. Benchmarks that share a name are told apart by
+    /// their order: `a`, `a #2`.
+    pub(crate) fn of_benchmarks(tool: Tool, found: Vec<NamedOutcome>) -> Self {
+        let mut benchmarks = Benchmarks::new();
+        let mut last_numbers: HashMap<String, usize> = HashMap::new();
+        for NamedOutcome { name, outcome } in found {
+            let number = last_numbers.entry(name.clone()).or_insert(1);
+            let mut unique_name = name.clone();
+            while benchmarks.contains_key(&unique_name) {
+                *number += 1;
+                unique_name = format!("{name} #{number}");
+            }
+            benchmarks.insert(unique_name, outcome);
+        }
+        Self {
+            tool,
+            gpus: Vec::new(),
+            benchmarks,
+            profile: Profile::default(),
+        }
+    }
+
+    /// A profile, whose one benchmark is the whole program. `totals` has the nanoseconds of each of
+    /// that benchmark's metrics.
+    pub(crate) fn of_profile(tool: Tool, profile: Profile, totals: &[(&'static str, f64)]) -> Self {
+        let outcome = known_times(totals.iter().map(|&(metric, ns)| (metric, Time::mean(ns))));
+        Self {
+            tool,
+            gpus: Vec::new(),
+            benchmarks: Benchmarks::from([(PROGRAM.into(), outcome)]),
+            profile,
+        }
+    }
+}
+
+/// A benchmark as an importer finds it. Its name need not be unique yet.
+pub(crate) struct NamedOutcome {
+    pub name: String,
+    pub outcome: Result<Times, Problem>,
+}
+
+impl Profile {
+    /// Records that a kernel or a copy ran `count` more times, which took `ns` in all.
+    pub(crate) fn add(&mut self, kind: PartKind, name: &str, count: u64, ns: f64) {
+        let name = name.to_owned();
+        let total = self.parts.entry(PartName { kind, name }).or_default();
+        total.count = total.count.saturating_add(count);
+        total.ns += ns;
+    }
+
+    pub(crate) fn has_kernels(&self) -> bool {
+        self.parts.keys().any(|part| part.kind == PartKind::Kernel)
+    }
+}
+
 impl Time {
-    pub(crate) fn is_usable(ns: f64) -> bool {
-        ns > 0.0 && (ns as f32).is_normal()
-    }
-
+    /// A time that is a mean, or `None` if it is no usable time.
     pub(crate) fn mean(ns: f64) -> Option<Self> {
-        Self::is_usable(ns).then_some(Self { ns, is_median: false })
+        if !is_usable(ns) {
+            return None;
+        }
+        Some(Self {
+            ns,
+            is_median: false,
+        })
     }
 
-    /// A time of zero counts, as the least of them; a median of zero is no measurement.
+    /// The median of the finite samples, in nanoseconds. A sample of zero counts, as the least of
+    /// them, but a median of zero is no measurement and gives `None`.
     pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut samples: Vec<f64> = samples.into_iter().filter(|ns| ns.is_finite()).collect();
         samples.sort_unstable_by(f64::total_cmp);
-        let ns = samples.get(samples.len() / 2)?.midpoint(samples[(samples.len() - 1) / 2]);
-        Self::is_usable(ns).then_some(Self { ns, is_median: true })
+        let upper_middle = *samples.get(samples.len() / 2)?;
+        let lower_middle = samples[(samples.len() - 1) / 2];
+        let ns = upper_middle.midpoint(lower_middle);
+        if !is_usable(ns) {
+            return None;
+        }
+        Some(Self {
+            ns,
+            is_median: true,
+        })
     }
 }
 
-pub(crate) fn times(
+/// Whether a time is above zero, and stays so and finite as the `f32` in which samples are stored.
+fn is_usable(ns: f64) -> bool {
+    ns > 0.0 && (ns as f32).is_normal()
+}
+
+/// Keeps the metrics that have a time. A benchmark in which none has one counts as failed.
+pub(crate) fn known_times(
     metrics: impl IntoIterator<Item = (&'static str, Option<Time>)>,
 ) -> Result<Times, Problem> {
-    let times: Times = metrics.into_iter().filter_map(|(metric, time)| Some((metric, time?))).collect();
-    if times.is_empty() { Err(Problem::failed("the file has no time above zero for it")) } else { Ok(times) }
+    let mut times = Times::new();
+    for (metric, time) in metrics {
+        if let Some(time) = time {
+            times.insert(metric, time);
+        }
+    }
+    if times.is_empty() {
+        return Err(Problem::failed("the file has no time above zero for it"));
+    }
+    Ok(times)
 }
 
-/// Benchmarks that share a name are told apart by their order: `a`, `a #2`.
-pub(crate) fn by_name(found: impl IntoIterator<Item = (String, Result<Times, Problem>)>) -> Benchmarks {
-    let (mut benchmarks, mut uses) = (Benchmarks::new(), IndexMap::<String, usize>::new());
-    for (name, outcome) in found {
-        let (mut unique, uses) = (name.clone(), uses.entry(name.clone()).or_insert(1));
-        while benchmarks.contains_key(&unique) {
-            *uses += 1;
-            unique = format!("{name} #{uses}");
-        }
-        benchmarks.insert(unique, outcome);
-    }
-    benchmarks
+/// How many nanoseconds a unit such as `us` has, or `None` if it is no unit of time.
+pub(crate) fn nanoseconds_per(unit: &str) -> Option<f64> {
+    let (_, nanoseconds) = TIME_UNITS.iter().find(|(name, _)| *name == unit)?;
+    Some(*nanoseconds)
 }

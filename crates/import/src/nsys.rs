@@ -1,59 +1,141 @@
-//! Nsight Systems' summary of kernels: `nsys stats --report cuda_gpu_kern_sum --format csv`.
+//! Imports the summary of kernels that Nsight Systems writes with
+//! `nsys stats --report cuda_gpu_kern_sum --format csv`.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::StringRecord;
 use itertools::Itertools;
-use model::result::TIME_UNITS;
+use model::result::PartKind;
 
 use crate::csv::{HEADER_LINES, SEPARATORS, numbers, reader};
-use crate::imported::{Imported, Profile, Tool};
+use crate::imported::{Imported, Profile, Tool, nanoseconds_per};
 
-/// Its summaries of calls, copies and ranges name their columns otherwise.
-const COLUMNS: [&str; 3] = ["total time", "instances", "name"];
-/// Those of its summaries that have these columns too.
-const OF_OTHER_SUMMARIES: [&str; 4] = ["category", "operation", "nvtx range", "style"];
+/// Some of nsys's other summaries have the columns that we read, but also one of these.
+const COLUMNS_OF_OTHER_SUMMARIES: [&str; 4] = ["category", "operation", "nvtx range", "style"];
 
-/// `None` if it is no such file.
-pub fn parse(text: &str) -> Option<Result<Imported>> {
-    SEPARATORS.iter().find_map(|separator| {
-        let mut rows = reader(text, *separator).into_records();
-        let header = rows.by_ref().take(HEADER_LINES).flatten().find_map(|row| {
-            let names = row.iter().map(|it| it.trim().to_lowercase()).collect_vec();
-            let [total, count, name] =
-                COLUMNS.map(|it| names.iter().position(|own| own.split(" (").next() == Some(it)));
-            let is_other = names.iter().any(|it| OF_OTHER_SUMMARIES.contains(&it.as_str()));
-            Some(([total?, count?, name?], names)).filter(|_| !is_other)
-        })?;
-        Some(read(header.0, &header.1, rows))
-    })
+/// The header of a summary of kernels, with the indices of the columns that are read.
+struct Header {
+    /// The names of all the columns, in lower case.
+    names: Vec<String>,
+    total_time: usize,
+    instances: usize,
+    kernel_name: usize,
 }
 
-fn read(
-    columns: [usize; 3],
-    names: &[String],
-    rows: impl Iterator<Item = csv::Result<csv::StringRecord>>,
+/// One row of the summary.
+struct Kernel<'a> {
+    name: &'a str,
+    launches: u64,
+    total_ns: f64,
+}
+
+/// Parses a summary of kernels, or returns `None` if the text has no such summary's header.
+pub fn parse(text: &str) -> Option<Result<Imported>> {
+    for separator in SEPARATORS {
+        let mut rows = reader(text, separator).into_records();
+        let header = rows
+            .by_ref()
+            .take(HEADER_LINES)
+            .flatten()
+            .find_map(|row| Header::of(&row));
+        if let Some(header) = header {
+            return Some(read_kernels(&header, rows));
+        }
+    }
+    None
+}
+
+/// Reads the rows below the header into a profile, with the kernels' sum as its `gpu_time`.
+fn read_kernels(
+    header: &Header,
+    rows: impl Iterator<Item = csv::Result<StringRecord>>,
 ) -> Result<Imported> {
-    let unit = names[columns[0]].split(['(', ')']).nth(1).unwrap_or("ns");
-    let (_, scale) =
-        TIME_UNITS.iter().find(|it| it.0 == unit).with_context(|| format!("`{unit}` is no unit of time"))?;
-    let (mut profile, mut sum) = (Profile::default(), 0.0);
-    for row in rows.filter_ok(|row| row.iter().any(|it| !it.trim().is_empty())) {
+    let unit = header.time_unit();
+    let nanoseconds_per_unit =
+        nanoseconds_per(unit).with_context(|| format!("`{unit}` is no unit of time"))?;
+    let mut profile = Profile::default();
+    let mut gpu_time_ns = 0.0;
+    for row in rows {
         let row = row?;
-        let line = row.position().map_or(0, csv::Position::line);
-        ensure!(
-            row.len() == names.len(),
-            "line {line} has {} fields, and the header {}",
-            row.len(),
-            names.len()
+        if row.iter().all(|field| field.trim().is_empty()) {
+            continue;
+        }
+        let kernel = read_row(&row, header, nanoseconds_per_unit)?;
+        profile.add(
+            PartKind::Kernel,
+            kernel.name,
+            kernel.launches,
+            kernel.total_ns,
         );
-        let [total, count, name] = columns.map(|it| row[it].trim());
-        let ns = numbers::time(total, *scale).map_err(|why| anyhow!("on line {line}, `{total}` {why}"))?;
-        let count = count.parse().ok().filter(|it| *it > 0);
-        let (ns, count) = ns
-            .zip(count)
-            .with_context(|| format!("line {line} lacks a time or a whole number of instances"))?;
-        profile.add(true, name, count, ns.into());
-        sum += f64::from(ns);
+        gpu_time_ns += kernel.total_ns;
     }
     ensure!(profile.has_kernels(), "it lists no kernel");
-    Ok(profile.with_totals(Tool::Nsys, &[("gpu_time", sum)]))
+    Ok(Imported::of_profile(
+        Tool::Nsys,
+        profile,
+        &[("gpu_time", gpu_time_ns)],
+    ))
+}
+
+/// Reads one kernel's row, which must have a time and at least one launch.
+fn read_row<'a>(
+    row: &'a StringRecord,
+    header: &Header,
+    nanoseconds_per_unit: f64,
+) -> Result<Kernel<'a>> {
+    let line = row.position().map_or(0, csv::Position::line);
+    ensure!(
+        row.len() == header.names.len(),
+        "line {line} has {} fields, and the header {}",
+        row.len(),
+        header.names.len()
+    );
+    let total = row[header.total_time].trim();
+    let total_ns = numbers::parse_time(total, nanoseconds_per_unit)
+        .map_err(|why| anyhow!("on line {line}, `{total}` {why}"))?;
+    match (total_ns, row[header.instances].trim().parse::<u64>()) {
+        (Some(total_ns), Ok(launches)) if launches > 0 => Ok(Kernel {
+            name: row[header.kernel_name].trim(),
+            launches,
+            total_ns: total_ns.into(),
+        }),
+        _ => bail!("line {line} lacks a time or a whole number of instances"),
+    }
+}
+
+impl Header {
+    /// Reads a row as the header of a summary of kernels, if it is one. The summaries of calls,
+    /// copies and ranges name their columns otherwise.
+    fn of(row: &StringRecord) -> Option<Self> {
+        let names = row
+            .iter()
+            .map(|name| name.trim().to_lowercase())
+            .collect_vec();
+        if names
+            .iter()
+            .any(|name| COLUMNS_OF_OTHER_SUMMARIES.contains(&name.as_str()))
+        {
+            return None;
+        }
+        Some(Self {
+            total_time: find_column(&names, "total time")?,
+            instances: find_column(&names, "instances")?,
+            kernel_name: find_column(&names, "name")?,
+            names,
+        })
+    }
+
+    /// The unit in the name of the column of times, as in `Total Time (us)`, or else `ns`.
+    fn time_unit(&self) -> &str {
+        self.names[self.total_time]
+            .split(['(', ')'])
+            .nth(1)
+            .unwrap_or("ns")
+    }
+}
+
+/// The index of the column that has this name, with or without a unit in brackets.
+fn find_column(names: &[String], wanted: &str) -> Option<usize> {
+    names
+        .iter()
+        .position(|name| name.split(" (").next() == Some(wanted))
 }

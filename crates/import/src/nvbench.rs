@@ -1,5 +1,7 @@
-//! nvbench. Its version field never changes, so each layout is told by what it holds.
+//! Imports nvbench's JSON. Its version field never changes, so each layout is told by what it
+//! holds.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -9,123 +11,228 @@ use model::files::{self, DATA_LIMIT};
 use model::problem::Problem;
 use serde_json::Value;
 
-use crate::imported::{Imported, Time, Times, Tool, by_name, times};
+use crate::imported::{Imported, NS_PER_SECOND, NamedOutcome, Time, Times, Tool, known_times};
 
+/// A sample file belongs to a summary if their means differ by less than this fraction.
+const MEAN_TOLERANCE: f64 = 1e-4;
+
+/// Where nvbench keeps one of our metrics among the summaries of a state.
 struct Metric {
+    /// Our name for the metric.
     name: &'static str,
     /// The start of its summaries' tags.
-    tag: &'static str,
+    tag_prefix: &'static str,
     /// The title of its mean, in files that have no tags.
-    title: Option<&'static str>,
+    mean_title: Option<&'static str>,
     /// The tag of the summary that names its sample file.
-    samples: Option<&'static str>,
+    samples_tag: Option<&'static str>,
 }
 
 const METRICS: [Metric; 4] = [
     Metric {
         name: "device",
-        tag: "nv/cold/time/gpu",
-        title: Some("Average GPU Time (Cold)"),
-        samples: Some("nv/json/bin:nv/cold/sample_times"),
+        tag_prefix: "nv/cold/time/gpu",
+        mean_title: Some("Average GPU Time (Cold)"),
+        samples_tag: Some("nv/json/bin:nv/cold/sample_times"),
     },
     Metric {
         name: "round_trip",
-        tag: "nv/cold/time/cpu",
-        title: Some("Average CPU Time (Cold)"),
-        samples: None,
+        tag_prefix: "nv/cold/time/cpu",
+        mean_title: Some("Average CPU Time (Cold)"),
+        samples_tag: None,
     },
     Metric {
         name: "batch_device",
-        tag: "nv/batch/time/gpu",
-        title: Some("Average GPU Time (Batch)"),
-        samples: None,
+        tag_prefix: "nv/batch/time/gpu",
+        mean_title: Some("Average GPU Time (Batch)"),
+        samples_tag: None,
     },
-    Metric { name: "cpu", tag: "nv/cpu_only/time/cpu", title: None, samples: None },
+    Metric {
+        name: "cpu",
+        tag_prefix: "nv/cpu_only/time/cpu",
+        mean_title: None,
+        samples_tag: None,
+    },
 ];
 
+/// Makes a benchmark `NAME/STATE` of each state of each of nvbench's benchmarks. Sample files are
+/// looked for below the folder of `path`.
 pub fn parse(text: &str, path: &Path) -> Result<Imported> {
     let file: Value = serde_json::from_str(text)?;
-    let mut samples =
-        SampleFiles { folder: files::folder_of(path).canonicalize().ok(), bytes_left: DATA_LIMIT };
+    let mut sample_files = SampleFiles {
+        folder: files::folder_of(path).canonicalize().ok(),
+        bytes_left: DATA_LIMIT,
+    };
+    let benchmarks = file["benchmarks"]
+        .as_array()
+        .context("`benchmarks` is not a list")?;
     let mut found = Vec::new();
-    for benchmark in file["benchmarks"].as_array().context("`benchmarks` is not a list")? {
-        let name = benchmark["name"].as_str().context("a benchmark has no `name`")?;
-        for (state_name, state) in entries(&benchmark["states"], "name") {
-            let name = if state_name.is_empty() { name.into() } else { format!("{name}/{state_name}") };
-            found.push((name, outcome(state, &mut samples)));
+    for benchmark in benchmarks {
+        let benchmark_name = benchmark["name"]
+            .as_str()
+            .context("a benchmark has no `name`")?;
+        for state in entries(&benchmark["states"], "name") {
+            let name = if state.name.is_empty() {
+                benchmark_name.to_owned()
+            } else {
+                format!("{benchmark_name}/{}", state.name)
+            };
+            let outcome = outcome(state.value, &mut sample_files);
+            found.push(NamedOutcome { name, outcome });
         }
     }
-    let gpus = entries(&file["devices"], "name").into_iter().map(|(name, _)| name.to_owned()).collect();
-    Ok(Imported { gpus, ..Imported::new(Tool::Nvbench, by_name(found)) })
+    let devices = entries(&file["devices"], "name");
+    Ok(Imported {
+        gpus: devices
+            .iter()
+            .map(|device| device.name.to_owned())
+            .collect(),
+        ..Imported::of_benchmarks(Tool::Nvbench, found)
+    })
 }
 
-/// A list whose items hold their names under `key`, an object by name as in 2021, or null.
-fn entries<'a>(collection: &'a Value, key: &str) -> Vec<(&'a str, &'a Value)> {
+/// An item of one of nvbench's collections.
+struct Entry<'a> {
+    name: &'a str,
+    value: &'a Value,
+}
+
+/// The items of a collection in any of nvbench's layouts: a list whose items hold their names under
+/// `name_key`, an object keyed by name as in the files of 2021, or null for none.
+fn entries<'a>(collection: &'a Value, name_key: &str) -> Vec<Entry<'a>> {
     match collection {
-        Value::Array(items) => {
-            items.iter().map(|item| (item[key].as_str().unwrap_or_default(), item)).collect()
-        }
-        Value::Object(items) => items.iter().map(|(name, item)| (name.as_str(), item)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|value| Entry {
+                name: value[name_key].as_str().unwrap_or_default(),
+                value,
+            })
+            .collect(),
+        Value::Object(items) => items
+            .iter()
+            .map(|(name, value)| Entry { name, value })
+            .collect(),
         _ => Vec::new(),
     }
 }
 
-fn field<'a>(state: &'a Value, tag: &str, name: &str) -> Option<&'a Value> {
-    let (_, summary) = entries(&state["summaries"], "tag").into_iter().find(|it| it.0 == tag)?;
-    let (_, field) =
-        entries(summary.get("data").unwrap_or(summary), "name").into_iter().find(|it| it.0 == name)?;
-    field.get("value")
+/// The first item of a collection that has this `name`. A list's items hold it under `name_key`.
+fn find_entry<'a>(collection: &'a Value, name_key: &str, name: &str) -> Option<&'a Value> {
+    let entry = entries(collection, name_key)
+        .into_iter()
+        .find(|entry| entry.name == name)?;
+    Some(entry.value)
 }
 
-fn nanoseconds(state: &Value, tag: &str) -> Option<f64> {
-    let value = field(state, tag, "value")?;
-    Some(value.as_f64().or_else(|| value.as_str()?.parse().ok())? * 1e9)
+/// The value of one field of a state's summary with this tag.
+fn summary_field<'a>(state: &'a Value, tag: &str, field: &str) -> Option<&'a Value> {
+    let summary = find_entry(&state["summaries"], "tag", tag)?;
+    let fields = summary.get("data").unwrap_or(summary);
+    find_entry(fields, "name", field)?.get("value")
 }
 
-fn outcome(state: &Value, samples: &mut SampleFiles) -> Result<Times, Problem> {
+/// The time in a state's summary with this tag. nvbench gives seconds, as a number or as a string.
+fn summary_ns(state: &Value, tag: &str) -> Option<f64> {
+    let seconds = match summary_field(state, tag, "value")? {
+        Value::String(text) => text.parse().ok()?,
+        number => number.as_f64()?,
+    };
+    Some(seconds * NS_PER_SECOND)
+}
+
+/// A state's time for each metric, or why it has none.
+fn outcome(state: &Value, sample_files: &mut SampleFiles) -> Result<Times, Problem> {
     if state["is_skipped"] == true {
         let reason = state["skip_reason"].as_str().unwrap_or("it gave no reason");
         // nvbench records an exception as a skip.
-        return Err(if reason.starts_with("Unexpected error") {
-            Problem::failed(reason)
-        } else {
-            Problem::Skipped(reason.into())
-        });
+        if reason.starts_with("Unexpected error") {
+            return Err(Problem::failed(reason));
+        }
+        return Err(Problem::Skipped(reason.into()));
     }
-    times(METRICS.iter().map(|metric| {
-        let statistic = |name| nanoseconds(state, &format!("{}/{name}", metric.tag));
-        let mean = statistic("mean").or_else(|| nanoseconds(state, metric.title?));
-        let from_samples = || samples.median(field(state, metric.samples?, "filename")?.as_str()?, mean?);
-        (metric.name, Time::median(statistic("median")).or_else(from_samples).or_else(|| Time::mean(mean?)))
-    }))
+    known_times(
+        METRICS
+            .iter()
+            .map(|metric| (metric.name, best_time(state, metric, sample_files))),
+    )
 }
 
-/// Headerless little-endian float32 seconds, in a folder beside the JSON.
+/// The best time that a state has for a metric: the median that nvbench states, or else the median
+/// of its sample file, or else the mean.
+fn best_time(state: &Value, metric: &Metric, sample_files: &mut SampleFiles) -> Option<Time> {
+    let prefix = metric.tag_prefix;
+    if let Some(median_ns) = summary_ns(state, &format!("{prefix}/median"))
+        && let Some(median) = Time::median([median_ns])
+    {
+        return Some(median);
+    }
+    let mean_ns = match summary_ns(state, &format!("{prefix}/mean")) {
+        Some(ns) => ns,
+        None => summary_ns(state, metric.mean_title?)?,
+    };
+    if let Some(tag) = metric.samples_tag
+        && let Some(Value::String(filename)) = summary_field(state, tag, "filename")
+        && let Some(median) = sample_files.median(filename, mean_ns)
+    {
+        return Some(median);
+    }
+    Time::mean(mean_ns)
+}
+
+/// Reads the files that `--jsonbin` writes into a folder beside the JSON. Each holds seconds as
+/// little-endian `f32`, with no header.
 struct SampleFiles {
+    /// The canonical folder of the JSON, if it exists. Nothing outside it is read.
     folder: Option<PathBuf>,
+    /// How much more may be read, over all the files.
     bytes_left: u64,
 }
 
 impl SampleFiles {
-    /// `None` unless the file is there and has this mean: another run may have written over it.
-    fn median(&mut self, name: &str, mean_ns: f64) -> Option<Time> {
-        let bytes = self.read(Path::new(name))?;
-        let (floats, rest) = bytes.as_chunks();
-        let samples = floats.iter().map(|float| f64::from(f32::from_le_bytes(*float)) * 1e9);
-        let mean = samples.clone().sum::<f64>() / floats.len() as f64;
-        (rest.is_empty() && (mean / mean_ns - 1.0).abs() < 1e-4).then(|| Time::median(samples))?
+    /// The median of a sample file. It is `None` unless the file is there and has the expected
+    /// mean, since another run may have written over it.
+    fn median(&mut self, filename: &str, expected_mean_ns: f64) -> Option<Time> {
+        let bytes = self.read(Path::new(filename))?;
+        let (floats, leftover_bytes) = bytes.as_chunks();
+        let samples_ns = floats
+            .iter()
+            .map(|float| f64::from(f32::from_le_bytes(*float)) * NS_PER_SECOND);
+        let mean_ns = samples_ns.clone().sum::<f64>() / floats.len() as f64;
+        let has_expected_mean = (mean_ns / expected_mean_ns - 1.0).abs() < MEAN_TOLERANCE;
+        if leftover_bytes.is_empty() && has_expected_mean {
+            Time::median(samples_ns)
+        } else {
+            None
+        }
     }
 
-    fn read(&mut self, name: &Path) -> Option<Vec<u8>> {
-        // The name starts from wherever nvbench ran, so only its last two parts count.
-        let parts = name.components().collect_vec();
-        let tail: PathBuf = parts[parts.len().saturating_sub(2)..].iter().collect();
-        let folder = self.folder.as_ref()?;
-        let path = folder.join(tail).canonicalize().ok().filter(|path| path.starts_with(folder))?;
-        let size = path.metadata().ok().filter(|file| file.is_file())?.len();
-        self.bytes_left = self.bytes_left.checked_sub(size)?;
+    /// The bytes of a sample file, if it is a regular file and there is allowance left for it.
+    fn read(&mut self, filename: &Path) -> Option<Vec<u8>> {
+        let path = self.locate(filename)?;
+        let metadata = path.metadata().ok()?;
+        if !metadata.is_file() {
+            return None;
+        }
+        self.bytes_left = self.bytes_left.checked_sub(metadata.len())?;
         let mut bytes = Vec::new();
-        std::fs::File::open(path).ok()?.take(size).read_to_end(&mut bytes).ok()?;
+        let file = File::open(path).ok()?;
+        file.take(metadata.len()).read_to_end(&mut bytes).ok()?;
         Some(bytes)
+    }
+
+    /// The real path of a sample file, unless it leads out of the JSON's folder.
+    fn locate(&self, filename: &Path) -> Option<PathBuf> {
+        let folder = self.folder.as_ref()?;
+        // The name starts from wherever nvbench ran, so only its last two components count.
+        let components = filename.components().collect_vec();
+        let tail: PathBuf = components[components.len().saturating_sub(2)..]
+            .iter()
+            .collect();
+        let path = folder.join(tail).canonicalize().ok()?;
+        if path.starts_with(folder) {
+            Some(path)
+        } else {
+            None
+        }
     }
 }

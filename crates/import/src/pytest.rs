@@ -1,9 +1,9 @@
-//! pytest-benchmark, from `--benchmark-json` or `--benchmark-save`. Its times are in seconds.
+//! Imports pytest-benchmark's JSON, from `--benchmark-json` or `--benchmark-save`.
 
 use anyhow::Result;
 use serde::Deserialize;
 
-use crate::imported::{Imported, Time, Tool, by_name, times};
+use crate::imported::{Imported, NS_PER_SECOND, NamedOutcome, Time, Tool, known_times};
 
 #[derive(Deserialize)]
 struct File {
@@ -18,11 +18,23 @@ struct Test {
 
 #[derive(Deserialize)]
 struct Statistics {
+    /// The median time, in seconds.
     median: Option<f64>,
 }
 
+/// Makes a benchmark of each test, with its median as the metric `wall`.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
-    let timed = |it: Test| (it.fullname, times([("wall", Time::median(it.stats.median.map(|it| it * 1e9)))]));
-    Ok(Imported::new(Tool::Pytest, by_name(file.benchmarks.into_iter().map(timed))))
+    let mut found = Vec::new();
+    for test in file.benchmarks {
+        let wall = test
+            .stats
+            .median
+            .and_then(|seconds| Time::median([seconds * NS_PER_SECOND]));
+        found.push(NamedOutcome {
+            name: test.fullname,
+            outcome: known_times([("wall", wall)]),
+        });
+    }
+    Ok(Imported::of_benchmarks(Tool::Pytest, found))
 }

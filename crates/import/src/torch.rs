@@ -1,14 +1,17 @@
-//! The PyTorch profiler's trace, from `export_chrome_trace`. Its times are in microseconds.
+//! Imports the PyTorch profiler's trace, from `export_chrome_trace`.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
+use model::result::PartKind;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::imported::{Imported, Profile, Tool};
+
+const NS_PER_US: f64 = 1e3;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,64 +27,113 @@ struct Device {
     name: String,
 }
 
-/// Those that are no work on a GPU hold all kinds of things.
+/// An event of the trace. Its fields are loosely typed, because events that are no work on a GPU
+/// hold all kinds of things in them.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Event<'a> {
-    #[serde(borrow)]
-    cat: Cow<'a, str>,
+    #[serde(borrow, rename = "cat")]
+    category: Cow<'a, str>,
     #[serde(borrow)]
     name: Cow<'a, str>,
-    /// For work on a GPU, the GPU.
+    /// For work on a GPU, this identifies the GPU.
     pid: Value,
-    ts: Value,
-    dur: Value,
+    #[serde(rename = "ts")]
+    start_us: Value,
+    #[serde(rename = "dur")]
+    duration_us: Value,
 }
 
+/// One run of a kernel or a copy.
+struct Work {
+    kind: PartKind,
+    gpu: String,
+    start_us: f64,
+    duration_us: f64,
+}
+
+/// Makes a profile of the trace's kernels and copies, with `gpu_time`, `kernel_time` and `span` as
+/// the metrics of the whole.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
-    let (mut profile, mut work) = (Profile::default(), Vec::new());
+    let mut profile = Profile::default();
+    let mut timeline = Vec::new();
     for event in &file.trace_events {
-        let kind = event.cat.to_lowercase();
-        let is_kernel = kind == "kernel";
-        if is_kernel || ["gpu_memcpy", "gpu_memset", "memcpy", "memset"].contains(&&*kind) {
-            let Some((start, length)) = event.ts.as_f64().zip(event.dur.as_f64().filter(|it| *it >= 0.0))
-            else {
-                anyhow::bail!("`{}` has no time", event.name);
-            };
-            work.push(Work { start, length, gpu: event.pid.to_string(), is_kernel });
-            profile.add(is_kernel, &event.name, 1, 1e3 * length);
+        if let Some(work) = gpu_work(event)? {
+            profile.add(work.kind, &event.name, 1, NS_PER_US * work.duration_us);
+            timeline.push(work);
         }
     }
-    ensure!(profile.has_kernels(), "it holds no kernel; profile with ProfilerActivity.CUDA");
-    work.sort_by(|a, b| a.start.total_cmp(&b.start));
-    // Times since 1970 leave no digits for a short kernel.
-    let origin = work[0].start;
-    work.iter_mut().for_each(|one| one.start -= origin);
+    ensure!(
+        profile.has_kernels(),
+        "it holds no kernel; profile with ProfilerActivity.CUDA"
+    );
+    sort_and_start_at_zero(&mut timeline);
+
+    let kernels = timeline.iter().filter(|work| work.kind == PartKind::Kernel);
+    let last_end_us = timeline.iter().map(Work::end_us).fold(0.0, f64::max);
     let totals = [
-        ("gpu_time", busy_ns(work.iter())),
-        ("kernel_time", busy_ns(work.iter().filter(|one| one.is_kernel))),
-        ("span", 1e3 * work.iter().map(|one| one.start + one.length).fold(0.0, f64::max)),
+        ("gpu_time", busy_ns(timeline.iter())),
+        ("kernel_time", busy_ns(kernels)),
+        ("span", NS_PER_US * last_end_us),
     ];
-    let gpus = file.device_properties.into_iter().map(|device| device.name).unique().collect();
-    Ok(Imported { gpus, ..profile.with_totals(Tool::Torch, &totals) })
+    let gpus = file.device_properties.into_iter().map(|device| device.name);
+    Ok(Imported {
+        gpus: gpus.unique().collect(),
+        ..Imported::of_profile(Tool::Torch, profile, &totals)
+    })
 }
 
-/// A kernel or a copy. Times are in µs.
-struct Work {
-    start: f64,
-    length: f64,
-    gpu: String,
-    is_kernel: bool,
-}
-
-/// Of the busiest GPU, with overlap counted once. `work` comes in the order of its starts.
-fn busy_ns<'a>(work: impl Iterator<Item = &'a Work>) -> f64 {
-    let mut by_gpu = HashMap::<&str, (f64, f64)>::new();
-    for Work { start, length, gpu, .. } in work {
-        let (busy, reached) = by_gpu.entry(gpu).or_default();
-        *busy += (start + length - reached.max(*start)).max(0.0);
-        *reached = reached.max(start + length);
+/// The kernel or copy that an event records, or `None` if the event is of something else.
+fn gpu_work(event: &Event) -> Result<Option<Work>> {
+    let kind = match event.category.to_lowercase().as_str() {
+        "kernel" => PartKind::Kernel,
+        "gpu_memcpy" | "gpu_memset" | "memcpy" | "memset" => PartKind::Copy,
+        _ => return Ok(None),
+    };
+    match (event.start_us.as_f64(), event.duration_us.as_f64()) {
+        (Some(start_us), Some(duration_us)) if duration_us >= 0.0 => Ok(Some(Work {
+            kind,
+            gpu: event.pid.to_string(),
+            start_us,
+            duration_us,
+        })),
+        _ => bail!("`{}` has no time", event.name),
     }
-    1e3 * by_gpu.values().map(|(busy, _)| *busy).fold(0.0, f64::max)
+}
+
+/// Sorts a timeline, which must not be empty, and counts its times from the first start. Times
+/// since 1970 would leave an `f64` no digits for a short kernel.
+fn sort_and_start_at_zero(timeline: &mut [Work]) {
+    timeline.sort_by(|left, right| left.start_us.total_cmp(&right.start_us));
+    let origin_us = timeline[0].start_us;
+    for work in timeline {
+        work.start_us -= origin_us;
+    }
+}
+
+impl Work {
+    fn end_us(&self) -> f64 {
+        self.start_us + self.duration_us
+    }
+}
+
+/// One GPU's work up to some point of the timeline.
+#[derive(Default)]
+struct GpuLoad {
+    busy_us: f64,
+    latest_end_us: f64,
+}
+
+/// How long the busiest GPU was at work, with overlap counted once. The `timeline` must come in the
+/// order of its starts.
+fn busy_ns<'a>(timeline: impl Iterator<Item = &'a Work>) -> f64 {
+    let mut by_gpu: HashMap<&str, GpuLoad> = HashMap::new();
+    for work in timeline {
+        let load = by_gpu.entry(&work.gpu).or_default();
+        let uncounted_from_us = load.latest_end_us.max(work.start_us);
+        load.busy_us += (work.end_us() - uncounted_from_us).max(0.0);
+        load.latest_end_us = load.latest_end_us.max(work.end_us());
+    }
+    NS_PER_US * by_gpu.values().map(|load| load.busy_us).fold(0.0, f64::max)
 }

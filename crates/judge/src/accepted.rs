@@ -1,119 +1,248 @@
-//! Regressions and absences that the matrix accepts. Their verdicts stand, but they do not gate.
+//! Applies the matrix's `[[accept]]` entries, which name known regressions and absences. The
+//! verdicts on those stand, but they do not fail the gate.
 
 use itertools::Itertools;
+use model::cell::CellId;
 use model::design::Accept;
 use model::quantity::change;
 use model::result::{PartKind, Record};
 
-use super::attribution::Attribution;
-use super::comparison::{Acceptance, AcceptanceState, Comparison, Lack};
-use super::rule::Verdict;
-use super::threshold;
+use crate::attribution::Attribution;
+use crate::comparison::{Acceptance, AcceptanceState, Comparison, UnmeasuredReason};
+use crate::rule::Verdict;
+use crate::threshold;
 
-fn covers(entry: &Accept, it: &Comparison) -> bool {
-    let names_it = |selector: &String| threshold::covers(selector, &it.benchmark, it.metric.as_ref());
-    entry.benchmark.as_ref().is_none_or(names_it)
-        && entry.applies(&it.cell, it.gpu.as_deref().unwrap_or_default())
-}
+/// A loss of exactly the ceiling is accepted, whatever the rounding.
+const ROUNDING_SLACK: f64 = 1e-12;
 
-/// The entry that accepts that a whole toolkit or cell is missing.
-pub fn excuse<'a>(name: &str, record: &'a Record) -> Option<&'a Accept> {
-    let gpus = record.runs.iter().map(|run| run.gpu.as_ref().map_or("", |gpu| &gpu.name));
-    let gpus = gpus.chain(record.runs.is_empty().then_some(""));
-    record.design.accepted.iter().rfind(|entry| {
-        entry.missing
-            && entry.benchmark.as_deref().is_none_or(|glob| glob == "*")
-            && gpus.clone().all(|gpu| entry.applies(&name.into(), gpu))
-    })
-}
-
-/// The last entry that covers a gated comparison decides. Wrong output and failures are never accepted.
-pub fn apply(entries: &[Accept], it: &mut Comparison) {
-    let is_lost = it.verdict() == Verdict::Unmeasured;
-    let fits = |entry: &&Accept| it.gated && entry.missing == is_lost && covers(entry, it);
-    let Some(entry) = entries.iter().rfind(fits) else { return };
-    let ceiling = entry.ceiling.map(|ceiling| ceiling.0);
-    let is_within =
-        |ratio: Option<f64>| ratio.zip(ceiling).is_some_and(|(ratio, most)| it.loss(ratio) <= most + 1e-12);
-    let state = match it.verdict() {
-        Verdict::Slower if is_within(it.ratio()) => AcceptanceState::Within,
-        Verdict::Slower => AcceptanceState::Exceeded,
-        Verdict::Undecided if is_within(it.low()) && is_within(it.high()) => AcceptanceState::Within,
-        // It would pass if it were decided.
-        Verdict::Undecided if it.is_unproven() && is_within(it.ratio()) => AcceptanceState::Within,
-        Verdict::Unmeasured if it.lack().is_some_and(Lack::is_absence) => AcceptanceState::Within,
-        Verdict::Same | Verdict::Faster => AcceptanceState::Unneeded,
-        Verdict::Undecided | Verdict::Wrong | Verdict::Unmeasured => return,
-    };
-    it.accept(Acceptance { reason: entry.reason.clone(), ceiling, state });
-}
-
-/// A program's totals are accepted as far as its accepted kernels account for them.
-pub fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparison]) {
-    let is_own = |it: &Comparison| it.cell == program.cell && it.baseline == program.baseline;
-    let accepted =
-        comparisons.iter().filter(|it| is_own(it) && it.is_accepted() && it.part == Some(PartKind::Kernel));
-    let losses = accepted.filter_map(|it| {
-        let share = program.parts.iter().find(|share| share.benchmark == it.benchmark)?;
-        Some((share.baseline_ns * (share.ratio - 1.0), it.accepted.as_ref()?.reason.clone()))
+/// Whether an entry's benchmark, cell and GPU all match those of the comparison.
+fn covers(entry: &Accept, comparison: &Comparison) -> bool {
+    let matches_benchmark = entry.benchmark.as_ref().is_none_or(|selector| {
+        threshold::covers(selector, &comparison.benchmark, comparison.metric.as_ref())
     });
-    let (losses, reasons): (Vec<f64>, Vec<String>) = losses.filter(|(lost, _)| *lost > 0.0).unzip();
-    let is_total = |it: &&mut Comparison| is_own(it) && it.benchmark == program.program && it.is_total();
-    for it in comparisons.iter_mut().filter(is_total).filter(|it| it.gated && !losses.is_empty()) {
-        let Some(((ratio, threshold), before)) = it.ratio().zip(it.threshold()).zip(it.values.baseline)
+    let gpu = comparison.gpu.as_deref().unwrap_or_default();
+    matches_benchmark && entry.applies(&comparison.cell, gpu)
+}
+
+/// The last entry that accepts that the whole toolkit or cell `name` is missing, on every GPU of
+/// the result. An entry for only some benchmarks does not.
+pub(crate) fn entry_for_missing<'a>(name: &str, record: &'a Record) -> Option<&'a Accept> {
+    let mut gpus: Vec<&str> = Vec::new();
+    for run in &record.runs {
+        gpus.push(run.gpu.as_ref().map_or("", |gpu| &gpu.name));
+    }
+    // Without this, an entry for one GPU would hold for a result that has run on none.
+    if gpus.is_empty() {
+        gpus.push("");
+    }
+    let cell = CellId::from(name);
+    for entry in record.design.accepted.iter().rev() {
+        let is_for_all_benchmarks = entry.benchmark.as_deref().is_none_or(|glob| glob == "*");
+        if entry.missing
+            && is_for_all_benchmarks
+            && gpus.iter().all(|gpu| entry.applies(&cell, gpu))
+        {
+            return Some(entry);
+        }
+    }
+    None
+}
+
+/// Applies to a gated comparison the last of `entries` that covers it. An unmeasured comparison
+/// takes only entries with `missing`, and any other only entries with a ceiling.
+pub(crate) fn apply(entries: &[Accept], comparison: &mut Comparison) {
+    if !comparison.gated {
+        return;
+    }
+    let is_unmeasured = comparison.verdict() == Verdict::Unmeasured;
+    let fits = |entry: &&Accept| entry.missing == is_unmeasured && covers(entry, comparison);
+    let Some(entry) = entries.iter().rfind(fits) else {
+        return;
+    };
+    let ceiling = entry.ceiling.map(|percent| percent.0);
+    if let Some(state) = acceptance_state(comparison, ceiling) {
+        accept(
+            comparison,
+            Acceptance {
+                reason: entry.reason.clone(),
+                ceiling,
+                state,
+            },
+        );
+    }
+}
+
+/// How a comparison stands against an entry with this ceiling, or `None` if the entry has no effect
+/// on it. Wrong output and failures are never accepted.
+fn acceptance_state(comparison: &Comparison, ceiling: Option<f64>) -> Option<AcceptanceState> {
+    let is_within = |ratio: Option<f64>| match (ratio, ceiling) {
+        (Some(ratio), Some(ceiling)) => comparison.loss(ratio) <= ceiling + ROUNDING_SLACK,
+        _ => false,
+    };
+    match comparison.verdict() {
+        Verdict::Slower if is_within(comparison.ratio()) => Some(AcceptanceState::Within),
+        Verdict::Slower => Some(AcceptanceState::Exceeded),
+        Verdict::Undecided if is_within(comparison.low()) && is_within(comparison.high()) => {
+            Some(AcceptanceState::Within)
+        }
+        // The gate is waiting for this comparison, which would be accepted if it were decided.
+        Verdict::Undecided if comparison.is_unproven() && is_within(comparison.ratio()) => {
+            Some(AcceptanceState::Within)
+        }
+        Verdict::Unmeasured
+            if comparison
+                .unmeasured_reason()
+                .is_some_and(UnmeasuredReason::is_absence) =>
+        {
+            Some(AcceptanceState::Within)
+        }
+        Verdict::Same | Verdict::Faster => Some(AcceptanceState::Unneeded),
+        Verdict::Undecided | Verdict::Wrong | Verdict::Unmeasured => None,
+    }
+}
+
+/// Records an acceptance on a gated comparison, which stays gated unless it is within the entry.
+fn accept(comparison: &mut Comparison, acceptance: Acceptance) {
+    comparison.gated = acceptance.state != AcceptanceState::Within;
+    if acceptance.state != AcceptanceState::Unneeded {
+        comparison.notes.push(acceptance.sentence());
+    }
+    comparison.accepted = Some(acceptance);
+}
+
+/// The time that an accepted kernel lost in one run of its program.
+struct AcceptedLoss {
+    nanoseconds: f64,
+    reason: String,
+}
+
+/// Accepts a program's totals as far as its accepted kernels account for them. A total may lose
+/// what those kernels lost, and its own threshold on top.
+pub(crate) fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparison]) {
+    let losses = accepted_kernel_losses(program, comparisons);
+    if losses.is_empty() {
+        return;
+    }
+    let lost_ns: f64 = losses.iter().map(|loss| loss.nanoseconds).sum();
+    let reason = losses.iter().map(|loss| &loss.reason).unique().join("; ");
+    let totals = comparisons.iter_mut().filter(|comparison| {
+        comparison.is_between(&program.baseline, &program.cell)
+            && comparison.benchmark == program.program
+            && comparison.is_total()
+            && comparison.gated
+    });
+    for total in totals {
+        let (Some(ratio), Some(threshold), Some(baseline_ns)) =
+            (total.ratio(), total.threshold(), total.values.baseline)
         else {
             continue;
         };
-        let ceiling = losses.iter().sum::<f64>() / before + threshold;
-        if (it.verdict() == Verdict::Slower || it.is_unproven()) && it.loss(ratio) <= ceiling {
-            let reason = reasons.iter().unique().join("; ");
-            it.accept(Acceptance { reason, ceiling: Some(ceiling), state: AcceptanceState::Within });
+        let ceiling = lost_ns / baseline_ns + threshold;
+        let stops_gate = total.verdict() == Verdict::Slower || total.is_unproven();
+        if stops_gate && total.loss(ratio) <= ceiling {
+            let acceptance = Acceptance {
+                reason: reason.clone(),
+                ceiling: Some(ceiling),
+                state: AcceptanceState::Within,
+            };
+            accept(total, acceptance);
         }
     }
 }
 
-/// The entries that could be removed.
-pub fn notes(record: &Record, comparisons: &[Comparison]) -> Vec<String> {
-    let note = |entry: &Accept| {
-        let covered =
-            comparisons.iter().filter(|it| (it.gated || it.accepted.is_some()) && covers(entry, it));
-        let covered = covered.collect_vec();
-        let (is_well, ill): (fn(&&Comparison) -> bool, _) = match entry.missing {
-            true => (|it| it.verdict() != Verdict::Unmeasured, "missing"),
-            false => (|it| matches!(it.verdict(), Verdict::Same | Verdict::Faster), "slower"),
-        };
-        match covered[..] {
-            _ if record.design.left_out.iter().any(|it| excuse(&it.name, record) == Some(entry)) => None,
-            // A run on one GPU says nothing of an entry for another.
-            [] if entry.gpu.is_some() => None,
-            [] => Some(format!("{} matches no gated comparison here", entry.title())),
-            _ => (covered.iter().all(is_well)).then(|| {
-                format!("{} is no longer needed: nothing that it covers is {ill} here", entry.title())
-            }),
+/// The loss of each of a program's kernels that is accepted and did get slower.
+fn accepted_kernel_losses(program: &Attribution, comparisons: &[Comparison]) -> Vec<AcceptedLoss> {
+    let accepted_kernels = comparisons.iter().filter(|comparison| {
+        comparison.is_between(&program.baseline, &program.cell)
+            && comparison.is_accepted()
+            && comparison.part == Some(PartKind::Kernel)
+    });
+    let mut losses = Vec::new();
+    for kernel in accepted_kernels {
+        if let Some(share) = program
+            .parts
+            .iter()
+            .find(|share| share.benchmark == kernel.benchmark)
+            && let Some(acceptance) = &kernel.accepted
+        {
+            let nanoseconds = share.baseline_ns * (share.ratio - 1.0);
+            if nanoseconds > 0.0 {
+                losses.push(AcceptedLoss {
+                    nanoseconds,
+                    reason: acceptance.reason.clone(),
+                });
+            }
         }
+    }
+    losses
+}
+
+/// A note for each of the result's `[[accept]]` entries that could be removed.
+pub(crate) fn notes_on_needless_entries(
+    record: &Record,
+    comparisons: &[Comparison],
+) -> Vec<String> {
+    let entries = record.design.accepted.iter();
+    entries
+        .filter_map(|entry| note_if_needless(entry, record, comparisons))
+        .collect()
+}
+
+/// A note that an entry could be removed, if it covers nothing or if all that it covers is fine.
+fn note_if_needless(entry: &Accept, record: &Record, comparisons: &[Comparison]) -> Option<String> {
+    let mut left_out = record.design.left_out.iter();
+    if left_out.any(|missing| entry_for_missing(&missing.name, record) == Some(entry)) {
+        return None;
+    }
+    let verdicts = comparisons
+        .iter()
+        .filter(|comparison| comparison.gated || comparison.accepted.is_some())
+        .filter(|comparison| covers(entry, comparison))
+        .map(Comparison::verdict)
+        .collect_vec();
+    if verdicts.is_empty() {
+        // A run on one GPU says nothing of an entry for another.
+        if entry.gpu.is_some() {
+            return None;
+        }
+        return Some(format!(
+            "{} matches no gated comparison here",
+            entry.title()
+        ));
+    }
+    let may_be_needed = if entry.missing {
+        verdicts.contains(&Verdict::Unmeasured)
+    } else {
+        verdicts
+            .iter()
+            .any(|verdict| !matches!(verdict, Verdict::Same | Verdict::Faster))
     };
-    record.design.accepted.iter().filter_map(note).collect()
+    if may_be_needed {
+        return None;
+    }
+    let trouble = if entry.missing { "missing" } else { "slower" };
+    Some(format!(
+        "{} is no longer needed: nothing that it covers is {trouble} here",
+        entry.title()
+    ))
 }
 
 impl Acceptance {
+    /// Tells a reader what was accepted and why, and whether the comparison kept within that.
     pub fn sentence(&self) -> String {
-        let (reason, Some(ceiling)) = (&self.reason, self.ceiling.map(|it| change(1.0 + it))) else {
-            return format!("accepted as missing: {}", self.reason);
+        let reason = &self.reason;
+        let Some(ceiling) = self.ceiling else {
+            return format!("accepted as missing: {reason}");
         };
+        let ceiling = change(1.0 + ceiling);
         match self.state {
             AcceptanceState::Within => format!("accepted up to {ceiling}: {reason}"),
-            AcceptanceState::Exceeded => format!("past its accepted ceiling of {ceiling}: {reason}"),
+            AcceptanceState::Exceeded => {
+                format!("past its accepted ceiling of {ceiling}: {reason}")
+            }
             AcceptanceState::Unneeded => {
                 format!("accepted up to {ceiling}, which is no longer needed: {reason}")
             }
         }
-    }
-}
-
-impl Comparison {
-    fn accept(&mut self, acceptance: Acceptance) {
-        self.gated = acceptance.state != AcceptanceState::Within;
-        self.notes.extend((acceptance.state != AcceptanceState::Unneeded).then(|| acceptance.sentence()));
-        self.accepted = Some(acceptance);
     }
 }

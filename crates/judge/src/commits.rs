@@ -1,17 +1,20 @@
-//! What differs between commits, apart from times.
+//! Says what differs between commits, and whether the commit or the compiler made something slower.
 
 use itertools::Itertools;
+use model::axis::Axis;
 use model::bundle::Contents;
-use model::cell::{Axis, Cell, CellId};
-use model::code::names;
+use model::cell::CellId;
+use model::code::{Kernel, names};
 use model::design::{Design, Pair};
 use model::result::{Record, Run};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::comparison::{Comparison, Conclusion};
 use crate::explain::Findings;
-use crate::{Comparison, Conclusion, Verdict};
+use crate::rule::Verdict;
 
+/// What differs between the cells of two commits, apart from times.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CommitPair {
     pub baseline: CellId,
@@ -22,130 +25,219 @@ pub struct CommitPair {
     pub benchmarks: Turnover,
 }
 
+/// The kernels, or the benchmarks, that differ between two commits.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Turnover {
-    /// Of kernels: those whose machine code differs.
+    /// The kernels whose machine code differs. For benchmarks, it is empty.
     pub changed: Vec<String>,
     pub new: Vec<String>,
     pub removed: Vec<String>,
-    /// The old name and the new.
+    /// The old name and the new one of each that was renamed.
     pub renamed: Vec<[String; 2]>,
 }
 
-/// Where commits and toolkits are both compared: which of them made something slower.
+/// Where commits and toolkits are both compared, this says which of them made something slower.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Origin {
     pub benchmark: String,
     pub metric: String,
     pub gpu: Option<String>,
-    /// The toolkits under which the later commit is slower, and those under which it is shown not to be.
+    /// The toolkits under which the later commit is slower, and those under which it is shown not
+    /// to be.
     pub code_under: [Vec<String>; 2],
-    /// The same for the commits at which the later toolkit is.
+    /// The commits at which the later toolkit is slower, and those at which it is shown not to be.
     pub toolkit_at: [Vec<String>; 2],
 }
 
-/// No timing is needed to show that the same binaries are as fast, and no noise may deny it.
-pub fn settle_unchanged(contents: &Contents, pairs: &[Pair], run: &Run, comparisons: &mut [Comparison]) {
+/// Gives the verdict `same` to each comparison between commits whose binaries and data are the
+/// same. No timing is needed to show that they are as fast, and no noise may deny it.
+pub(crate) fn settle_unchanged(
+    contents: &Contents,
+    pairs: &[Pair],
+    run: &Run,
+    comparisons: &mut [Comparison],
+) {
     for pair in pairs {
         let unchanged = contents.unchanged_benchmarks(pair);
-        let own = comparisons.iter_mut().filter(|it| (&it.cell, &it.baseline) == (pair.cell, pair.baseline));
-        for it in own.take_while(|_| !unchanged.is_empty()) {
-            let whole = run.benchmarks[&it.benchmark].part.as_ref().map_or(&it.benchmark, |it| &it.program);
+        if unchanged.is_empty() {
+            continue;
+        }
+        for comparison in comparisons.iter_mut() {
+            if !comparison.is_between(pair.baseline, pair.cell) {
+                continue;
+            }
+            let whole = match &run.benchmarks[&comparison.benchmark].part {
+                Some(part) => &part.program,
+                None => &comparison.benchmark,
+            };
             if unchanged.contains(&whole) {
-                (it.conclusion, it.change) = (Conclusion::Same, None);
-                it.notes = vec!["its binaries and data are the same at both commits".into()];
+                comparison.conclusion = Conclusion::Same;
+                comparison.change = None;
+                comparison.notes =
+                    vec!["its binaries and data are the same at both commits".into()];
             }
         }
     }
 }
 
-pub fn pairs(record: &Record, code: Option<&Findings>) -> Vec<CommitPair> {
-    let Record { design, contents, .. } = record;
-    let of_pair = |pair: Pair| CommitPair {
-        baseline: pair.baseline.clone(),
-        cell: pair.cell.clone(),
-        unchanged: contents
+/// What differs in each of a result's pairs of cells that are built from different source.
+/// `findings` are those on the result's generated code, if it has any.
+pub(crate) fn pairs(record: &Record, findings: Option<&Findings>) -> Vec<CommitPair> {
+    let contents = &record.contents;
+    let mut commit_pairs = Vec::new();
+    for pair in record.design.pairs() {
+        if !pair.axis.changes_source() {
+            continue;
+        }
+        let unchanged = contents
             .workloads()
-            .map(|it| it.name().to_owned())
-            .filter(|it| contents.is_unchanged(it, &pair))
-            .collect(),
-        kernels: code.map(|code| kernels(contents, code, &pair)).unwrap_or_default(),
-        benchmarks: benchmarks(contents, &pair),
-    };
-    design.pairs().into_iter().filter(|pair| *pair.axis == Axis::COMMIT).map(of_pair).collect()
+            .map(|workload| workload.name().to_owned())
+            .filter(|name| contents.is_unchanged(name, &pair))
+            .collect();
+        let kernels = findings.map(|findings| kernel_turnover(contents, findings, &pair));
+        commit_pairs.push(CommitPair {
+            baseline: pair.baseline.clone(),
+            cell: pair.cell.clone(),
+            unchanged,
+            kernels: kernels.unwrap_or_default(),
+            benchmarks: benchmark_turnover(contents, &pair),
+        });
+    }
+    commit_pairs
 }
 
-fn kernels(contents: &Contents, code: &Findings, pair: &Pair) -> Turnover {
-    let rows = code.kernels.iter().filter(|it| (&it.cell, &it.baseline) == (pair.cell, pair.baseline));
-    let only = |here: &CellId, there: &CellId| {
-        let alone = code.unmatched.iter().filter(|it| (&it.only_in, &it.missing_from) == (here, there));
-        // A binary that the other commit does not make. One that it fails to build has lost nothing.
-        let is_known = contents.failures().all(|(cell, _)| cell != there);
-        let builds = contents.code.builds_of(here);
-        let builds = builds
-            .filter(|it| is_known && contents.code.builds_of(there).all(|other| other.library != it.library));
-        let whole = builds.flat_map(|it| &it.binary.kernels).map(|it| it.short());
-        alone.map(|it| it.short_name.clone()).chain(whole).unique().collect()
-    };
-    let renamed =
-        rows.clone().filter_map(|it| Some([names::short(it.baseline_name.as_ref()?), it.short_name.clone()]));
+/// The kernels that were changed, added, removed or renamed from the pair's baseline to its cell.
+fn kernel_turnover(contents: &Contents, findings: &Findings, pair: &Pair) -> Turnover {
+    let mut changed = Vec::new();
+    let mut renamed = Vec::new();
+    for row in findings
+        .kernels
+        .iter()
+        .filter(|row| row.is_between(pair.baseline, pair.cell))
+    {
+        if !row.same_code {
+            changed.push(row.short_name.clone());
+        }
+        if let Some(old_name) = row.baseline_name.as_deref().map(names::short)
+            && old_name != row.short_name
+        {
+            renamed.push([old_name, row.short_name.clone()]);
+        }
+    }
+    // A kernel has a row for each architecture and each binary that holds it.
     Turnover {
-        changed: rows.filter(|it| !it.same_code).map(|it| it.short_name.clone()).unique().collect(),
-        new: only(pair.cell, pair.baseline),
-        removed: only(pair.baseline, pair.cell),
-        renamed: renamed.filter(|[old, new]| old != new).unique().collect(),
+        changed: changed.into_iter().unique().collect(),
+        new: kernels_only_in(contents, findings, pair.cell, pair.baseline),
+        removed: kernels_only_in(contents, findings, pair.baseline, pair.cell),
+        renamed: renamed.into_iter().unique().collect(),
     }
 }
 
-fn benchmarks(contents: &Contents, pair: &Pair) -> Turnover {
-    let mut found = Turnover::default();
+/// The short names of the kernels that `cell` has and `other` lacks, including all those of any
+/// binary that `other` does not make.
+fn kernels_only_in(
+    contents: &Contents,
+    findings: &Findings,
+    cell: &CellId,
+    other: &CellId,
+) -> Vec<String> {
+    let mut names = findings
+        .unmatched
+        .iter()
+        .filter(|kernel| kernel.only_in == *cell && kernel.missing_from == *other)
+        .map(|kernel| kernel.short_name.clone())
+        .collect_vec();
+    // A binary that the other commit merely fails to build has not been added or removed.
+    let other_has_failed = contents.failures().any(|(failed, _)| failed == other);
+    if !other_has_failed {
+        for build in contents.code.builds_of(cell) {
+            let mut others_builds = contents.code.builds_of(other);
+            if !others_builds.any(|theirs| theirs.library == build.library) {
+                names.extend(build.binary.kernels.iter().map(Kernel::short));
+            }
+        }
+    }
+    names.into_iter().unique().collect()
+}
+
+/// The benchmarks that were added, removed or renamed from the pair's baseline to its cell.
+fn benchmark_turnover(contents: &Contents, pair: &Pair) -> Turnover {
+    let mut turnover = Turnover::default();
     for workload in contents.workloads() {
-        let library = contents.libraries.iter().find(|it| it.name == workload.name());
         for (name, _) in workload.benchmarks() {
-            let spelt = |cell| {
-                workload
-                    .has(cell, name)
-                    .then(|| library.and_then(|it| it.name_in(cell, name)).unwrap_or(name).to_owned())
-            };
-            match [pair.baseline, pair.cell].map(spelt) {
-                [None, Some(new)] => found.new.push(new),
-                [Some(old), None] => found.removed.push(old),
-                [Some(old), Some(new)] if old != new => found.renamed.push([old, new]),
+            match (
+                workload.name_in(pair.baseline, name),
+                workload.name_in(pair.cell, name),
+            ) {
+                (None, Some(new)) => turnover.new.push(new.into()),
+                (Some(old), None) => turnover.removed.push(old.into()),
+                (Some(old), Some(new)) if old != new => {
+                    turnover.renamed.push([old.into(), new.into()]);
+                }
                 _ => {}
             }
         }
     }
-    found
+    turnover
 }
 
-pub fn origins(design: &Design, comparisons: &[Comparison]) -> Vec<Origin> {
-    let has = |axis: Axis| comparisons.iter().any(|it| it.axis == axis);
-    let counted = comparisons.iter().filter(|it| !it.is_aside());
-    let slower = counted
-        .clone()
-        .filter(|it| it.verdict() == Verdict::Slower && [Axis::COMMIT, Axis::TOOLKIT].contains(&it.axis));
-    let origin = |subject: &Comparison| {
-        let places = |axis: Axis, place: fn(&Cell) -> Option<&str>| {
-            // What was not timed, since it is unchanged, has no metric.
-            let own = counted.clone().filter(|it| {
-                (&it.benchmark, &it.gpu, &it.axis) == (&subject.benchmark, &subject.gpu, &axis)
-                    && (it.metric.is_none() || it.metric == subject.metric)
-            });
-            [&[Verdict::Slower][..], &[Verdict::Same, Verdict::Faster]].map(|verdicts| {
-                let found = own.clone().filter(|it| verdicts.contains(&it.verdict()));
-                found.filter_map(|it| place(design.cell(&it.cell)?)).unique().map(String::from).collect()
-            })
-        };
-        Origin {
+/// Where both the source and the compiler vary, says which of them made each benchmark slower.
+pub(crate) fn origins(design: &Design, comparisons: &[Comparison]) -> Vec<Origin> {
+    let axes = comparisons.iter().map(|comparison| &comparison.axis);
+    let source = axes.clone().find(|axis| axis.changes_source());
+    let compiler = axes.clone().find(|axis| axis.changes_compiler());
+    let (Some(source), Some(compiler)) = (source, compiler) else {
+        return Vec::new();
+    };
+    let counted = comparisons
+        .iter()
+        .filter(|comparison| !comparison.is_detail())
+        .collect_vec();
+    counted
+        .iter()
+        .filter(|comparison| comparison.verdict() == Verdict::Slower)
+        .filter(|comparison| comparison.axis == *source || comparison.axis == *compiler)
+        .unique_by(|subject| (&subject.benchmark, &subject.metric, &subject.gpu))
+        .map(|subject| Origin {
             benchmark: subject.benchmark.clone(),
             metric: subject.metric_name().into(),
             gpu: subject.gpu.clone(),
-            code_under: places(Axis::COMMIT, |cell| Some(cell.toolkit())),
-            toolkit_at: places(Axis::TOOLKIT, |cell| cell.point.last().map(String::as_str)),
+            code_under: where_slower(design, &counted, subject, source, compiler),
+            toolkit_at: where_slower(design, &counted, subject, compiler, source),
+        })
+        .collect()
+}
+
+/// The values on the axis `across` at which a step `along` the other axis makes the subject's
+/// benchmark and metric slower, and then those at which it is shown not to.
+fn where_slower(
+    design: &Design,
+    comparisons: &[&Comparison],
+    subject: &Comparison,
+    along: &Axis,
+    across: &Axis,
+) -> [Vec<String>; 2] {
+    let mut slower = Vec::new();
+    let mut not_slower = Vec::new();
+    for comparison in comparisons {
+        // A benchmark that was not timed, since it is unchanged, has no metric.
+        let is_of_subject = comparison.benchmark == subject.benchmark
+            && comparison.gpu == subject.gpu
+            && (comparison.metric.is_none() || comparison.metric == subject.metric);
+        if is_of_subject
+            && comparison.axis == *along
+            && let Some(cell) = design.cell(&comparison.cell)
+        {
+            let value = cell.point.value(across).to_owned();
+            match comparison.verdict() {
+                Verdict::Slower => slower.push(value),
+                Verdict::Same | Verdict::Faster => not_slower.push(value),
+                _ => {}
+            }
         }
-    };
-    match has(Axis::COMMIT) && has(Axis::TOOLKIT) {
-        true => slower.unique_by(|it| (&it.benchmark, &it.metric, &it.gpu)).map(origin).collect(),
-        false => Vec::new(),
     }
+    [
+        slower.into_iter().unique().collect(),
+        not_slower.into_iter().unique().collect(),
+    ]
 }

@@ -1,4 +1,5 @@
-//! From turns to rounds. Samples within a process are not independent, so each round gives one number.
+//! Reduces the turns of two cells to one number for each round. Samples within a process are not
+//! independent, so only whole rounds count as samples.
 
 use std::collections::HashSet;
 
@@ -7,100 +8,175 @@ use model::cell::Participant;
 use model::result::Block;
 use model::result::levels::{Levels, level, mean, present, trimmed_mean};
 
-/// Logarithms, one for each round.
+/// What the rounds of one comparison gave, as logarithms.
 #[derive(Clone, Debug)]
-pub enum Rounds {
-    /// Of the ratio, cell to baseline.
+pub(crate) enum Rounds {
+    /// The logarithm of cell ÷ baseline in each round in which the two ran together.
     Paired(Vec<f64>),
-    /// Of the values of cells that never ran together.
+    /// The logarithm of each side's own value in each of its rounds, where they never ran together.
     Unpaired { cell: Vec<f64>, baseline: Vec<f64> },
 }
 
+/// The rounds of one comparison, with their turns averaged in two ways.
 #[derive(Clone, Debug)]
-pub struct Evidence {
-    /// Of trimmed means.
+pub(crate) struct Evidence {
+    /// The rounds by trimmed means, which leave out spikes.
     pub typical: Rounds,
-    /// Of plain means, in which stalls count.
+    /// The rounds by plain means, in which stalls count.
     pub plain: Rounds,
 }
 
-/// `None` unless both cells have samples.
-pub fn gather(
+/// Gathers the evidence on `cell` against `baseline` from `blocks`, whose `levels` are given. It is
+/// paired if the two ever ran together, and `None` unless both have samples.
+pub(crate) fn gather(
     blocks: &[&Block],
     levels: &Levels,
     cell: &Participant,
     baseline: &Participant,
 ) -> Option<Evidence> {
-    let (cell_levels, baseline_levels) = (levels.get(cell)?, levels.get(baseline)?);
-    let (mut typical, mut plain, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-    for block in blocks {
-        let (Some(ours), Some(theirs)) = (block.turns.get(cell), block.turns.get(baseline)) else { continue };
-        if let Some(ratio) = paired_level(ours, theirs).filter(|_| seen.insert(block.round)) {
-            typical.push(ratio);
-            plain.push(
-                plain_level(ours).zip(plain_level(theirs)).map_or(ratio, |(ours, theirs)| ours - theirs),
-            );
-        }
+    let cell_levels = levels.get(cell)?;
+    let baseline_levels = levels.get(baseline)?;
+    if let Some(paired) = gather_paired(blocks, cell, baseline) {
+        return Some(paired);
     }
-    if !typical.is_empty() {
-        return Some(Evidence { typical: Rounds::Paired(typical), plain: Rounds::Paired(plain) });
-    }
-    let plain = |name: &Participant| {
-        let blocks = blocks.iter().filter(|it| it.turns.contains_key(name)).unique_by(|it| it.round);
-        blocks.filter_map(|block| plain_level(&block.turns[name])).collect()
-    };
     Some(Evidence {
-        typical: Rounds::Unpaired { cell: cell_levels.clone(), baseline: baseline_levels.clone() },
-        plain: Rounds::Unpaired { cell: plain(cell), baseline: plain(baseline) },
+        typical: Rounds::Unpaired {
+            cell: cell_levels.clone(),
+            baseline: baseline_levels.clone(),
+        },
+        plain: Rounds::Unpaired {
+            cell: plain_levels(blocks, cell),
+            baseline: plain_levels(blocks, baseline),
+        },
     })
 }
 
-fn plain_level(turns: &[Option<f32>]) -> Option<f64> {
-    let (sum, count) = present(turns).fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| (sum / count).ln())
+/// The evidence from the blocks in which both cells ran, or `None` if there are none. Where several
+/// blocks of one round hold both, only the first counts.
+fn gather_paired(
+    blocks: &[&Block],
+    cell: &Participant,
+    baseline: &Participant,
+) -> Option<Evidence> {
+    let mut typical = Vec::new();
+    let mut plain = Vec::new();
+    let mut counted_rounds = HashSet::new();
+    for block in blocks {
+        if let Some(cell_turns) = block.turns.get(cell)
+            && let Some(baseline_turns) = block.turns.get(baseline)
+            && let Some(log_ratio) = typical_log_ratio(cell_turns, baseline_turns)
+            && counted_rounds.insert(block.round)
+        {
+            typical.push(log_ratio);
+            plain.push(plain_log_ratio(cell_turns, baseline_turns).unwrap_or(log_ratio));
+        }
+    }
+    if typical.is_empty() {
+        return None;
+    }
+    Some(Evidence {
+        typical: Rounds::Paired(typical),
+        plain: Rounds::Paired(plain),
+    })
 }
 
-fn paired_level(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
-    let ratio = |(cell, baseline): (&Option<f32>, &Option<f32>)| {
-        Some((f64::from((*cell)?) / f64::from((*baseline)?)).ln())
-    };
-    let mut logs: Vec<f64> =
-        cell.iter().zip(baseline).filter_map(ratio).filter(|log| log.is_finite()).collect();
-    if logs.is_empty() { Some(level(cell)? - level(baseline)?) } else { Some(trimmed_mean(&mut logs)) }
+/// The trimmed mean of the log ratios of one round's paired turns. If no turn has a sample on both
+/// sides, it is the difference between the two sides' own trimmed means.
+fn typical_log_ratio(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
+    let mut log_ratios = Vec::new();
+    for turn in cell.iter().zip(baseline) {
+        if let (Some(cell_value), Some(baseline_value)) = turn {
+            let log_ratio = (f64::from(*cell_value) / f64::from(*baseline_value)).ln();
+            if log_ratio.is_finite() {
+                log_ratios.push(log_ratio);
+            }
+        }
+    }
+    if log_ratios.is_empty() {
+        Some(level(cell)? - level(baseline)?)
+    } else {
+        Some(trimmed_mean(&mut log_ratios))
+    }
+}
+
+/// The logarithm of the ratio of the plain means of one round's turns.
+fn plain_log_ratio(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
+    Some(plain_level(cell)? - plain_level(baseline)?)
+}
+
+/// The logarithm of a participant's plain mean in each of its rounds.
+fn plain_levels(blocks: &[&Block], participant: &Participant) -> Vec<f64> {
+    blocks
+        .iter()
+        .filter(|block| block.turns.contains_key(participant))
+        .unique_by(|block| block.round)
+        .filter_map(|block| plain_level(&block.turns[participant]))
+        .collect()
+}
+
+/// The logarithm of the plain mean of the turns that gave a sample, or `None` if none did.
+fn plain_level(turns: &[Option<f32>]) -> Option<f64> {
+    let mut sum = 0.0;
+    let mut count = 0.0;
+    for value in present(turns) {
+        sum += value;
+        count += 1.0;
+    }
+    if count == 0.0 {
+        return None;
+    }
+    Some((sum / count).ln())
 }
 
 impl Evidence {
-    /// Where each round has one sample, or no turn stalls.
+    /// Evidence whose two kinds of mean agree, as where a round has one sample or no turn stalls.
     #[cfg(test)]
-    pub fn of(rounds: Rounds) -> Self {
-        Self { typical: rounds.clone(), plain: rounds }
+    pub fn without_stalls(rounds: Rounds) -> Self {
+        Self {
+            typical: rounds.clone(),
+            plain: rounds,
+        }
+    }
+
+    /// This evidence with every ratio inverted. For a metric that is better when higher, that makes
+    /// an increase the worse, as it is for a time.
+    pub fn inverted(&self) -> Self {
+        Self {
+            typical: self.typical.inverted(),
+            plain: self.plain.inverted(),
+        }
     }
 }
 
 impl Rounds {
-    /// The mean log ratio.
+    /// The mean change from the baseline to the cell, as a log ratio.
     pub fn change(&self) -> f64 {
         match self {
-            Self::Paired(rounds) => mean(rounds),
+            Self::Paired(log_ratios) => mean(log_ratios),
             Self::Unpaired { cell, baseline } => mean(cell) - mean(baseline),
         }
     }
 
-    /// The same for what is better when higher, so that an increase is always the worse.
-    pub fn negated(&self) -> Self {
-        let negated = |logs: &Vec<f64>| logs.iter().map(|log| -log).collect();
+    /// These rounds with every value replaced by its reciprocal, which negates its logarithm.
+    fn inverted(&self) -> Self {
         match self {
-            Self::Paired(rounds) => Self::Paired(negated(rounds)),
-            Self::Unpaired { cell, baseline } => {
-                Self::Unpaired { cell: negated(cell), baseline: negated(baseline) }
-            }
+            Self::Paired(log_ratios) => Self::Paired(negated(log_ratios)),
+            Self::Unpaired { cell, baseline } => Self::Unpaired {
+                cell: negated(cell),
+                baseline: negated(baseline),
+            },
         }
     }
 
+    /// The number of rounds. For unpaired cells, it is that of the side with fewer.
     pub fn count(&self) -> usize {
         match self {
-            Self::Paired(rounds) => rounds.len(),
+            Self::Paired(log_ratios) => log_ratios.len(),
             Self::Unpaired { cell, baseline } => cell.len().min(baseline.len()),
         }
     }
+}
+
+fn negated(logs: &[f64]) -> Vec<f64> {
+    logs.iter().map(|log| -log).collect()
 }

@@ -1,24 +1,31 @@
-//! When a run looks at its verdicts. Each look is a chance for noise to pass for a change, so they are few.
+//! The rounds after which a run looks at its verdicts, to see whether it can stop. Each look is a
+//! chance for noise to pass for a change, so there are few.
 
 /// The looks at which a run decides what it can.
 pub const LOOKS: [u32; 5] = [6, 9, 13, 20, MOST_ROUNDS];
 /// No verdict is worth more rounds than this.
 pub const MOST_ROUNDS: u32 = 30;
-/// A run goes on to these only for gated comparisons that have not yet ruled out a large slowdown.
+/// A run goes on to these looks only for gated comparisons that have not yet ruled out a large
+/// slowdown.
 const LATER_LOOKS: [u32; 9] = [45, 68, 100, 150, 225, 340, 500, 750, LAST_ROUND];
+/// No run goes on after this round.
 pub const LAST_ROUND: u32 = 1000;
 
-/// The rounds after which a run looks, in rising order.
+/// The rounds after which a run looks at its verdicts, in rising order.
 pub fn all() -> impl DoubleEndedIterator<Item = u32> {
     LOOKS.into_iter().chain(LATER_LOOKS)
 }
 
+/// Whether a run looks at its verdicts after this round.
 pub fn is_look(round: u32) -> bool {
     all().any(|look| look == round)
 }
 
-/// The looks that share the error rate of a run of so many rounds. One that the budget or Ctrl-C forces takes the
-/// place of the next planned one.
-pub fn count(rounds: u32) -> usize {
-    LOOKS.len().max(1 + all().filter(|look| *look < rounds).count())
+/// The number of looks over which a run of so many rounds splits its error rate.
+///
+/// All of [`LOOKS`] count, however early the run stopped. A look that the budget or Ctrl-C forces
+/// takes the place of the next planned one.
+pub(crate) fn count(rounds: u32) -> usize {
+    let earlier_looks = all().filter(|look| *look < rounds).count();
+    LOOKS.len().max(earlier_looks + 1)
 }

@@ -1,50 +1,68 @@
-//! What is known of a comparison's noise, apart from its own rounds.
+//! What is known of a comparison's noise from outside its own rounds: from its control, and from
+//! its peers, which are the run's benchmarks that have the same kind of metric.
 
 use std::ops::Add;
 
-use super::evidence::{Evidence, Rounds};
-use super::stats::standard_deviation;
+use crate::evidence::{Evidence, Rounds};
+use crate::stats::standard_deviation;
 
-/// Of a normal variable: its median distance from zero, in standard deviations.
-const MEDIAN_DISTANCE: f64 = 0.6745;
-/// With fewer, the median could be a real change.
+/// The median distance of a normal variable from its mean, in standard deviations.
+const NORMAL_MEDIAN_DISTANCE: f64 = 0.6745;
+/// With fewer peers than this, their median change could be a real change and not noise.
 const FEWEST_CHANGES: usize = 5;
 
-/// A sum of squares, for the variance of one round's log ratio.
+/// A sum of squares with its degrees of freedom, which together estimate the variance of one
+/// round's log ratio. Adding two of them pools their estimates.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spread {
+pub(crate) struct Spread {
     squares: f64,
     pub freedom: f64,
 }
 
-/// Standard deviations between rounds are of one round's log ratio.
+/// The noise that a comparison's control and peers show. All figures are of one round's log ratio.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Noise {
-    /// Of the baseline against itself: for typical turns, and for plain means.
-    pub control: [f64; 2],
-    /// The same about zero, which is a control's true ratio.
+pub(crate) struct Noise {
+    /// The standard deviation between rounds of the baseline against itself, by trimmed means.
+    pub typical_control_deviation: f64,
+    /// The standard deviation between rounds of the baseline against itself, by plain means.
+    pub plain_control_deviation: f64,
+    /// The spread of the control's trimmed means about zero, which is its true log ratio.
     pub control_spread: Spread,
-    /// Over all of the run's benchmarks that have this metric.
+    /// The spread pooled over all peers.
     pub peers: Spread,
-    /// With one value a side and no control: going by how far those benchmarks moved.
-    pub typical_change: Option<f64>,
+    /// A standard deviation guessed from how far the peers moved. It is set only where each has one
+    /// value a side and no control, so that there is nothing else to go by.
+    pub deviation_of_peer_changes: Option<f64>,
 }
 
 impl Spread {
+    /// The spread of a comparison's rounds about their own mean.
     pub fn within(rounds: &Rounds) -> Self {
-        let around_mean = |values: &[f64], weight: f64| {
-            let freedom = values.len().saturating_sub(1) as f64;
-            Self { squares: weight * freedom * standard_deviation(values).powi(2), freedom }
-        };
         match rounds {
-            Rounds::Paired(ratios) => around_mean(ratios, 1.0),
-            // A ratio holds the noise of two runs.
-            Rounds::Unpaired { cell, baseline } => around_mean(cell, 2.0) + around_mean(baseline, 2.0),
+            Rounds::Paired(log_ratios) => Self::about_mean(log_ratios, 1.0),
+            // A ratio holds the noise of two runs, so it has twice the variance of either side.
+            Rounds::Unpaired { cell, baseline } => {
+                Self::about_mean(cell, 2.0) + Self::about_mean(baseline, 2.0)
+            }
         }
     }
 
+    /// The spread of `values` about their mean, with its variance multiplied by `weight`.
+    fn about_mean(values: &[f64], weight: f64) -> Self {
+        let freedom = values.len().saturating_sub(1) as f64;
+        Self {
+            squares: weight * freedom * standard_deviation(values).powi(2),
+            freedom,
+        }
+    }
+
+    /// The variance that this spread estimates, or 0 if it has no degrees of freedom.
     pub fn variance(self) -> f64 {
-        if self.freedom > 0.0 { self.squares / self.freedom } else { 0.0 }
+        if self.freedom > 0.0 {
+            self.squares / self.freedom
+        } else {
+            0.0
+        }
     }
 }
 
@@ -52,39 +70,68 @@ impl Add for Spread {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { squares: self.squares + other.squares, freedom: self.freedom + other.freedom }
+        Self {
+            squares: self.squares + other.squares,
+            freedom: self.freedom + other.freedom,
+        }
     }
 }
 
 impl Noise {
-    pub fn of_control(evidence: &Evidence) -> Self {
-        let (Rounds::Paired(typical), Rounds::Paired(plain)) = (&evidence.typical, &evidence.plain) else {
+    /// The noise that a control shows, given the evidence on the baseline against itself. A control
+    /// that never ran together with the baseline shows nothing.
+    pub fn of_control(control: &Evidence) -> Self {
+        let (Rounds::Paired(typical), Rounds::Paired(plain)) = (&control.typical, &control.plain)
+        else {
             return Self::default();
         };
-        let squares = typical.iter().map(|ratio| ratio.powi(2)).sum();
+        // A control's true log ratio is known to be zero, so no degree of freedom goes on its mean.
+        let control_spread = Spread {
+            squares: typical.iter().map(|log_ratio| log_ratio.powi(2)).sum(),
+            freedom: typical.len() as f64,
+        };
         Self {
-            control: [typical, plain].map(|rounds| standard_deviation(rounds)),
-            control_spread: Spread { squares, freedom: typical.len() as f64 },
+            typical_control_deviation: standard_deviation(typical),
+            plain_control_deviation: standard_deviation(plain),
+            control_spread,
             ..Self::default()
         }
     }
 }
 
-/// What a run's benchmarks of one metric show together.
+/// Collects what a run's benchmarks with one kind of metric show together.
 #[derive(Default)]
-pub struct Peers {
-    pub spread: Spread,
-    pub changes: Vec<f64>,
+pub(crate) struct Peers {
+    spread: Spread,
+    /// The mean log ratio of each comparison.
+    changes: Vec<f64>,
 }
 
 impl Peers {
-    /// Most benchmarks are taken not to have changed, so the median change is noise.
-    pub fn noise(mut self) -> Noise {
-        self.changes.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
-        let median =
-            self.changes.get(self.changes.len() / 2).filter(|_| self.changes.len() >= FEWEST_CHANGES);
-        let typical_change =
-            median.filter(|_| self.spread.freedom == 0.0).map(|it| it.abs() / MEDIAN_DISTANCE);
-        Noise { peers: self.spread, typical_change, ..Noise::default() }
+    pub fn add_comparison(&mut self, rounds: &Rounds) {
+        self.spread = self.spread + Spread::within(rounds);
+        self.changes.push(rounds.change());
+    }
+
+    pub fn add_control(&mut self, control: &Evidence) {
+        self.spread = self.spread + Noise::of_control(control).control_spread;
+    }
+
+    /// The noise that the peers show.
+    ///
+    /// Where none of them has a spread, their changes are all there is to go by. Most benchmarks
+    /// are taken not to have changed, so the median size of those changes is noise.
+    pub fn into_noise(mut self) -> Noise {
+        let mut noise = Noise {
+            peers: self.spread,
+            ..Noise::default()
+        };
+        if self.spread.freedom == 0.0 && self.changes.len() >= FEWEST_CHANGES {
+            self.changes
+                .sort_by(|one, other| one.abs().total_cmp(&other.abs()));
+            let median_size = self.changes[self.changes.len() / 2].abs();
+            noise.deviation_of_peer_changes = Some(median_size / NORMAL_MEDIAN_DISTANCE);
+        }
+        noise
     }
 }

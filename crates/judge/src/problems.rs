@@ -1,6 +1,5 @@
-//! Problems, grouped so that each is told once.
+//! Groups the problems of a run, so that a report tells each one once.
 
-use crate::observed::Observed;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use model::cell::CellId;
@@ -8,6 +7,8 @@ use model::problem::Problem;
 use model::result::Record;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::observed::Observed;
 
 /// One problem, and everywhere that it struck.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -19,32 +20,55 @@ pub struct ProblemGroup {
     pub problem: Problem,
 }
 
-/// Cells share an entry where the same reason struck the same benchmarks.
-pub fn groups(observed: &[Observed]) -> Vec<ProblemGroup> {
-    let mut by_cell: IndexMap<(&CellId, &str), (&Problem, Vec<String>)> = IndexMap::new();
-    for one in observed {
-        for cell in &one.design.cells {
-            if let Some(problem) = one.benchmark.problems.get(&cell.id) {
-                let entry = by_cell.entry((&cell.id, problem.reason())).or_insert((problem, Vec::new()));
-                entry.1.push(one.name.into());
-            }
+/// Groups the problems of one run's benchmarks. Cells share a group where the same reason struck
+/// the same benchmarks in them.
+pub(crate) fn groups(benchmarks: &[Observed]) -> Vec<ProblemGroup> {
+    let mut by_reason_and_benchmarks: IndexMap<_, ProblemGroup> = IndexMap::new();
+    for group in groups_of_single_cells(benchmarks) {
+        let key = (group.problem.reason(), group.benchmarks.clone());
+        if let Some(earlier) = by_reason_and_benchmarks.get_mut(&key) {
+            earlier.cells.extend(group.cells);
+        } else {
+            by_reason_and_benchmarks.insert(key, group);
         }
     }
-    let mut groups: IndexMap<(&str, Vec<String>), ProblemGroup> = IndexMap::new();
-    for ((cell, reason), (problem, benchmarks)) in by_cell {
-        let (gpu, problem) = (observed[0].gpu.clone(), problem.clone());
-        let new = ProblemGroup { gpu, cells: Vec::new(), benchmarks: benchmarks.clone(), problem };
-        groups.entry((reason, benchmarks)).or_insert(new).cells.push(cell.clone());
-    }
-    groups.into_values().collect()
+    by_reason_and_benchmarks.into_values().collect()
 }
 
-/// With no run to carry them.
-pub fn build_failures(record: &Record) -> impl Iterator<Item = ProblemGroup> {
-    record.contents.failures().unique().map(|(cell, problem)| ProblemGroup {
-        gpu: None,
-        cells: vec![cell.clone()],
-        benchmarks: vec!["the code".into()],
-        problem: problem.clone(),
-    })
+/// One group for each cell and reason, with all the benchmarks that the reason struck in that cell.
+fn groups_of_single_cells(benchmarks: &[Observed]) -> Vec<ProblemGroup> {
+    let mut by_cell_and_reason = IndexMap::new();
+    for observed in benchmarks {
+        for cell in &observed.design.cells {
+            let Some(problem) = observed.benchmark.problems.get(&cell.id) else {
+                continue;
+            };
+            let key = (&cell.id, problem.reason());
+            let group = by_cell_and_reason
+                .entry(key)
+                .or_insert_with(|| ProblemGroup {
+                    gpu: observed.gpu.clone(),
+                    cells: vec![cell.id.clone()],
+                    benchmarks: Vec::new(),
+                    problem: problem.clone(),
+                });
+            group.benchmarks.push(observed.name.into());
+        }
+    }
+    by_cell_and_reason.into_values().collect()
+}
+
+/// A group for each failed build. This is for a result with no runs, where no benchmark is there to
+/// carry the problem.
+pub(crate) fn build_failures(record: &Record) -> impl Iterator<Item = ProblemGroup> {
+    record
+        .contents
+        .failures()
+        .unique()
+        .map(|(cell, problem)| ProblemGroup {
+            gpu: None,
+            cells: vec![cell.clone()],
+            benchmarks: vec!["the code".into()],
+            problem: problem.clone(),
+        })
 }

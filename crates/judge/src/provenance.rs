@@ -1,161 +1,227 @@
-//! How much of a program's time ran code that is the same in two cells, and where that code came from.
+//! Says how much of a program's time ran code that is the same in two cells, and where that code
+//! came from.
 //!
-//! Cells that run the same code cannot differ in it. A high share may be good news, or mean that the comparison
-//! never reached the code that was meant.
+//! Cells that run the same code cannot differ in it. A high share may be good news, or it may mean
+//! that the comparison never reached the code that was meant.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use model::bundle::BuiltProgram;
 use model::cell::CellId;
 use model::code::{Kernel, best_for, names};
 use model::cuda::Arch;
-use model::provenance::{CodeFile, KernelIndex, Maker};
+use model::provenance::{CodeFile, CodeOrigin, KernelIndex};
 use model::quantity::some_of;
 use model::result::{PartKind, Record, Run};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// Shares are of the time of all kernels in the cell.
+/// How much of a program ran code that is the same in both cells. Shares are of the time of all
+/// kernels in the cell.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SameCode {
     pub share: f64,
-    /// They add up to `share`. The largest comes first.
+    /// Where that code came from, with the largest share first. These shares add up to `share`.
     pub sources: Vec<Source>,
-    /// The share of which it is not known, as for kernels that are compiled while the program runs.
+    /// The share of which it is not known whether the code is the same, as for kernels that are
+    /// compiled while the program runs.
     pub unknown: f64,
 }
 
+/// One origin of code that is the same in both cells.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Source {
-    /// In words, such as `the prebuilt libk.so`.
+    /// The origin in words, such as `the prebuilt libk.so`.
     pub name: String,
     pub share: f64,
 }
 
-enum Finding {
+/// Whether two cells run the same code for one kernel.
+enum Sameness {
+    /// They do, and these words say where the code comes from.
     SameFrom(String),
     Differs,
     Unknown,
 }
 
-/// One program in a cell and in its baseline.
-struct Sides<'a> {
+/// The device code of one program, in a cell and in its baseline.
+struct ProgramCode<'a> {
     old: KernelIndex<'a>,
     new: KernelIndex<'a>,
+    /// The architecture of the GPU that the program ran on.
     gpu: Option<Arch>,
-    /// For a script: whether both cells loaded the same packages and libraries.
+    /// Whether both cells loaded the same packages and libraries. It is known only for a script.
     has_same_packages: Option<bool>,
 }
 
-/// `None` if the program was not traced, or nothing is known of its code.
-pub fn same_code(
+/// The share of a program's kernel time in `cell` that ran the same code as in `baseline`. It is
+/// `None` if the program was not traced, or if nothing is known of its code.
+pub(crate) fn same_code(
     record: &Record,
     run: &Run,
     program: &str,
     baseline: &CellId,
     cell: &CellId,
 ) -> Option<SameCode> {
-    let built = record.contents.programs.iter().find(|built| built.name == program)?;
-    let sides = Sides::of(record, run, built, baseline, cell)?;
-    let parts = run.benchmarks.values().filter_map(|benchmark| benchmark.part.as_ref());
-    let mut by_source: IndexMap<String, f64> = IndexMap::new();
-    let (mut total, mut unknown) = (0.0, 0.0);
-    for part in parts.filter(|part| part.program == program && part.kind == PartKind::Kernel) {
-        let time: f64 =
-            part.nanoseconds.get(&cell.itself()).into_iter().flatten().map(|time| *time as f64).sum();
-        total += time;
-        let is_in_both = part.nanoseconds.contains_key(&baseline.itself());
-        match if is_in_both { sides.compare(&part.name) } else { Finding::Differs } {
-            Finding::SameFrom(source) => *by_source.entry(source).or_default() += time,
-            Finding::Differs => {}
-            Finding::Unknown => unknown += time,
+    let code = ProgramCode::of(record, run, program, baseline, cell)?;
+    let kernels = run
+        .benchmarks
+        .values()
+        .filter_map(|benchmark| benchmark.part.as_ref())
+        .filter(|part| part.program == program && part.kind == PartKind::Kernel);
+
+    let mut total_ns = 0.0;
+    let mut unknown_ns = 0.0;
+    let mut same_ns_by_source: IndexMap<String, f64> = IndexMap::new();
+    for kernel in kernels {
+        let runs = kernel.nanoseconds.get(&cell.itself()).into_iter().flatten();
+        let kernel_ns: f64 = runs.map(|nanoseconds| *nanoseconds as f64).sum();
+        total_ns += kernel_ns;
+        // A kernel that the baseline does not launch is code that differs.
+        if !kernel.nanoseconds.contains_key(&baseline.itself()) {
+            continue;
+        }
+        match code.compare(&kernel.name) {
+            Sameness::SameFrom(source) => {
+                *same_ns_by_source.entry(source).or_default() += kernel_ns;
+            }
+            Sameness::Differs => {}
+            Sameness::Unknown => unknown_ns += kernel_ns,
         }
     }
-    if total == 0.0 || unknown == total {
+    if total_ns == 0.0 || unknown_ns == total_ns {
         return None;
     }
-    let sources = by_source
-        .into_iter()
-        .filter(|(_, time)| *time > 0.0)
-        .map(|(name, time)| Source { name, share: time / total });
-    let sources = sources.sorted_by(|a, b| b.share.total_cmp(&a.share)).collect_vec();
-    Some(SameCode {
-        share: sources.iter().fold(0.0, |sum, source| sum + source.share),
-        sources,
-        unknown: unknown / total,
-    })
+    Some(SameCode::from_times(
+        same_ns_by_source,
+        unknown_ns,
+        total_ns,
+    ))
 }
 
-impl<'a> Sides<'a> {
+impl SameCode {
+    /// Turns the times of the same code and of unknown code into shares of `total_ns`.
+    fn from_times(
+        same_ns_by_source: IndexMap<String, f64>,
+        unknown_ns: f64,
+        total_ns: f64,
+    ) -> Self {
+        let sources = same_ns_by_source
+            .into_iter()
+            .filter(|(_, nanoseconds)| *nanoseconds > 0.0)
+            .map(|(name, nanoseconds)| Source {
+                name,
+                share: nanoseconds / total_ns,
+            })
+            .sorted_by(|one, other| other.share.total_cmp(&one.share))
+            .collect_vec();
+        Self {
+            // An empty `sum` is -0.0, which a report would show with its sign.
+            share: sources.iter().fold(0.0, |sum, source| sum + source.share),
+            sources,
+            unknown: unknown_ns / total_ns,
+        }
+    }
+}
+
+impl<'a> ProgramCode<'a> {
+    /// Indexes a program's code in both cells, or gives `None` if either did not build it.
     fn of(
         record: &'a Record,
         run: &Run,
-        program: &'a BuiltProgram,
+        program: &str,
         baseline: &CellId,
         cell: &CellId,
     ) -> Option<Self> {
+        let built = record
+            .contents
+            .workloads()
+            .find(|workload| workload.has_parts() && workload.name() == program)?;
         let index = |cell: &CellId| {
+            let installed = built.installed(cell)?;
             Some(KernelIndex::new(
                 &record.contents.code,
-                program.cells.get(cell)?,
+                installed,
                 cell,
                 &record.design.baseline,
             ))
         };
-        let loaded = &run.benchmarks.get(&program.name)?.loaded;
+        let loaded = &run.benchmarks.get(program)?.loaded;
+        let packages = loaded.get(baseline).zip(loaded.get(cell));
         Some(Self {
             old: index(baseline)?,
             new: index(cell)?,
-            gpu: run.gpu.as_ref().map(|gpu| Arch { sm: gpu.sm, suffix: None }),
-            has_same_packages: loaded.get(baseline).zip(loaded.get(cell)).map(|(old, new)| old == new),
+            gpu: run.gpu.as_ref().map(|gpu| Arch {
+                sm: gpu.sm,
+                suffix: None,
+            }),
+            has_same_packages: packages.map(|(old, new)| old == new),
         })
     }
 
-    fn compare(&self, kernel: &str) -> Finding {
-        let (old_code, new_code) =
-            (self.digests(self.old.compiled(kernel)), self.digests(self.new.compiled(kernel)));
+    /// Says whether both cells run the same code for the kernel of this name. It goes by the best
+    /// evidence there is: the kernel's machine code, the file that holds it, or the libraries.
+    fn compare(&self, kernel: &str) -> Sameness {
+        let old_digests = self.digests(self.old.compiled(kernel));
+        let new_digests = self.digests(self.new.compiled(kernel));
         let files = self.old.file(kernel).zip(self.new.file(kernel));
-        let source = |file: &CodeFile| match file.maker {
-            Maker::Prebuilt => format!("the prebuilt {}", file.name),
-            Maker::Build | Maker::Toolkit => file.name.clone(),
-        };
-        let same_if = |is_same: bool, source: String| {
-            if is_same { Finding::SameFrom(source) } else { Finding::Differs }
-        };
-        if !old_code.is_empty() && !new_code.is_empty() {
-            let linked_in = files.map(|(_, new)| new).filter(|file| file.maker == Maker::Prebuilt);
-            return same_if(
-                old_code == new_code,
-                linked_in.map_or("kernels that both compile alike".into(), source),
-            );
+        if !old_digests.is_empty() && !new_digests.is_empty() {
+            if old_digests != new_digests {
+                return Sameness::Differs;
+            }
+            // The machine code may have been linked in from a file that no cell compiled.
+            return Sameness::SameFrom(match files {
+                Some((_, new_file)) if new_file.maker == CodeOrigin::Prebuilt => describe(new_file),
+                _ => "kernels that both compile alike".into(),
+            });
         }
-        if let Some((old, new)) = files {
-            return same_if(old.sha256 == new.sha256, source(new));
+        match files {
+            Some((old, new)) if old.sha256 == new.sha256 => Sameness::SameFrom(describe(new)),
+            Some(_) => Sameness::Differs,
+            None => self.compare_library_kernel(kernel),
         }
-        self.compare_library_kernel(kernel)
     }
 
-    /// For one that none of the project's files holds.
-    fn compare_library_kernel(&self, kernel: &str) -> Finding {
+    /// Says whether both cells run the same code for a kernel that none of the project's files
+    /// holds. That is known only if both use the same libraries.
+    fn compare_library_kernel(&self, kernel: &str) -> Sameness {
         if let Some(has_same_packages) = self.has_same_packages {
-            // Any other may have been compiled as the script ran, from text that differs.
+            // A kernel of no known library may have been compiled as the script ran, from text that
+            // differs.
             return match names::library(kernel) {
-                Some(library) if has_same_packages => Finding::SameFrom(format!("the same {library}")),
-                _ => Finding::Unknown,
+                Some(library) if has_same_packages => {
+                    Sameness::SameFrom(format!("the same {library}"))
+                }
+                _ => Sameness::Unknown,
             };
         }
-        let [old, new] = [&self.old, &self.new].map(|side| side.toolkit_libraries().collect_vec());
-        if !new.is_empty() && old == new && !new.iter().any(|library| library.compiles_kernels()) {
-            Finding::SameFrom(format!("the same {}", some_of(new.iter().map(|library| &library.name))))
-        } else {
-            Finding::Unknown
+        let old = self.old.toolkit_libraries().collect_vec();
+        let new = self.new.toolkit_libraries().collect_vec();
+        if new.is_empty() || old != new || new.iter().any(|library| library.compiles_kernels()) {
+            return Sameness::Unknown;
         }
+        let libraries = some_of(new.iter().map(|library| &library.name));
+        Sameness::SameFrom(format!("the same {libraries}"))
     }
 
-    /// Of the machine code that the GPU would take.
-    fn digests<'k>(&self, kernels: &[&'k Kernel]) -> Vec<&'k String> {
-        let arch = self.gpu.and_then(|gpu| best_for(kernels.iter().map(|kernel| kernel.arch), gpu));
-        let taken = kernels.iter().filter(|kernel| arch.is_none_or(|arch| kernel.arch == arch));
-        taken.map(|kernel| &kernel.digest).sorted().dedup().collect()
+    /// The sorted, distinct digests of the versions of a kernel that the GPU would run. Where that
+    /// is not known, they are of all versions.
+    fn digests<'k>(&self, versions: &[&'k Kernel]) -> Vec<&'k String> {
+        let archs = versions.iter().map(|version| version.arch);
+        let chosen = self.gpu.and_then(|gpu| best_for(archs, gpu));
+        versions
+            .iter()
+            .filter(|version| chosen.is_none() || chosen == Some(version.arch))
+            .map(|version| &version.digest)
+            .sorted()
+            .dedup()
+            .collect()
+    }
+}
+
+/// The words by which a report names a file of device code.
+fn describe(file: &CodeFile) -> String {
+    match file.maker {
+        CodeOrigin::Prebuilt => format!("the prebuilt {}", file.name),
+        CodeOrigin::Build | CodeOrigin::Toolkit => file.name.clone(),
     }
 }

@@ -1,151 +1,247 @@
-//! Whether the user's code builds, as it is written, in each cell. That needs no GPU.
+//! Says whether the user's code builds, as it is written, in each cell. That needs no GPU.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use model::bundle::{BuiltProgram, Remarks};
+use model::bundle::Remarks;
 use model::cell::CellId;
+use model::design::Design;
 use model::problem::Problem;
-use model::provenance::Maker;
+use model::provenance::CodeOrigin;
 use model::quantity::some_of;
 use model::result::Record;
+use model::workload::Workload;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// What building the user's code in each cell has shown.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Readiness {
     /// What keeps the code from building as it is written.
     pub obstacles: Vec<Obstacle>,
     /// What was changed in the builds, beside the toolkit and the cell's flags.
     pub changes: Vec<Remark>,
-    /// Those that the cell's baseline does not give.
+    /// The compiler warnings that a cell gives and its baseline does not.
     pub new_warnings: Vec<Remark>,
     /// The files with device code that no cell's build made. Each remark's text is the file's name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prebuilt: Vec<Remark>,
 }
 
+/// Something that keeps a workload from building, as it is written, in some cells.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Obstacle {
     #[serde(flatten)]
     pub remark: Remark,
-    /// Whether it was built all the same, without the architectures that stand in the way.
+    /// Whether the workload was built all the same, without the architectures that stand in the
+    /// way.
     pub built_without: bool,
-    /// Whether it builds in a baseline that one of these cells is gated against.
+    /// Whether the workload builds in a baseline that one of these cells is gated against.
     pub fails_gate: bool,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+/// Something that holds for the build of one workload in some cells.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Remark {
-    /// A program, or a library of benchmarks.
+    /// The name of a program, or of a library of benchmarks.
     pub name: String,
     pub cells: Vec<CellId>,
     pub text: String,
 }
 
 impl Obstacle {
+    /// Tells a reader what does not build in which cells, and why.
     pub fn sentence(&self) -> String {
         let Remark { name, cells, text } = &self.remark;
-        let rest = if self.built_without { ". The rest was built" } else { "" };
-        format!("{name} does not build under {}: {}{rest}", some_of(cells), text.trim_end_matches(['.', ':']))
+        let cause = text.trim_end_matches(['.', ':']);
+        let mut sentence = format!("{name} does not build under {}: {cause}", some_of(cells));
+        if self.built_without {
+            sentence += ". The rest was built";
+        }
+        sentence
     }
 }
 
 impl Readiness {
+    /// Gathers what the builds of all workloads in `records` have shown.
     pub fn of(records: &[Record]) -> Self {
         let mut all = Self::default();
         for record in records {
-            all.add_obstacles(record);
-            record.contents.programs.iter().for_each(|program| all.add_remarks(record, program));
+            let design = &record.design;
+            for workload in record.contents.workloads() {
+                all.obstacles.extend(obstacles(design, workload));
+                all.changes.extend(changes(design, workload));
+                all.new_warnings.extend(new_warnings(design, workload));
+                all.prebuilt.extend(prebuilt_files(design, workload));
+            }
         }
-        // Results of several GPUs may be of one bundle.
-        all.obstacles = all.obstacles.into_iter().unique_by(|it| (it.remark.key(), it.fails_gate)).collect();
-        [&mut all.changes, &mut all.new_warnings, &mut all.prebuilt]
-            .into_iter()
-            .for_each(|list| *list = list.drain(..).unique_by(Remark::key).collect());
-        all
+        // The results of several GPUs may be of one bundle, and so say the same.
+        Self {
+            obstacles: all
+                .obstacles
+                .into_iter()
+                .unique_by(|obstacle| (obstacle.remark.clone(), obstacle.fails_gate))
+                .collect(),
+            changes: all.changes.into_iter().unique().collect(),
+            new_warnings: all.new_warnings.into_iter().unique().collect(),
+            prebuilt: all.prebuilt.into_iter().unique().collect(),
+        }
+    }
+}
+
+/// Collects texts about one workload, so that cells with the same text share a remark.
+#[derive(Default)]
+struct CellsByText(IndexMap<String, IndexSet<CellId>>);
+
+impl CellsByText {
+    fn add(&mut self, text: String, cell: &CellId) {
+        self.0.entry(text).or_default().insert(cell.clone());
     }
 
-    fn add_obstacles(&mut self, record: &Record) {
-        let pairs = record.design.pairs();
-        for workload in record.contents.workloads() {
-            let rejected =
-                |cell: &CellId| workload.remarks(cell).map(|it| &it.rejected).filter(|it| !it.is_empty());
-            let cause = |cell: &CellId| match workload.failures().get(cell) {
-                Some(Problem::Unbuilt { reason, .. }) => {
-                    Some(reason.trim_start_matches(Problem::UNBUILT).into())
-                }
-                _ => rejected(cell).map(|it| format!("nvcc rejects {}", some_of(it))),
-            };
-            let builds = |cell: &CellId| !workload.failures().contains_key(cell) && rejected(cell).is_none();
-            let causes = record.design.cells.iter().filter_map(|cell| Some((cause(&cell.id)?, &cell.id)));
-            for remark in Remark::grouped(workload.name(), causes) {
-                let is_lost =
-                    |cell: &CellId| pairs.iter().any(|it| it.gated && it.cell == cell && builds(it.baseline));
-                let (built_without, fails_gate) =
-                    (rejected(&remark.cells[0]).is_some(), remark.cells.iter().any(is_lost));
-                self.obstacles.push(Obstacle { remark, built_without, fails_gate });
+    fn into_remarks(self, workload: &dyn Workload) -> Vec<Remark> {
+        self.0
+            .into_iter()
+            .map(|(text, cells)| Remark {
+                name: workload.name().into(),
+                cells: Vec::from_iter(cells),
+                text,
+            })
+            .collect()
+    }
+}
+
+/// What keeps a workload from building as it is written, with one entry for each cause.
+fn obstacles(design: &Design, workload: &dyn Workload) -> Vec<Obstacle> {
+    let mut causes = CellsByText::default();
+    for cell in &design.cells {
+        let rejected = rejected_architectures(workload, &cell.id);
+        if let Some(Problem::Unbuilt { cause, .. }) = workload.failures().get(&cell.id) {
+            causes.add(cause.clone(), &cell.id);
+        } else if !rejected.is_empty() {
+            causes.add(format!("nvcc rejects {}", some_of(rejected)), &cell.id);
+        }
+    }
+    let pairs = design.pairs();
+    let mut obstacles = Vec::new();
+    for remark in causes.into_remarks(workload) {
+        let fails_gate = pairs.iter().any(|pair| {
+            pair.gated && remark.cells.contains(pair.cell) && builds_whole(workload, pair.baseline)
+        });
+        let built_without = !rejected_architectures(workload, &remark.cells[0]).is_empty();
+        obstacles.push(Obstacle {
+            remark,
+            built_without,
+            fails_gate,
+        });
+    }
+    obstacles
+}
+
+/// The architectures that a project asks for, and that were left out of a cell's build because its
+/// toolkit does not know them.
+fn rejected_architectures<'a>(workload: &'a dyn Workload, cell: &CellId) -> &'a [String] {
+    workload
+        .remarks(cell)
+        .map_or(&[], |remarks| &remarks.rejected)
+}
+
+/// Whether a workload builds in a cell, for all the architectures that it asks for.
+fn builds_whole(workload: &dyn Workload, cell: &CellId) -> bool {
+    !workload.failures().contains_key(cell) && rejected_architectures(workload, cell).is_empty()
+}
+
+/// What was not done as the project does it, in the cells' builds of a workload.
+fn changes(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
+    let mut changes = CellsByText::default();
+    for cell in &design.cells {
+        if let Some(remarks) = workload.remarks(&cell.id) {
+            for change in &remarks.changes {
+                changes.add(change.clone(), &cell.id);
             }
         }
     }
+    changes.into_remarks(workload)
+}
 
-    fn add_remarks(&mut self, record: &Record, program: &BuiltProgram) {
-        let of = |cell: &CellId| program.cells.get(cell).map(|it| &it.remarks);
-        let cells = record.design.cells.iter().filter_map(|cell| Some((of(&cell.id)?, &cell.id)));
-        let changes =
-            cells.flat_map(|(remarks, cell)| remarks.changes.iter().map(move |it| (it.clone(), cell)));
-        self.changes.extend(Remark::grouped(&program.name, changes));
-
-        let mut prebuilt = Vec::new();
-        for (cell, installed) in &program.cells {
-            let files = installed.other_code.iter().filter(|file| file.maker == Maker::Prebuilt);
-            prebuilt.extend(files.map(|file| (file.name.clone(), cell)));
+/// The files with device code that a workload carries, and that existed before its build.
+fn prebuilt_files(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
+    let mut files = CellsByText::default();
+    for cell in design.cells.iter().map(|cell| &cell.id).sorted() {
+        for file in workload.other_code(cell) {
+            if file.maker == CodeOrigin::Prebuilt {
+                files.add(file.name.clone(), cell);
+            }
         }
-        self.prebuilt.extend(Remark::grouped(&program.name, prebuilt.into_iter()));
-
-        let pairs = record.design.pairs();
-        let sides = pairs.iter().filter_map(|pair| Some((of(pair.baseline)?, of(pair.cell)?, pair.cell)));
-        let warnings =
-            sides.flat_map(|(old, new, cell)| new_warnings(old, new).into_iter().map(move |it| (it, cell)));
-        self.new_warnings.extend(Remark::grouped(&program.name, warnings));
     }
+    files.into_remarks(workload)
 }
 
-impl Remark {
-    fn grouped<'a>(name: &str, texts: impl Iterator<Item = (String, &'a CellId)>) -> Vec<Self> {
-        let mut cells = indexmap::IndexMap::<String, Vec<CellId>>::new();
-        texts.unique().for_each(|(text, cell)| cells.entry(text).or_default().push(cell.clone()));
-        cells.into_iter().map(|(text, cells)| Self { name: name.into(), cells, text }).collect()
+/// The warnings that a workload's build gives in a cell, and not in that cell's baseline.
+fn new_warnings(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
+    let mut warnings = CellsByText::default();
+    for pair in design.pairs() {
+        if let Some(old) = workload.remarks(pair.baseline)
+            && let Some(new) = workload.remarks(pair.cell)
+        {
+            for warning in added_warnings(old, new) {
+                warnings.add(warning, pair.cell);
+            }
+        }
     }
-
-    fn key(&self) -> (String, Vec<CellId>, String) {
-        (self.name.clone(), self.cells.clone(), self.text.clone())
-    }
+    warnings.into_remarks(workload)
 }
 
-fn new_warnings(old: &Remarks, new: &Remarks) -> Vec<String> {
-    // Releases differ in where their headers lie, and in whether they number a warning.
-    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
+/// The warnings of `new` whose wording is not among those of `old`, with each wording listed once.
+fn added_warnings(old: &Remarks, new: &Remarks) -> Vec<String> {
+    let mut seen: HashSet<String> = old
+        .warnings
+        .iter()
+        .map(|warning| wording(warning))
+        .collect();
+    let mut added = Vec::new();
+    for warning in &new.warnings {
+        if seen.insert(wording(warning)) {
+            added.push(warning.clone());
+        }
+    }
+    added
+}
+
+/// A warning without its folders, line numbers, warning number and temporary files. Releases differ
+/// in where their headers lie, and in whether they number a warning.
+fn wording(warning: &str) -> String {
+    static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\S*/|\(\d+\)|:\d+| ?#\d+(-D)?|tmpxft\w+").expect("the pattern is valid")
     });
-    let gist = |warning: &String| NOISE.replace_all(warning, "").into_owned();
-    let known: HashSet<String> = old.warnings.iter().map(gist).collect();
-    new.warnings.iter().filter(|it| !known.contains(&gist(it))).unique_by(|it| gist(it)).cloned().collect()
+    INCIDENTAL.replace_all(warning, "").into_owned()
 }
 
-#[test]
-fn a_warning_is_new_by_its_wording_and_is_listed_once() {
-    let remarks = |warnings: &[&str]| Remarks {
-        warnings: warnings.iter().map(|it| it.to_string()).collect(),
-        ..Remarks::default()
-    };
-    let old = remarks(&["/12.4/cub.cuh(10): warning: x is unused"]);
-    let deprecated = [
-        "a.cu(3): warning #1444-D: double4 is deprecated",
-        "a.cu(9): warning #1444-D: double4 is deprecated",
-    ];
-    let new = remarks(&["/13.0/cccl/cub.cuh(12): warning #177-D: x is unused", deprecated[0], deprecated[1]]);
-    assert_eq!(new_warnings(&old, &new), deprecated[..1]);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_warnings(warnings: &[&str]) -> Remarks {
+        Remarks {
+            warnings: warnings.iter().map(ToString::to_string).collect(),
+            ..Remarks::default()
+        }
+    }
+
+    #[test]
+    fn a_warning_is_new_by_its_wording_and_is_listed_once() {
+        let old = with_warnings(&["/12.4/cub.cuh(10): warning: x is unused"]);
+        let deprecated = [
+            "a.cu(3): warning #1444-D: double4 is deprecated",
+            "a.cu(9): warning #1444-D: double4 is deprecated",
+        ];
+        let new = with_warnings(&[
+            "/13.0/cccl/cub.cuh(12): warning #177-D: x is unused",
+            deprecated[0],
+            deprecated[1],
+        ]);
+        assert_eq!(added_warnings(&old, &new), deprecated[..1]);
+    }
 }

@@ -1,87 +1,200 @@
 //! What holds for a run as a whole: its GPU's label, its share of the error rate, and its gaps.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use model::bundle::Contents;
 use model::quantity::count;
-use model::result::{Ending, Run, Shard};
+use model::result::{Ending, Record, Run, Shard};
 
-/// Few benchmarks have more.
+/// The number of metrics that a benchmark of another shard is taken to have. Few have more.
 const USUAL_METRICS: usize = 3;
-/// An idle machine reads under 1%, and one whose 16 cores are all busy mostly 2% to 10%.
+/// The share of the timing CPU that other programs may take before a report says so. An idle
+/// machine reads under 1%, and one whose 16 cores are all busy mostly 2% to 10%.
 const BUSY_CPU: f32 = 0.02;
 
-/// A generous guess at the tests of all shards, by one that has `own` of them and cannot see the others.
-/// Its verdicts then still stand once they are merged.
-pub fn tests_of_all_shards(contents: &Contents, pairs: usize, run: &Run, own: usize) -> usize {
-    let Some(shard) = run.shard else { return own };
-    let [all, here] = [Shard::WHOLE, shard].map(|it| it.benchmarks(contents).len());
-    (own * shard.count).max(own + (all - here) * USUAL_METRICS * pairs)
+/// A run, with the result that holds it and the label that reports give its GPU.
+#[derive(Clone, Copy)]
+pub(crate) struct LabelledRun<'a> {
+    pub record: &'a Record,
+    pub run: &'a Run,
+    pub gpu: &'a Option<String>,
 }
 
-/// A GPU goes by its model, and by a number too where there are several of one. Shards share a label.
-pub fn gpu_labels(runs: &[&Run]) -> Vec<Option<String>> {
-    let keys =
-        runs.iter().map(|run| (run.gpu.as_ref().map(|gpu| gpu.name.as_str()), run.shard)).collect_vec();
-    let gpus = keys.iter().enumerate().map(|(index, key @ (name, shard))| {
-        (*name, shard.is_some(), keys[..index].iter().filter(|earlier| *earlier == key).count())
-    });
-    let by_model = gpus.clone().unique().into_group_map_by(|gpu| gpu.0);
-    let label = |gpu: (Option<&str>, bool, usize)| match &by_model[&gpu.0][..] {
-        [_] => gpu.0.map(String::from),
-        alike => Some(format!("{} #{}", gpu.0.unwrap_or("input"), alike.iter().position(|it| *it == gpu)?)),
-    };
-    gpus.map(label).collect()
-}
-
-/// Why the run is not all that it was meant to be.
-pub fn gap(run: &Run, gpu: Option<&str>, all: &[&Run]) -> Option<String> {
-    let model = |run: &Run| run.gpu.as_ref().map(|gpu| gpu.name.clone());
-    let is_retry = |other: &&Run| other.shard == run.shard && model(other) == model(run) && other.has_ended();
-    let what = run.shard.map_or("the run".into(), Shard::title);
-    let gpu = gpu.map_or(String::new(), |gpu| format!(" on {gpu}"));
-    match run.ending {
-        Ending::NotMeasured(_) if run.shard.is_some() => Some(format!("{what}{gpu} is missing")),
-        _ if run.shard.is_some() && all.iter().any(is_retry) => None,
-        _ if !run.has_ended() => Some(format!("{what}{gpu} did not finish")),
-        _ => None,
-    }
-}
-
-pub fn notes(run: &Run) -> Vec<String> {
-    let rounds = count(run.rounds as usize, "round");
-    let mut notes = Vec::from_iter(match run.ending {
-        Ending::Unfinished => Some(format!("the run had not finished; it was saved after {rounds}")),
-        Ending::Interrupted => Some(format!("the run was interrupted after {rounds}")),
-        Ending::OutOfBudget => {
-            Some(format!("the time budget ended the run after {rounds}; --budget allows more"))
+/// All runs of `records`, each with its label from `gpus`, which [`gpu_labels`] has made.
+pub(crate) fn with_labels<'a>(
+    records: &'a [Record],
+    gpus: &'a [Option<String>],
+) -> Vec<LabelledRun<'a>> {
+    let mut labels = gpus.iter();
+    let mut labelled = Vec::new();
+    for record in records {
+        for (run, gpu) in record.runs.iter().zip(&mut labels) {
+            labelled.push(LabelledRun { record, run, gpu });
         }
-        Ending::Complete | Ending::NotMeasured(_) | Ending::Imported => None,
-    });
-    notes.extend(disturbances(run));
-    let place = run.shard.map_or(String::new(), |shard| shard.title() + ": ");
-    notes.into_iter().map(|note| format!("{place}{note}")).collect()
+    }
+    labelled
 }
 
-/// What made the run noisier than it need have been.
-pub fn disturbances(run: &Run) -> Vec<String> {
-    let causes = run.conditions.iter().flat_map(|seen| {
-        let shared = (seen.other_processes > Some(0)).then(|| "another process was using the GPU".to_owned());
-        let busy = (seen.cpu_taken > Some(BUSY_CPU)).then(|| "other programs were taking the CPU".to_owned());
-        let throttles = seen.throttled.iter().map(|cause| format!("the GPU was slowed by {cause}"));
-        shared.into_iter().chain(busy).chain(throttles)
-    });
-    let rounds = count(run.rounds as usize, "round");
-    causes
-        .counts()
-        .into_iter()
-        .sorted()
-        .map(|(cause, seen)| format!("{cause} in {seen} of {rounds}"))
+/// A generous guess at the number of statistical tests in all shards together, made by a run that
+/// has `own_tests` of them and cannot see the others.
+///
+/// The error rate is split over that many, so the run's verdicts still stand once the shards are
+/// merged.
+pub(crate) fn tests_of_all_shards(
+    contents: &Contents,
+    pairs: usize,
+    run: &Run,
+    own_tests: usize,
+) -> usize {
+    let Some(shard) = run.shard else {
+        return own_tests;
+    };
+    let other_benchmarks =
+        Shard::WHOLE.benchmarks(contents).len() - shard.benchmarks(contents).len();
+    let if_shards_are_alike = own_tests * shard.count;
+    let if_metrics_are_usual = own_tests + other_benchmarks * USUAL_METRICS * pairs;
+    if_shards_are_alike.max(if_metrics_are_usual)
+}
+
+/// What tells the runs of one GPU from those of another. The shards of one measurement count as one
+/// GPU, whichever cards they ran on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct GpuIdentity<'a> {
+    model: Option<&'a str>,
+    is_sharded: bool,
+    /// How many earlier runs did the same work on the same model.
+    repetition: usize,
+}
+
+/// The label of the GPU of each run in `records`.
+///
+/// A GPU goes by its model, and by a number too where there are several of one model. Shards share
+/// a label. A lone run whose GPU is not known has none.
+pub(crate) fn gpu_labels(records: &[Record]) -> Vec<Option<String>> {
+    let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
+    let mut gpus = Vec::new();
+    for (index, run) in runs.iter().enumerate() {
+        let repeated = runs[..index]
+            .iter()
+            .filter(|earlier| does_same_work(earlier, run));
+        gpus.push(GpuIdentity {
+            model: gpu_model(run),
+            is_sharded: run.shard.is_some(),
+            repetition: repeated.count(),
+        });
+    }
+    let by_model = gpus
+        .iter()
+        .copied()
+        .unique()
+        .into_group_map_by(|gpu| gpu.model);
+    gpus.iter()
+        .map(|gpu| label(gpu, &by_model[&gpu.model]))
         .collect()
 }
 
-pub fn note_on_cards(runs: &[&Run], labels: &[Option<String>]) -> Option<String> {
-    let cards = runs.iter().zip(labels).filter_map(|(run, label)| Some((label, &run.gpu.as_ref()?.uuid)));
+/// The label of `gpu`, which is numbered by its place in `of_same_model` unless it is alone there.
+fn label(gpu: &GpuIdentity, of_same_model: &[GpuIdentity]) -> Option<String> {
+    if of_same_model.len() == 1 {
+        return gpu.model.map(String::from);
+    }
+    let number = of_same_model.iter().position(|other| other == gpu)?;
+    Some(format!("{} #{number}", gpu.model.unwrap_or("input")))
+}
+
+fn gpu_model(run: &Run) -> Option<&str> {
+    run.gpu.as_ref().map(|gpu| gpu.name.as_str())
+}
+
+/// Whether two runs are of the same shard, or both of the whole bundle, on the same model of GPU.
+fn does_same_work(one: &Run, other: &Run) -> bool {
+    one.shard == other.shard && gpu_model(one) == gpu_model(other)
+}
+
+/// A sentence on why a run is not all that it was meant to be, or `None` if nothing is missing. An
+/// unfinished shard leaves no gap if another of `all_runs` has measured it to the end.
+pub(crate) fn gap(labelled: &LabelledRun, all_runs: &[LabelledRun]) -> Option<String> {
+    let run = labelled.run;
+    let mut subject = run.shard.map_or("the run".into(), Shard::title);
+    if let Some(gpu) = labelled.gpu {
+        subject += &format!(" on {gpu}");
+    }
+    if run.shard.is_some() {
+        if matches!(run.ending, Ending::NotMeasured(_)) {
+            return Some(format!("{subject} is missing"));
+        }
+        let is_finished_somewhere = all_runs
+            .iter()
+            .any(|other| does_same_work(other.run, run) && other.run.has_ended());
+        if is_finished_somewhere {
+            return None;
+        }
+    }
+    if run.has_ended() {
+        return None;
+    }
+    Some(format!("{subject} did not finish"))
+}
+
+/// The notes for a report on why a run ended early, and on what disturbed it.
+pub(crate) fn notes(run: &Run) -> Vec<String> {
+    let mut notes = Vec::new();
+    let rounds = count(run.rounds as usize, "round");
+    match run.ending {
+        Ending::Unfinished => {
+            notes.push(format!(
+                "the run had not finished; it was saved after {rounds}"
+            ));
+        }
+        Ending::Interrupted => notes.push(format!("the run was interrupted after {rounds}")),
+        Ending::OutOfBudget => notes.push(format!(
+            "the time budget ended the run after {rounds}; --budget allows more"
+        )),
+        Ending::Complete | Ending::NotMeasured(_) | Ending::Imported => {}
+    }
+    notes.extend(disturbances(run));
+    if let Some(shard) = run.shard {
+        for note in &mut notes {
+            *note = format!("{}: {note}", shard.title());
+        }
+    }
+    notes
+}
+
+/// A sentence for each thing that made the run noisier than it need have been, with the number of
+/// rounds in which it was seen.
+pub(crate) fn disturbances(run: &Run) -> Vec<String> {
+    let mut rounds_by_cause: BTreeMap<String, usize> = BTreeMap::new();
+    let mut record = |cause: String| *rounds_by_cause.entry(cause).or_default() += 1;
+    for conditions in &run.conditions {
+        if conditions.other_processes > Some(0) {
+            record("another process was using the GPU".into());
+        }
+        if conditions.cpu_taken > Some(BUSY_CPU) {
+            record("other programs were taking the CPU".into());
+        }
+        for throttle in &conditions.throttled {
+            record(format!("the GPU was slowed by {throttle}"));
+        }
+    }
+    let all_rounds = count(run.rounds as usize, "round");
+    rounds_by_cause
+        .into_iter()
+        .map(|(cause, rounds)| format!("{cause} in {rounds} of {all_rounds}"))
+        .collect()
+}
+
+/// A warning if shards that share a GPU's label ran on different physical cards.
+pub(crate) fn note_on_cards(runs: &[LabelledRun]) -> Option<String> {
+    let cards = runs
+        .iter()
+        .filter_map(|labelled| Some((labelled.gpu, &labelled.run.gpu.as_ref()?.uuid)));
+    let each_label_has_one_card = cards.unique().map(|(label, _uuid)| label).all_unique();
+    if each_label_has_one_card {
+        return None;
+    }
     let note = "the shards ran on several cards. Each verdict comes from one card, \
                 but the times of two benchmarks may not";
-    (!cards.unique().map(|(label, _)| label).all_unique()).then(|| note.into())
+    Some(note.into())
 }

@@ -1,4 +1,5 @@
-//! The noise that more turns can average away. What differs between processes is no part of it.
+//! Measures the noise between turns, which more turns can average away. What differs between
+//! processes is no part of it.
 
 use itertools::Itertools;
 use model::design::Design;
@@ -8,15 +9,29 @@ use model::result::levels::{mean, present};
 
 use crate::threshold;
 
-/// How far a turn is from the one before, in thresholds. Stalls count in full, and slow drift does not.
-/// `None` until a round has had two turns.
+/// How far a turn's value is from that of the turn before, as a multiple of the metric's threshold.
+/// Benchmarks that scatter more are given more turns.
+///
+/// It is the root mean square of the log ratios of neighbouring turns, so stalls count in full and
+/// slow drift does not. It is `None` until a round has had two turns.
 pub fn scatter(design: &Design, name: &str, benchmark: &Benchmark, metric: &Metric) -> Option<f64> {
-    let all = benchmark.metrics.get(metric)?.blocks.iter().flat_map(|block| block.turns.values());
-    let logs = all.map(|turns| present(turns).map(f64::ln).collect_vec()).collect_vec();
-    let steps =
-        logs.iter().flat_map(|it| it.iter().tuple_windows()).map(|(a, b)| (a - b).powi(2)).collect_vec();
-    let threshold = || threshold::of(design, name, benchmark, metric, mean(&logs.concat()).exp());
-    (!steps.is_empty()).then(|| mean(&steps).sqrt() / threshold())
+    let mut all_logs = Vec::new();
+    let mut squared_steps = Vec::new();
+    for block in &benchmark.metrics.get(metric)?.blocks {
+        for turns in block.turns.values() {
+            let logs = present(turns).map(f64::ln).collect_vec();
+            for (earlier, later) in logs.iter().tuple_windows() {
+                squared_steps.push((earlier - later).powi(2));
+            }
+            all_logs.extend(logs);
+        }
+    }
+    if squared_steps.is_empty() {
+        return None;
+    }
+    let typical_value = mean(&all_logs).exp();
+    let threshold = threshold::of(design, name, benchmark, metric, typical_value);
+    Some(mean(&squared_steps).sqrt() / threshold)
 }
 
 #[cfg(test)]
@@ -26,20 +41,30 @@ mod tests {
 
     use super::*;
 
-    fn of(rounds: &[&[f64]]) -> Option<f64> {
-        let (mut benchmark, cell) = (Benchmark::default(), CellId::from("a").itself());
+    /// The scatter of one cell's `device` time, given each round's turns in milliseconds.
+    fn scatter_of(rounds: &[&[f64]]) -> Option<f64> {
+        let mut benchmark = Benchmark::default();
+        let cell = CellId::from("a").itself();
         for (round, turns) in (1..).zip(rounds) {
-            let turns = turns.iter().map(|it| it * 1e6).collect();
-            benchmark.series(Metric::Device, NANOSECONDS).add(Block::of(round, [(&cell, turns)]));
+            let turns = turns
+                .iter()
+                .map(|milliseconds| milliseconds * 1e6)
+                .collect();
+            benchmark
+                .series(Metric::Device, NANOSECONDS)
+                .add(Block::of(round, [(&cell, turns)]));
         }
         scatter(&Design::of(Vec::new()), "b", &benchmark, &Metric::Device)
     }
 
     #[test]
     fn stalls_count_and_the_levels_of_processes_do_not() {
-        assert_eq!(of(&[&[1.0; 5], &[2.0; 5]]), Some(0.0));
-        assert_eq!(of(&[&[1.0], &[2.0]]), None);
+        assert_eq!(scatter_of(&[&[1.0; 5], &[2.0; 5]]), Some(0.0));
+        assert_eq!(scatter_of(&[&[1.0], &[2.0]]), None);
+
+        // Two of the 100 steps are by a factor of 2, and the threshold is 2%.
         let one_stall = [vec![1.0; 50], vec![2.0], vec![1.0; 50]].concat();
-        assert!((of(&[&one_stall]).unwrap() - 2f64.ln() / 50f64.sqrt() / 0.02).abs() < 1e-6);
+        let expected = 2f64.ln() / 50f64.sqrt() / 0.02;
+        assert!((scatter_of(&[&one_stall]).unwrap() - expected).abs() < 1e-6);
     }
 }

@@ -1,38 +1,69 @@
-//! Rounds in which one process holds all cells are cheap, and blind to what a cell does to a whole context.
-//! So they count only while they agree with the rounds in which each cell had its own.
+//! Decides whether the rounds in which one process held all cells can be trusted.
+//!
+//! Such rounds are cheap, but blind to what a cell does to a whole context. So they count only
+//! while they agree with the rounds in which each cell had a process of its own.
 
-use model::design::{Design, Pair};
+use std::ops::RangeInclusive;
+
+use model::design::Design;
 use model::metric::Metric;
 use model::result::levels::{levels, mean};
 use model::result::{Benchmark, Block};
 
-use crate::{LOOKS, evidence, threshold};
+use crate::evidence::{self, Evidence};
+use crate::looks::LOOKS;
+use crate::threshold;
 
-pub const SET_ASIDE: &str =
-    "the rounds in which one process held all cells are left out, since they disagree with the others";
+/// The note on a comparison whose shared rounds do not count.
+pub(crate) const SET_ASIDE_NOTE: &str = "the rounds in which one process held all cells are left \
+                                         out, since they disagree with the others";
 
-/// The rounds in which one process may hold all cells. Host times are noisier, and need more to check those by.
-pub fn rounds_to_share(has_host_times: bool) -> std::ops::RangeInclusive<u32> {
-    2 + u32::from(has_host_times)..=LOOKS[0]
+/// The rounds in which one process may hold all cells. They start later for host times, which are
+/// noisier, and so need more rounds in separate processes to check the shared ones against.
+pub fn rounds_to_share(has_host_times: bool) -> RangeInclusive<u32> {
+    let first = if has_host_times { 3 } else { 2 };
+    first..=LOOKS[0]
 }
 
-/// The blocks of a metric that count.
-pub fn trusted<'a>(design: &Design, name: &str, benchmark: &'a Benchmark, metric: &Metric) -> Vec<&'a Block> {
+/// The blocks of a metric that count towards its verdicts. Those from a shared process are left out
+/// unless, for every pair of cells, they agree with those from separate processes.
+pub(crate) fn trusted_blocks<'a>(
+    design: &Design,
+    name: &str,
+    benchmark: &'a Benchmark,
+    metric: &Metric,
+) -> Vec<&'a Block> {
     let all = &benchmark.metrics[metric].blocks;
-    let (shared, apart): (Vec<_>, Vec<_>) = all.iter().partition(|block| block.in_one_process);
+    let (shared, separate): (Vec<_>, Vec<_>) = all.iter().partition(|block| block.in_one_process);
     if shared.is_empty() {
-        return apart;
+        return separate;
     }
-    let (shared_levels, apart_levels) = (levels(&shared), levels(&apart));
-    let agree = |pair: &Pair| {
-        let (cell, baseline) = (pair.cell.itself(), pair.baseline.itself());
-        let Some(shared) = evidence::gather(&shared, &shared_levels, &cell, &baseline) else { return true };
-        let Some(apart) = evidence::gather(&apart, &apart_levels, &cell, &baseline) else { return false };
-        let limit =
-            threshold::of(design, name, benchmark, metric, mean(&apart_levels[&baseline]).exp()).ln_1p();
-        // Plain means show stalls, and are much the noisier.
-        (shared.typical.change() - apart.typical.change()).abs() < limit / 2.0
-            && (shared.plain.change() - apart.plain.change()).abs() < limit
-    };
-    if design.pairs().iter().all(agree) { all.iter().collect() } else { apart }
+    let shared_levels = levels(&shared);
+    let separate_levels = levels(&separate);
+    for pair in design.pairs() {
+        let cell = pair.cell.itself();
+        let baseline = pair.baseline.itself();
+        let Some(when_shared) = evidence::gather(&shared, &shared_levels, &cell, &baseline) else {
+            continue;
+        };
+        let Some(when_separate) = evidence::gather(&separate, &separate_levels, &cell, &baseline)
+        else {
+            // There is nothing to check this pair's shared rounds against.
+            return separate;
+        };
+        let baseline_value = mean(&separate_levels[&baseline]).exp();
+        let threshold = threshold::of(design, name, benchmark, metric, baseline_value);
+        if !show_same_change(&when_shared, &when_separate, threshold) {
+            return separate;
+        }
+    }
+    all.iter().collect()
+}
+
+/// Whether two sets of rounds agree on a change: within half the threshold by trimmed means, and
+/// within the whole of it by plain means, which show stalls and are much the noisier.
+fn show_same_change(one: &Evidence, other: &Evidence, threshold: f64) -> bool {
+    let log_threshold = threshold.ln_1p();
+    (one.typical.change() - other.typical.change()).abs() < log_threshold / 2.0
+        && (one.plain.change() - other.plain.change()).abs() < log_threshold
 }

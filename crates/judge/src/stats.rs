@@ -1,4 +1,4 @@
-//! Numbers in, numbers out.
+//! Textbook statistics on plain numbers: means, their standard errors, and Student's t intervals.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,8 +6,13 @@ use std::collections::HashMap;
 use model::result::levels::mean;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-/// Of a sample; 0 for fewer than two values.
-pub fn standard_deviation(values: &[f64]) -> f64 {
+use crate::looks;
+
+/// The fewest rounds from which a comparison can measure its own noise.
+const FEWEST_ROUNDS: u32 = 4;
+
+/// The sample standard deviation of `values`, or 0 if there are fewer than two.
+pub(crate) fn standard_deviation(values: &[f64]) -> f64 {
     let centre = mean(values);
     let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
     (squares / (values.len().max(2) - 1) as f64).sqrt()
@@ -15,69 +20,117 @@ pub fn standard_deviation(values: &[f64]) -> f64 {
 
 /// A mean, and how well it is known.
 #[derive(Clone, Copy, Debug)]
-pub struct Estimate {
+pub(crate) struct Estimate {
     pub mean: f64,
+    /// The standard error of the mean.
     pub error: f64,
-    /// Degrees of freedom; infinite where the noise is assumed and not measured.
+    /// The degrees of freedom, which are infinite where the noise is assumed and not measured.
     pub freedom: f64,
 }
 
+/// The two ends of a confidence interval.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
 impl Estimate {
+    /// Estimates the mean of the distribution from which `values` were independently drawn.
     pub fn of(values: &[f64]) -> Self {
         let count = values.len() as f64;
-        Self { mean: mean(values), error: standard_deviation(values) / count.sqrt(), freedom: count - 1.0 }
+        Self {
+            mean: mean(values),
+            error: standard_deviation(values) / count.sqrt(),
+            freedom: count - 1.0,
+        }
     }
 
-    /// Welch's difference of two independent samples, each of two values or more.
+    /// Welch's estimate of the difference between the means of two independent samples, whose
+    /// variances may differ. Each sample must have two values or more.
     pub fn minus(self, other: Self) -> Self {
         let variance = self.error.powi(2) + other.error.powi(2);
-        let spread = self.error.powi(4) / self.freedom + other.error.powi(4) / other.freedom;
-        let freedom = if spread > 0.0 { variance.powi(2) / spread } else { self.freedom + other.freedom };
-        Self { mean: self.mean - other.mean, error: variance.sqrt(), freedom }
+        // The degrees of freedom come from the Welch–Satterthwaite equation, which is undefined
+        // where neither sample varies.
+        let denominator = self.error.powi(4) / self.freedom + other.error.powi(4) / other.freedom;
+        let freedom = if denominator > 0.0 {
+            variance.powi(2) / denominator
+        } else {
+            self.freedom + other.freedom
+        };
+        Self {
+            mean: self.mean - other.mean,
+            error: variance.sqrt(),
+            freedom,
+        }
     }
 
-    /// The interval that leaves out `tail` on each side.
-    pub fn interval(self, tail: f64) -> (f64, f64) {
+    /// The Student's t confidence interval that leaves out the probability `tail` on each side.
+    pub fn interval(self, tail: f64) -> Interval {
         let margin = t_quantile(tail, self.freedom) * self.error;
-        (self.mean - margin, self.mean + margin)
+        Interval {
+            low: self.mean - margin,
+            high: self.mean + margin,
+        }
     }
 }
 
-/// The rounds in all after which the margin would have shrunk to `gap`, if the noise stayed as it is in the `held`.
-pub fn rounds_needed(estimate: Estimate, held: usize, tail: f64, gap: f64) -> Option<usize> {
-    let deviation = estimate.error * (held as f64).sqrt();
-    let is_enough =
-        |rounds: &usize| t_quantile(tail, *rounds as f64 - 1.0) * deviation / (*rounds as f64).sqrt() < gap;
-    let candidates = std::iter::once(4).chain(crate::looks::all()).map(|rounds| rounds as usize);
-    candidates.filter(|rounds| *rounds > held).find(is_enough)
+/// The total number of rounds after which the margin of an estimate's interval would be under
+/// `wanted_margin`, if the noise stayed as it was in the rounds so far.
+///
+/// The answer is rounded up to a look, or to the fewest rounds that can measure noise. It is `None`
+/// if not even the last look would do.
+pub(crate) fn rounds_needed(
+    estimate: Estimate,
+    rounds_so_far: usize,
+    tail: f64,
+    wanted_margin: f64,
+) -> Option<usize> {
+    let deviation = estimate.error * (rounds_so_far as f64).sqrt();
+    let margin_after = |rounds: f64| t_quantile(tail, rounds - 1.0) * deviation / rounds.sqrt();
+    std::iter::once(FEWEST_ROUNDS)
+        .chain(looks::all())
+        .map(|rounds| rounds as usize)
+        .find(|&rounds| rounds > rounds_so_far && margin_after(rounds as f64) < wanted_margin)
 }
 
-/// The value that Student's t exceeds with probability `tail`.
-pub fn t_quantile(tail: f64, freedom: f64) -> f64 {
+/// The value that Student's t, with `freedom` degrees of freedom, exceeds with probability `tail`.
+pub(crate) fn t_quantile(tail: f64, freedom: f64) -> f64 {
     thread_local! {
-        // The inverse is slow, and a report asks for the same few many times.
-        static KNOWN: RefCell<HashMap<[u64; 2], f64>> = RefCell::default();
+        // Computing a quantile is slow, and a report asks for the same few many times.
+        static CACHE: RefCell<HashMap<[u64; 2], f64>> = RefCell::default();
     }
-    let compute = || match StudentsT::new(0.0, 1.0, freedom) {
+    let key = [tail.to_bits(), freedom.to_bits()];
+    let compute = || uncached_t_quantile(tail, freedom);
+    CACHE.with_borrow_mut(|cache| *cache.entry(key).or_insert_with(compute))
+}
+
+/// Computes [`t_quantile`]. With infinite degrees of freedom, t is the normal distribution. With
+/// none, nothing is known of the noise, so the quantile is infinite.
+fn uncached_t_quantile(tail: f64, freedom: f64) -> f64 {
+    match StudentsT::new(0.0, 1.0, freedom) {
         Ok(student) if freedom.is_finite() => -student.inverse_cdf(tail),
         Ok(_) => -Normal::standard().inverse_cdf(tail),
         Err(_) => f64::INFINITY,
-    };
-    KNOWN.with_borrow_mut(|known| *known.entry([tail, freedom].map(f64::to_bits)).or_insert_with(compute))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    //! The expected values are SciPy's, from t.isf, trim_mean, ttest_1samp and ttest_ind.
+
     use model::result::levels::trimmed_mean;
     use proptest::prelude::*;
 
     use super::*;
 
     fn assert_close(found: f64, expected: f64) {
-        assert!((found / expected - 1.0).abs() < 1e-6, "{found} is not {expected}");
+        assert!(
+            (found / expected - 1.0).abs() < 1e-6,
+            "{found} is not {expected}"
+        );
     }
 
-    // The expected values in this module are SciPy's: t.isf, trim_mean, ttest_1samp and ttest_ind.
     #[test]
     fn quantiles_agree_with_scipy_far_into_the_tail() {
         for (tail, freedom, expected) in [
@@ -96,14 +149,21 @@ mod tests {
 
     #[test]
     fn intervals_agree_with_scipy() {
-        let (a, b) = ([4.1, 5.3, 3.9, 6.2, 4.8, 5.5], [2.0, 2.4, 2.1, 2.9]);
-        let (low, high) = Estimate::of(&a).interval(0.001);
-        assert_close(low, 2.86000031);
-        assert_close(high, 7.07333303);
-        let (low, high) = Estimate::of(&a).minus(Estimate::of(&b)).interval(0.001);
-        assert_close(low, 0.708317078);
-        assert_close(high, 4.52501626);
-        assert_close(trimmed_mean(&mut (1..=25).map(|n| f64::from(n * n)).collect::<Vec<_>>()), 205.666667);
+        let first = Estimate::of(&[4.1, 5.3, 3.9, 6.2, 4.8, 5.5]);
+        let of_mean = first.interval(0.001);
+        assert_close(of_mean.low, 2.86000031);
+        assert_close(of_mean.high, 7.07333303);
+
+        let second = Estimate::of(&[2.0, 2.4, 2.1, 2.9]);
+        let of_difference = first.minus(second).interval(0.001);
+        assert_close(of_difference.low, 0.708317078);
+        assert_close(of_difference.high, 4.52501626);
+    }
+
+    #[test]
+    fn the_trimmed_mean_agrees_with_scipy() {
+        let mut squares: Vec<f64> = (1..=25).map(|root| f64::from(root * root)).collect();
+        assert_close(trimmed_mean(&mut squares), 205.666667);
     }
 
     proptest! {

@@ -1,58 +1,173 @@
-//! How large a change must be to matter.
+//! How large a change must be to matter. docs/method.md has the table of defaults.
 
+use itertools::Itertools;
 use model::design::{Design, Thresholds};
 use model::glob::selects;
 use model::metric::Metric;
-use model::result::{Benchmark, NANOSECONDS};
+use model::result::{Benchmark, NANOSECONDS, Record};
 
-/// Creating a context takes a few tenths of a second, and differs by about this much between processes.
+/// The default threshold of a time on the GPU, as a fraction.
+const DEVICE_FRACTION: f64 = 0.02;
+/// The default threshold of a first use in a fresh process, as a fraction.
+const COLD_FRACTION: f64 = 0.30;
+/// The default threshold of any other metric, as a fraction.
+const OTHER_FRACTION: f64 = 0.03;
+/// The gap between two kernels differs by about this much between processes.
+const KERNEL_GAP_SCATTER_NS: f64 = 150.0;
+/// Creating a context takes a few tenths of a second, and differs by about this much between
+/// processes.
 const CONTEXT_SCATTER_NS: f64 = 100e6;
+/// The default floor of any other time.
+const OTHER_FLOOR_NS: f64 = 50.0;
 
-/// Whether a selector (a metric, a glob over benchmarks, or `GLOB:METRIC`) covers this.
-pub fn covers(selector: &str, benchmark: &str, metric: Option<&Metric>) -> bool {
-    let names_metric = |name: &str| {
-        metric.is_some_and(|it| it.name() == name || it.is_on_device() && Metric::Device.name() == name)
-    };
-    names_metric(selector)
-        || selects(selector, benchmark)
-        || selector
-            .rsplit_once(':')
-            .is_some_and(|(glob, name)| names_metric(name) && selects(glob, benchmark))
+/// Whether a selector covers this metric of this benchmark. A selector is the name of a metric, a
+/// glob over benchmarks, or `GLOB:METRIC`.
+pub(crate) fn covers(selector: &str, benchmark: &str, metric: Option<&Metric>) -> bool {
+    if names_metric(selector, metric) || selects(selector, benchmark) {
+        return true;
+    }
+    selector
+        .rsplit_once(':')
+        .is_some_and(|(glob, name)| names_metric(name, metric) && selects(glob, benchmark))
 }
 
-/// The threshold in effect, as a fraction, where the baseline has this value.
-pub fn of(design: &Design, name: &str, benchmark: &Benchmark, metric: &Metric, baseline: f64) -> f64 {
-    let gpu_steps = benchmark.gpu_steps.unwrap_or(1.0);
-    let scale = Scale { nanoseconds: baseline, gpu_steps, creates_a_context: benchmark.is_program };
-    // A suite's own benchmarks may be far shorter than any launch, and have no floor.
-    let own = benchmark.part.as_ref().is_none_or(|part| part.kind.is_traced());
-    let scale = (own && benchmark.metrics[metric].unit == NANOSECONDS).then_some(scale);
+/// Whether `name` in a selector stands for `metric`. `device` stands for every time on the GPU.
+fn names_metric(name: &str, metric: Option<&Metric>) -> bool {
+    let Some(metric) = metric else {
+        return false;
+    };
+    name == metric.name() || (metric.is_on_device() && name == Metric::Device.name())
+}
+
+/// A note for each selector of a threshold or a floor that covers nothing in the result. A misspelt
+/// selector would otherwise do nothing, silently.
+pub(crate) fn notes_on_unmatched_selectors(record: &Record) -> Vec<String> {
+    let mut measured = Vec::new();
+    for (name, benchmark) in record.runs.iter().flat_map(|run| &run.benchmarks) {
+        measured.extend(benchmark.metrics.keys().map(|metric| (name, metric)));
+    }
+    // A selector may well match something that has not been measured here.
+    if measured.is_empty() || !record.has_all_shards() {
+        return Vec::new();
+    }
+    let Thresholds { relative, floors } = &record.design.thresholds;
+    let mut selectors = relative.iter().map(|(selector, _)| selector).collect_vec();
+    selectors.extend(floors.iter().map(|(selector, _)| selector));
+
+    let mut notes = Vec::new();
+    for selector in selectors {
+        if !measured
+            .iter()
+            .any(|(name, metric)| covers(selector, name, Some(metric)))
+        {
+            notes.push(format!(
+                "the setting for `{selector}` matches no benchmark or metric here"
+            ));
+        }
+    }
+    notes
+}
+
+/// The threshold, as a fraction, for one metric of the benchmark `name`. It depends on the
+/// baseline's value, since a time must also change by more than a floor in nanoseconds.
+pub(crate) fn of(
+    design: &Design,
+    name: &str,
+    benchmark: &Benchmark,
+    metric: &Metric,
+    baseline_value: f64,
+) -> f64 {
+    // What a program's own suite reports may be far shorter than any launch, so it has no floor.
+    let can_have_floor = benchmark
+        .part
+        .as_ref()
+        .is_none_or(|part| part.kind.is_traced());
+    let scale = if can_have_floor && benchmark.metrics[metric].unit == NANOSECONDS {
+        Some(Scale {
+            nanoseconds: baseline_value,
+            gpu_steps: benchmark.gpu_steps.unwrap_or(1.0),
+            creates_a_context: benchmark.is_program,
+        })
+    } else {
+        None
+    };
     threshold(&design.thresholds, name, metric, scale)
 }
 
-/// What the baseline took, which a floor is set against.
+/// The time that the baseline took and what that time holds, which a floor is set against.
 #[derive(Clone, Copy)]
 struct Scale {
     nanoseconds: f64,
+    /// The number of kernels or grid-wide barriers in one operation.
     gpu_steps: f64,
     creates_a_context: bool,
 }
 
-/// Only a time has a scale, and so a floor.
+/// The threshold of a metric that no setting covers.
+struct Defaults {
+    fraction: f64,
+    floor_ns: f64,
+    /// How many times the floor counts, whether it is the default or the user's.
+    floor_count: f64,
+}
+
+/// The larger of a metric's relative threshold and its floor, as a fraction. Only a time has a
+/// `scale`, and so a floor. For each of the two, the last selector that matches sets it.
 fn threshold(settings: &Thresholds, benchmark: &str, metric: &Metric, scale: Option<Scale>) -> f64 {
-    let steps = scale.map_or(1.0, |scale| scale.gpu_steps.max(1.0));
-    let (usual, usual_floor_ns, operations) = match metric {
-        Metric::Cold => (0.30, 50.0, 1.0),
-        Metric::Wall if scale.is_some_and(|scale| scale.creates_a_context) => (0.03, CONTEXT_SCATTER_NS, 1.0),
-        _ if metric.is_on_device() => (0.02, 150.0, steps),
-        Metric::RoundTrip if steps > 1.0 => (0.03, 150.0, steps),
-        _ => (0.03, 50.0, 1.0),
+    let defaults = defaults(metric, scale);
+    let fraction = last_match(&settings.relative, benchmark, metric)
+        .map_or(defaults.fraction, |percent| percent.0);
+    let floor_ns = last_match(&settings.floors, benchmark, metric)
+        .map_or(defaults.floor_ns, |span| span.0.as_nanos() as f64);
+    let floor_as_fraction = scale.map_or(0.0, |scale| {
+        floor_ns * defaults.floor_count / scale.nanoseconds
+    });
+    fraction.max(floor_as_fraction)
+}
+
+/// The default threshold of a metric. Where a time is that of a chain of kernels, the floor counts
+/// once for each, since the gaps between them all shift together from one process to the next.
+fn defaults(metric: &Metric, scale: Option<Scale>) -> Defaults {
+    let gpu_steps = scale.map_or(1.0, |scale| scale.gpu_steps.max(1.0));
+    let creates_a_context = scale.is_some_and(|scale| scale.creates_a_context);
+    let usual = Defaults {
+        fraction: OTHER_FRACTION,
+        floor_ns: OTHER_FLOOR_NS,
+        floor_count: 1.0,
     };
-    let relative = settings.relative.iter().rfind(|(selector, _)| covers(selector, benchmark, Some(metric)));
-    let floor = settings.floors.iter().rfind(|(selector, _)| covers(selector, benchmark, Some(metric)));
-    let floor_ns = floor.map_or(usual_floor_ns, |(_, floor)| floor.0.as_nanos() as f64);
-    let relative = relative.map_or(usual, |(_, percent)| percent.0);
-    relative.max(scale.map_or(0.0, |scale| floor_ns * operations / scale.nanoseconds))
+    let of_chain = Defaults {
+        floor_ns: KERNEL_GAP_SCATTER_NS,
+        floor_count: gpu_steps,
+        ..usual
+    };
+    match metric {
+        Metric::Cold => Defaults {
+            fraction: COLD_FRACTION,
+            ..usual
+        },
+        Metric::Wall if creates_a_context => Defaults {
+            floor_ns: CONTEXT_SCATTER_NS,
+            ..usual
+        },
+        Metric::RoundTrip if gpu_steps > 1.0 => of_chain,
+        _ if metric.is_on_device() => Defaults {
+            fraction: DEVICE_FRACTION,
+            ..of_chain
+        },
+        _ => usual,
+    }
+}
+
+/// The value of the last setting whose selector covers this metric of this benchmark.
+fn last_match<'a, T>(
+    settings: &'a [(String, T)],
+    benchmark: &str,
+    metric: &Metric,
+) -> Option<&'a T> {
+    settings
+        .iter()
+        .rfind(|(selector, _)| covers(selector, benchmark, Some(metric)))
+        .map(|(_, value)| value)
 }
 
 #[cfg(test)]
@@ -61,39 +176,61 @@ mod tests {
 
     use super::*;
 
+    fn default_threshold(metric: &str, scale: Scale) -> f64 {
+        threshold(
+            &Thresholds::default(),
+            "b",
+            &Metric::from(metric),
+            Some(scale),
+        )
+    }
+
     #[test]
     fn short_times_are_held_to_a_floor() {
-        let usual = |metric, ns| {
-            threshold(
-                &Thresholds::default(),
-                "b",
-                &Metric::from(metric),
-                Some(Scale { nanoseconds: ns, gpu_steps: 0.0, creates_a_context: metric == "wall" }),
-            )
+        let at = |metric, nanoseconds| {
+            let scale = Scale {
+                nanoseconds,
+                gpu_steps: 0.0,
+                creates_a_context: metric == "wall",
+            };
+            default_threshold(metric, scale)
         };
-        assert_eq!([usual("device", 1e5), usual("enqueue", 1e5), usual("cold", 1e5)], [0.02, 0.03, 0.3]);
-        assert_eq!([usual("empty_device", 1500.0), usual("enqueue", 500.0)], [0.1, 0.1]);
-        assert_eq!([usual("wall", 5e8), usual("wall", 1e10)], [0.2, 0.03]);
+        assert_eq!(at("device", 1e5), 0.02);
+        assert_eq!(at("enqueue", 1e5), 0.03);
+        assert_eq!(at("cold", 1e5), 0.3);
+        assert_eq!(at("empty_device", 1500.0), 0.1);
+        assert_eq!(at("enqueue", 500.0), 0.1);
+        assert_eq!(at("wall", 5e8), 0.2);
+        assert_eq!(at("wall", 1e10), 0.03);
     }
 
     #[test]
     fn the_floor_counts_once_for_each_step_on_the_gpu() {
-        let chain = Some(Scale { nanoseconds: 1e5, gpu_steps: 100.0, creates_a_context: false });
-        let thresholds = ["device", "round_trip", "enqueue"]
-            .map(|metric| threshold(&Thresholds::default(), "b", &Metric::from(metric), chain));
-        assert_eq!(thresholds, [0.15, 0.15, 0.03]);
+        let chain = Scale {
+            nanoseconds: 1e5,
+            gpu_steps: 100.0,
+            creates_a_context: false,
+        };
+        assert_eq!(default_threshold("device", chain), 0.15);
+        assert_eq!(default_threshold("round_trip", chain), 0.15);
+        assert_eq!(default_threshold("enqueue", chain), 0.03);
     }
 
     #[test]
     fn the_last_selector_that_matches_wins() {
-        let relative = [("*", 0.1), ("device", 0.2), ("graph/*:device", 0.3), ("api", 0.4)];
-        let relative = relative.map(|(selector, fraction)| (selector.to_owned(), Percent(fraction))).into();
-        let settings = Thresholds { relative, floors: Vec::new() };
-        let set = |benchmark, metric| threshold(&settings, benchmark, &Metric::from(metric), None);
-        assert_eq!(
-            [set("graph/a", "enqueue"), set("a", "device"), set("graph/a", "device")],
-            [0.1, 0.2, 0.3]
-        );
-        assert_eq!(set("api/set-device", "round_trip"), 0.4);
+        let settings = Thresholds {
+            relative: vec![
+                ("*".into(), Percent(0.1)),
+                ("device".into(), Percent(0.2)),
+                ("graph/*:device".into(), Percent(0.3)),
+                ("api".into(), Percent(0.4)),
+            ],
+            floors: Vec::new(),
+        };
+        let of = |benchmark, metric| threshold(&settings, benchmark, &Metric::from(metric), None);
+        assert_eq!(of("graph/a", "enqueue"), 0.1);
+        assert_eq!(of("a", "device"), 0.2);
+        assert_eq!(of("graph/a", "device"), 0.3);
+        assert_eq!(of("api/set-device", "round_trip"), 0.4);
     }
 }

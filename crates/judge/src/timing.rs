@@ -1,12 +1,16 @@
-//! Each cell's own figures.
+//! Each cell's own figures, as opposed to its ratios against a baseline.
 
-use crate::observed::Observed;
-use crate::stats::Estimate;
-use itertools::Itertools;
 use model::cell::CellId;
 use model::metric::Metric;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::observed::{Observed, ObservedMetric};
+use crate::stats::Estimate;
+
+/// The probability that a 95% interval leaves out on each side.
+const TAIL: f64 = 0.025;
+const NANOSECONDS_PER_SECOND: f64 = 1e9;
 
 /// One cell's own figure, with a 95% interval over rounds. Drift is not cancelled in it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -22,39 +26,57 @@ pub struct Timing {
     pub rounds: usize,
     pub bytes_per_second: Option<f64>,
     pub items_per_second: Option<f64>,
+    /// The cell's value in each round.
     #[serde(skip)]
     pub round_values: Vec<f64>,
-    /// Of the logarithm.
+    /// The estimate of the logarithm of `value`.
     #[serde(skip)]
     pub(crate) estimate: Estimate,
 }
 
-pub fn timings(observed: &Observed) -> Vec<Timing> {
+/// A benchmark's timing for each metric in each cell that has samples and no problem.
+pub(crate) fn timings(observed: &Observed) -> Vec<Timing> {
     let mut timings = Vec::new();
-    let cells =
-        observed.design.cells.iter().filter(|cell| !observed.benchmark.problems.contains_key(&cell.id));
-    for (metric, cell) in observed.metrics.iter().cartesian_product(cells) {
-        let Some(levels) = metric.levels.get(&cell.id.itself()) else { continue };
-        let estimate = Estimate::of(levels);
-        let interval = (levels.len() > 1).then(|| estimate.interval(0.025));
-        let value = estimate.mean.exp();
-        let does_the_work = matches!(metric.name, Metric::Device | Metric::RoundTrip);
-        let rate = |amount: Option<f64>| amount.filter(|_| does_the_work).map(|amount| amount / value * 1e9);
-        timings.push(Timing {
-            benchmark: observed.name.into(),
-            metric: metric.name.clone(),
-            gpu: observed.gpu.clone(),
-            cell: cell.id.clone(),
-            unit: metric.series.unit.clone(),
-            value,
-            low: interval.map(|(low, _)| low.exp()),
-            high: interval.map(|(_, high)| high.exp()),
-            rounds: levels.len(),
-            bytes_per_second: rate(observed.benchmark.bytes),
-            items_per_second: rate(observed.benchmark.items),
-            round_values: levels.iter().map(|level| level.exp()).collect(),
-            estimate,
-        });
+    for metric in &observed.metrics {
+        for cell in &observed.design.cells {
+            if !observed.benchmark.problems.contains_key(&cell.id) {
+                timings.extend(timing(observed, metric, &cell.id));
+            }
+        }
     }
     timings
+}
+
+/// The geometric mean of a cell's rounds with its interval, or `None` if the cell has no samples.
+fn timing(observed: &Observed, metric: &ObservedMetric, cell: &CellId) -> Option<Timing> {
+    let levels = metric.levels.get(&cell.itself())?;
+    let estimate = Estimate::of(levels);
+    let value = estimate.mean.exp();
+    let mut timing = Timing {
+        benchmark: observed.name.into(),
+        metric: metric.name.clone(),
+        gpu: observed.gpu.clone(),
+        cell: cell.clone(),
+        unit: metric.series.unit.clone(),
+        value,
+        low: None,
+        high: None,
+        rounds: levels.len(),
+        bytes_per_second: None,
+        items_per_second: None,
+        round_values: levels.iter().map(|level| level.exp()).collect(),
+        estimate,
+    };
+    if levels.len() > 1 {
+        let interval = estimate.interval(TAIL);
+        timing.low = Some(interval.low.exp());
+        timing.high = Some(interval.high.exp());
+    }
+    // Only these times include doing the work, so only they give a throughput.
+    if matches!(metric.name, Metric::Device | Metric::RoundTrip) {
+        let per_second = |amount: f64| amount / value * NANOSECONDS_PER_SECOND;
+        timing.bytes_per_second = observed.benchmark.bytes.map(per_second);
+        timing.items_per_second = observed.benchmark.items.map(per_second);
+    }
+    Some(timing)
 }

@@ -1,132 +1,172 @@
-//! What a cubin's own tables say and cuobjdump's listing does not: who calls whom, and who built it.
+//! Reads one cubin: its kernels, its variables, and the release that built it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use goblin::elf::Elf;
+use goblin::elf::{Elf, Sym, sym};
 use model::code::names;
 use model::cuda::Version;
+use model::files;
 use regex::bytes::Regex;
 
-use super::fatbin::{File, NOTED_ABI, number};
-use super::lines::{self, Lines};
+use crate::elf::section_name;
+use crate::fatbin::{cubin_header, read_number};
 
-pub const ENTRY_POINT: u8 = 0x10;
-/// Only `-G` writes it; `-lineinfo` writes other debug sections.
-const DEBUG_SECTION: &str = ".nv_debug_info_reg_sass";
+/// The bit of a symbol's `st_other` that marks a kernel.
+const ENTRY_POINT: u8 = 0x10;
+/// The sections that hold `__device__` and `__constant__` variables.
+const VARIABLE_SECTIONS: [&str; 3] = [".nv.global", ".nv.global.init", ".nv.constant3"];
 
 static RELEASE_NOTE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"Cuda compilation tools, release ([0-9]+\.[0-9]+)").expect("a valid pattern")
 });
 
-/// The releases of the ptxas and the nvlink that made it.
+/// An ELF file of machine code for one GPU architecture.
+#[derive(Clone, Default)]
+pub struct Cubin {
+    pub bytes: Vec<u8>,
+    /// The cubin's kernels.
+    pub entries: Vec<CubinKernel>,
+    /// The symbol of each of the cubin's variables, by its readable name.
+    pub variables: BTreeMap<String, String>,
+}
+
+/// A kernel of a cubin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CubinKernel {
+    pub symbol: String,
+    /// The symbol as [`names::readable`] writes it.
+    pub name: String,
+    /// A digest of the kernel's instructions.
+    pub digest: String,
+    /// The most threads that a block may have, if the kernel has `__launch_bounds__`.
+    pub most_threads: Option<u32>,
+}
+
+impl Cubin {
+    /// Finds the kernels and the variables in the bytes of a cubin.
+    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let elf = parse_elf(&bytes)?;
+        let entries = read_kernels(&elf, &bytes);
+        let variables = read_variables(&elf);
+        Ok(Self {
+            bytes,
+            entries,
+            variables,
+        })
+    }
+
+    /// The kernel that has this readable name.
+    pub fn entry(&self, name: &str) -> Option<&CubinKernel> {
+        self.entries.iter().find(|kernel| kernel.name == name)
+    }
+
+    /// Whether a host program that was compiled with `other` finds every kernel and variable that
+    /// it needs in this cubin.
+    pub fn has_symbols_of(&self, other: &Self) -> bool {
+        for needed in &other.entries {
+            if !self.entries.iter().any(|own| own.symbol == needed.symbol) {
+                return false;
+            }
+        }
+        other.variables.iter().all(|(name, symbol)| {
+            let is_compiler_made = name.starts_with(['$', '_']);
+            is_compiler_made || self.variables.get(name) == Some(symbol)
+        })
+    }
+}
+
+/// Parses the ELF tables of a cubin.
+pub(crate) fn parse_elf(cubin: &[u8]) -> Result<Elf<'_>> {
+    Elf::parse(cubin).context("its machine code is damaged")
+}
+
+/// Whether a symbol of a cubin is a kernel, rather than a device function or a variable.
+pub(crate) fn is_kernel(symbol: &Sym) -> bool {
+    symbol.is_function() && symbol.st_other & ENTRY_POINT != 0
+}
+
+/// The kernels whose code is in a cubin, in the order of its symbol table.
+fn read_kernels(elf: &Elf, bytes: &[u8]) -> Vec<CubinKernel> {
+    let mut section_ranges = BTreeMap::new();
+    for (index, header) in elf.section_headers.iter().enumerate() {
+        if let Some(name) = section_name(elf, index)
+            && let Some(range) = header.file_range()
+        {
+            section_ranges.insert(name, range);
+        }
+    }
+    let section = |name: &str| bytes.get(section_ranges.get(name)?.clone());
+
+    let mut kernels = Vec::new();
+    for entry in elf.syms.iter().filter(is_kernel) {
+        let symbol = elf.strtab.get_at(entry.st_name).unwrap_or_default();
+        if let Some(code) = section(&format!(".text.{symbol}")) {
+            kernels.push(CubinKernel {
+                symbol: symbol.into(),
+                name: names::readable(symbol),
+                digest: files::digest([code]),
+                most_threads: section(&format!(".nv.info.{symbol}")).and_then(max_threads),
+            });
+        }
+    }
+    kernels
+}
+
+/// The symbol of each `__device__` or `__constant__` variable of a cubin, by its readable name.
+fn read_variables(elf: &Elf) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for entry in &elf.syms {
+        if entry.st_type() != sym::STT_SECTION
+            && entry.st_size > 0
+            && let Some(section) = section_name(elf, entry.st_shndx)
+            && VARIABLE_SECTIONS.contains(&section)
+        {
+            let symbol = elf.strtab.get_at(entry.st_name).unwrap_or_default();
+            variables.insert(names::readable(symbol), symbol.to_owned());
+        }
+    }
+    variables
+}
+
+/// The releases of the ptxas and the nvlink that made a cubin.
 pub fn releases(cubin: &[u8]) -> Vec<Version> {
-    if number(cubin, 8..9) < NOTED_ABI {
-        let release = number(cubin, 20..24) as u32;
+    if cubin_header::has_old_layout(cubin) {
+        // The header holds a release such as 12.4 as the number 124.
+        let release = read_number(cubin, cubin_header::OLD_RELEASE) as u32;
         return vec![Version::new(release / 10, release % 10)];
     }
-    RELEASE_NOTE.captures_iter(cubin).filter_map(|note| str::from_utf8(&note[1]).ok()?.parse().ok()).collect()
+    RELEASE_NOTE
+        .captures_iter(cubin)
+        .filter_map(|note| str::from_utf8(&note[1]).ok()?.parse().ok())
+        .collect()
 }
 
-/// From a kernel's attributes: a format, a kind, and then two bytes of value or of length.
-pub fn most_threads(mut attributes: &[u8]) -> Option<u32> {
-    const SIZED: u8 = 4;
-    const MOST_THREADS: u8 = 5;
+/// The most threads in a block that a kernel's `__launch_bounds__` allow, from the contents of its
+/// `.nv.info` section.
+///
+/// That section is a list of attributes. Each has a byte for its format, a byte for its kind, and
+/// two bytes that are either its value or the length of the value that follows.
+pub(crate) fn max_threads(mut attributes: &[u8]) -> Option<u32> {
+    const FORMAT_WITH_LENGTH: u8 = 4;
+    const KIND_MAX_THREADS: u8 = 5;
     loop {
-        let ([format, kind, low, high], rest) =
-            attributes.split_first_chunk().map(|(it, rest)| (*it, rest))?;
-        let length = if format == SIZED { u16::from_le_bytes([low, high]).into() } else { 0 };
-        let value;
-        (value, attributes) = rest.split_at_checked(length)?;
-        if (format, kind) == (SIZED, MOST_THREADS) {
-            return value
-                .as_chunks()
-                .0
+        let (&[format, kind, low, high], rest) = attributes.split_first_chunk()?;
+        let length = if format == FORMAT_WITH_LENGTH {
+            u16::from_le_bytes([low, high]).into()
+        } else {
+            0
+        };
+        let (value, later_attributes) = rest.split_at_checked(length)?;
+        if format == FORMAT_WITH_LENGTH && kind == KIND_MAX_THREADS {
+            // The value has a limit for each dimension of the block.
+            let (dimensions, _) = value.as_chunks();
+            return dimensions
                 .iter()
-                .try_fold(1_u32, |all, side| all.checked_mul(u32::from_le_bytes(*side)));
+                .map(|dimension| u32::from_le_bytes(*dimension))
+                .try_fold(1, u32::checked_mul);
         }
-    }
-}
-
-/// The symbols of all of a file's cubins for one architecture.
-#[derive(Default)]
-pub struct Symbols {
-    pub kernels: BTreeSet<String>,
-    pub debug: bool,
-    /// By kernel, from its `__launch_bounds__`.
-    pub most_threads: HashMap<String, u32>,
-    calls: HashMap<String, BTreeSet<String>>,
-    /// Each function's own subroutines for rare inputs, by their addresses.
-    rare: HashSet<(String, u64)>,
-    lines: Lines,
-}
-
-impl Symbols {
-    pub fn read(file: &File, sm: u32) -> Result<Self> {
-        let mut symbols = Self::default();
-        for image in file.cubins().filter(|image| image.arch.sm == sm) {
-            let bytes = file.unpack(image)?;
-            symbols.add(&Elf::parse(&bytes).context("its machine code is damaged")?, &bytes);
-        }
-        Ok(symbols)
-    }
-
-    fn add(&mut self, elf: &Elf, bytes: &[u8]) {
-        self.lines.extend(lines::read(elf, bytes).unwrap_or_default());
-        let section = |index: usize| elf.shdr_strtab.get_at(elf.section_headers.get(index)?.sh_name);
-        let owner = |index: usize| section(index)?.strip_prefix(".text.");
-        self.debug |= (0..elf.section_headers.len()).any(|index| section(index) == Some(DEBUG_SECTION));
-        for (index, header) in elf.section_headers.iter().enumerate() {
-            let kernel = section(index).and_then(|it| it.strip_prefix(".nv.info."));
-            let threads = kernel.and_then(|_| most_threads(bytes.get(header.file_range()?)?));
-            self.most_threads.extend(kernel.map(String::from).zip(threads));
-        }
-        for symbol in elf.syms.iter().filter(|symbol| symbol.is_function()) {
-            let name = elf.strtab.get_at(symbol.st_name).unwrap_or_default();
-            if symbol.st_other & ENTRY_POINT != 0 {
-                self.kernels.insert(name.into());
-            } else if let Some((_, callee)) = name.rsplit_once('$') {
-                // Without -rdc, a kernel's section holds its own copies, named `$kernel$callee`.
-                self.add_call(owner(symbol.st_shndx), callee);
-                let rare = owner(symbol.st_shndx).filter(|_| names::is_for_rare_inputs(callee));
-                self.rare.extend(rare.map(|owner| (owner.into(), symbol.st_value)));
-            }
-        }
-        for (index, relocations) in &elf.shdr_relocs {
-            let caller = elf.section_headers.get(*index).and_then(|header| owner(header.sh_info as usize));
-            let targets = relocations.iter().filter_map(|relocation| elf.syms.get(relocation.r_sym));
-            // A kernel that is referred to is launched, not called.
-            for target in targets.filter(|target| target.is_function() && target.st_other & ENTRY_POINT == 0)
-            {
-                let name = elf.strtab.get_at(target.st_name).unwrap_or_default();
-                self.add_call(caller, name.rsplit('$').next().unwrap_or(name));
-            }
-        }
-    }
-
-    fn add_call(&mut self, caller: Option<&str>, callee: &str) {
-        if let Some(caller) = caller.filter(|caller| *caller != callee) {
-            self.calls.entry(caller.into()).or_default().insert(callee.into());
-        }
-    }
-
-    pub fn is_rare(&self, function: &str, address: u64) -> bool {
-        self.rare.contains(&(function.into(), address))
-    }
-
-    pub fn line(&self, function: &str, address: u64) -> Option<String> {
-        let before = self.lines.get(function)?.iter().filter(|(start, _)| *start <= address);
-        before.max_by_key(|(start, _)| *start).map(|(_, line)| line.clone())
-    }
-
-    /// The functions that it calls, directly or not.
-    pub fn reached_from<'a>(&'a self, kernel: &'a str) -> BTreeSet<&'a str> {
-        let (mut reached, mut unread) = (BTreeSet::new(), vec![kernel]);
-        while let Some(caller) = unread.pop() {
-            let callees = self.calls.get(caller).into_iter().flatten().map(String::as_str);
-            unread.extend(callees.filter(|callee| reached.insert(*callee)));
-        }
-        reached
+        attributes = later_attributes;
     }
 }

@@ -1,146 +1,121 @@
-//! Runs `cuobjdump -res-usage -sass`, and reduces each function as its lines go by.
+//! Parses the output of `cuobjdump -res-usage -sass`, and reduces each function to its figures as
+//! its lines go by.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::io::BufRead;
 
-use anyhow::{Context, Result, ensure};
 use model::code::Region;
 use model::code::mix::Mix;
-use model::cuda::{Arch, Version};
-use model::files;
+use model::cuda::Arch;
 use sha2::{Digest, Sha256};
 
-use super::cubin::Symbols;
-use super::flow::{self, Scheduled};
-use super::instruction::{Instruction, linked_operand};
+use crate::flow;
+use crate::instruction::{INSTRUCTION_BYTES, Instruction, LinkedOperand, Scheduled};
+use crate::symbols::Symbols;
 
-/// Linux refuses a single argument of 128 kB.
-const LONGEST_ARGUMENT: usize = 100_000;
-/// cuobjdump reads the whole cubin again for each function that is named.
-const MOST_NAMED: usize = 8;
-
-/// A toolkit's own, since no release reads all the others' files.
-pub struct Cuobjdump {
-    pub release: Version,
-    pub command: Box<dyn Fn() -> Command + Send + Sync>,
-    /// Whether it runs behind a wrapper, which may be slow to start and may not see temporary files.
-    pub is_wrapped: bool,
-    /// Told how each run ended, before a failure is reported.
-    pub after_exit: fn(ExitStatus),
-}
-
-/// One cubin.
+/// What a dump says of one cubin.
 #[derive(Debug, Default)]
-pub struct Module {
-    /// A bare cubin's dump does not say.
+pub(crate) struct Module {
+    /// This is `None` in the dump of a bare cubin, which does not name its architecture.
     pub arch: Option<Arch>,
-    /// Of `__constant__` variables.
+    /// The size of all `__constant__` variables.
     pub constant_bytes: u32,
+    /// The resources that each function uses, by its symbol.
     pub usage: HashMap<String, Usage>,
+    /// The code of each function, by its symbol.
     pub functions: HashMap<String, Function>,
 }
 
+/// The resources that one function uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub registers: u32,
-    /// Unknown with recursion.
+    /// The size of the stack, which is unknown where there is recursion.
     pub stack_bytes: Option<u32>,
     pub shared_bytes: u32,
     pub constant_bytes: u32,
 }
 
+/// The figures of one function's SASS.
 #[derive(Debug, Default)]
-pub struct Function {
+pub(crate) struct Function {
     pub instructions: u32,
     pub mix: Mix,
+    /// A hash of the code and its scheduling, without the offsets that the linker chose.
     pub digest: [u8; 32],
     pub regions: Vec<Region>,
-    /// As cuobjdump printed it; kept only for functions that were asked for by name.
+    /// The SASS as cuobjdump printed it. It is empty under [`SassText::Discard`].
     pub text: String,
 }
 
-/// Dumps one architecture. With `only`, it dumps those symbols and keeps their text.
-pub fn run(
-    cuobjdump: &Cuobjdump,
-    binary: &Path,
-    symbols: &Symbols,
-    arch: Option<Arch>,
-    only: Option<&[&str]>,
-) -> Result<Vec<Module>> {
-    let mut command = (cuobjdump.command)();
-    command.args(["-res-usage", "-sass"]);
-    if let Some(arch) = arch {
-        command.args(["-arch", &arch.to_string()]);
-    }
-    let named = only.filter(|only| only.len() <= MOST_NAMED);
-    if let Some(symbols) = named.map(|only| only.join(",")).filter(|list| list.len() < LONGEST_ARGUMENT) {
-        command.args(["-fun", &symbols]);
-    }
-    let mut errors = tempfile::tempfile()?;
-    command.arg(std::path::absolute(binary)?).stdin(Stdio::null()).stdout(Stdio::piped());
-    let name = format!("the cuobjdump of CUDA {}", cuobjdump.release);
-    let mut child =
-        command.stderr(errors.try_clone()?).spawn().with_context(|| format!("cannot run {name}"))?;
-    let modules = child.stdout.take().map(|output| parse(BufReader::new(output), symbols, only.is_some()));
-    let status = child.wait()?;
-    (cuobjdump.after_exit)(status);
-    ensure!(
-        status.success(),
-        "{name} cannot read {}: {}",
-        binary.display(),
-        files::tail_of(&mut errors).lines().last().unwrap_or("it gave no reason")
-    );
-    Ok(modules.transpose()?.unwrap_or_default())
+/// Whether to keep the text of each function, which only listings need.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SassText {
+    Keep,
+    Discard,
 }
 
-pub fn parse(mut output: impl BufRead, symbols: &Symbols, keep_text: bool) -> std::io::Result<Vec<Module>> {
-    let (modules, module, described, body) = Default::default();
-    let mut parser = Parser { symbols, keep_text, modules, module, described, body };
+/// Parses cuobjdump's output into one module for each cubin that has functions.
+pub(crate) fn parse(
+    mut output: impl BufRead,
+    symbols: &Symbols,
+    text: SassText,
+) -> std::io::Result<Vec<Module>> {
+    let mut parser = Parser {
+        symbols,
+        text,
+        finished: Vec::new(),
+        module: Module::default(),
+        awaiting_usage: None,
+        function: None,
+    };
     let mut line = Vec::new();
     while output.read_until(b'\n', &mut line)? > 0 {
         // Only the names of source files can be in another encoding, and they do not matter.
-        parser.line(str::from_utf8(&line).unwrap_or_default());
+        parser.read_line(str::from_utf8(&line).unwrap_or_default());
         line.clear();
     }
     parser.end_module();
-    Ok(parser.modules)
+    Ok(parser.finished)
 }
 
 struct Parser<'a> {
     symbols: &'a Symbols,
-    keep_text: bool,
-    modules: Vec<Module>,
+    text: SassText,
+    finished: Vec<Module>,
+    /// The module that is being read.
     module: Module,
-    /// Whose resources the next line gives.
-    described: Option<String>,
-    body: Option<Body>,
-}
-
-#[derive(Default)]
-struct Body {
-    symbol: String,
-    text: String,
-    opcodes: HashMap<String, u32>,
-    hasher: Sha256,
-    linked_operands: HashMap<String, usize>,
+    /// The symbol of the function whose resource usage the next line gives.
+    awaiting_usage: Option<String>,
+    /// The function whose SASS is being read.
+    function: Option<PartialFunction>,
 }
 
 impl Parser<'_> {
-    fn line(&mut self, whole: &str) {
-        let line = whole.trim_ascii();
-        if let (true, Some(body)) = (line.starts_with("/*"), &mut self.body) {
-            body.line(line);
-            body.text.push_str(whole);
+    /// Takes in the next line of the dump. Lines of an unknown kind are ignored.
+    fn read_line(&mut self, untrimmed: &str) {
+        let line = untrimmed.trim_ascii();
+        if line.starts_with("/*")
+            && let Some(function) = &mut self.function
+        {
+            function.count_and_hash(line);
+            function.text.push_str(untrimmed);
         } else if let Some(symbol) = line.strip_prefix("Function : ") {
+            // This heading starts a function's SASS.
             self.end_function();
-            self.body = Some(Body { symbol: symbol.into(), ..Body::default() });
+            self.function = Some(PartialFunction {
+                symbol: symbol.into(),
+                ..PartialFunction::default()
+            });
         } else if let Some(symbol) = line.strip_prefix("Function ") {
-            self.described = Some(symbol.trim_end_matches(':').into());
+            // This heading comes before a function's resource usage.
+            self.awaiting_usage = Some(symbol.trim_end_matches(':').into());
         } else if line.starts_with("REG:") {
-            self.module.usage.extend(self.described.take().map(|symbol| (symbol, usage(line))));
+            if let Some(symbol) = self.awaiting_usage.take() {
+                self.module.usage.insert(symbol, parse_usage(line));
+            }
         } else if line.starts_with("GLOBAL:") {
+            // Constant bank 3 holds the `__constant__` variables.
             self.module.constant_bytes = field(line, "CONSTANT[3]").unwrap_or(0);
         } else if let Some(arch) = line.strip_prefix("arch = ") {
             self.module.arch = arch.parse().ok();
@@ -149,85 +124,144 @@ impl Parser<'_> {
         }
     }
 
+    /// Reduces the function that is being read, if any, to its figures, and adds it to the module.
     fn end_function(&mut self) {
-        let Some(body) = self.body.take() else { return };
-        let regions = flow::regions(&scheduled(&body.text), |at| self.symbols.is_rare(&body.symbol, at));
-        let placed = |(region, end): (Region, Option<u64>)| Region {
-            line: end.and_then(|end| self.symbols.line(&body.symbol, end)),
-            ..region
+        let Some(partial) = self.function.take() else {
+            return;
         };
         let mut function = Function {
-            digest: body.hasher.finalize().into(),
-            regions: regions.into_iter().map(placed).collect(),
-            text: if self.keep_text { body.text } else { String::new() },
+            regions: regions_with_lines(&partial.symbol, &partial.text, self.symbols),
+            digest: partial.hasher.finalize().into(),
             ..Function::default()
         };
-        for (opcode, times) in body.opcodes {
-            function.instructions += times;
-            function.mix.count(&opcode, times);
+        if self.text == SassText::Keep {
+            function.text = partial.text;
         }
-        self.module.functions.insert(body.symbol, function);
+        for (opcode, count) in partial.opcode_counts {
+            function.instructions += count;
+            function.mix.count(&opcode, count);
+        }
+        self.module.functions.insert(partial.symbol, function);
     }
 
+    /// Finishes the module that is being read, and keeps it if it has any functions.
     fn end_module(&mut self) {
         self.end_function();
         let module = std::mem::take(&mut self.module);
         if !module.functions.is_empty() {
-            self.modules.push(module);
+            self.finished.push(module);
         }
     }
 }
 
-impl Body {
-    fn line(&mut self, line: &str) {
+/// What has been read of a function so far.
+#[derive(Default)]
+struct PartialFunction {
+    symbol: String,
+    text: String,
+    opcode_counts: HashMap<String, u32>,
+    hasher: Sha256,
+    /// A number for each operand whose offset the linker chose, in the order of first use.
+    linked_operands: HashMap<String, usize>,
+}
+
+impl PartialFunction {
+    /// Counts the opcode in a line of SASS, and adds the line to the function's digest. Offsets
+    /// that the linker chose are hashed by their order of first use, so that the same code has the
+    /// same digest wherever its constants were put.
+    fn count_and_hash(&mut self, line: &str) {
         let Some(instruction) = Instruction::parse(line) else {
-            // The rest of an encoding, which holds the scheduling.
-            return self.hasher.update(line);
+            // This line is the rest of an encoding, which holds the scheduling.
+            self.hasher.update(line);
+            return;
         };
-        if let Some((before, operand, after)) = linked_operand(instruction.text) {
+        if let Some(linked) = LinkedOperand::find(instruction.text) {
             // The offset is also in the first word of the encoding, which is therefore left out.
-            let next = self.linked_operands.len();
-            let order = *self.linked_operands.entry(operand.into()).or_insert(next);
-            self.hasher.update(format!("{before}#{order}{after}"));
+            let next_number = self.linked_operands.len();
+            let number = *self
+                .linked_operands
+                .entry(linked.operand.into())
+                .or_insert(next_number);
+            self.hasher
+                .update(format!("{}#{number}{}", linked.before, linked.after));
         } else {
             self.hasher.update(instruction.text);
             self.hasher.update(instruction.encoding);
         }
         if !instruction.is_padding() {
-            *self.opcodes.entry(instruction.opcode.into()).or_default() += 1;
+            let opcode = instruction.opcode.into();
+            *self.opcode_counts.entry(opcode).or_default() += 1;
         }
     }
 }
 
-/// From Volta on, the line after an instruction holds the cycles until the next may issue.
-fn scheduled(text: &str) -> Vec<Scheduled<'_>> {
-    const STALL_BITS: u32 = 41;
+/// Divides a function's SASS into its loops and the code outside them. Where there is line
+/// information, each loop gets the source line of the branch that closes it.
+fn regions_with_lines(symbol: &str, sass: &str, symbols: &Symbols) -> Vec<Region> {
+    let is_rare = |address| symbols.is_rare_subroutine(symbol, address);
+    let mut regions = Vec::new();
+    for located in flow::regions(&parse_scheduled(sass), is_rare) {
+        let mut region = located.region;
+        if let Some(address) = located.closing_branch {
+            region.line = symbols.source_line(symbol, address);
+        }
+        regions.push(region);
+    }
+    regions
+}
+
+/// Parses a function's SASS into instructions with their stall counts.
+///
+/// From Volta on, an instruction takes 16 bytes, and the line after it shows the second word of its
+/// encoding, which holds the count. An instruction without such a line counts as one cycle.
+fn parse_scheduled(sass: &str) -> Vec<Scheduled<'_>> {
     let mut code: Vec<Scheduled> = Vec::new();
-    for line in text.lines() {
+    for line in sass.lines() {
         if let Some(instruction) = Instruction::parse(line) {
-            code.push((instruction, 1));
-        } else if let Some((last, word)) =
-            code.last_mut().zip(line.split(' ').find_map(|it| it.strip_prefix("0x")))
-            && last.0.address % 16 == 0
+            code.push(Scheduled {
+                instruction,
+                stall_cycles: 1,
+            });
+        } else if let Some(last) = code.last_mut()
+            && let Some(second_word) = line.split(' ').find_map(|word| word.strip_prefix("0x"))
+            && last.instruction.address.is_multiple_of(INSTRUCTION_BYTES)
         {
-            last.1 = u64::from_str_radix(word, 16).map_or(1, |word| (word >> STALL_BITS & 0xf) as u32).max(1);
+            last.stall_cycles = stall_cycles(second_word);
         }
     }
     code
 }
 
-fn field(line: &str, name: &str) -> Option<u32> {
-    line.split(' ').find_map(|field| field.strip_prefix(name)?.strip_prefix(':')?.parse().ok())
+/// The cycles until the next instruction may issue, which is at least 1, from the hexadecimal
+/// digits of the second word of an instruction's encoding.
+fn stall_cycles(second_word: &str) -> u32 {
+    const STALL_SHIFT: u32 = 41;
+    const STALL_MASK: u64 = 0xf;
+    let Ok(word) = u64::from_str_radix(second_word, 16) else {
+        return 1;
+    };
+    let cycles = (word >> STALL_SHIFT) & STALL_MASK;
+    cycles.max(1) as u32
 }
 
-fn usage(line: &str) -> Usage {
-    let banks =
-        line.split(' ').filter_map(|field| field.strip_prefix("CONSTANT[")?.split_once(':')?.1.parse().ok());
+/// The number after `NAME:` in a line such as `REG:8 STACK:0 SHARED:128`.
+fn field(line: &str, name: &str) -> Option<u32> {
+    line.split(' ')
+        .find_map(|field| field.strip_prefix(name)?.strip_prefix(':')?.parse().ok())
+}
+
+/// Parses a line such as `REG:8 STACK:0 SHARED:128 LOCAL:0 CONSTANT[2]:8 CONSTANT[0]:536`. The
+/// constant banks are added up.
+fn parse_usage(line: &str) -> Usage {
+    let bank_sizes = line.split(' ').filter_map(|field| {
+        let (_bank, bytes) = field.strip_prefix("CONSTANT[")?.split_once(':')?;
+        bytes.parse().ok()
+    });
     Usage {
         registers: field(line, "REG").unwrap_or(0),
         stack_bytes: field(line, "STACK"),
         shared_bytes: field(line, "SHARED").unwrap_or(0),
-        constant_bytes: banks.fold(0, u32::saturating_add),
+        constant_bytes: bank_sizes.fold(0, u32::saturating_add),
     }
 }
 
@@ -237,7 +271,8 @@ mod tests {
 
     use super::*;
 
-    const DUMP: &str = "Fatbin elf code:\narch = sm_90\n Common:\n  GLOBAL:0 CONSTANT[3]:64\n Function k:
+    const DUMP: &str =
+        "Fatbin elf code:\narch = sm_90\n Common:\n  GLOBAL:0 CONSTANT[3]:64\n Function k:
   REG:8 STACK:UNKNOWN SHARED:128 LOCAL:0 CONSTANT[2]:8 CONSTANT[0]:536\n\t\tFunction : k
   /*0000*/      LDC.64 R2, c[0x4][0x8] ;  /* 0x01000200ff027b82 */
                                           /* 0x000e220000000a00 */
@@ -246,35 +281,55 @@ mod tests {
   /*0020*/      BRA 0x20;                 /* 0xfffffffc00fc7947 */
   /*0030*/      NOP;                      /* 0x0000000000007918 */\n";
 
-    fn module(dump: &str) -> Module {
-        parse(dump.as_bytes(), &Symbols::default(), false).unwrap().remove(0)
+    fn first_module(dump: &str) -> Module {
+        parse(dump.as_bytes(), &Symbols::default(), SassText::Discard)
+            .unwrap()
+            .remove(0)
     }
 
     #[test]
     fn padding_is_not_counted_and_an_unknown_stack_is_not_zero() {
-        let module = module(DUMP);
-        assert_eq!((module.functions["k"].instructions, module.constant_bytes), (2, 64));
+        let module = first_module(DUMP);
+        assert_eq!(
+            (module.functions["k"].instructions, module.constant_bytes),
+            (2, 64)
+        );
         assert_eq!(module.functions["k"].mix.total("load.global.32"), 1);
-        let usage = Usage { registers: 8, stack_bytes: None, shared_bytes: 128, constant_bytes: 544 };
+        let usage = Usage {
+            registers: 8,
+            stack_bytes: None,
+            shared_bytes: 128,
+            constant_bytes: 544,
+        };
         assert_eq!(module.usage["k"], usage);
     }
 
     #[test]
     fn the_digest_sees_scheduling_but_not_link_addresses() {
-        let digest = |dump: &str| module(dump).functions["k"].digest;
-        let moved = DUMP.replace("c[0x4][0x8]", "c[0x4][0x18]").replace("0x01000200", "0x01000600");
+        let digest = |dump: &str| first_module(dump).functions["k"].digest;
+        let moved = DUMP
+            .replace("c[0x4][0x8]", "c[0x4][0x18]")
+            .replace("0x01000200", "0x01000600");
         assert_eq!(digest(&moved), digest(DUMP));
         assert_ne!(digest(&DUMP.replace("0x001ea2", "0x001ea4")), digest(DUMP));
-        assert_ne!(digest(&DUMP.replace("0x00000404", "0x00000406")), digest(DUMP));
+        assert_ne!(
+            digest(&DUMP.replace("0x00000404", "0x00000406")),
+            digest(DUMP)
+        );
     }
 
     proptest! {
         #![proptest_config(model::testing::seeded())]
 
         #[test]
-        fn a_damaged_dump_gives_no_more_than_it_holds(at in 0..DUMP.len(), lost in 0..40_usize, noise in "[é/*\\[\\]:c ]{0,5}") {
-            let damaged = format!("{}{noise}{}", &DUMP[..at], DUMP.get(at + lost..).unwrap_or_default());
-            let modules = parse(damaged.as_bytes(), &Symbols::default(), true).unwrap();
+        fn a_damaged_dump_gives_no_more_than_it_holds(
+            cut in 0..DUMP.len(),
+            lost_bytes in 0..40_usize,
+            noise in "[é/*\\[\\]:c ]{0,5}",
+        ) {
+            let rest = DUMP.get(cut + lost_bytes..).unwrap_or_default();
+            let damaged = format!("{}{noise}{rest}", &DUMP[..cut]);
+            let modules = parse(damaged.as_bytes(), &Symbols::default(), SassText::Keep).unwrap();
             let functions = modules.iter().flat_map(|module| module.functions.values());
             prop_assert!(functions.map(|function| function.instructions).sum::<u32>() <= 4);
         }

@@ -1,4 +1,4 @@
-//! Who built a binary and for which GPUs, read without any toolkit.
+//! Reads, without any toolkit, what built a binary, for which GPUs, and which kernels it has.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,25 +10,30 @@ use model::code::names;
 use model::cuda::{Target, Version};
 use regex::Regex;
 
-use super::fatbin::{File, Image, Kind};
-use super::unit::Cubin;
-use super::{cubin, ptx};
+use crate::cubin::{self, Cubin};
+use crate::fatbin::{File, Image, ImageKind};
+use crate::ptx;
 
-/// Part of the name of everything private to the device runtime.
-pub const DEVICE_RUNTIME: &str = "cuda_device_runtime";
+/// This is part of the name of everything that is private to the device runtime.
+pub(crate) const DEVICE_RUNTIME: &str = "cuda_device_runtime";
 
+/// Matches the signature that gcc or clang leaves in the `.comment` section.
 static HOST_COMPILER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?:(GCC): \([^)]*\)|(clang) version) ([0-9]+\.[0-9]+\.[0-9]+)").expect("a valid pattern")
+    Regex::new(r"(?:GCC: \([^)]*\)|(?<clang>clang) version) (?<version>[0-9]+\.[0-9]+\.[0-9]+)")
+        .expect("a valid pattern")
 });
 
+/// What a binary's device code says of how it was built.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Embedded {
-    /// Releases without their patch, oldest first: several where a static library came from another
-    /// toolkit, and none where there is no device code. 12.6 reads as 12.5 if there is only PTX.
+    /// The releases that compiled the device code, without their patches, oldest first. There are
+    /// several where a static library came from another toolkit, and none where there is no device
+    /// code. 12.6 reads as 12.5 if there is only PTX.
     pub compilers: Vec<Version>,
     pub targets: Vec<Target>,
 }
 
+/// Finds the CUDA releases that compiled a binary's device code, and the GPUs that it targets.
 pub fn embedded(binary: &Path) -> Result<Embedded> {
     let file = File::open(binary)?;
     let mut compilers = BTreeSet::new();
@@ -37,65 +42,108 @@ pub fn embedded(binary: &Path) -> Result<Embedded> {
     }
     if compilers.is_empty() {
         for image in ptx_images(&file)? {
-            compilers.extend(ptx_release(&file.text(image)?));
+            if let Some(release) = ptx_release(&file.text(image)?) {
+                compilers.insert(release);
+            }
         }
     }
-    Ok(Embedded { compilers: compilers.into_iter().collect(), targets: targets(&file)? })
+    Ok(Embedded {
+        compilers: compilers.into_iter().collect(),
+        targets: targets(&file)?,
+    })
 }
 
 /// The readable names of the kernels in a binary, an archive or a file of PTX.
 pub fn kernel_names(path: &Path) -> Result<BTreeSet<String>> {
-    let in_ptx = |text: &str| {
-        let kernels = ptx::definitions(text).filter(|definition| definition.is_kernel);
-        kernels.map(|kernel| names::readable(kernel.symbol)).collect_vec()
-    };
     if path.extension().is_some_and(|extension| extension == "ptx") {
-        return Ok(in_ptx(&fs_err::read_to_string(path)?).into_iter().collect());
+        return Ok(kernel_names_in_ptx(&fs_err::read_to_string(path)?));
     }
     let file = File::open(path)?;
-    let mut found = BTreeSet::new();
-    for image in file.images_of(Kind::Machine) {
-        found.extend(Cubin::parse(file.unpack(image)?)?.entries.into_iter().map(|entry| entry.name));
+    let mut names = BTreeSet::new();
+    for image in file.images_of(ImageKind::Cubin) {
+        let cubin = Cubin::parse(file.unpack(image)?)?;
+        names.extend(cubin.entries.into_iter().map(|kernel| kernel.name));
     }
-    for image in file.images_of(Kind::Ptx) {
-        found.extend(in_ptx(&file.text(image)?));
+    for image in file.images_of(ImageKind::Ptx) {
+        names.extend(kernel_names_in_ptx(&file.text(image)?));
     }
-    Ok(found)
+    Ok(names)
 }
 
-/// The PTX that the driver may compile. Under `-rdc` with no machine code, it also does the linking.
-pub fn ptx_images(file: &File) -> Result<Vec<&Image>> {
+/// The readable names of the kernels that a PTX module defines.
+fn kernel_names_in_ptx(module: &str) -> BTreeSet<String> {
+    ptx::definitions(module)
+        .filter(|definition| definition.is_kernel)
+        .map(|kernel| names::readable(kernel.symbol))
+        .collect()
+}
+
+/// The images of PTX that the driver may compile.
+///
+/// Under `-rdc` with no machine code, the driver also does the linking. Then the relocatable PTX
+/// counts too, apart from that of the device runtime.
+pub(crate) fn ptx_images(file: &File) -> Result<Vec<&Image>> {
     let driver_links = file.cubins().next().is_none();
     let mut images = Vec::new();
-    for image in file.images_of(Kind::Ptx) {
-        if image.linked || driver_links && !file.text(image)?.contains(DEVICE_RUNTIME) {
+    for image in file.images_of(ImageKind::Ptx) {
+        if image.is_linked() || (driver_links && !file.text(image)?.contains(DEVICE_RUNTIME)) {
             images.push(image);
         }
     }
     Ok(images)
 }
 
-pub fn targets(file: &File) -> Result<Vec<Target>> {
-    let machine = file.cubins().map(|image| image.arch).sorted().map(Target::MachineCode);
-    let ptx = ptx_images(file)?.into_iter().map(|image| image.arch.sm).sorted().map(Target::Ptx);
-    Ok(machine.chain(ptx).dedup().collect())
+/// What a file has code for: its machine code and then its PTX, each once and oldest first.
+pub(crate) fn targets(file: &File) -> Result<Vec<Target>> {
+    let machine_code = file
+        .cubins()
+        .map(|image| image.arch)
+        .sorted()
+        .map(Target::MachineCode);
+    let ptx = ptx_images(file)?
+        .into_iter()
+        .map(|image| image.arch.sm)
+        .sorted()
+        .map(Target::Ptx);
+    Ok(machine_code.chain(ptx).dedup().collect())
 }
 
-/// The newest that signed the file: start-up files and static libraries bring older signatures.
-pub fn host_compiler(comment: &str) -> Option<String> {
-    let signatures = HOST_COMPILER.captures_iter(comment);
-    let signed =
-        signatures.filter_map(|found| Some((found.get(2).is_some(), found[3].parse::<Version>().ok()?)));
-    signed.max().map(|(clang, version)| format!("{} {version}", if clang { "clang" } else { "gcc" }))
+/// A host compiler's signature. Any clang sorts after any gcc.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Signature {
+    is_clang: bool,
+    version: Version,
 }
 
-/// Embedded PTX has lost its comments, but nearly every release has its own version of the language.
-fn ptx_release(ptx: &str) -> Option<Version> {
-    let language: Version =
-        ptx.lines().find_map(|line| line.strip_prefix(".version "))?.trim().parse().ok()?;
+/// The host compiler that built a file, as in `gcc 12.2.0`, from the file's `.comment` section.
+///
+/// Start-up files and static libraries bring older signatures, so the newest one counts, and clang
+/// counts before gcc.
+pub(crate) fn host_compiler(comment: &str) -> Option<String> {
+    let signatures = HOST_COMPILER.captures_iter(comment).filter_map(|groups| {
+        Some(Signature {
+            is_clang: groups.name("clang").is_some(),
+            version: groups["version"].parse().ok()?,
+        })
+    });
+    let newest = signatures.max()?;
+    let name = if newest.is_clang { "clang" } else { "gcc" };
+    Some(format!("{name} {}", newest.version))
+}
+
+/// The CUDA release that wrote a PTX module. Embedded PTX has lost the comments that would say so,
+/// but nearly every release has its own version of the language.
+fn ptx_release(module: &str) -> Option<Version> {
+    let directive = module
+        .lines()
+        .find_map(|line| line.strip_prefix(".version "))?;
+    let language: Version = directive.trim().parse().ok()?;
     match (language.major, language.minor) {
+        // PTX 6.3 came with CUDA 10.0.
         (6, minor @ 3..=5) => Some(Version::new(10, minor - 3)),
+        // CUDA 12.5 and 12.6 share PTX 8.5, so the rest of CUDA 12 is one ahead.
         (8, minor @ 6..=8) => Some(Version::new(12, minor + 1)),
+        // PTX 7.0 came with CUDA 11.0.
         (major @ 7..=9, minor) => Some(Version::new(major + 4, minor)),
         _ => None,
     }
@@ -107,7 +155,8 @@ mod tests {
 
     #[test]
     fn the_newest_signature_is_the_host_compilers() {
-        let comment = "GCC: (GNU) 4.8.5 20150623 (Red Hat 4.8.5-39)\0GCC: (Debian 12.2.0-14) 12.2.0\0";
+        let comment =
+            "GCC: (GNU) 4.8.5 20150623 (Red Hat 4.8.5-39)\0GCC: (Debian 12.2.0-14) 12.2.0\0";
         assert_eq!(host_compiler(comment).as_deref(), Some("gcc 12.2.0"));
     }
 }

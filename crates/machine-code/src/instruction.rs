@@ -1,88 +1,160 @@
-//! One line of SASS, as cuobjdump prints it.
+//! Parses one line of SASS, as cuobjdump prints it.
 
-/// The constant banks that the linker lays out: users' variables, and addresses.
+/// The size of an instruction, from Volta on.
+pub(crate) const INSTRUCTION_BYTES: u64 = 16;
+
+/// How operands start in the constant banks that the linker lays out. Bank 3 holds the user's
+/// variables, and bank 4 holds addresses.
 const LINKED_BANKS: [&str; 2] = ["c[0x3][", "c[0x4]["];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Instruction<'a> {
+pub(crate) struct Instruction<'a> {
+    /// The offset of the instruction within its function.
     pub address: u64,
-    /// With its predicate and operands.
+    /// The whole instruction, with its predicate and operands.
     pub text: &'a str,
+    /// The opcode with its modifiers, as in `LDG.E.128`.
     pub opcode: &'a str,
+    /// The comment that shows the first word of the instruction's encoding.
     pub encoding: &'a str,
 }
 
+/// An instruction, with how long the compiler has it hold up the next one.
+#[derive(Clone, Copy)]
+pub(crate) struct Scheduled<'a> {
+    pub instruction: Instruction<'a>,
+    pub stall_cycles: u32,
+}
+
 impl<'a> Instruction<'a> {
+    /// Parses a line such as `/*0010*/ @P0 LDG.E R0, [R2.64] ; /* 0x0000000402007981 */`. Returns
+    /// `None` for a line that does not start with an address.
     pub fn parse(line: &'a str) -> Option<Self> {
-        let (address, rest) = line.trim_ascii_start().strip_prefix("/*")?.split_once('*')?;
+        let line = line.trim_ascii_start().strip_prefix("/*")?;
+        let (address, rest) = line.split_once('*')?;
         let rest = rest.strip_prefix('/')?;
         let address = u64::from_str_radix(address, 16).ok()?;
-        let (text, encoding) =
-            rest.rsplit_once('/').and_then(|(rest, _)| rest.rsplit_once('/')).unwrap_or((rest, ""));
+        // The encoding lies between the last two slashes.
+        let (text, encoding) = rest
+            .rsplit_once('/')
+            .and_then(|(before_last_slash, _)| before_last_slash.rsplit_once('/'))
+            .unwrap_or((rest, ""));
         // Before Volta, braces enclose two instructions that issue together.
         let text = text.trim_ascii().trim_matches([';', '{', '}', ' ']);
-        let opcode = text.split(' ').find(|word| !word.starts_with('@') && !word.is_empty())?;
-        Some(Self { address, text, opcode, encoding })
+        let opcode = text
+            .split(' ')
+            .find(|word| !word.starts_with('@') && !word.is_empty())?;
+        Some(Self {
+            address,
+            text,
+            opcode,
+            encoding,
+        })
     }
 
-    /// Its opcode without modifiers.
-    pub fn name(&self) -> &'a str {
+    /// The opcode without its modifiers, such as `LDG` for `LDG.E.128`.
+    pub fn mnemonic(&self) -> &'a str {
         self.opcode.split('.').next().unwrap_or_default()
     }
 
-    /// A branch may also take a predicate as an operand.
+    /// Whether the instruction depends on a predicate. That usually comes first, as in `@P0`, but a
+    /// branch may also take one as an operand.
     pub fn is_conditional(&self) -> bool {
-        self.text.starts_with('@') || self.name() == "BRA" && self.text.contains(',')
+        self.text.starts_with('@') || (self.mnemonic() == "BRA" && self.text.contains(','))
     }
 
-    /// The general registers that it names, the one that it writes first.
+    /// Whether the instruction jumps to an address in a register, as a `switch` does through its
+    /// jump table.
+    pub fn is_indirect_jump(&self) -> bool {
+        matches!(self.mnemonic(), "BRX" | "BRXU" | "JMX")
+    }
+
+    /// The numbers of the general registers that the instruction names. The one that it writes
+    /// comes first.
     pub fn registers(&self) -> impl Iterator<Item = u32> {
-        let words = self.text.split(|it: char| !it.is_ascii_alphanumeric());
-        words.filter_map(|word| word.strip_prefix('R')?.parse::<u8>().ok()).map(u32::from)
+        self.text
+            .split(|character: char| !character.is_ascii_alphanumeric())
+            .filter_map(|word| word.strip_prefix('R')?.parse::<u8>().ok())
+            .map(u32::from)
     }
 
-    /// The half-precision unit, used only because it is idle.
+    /// Whether this is a half-precision instruction that only puts a constant in a register. The
+    /// compiler uses it in place of a `MOV` because the half-precision unit is idle.
     pub fn sets_a_constant(&self) -> bool {
-        self.name() == "HFMA2" && self.text.contains("-RZ, RZ")
+        self.mnemonic() == "HFMA2" && self.text.contains("-RZ, RZ")
     }
 
-    pub fn is_angle_test(&self) -> bool {
-        self.name() == "FSETP" && self.text.contains(" 105615,")
+    /// Whether this is the comparison with 105615 by which sinf and cosf decide that an angle is
+    /// huge, and needs the slow reduction.
+    pub fn is_huge_angle_test(&self) -> bool {
+        self.mnemonic() == "FSETP" && self.text.contains(" 105615,")
     }
 
-    /// Whether it is one by which the exact division, sinf, expf, logf or powf can be known.
+    /// Whether this is one of the instructions by which the precise forms of division, sinf, expf,
+    /// logf and powf can be recognised.
     pub fn marks_precise_math(&self) -> bool {
-        const CONSTANTS: [&str; 4] = ["0x3f2aaaab", "0xc0d55555", "0x3f3504f3", "0xc0cafb0d"];
-        self.name() == "FCHK"
+        const TELLTALE_CONSTANTS: [&str; 4] =
+            ["0x3f2aaaab", "0xc0d55555", "0x3f3504f3", "0xc0cafb0d"];
+        let adds_telltale_constant = self.opcode.contains("ADD")
+            && TELLTALE_CONSTANTS
+                .iter()
+                .any(|constant| self.text.contains(constant));
+        self.mnemonic() == "FCHK"
             || self.opcode.starts_with("FFMA.RM")
-            || self.is_angle_test()
-            || self.opcode.contains("ADD") && CONSTANTS.iter().any(|it| self.text.contains(it))
+            || self.is_huge_angle_test()
+            || adds_telltale_constant
     }
 
-    /// The address that it jumps to within its function.
+    /// The address within its function that the instruction jumps to or sets up a jump to, if any.
     pub fn target(&self) -> Option<u64> {
-        let jumps = matches!(self.name(), "BRA" | "BSSY" | "SSY" | "PBK" | "PCNT" | "CAL" | "LEPC")
-            || self.opcode.starts_with("CALL.REL")
+        let has_target = matches!(
+            self.mnemonic(),
+            "BRA" | "BSSY" | "SSY" | "PBK" | "PCNT" | "CAL" | "LEPC"
+        ) || self.opcode.starts_with("CALL.REL")
             || self.opcode.starts_with("WARPSYNC.COLLECTIVE");
-        jumps.then(|| self.last_number())?
+        if has_target { self.last_number() } else { None }
     }
 
+    /// The value of the last operand, if that is a hexadecimal number.
     pub fn last_number(&self) -> Option<u64> {
-        u64::from_str_radix(self.text.rsplit([' ', ',']).next()?.strip_prefix("0x")?, 16).ok()
+        let last_operand = self.text.rsplit([' ', ',']).next()?;
+        u64::from_str_radix(last_operand.strip_prefix("0x")?, 16).ok()
     }
 
-    /// Every function ends in a branch to itself and some NOPs, none of which run.
+    /// Whether this is a NOP or a branch to itself. Every function ends in some of these, and none
+    /// of them run.
     pub fn is_padding(&self) -> bool {
-        self.opcode == "NOP" || self.opcode == "BRA" && self.target() == Some(self.address)
+        self.opcode == "NOP" || (self.opcode == "BRA" && self.target() == Some(self.address))
     }
 }
 
-/// Splits an instruction around an operand whose fixed offset the linker chose.
-pub fn linked_operand(text: &str) -> Option<(&str, &str, &str)> {
-    let (start, bank) = text.match_indices('c').find_map(|(start, _)| {
-        Some((start, LINKED_BANKS.into_iter().find(|bank| text[start..].starts_with(bank))?))
-    })?;
-    let (offset, after) = text[start + bank.len()..].split_once(']')?;
-    let operand = &text[start..text.len() - after.len()];
-    (offset.starts_with("0x") || offset.ends_with("RZ")).then_some((&text[..start], operand, after))
+/// The text of an instruction, split around an operand whose offset the linker chose.
+pub(crate) struct LinkedOperand<'a> {
+    pub before: &'a str,
+    /// The operand, as in `c[0x4][0x8]`.
+    pub operand: &'a str,
+    pub after: &'a str,
+}
+
+impl<'a> LinkedOperand<'a> {
+    /// Finds an instruction's first operand in a constant bank that the linker lays out. Returns
+    /// `None` if there is none, or if its offset is computed at run time.
+    pub fn find(text: &'a str) -> Option<Self> {
+        for (start, _) in text.match_indices('c') {
+            let (before, rest) = text.split_at(start);
+            let Some(from_offset) = LINKED_BANKS.iter().find_map(|bank| rest.strip_prefix(bank))
+            else {
+                continue;
+            };
+            let (offset, after) = from_offset.split_once(']')?;
+            // RZ is the register that always holds zero.
+            let is_fixed = offset.starts_with("0x") || offset.ends_with("RZ");
+            return is_fixed.then_some(Self {
+                before,
+                operand: &rest[..rest.len() - after.len()],
+                after,
+            });
+        }
+        None
+    }
 }

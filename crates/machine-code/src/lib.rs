@@ -1,9 +1,11 @@
-//! Reads ELF, fatbins and SASS into figures and diffs. It uses only `model`.
+//! Reads ELF files, fatbins and SASS, and reduces them to figures, listings and diffs.
 //!
-//! [`read`], [`listing`] and [`changed_kernels`] run a toolkit's cuobjdump. The rest reads only the file.
+//! [`read`], [`listing()`] and [`changed_kernels`] run a toolkit's cuobjdump. Everything else reads
+//! only the file. Of the workspace's crates, this one uses only `model`.
 
 mod binary;
 mod cubin;
+mod cuobjdump;
 mod diffs;
 mod dump;
 pub mod elf;
@@ -13,6 +15,7 @@ mod flow;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod instruction;
+mod kernels;
 mod lines;
 mod listing;
 mod normalise;
@@ -20,13 +23,14 @@ mod ptx;
 mod ptxas_log;
 #[cfg(test)]
 mod real_nvcc;
+mod symbols;
 mod unit;
 
 pub use binary::read;
-pub use cubin::releases as cubin_releases;
+pub use cubin::{Cubin, CubinKernel, releases as cubin_releases};
+pub use cuobjdump::Cuobjdump;
 pub use diffs::{Side, changed_kernels, diff};
-pub use dump::Cuobjdump;
 pub use embedded::{embedded, kernel_names};
 pub use listing::{Form, listing};
 pub use ptx::Ptx;
-pub use unit::{Cubin, Entry, Unit, units};
+pub use unit::{Unit, units};

@@ -1,44 +1,99 @@
-//! The source lines of a cubin that was built with `-lineinfo`.
+//! Reads the source lines of a cubin that was built with `-lineinfo`.
 
 use std::collections::HashMap;
 
-use gimli::{DebugLine, DebugLineOffset, LittleEndian};
+use gimli::{
+    AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LineProgramHeader, LineRow,
+    LittleEndian,
+};
 use goblin::elf::Elf;
-use itertools::Itertools;
 
-/// By function: each address at which a line starts, and that line as `FILE:LINE`.
-pub type Lines = HashMap<String, Vec<(u64, String)>>;
+use crate::elf::{function_of_section, section_name};
 
-pub fn read(elf: &Elf, bytes: &[u8]) -> Option<Lines> {
-    let name = |index: usize| elf.shdr_strtab.get_at(elf.section_headers.get(index)?.sh_name);
-    let index = (0..elf.section_headers.len()).find(|it| name(*it) == Some(".debug_line"))?;
-    let section = bytes.get(elf.section_headers[index].file_range()?)?;
-    // Each function's addresses start at 0, and only a relocation says whose a sequence is.
-    let own = elf.shdr_relocs.iter().filter(|(at, _)| elf.section_headers[*at].sh_info as usize == index);
-    let symbols = own.flat_map(|(_, all)| all.iter()).sorted_by_key(|it| it.r_offset);
-    let mut owners =
-        symbols.filter_map(|it| elf.syms.get(it.r_sym)).filter(|it| it.is_function()).map(|it| {
-            (name(it.st_shndx).and_then(|it| it.strip_prefix(".text.")).unwrap_or_default(), it.st_value)
-        });
+/// The size of an address in a cubin's debug information.
+const ADDRESS_BYTES: u8 = 8;
+/// The size of the field that starts a line program and gives the length of the rest.
+const LENGTH_FIELD_BYTES: usize = 4;
 
-    let (mut lines, mut offset) = (Lines::new(), 0);
-    while let Ok(program) =
-        DebugLine::new(section, LittleEndian).program(DebugLineOffset(offset), 8, None, None)
-    {
-        offset += program.header().unit_length() + 4;
-        let (mut rows, mut owner) = (program.rows(), None);
+/// The places where source lines start in each function, by the function's symbol.
+pub(crate) type LineTable = HashMap<String, Vec<LineStart>>;
+
+/// A place in a function where the code of a source line starts.
+pub(crate) struct LineStart {
+    pub address: u64,
+    /// The source line, as `FILE:LINE`.
+    pub location: String,
+}
+
+/// The code that one sequence of rows in a line program describes.
+#[derive(Clone, Copy, Default)]
+struct SequenceOwner<'a> {
+    function: &'a str,
+    /// The address within the function that the sequence's addresses count from.
+    base_address: u64,
+}
+
+/// Reads a cubin's DWARF line programs, up to any damage. Returns `None` if it has none.
+pub(crate) fn read(elf: &Elf, bytes: &[u8]) -> Option<LineTable> {
+    let section_index = (0..elf.section_headers.len())
+        .find(|&index| section_name(elf, index) == Some(".debug_line"))?;
+    let section = bytes.get(elf.section_headers[section_index].file_range()?)?;
+    let programs = DebugLine::new(section, LittleEndian);
+    let mut owners = sequence_owners(elf, section_index).into_iter();
+
+    let mut table = LineTable::new();
+    let mut offset = 0;
+    while let Ok(program) = programs.program(DebugLineOffset(offset), ADDRESS_BYTES, None, None) {
+        offset += program.header().unit_length() + LENGTH_FIELD_BYTES;
+        let mut rows = program.rows();
+        let mut current_owner = None;
         while let Ok(Some((header, row))) = rows.next_row() {
-            let (function, start) = *owner.get_or_insert_with(|| owners.next().unwrap_or_default());
+            // The first row of each sequence takes the next owner.
+            let owner = *current_owner.get_or_insert_with(|| owners.next().unwrap_or_default());
             if row.end_sequence() {
-                owner = None;
-            } else if let Some((gimli::AttributeValue::String(path), line)) =
-                row.file(header).map(|it| it.path_name()).zip(row.line())
-            {
-                let path = path.to_string_lossy();
-                let place = format!("{}:{line}", path.rsplit('/').next().unwrap_or_default());
-                lines.entry(function.into()).or_default().push((start.saturating_add(row.address()), place));
+                current_owner = None;
+            } else if let Some(location) = location(header, row) {
+                let address = owner.base_address.saturating_add(row.address());
+                let starts = table.entry(owner.function.into()).or_default();
+                starts.push(LineStart { address, location });
             }
         }
     }
-    Some(lines)
+    Some(table)
+}
+
+/// The function that each sequence of the `.debug_line` section describes, in the order of the
+/// sequences. Every function's addresses start at 0, so only a relocation says whose a sequence is.
+fn sequence_owners<'a>(elf: &Elf<'a>, debug_line_index: usize) -> Vec<SequenceOwner<'a>> {
+    let mut relocations = Vec::new();
+    for (index, section) in &elf.shdr_relocs {
+        // `sh_info` is the index of the section that the relocations apply to.
+        if elf.section_headers[*index].sh_info as usize == debug_line_index {
+            relocations.extend(section);
+        }
+    }
+    relocations.sort_by_key(|relocation| relocation.r_offset);
+    relocations
+        .iter()
+        .filter_map(|relocation| elf.syms.get(relocation.r_sym))
+        .filter(|symbol| symbol.is_function())
+        .map(|symbol| SequenceOwner {
+            function: function_of_section(elf, symbol.st_shndx).unwrap_or_default(),
+            base_address: symbol.st_value,
+        })
+        .collect()
+}
+
+/// The source line of a row as `FILE:LINE`, without the file's folder.
+fn location(
+    header: &LineProgramHeader<EndianSlice<LittleEndian>>,
+    row: &LineRow,
+) -> Option<String> {
+    let AttributeValue::String(path) = row.file(header)?.path_name() else {
+        return None;
+    };
+    let line = row.line()?;
+    let path = path.to_string_lossy();
+    let file_name = path.rsplit('/').next().unwrap_or_default();
+    Some(format!("{file_name}:{line}"))
 }

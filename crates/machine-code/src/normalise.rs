@@ -1,4 +1,4 @@
-//! Takes addresses and numbering out of listings.
+//! Takes addresses and numbering out of listings, so that a diff shows only real changes.
 //!
 //! Numbers are dropped, not reassigned: one new register or label would shift all that follow it.
 
@@ -9,66 +9,110 @@ use itertools::Itertools;
 use model::code::names;
 use regex::{Captures, Regex};
 
-use super::instruction::{Instruction, linked_operand};
+use crate::instruction::{INSTRUCTION_BYTES, Instruction, LinkedOperand};
 
-/// Bytes in an instruction, from Volta on.
-const INSTRUCTION_BYTES: u64 = 16;
+/// How the PTX lines start that only declare registers or carry debug information.
+const PTX_BOOKKEEPING: [&str; 4] = [".reg ", ".loc ", "$L__tmp", "$L__func"];
 
+/// Matches a numbered register, predicate or barrier, with its letters in the first group, and the
+/// `.reuse` hint.
 static SASS_NUMBERING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(U?[RP]|S?B)[0-9]+\b|\.reuse").expect("a valid pattern"));
+/// Matches a numbered register or stack frame, with all but its number in the first group.
 static PTX_NUMBERING: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(%(?:r|rd|rs|f|fd|p|h|hh|rq)|__local_depot)[0-9]+\b").expect("a valid pattern")
 });
+/// Matches the label of a basic block, as old and new releases spell it.
 static PTX_LABEL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?:\$L__|\bL?)BB[0-9]+_[0-9]+").expect("a valid pattern"));
+/// Matches a mangled symbol.
 static PTX_SYMBOL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b(?:_Z|__nv_static_)\w+").expect("a valid pattern"));
+/// Matches a parameter, with the part after its function's symbol in the first group.
 static PTX_PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b\w+_(param_[0-9]+)\b").expect("a valid pattern"));
 
-/// One function, as cuobjdump prints it.
-pub fn sass(raw: &str) -> String {
-    let instructions = raw.lines().filter_map(Instruction::parse).filter(|it| !it.is_padding()).collect_vec();
-    let targets: HashSet<u64> = instructions.iter().filter_map(Instruction::target).collect();
-    let calls = instructions.iter().filter(|instruction| instruction.opcode.starts_with("CALL"));
-    let returns: HashSet<u64> = calls.map(|call| call.address.saturating_add(INSTRUCTION_BYTES)).collect();
+/// Rewrites one function's SASS, as cuobjdump prints it, without addresses, encodings, padding or
+/// the numbers of registers. The target of each jump is marked with `label:`.
+pub(crate) fn sass(raw: &str) -> String {
+    let instructions = raw
+        .lines()
+        .filter_map(Instruction::parse)
+        .filter(|instruction| !instruction.is_padding())
+        .collect_vec();
+    let jump_targets: HashSet<u64> = instructions
+        .iter()
+        .filter_map(Instruction::target)
+        .collect();
+    let return_addresses: HashSet<u64> = instructions
+        .iter()
+        .filter(|instruction| instruction.opcode.starts_with("CALL"))
+        .map(|call| call.address.saturating_add(INSTRUCTION_BYTES))
+        .collect();
+
     let mut listing = String::new();
     for instruction in &instructions {
-        if targets.contains(&instruction.address) {
+        if jump_targets.contains(&instruction.address) {
             listing.push_str("label:\n");
         }
-        let is_return = |address: u64| returns.contains(&address) && address > instruction.address;
-        let label = match instruction.target() {
-            Some(target) => Some(if target <= instruction.address { "back" } else { "ahead" }),
-            None if instruction.opcode == "MOV" && instruction.last_number().is_some_and(is_return) => {
-                Some("return")
-            }
-            None => None,
-        };
-        let text = match (label.zip(instruction.text.rsplit_once("0x")), linked_operand(instruction.text)) {
-            (Some((label, (before, _))), _) => format!("{before}<{label}>"),
-            (_, Some((before, _, after))) => format!("{before}<constant>{after}"),
-            _ => instruction.text.split_whitespace().join(" "),
-        };
-        listing.push_str(&format!("    {}\n", SASS_NUMBERING.replace_all(&text, "$1")));
+        let text = without_addresses(instruction, &return_addresses);
+        let text = SASS_NUMBERING.replace_all(&text, "$1");
+        listing.push_str(&format!("    {text}\n"));
     }
     listing
 }
 
-/// One function of a PTX module.
-pub fn ptx(raw: &str) -> String {
+/// The text of an instruction, with a word in angle brackets in place of an address of code or an
+/// offset that the linker chose.
+fn without_addresses(instruction: &Instruction, return_addresses: &HashSet<u64>) -> String {
+    if let Some(word) = word_for_address(instruction, return_addresses)
+        && let Some((before, _address)) = instruction.text.rsplit_once("0x")
+    {
+        format!("{before}<{word}>")
+    } else if let Some(linked) = LinkedOperand::find(instruction.text) {
+        format!("{}<constant>{}", linked.before, linked.after)
+    } else {
+        instruction.text.split_whitespace().join(" ")
+    }
+}
+
+/// The word that stands for an instruction's last operand, if that is an address of code: `back` or
+/// `ahead` for a jump, and `return` for a `MOV` that sets the return address of a later call.
+fn word_for_address(
+    instruction: &Instruction,
+    return_addresses: &HashSet<u64>,
+) -> Option<&'static str> {
+    if let Some(target) = instruction.target() {
+        let jumps_back = target <= instruction.address;
+        return Some(if jumps_back { "back" } else { "ahead" });
+    }
+    if instruction.opcode == "MOV"
+        && let Some(value) = instruction.last_number()
+        && return_addresses.contains(&value)
+        && value > instruction.address
+    {
+        return Some("return");
+    }
+    None
+}
+
+/// Rewrites one function of a PTX module without comments, declarations of registers, debug
+/// information, or the numbers of registers and labels. Symbols become readable names.
+pub(crate) fn ptx(raw: &str) -> String {
     let mut listing = String::new();
     for line in raw.lines() {
-        let line = line.split("//").next().unwrap_or_default().split_whitespace().join(" ");
-        if line.is_empty() || [".reg ", ".loc ", "$L__tmp", "$L__func"].iter().any(|it| line.starts_with(it))
-        {
+        let without_comment = line.split("//").next().unwrap_or_default();
+        let line = without_comment.split_whitespace().join(" ");
+        if line.is_empty() || PTX_BOOKKEEPING.iter().any(|start| line.starts_with(start)) {
             continue;
         }
         let line = PTX_NUMBERING.replace_all(&line, "$1");
         let line = PTX_LABEL.replace_all(&line, "label");
         let line = PTX_PARAMETER.replace_all(&line, "$1");
         let line = PTX_SYMBOL.replace_all(&line, |symbol: &Captures| names::readable(&symbol[0]));
-        listing.push_str(&format!("{}{line}\n", if line.ends_with(':') { "" } else { "    " }));
+        let is_label = line.ends_with(':');
+        let indent = if is_label { "" } else { "    " };
+        listing.push_str(&format!("{indent}{line}\n"));
     }
     listing
 }
@@ -98,15 +142,21 @@ mod tests {
         );
     }
 
+    const SASS_SAMPLE: &str = "\tFunction : _Z1kPf\n  /*0010*/ @!P0 BRA 0x30; /* 0x0f */\n  \
+        /*0030*/ CALL.ABS `(_Z1fv) ;\n";
+    const PTX_SAMPLE: &str =
+        ".entry _Z1kPf(\n.reg .f32 %f<2>;\n$L__BB0_1: // a\n@%p1 bra $L__BB0_1;\n}\n";
+
     proptest::proptest! {
         #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn damaged_listings_are_read_without_growing(
-            machine in model::testing::damaged("\tFunction : _Z1kPf\n  /*0010*/ @!P0 BRA 0x30; /* 0x0f */\n  /*0030*/ CALL.ABS `(_Z1fv) ;\n"),
-            portable in model::testing::damaged(".entry _Z1kPf(\n.reg .f32 %f<2>;\n$L__BB0_1: // a\n@%p1 bra $L__BB0_1;\n}\n"),
+            damaged_sass in model::testing::damaged(SASS_SAMPLE),
+            damaged_ptx in model::testing::damaged(PTX_SAMPLE),
         ) {
-            assert!(sass(&machine).len() < 4 * machine.len() + 20 && ptx(&portable).len() < 4 * portable.len() + 20);
+            assert!(sass(&damaged_sass).len() < 4 * damaged_sass.len() + 20);
+            assert!(ptx(&damaged_ptx).len() < 4 * damaged_ptx.len() + 20);
         }
     }
 }

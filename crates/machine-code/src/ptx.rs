@@ -1,12 +1,23 @@
 //! Finds and changes kernels in the text of a PTX module.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
 
-/// A module, and what ptxas was told along with it.
+/// Matches a definition from its linkage up to and including its opening brace.
+static DEFINITION_HEAD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(concat!(
+        r"(?:\.(?:visible|weak)\s+)?\.(?<kind>entry|func)\s+",
+        // A function's return value comes before its symbol.
+        r"(?:\([^)]*\)\s*)?(?<symbol>[\w$]+)[^{;]*\{"
+    ))
+    .expect("a valid pattern")
+});
+
+/// A PTX module, and the options that ptxas was given along with it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ptx {
     pub text: String,
@@ -14,68 +25,138 @@ pub struct Ptx {
 }
 
 /// A kernel or a function that has a body.
-pub struct Definition<'a> {
+pub(crate) struct Definition<'a> {
     pub symbol: &'a str,
     pub is_kernel: bool,
-    /// From its linkage to its closing brace.
-    pub place: Range<usize>,
-    /// Of its opening brace.
-    body: usize,
+    /// Where the definition lies in the module, from its linkage to its closing brace.
+    pub range: Range<usize>,
+    /// The offset of its opening brace in the module.
+    opening_brace: usize,
 }
 
-pub fn definitions(module: &str) -> impl Iterator<Item = Definition<'_>> {
-    static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:\.(?:visible|weak)\s+)?\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")
-            .expect("a valid pattern")
-    });
-    START.captures_iter(module).filter_map(|found| {
-        let (whole, mut depth) = (found.get(0)?, 1_i64);
-        let length = module[whole.end()..].bytes().position(|byte| {
-            depth += i64::from(byte == b'{') - i64::from(byte == b'}');
-            depth == 0
-        })?;
-        let (place, body) = (whole.start()..whole.end() + length + 1, whole.end() - 1);
-        Some(Definition { symbol: found.get(2)?.as_str(), is_kernel: &found[1] == "entry", place, body })
+/// The kernels and functions that a module defines, in order. One whose body never closes is
+/// left out.
+pub(crate) fn definitions(module: &str) -> impl Iterator<Item = Definition<'_>> {
+    DEFINITION_HEAD.captures_iter(module).filter_map(|groups| {
+        let head = groups.get(0)?;
+        let closing_brace = head.end() + find_closing_brace(&module[head.end()..])?;
+        Some(Definition {
+            symbol: groups.name("symbol")?.as_str(),
+            is_kernel: &groups["kind"] == "entry",
+            range: head.start()..closing_brace + 1,
+            opening_brace: head.end() - 1,
+        })
     })
 }
 
+/// The offset of the brace that closes a block, in text that starts just after the opening brace.
+fn find_closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 1_usize;
+    for (offset, byte) in text.bytes().enumerate() {
+        match byte {
+            b'{' => depth += 1,
+            b'}' => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            return Some(offset);
+        }
+    }
+    None
+}
+
 impl Ptx {
-    /// Gives these kernels `added`, in place of their directives of the `removed` kinds, and starts their
-    /// bodies with `opening`.
-    pub fn direct(&mut self, kernels: &[&str], removed: &[&str], added: &str, opening: &str) {
-        let chosen = definitions(&self.text).filter(|it| kernels.contains(&it.symbol));
-        for (start, body) in chosen.map(|it| (it.place.start, it.body)).collect_vec().into_iter().rev() {
-            let is_kept = |line: &&str| !removed.iter().any(|it| line.trim_start().starts_with(it));
-            let head = self.text[start..body].lines().filter(is_kept).join("\n");
-            self.text.replace_range(start..=body, &format!("{head}\n{added}\n{{\n{opening}"));
+    /// Changes the directives of the kernels with these symbols.
+    ///
+    /// Each kernel loses the directives that start with any of `removed`, such as `.maxnreg`, and
+    /// gains the directives in `added`. `body_start` becomes the first text inside its braces.
+    pub fn direct(&mut self, kernels: &[&str], removed: &[&str], added: &str, body_start: &str) {
+        let heads = definitions(&self.text)
+            .filter(|definition| kernels.contains(&definition.symbol))
+            .map(|definition| definition.range.start..definition.opening_brace)
+            .collect_vec();
+        // Working from the end keeps the offsets of the earlier kernels valid.
+        for head in heads.into_iter().rev() {
+            let kept = self.text[head.clone()]
+                .lines()
+                .filter(|line| !starts_with_any(line.trim_start(), removed))
+                .join("\n");
+            let with_brace = head.start..=head.end;
+            self.text
+                .replace_range(with_brace, &format!("{kept}\n{added}\n{{\n{body_start}"));
         }
     }
 
-    /// Without the other kernels, and the functions that only they call.
+    /// A copy of the module with only the kernel that has this symbol. The other kernels are left
+    /// out, and so are the functions that only they call.
     pub fn only(&self, kernel: &str) -> Self {
-        let mut unused = definitions(&self.text).collect_vec();
-        let mut reached = vec![self.without(&unused)];
-        reached.extend(unused.extract_if(.., |it| it.symbol == kernel).map(|it| self.text[it.place].into()));
-        // What lies outside all bodies declares functions, and may also take their addresses.
-        reached[0] = reached[0].lines().filter(|line| line.contains('=')).join("\n");
-        while let Some(text) = reached.pop() {
-            let words = text.split(|it: char| !it.is_alphanumeric() && !"_$".contains(it)).counts();
-            let called = unused.extract_if(.., |it| words.contains_key(it.symbol));
-            reached.extend(called.map(|it| self.text[it.place].to_owned()));
+        let unused = self.definitions_unused_by(kernel);
+        let mut text = self.text_without(&unused);
+        for definition in &unused {
+            if !definition.is_kernel {
+                text = remove_declarations(text, definition.symbol);
+            }
         }
-        let mut text = self.without(&unused);
-        for symbol in unused.iter().filter(|it| !it.is_kernel).map(|it| regex::escape(it.symbol)) {
-            let declared =
-                format!(r"(?:\.(?:visible|weak)\s+)?\.func\s+(?:\([^)]*\)\s*)?{symbol}\s*\([^;{{]*;");
-            text = Regex::new(&declared).map_or(text.clone(), |it| it.replace_all(&text, "").into_owned());
+        Self {
+            text,
+            options: self.options.clone(),
         }
-        Self { text, options: self.options.clone() }
     }
 
-    fn without(&self, definitions: &[Definition]) -> String {
-        let starts = [0].into_iter().chain(definitions.iter().map(|it| it.place.end));
-        let ends = definitions.iter().map(|it| it.place.start).chain([self.text.len()]);
-        starts.zip(ends).filter_map(|(start, end)| self.text.get(start..end)).collect()
+    /// The definitions that neither `kernel` nor a variable's initialiser refers to, directly or
+    /// not.
+    fn definitions_unused_by(&self, kernel: &str) -> Vec<Definition<'_>> {
+        let mut unused = definitions(&self.text).collect_vec();
+        // What lies outside all bodies declares functions, which is no use of them. But an
+        // initialiser there may take a function's address.
+        let initialisers = self
+            .text_without(&unused)
+            .lines()
+            .filter(|line| line.contains('='))
+            .join("\n");
+
+        let mut to_scan = vec![initialisers.as_str()];
+        for used in unused.extract_if(.., |definition| definition.symbol == kernel) {
+            to_scan.push(&self.text[used.range]);
+        }
+        while let Some(text) = to_scan.pop() {
+            let words: HashSet<&str> = text
+                .split(|character: char| !character.is_alphanumeric() && !"_$".contains(character))
+                .collect();
+            for used in unused.extract_if(.., |definition| words.contains(definition.symbol)) {
+                to_scan.push(&self.text[used.range]);
+            }
+        }
+        unused
+    }
+
+    /// The module's text with these definitions cut out. They must be in the order of the text.
+    fn text_without(&self, definitions: &[Definition]) -> String {
+        let mut text = String::new();
+        let mut gap_start = 0;
+        for definition in definitions {
+            // In a damaged module, definitions can overlap, and then there is no gap to keep.
+            let gap = self.text.get(gap_start..definition.range.start);
+            text.push_str(gap.unwrap_or_default());
+            gap_start = definition.range.end;
+        }
+        text.push_str(&self.text[gap_start..]);
+        text
+    }
+}
+
+fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+/// Removes from a PTX module the forward declarations of the function that has this symbol.
+fn remove_declarations(module: String, symbol: &str) -> String {
+    let symbol = regex::escape(symbol);
+    let declaration =
+        format!(r"(?:\.(?:visible|weak)\s+)?\.func\s+(?:\([^)]*\)\s*)?{symbol}\s*\([^;{{]*;");
+    match Regex::new(&declaration) {
+        Ok(declaration) => declaration.replace_all(&module, "").into_owned(),
+        Err(_) => module,
     }
 }
 
@@ -90,32 +171,46 @@ mod tests {
                           .func f() {}\n.func (.param .b32 r) g(.param .b32 x) {}\n.entry j() { call g; }\n";
 
     fn module() -> Ptx {
-        Ptx { text: MODULE.into(), options: Vec::new() }
+        Ptx {
+            text: MODULE.into(),
+            options: Vec::new(),
+        }
     }
 
-    fn symbols(text: &str) -> Vec<&str> {
-        definitions(text).map(|it| it.symbol).collect()
+    fn defined_symbols(text: &str) -> Vec<&str> {
+        definitions(text)
+            .map(|definition| definition.symbol)
+            .collect()
     }
 
     #[test]
     fn a_definition_ends_at_its_own_brace() {
-        assert_eq!(symbols(MODULE), ["k", "f", "g", "j"]);
-        assert!(MODULE[definitions(MODULE).next().unwrap().place].ends_with("{ call f; }\nret;\n}"));
+        assert_eq!(defined_symbols(MODULE), ["k", "f", "g", "j"]);
+        let first = definitions(MODULE).next().unwrap();
+        assert!(MODULE[first.range].ends_with("{ call f; }\nret;\n}"));
     }
 
     #[test]
     fn directives_replace_those_of_their_kind_in_one_kernel() {
         let mut ptx = module();
-        ptx.direct(&["k"], &[".minnctapersm"], ".minnctapersm 4", ".pragma \"x\";");
-        assert_eq!(ptx.text, MODULE.replace("sm 2\n{", "sm 4\n{\n.pragma \"x\";"));
+        ptx.direct(
+            &["k"],
+            &[".minnctapersm"],
+            ".minnctapersm 4",
+            ".pragma \"x\";",
+        );
+        assert_eq!(
+            ptx.text,
+            MODULE.replace("sm 2\n{", "sm 4\n{\n.pragma \"x\";")
+        );
     }
 
     #[test]
     fn a_kernel_alone_keeps_what_it_calls_and_names_nothing_else() {
         let alone = module().only("k").text;
-        assert_eq!(symbols(&alone), ["k", "f"]);
+        assert_eq!(defined_symbols(&alone), ["k", "f"]);
         assert!(!alone.contains(" g("), "{alone}");
-        assert_eq!(symbols(&module().only("j").text), ["g", "j"]);
+        assert_eq!(defined_symbols(&module().only("j").text), ["g", "j"]);
     }
 
     proptest! {

@@ -1,93 +1,200 @@
-//! What only ptxas's log (`-Xptxas=-v`) tells: spills, as against other uses of the stack, and its warnings on speed.
+//! Reads what only ptxas's log (`-Xptxas=-v`) tells: how much of the stack's use is spills, and
+//! ptxas's warnings on speed.
 
 use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 use model::cuda::Arch;
 
+/// The bytes that code moves between registers and the stack for lack of registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Spills {
+pub(crate) struct Spills {
     pub store_bytes: u32,
     pub load_bytes: u32,
 }
 
-/// What the log says of one function, once.
+/// A kernel as it is compiled for one architecture.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CompiledKernel<'a> {
+    symbol: &'a str,
+    sm: u32,
+}
+
+/// What the log says of a function in one place. A function has a report for each compilation.
 struct Report<'a> {
-    /// The kernel that ptxas named last.
-    kernel: Option<(&'a str, Arch)>,
+    /// The kernel that this run of ptxas named last before the report.
+    kernel: Option<CompiledKernel<'a>>,
     registers: Option<u32>,
     spills: Spills,
 }
 
+/// A warning that a kernel may be slow.
+struct Warning<'a> {
+    kernel: &'a str,
+    text: &'a str,
+}
+
+/// What ptxas printed during one build.
 #[derive(Default)]
-pub struct Log<'a> {
+pub(crate) struct Log<'a> {
+    /// The reports on each function, by its symbol, in the order of the log.
     reports: HashMap<&'a str, Vec<Report<'a>>>,
-    /// By kernel and architecture.
-    warnings: HashMap<(&'a str, u32), Vec<&'a str>>,
+    warnings: HashMap<CompiledKernel<'a>, Vec<&'a str>>,
 }
 
 impl<'a> Log<'a> {
+    /// Picks ptxas's reports and warnings out of a build's output, and ignores all other lines.
     pub fn parse(text: &'a str) -> Self {
-        let (mut log, mut kernel, mut function) = (Self::default(), None, "");
-        // They come before the kernel's architecture is named.
-        let mut unplaced: Vec<(&str, &str)> = Vec::new();
+        let mut parser = Parser::default();
         for line in text.lines() {
-            if let Some((_, warning)) = line.split_once("Potential Performance Loss: ") {
-                let named = warning.trim_end().trim_end_matches('\'').rsplit_once(" in ");
-                let symbol = named.and_then(|(_, place)| place.rsplit('\'').next());
-                unplaced.extend(symbol.zip(named.map(|it| it.0)));
-            } else if let Some((_, rest)) = line.split_once("Compiling entry function '") {
-                let named = rest.trim_end().trim_end_matches('\'').split_once("' for '");
-                kernel = named.and_then(|(symbol, arch)| Some((symbol, arch.parse().ok()?)));
-                if let Some((symbol, Arch { sm, .. })) = kernel {
-                    let own = unplaced.extract_if(.., |it| it.0 == symbol).map(|it| it.1);
-                    log.warnings.entry((symbol, sm)).or_default().extend(own);
-                }
-            } else if let Some((_, symbol)) = line.split_once("Function properties for ") {
-                function = symbol.trim_end();
-            } else if line.contains(" bytes gmem") {
-                // Each run of ptxas starts so.
-                kernel = None;
-            } else if let Some((store_bytes, load_bytes)) =
-                before(line, " bytes spill stores").zip(before(line, " bytes spill loads"))
-            {
-                let report = Report { kernel, registers: None, spills: Spills { store_bytes, load_bytes } };
-                log.reports.entry(function).or_default().push(report);
-            } else if line.contains(": Used ")
-                && let Some(report) = log.reports.get_mut(function).and_then(|reports| reports.last_mut())
-            {
-                report.registers = before(line, " registers");
+            parser.read_line(line);
+        }
+        parser.log
+    }
+
+    /// The warnings on a kernel's speed for one architecture, each once.
+    pub fn warnings(&self, kernel: &str, sm: u32) -> Vec<String> {
+        let Some(warnings) = self.warnings.get(&CompiledKernel { symbol: kernel, sm }) else {
+            return Vec::new();
+        };
+        warnings
+            .iter()
+            .copied()
+            .unique()
+            .map(String::from)
+            .collect()
+    }
+
+    /// The sum of a kernel's own spills and those of its callees, or `None` if the log does not
+    /// have the kernel. `registers` is how many the kernel has in the binary.
+    pub fn spills(
+        &self,
+        kernel: &str,
+        sm: u32,
+        registers: u32,
+        callees: &BTreeSet<&str>,
+    ) -> Option<Spills> {
+        let compiled = CompiledKernel { symbol: kernel, sm };
+        // Static kernels of two files can share a symbol, so a report with the right number of
+        // registers is preferred. Among equals the last counts, because -dlto compiles again.
+        let own_report = self
+            .reports_on(kernel)
+            .iter()
+            .filter(|report| report.kernel == Some(compiled))
+            .max_by_key(|report| report.registers == Some(registers))?;
+        let mut total = own_report.spills;
+        for callee in callees {
+            if let Some(spills) = self.callee_spills(callee, compiled) {
+                total.store_bytes = total.store_bytes.saturating_add(spills.store_bytes);
+                total.load_bytes = total.load_bytes.saturating_add(spills.load_bytes);
             }
         }
-        log
+        Some(total)
     }
 
-    pub fn warnings(&self, kernel: &str, sm: u32) -> Vec<String> {
-        self.warnings.get(&(kernel, sm)).into_iter().flatten().unique().map(|it| it.to_string()).collect()
+    /// The spills of a function that `kernel` calls, from the last report on it under that kernel.
+    /// If there is none, the reports that may be for the kernel's architecture must all agree.
+    fn callee_spills(&self, callee: &str, kernel: CompiledKernel) -> Option<Spills> {
+        let reports = self.reports_on(callee);
+        if let Some(report) = reports.iter().rfind(|report| report.kernel == Some(kernel)) {
+            return Some(report.spills);
+        }
+        let mut candidates = Vec::new();
+        for report in reports {
+            if report.kernel.is_none_or(|other| other.sm == kernel.sm) {
+                candidates.push(report.spills);
+            }
+        }
+        candidates.into_iter().all_equal_value().ok()
     }
 
-    /// A kernel's own spills and those of its callees. `None` if the log does not have the kernel.
-    pub fn spills(&self, kernel: &str, sm: u32, registers: u32, callees: &BTreeSet<&str>) -> Option<Spills> {
-        let reports = |symbol: &str| self.reports.get(symbol).into_iter().flatten();
-        let within =
-            |report: &&Report| report.kernel.is_some_and(|(symbol, arch)| symbol == kernel && arch.sm == sm);
-        // Static kernels of two files can share a symbol. Of equals the last counts, as -dlto compiles again.
-        let own = reports(kernel).filter(within).max_by_key(|report| report.registers == Some(registers))?;
-        let called = callees.iter().filter_map(|callee| {
-            let possible =
-                reports(callee).filter(|report| report.kernel.is_none_or(|(_, arch)| arch.sm == sm));
-            let agreed = possible.map(|report| report.spills).all_equal_value().ok();
-            reports(callee).rfind(within).map(|report| report.spills).or(agreed)
-        });
-        Some(called.fold(own.spills, |sum, more| Spills {
-            store_bytes: sum.store_bytes.saturating_add(more.store_bytes),
-            load_bytes: sum.load_bytes.saturating_add(more.load_bytes),
-        }))
+    fn reports_on(&self, symbol: &str) -> &[Report<'a>] {
+        self.reports.get(symbol).map_or(&[], Vec::as_slice)
     }
 }
 
-fn before(line: &str, words: &str) -> Option<u32> {
-    line.split_once(words)?.0.rsplit(' ').next()?.parse().ok()
+#[derive(Default)]
+struct Parser<'a> {
+    log: Log<'a>,
+    /// The kernel that the current run of ptxas named last.
+    kernel: Option<CompiledKernel<'a>>,
+    /// The symbol of the function whose properties the next lines give.
+    function: &'a str,
+    /// Warnings wait here, because they come before the line that names their architecture.
+    pending_warnings: Vec<Warning<'a>>,
+}
+
+impl<'a> Parser<'a> {
+    /// Takes in the next line of a build's output. Lines of an unknown kind are ignored.
+    fn read_line(&mut self, line: &'a str) {
+        if let Some((_, rest)) = line.split_once("Potential Performance Loss: ") {
+            if let Some(warning) = parse_warning(rest) {
+                self.pending_warnings.push(warning);
+            }
+        } else if let Some((_, rest)) = line.split_once("Compiling entry function '") {
+            self.kernel = parse_kernel(rest);
+            self.file_pending_warnings();
+        } else if let Some((_, symbol)) = line.split_once("Function properties for ") {
+            self.function = symbol.trim_end();
+        } else if line.contains(" bytes gmem") {
+            // Each run of ptxas starts with this line.
+            self.kernel = None;
+        } else if let Some(spills) = parse_spills(line) {
+            let reports = self.log.reports.entry(self.function).or_default();
+            reports.push(Report {
+                kernel: self.kernel,
+                registers: None,
+                spills,
+            });
+        } else if line.contains(": Used ")
+            && let Some(reports) = self.log.reports.get_mut(self.function)
+            && let Some(report) = reports.last_mut()
+        {
+            report.registers = number_before(line, " registers");
+        }
+    }
+
+    /// Moves the warnings on the current kernel into the log, now that its architecture is known.
+    fn file_pending_warnings(&mut self) {
+        let Some(kernel) = self.kernel else {
+            return;
+        };
+        let own_warnings = self
+            .pending_warnings
+            .extract_if(.., |warning| warning.kernel == kernel.symbol);
+        let filed = self.log.warnings.entry(kernel).or_default();
+        filed.extend(own_warnings.map(|warning| warning.text));
+    }
+}
+
+/// Parses a warning of the form `TEXT in function 'SYMBOL'`.
+fn parse_warning(warning: &str) -> Option<Warning<'_>> {
+    let warning = warning.trim_end().trim_end_matches('\'');
+    let (text, place) = warning.rsplit_once(" in ")?;
+    let kernel = place.rsplit('\'').next()?;
+    Some(Warning { kernel, text })
+}
+
+/// Parses `SYMBOL' for 'sm_80'`, which is the end of the line that starts a kernel's compilation.
+fn parse_kernel(text: &str) -> Option<CompiledKernel<'_>> {
+    let text = text.trim_end().trim_end_matches('\'');
+    let (symbol, arch) = text.split_once("' for '")?;
+    let Arch { sm, .. } = arch.parse().ok()?;
+    Some(CompiledKernel { symbol, sm })
+}
+
+/// Parses a line such as `8 bytes stack frame, 4 bytes spill stores, 4 bytes spill loads`.
+fn parse_spills(line: &str) -> Option<Spills> {
+    Some(Spills {
+        store_bytes: number_before(line, " bytes spill stores")?,
+        load_bytes: number_before(line, " bytes spill loads")?,
+    })
+}
+
+/// The number that stands just before `words` in a line.
+fn number_before(line: &str, words: &str) -> Option<u32> {
+    let (before, _) = line.split_once(words)?;
+    before.rsplit(' ').next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -96,27 +203,41 @@ mod tests {
 
     use super::*;
 
-    fn function(symbol: &str, stores: u32) -> String {
+    /// What ptxas prints of a function that spills `stores` bytes.
+    fn function_report(symbol: &str, stores: u32) -> String {
         format!(
             "ptxas info    : Function properties for {symbol}\n    8 bytes stack frame, {stores} bytes spill \
              stores, 4 bytes spill loads\n"
         )
     }
 
-    fn kernel(sm: u32, stores: u32, registers: u32) -> String {
+    /// What one run of ptxas prints of a kernel named `k`.
+    fn kernel_report(sm: u32, stores: u32, registers: u32) -> String {
         format!(
             "ptxas info    : 0 bytes gmem\nptxas info    : Compiling entry function 'k' for 'sm_{sm}'\n{}\
              ptxas info    : Used {registers} registers, 372 bytes cmem[0]\n",
-            function("k", stores)
+            function_report("k", stores)
         )
     }
 
     #[test]
     fn the_architecture_and_the_registers_pick_the_report_and_callees_add_to_it() {
-        let text = [kernel(80, 16, 24), kernel(80, 32, 40), kernel(90, 64, 24), function("f", 8)].concat();
+        let text = [
+            kernel_report(80, 16, 24),
+            kernel_report(80, 32, 40),
+            kernel_report(90, 64, 24),
+            function_report("f", 8),
+        ]
+        .concat();
         let log = Log::parse(&text);
-        let stores = |sm, registers| log.spills("k", sm, registers, &["f"].into()).map(|it| it.store_bytes);
-        assert_eq!([stores(80, 24), stores(80, 40), stores(90, 24)], [Some(16), Some(32), Some(72)]);
+        let stores = |sm, registers| {
+            log.spills("k", sm, registers, &["f"].into())
+                .map(|spills| spills.store_bytes)
+        };
+        assert_eq!(
+            [stores(80, 24), stores(80, 40), stores(90, 24)],
+            [Some(16), Some(32), Some(72)]
+        );
         assert_eq!(stores(86, 24), None);
     }
 
@@ -124,8 +245,11 @@ mod tests {
         #![proptest_config(model::testing::seeded())]
 
         #[test]
-        fn other_output_around_a_report_changes_nothing(noise in "(\\PC{0,30}\n){0,4}", stores: u32) {
-            let text = format!("{noise}{}{noise}", kernel(80, stores, 24));
+        fn other_output_around_a_report_changes_nothing(
+            noise in "(\\PC{0,30}\n){0,4}",
+            stores: u32,
+        ) {
+            let text = format!("{noise}{}{noise}", kernel_report(80, stores, 24));
             let spills = Log::parse(&text).spills("k", 80, 24, &BTreeSet::new());
             prop_assert_eq!(spills, Some(Spills { store_bytes: stores, load_bytes: 4 }));
         }

@@ -1,151 +1,164 @@
 //! A cell: one way to build and run the code, with a value on each axis.
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::axis::{Axis, Point};
 use crate::cuda::{Target, Version};
 
-/// The value of an axis that cells' names leave out.
-pub const DEFAULT: &str = "default";
-/// How a control is spelt in a stored result.
-const CONTROL: &str = " (control)";
-
-/// Something that cells differ in. Nothing after the build knows which axes there are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub struct Axis(pub Cow<'static, str>);
+/// What follows the cell's name where a stored result speaks of a control.
+const CONTROL_SUFFIX: &str = " (control)";
+/// How many digits of a commit's hash a report shows.
+const SHORT_ID_DIGITS: usize = 12;
 
 /// Tells a cell from the others of its design. It reads as the name that reports give the cell.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[schemars(inline)]
 pub struct CellId(String);
 
-/// A cell as it takes part in a round: as itself, or once more as the control.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+/// A cell as it takes part in a round: as itself, or once more as the control, which shows how
+/// much a cell differs from itself by chance.
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(from = "String", into = "String")]
 #[schemars(inline)]
 pub struct Participant {
+    /// The cell that is run.
     pub cell: CellId,
+    /// Whether this is the cell's second run in the round, as the control.
     pub is_control: bool,
 }
 
+/// One way to build and run the code, such as one toolkit with one set of flags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cell {
+    /// The name that reports give the cell.
     #[serde(rename = "name")]
     pub id: CellId,
-    /// Its value on each of the design's axes, which start with toolkit, flags and env.
-    pub point: Vec<String>,
+    /// The cell's value on each of the design's axes, in the same order.
+    pub point: Point,
+    /// The flags that the cell adds to every nvcc command.
     pub flags: Vec<String>,
+    /// The environment variables that the cell sets.
     pub env: BTreeMap<String, String>,
-    /// Absent where the toolkit could not be had, and for samples from elsewhere.
+    /// The compilers that built it. They are unknown where the toolkit could not be had, and for
+    /// samples from elsewhere.
     pub toolchain: Option<Toolchain>,
-    /// Set for a cell off the grid: the cells that it is compared with.
+    /// The cells that it is compared with, if it names them itself. Otherwise they follow from its
+    /// point.
     pub against: Option<Vec<CellId>>,
-    /// Where the design has that axis.
+    /// The commit that it is built from, where the design compares commits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<Commit>,
 }
 
+/// A version of the user's code: a git commit, or the working tree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
-    /// In full. For the working tree, that of its `HEAD`.
+    /// The commit's full hash. For the working tree, it is that of `HEAD`.
     pub id: String,
+    /// The first line of the commit's message.
     pub subject: String,
+    /// Whether this stands for the files as they are now, with any changes that are not committed.
     pub is_working_tree: bool,
-    /// Known for the commits among which a search looks for a change.
+    /// The hashes of its parents. They are known only for the commits that a bisection searches.
     pub parents: Vec<String>,
 }
 
+/// The compilers and the runtime that a cell was built with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Toolchain {
+    /// The version of nvcc.
     pub compiler: Version,
     /// What `nvcc --version` prints.
     pub compiler_text: String,
-    /// How the toolkit was come by.
+    /// Where the toolkit came from, such as `fetched` or `installed in /usr/local/cuda`.
     pub source: Option<String>,
-    /// Where it is not the compiler's own.
+    /// The version of ptxas, where that is not the compiler's own.
     pub ptxas: Option<Version>,
+    /// The version of the CUDA runtime that was linked.
     pub runtime: Version,
+    /// The compiler of the host code.
     pub host_compiler: String,
+    /// The machine code and PTX that nvcc was asked for.
     pub targets: Vec<Target>,
 }
 
-impl Axis {
-    pub const TOOLKIT: Self = Self(Cow::Borrowed("toolkit"));
-    pub const FLAGS: Self = Self(Cow::Borrowed("flags"));
-    pub const ENV: Self = Self(Cow::Borrowed("env"));
-
-    /// These come after those, in a design that has them.
-    pub const PYTHON: Self = Self(Cow::Borrowed("python"));
-    pub const COMMIT: Self = Self(Cow::Borrowed("commit"));
-
-    /// Those that every design starts with.
-    pub fn first() -> Vec<Self> {
-        vec![Self::TOOLKIT, Self::FLAGS, Self::ENV]
-    }
-}
-
 impl Cell {
-    /// It is named for its values, and has the default on any axis that `point` does not reach.
-    pub fn at(point: &[&str]) -> Self {
-        let named_anyway = if point.len() > Axis::first().len() { Axis::first().len() } else { 0 };
-        let named =
-            point.iter().enumerate().filter(|(axis, value)| *axis == named_anyway || **value != DEFAULT);
-        let point =
-            point.iter().map(|value| value.to_string()).pad_using(Axis::first().len(), |_| DEFAULT.into());
-        Self { id: named.map(|(_, value)| value).join("/").into(), point: point.collect(), ..Self::default() }
+    /// A cell at `point`, with the name that its values give it.
+    pub fn at(point: Point) -> Self {
+        Self {
+            id: point.name().into(),
+            point,
+            ..Self::default()
+        }
     }
 
-    /// On the axis that has this place in the design.
-    pub fn value(&self, axis: usize) -> &str {
-        self.point.get(axis).map_or(DEFAULT, String::as_str)
+    /// A cell of samples from elsewhere, of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        Self::at(Point::default().with(Axis::TOOLKIT, name))
     }
 
+    /// The name of the cell's toolkit.
     pub fn toolkit(&self) -> &str {
-        self.value(0)
+        self.point.value(&Axis::TOOLKIT)
     }
 
+    /// The name of the cell's set of flags.
     pub fn flag_set(&self) -> &str {
-        self.value(1)
+        self.point.value(&Axis::FLAGS)
     }
 
+    /// The name of the cell's set of environment variables.
     pub fn environment(&self) -> &str {
-        self.value(2)
+        self.point.value(&Axis::ENV)
     }
 
+    /// The name of the cell's Python environment.
     pub fn python(&self) -> &str {
-        self.value(3)
+        self.point.value(&Axis::PYTHON)
     }
 
-    /// Its flags and its environment.
+    /// The cell's flags and then its environment variables, in one line for a reader.
     pub fn settings(&self) -> String {
-        self.flags
-            .iter()
-            .cloned()
-            .chain(self.env.iter().map(|(name, value)| format!("{name}={value}")))
-            .join(" ")
+        let mut words = self.flags.clone();
+        for (name, value) in &self.env {
+            words.push(format!("{name}={value}"));
+        }
+        words.join(" ")
     }
 }
 
 impl Commit {
+    /// The start of the commit's hash, as reports show it.
     pub fn short_id(&self) -> &str {
-        self.id.get(..12).unwrap_or(&self.id)
+        self.id.get(..SHORT_ID_DIGITS).unwrap_or(&self.id)
     }
 }
 
 impl CellId {
+    /// This cell as it takes part in a round in its own right, and not as the control.
     pub fn itself(&self) -> Participant {
-        Participant { cell: self.clone(), is_control: false }
+        Participant {
+            cell: self.clone(),
+            is_control: false,
+        }
     }
 
+    /// This cell as it takes part in a round for a second time, to show the noise.
     pub fn control(&self) -> Participant {
-        Participant { cell: self.clone(), is_control: true }
+        Participant {
+            cell: self.clone(),
+            is_control: true,
+        }
     }
 }
 
@@ -183,13 +196,19 @@ impl fmt::Display for CellId {
 
 impl From<String> for Participant {
     fn from(text: String) -> Self {
-        text.strip_suffix(CONTROL)
-            .map_or_else(|| CellId::from(&*text).itself(), |cell| CellId::from(cell).control())
+        match text.strip_suffix(CONTROL_SUFFIX) {
+            Some(cell) => CellId::from(cell).control(),
+            None => CellId::from(text).itself(),
+        }
     }
 }
 
 impl From<Participant> for String {
-    fn from(it: Participant) -> Self {
-        format!("{}{}", it.cell, if it.is_control { CONTROL } else { "" })
+    fn from(participant: Participant) -> Self {
+        if participant.is_control {
+            format!("{}{CONTROL_SUFFIX}", participant.cell)
+        } else {
+            participant.cell.to_string()
+        }
     }
 }

@@ -1,51 +1,82 @@
 //! The catalogue of built-in probes, for choosing and listing them without a compiler.
 
-/// The empty launch through the driver API. The loader adds it to any cell that has [`EMPTY_LAUNCH`].
+/// The probe that launches an empty kernel through the driver API. The loader adds it to any cell
+/// that has [`EMPTY_LAUNCH`].
 pub const DRIVER_LAUNCH: &str = "launch/driver";
+/// The probe that launches an empty kernel through the runtime.
 pub const EMPTY_LAUNCH: &str = "launch/empty";
+/// The probe that times the first launch of a process.
 pub const FIRST_LAUNCH: &str = "startup/first-launch";
+/// The name of the library that holds most of the probes.
 pub const MAIN_LIBRARY: &str = "probes";
 
-/// A shared library of probes. Those that would colour the others have one to themselves.
+/// A shared library of probes. Probes that would affect the others' times have one to themselves.
 #[derive(Debug)]
 pub struct Library {
+    /// The library's name in bundles and results.
     pub name: &'static str,
+    /// The nvcc flags that it needs in every cell.
     pub flags: &'static [&'static str],
+    /// Its probes, grouped by their source files.
     pub families: &'static [Family],
 }
 
 /// Probes that are compiled together.
 #[derive(Debug)]
 pub struct Family {
-    /// The first may be compiled as one with those of the library's other families, so no two may share a name.
+    /// The source files. The first may be compiled as one file with the first of each other family
+    /// of the library, so no two of those may define the same name.
     pub sources: &'static [&'static str],
+    /// The probes that those files define.
     pub probes: &'static [Probe],
 }
 
+/// A built-in benchmark of one cost of CUDA, or a sweep of such benchmarks over parameters.
 #[derive(Debug)]
 pub struct Probe {
+    /// The name of its benchmark, or what the names of its sweep start with.
     pub name: &'static str,
+    /// The parameters that it is swept over.
     pub axes: &'static [Axis],
+    /// The question that it answers, for the list of probes.
     pub question: &'static str,
+    /// Whether it calls the driver directly, so that no toolkit has a part in its time.
+    pub is_of_driver: bool,
 }
 
+/// A parameter that a probe is swept over: its name, and its values.
 pub type Axis = (&'static str, &'static [i64]);
 
 impl Probe {
-    /// The name of each point of the sweep.
+    /// The name of the benchmark at each point of the probe's sweep, such as
+    /// `fusion/atomic/size=1024/fused=2`.
     pub fn benchmarks(&self) -> Vec<String> {
-        self.axes.iter().fold(vec![self.name.to_owned()], |names, (axis, values)| {
-            let extend = |name| values.iter().map(move |value| format!("{name}/{axis}={value}"));
-            names.into_iter().flat_map(|name| extend(name.clone()).collect::<Vec<_>>()).collect()
-        })
+        let mut names = vec![self.name.to_owned()];
+        for (axis, values) in self.axes {
+            let mut longer_names = Vec::new();
+            for name in &names {
+                longer_names.extend(values.iter().map(|value| format!("{name}/{axis}={value}")));
+            }
+            names = longer_names;
+        }
+        names
     }
 }
 
+/// Every built-in probe.
 pub fn all() -> impl Iterator<Item = &'static Probe> {
-    LIBRARIES.iter().flat_map(|library| library.families).flat_map(|family| family.probes)
+    LIBRARIES
+        .iter()
+        .flat_map(|library| library.families)
+        .flat_map(|family| family.probes)
 }
 
-/// What runs when a matrix names no probes.
+/// Whether `benchmark` is a probe in whose time no toolkit has a part.
+pub fn measures_only_the_driver(benchmark: &str) -> bool {
+    all().any(|probe| probe.is_of_driver && probe.name == benchmark)
+}
+
+/// The benchmarks that run when a matrix names no probes.
 pub const STANDARD: &[&str] = &[
     EMPTY_LAUNCH,
     "launch/pointer",
@@ -71,31 +102,53 @@ pub const STANDARD: &[&str] = &[
     FIRST_LAUNCH,
 ];
 
+/// An entry of the catalogue for a probe that goes through the CUDA runtime.
 const fn probe(name: &'static str, axes: &'static [Axis], question: &'static str) -> Probe {
-    Probe { name, axes, question }
+    Probe {
+        name,
+        axes,
+        question,
+        is_of_driver: false,
+    }
 }
 
 const KERNELS: Axis = ("kernels", &[1, 10, 100, 1000]);
 const SIZE: Axis = ("size", &[1 << 10, 1 << 16, 1 << 20, 1 << 22, 1 << 24]);
 const FUSED: Axis = ("fused", &[2, 5, 20, 100]);
-const BLOCKS: Axis = ("blocks", &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192]);
+const BLOCKS: Axis = (
+    "blocks",
+    &[
+        1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192,
+    ],
+);
 const LENGTH: Axis = ("us", &[0, 1, 3, 10, 30, 100, 300, 1000]);
-const GPU_ITEMS: Axis = ("items", &[1, 4, 16, 64, 256, 1024, 4096, 1 << 16, 1 << 20, 1 << 24]);
+const GPU_ITEMS: Axis = (
+    "items",
+    &[1, 4, 16, 64, 256, 1024, 4096, 1 << 16, 1 << 20, 1 << 24],
+);
 const CPU_ITEMS: Axis = ("items", &[1, 4, 16, 64, 256, 1024, 4096]);
 const STEPS: Axis = ("steps", &[100, 1000, 10_000, 100_000]);
 const STREAMS: Axis = ("streams", &[1, 2, 4]);
 const BYTES: Axis = ("bytes", &[4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20]);
 
-const FIRST_GENERATION: &[&str] =
-    &["-DCUDA_FORCE_CDP1_IF_SUPPORTED", "-D__CDPRT_SUPPRESS_SYNC_DEPRECATION_WARNING"];
+/// The flags that choose the first generation of dynamic parallelism, in which a kernel can wait
+/// for those that it launched.
+const LEGACY_DYNAMIC_PARALLELISM: &[&str] = &[
+    "-DCUDA_FORCE_CDP1_IF_SUPPORTED",
+    "-D__CDPRT_SUPPRESS_SYNC_DEPRECATION_WARNING",
+];
 
+/// The catalogue of all probes, by library.
 #[rustfmt::skip]
 pub const LIBRARIES: &[Library] = &[
     Library { name: MAIN_LIBRARY, flags: &[], families: &[
         Family { sources: &["probes/launch.cu"], probes: &[
             probe(EMPTY_LAUNCH, &[], "What does the simplest launch cost?"),
             probe("launch/pointer", &[], "What does <<<1, 1024>>> with one pointer cost?"),
-            probe(DRIVER_LAUNCH, &[], "How much of a launch is the driver's, not the toolkit's?"),
+            Probe {
+                is_of_driver: true,
+                ..probe(DRIVER_LAUNCH, &[], "How much of a launch is the driver's, not the toolkit's?")
+            },
             probe("launch/arguments", &[("bytes", &[16, 256, 1024, 4096])], "Do large arguments slow a launch?"),
             probe("launch/stream/default", &[], "Is a launch dearer on the legacy default stream?"),
             probe("launch/stream/per-thread", &[], "Is a launch dearer on the per-thread stream?"),
@@ -188,7 +241,7 @@ pub const LIBRARIES: &[Library] = &[
             probe("dynamic/tail", &[KERNELS], "What does it cost as tail launches (CUDA 12 on)?"),
         ]},
     ]},
-    Library { name: "dynamic-legacy", flags: FIRST_GENERATION, families: &[
+    Library { name: "dynamic-legacy", flags: LEGACY_DYNAMIC_PARALLELISM, families: &[
         Family { sources: &["probes/dynamic_legacy.cu"], probes: &[
             probe("dynamic/wait", &[KERNELS], "What if the parent waits for each (before sm_90)?"),
         ]},
@@ -222,11 +275,17 @@ mod tests {
     fn the_standard_set_names_real_benchmarks_from_every_family() {
         let benchmarks: Vec<String> = all().flat_map(Probe::benchmarks).collect();
         for name in STANDARD {
-            assert!(benchmarks.iter().any(|benchmark| benchmark == name), "{name}");
+            assert!(
+                benchmarks.iter().any(|benchmark| benchmark == name),
+                "{name}"
+            );
         }
         for benchmark in &benchmarks {
             let family = benchmark.split_inclusive('/').next().unwrap();
-            assert!(STANDARD.iter().any(|name| name.starts_with(family)), "{family}");
+            assert!(
+                STANDARD.iter().any(|name| name.starts_with(family)),
+                "{family}"
+            );
         }
     }
 }

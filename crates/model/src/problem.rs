@@ -4,37 +4,68 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Lines of a build's output to keep. The first errors are the ones that matter.
+/// How many lines of a build's output are kept. The first errors are the ones that matter.
 const LOG_LINES: usize = 60;
+/// How many of those lines come before the first error.
+const LINES_BEFORE_ERROR: usize = LOG_LINES / 4;
+/// How many characters of each of those lines are kept.
+const LONGEST_LOG_LINE: usize = 1000;
+/// How many words the cause of a failed build may have.
+const MOST_WORDS_IN_CAUSE: usize = 60;
+/// What stands before the cause of a failed build, in a report and in a stored result.
+const UNBUILT_PREFIX: &str = "did not build: ";
+/// A line of a build's output reports an error if it has one of these, in any case.
+const ERROR_SIGNS: [&str; 8] = [
+    "error:",
+    "error ",
+    "fatal",
+    "undefined reference",
+    "cannot find",
+    "ld: cannot ",
+    ": not found",
+    "***",
+];
 
+/// Why a cell has no figures for a benchmark, or has figures that cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Flat", into = "Flat")]
 pub enum Problem {
     /// The toolkit, flags or GPU lack a feature, which is nobody's fault.
     Skipped(String),
-    /// Its toolkit cannot be had, or cannot run on this GPU.
+    /// The cell's toolkit cannot be had, or cannot run on this GPU.
     Unavailable(String),
-    /// A compiler or a build system refused it.
+    /// A compiler or a build system refused the code.
     Unbuilt {
-        reason: String,
+        /// The error that the build gave.
+        cause: String,
+        /// The build's command, and its output around that error.
         log: String,
     },
+    /// Something else went wrong, such as a crash or a hang.
     Failed {
+        /// What went wrong, in one line.
         reason: String,
+        /// The output that bears on it, if there is any.
         log: String,
     },
     /// The benchmark's own check of its output failed.
     Wrong {
+        /// What the check found, in one line.
         reason: String,
+        /// The output that bears on it, if there is any.
         log: String,
     },
 }
 
+/// The stored form of a problem, which has the same keys for every kind.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 struct Flat {
+    /// Whether the benchmark was skipped, failed or was wrong.
     kind: ProblemKind,
+    /// The problem in one line.
     reason: String,
+    /// The output that bears on it, if there is any.
     log: String,
     /// Whether it failed only because its toolkit cannot be had, or cannot run on this GPU.
     #[serde(default)]
@@ -44,22 +75,28 @@ struct Flat {
     unbuilt: bool,
 }
 
+/// How serious a problem is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
     /// The toolkit, flags or GPU lack a feature, which is nobody's fault.
     Skipped,
+    /// The benchmark could not be built or run.
     Failed,
     /// The benchmark's own check of its output failed.
     Wrong,
 }
 
 impl From<Flat> for Problem {
-    fn from(Flat { kind, reason, log, unavailable, unbuilt }: Flat) -> Self {
-        match kind {
+    fn from(flat: Flat) -> Self {
+        let Flat { reason, log, .. } = flat;
+        match flat.kind {
             ProblemKind::Skipped => Self::Skipped(reason),
-            ProblemKind::Failed if unavailable => Self::Unavailable(reason),
-            ProblemKind::Failed if unbuilt => Self::Unbuilt { reason, log },
+            ProblemKind::Failed if flat.unavailable => Self::Unavailable(reason),
+            ProblemKind::Failed if flat.unbuilt => Self::Unbuilt {
+                cause: reason.trim_start_matches(UNBUILT_PREFIX).to_owned(),
+                log,
+            },
             ProblemKind::Failed => Self::Failed { reason, log },
             ProblemKind::Wrong => Self::Wrong { reason, log },
         }
@@ -67,95 +104,124 @@ impl From<Flat> for Problem {
 }
 
 impl From<Problem> for Flat {
-    fn from(it: Problem) -> Self {
-        let unavailable = matches!(it, Problem::Unavailable(_));
-        let unbuilt = matches!(it, Problem::Unbuilt { .. });
-        Self { kind: it.kind(), reason: it.reason().into(), log: it.log().into(), unavailable, unbuilt }
+    fn from(problem: Problem) -> Self {
+        Self {
+            kind: problem.kind(),
+            reason: problem.reason(),
+            log: problem.log().into(),
+            unavailable: matches!(problem, Problem::Unavailable(_)),
+            unbuilt: matches!(problem, Problem::Unbuilt { .. }),
+        }
     }
 }
 
 impl Problem {
+    /// The problem of a cell whose commit lacks a benchmark or a program.
     pub fn not_in_commit() -> Self {
         Self::Skipped("that commit does not have it".into())
     }
 
-    /// Starts the reason of what did not build.
-    pub const UNBUILT: &str = "did not build: ";
-
+    /// A failure that has only a reason, and no log.
     pub fn failed(reason: impl ToString) -> Self {
-        Self::Failed { reason: reason.to_string(), log: String::new() }
+        Self::Failed {
+            reason: reason.to_string(),
+            log: String::new(),
+        }
     }
 
+    /// The problem of a build that failed, from its `command` and all that it `printed`. The cause
+    /// is the first line that reports an error, or else the last line.
+    pub fn of_build(command: &str, printed: &str) -> Self {
+        let lines = printed.lines().collect_vec();
+        let first_error = lines
+            .iter()
+            .position(|line| reports_error(line))
+            .unwrap_or(lines.len().saturating_sub(1));
+        let excerpt = lines
+            .iter()
+            .skip(first_error.saturating_sub(LINES_BEFORE_ERROR))
+            .take(LOG_LINES)
+            .map(|line| line.chars().take(LONGEST_LOG_LINE).collect::<String>())
+            .join("\n");
+        // The log has the folders, so the cause needs only the names of the files.
+        let cause = error_message(&lines[first_error..])
+            .split_whitespace()
+            .take(MOST_WORDS_IN_CAUSE)
+            .map(without_folder)
+            .join(" ");
+        Self::Unbuilt {
+            cause,
+            log: format!("$ {command}\n{excerpt}"),
+        }
+    }
+
+    /// How serious the problem is.
     pub fn kind(&self) -> ProblemKind {
         match self {
             Self::Skipped(_) => ProblemKind::Skipped,
-            Self::Unavailable(_) | Self::Unbuilt { .. } | Self::Failed { .. } => ProblemKind::Failed,
+            Self::Unavailable(_) | Self::Unbuilt { .. } | Self::Failed { .. } => {
+                ProblemKind::Failed
+            }
             Self::Wrong { .. } => ProblemKind::Wrong,
         }
     }
 
-    pub fn reason(&self) -> &str {
-        let (Self::Skipped(reason)
-        | Self::Unavailable(reason)
-        | Self::Unbuilt { reason, .. }
-        | Self::Failed { reason, .. }
-        | Self::Wrong { reason, .. }) = self;
-        reason
+    /// The problem in one line, for a reader.
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Unbuilt { cause, .. } => format!("{UNBUILT_PREFIX}{cause}"),
+            Self::Skipped(reason)
+            | Self::Unavailable(reason)
+            | Self::Failed { reason, .. }
+            | Self::Wrong { reason, .. } => reason.clone(),
+        }
     }
 
+    /// The output that bears on the problem, which is empty if there is none.
     pub fn log(&self) -> &str {
-        if let Self::Unbuilt { log, .. } | Self::Failed { log, .. } | Self::Wrong { log, .. } = self {
-            log
-        } else {
-            ""
+        match self {
+            Self::Unbuilt { log, .. } | Self::Failed { log, .. } | Self::Wrong { log, .. } => log,
+            Self::Skipped(_) | Self::Unavailable(_) => "",
         }
     }
+}
 
-    pub fn of_build(command: &str, printed: &str) -> Self {
-        let telling = |line: &&str| {
-            let line = line.to_lowercase();
-            let signs = [
-                "error:",
-                "error ",
-                "fatal",
-                "undefined reference",
-                "cannot find",
-                "ld: cannot ",
-                ": not found",
-                "***",
-            ];
-            !line.contains("-werror ") && signs.iter().any(|word| line.contains(word))
-        };
-        let first = printed.lines().position(|line| telling(&line));
-        let first = first.unwrap_or(printed.lines().count().saturating_sub(1));
-        let mut cause = printed.lines().nth(first).unwrap_or("it printed nothing").to_owned();
-        // CMake says only where, and what on the lines below.
-        if cause.starts_with("CMake Error") && cause.ends_with(':') {
-            cause = printed.lines().skip(first + 1).take_while(|line| line.starts_with(' ')).join(" ");
-        }
-        // The log has the folders; the reason needs only the file.
-        let short = |word: &str| {
-            if word.starts_with('/') { word.rsplit('/').next().unwrap_or(word) } else { word }.to_owned()
-        };
-        let shown = printed.lines().skip(first.saturating_sub(LOG_LINES / 4)).take(LOG_LINES);
-        Self::Unbuilt {
-            log: format!(
-                "$ {command}\n{}",
-                shown.map(|line| line.chars().take(1000).collect::<String>()).join("\n")
-            ),
-            reason: format!("{}{}", Self::UNBUILT, cause.split_whitespace().take(60).map(short).join(" ")),
-        }
+/// Whether a line of a build's output reports an error. An echoed command with `-Werror` does not.
+fn reports_error(line: &str) -> bool {
+    let line = line.to_lowercase();
+    !line.contains("-werror ") && ERROR_SIGNS.iter().any(|sign| line.contains(sign))
+}
+
+/// The message of the error that the first of these lines of a build's output reports.
+fn error_message(lines: &[&str]) -> String {
+    let Some((first, following)) = lines.split_first() else {
+        return "it printed nothing".into();
+    };
+    // CMake's first line says only where the error is, and the indented ones below say what it is.
+    if first.starts_with("CMake Error") && first.ends_with(':') {
+        let mut indented = following.iter().take_while(|line| line.starts_with(' '));
+        return indented.join(" ");
+    }
+    (*first).to_owned()
+}
+
+/// The file name of a word that is an absolute path. Any other word stays as it is.
+fn without_folder(word: &str) -> &str {
+    match word.rsplit_once('/') {
+        Some((_, file_name)) if word.starts_with('/') => file_name,
+        _ => word,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{damaged, seeded};
 
     #[test]
     fn cmakes_error_is_its_message() {
-        let printed =
-            "CMake Error at a.cmake:2 (message):\n  Could NOT find Boost (missing:\n  it)\nCall Stack:\n";
+        let printed = "CMake Error at a.cmake:2 (message):\n  \
+                       Could NOT find Boost (missing:\n  it)\nCall Stack:\n";
         assert_eq!(
             Problem::of_build("", printed).reason(),
             "did not build: Could NOT find Boost (missing: it)"
@@ -163,10 +229,12 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded())]
 
         #[test]
-        fn any_output_of_a_build_gives_a_reason_of_one_line(printed in crate::testing::damaged("ok\n/a/b.cu(3): error: no\nmake: *** Stop\n")) {
+        fn any_output_of_a_build_gives_a_reason_of_one_line(
+            printed in damaged("ok\n/a/b.cu(3): error: no\nmake: *** Stop\n"),
+        ) {
             assert_eq!(Problem::of_build("make", &printed).reason().lines().count(), 1);
         }
     }

@@ -1,8 +1,9 @@
-//! How a program's output is read. A matrix gives these settings, and bundles and results keep them.
+//! The settings for reading a program's output. A matrix gives them, and bundles and results keep
+//! them.
 
 use std::borrow::Cow;
 use std::fmt;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use regex::Regex;
@@ -17,20 +18,28 @@ use crate::metric::Metric;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Figure {
+    /// The name of its metric in reports.
     pub name: String,
-    /// Its first group is the number.
+    /// A regular expression that finds it in the output. The first group is the number.
     pub pattern: Pattern,
+    /// The unit that the number is printed in, such as `GB/s`.
     #[serde(default)]
     pub unit: String,
+    /// Whether a larger number is an improvement, as for a rate.
     #[serde(default)]
     pub higher_is_better: bool,
 }
 
 impl Figure {
-    /// Its name, unless the tracer's own metrics have that.
+    /// The metric that the figure's samples are stored under. It has the figure's name, with
+    /// `printed_` in front if a metric of the tracer's has that name already.
     pub fn metric(&self) -> Metric {
-        let is_taken = Metric::from(&self.name).is_traced();
-        format!("{}{}", if is_taken { "printed_" } else { "" }, self.name).into()
+        let metric = Metric::from(&self.name);
+        if metric.is_traced() {
+            Metric::from(format!("printed_{}", self.name))
+        } else {
+            metric
+        }
     }
 }
 
@@ -38,8 +47,11 @@ impl Figure {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub enum Check {
+    /// Output is not compared.
     Off,
+    /// Numbers must be the same text.
     Exact,
+    /// Numbers may differ by this share.
     Within(f64),
 }
 
@@ -54,7 +66,8 @@ impl TryFrom<Value> for Check {
             }
             Value::Bool(false) => Ok(Self::Off),
             _ => Err(
-                "`check` is \"exact\", a relative tolerance below 1 such as 1e-6, or false; leave it out for the default",
+                "`check` is \"exact\", a relative tolerance below 1 such as 1e-6, or false; \
+                 leave it out for the default",
             ),
         }
     }
@@ -66,7 +79,12 @@ impl JsonSchema for Check {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "enum": ["exact", false] }, { "type": "number", "minimum": 0, "exclusiveMaximum": 1 }] })
+        json_schema!({
+            "anyOf": [
+                { "enum": ["exact", false] },
+                { "type": "number", "minimum": 0, "exclusiveMaximum": 1 }
+            ]
+        })
     }
 }
 
@@ -80,6 +98,7 @@ impl From<Check> for Value {
     }
 }
 
+/// A regular expression, which is stored as its text.
 #[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Pattern(pub Regex);
@@ -107,19 +126,25 @@ impl PartialEq for Pattern {
 /// A relative path that stays inside its folder.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String", inline)]
-pub struct Inside(pub PathBuf);
+pub struct RelativePath(pub PathBuf);
 
-impl FromStr for Inside {
+impl FromStr for RelativePath {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let path = PathBuf::from(text);
-        let parts = || path.components().filter(|part| *part != Component::CurDir);
-        if parts().all(|part| matches!(part, Component::Normal(_))) {
-            return Ok(Self(parts().collect()));
+        let mut inside = PathBuf::new();
+        for component in Path::new(text).components() {
+            match component {
+                Component::Normal(name) => inside.push(name),
+                Component::CurDir => {}
+                Component::ParentDir | Component::RootDir | Component::Prefix(_) => {
+                    return Err(format!(
+                        "`{text}` leads out of the project; point `source` higher up, and give \
+                         the path from there"
+                    ));
+                }
+            }
         }
-        Err(format!(
-            "`{text}` leads out of the project; point `source` higher up, and give the path from there"
-        ))
+        Ok(Self(inside))
     }
 }

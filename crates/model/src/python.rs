@@ -5,21 +5,24 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A Python environment: one that exists, one that is made, or packages laid over one that exists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interpreter {
-    /// An environment's folder, an interpreter, or the name of one on `PATH`. It is never changed.
+    /// An existing environment's folder, an interpreter, or the name of one on `PATH`. It is never
+    /// changed.
     pub existing: Option<PathBuf>,
-    /// Of Python, for one that is made.
+    /// The version of Python, for an environment that is made.
     pub version: Option<String>,
-    /// Each over the last.
+    /// The sets of packages that are installed, each over the one before.
     pub layers: Vec<Layer>,
 }
 
+/// A set of packages that is installed over an environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Layer {
     /// A digest of the files that it installed, which names it in the cache.
     pub key: String,
-    /// What it adds or replaces, as `NAME==VERSION` or `NAME @ URL`.
+    /// The packages that it adds or replaces, as `NAME==VERSION` or `NAME @ URL`.
     pub pins: Vec<String>,
     /// The options of `uv pip install` that say where those come from, with any secret masked.
     #[serde(default)]
@@ -27,14 +30,20 @@ pub struct Layer {
     /// The bundle's folder with the installed files of its local packages, which no index has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local_packages: Option<String>,
-    /// The packages among those that it is there to swap.
+    /// The names of the packages that the layer is there to swap.
     pub swapped: Vec<String>,
 }
 
 impl Interpreter {
-    /// What a machine must have for it.
+    /// What a machine must have to run in this environment, in words for the user.
     pub fn needs(&self) -> Vec<String> {
-        let existing = self.existing.iter().map(|it| format!("the Python environment {}", it.display()));
-        existing.chain((!self.layers.is_empty()).then(|| "uv with its package index".into())).collect()
+        let mut needs = Vec::new();
+        if let Some(existing) = &self.existing {
+            needs.push(format!("the Python environment {}", existing.display()));
+        }
+        if !self.layers.is_empty() {
+            needs.push("uv with its package index".into());
+        }
+        needs
     }
 }

@@ -1,6 +1,7 @@
 //! Percentages, lengths of time and counts, as users type and read them.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,7 +9,12 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// Written like `3%`, and held as a fraction.
+/// The fractions that a percentage may stand for.
+const ALLOWED_FRACTIONS: RangeInclusive<f64> = 1e-9..=1e6;
+/// How many names a list shows if it does not show them all.
+const NAMES_SHOWN: usize = 3;
+
+/// A percentage above zero. It is written like `3%`, and held as a fraction.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String")]
 pub struct Percent(pub f64);
@@ -16,27 +22,36 @@ pub struct Percent(pub f64);
 impl FromStr for Percent {
     type Err = String;
 
+    /// Takes both `3%` and `0.03`.
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = |text: &str| text.trim().parse::<f64>().ok().filter(|n| n.is_finite());
         let fraction = match text.trim().strip_suffix('%') {
-            Some(percent) => number(percent).map(|percent| percent / 100.0),
+            Some(percent) => parse_finite(percent).map(|percent| percent / 100.0),
             // A bare 3 could mean 3% or 300%.
-            None => number(text).filter(|fraction| *fraction < 1.0),
+            None => parse_finite(text).filter(|fraction| *fraction < 1.0),
         };
-        fraction
-            .filter(|it| (1e-9..=1e6).contains(it))
-            .map(Self)
-            .ok_or(format!("`{text}` is not a percentage above zero; write it like 3% or 2.5%"))
+        match fraction {
+            Some(fraction) if ALLOWED_FRACTIONS.contains(&fraction) => Ok(Self(fraction)),
+            _ => Err(format!(
+                "`{text}` is not a percentage above zero; write it like 3% or 2.5%"
+            )),
+        }
     }
+}
+
+/// Parses a number with any white space around it, unless it is infinite or NaN.
+fn parse_finite(text: &str) -> Option<f64> {
+    let number: f64 = text.trim().parse().ok()?;
+    number.is_finite().then_some(number)
 }
 
 impl fmt::Display for Percent {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        // Single precision hides the rounding error that would print 7% as 7.000000000000001%.
         write!(formatter, "{}%", (self.0 * 100.0) as f32)
     }
 }
 
-/// Written like `5m` or `150ns`.
+/// A length of time. It is written like `5m` or `150ns`.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String")]
 pub struct Span(pub Duration);
@@ -45,15 +60,26 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // In lower case, since 5M would be five months.
+        // humantime would take `5M` for five months.
         let lower = text.trim().to_lowercase();
-        // humantime panics where a sum overflows.
-        let is_modest =
-            lower.len() < 100 && lower.split(|it: char| !it.is_ascii_digit()).all(|it| it.len() <= 9);
-        (is_modest.then(|| humantime::parse_duration(&lower).ok()).flatten())
-            .map(Self)
-            .ok_or_else(|| format!("`{text}` is not a length of time; write it like 5m, 90s or 150ns"))
+        if cannot_overflow(&lower)
+            && let Ok(duration) = humantime::parse_duration(&lower)
+        {
+            return Ok(Self(duration));
+        }
+        Err(format!(
+            "`{text}` is not a length of time; write it like 5m, 90s or 150ns"
+        ))
     }
+}
+
+/// Whether a length of time has few and small enough numbers for humantime, which panics where
+/// their sum overflows.
+fn cannot_overflow(text: &str) -> bool {
+    const LENGTH_LIMIT: usize = 100;
+    const MOST_DIGITS: usize = 9;
+    let mut numbers = text.split(|letter: char| !letter.is_ascii_digit());
+    text.len() < LENGTH_LIMIT && numbers.all(|number| number.len() <= MOST_DIGITS)
 }
 
 impl fmt::Display for Span {
@@ -62,40 +88,65 @@ impl fmt::Display for Span {
     }
 }
 
-/// "1 round", "2 rounds".
+/// Writes a number with its noun in the singular or the plural: "1 round", "2 rounds".
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural_ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural_ending}")
 }
 
-/// "a, b and c", or "a, b, c and 4 more".
+/// Lists names in a sentence, as "a, b and c", or where there are many as "a, b, c and 4 more".
 pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     let names = names.into_iter().map(|name| name.to_string()).collect_vec();
     match &names[..] {
         [] => String::new(),
         [only] => only.clone(),
-        [most @ .., last] if most.len() <= 3 => format!("{} and {last}", most.join(", ")),
-        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
+        [others @ .., last] if others.len() <= NAMES_SHOWN => {
+            format!("{} and {last}", others.join(", "))
+        }
+        _ => {
+            let (shown, rest) = names.split_at(NAMES_SHOWN);
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
     }
 }
 
-/// A ratio as a percentage near 1, and as a factor far from it: "+4.8%", "9.7×", "÷1200".
+/// Writes a ratio as a percentage if it is near 1, and as a factor if it is far from it: "+4.8%",
+/// "9.7×", "÷1200".
 pub fn change(ratio: f64) -> String {
-    let percent = 100.0 * (ratio - 1.0);
-    let factor = |factor: f64| if factor < 9.95 { format!("{factor:.1}") } else { format!("{factor:.0}") };
     match ratio {
         ..1e-6 => "÷∞".into(),
         ..=0.5 => format!("÷{}", factor(1.0 / ratio)),
         1e6.. => "∞".into(),
         2.0.. => format!("{}×", factor(ratio)),
-        _ if percent.abs() < 0.05 => "0.0%".into(),
-        _ if percent.abs() < 19.95 => format!("{percent:+.1}%"),
-        _ => format!("{percent:+.0}%"),
+        _ => signed_percentage(100.0 * (ratio - 1.0)),
+    }
+}
+
+/// Writes a factor with one decimal, or with none if it rounds to 10 or more.
+fn factor(factor: f64) -> String {
+    if factor < 9.95 {
+        format!("{factor:.1}")
+    } else {
+        format!("{factor:.0}")
+    }
+}
+
+/// Writes a percentage with one decimal, or with none if it rounds to 20 or more. It has a sign
+/// unless it rounds to zero.
+fn signed_percentage(percent: f64) -> String {
+    if percent.abs() < 0.05 {
+        "0.0%".into()
+    } else if percent.abs() < 19.95 {
+        format!("{percent:+.1}%")
+    } else {
+        format!("{percent:+.0}%")
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{damaged, seeded};
 
     #[test]
     fn percentages_need_a_sign_unless_they_are_fractions() {
@@ -118,16 +169,24 @@ mod tests {
     fn a_capital_m_is_still_minutes() {
         assert_eq!("5M".parse(), Ok(Span(Duration::from_secs(300))));
         assert_eq!("1.5s".parse(), Ok(Span(Duration::from_millis(1500))));
-        assert!("5".parse::<Span>().is_err() && "18446744073709551615s 1000ms".parse::<Span>().is_err());
+        assert!("5".parse::<Span>().is_err());
+        assert!("18446744073709551615s 1000ms".parse::<Span>().is_err());
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded())]
 
         #[test]
-        fn whatever_is_accepted_can_be_stored_and_read_again(percent in crate::testing::damaged("2.5%"), span in crate::testing::damaged("1h 5m 150ns")) {
-            percent.parse::<Percent>().iter().for_each(|it| assert!(it.to_string().parse::<Percent>().is_ok(), "{it}"));
-            span.parse::<Span>().iter().for_each(|it| assert_eq!(it.to_string().parse(), Ok(*it)));
+        fn whatever_is_accepted_can_be_stored_and_read_again(
+            percent in damaged("2.5%"),
+            span in damaged("1h 5m 150ns"),
+        ) {
+            if let Ok(percent) = percent.parse::<Percent>() {
+                assert!(percent.to_string().parse::<Percent>().is_ok(), "{percent}");
+            }
+            if let Ok(span) = span.parse::<Span>() {
+                assert_eq!(span.to_string().parse(), Ok(span));
+            }
         }
     }
 }

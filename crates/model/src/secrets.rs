@@ -11,18 +11,21 @@ pub const MASK: &str = "****";
 /// The shortest part of an index's path that is taken for a token.
 const SHORTEST_TOKEN: usize = 16;
 
+/// Compiles one of this module's own regular expressions.
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
 /// A URL after its scheme. It ends before quotes and backslashes, so that JSON stays valid.
 static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'`<>\\]+"#));
+/// The user name and password at the start of a URL, after its scheme.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^://([^/]+)@"));
 /// A variable or a format field, which a program fills in later.
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?:\$?\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|%s|%\(\w+\)s)$"));
-/// Anaconda's form. What follows the token tells it from a forum's `/t/TITLE/NUMBER`.
+/// Anaconda's `/t/TOKEN/`. What follows the token tells it from a forum's `/t/TITLE/NUMBER`.
 static PATH_TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"/t/([^/]+)/([^/]*)"));
+/// A query parameter whose name suggests a secret. The second group is its value.
 static QUERY_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)([?&;][\w-]*(?:token|key|secret|password|passwd|pwd|sig|signature|auth|credential)=)([^&#;,)]+)",
@@ -45,57 +48,79 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     if masked == text { text.into() } else { masked }
 }
 
-/// Some services put the token anywhere in an index's path, and repeat it in the URL of each package.
+/// The tokens in the paths of the package indexes that `text` names. Some services put the token
+/// anywhere in an index's path, and repeat it in the URL of each package.
 fn tokens_of_indexes(text: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     for found in INDEX.captures_iter(text) {
-        let Some(url) = found.get(1).or(found.get(2)) else { continue };
-        tokens.extend(url.as_str().split('/').skip(1).filter(|part| looks_random(part)));
+        let Some(host_and_path) = found.get(1).or(found.get(2)) else {
+            continue;
+        };
+        let path_parts = host_and_path.as_str().split('/').skip(1);
+        tokens.extend(path_parts.filter(|part| looks_like_token(part)));
     }
     tokens.sort_unstable();
     tokens.dedup();
     tokens
 }
 
-fn looks_random(part: &str) -> bool {
-    let mut words = part.split(['-', '_']);
-    let is_mixed = |word: &str| {
-        let has = |test: fn(&char) -> bool| word.chars().any(|letter| test(&letter));
-        word.len() >= SHORTEST_TOKEN / 2
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric())
-            && has(char::is_ascii_lowercase)
-            && (has(char::is_ascii_digit) || has(char::is_ascii_uppercase))
-    };
-    part.len() >= SHORTEST_TOKEN && words.any(is_mixed)
+/// Whether a part of a URL's path is long enough for a token, and has a word that looks random.
+fn looks_like_token(part: &str) -> bool {
+    part.len() >= SHORTEST_TOKEN && part.split(['-', '_']).any(looks_random)
 }
 
+/// Whether `word` is a long run of small letters that are mixed with digits or capitals.
+fn looks_random(word: &str) -> bool {
+    word.len() >= SHORTEST_TOKEN / 2
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric())
+        && word.contains(|letter: char| letter.is_ascii_lowercase())
+        && word.contains(|letter: char| letter.is_ascii_digit() || letter.is_ascii_uppercase())
+}
+
+/// Masks every kind of secret in a URL that starts at its `://`, and any of `tokens` in it.
 fn mask_url(url: &str, tokens: &[&str]) -> String {
-    let url = LOGIN.replace(url, |found: &Captures| {
-        let login = &found[1];
-        // A login with no password may itself be a token.
-        let secret = login.split_once(':').map_or(login, |(_, password)| password);
-        if login == "git" || PLACEHOLDER.is_match(secret) {
-            found[0].to_owned()
-        } else {
-            format!("://{MASK}@")
-        }
-    });
-    let url = PATH_TOKEN.replace_all(&url, |found: &Captures| {
-        let is_forum_topic = found[2].starts_with(|letter: char| letter.is_ascii_digit());
-        if is_forum_topic || PLACEHOLDER.is_match(&found[1]) {
-            found[0].to_owned()
-        } else {
-            format!("/t/{MASK}/{}", &found[2])
-        }
-    });
-    let url = QUERY_SECRET.replace_all(&url, |found: &Captures| {
-        if PLACEHOLDER.is_match(&found[2]) { found[0].to_owned() } else { format!("{}{MASK}", &found[1]) }
-    });
-    let mut url = url.into_owned();
+    let url = LOGIN.replace(url, mask_login);
+    let url = PATH_TOKEN.replace_all(&url, mask_path_token);
+    let mut url = QUERY_SECRET
+        .replace_all(&url, mask_query_value)
+        .into_owned();
     for token in tokens {
         url = url.replace(token, MASK);
     }
     url
+}
+
+/// The replacement for a match of [`LOGIN`]. The user `git` and placeholders are no secrets.
+fn mask_login(found: &Captures) -> String {
+    let login = &found[1];
+    let secret = match login.split_once(':') {
+        Some((_, password)) => password,
+        // A login with no password may itself be a token.
+        None => login,
+    };
+    if login == "git" || PLACEHOLDER.is_match(secret) {
+        return found[0].to_owned();
+    }
+    format!("://{MASK}@")
+}
+
+/// The replacement for a match of [`PATH_TOKEN`]. Forum topics and placeholders are no secrets.
+fn mask_path_token(found: &Captures) -> String {
+    let (whole, [token, next_part]) = found.extract();
+    let is_forum_topic = next_part.starts_with(|letter: char| letter.is_ascii_digit());
+    if is_forum_topic || PLACEHOLDER.is_match(token) {
+        return whole.to_owned();
+    }
+    format!("/t/{MASK}/{next_part}")
+}
+
+/// The replacement for a match of [`QUERY_SECRET`]. A placeholder is no secret.
+fn mask_query_value(found: &Captures) -> String {
+    let (whole, [key, value]) = found.extract();
+    if PLACEHOLDER.is_match(value) {
+        return whole.to_owned();
+    }
+    format!("{key}{MASK}")
 }
 
 #[cfg(test)]
@@ -107,9 +132,18 @@ mod tests {
     #[test]
     fn passwords_and_tokens_are_masked() {
         for (text, expected) in [
-            ("-i https://me:p@$$word@example.org/a", "-i https://****@example.org/a"),
-            ("git+https://ghp_abc@example.org/a.git@v1", "git+https://****@example.org/a.git@v1"),
-            ("(https://example.org/t/ab-12/simple)", "(https://example.org/t/****/simple)"),
+            (
+                "-i https://me:p@$$word@example.org/a",
+                "-i https://****@example.org/a",
+            ),
+            (
+                "git+https://ghp_abc@example.org/a.git@v1",
+                "git+https://****@example.org/a.git@v1",
+            ),
+            (
+                "(https://example.org/t/ab-12/simple)",
+                "(https://example.org/t/****/simple)",
+            ),
             (
                 "https://example.org/a?x=1&access_token=abc&y=2",
                 "https://example.org/a?x=1&access_token=****&y=2",
@@ -141,8 +175,13 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn a_password_is_gone_and_json_stays_valid(before in ".{0,20}", password in "Q[!#&*+.:=@^_a-z0-9-]{8,20}", after in ".{0,20}") {
-            let json = serde_json::to_string(&format!("{before} https://me:{password}@example.org/ {after}")).unwrap();
+        fn a_password_is_gone_and_json_stays_valid(
+            before in ".{0,20}",
+            password in "Q[!#&*+.:=@^_a-z0-9-]{8,20}",
+            after in ".{0,20}",
+        ) {
+            let text = format!("{before} https://me:{password}@example.org/ {after}");
+            let json = serde_json::to_string(&text).unwrap();
             let masked: String = serde_json::from_str(&mask(&json)).unwrap();
             prop_assert!(!masked.contains(&password), "{}", masked);
             prop_assert_eq!(mask(&masked), masked.as_str());

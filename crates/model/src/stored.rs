@@ -1,4 +1,4 @@
-//! The formats that users keep. Each starts with its kind, its version and a checksum.
+//! Saves and reads the formats that users keep. Each starts with its kind, version and checksum.
 
 use std::path::Path;
 
@@ -13,28 +13,34 @@ use crate::error::bad_input;
 use crate::files::write_whole;
 use crate::secrets;
 
-/// What every stored format starts with.
+/// The object that every stored file starts with, which says what the file is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stamp {
+    /// The kind of file: `bundle` or `result`.
     pub kind: String,
+    /// The version of the file's format.
     pub schema: u32,
-    /// The version of cuda-compare that wrote it.
+    /// The version of cuda-compare that wrote the file.
     pub tool: String,
-    /// Of all that follows this object. A file without one is read unchecked.
+    /// The checksum of all that follows this object. A file without one is read unchecked.
     #[serde(default, skip_serializing)]
     pub crc32: Option<u32>,
 }
 
-/// A format that users keep.
+/// A format that users keep. It is stored as JSON, and its first field is a [`Stamp`].
 pub trait Stored: Serialize + DeserializeOwned {
+    /// The word for the format, in stamps and in messages.
     const KIND: &str;
+    /// The version of the format that is written, which is also the newest that can be read.
     const SCHEMA: u32;
 
+    /// The value's stamp.
     fn stamp(&mut self) -> &mut Stamp;
 
     /// Finishes the reading of an older schema, whose `text` may hold keys that this one lacks.
     fn migrate(&mut self, text: &str) -> serde_json::Result<()>;
 
+    /// The stamp of a value that this version of the tool makes.
     fn new_stamp() -> Stamp {
         Stamp {
             kind: Self::KIND.into(),
@@ -44,99 +50,174 @@ pub trait Stored: Serialize + DeserializeOwned {
         }
     }
 
-    /// No password or token of a URL is written.
+    /// Writes the value to `path`, with a checksum in its stamp, and with the passwords and tokens
+    /// of its URLs masked.
     fn save(&self, path: &Path) -> Result<()> {
         let text = serde_json::to_string(self)?;
         let text = secrets::mask(&text);
-        let (stamp, rest) = split_after_stamp(&text);
-        write_whole(path, |file| Ok(write!(file, "{stamp},\"crc32\":{}}}{rest}", checksum(rest))?))
+        let (stamp, rest) = split_at_end_of_stamp(&text);
+        let crc32 = checksum(rest);
+        write_whole(path, |file| {
+            write!(file, "{stamp},\"crc32\":{crc32}}}{rest}")?;
+            Ok(())
+        })
     }
 
-    /// A file that was only laid out anew is whole, though its bytes differ.
-    fn has_checksum(&self, text: &str, sum: u32) -> bool {
-        let fits = |text: &str| sum == checksum(split_after_stamp(text).1);
-        let as_written = || {
-            let (model, mut compact) = (serde_json::value::to_raw_value(self)?, String::new());
-            // Raw values have no limit on their depth, and an ordinary one has.
-            serde_json::from_str::<serde_json::Value>(text)?;
-            lay_out_like(serde_json::from_str(text)?, Some(&model), &mut compact).map(|()| compact)
-        };
-        fits(text) || as_written().is_ok_and(|compact| fits(&compact))
-    }
-
+    /// Reads the `text` of a stored file, checks its stamp and its checksum, and brings it up to
+    /// today's schema. `path` only names the file in errors.
     fn parse(text: &str, path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Stamped {
-            format: Option<Stamp>,
-        }
-        let (name, kind) = (path.display(), Self::KIND);
-        let damaged = |error| bad_input!("{name} is cut short or damaged ({error}); copy or make it again");
+        let name = path.display();
+        let damaged =
+            |error| bad_input!("{name} is cut short or damaged ({error}); copy or make it again");
         let mut parsed = serde_json::from_str::<Self>(text);
         let stamp = match &mut parsed {
-            Ok(parsed) => Some(parsed.stamp().clone()),
-            Err(_) => serde_json::from_str::<Stamped>(text).map_err(damaged)?.format,
+            Ok(value) => Some(value.stamp().clone()),
+            // The stamp may give a better reason, such as that the schema is too new.
+            Err(_) => parse_stamp_alone(text).map_err(damaged)?,
         };
-        match stamp {
-            Some(stamp) if stamp.kind == kind && stamp.schema > Self::SCHEMA => Err(bad_input!(
-                "{name} was written by cuda-compare {} in schema {}, and this one reads up to {}; upgrade it",
-                stamp.tool,
-                stamp.schema,
-                Self::SCHEMA
-            )),
-            Some(stamp) if stamp.kind == kind => {
-                let mut parsed = parsed.map_err(damaged)?;
-                if stamp.crc32.is_some_and(|sum| !parsed.has_checksum(text, sum)) {
-                    return Err(bad_input!(
-                        "{name} has changed since it was written; copy or make it again. \
-                         If you edited it yourself, remove its `crc32` key"
-                    ));
-                }
-                if stamp.schema < Self::SCHEMA {
-                    parsed.migrate(text).map_err(damaged)?;
-                    parsed.stamp().schema = Self::SCHEMA;
-                }
-                Ok(parsed)
-            }
-            _ => Err(bad_input!("{name} is not a cuda-compare {kind}; `--help` says what the command reads")),
+        let stamp = check_stamp::<Self>(stamp, path)?;
+        let mut value = parsed.map_err(damaged)?;
+        if let Some(crc32) = stamp.crc32
+            && !has_checksum(text, &value, crc32)
+        {
+            return Err(bad_input!(
+                "{name} has changed since it was written; copy or make it again. \
+                 If you edited it yourself, remove its `crc32` key"
+            ));
         }
+        if stamp.schema < Self::SCHEMA {
+            value.migrate(text).map_err(damaged)?;
+            value.stamp().schema = Self::SCHEMA;
+        }
+        Ok(value)
     }
 }
 
-/// Writes `stored` compactly, with its own keys and whatever schema they are of. `model` lends only the
-/// spelling of numbers, since other programs write 1.0 as 1.
-fn lay_out_like(stored: &RawValue, model: Option<&RawValue>, out: &mut String) -> serde_json::Result<()> {
-    use serde_json::{from_str, to_string};
-    let comma = |index: usize| if index > 0 { "," } else { "" };
+/// Reads only the stamp of a JSON object, whatever its other keys hold.
+fn parse_stamp_alone(text: &str) -> serde_json::Result<Option<Stamp>> {
+    #[derive(Deserialize)]
+    struct Stamped {
+        format: Option<Stamp>,
+    }
+    Ok(serde_json::from_str::<Stamped>(text)?.format)
+}
+
+/// Returns the stamp of the file at `path`, if it has one of `T`'s kind whose schema can be read.
+fn check_stamp<T: Stored>(stamp: Option<Stamp>, path: &Path) -> Result<Stamp> {
+    let name = path.display();
+    let Some(stamp) = stamp.filter(|stamp| stamp.kind == T::KIND) else {
+        return Err(bad_input!(
+            "{name} is not a cuda-compare {}; `--help` says what the command reads",
+            T::KIND
+        ));
+    };
+    if stamp.schema > T::SCHEMA {
+        return Err(bad_input!(
+            "{name} was written by cuda-compare {} in schema {}, and this one reads up to {}; \
+             upgrade it",
+            stamp.tool,
+            stamp.schema,
+            T::SCHEMA
+        ));
+    }
+    Ok(stamp)
+}
+
+/// Whether `text`, from which `value` was read, has the `expected` checksum. A file that another
+/// program has only laid out anew passes too, though its bytes differ.
+fn has_checksum(text: &str, value: &impl Serialize, expected: u32) -> bool {
+    let fits = |text: &str| {
+        let (_, rest) = split_at_end_of_stamp(text);
+        checksum(rest) == expected
+    };
+    fits(text) || original_layout(text, value).is_ok_and(|original| fits(&original))
+}
+
+/// Lays out the JSON `text`, from which `value` was read, as it was when it was saved.
+fn original_layout(text: &str, value: &impl Serialize) -> serde_json::Result<String> {
+    let ours = serde_json::value::to_raw_value(value)?;
+    // This refuses JSON that is nested too deeply for the recursion below. Raw values have no limit
+    // on their depth, and an ordinary value has.
+    serde_json::from_str::<serde_json::Value>(text)?;
+    let mut compact = String::new();
+    write_compact(serde_json::from_str(text)?, Some(&ours), &mut compact)?;
+    Ok(compact)
+}
+
+/// Appends the JSON value `stored` to `out` without white space, keeping its own keys whatever
+/// schema they are of.
+///
+/// `ours` is the same value as this tool writes it. It lends only the spelling of numbers, since
+/// other programs write 1.0 as 1.
+fn write_compact(
+    stored: &RawValue,
+    ours: Option<&RawValue>,
+    out: &mut String,
+) -> serde_json::Result<()> {
     match stored.get().as_bytes().first() {
-        Some(b'{') => {
-            let models: IndexMap<String, &RawValue> =
-                model.and_then(|it| from_str(it.get()).ok()).unwrap_or_default();
-            out.push('{');
-            for (index, (key, value)) in
-                from_str::<IndexMap<String, &RawValue>>(stored.get())?.iter().enumerate()
-            {
-                *out += &format!("{}{}:", comma(index), to_string(key)?);
-                lay_out_like(value, models.get(key).copied(), out)?;
-            }
-            out.push('}');
+        Some(b'{') => write_compact_object(stored, ours, out)?,
+        Some(b'[') => write_compact_array(stored, ours, out)?,
+        Some(b'"') => {
+            // Other programs may escape other characters.
+            let string: String = serde_json::from_str(stored.get())?;
+            out.push_str(&serde_json::to_string(&string)?);
         }
-        Some(b'[') => {
-            let models: Vec<&RawValue> = model.and_then(|it| from_str(it.get()).ok()).unwrap_or_default();
-            out.push('[');
-            for (index, value) in from_str::<Vec<&RawValue>>(stored.get())?.iter().enumerate() {
-                *out += comma(index);
-                lay_out_like(value, models.get(index).copied(), out)?;
-            }
-            out.push(']');
-        }
-        Some(b'"') => *out += &to_string(&from_str::<String>(stored.get())?)?,
-        Some(b'-' | b'0'..=b'9') => *out += model.unwrap_or(stored).get(),
-        _ => *out += stored.get(),
+        Some(b'-' | b'0'..=b'9') => out.push_str(ours.unwrap_or(stored).get()),
+        _ => out.push_str(stored.get()),
     }
     Ok(())
 }
 
-fn split_after_stamp(text: &str) -> (&str, &str) {
+/// Appends the JSON object `stored` to `out` without white space. Numbers are spelt as they are
+/// under the same key of `ours`.
+fn write_compact_object(
+    stored: &RawValue,
+    ours: Option<&RawValue>,
+    out: &mut String,
+) -> serde_json::Result<()> {
+    let stored: IndexMap<String, &RawValue> = serde_json::from_str(stored.get())?;
+    let ours: IndexMap<String, &RawValue> = parse_or_default(ours);
+    out.push('{');
+    for (index, (key, value)) in stored.iter().enumerate() {
+        if index > 0 {
+            out.push(',');
+        }
+        out.push_str(&serde_json::to_string(key)?);
+        out.push(':');
+        write_compact(value, ours.get(key).copied(), out)?;
+    }
+    out.push('}');
+    Ok(())
+}
+
+/// Appends the JSON array `stored` to `out` without white space. Numbers are spelt as they are at
+/// the same index of `ours`.
+fn write_compact_array(
+    stored: &RawValue,
+    ours: Option<&RawValue>,
+    out: &mut String,
+) -> serde_json::Result<()> {
+    let stored: Vec<&RawValue> = serde_json::from_str(stored.get())?;
+    let ours: Vec<&RawValue> = parse_or_default(ours);
+    out.push('[');
+    for (index, value) in stored.iter().enumerate() {
+        if index > 0 {
+            out.push(',');
+        }
+        write_compact(value, ours.get(index).copied(), out)?;
+    }
+    out.push(']');
+    Ok(())
+}
+
+/// Parses a JSON value as a `T`, or gives the default if there is none or it has another type.
+fn parse_or_default<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+    json.and_then(|json| serde_json::from_str(json.get()).ok())
+        .unwrap_or_default()
+}
+
+/// The text of a stored file before and after the brace that closes its stamp, which is the first.
+fn split_at_end_of_stamp(text: &str) -> (&str, &str) {
     text.split_once('}').unwrap_or((text, ""))
 }
 

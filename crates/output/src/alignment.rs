@@ -1,124 +1,195 @@
 //! Groups each run's lines by their wording, so that a line more or less does not shift the others.
 //!
-//! A word that varies between the baseline's runs, such as a temporary folder's name, would make its line new every
-//! time. Such words are found first, and left out of the wording, so that they hide only themselves.
+//! A word that varies between the baseline's runs, such as a temporary folder's name, would make
+//! its line new every time. Such words are found first, and left out of the wording, so that they
+//! hide only themselves.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::labels::Label;
-use crate::line::{Field, Line, Number, Printout};
+use crate::line::{Field, Label, Line, Number, Printout};
 
 /// Stands for a word that varies.
 const ANY_WORD: &str = "\u{2}";
-/// Each is tried on every line of its length.
+/// The most sets of gaps that are kept for lines with one number of fields. Each is tried on every
+/// such line.
 const MOST_SHAPES_OF_A_LENGTH: usize = 16;
 
 /// The positions of the fields that vary in a line.
 type Gaps = BTreeSet<usize>;
 
-/// The lines that have words that vary.
+/// The kinds of line in which some words vary between the baseline's runs.
 #[derive(Default)]
-pub struct Templates {
-    /// By the number of fields and the gaps: the wordings.
+pub(crate) struct Templates {
+    /// The wordings of such lines, with a mark in each gap, by their number of fields and their
+    /// gaps.
     by_length: HashMap<usize, BTreeMap<Gaps, HashSet<String>>>,
     /// The wordings that all of the baseline's runs have, to which no template applies.
     steady: HashSet<String>,
 }
 
-/// One run's lines.
-pub struct Grouped<'a> {
+/// One run's lines, grouped by their wording.
+pub(crate) struct Grouped<'a> {
     pub by_wording: IndexMap<Cow<'a, str>, Vec<Row<'a>>>,
-    /// Each line's place in `by_wording`.
+    /// The index in `by_wording` of each line's wording, in the order in which they were printed.
     order: Vec<usize>,
 }
 
+/// A line, with the positions of any words in it that vary.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub line: &'a Line,
     gaps: Option<&'a Gaps>,
 }
 
-impl Templates {
-    pub fn learn(baseline: &[Printout]) -> Self {
-        let wordings =
-            baseline.iter().map(|run| run.lines.iter().map(|line| &*line.wording).collect::<HashSet<_>>());
-        let steady = wordings.reduce(|all, own| &all & &own).unwrap_or_default();
-        let strays = |run: &'_ Printout| -> HashMap<usize, Vec<usize>> {
-            let own = run.lines.iter().enumerate().filter(|(_, line)| !steady.contains(&*line.wording));
-            own.map(|(index, line)| (line.fields.len(), index)).into_group_map()
-        };
-        let Some((first, others)) = baseline.split_first() else { return Self::default() };
-        let first_strays = strays(first);
+/// The template that a line fits.
+struct Template<'a> {
+    /// The line's wording, with a mark in each gap.
+    wording: String,
+    gaps: &'a Gaps,
+}
 
-        // Stray lines of one length are paired in their order.
-        let mut gaps_by_line: BTreeMap<usize, Gaps> = BTreeMap::new();
+impl Templates {
+    /// Finds the words that vary between the baseline's runs, and makes a template of each line of
+    /// the first run that has some.
+    pub fn learn(baseline: &[Printout]) -> Self {
+        let Some((first, others)) = baseline.split_first() else {
+            return Self::default();
+        };
+        let mut steady = wordings_of(first);
         for other in others {
-            for (length, theirs) in strays(other) {
-                for (&ours, theirs) in first_strays.get(&length).into_iter().flatten().zip(theirs) {
-                    if let Some(gaps) = gaps_between(&first.lines[ours], &other.lines[theirs]) {
-                        gaps_by_line.entry(ours).or_default().extend(gaps);
-                    }
-                }
-            }
+            steady = &steady & &wordings_of(other);
         }
-        let mut templates =
-            Self { steady: steady.into_iter().map(String::from).collect(), ..Self::default() };
-        for (index, gaps) in gaps_by_line {
+
+        let mut by_length: HashMap<usize, BTreeMap<Gaps, HashSet<String>>> = HashMap::new();
+        for (index, gaps) in find_gaps(first, others, &steady) {
             let line = &first.lines[index];
-            let shapes = templates.by_length.entry(line.fields.len()).or_default();
+            let shapes = by_length.entry(line.fields.len()).or_default();
             if shapes.len() < MOST_SHAPES_OF_A_LENGTH || shapes.contains_key(&gaps) {
-                let wording = wording_with(line, &gaps);
+                let wording = wording_with_gaps(line, &gaps);
                 shapes.entry(gaps).or_default().insert(wording);
             }
         }
-        templates
+        Self {
+            by_length,
+            steady: steady.into_iter().map(String::from).collect(),
+        }
     }
 
-    /// It takes those of the run's optional lines that have one of the wordings in `shared`.
-    pub fn group<'a>(&'a self, run: &'a Printout, shared: &HashSet<&str>) -> Grouped<'a> {
-        let mut grouped = Grouped { by_wording: IndexMap::new(), order: Vec::new() };
-        for line in run.lines.iter().chain(run.optional.iter().filter(|line| shared.contains(&*line.wording)))
-        {
-            let (wording, gaps) = match self.find(line) {
-                Some((wording, gaps)) => (Cow::Owned(wording), Some(gaps)),
-                None => (Cow::Borrowed(&*line.wording), None),
-            };
+    /// Groups a run's lines by their wording, without the words that vary. Of the run's optional
+    /// lines, it takes those whose wording is in `steady_optional`.
+    pub fn group<'a>(&'a self, run: &'a Printout, steady_optional: &HashSet<&str>) -> Grouped<'a> {
+        let mut grouped = Grouped {
+            by_wording: IndexMap::new(),
+            order: Vec::new(),
+        };
+        let optional = run
+            .optional
+            .iter()
+            .filter(|line| steady_optional.contains(&*line.wording));
+        for line in run.lines.iter().chain(optional) {
+            let mut row = Row::of(line);
+            let mut wording = Cow::Borrowed(&*line.wording);
+            if let Some(template) = self.template_for(line) {
+                row.gaps = Some(template.gaps);
+                wording = Cow::Owned(template.wording);
+            }
             let entry = grouped.by_wording.entry(wording);
             grouped.order.push(entry.index());
-            entry.or_default().push(Row { line, gaps });
+            entry.or_default().push(row);
         }
         grouped
     }
 
-    fn find(&self, line: &Line) -> Option<(String, &Gaps)> {
-        let shapes =
-            self.by_length.get(&line.fields.len()).filter(|_| !self.steady.contains(&line.wording))?;
-        // The shape with most gaps comes first, so that lines of one kind all get the same.
-        let mut by_size = shapes.iter().sorted_by_key(|(gaps, _)| std::cmp::Reverse(gaps.len()));
-        by_size.find_map(|(gaps, wordings)| {
-            Some(wording_with(line, gaps)).filter(|own| wordings.contains(own)).zip(Some(gaps))
-        })
+    /// The template that a line fits, unless its wording is steady. If it fits several, the one
+    /// with most gaps is taken, so that lines of one kind all get the same.
+    fn template_for(&self, line: &Line) -> Option<Template<'_>> {
+        let shapes = self.by_length.get(&line.fields.len())?;
+        if self.steady.contains(&line.wording) {
+            return None;
+        }
+        for (gaps, wordings) in shapes.iter().sorted_by_key(|(gaps, _)| Reverse(gaps.len())) {
+            let wording = wording_with_gaps(line, gaps);
+            if wordings.contains(&wording) {
+                return Some(Template { wording, gaps });
+            }
+        }
+        None
     }
 }
 
-/// `None` unless the two lines are alike but for a few words.
-fn gaps_between(one: &Line, other: &Line) -> Option<Gaps> {
-    let pairs =
-        one.fields.iter().zip(&other.fields).map(|(ours, theirs)| (one.word(ours), other.word(theirs)));
-    let gaps: Gaps = pairs.positions(|(ours, theirs)| ours != theirs).collect();
-    (!gaps.is_empty() && gaps.len() <= one.fields.len().div_ceil(2)).then_some(gaps)
+fn wordings_of(run: &Printout) -> HashSet<&str> {
+    run.lines.iter().map(|line| &*line.wording).collect()
 }
 
-fn wording_with(line: &Line, gaps: &Gaps) -> String {
-    let word = |(position, field)| if gaps.contains(&position) { ANY_WORD } else { line.word(field) };
-    line.fields.iter().enumerate().map(word).join(" ")
+/// The fields that vary in lines of the `first` run, by the index of each line.
+///
+/// A line whose wording is not `steady` is a stray. The strays of the first run are paired, in
+/// their order, with those of each other run that have the same number of fields.
+fn find_gaps(
+    first: &Printout,
+    others: &[Printout],
+    steady: &HashSet<&str>,
+) -> BTreeMap<usize, Gaps> {
+    let first_strays = strays_by_length(first, steady);
+    let mut gaps_by_line: BTreeMap<usize, Gaps> = BTreeMap::new();
+    for other in others {
+        for (length, other_indices) in strays_by_length(other, steady) {
+            let Some(first_indices) = first_strays.get(&length) else {
+                continue;
+            };
+            for (&index, other_index) in first_indices.iter().zip(other_indices) {
+                if let Some(gaps) = gaps_between(&first.lines[index], &other.lines[other_index]) {
+                    gaps_by_line.entry(index).or_default().extend(gaps);
+                }
+            }
+        }
+    }
+    gaps_by_line
+}
+
+/// The indices of a run's lines whose wording is not `steady`, by their number of fields.
+fn strays_by_length(run: &Printout, steady: &HashSet<&str>) -> HashMap<usize, Vec<usize>> {
+    let mut strays: HashMap<usize, Vec<usize>> = HashMap::new();
+    for (index, line) in run.lines.iter().enumerate() {
+        if !steady.contains(&*line.wording) {
+            strays.entry(line.fields.len()).or_default().push(index);
+        }
+    }
+    strays
+}
+
+/// The positions at which two lines have different words. Returns `None` if there are none, or if
+/// more than half of the fields differ, since the lines are then of different kinds.
+fn gaps_between(one: &Line, other: &Line) -> Option<Gaps> {
+    let gaps: Gaps = one
+        .fields
+        .iter()
+        .zip(&other.fields)
+        .positions(|(field, other_field)| one.word(field) != other.word(other_field))
+        .collect();
+    let are_alike = !gaps.is_empty() && gaps.len() <= one.fields.len().div_ceil(2);
+    are_alike.then_some(gaps)
+}
+
+/// A line's wording, with a mark for any word at each of the positions in `gaps`.
+fn wording_with_gaps(line: &Line, gaps: &Gaps) -> String {
+    let mut words = line.fields.iter().enumerate().map(|(position, field)| {
+        if gaps.contains(&position) {
+            ANY_WORD
+        } else {
+            line.word(field)
+        }
+    });
+    words.join(" ")
 }
 
 impl<'a> Row<'a> {
+    /// The row of a line in which no word varies.
     pub fn of(line: &'a Line) -> Self {
         Self { line, gaps: None }
     }
@@ -127,33 +198,51 @@ impl<'a> Row<'a> {
         self.gaps.is_some()
     }
 
-    /// Each field, or `None` for one that varies.
+    /// The text of the field at this position, as it was printed.
+    pub fn spelling_at(&self, position: usize) -> &'a str {
+        self.line.spelling(&self.line.fields[position])
+    }
+
+    /// Each field of the line, with `None` in place of one that varies.
     pub fn fields(&self) -> impl Iterator<Item = Option<&'a Field>> + use<'a> {
         let gaps = self.gaps;
-        let is_steady = move |position: usize| gaps.is_none_or(|gaps| !gaps.contains(&position));
-        self.line.fields.iter().enumerate().map(move |(position, field)| is_steady(position).then_some(field))
+        let fields = self.line.fields.iter().enumerate();
+        fields.map(move |(position, field)| match gaps {
+            Some(gaps) if gaps.contains(&position) => None,
+            _ => Some(field),
+        })
     }
 
-    /// Each with its position among the fields.
+    /// The position and the value of each of the line's numbers, apart from those in its gaps.
     pub fn numbers(&self) -> impl Iterator<Item = (usize, Number)> + use<'a> {
-        self.fields().enumerate().filter_map(|(position, field)| Some((position, field?.number?)))
+        self.fields()
+            .enumerate()
+            .filter_map(|(position, field)| Some((position, field?.number?)))
     }
 
-    /// Tells it from the other lines of its wording, whatever times it holds.
+    /// The text of each of the line's numbers that is not labelled as a time or a size. These tell
+    /// the line from the others of its wording, whatever times it holds.
     pub fn identity(&self) -> Vec<&'a str> {
-        let line = self.line;
-        let results = self.numbers().filter(|(_, number)| number.label == Label::Other);
-        results.map(|(position, _)| line.spelling(&line.fields[position])).collect()
+        self.numbers()
+            .filter(|(_, number)| number.label == Label::Other)
+            .map(|(position, _)| self.spelling_at(position))
+            .collect()
     }
 }
 
 impl<'a> Grouped<'a> {
+    /// The lines that have this wording, in the order in which they were printed.
     pub fn rows(&self, wording: &str) -> &[Row<'a>] {
         self.by_wording.get(wording).map_or(&[], Vec::as_slice)
     }
 
-    /// The wording of each line, in the order in which they were printed.
-    pub fn sequence(&self) -> impl Iterator<Item = &str> {
-        self.order.iter().filter_map(|index| self.by_wording.get_index(*index)).map(|(wording, _)| &**wording)
+    /// The wording of each line that has one of these `wordings`, in the order in which the lines
+    /// were printed.
+    pub fn order_of(&self, wordings: &HashSet<&str>) -> impl Iterator<Item = &str> {
+        self.order
+            .iter()
+            .filter_map(|index| self.by_wording.get_index(*index))
+            .map(|(wording, _)| &**wording)
+            .filter(|wording| wordings.contains(wording))
     }
 }

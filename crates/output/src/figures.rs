@@ -1,102 +1,169 @@
-//! The numbers that a program prints, to time it by.
+//! Reads the numbers that a program prints, to time it by.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// Matches a number with any marks that may group its digits or stand for a decimal point.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"-?[0-9]*\.?[0-9]+([.,'][0-9]+)*([eE][-+]?[0-9]+)?").expect("the pattern is valid")
 });
-static GROUPED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$").expect("the pattern is valid"));
+/// Matches a whole text that is a number with commas between its thousands.
+static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$").expect("the pattern is valid")
+});
 
+/// A number that a program printed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
     pub value: f64,
-    /// Whether its one comma could be a decimal comma, as in 9,125.
+    /// Whether the number has one comma, which could be a decimal comma, as in 9,125.
     is_ambiguous: bool,
 }
 
-/// `place`, widened to the whole of any number that it cuts.
-pub fn whole_number(line: &str, place: Range<usize>) -> Range<usize> {
-    let is_far = |letter: char| !letter.is_ascii_digit() && !".,'eE+-".contains(letter);
-    let from = line[..place.start].trim_end_matches(|letter| !is_far(letter)).len();
-    let to = line[place.end..].find(is_far).map_or(line.len(), |length| place.end + length);
-    let numbers = NUMBER.find_iter(&line[from..to]).map(|found| from + found.start()..from + found.end());
-    let cut = numbers.filter(|number| number.start < place.end && place.start < number.end);
-    // Commas may also part the fields of a row, and a hyphen two words.
-    let is_own = |number: &Range<usize>| {
-        let text = &line[number.clone()];
-        let is_row =
-            text.matches('.').count() > 1 || text.matches(',').count() > 1 && !GROUPED.is_match(text);
-        let is_hyphen = text.starts_with('-') && line[..number.start].ends_with(char::is_alphanumeric);
-        !(text.contains(',') && is_row || is_hyphen && *number == (place.start.saturating_sub(1)..place.end))
-    };
-    cut.filter(is_own).fold(place.clone(), |all, it| all.start.min(it.start)..all.end.max(it.end))
+/// Widens a range of a line so that it takes in the whole of any number that it cuts.
+pub fn whole_number(line: &str, captured: Range<usize>) -> Range<usize> {
+    let from = line[..captured.start]
+        .trim_end_matches(can_be_in_a_number)
+        .len();
+    let to = line.len()
+        - line[captured.end..]
+            .trim_start_matches(can_be_in_a_number)
+            .len();
+    let mut whole = captured.clone();
+    for found in NUMBER.find_iter(&line[from..to]) {
+        let number = from + found.start()..from + found.end();
+        let overlaps = number.start < captured.end && captured.start < number.end;
+        if overlaps
+            && !is_row_of_numbers(found.as_str())
+            && !only_adds_a_hyphen(line, &number, &captured)
+        {
+            whole = whole.start.min(number.start)..whole.end.max(number.end);
+        }
+    }
+    whole
 }
 
-/// The first group of every match, or why one of them cannot be trusted.
+fn can_be_in_a_number(character: char) -> bool {
+    character.is_ascii_digit() || ".,'eE+-".contains(character)
+}
+
+/// Whether a text of digits, commas and points is several numbers that commas separate, as in a row
+/// of CSV, rather than one number.
+fn is_row_of_numbers(text: &str) -> bool {
+    let commas = text.matches(',').count();
+    let points = text.matches('.').count();
+    commas > 0 && (points > 1 || (commas > 1 && !GROUPED.is_match(text)))
+}
+
+/// Whether the range `number` of a line is just the range `captured` with a hyphen before it that
+/// joins it to a word, as in `run-25`. Such a hyphen is no minus sign.
+fn only_adds_a_hyphen(line: &str, number: &Range<usize>, captured: &Range<usize>) -> bool {
+    let (before, from_number) = line.split_at(number.start);
+    from_number.starts_with('-')
+        && before.ends_with(char::is_alphanumeric)
+        && *number == (captured.start.saturating_sub(1)..captured.end)
+}
+
+/// Reads the first group of every match of `pattern` in what a program printed. The error says why
+/// one of them cannot be trusted.
 pub fn read(pattern: &Regex, printed: &str) -> Result<Vec<Reading>, String> {
     let mut readings = Vec::new();
     for line in printed.lines() {
-        for group in pattern.captures_iter(line).filter_map(|found| found.get(1)) {
-            let (text, whole) = (group.as_str().trim(), line[whole_number(line, group.range())].trim());
+        for group in pattern
+            .captures_iter(line)
+            .filter_map(|groups| groups.get(1))
+        {
+            let text = group.as_str().trim();
+            let whole = line[whole_number(line, group.range())].trim();
             if text != whole {
                 return Err(format!(
                     "the pattern takes `{text}`, which is only a part of `{whole}`; widen its group, as in (\\S+)"
                 ));
             }
-            let is_grouped = GROUPED.is_match(text);
-            let plain = if is_grouped { text.replace(',', "") } else { text.into() };
-            match plain.parse() {
-                Ok(value) => {
-                    let is_ambiguous = is_grouped && text.matches([',', '.']).count() == 1;
-                    readings.push(Reading { value, is_ambiguous });
-                }
-                Err(_) if text.contains(|letter: char| letter.is_ascii_digit()) => {
-                    return Err(unreadable(text));
-                }
-                Err(_) => {}
+            if let Some(reading) = parse_reading(text)? {
+                readings.push(reading);
             }
         }
     }
     Ok(readings)
 }
 
-fn unreadable(text: &str) -> String {
-    format!("`{text}` is not a plain number; print it with a decimal point (LC_ALL=C), and match only that")
+/// Parses a captured number, whose thousands may be grouped by commas. A word such as `n/a` gives
+/// `None`, but a text that has digits and is no number is an error.
+fn parse_reading(text: &str) -> Result<Option<Reading>, String> {
+    let is_grouped = GROUPED.is_match(text);
+    let plain = if is_grouped {
+        text.replace(',', "")
+    } else {
+        text.into()
+    };
+    if let Ok(value) = plain.parse() {
+        let is_ambiguous = is_grouped && text.matches([',', '.']).count() == 1;
+        return Ok(Some(Reading {
+            value,
+            is_ambiguous,
+        }));
+    }
+    if text.contains(|character: char| character.is_ascii_digit()) {
+        return Err(format!(
+            "`{text}` is not a plain number; print it with a decimal point (LC_ALL=C), and match only that"
+        ));
+    }
+    Ok(None)
 }
 
-/// Refuses 9,125 beside 20, where a decimal comma would bring the two closer than a grouping one.
+/// Refuses readings in which a comma is more likely a decimal comma than a grouping one. That is so
+/// for 9,125 beside 20, since 9.125 is closer to 20, by ratio, than 9125 is.
 pub fn check_commas<'a>(readings: impl Iterator<Item = &'a Reading>) -> Result<(), String> {
-    let (ambiguous, plain): (Vec<&Reading>, Vec<_>) = readings.partition(|it| it.is_ambiguous);
-    let [ambiguous, plain] = [ambiguous, plain].map(|all| all.into_iter().map(|it| it.value));
-    match (ambiguous.reduce(f64::min), plain.reduce(f64::max)) {
-        (Some(grouped), Some(plain)) if grouped > 1000f64.sqrt() * plain => Err(format!(
+    let (ambiguous, plain): (Vec<&Reading>, Vec<_>) =
+        readings.partition(|reading| reading.is_ambiguous);
+    let least_ambiguous = ambiguous
+        .iter()
+        .map(|reading| reading.value)
+        .reduce(f64::min);
+    let greatest_plain = plain.iter().map(|reading| reading.value).reduce(f64::max);
+    // The two ways to read a comma are a factor of 1000 apart, so its square root is halfway.
+    if let Some(grouped) = least_ambiguous
+        && let Some(plain) = greatest_plain
+        && grouped > 1000f64.sqrt() * plain
+    {
+        return Err(format!(
             "a comma could make {grouped} or {} of one number, beside {plain}; print it with no comma (LC_ALL=C)",
             grouped / 1000.0
-        )),
-        _ => Ok(()),
+        ));
     }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// The numbers that a pattern captures, or why they are refused.
     fn values(pattern: &str, printed: &str) -> Result<Vec<f64>, String> {
         let readings = read(&Regex::new(pattern).unwrap(), printed)?;
-        check_commas(readings.iter()).map(|()| readings.iter().map(|it| it.value).collect())
+        check_commas(readings.iter())?;
+        Ok(readings.iter().map(|reading| reading.value).collect())
     }
 
     #[test]
     fn figures_are_read_from_every_matching_line() {
         let printed = "rate: 1,250.5\r\nno\nrate:  2e3\nrate: n/a\nrate: 1,000";
-        assert_eq!(values(r"^rate: +(\S+)", printed).unwrap(), [1250.5, 2000.0, 1000.0]);
-        assert_eq!(values(r"^Copy,\d+,\d+,([\d.]+)", "Copy,100,8,2.5,0.1").unwrap(), [2.5]);
+        assert_eq!(
+            values(r"^rate: +(\S+)", printed).unwrap(),
+            [1250.5, 2000.0, 1000.0]
+        );
+        assert_eq!(
+            values(r"^Copy,\d+,\d+,([\d.]+)", "Copy,100,8,2.5,0.1").unwrap(),
+            [2.5]
+        );
         assert_eq!(values(r"run-(\d+) ms", "run-25 ms").unwrap(), [25.0]);
-        assert_eq!(values(r"took ([\d.]+)s", "It took 2.5s. Done.").unwrap(), [2.5]);
+        assert_eq!(
+            values(r"took ([\d.]+)s", "It took 2.5s. Done.").unwrap(),
+            [2.5]
+        );
     }
 
     #[test]
@@ -119,8 +186,16 @@ mod tests {
         #![proptest_config(model::testing::seeded())]
 
         #[test]
-        fn a_number_is_read_right_or_refused_however_it_is_printed(value in 1e-9..1e12f64, form in 0..4usize) {
-            let forms = [format!("{value}"), format!("{value:e}"), format!("{value:E}"), format!("{value}").replace('.', ",")];
+        fn a_number_is_read_right_or_refused_however_it_is_printed(
+            value in 1e-9..1e12f64,
+            form in 0..4usize,
+        ) {
+            let forms = [
+                format!("{value}"),
+                format!("{value:e}"),
+                format!("{value:E}"),
+                format!("{value}").replace('.', ","),
+            ];
             for pattern in [r"([\d.]+) us", r"(\d+) us", r"took (\d+)", r"(\S+) us"] {
                 if let Ok(found) = values(pattern, &format!("took {} us", forms[form])) {
                     assert_eq!(found, [value]);

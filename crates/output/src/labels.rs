@@ -1,37 +1,32 @@
-//! What the words before a number, or the heading above it, say about it.
+//! Labels each number by what the words before it, or the heading above it, say about it.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::line::Field;
+use crate::line::{Field, Label};
 use crate::vocabulary::{self, pattern};
 
-static STATISTIC: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)^\W*(min|max|mean|median|avg|average|std\w*|total|[cg]pu|p\d\d)\W*$"));
+/// Matches a label that only names a statistic, such as `max` or `p99`, and not what it is of.
+static STATISTIC: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^\W*(min|max|mean|median|avg|average|std\w*|total|[cg]pu|p\d\d)\W*$")
+});
+/// Matches what separates the columns of a table, other than a single space.
 static COLUMN_BREAK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\s*[|\t]\s*|\s*[,;]\s*|\s{2,}"));
 
-/// From the least to the most certain sign that a number is no result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Label {
-    Other,
-    /// Some word says that it is a time or a throughput, as in `time per step`. So does one of `runtime errors`.
-    HasTimeWord,
-    /// The last word says so.
-    EndsInTimeWord,
-    /// It counts bytes one by one, as a size does, and as a check does of those that differ.
-    Bytes,
-    /// It has a unit of time, of size or of work in a time, or is one of the program's `figures`.
-    Unit,
-}
-
 impl Label {
-    /// `text` is a unit, or a label that ends in one.
+    /// The label of a number that has a unit. `text` is that unit, or words that end in it.
     pub fn of_unit(text: &str) -> Self {
         static BYTES: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(?:^|[^a-z])bytes?\W*$"));
-        if BYTES.is_match(text) { Self::Bytes } else { Self::Unit }
+        if BYTES.is_match(text) {
+            Self::Bytes
+        } else {
+            Self::Unit
+        }
     }
 
+    /// The label that these words give to the number after them or below them.
     fn of(words: &str) -> Self {
         if vocabulary::ends_in_unit(words) {
             Self::of_unit(words)
@@ -45,89 +40,162 @@ impl Label {
     }
 }
 
-/// Gives each number of the line that has no unit of its own the label that stands before or above it.
-pub fn assign(text: &str, fields: &mut [Field], header: Option<&Header>) {
-    let columns = header.map(|header| header.columns_of(text)).unwrap_or_default();
-    let mut label_start = 0;
-    let mut previous = Label::Other;
-    let mut follows_a_unit = false;
-    let mut numbers =
-        fields.iter_mut().filter_map(|field| Some((field.place.clone(), field.number.as_mut()?))).peekable();
-    while let Some((place, number)) = numbers.next() {
-        let before = &text[label_start..place.start];
-        let clause = before.rsplit([',', ';', '|']).find(|clause| clause.contains(char::is_alphabetic));
-        let column = columns
-            .binary_search_by_key(&place.start, |column| column.start)
-            .map(|index| columns[index].label);
-        let label = match (column, clause) {
-            (Ok(label), _) => label,
-            (_, Some(clause)) if previous != Label::Other && STATISTIC.is_match(clause) => Label::HasTimeWord,
-            // In `within 10 ms: 950`, the unit may belong to the number before it.
-            (_, Some(_)) if label_start > 0 && vocabulary::is_only_a_unit(before) => Label::EndsInTimeWord,
-            (_, Some(clause)) => Label::of(clause),
-            // As in `1.2 s (97%)`, which is a share of the time.
-            (_, None) if follows_a_unit && before.trim() == "(" && text[place.end..].starts_with("%)") => {
-                Label::EndsInTimeWord
-            }
-            // As in `times: 1.2 1.3`. A unit is not passed on, since the next column may hold anything.
-            (_, None) => previous.min(Label::HasTimeWord),
+/// What is known of the number before the one that is being labelled.
+struct PreviousNumber {
+    /// Where the number ends in the line. It is 0 if there is no such number.
+    end: usize,
+    /// The label that the words before it or above it gave it.
+    label_from_context: Label,
+    has_unit: bool,
+}
+
+/// Gives each number of a line the label that stands before it or above it, unless its own unit
+/// says more. `header` is the heading of the table that the line may be a row of.
+pub(crate) fn assign(text: &str, fields: &mut [Field], header: Option<&Header>) {
+    let columns = match header {
+        Some(header) => header.columns_of(text),
+        None => Vec::new(),
+    };
+    let mut previous = PreviousNumber {
+        end: 0,
+        label_from_context: Label::Other,
+        has_unit: false,
+    };
+    for index in 0..fields.len() {
+        let Some(mut number) = fields[index].number else {
+            continue;
         };
-        // As in `12.3 ± 0.2 ms`.
-        let shares_unit = numbers.peek().is_some_and(|(next, deviation)| {
-            deviation.label == Label::Unit && ["±", "+/-", "+-"].contains(&text[place.end..next.start].trim())
-        });
-        previous = label;
-        number.label = number.label.max(if shares_unit { Label::Unit } else { label });
-        follows_a_unit = number.label == Label::Unit;
-        label_start = place.end;
+        let range = fields[index].range.clone();
+        let label_from_context =
+            match columns.binary_search_by_key(&range.start, |column| column.start) {
+                Ok(column) => columns[column].label,
+                Err(_) => label_from_line(text, &range, &previous),
+            };
+        number.label = if shares_unit_of_deviation(text, range.end, &fields[index + 1..]) {
+            Label::Unit
+        } else {
+            number.label.max(label_from_context)
+        };
+        fields[index].number = Some(number);
+        previous = PreviousNumber {
+            end: range.end,
+            label_from_context,
+            has_unit: number.label == Label::Unit,
+        };
     }
 }
 
+/// The label of the number at this range of a line, from the text between it and the previous
+/// number.
+fn label_from_line(text: &str, number: &Range<usize>, previous: &PreviousNumber) -> Label {
+    let before = &text[previous.end..number.start];
+    let last_clause = before
+        .rsplit([',', ';', '|'])
+        .find(|clause| clause.contains(char::is_alphabetic));
+    let Some(clause) = last_clause else {
+        // In `1.2 s (97%)`, the percentage is a share of the time.
+        if previous.has_unit && before.trim() == "(" && text[number.end..].starts_with("%)") {
+            return Label::EndsInTimeWord;
+        }
+        // In `times: 1.2 1.3`, the label holds for every number. A unit is not passed on, since the
+        // next column may hold anything.
+        return previous.label_from_context.min(Label::HasTimeWord);
+    };
+    if previous.label_from_context != Label::Other && STATISTIC.is_match(clause) {
+        // In `time: 1.2, max 1.9`, the maximum is of the time.
+        Label::HasTimeWord
+    } else if previous.end > 0 && vocabulary::is_only_a_unit(before) {
+        // In `within 10 ms: 950`, the unit may belong to the number before it.
+        Label::EndsInTimeWord
+    } else {
+        Label::of(clause)
+    }
+}
+
+/// Whether the number that ends at `end` is followed by a deviation whose unit holds for both, as
+/// in `12.3 ± 0.2 ms`. `later_fields` are the fields after that number.
+fn shares_unit_of_deviation(text: &str, end: usize, later_fields: &[Field]) -> bool {
+    for field in later_fields {
+        if let Some(next_number) = field.number {
+            let between = text[end..field.range.start].trim();
+            return next_number.label == Label::Unit && matches!(between, "±" | "+/-" | "+-");
+        }
+    }
+    false
+}
+
 /// The heading of a table.
-pub struct Header {
+pub(crate) struct Header {
     text: String,
 }
 
+/// One column of one row of a table.
 struct Column {
-    /// Where in the row it starts.
+    /// The offset in the row at which the column's text starts.
     start: usize,
+    /// The label that the column's heading gives to a number there.
     label: Label,
 }
 
 impl Header {
-    /// `None` unless the line names a time or a unit.
+    /// Takes a line for the heading of a table, if it names a time or a unit.
     pub fn of(text: &str) -> Option<Self> {
-        let names_one = split_at_breaks(text)
+        let mut parts = split_at_breaks(text)
             .into_iter()
-            .chain(text.split_whitespace())
-            .any(|part| Label::of(part) != Label::Other);
-        names_one.then(|| Self { text: text.into() })
+            .chain(text.split_whitespace());
+        if parts.any(|part| Label::of(part) != Label::Other) {
+            Some(Self { text: text.into() })
+        } else {
+            None
+        }
     }
 
-    /// Empty for a line that is no row of this table.
+    /// The columns of a row of this table. There are none unless the line splits into as many parts
+    /// as the heading does, at wide breaks or else at spaces. A line with labels of its own is no
+    /// row.
     fn columns_of(&self, row: &str) -> Vec<Column> {
         if row.contains('=') || row.contains(": ") {
             return Vec::new();
         }
         for split in [split_at_breaks, split_at_spaces] {
-            let (headings, cells) = (split(&self.text), split(row));
-            if headings.len() == cells.len() && cells.len() > 1 {
-                let column = |(heading, cell): (&str, &str)| Column {
-                    start: cell.as_ptr().addr() - row.as_ptr().addr(),
-                    label: if STATISTIC.is_match(heading) { Label::HasTimeWord } else { Label::of(heading) },
-                };
-                return headings.into_iter().zip(cells).map(column).collect();
+            let headings = split(&self.text);
+            let entries = split(row);
+            if headings.len() != entries.len() || entries.len() < 2 {
+                continue;
             }
+            let columns = headings
+                .into_iter()
+                .zip(entries)
+                .map(|(heading, entry)| Column {
+                    // Each entry is a slice of the row.
+                    start: entry.as_ptr().addr() - row.as_ptr().addr(),
+                    label: label_of_heading(heading),
+                });
+            return columns.collect();
         }
         Vec::new()
     }
 }
 
-fn split_at_breaks(line: &str) -> Vec<&str> {
-    COLUMN_BREAK.split(line.trim()).filter(|part| !part.is_empty()).collect()
+/// The label that a column's heading gives to its numbers. The table is known to be about times, so
+/// a bare statistic such as `Max` may be one of a time.
+fn label_of_heading(heading: &str) -> Label {
+    if STATISTIC.is_match(heading) {
+        Label::HasTimeWord
+    } else {
+        Label::of(heading)
+    }
 }
 
-/// A unit in brackets stays with the word before it.
+/// Splits a line at bars, tabs, commas, semicolons and runs of spaces.
+fn split_at_breaks(line: &str) -> Vec<&str> {
+    COLUMN_BREAK
+        .split(line.trim())
+        .filter(|part| !part.is_empty())
+        .collect()
+}
+
+/// Splits a line at every space, except that a unit in brackets stays with the word before it.
 fn split_at_spaces(line: &str) -> Vec<&str> {
     static PART: LazyLock<Regex> = LazyLock::new(|| pattern(r"\S+(?: [(\[][^\s\d]+[)\]])?"));
     PART.find_iter(line).map(|part| part.as_str()).collect()

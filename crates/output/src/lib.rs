@@ -1,13 +1,15 @@
-//! Compares what a program printed in two cells. It uses only `model`, and does no I/O.
+//! Compares what a program printed in two cells. It does no I/O, and of the workspace's crates it
+//! uses only `model`.
 //!
-//! The comparison fails closed: whatever is steady in the baseline's runs is a result, unless it is known not to be.
-//! `docs/output.md` gives the rules.
+//! The comparison fails closed: whatever is steady in the baseline's runs is a result, unless it is
+//! known not to be. `docs/output.md` gives the rules.
 //!
-//! Each run's text is split into lines of words and numbers (`line`). Lines with the same words are set side by side
-//! (`alignment`), and their numbers are judged one by one (`numbers`).
+//! Each run's text is split into lines of words and numbers (`reader`). Lines with the same words
+//! are set side by side (`alignment`), and their numbers are judged one by one (`numbers`).
 
 mod alignment;
 mod comparison;
+mod fields;
 pub mod figures;
 mod files;
 mod known;
@@ -15,6 +17,7 @@ mod labels;
 mod line;
 mod messages;
 mod numbers;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -28,22 +31,27 @@ use model::program::{Check, Pattern};
 pub use comparison::Comparison;
 pub use files::{WrittenFiles, differences as file_differences};
 pub use known::CellFacts;
-use known::Known;
-use line::{Printout, Reader};
 
-/// So many runs of a cell show all that varies. Later ones are compared once, and then forgotten.
+use crate::known::Known;
+use crate::line::Printout;
+use crate::reader::Reader;
+
+/// The most runs of a cell that are kept. So many show all that varies, and later ones are compared
+/// once and then forgotten.
 const MOST_RUNS: usize = 48;
-/// The same for a program that prints much, though never fewer than [`FEWEST_RUNS`] are kept.
+/// The most output of a cell that is kept, for a program that prints much.
 const MOST_BYTES: usize = 16_000_000;
+/// So many runs of a cell are kept, however much they printed.
 const FEWEST_RUNS: usize = 4;
 
 /// What the matrix says about a program's output.
 #[derive(Clone, Default)]
 pub struct Rules {
+    /// How closely numbers must agree, if not by the usual tolerance.
     pub check: Option<Check>,
-    /// Lines that are not compared.
+    /// Patterns for the lines that are not compared.
     pub ignore: Vec<Pattern>,
-    /// The first group of each is a number that is timed, and so is no result.
+    /// Patterns whose first group is a number that is timed, and so is no result.
     pub figures: Vec<Pattern>,
 }
 
@@ -55,41 +63,58 @@ pub struct Transcripts {
 }
 
 impl Transcripts {
+    /// Starts with no runs. `cells` says what is known to differ between the cells.
     pub fn new(rules: Rules, cells: BTreeMap<CellId, CellFacts>) -> Self {
-        Self { rules, known: Known::new(cells), runs: BTreeMap::new() }
+        Self {
+            rules,
+            known: Known::new(cells),
+            runs: BTreeMap::new(),
+        }
     }
 
     /// Adds one run's standard output and standard error.
     pub fn add(&mut self, cell: &CellId, streams: [&str; 2]) {
-        let printout = Reader { rules: &self.rules, known: &self.known }.read(streams);
+        let reader = Reader {
+            rules: &self.rules,
+            known: &self.known,
+        };
+        let printout = reader.read(streams);
         self.runs.entry(cell.clone()).or_default().push(printout);
     }
 
-    /// Goes by all runs so far, since a later one can show that something varies by itself. `None` until both cells
-    /// have run.
+    /// Compares a cell's output with its baseline's. This goes by all runs so far, since a later
+    /// one can show that something varies by itself. Returns `None` until both cells have run.
     pub fn compare(&self, cell: &CellId, baseline: &CellId) -> Option<Comparison> {
-        let differences = self.known.differences(baseline, cell);
+        let known_values = self.known.values(baseline, cell);
         Some(comparison::compare(
             self.runs.get(baseline)?,
             self.runs.get(cell)?,
             self.rules.check,
-            &differences,
+            &known_values,
         ))
     }
 
-    /// Frees memory, once the findings on the runs so far have been kept. Returns whether it forgot any.
+    /// Frees memory by forgetting each cell's runs beyond the first few. Call it once the findings
+    /// on the runs so far have been kept. Returns whether it forgot any.
     pub fn forget_later_runs(&mut self) -> bool {
         let mut has_forgotten = false;
         for runs in self.runs.values_mut() {
-            let mut bytes = 0;
-            let fits = |(index, run): &(usize, &Printout)| {
-                bytes += run.bytes;
-                *index < FEWEST_RUNS || *index < MOST_RUNS && bytes <= MOST_BYTES
-            };
-            let kept = runs.iter().enumerate().take_while(fits).count();
+            let kept = runs_to_keep(runs);
             has_forgotten |= kept < runs.len();
             runs.truncate(kept);
         }
         has_forgotten
     }
+}
+
+/// How many of a cell's first runs fit within the limits on their number and their size.
+fn runs_to_keep(runs: &[Printout]) -> usize {
+    let mut bytes = 0;
+    for (index, run) in runs.iter().enumerate() {
+        bytes += run.bytes;
+        if index >= FEWEST_RUNS && (index >= MOST_RUNS || bytes > MOST_BYTES) {
+            return index;
+        }
+    }
+    runs.len()
 }

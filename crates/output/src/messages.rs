@@ -1,91 +1,154 @@
-//! Quotes the part of a line that matters, and writes the `ignore` entry that would excuse the line.
+//! Quotes the part of a line that matters, and writes the `ignore` entry that would excuse the
+//! line.
 
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::alignment::Row;
 use crate::line::Line;
 use crate::vocabulary::pattern;
 
-/// In letters: before the part that differs, and in all.
-const CONTEXT: usize = 40;
+/// How many characters of a long line are quoted before the part that differs.
+const QUOTE_CONTEXT: usize = 40;
+/// The most characters of a line that are quoted.
 const LONGEST_QUOTE: usize = 80;
-/// Of a label in an `ignore` entry.
-const MOST_FIELDS: usize = 8;
+/// The most words of a label that go into an `ignore` entry.
+const MOST_LABEL_WORDS: usize = 8;
+/// The most parts of a line without a label that go into an `ignore` entry.
+const MOST_SHAPE_PARTS: usize = 16;
 
+const ANY_WORD: &str = r"[\w.+-]+";
+const ANY_WORD_WITH_A_DIGIT: &str = r"[\w.+-]*\d[\w.+-]*";
 const ANY_NUMBER: &str = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?";
 
-/// The line, or of a long one the part around the field at `position`.
-pub fn quote(line: &Line, position: usize) -> String {
-    let at = line.fields.get(position).or(line.fields.last()).map_or(0, |field| field.place.start);
-    let is_short = line.text.trim().chars().count() <= LONGEST_QUOTE;
-    let start =
-        line.text[..at].char_indices().rev().nth(CONTEXT).filter(|_| !is_short).map_or(0, |(start, _)| start);
+/// Matches a number, a word or any other character but a space.
+static PART: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r"(?<number>{ANY_NUMBER})\b|(?<word>{ANY_WORD})|\S"
+    ))
+});
+
+/// Quotes a line in backticks. Of a long one, it quotes only the part around the field at
+/// `position`.
+pub(crate) fn quote(line: &Line, position: usize) -> String {
+    let field = line.fields.get(position).or(line.fields.last());
+    let field_start = field.map_or(0, |field| field.range.start);
+    let is_long = line.text.trim().chars().count() > LONGEST_QUOTE;
+    let mut start = 0;
+    if is_long
+        && let Some((offset, _)) = line.text[..field_start]
+            .char_indices()
+            .nth_back(QUOTE_CONTEXT)
+    {
+        start = offset;
+    }
     let shown = line.text[start..].split_whitespace().join(" ");
-    format!("`{}{}`", if start > 0 { "…" } else { "" }, console::truncate_str(&shown, LONGEST_QUOTE, "…"))
+    let ellipsis = if start > 0 { "…" } else { "" };
+    format!(
+        "`{ellipsis}{}`",
+        console::truncate_str(&shown, LONGEST_QUOTE, "…")
+    )
 }
 
-/// The position of the first field in which the two differ.
-pub fn first_difference(one: &Line, other: &Line) -> usize {
+/// The position of the first field at which the wordings of two lines differ.
+pub(crate) fn first_difference(one: &Line, other: &Line) -> usize {
     one.fields
         .iter()
         .zip(&other.fields)
-        .take_while(|(ours, theirs)| one.word(ours) == other.word(theirs))
+        .take_while(|(field, other_field)| one.word(field) == other.word(other_field))
         .count()
 }
 
-/// A pattern that matches each of the lines, near the field at `position`.
-pub fn ignore_entry(rows: &[Row], position: usize) -> String {
-    let pattern = rows.iter().map(|row| pattern_for(row, position)).unique().join("|");
+/// The `ignore` entry for the matrix that matches each of these lines, by the text near the field
+/// at `position`.
+pub(crate) fn ignore_entry(rows: &[Row], position: usize) -> String {
+    let pattern = rows
+        .iter()
+        .map(|row| pattern_for(row, position))
+        .unique()
+        .join("|");
     // TOML's literal strings cannot hold an apostrophe.
     format!("ignore = ['{}']", pattern.replace('\'', r"\x27"))
 }
 
-/// Its steady words before that field, or else the first after it, or else its whole shape.
+/// A pattern that matches a line by its label: the last steady words before the field at
+/// `position`, or else the first ones after it. A line with no steady words is matched by its
+/// shape.
 fn pattern_for(row: &Row, position: usize) -> String {
-    let text = &row.line.text;
-    // Each is a stretch of steady words with only spaces between them, and the position of its first.
-    let mut stretches: Vec<(usize, Vec<&str>)> = Vec::new();
-    let mut previous_end = None;
-    for (index, field) in row.fields().enumerate() {
-        let Some(field) = field.filter(|field| field.number.is_none()) else {
-            previous_end = None;
-            continue;
-        };
-        let follows = previous_end.is_some_and(|end| text[end..field.place.start].trim().is_empty())
-            && index != position;
-        match stretches.last_mut() {
-            Some((_, words)) if follows => words.push(row.line.spelling(field)),
-            _ => stretches.push((index, vec![row.line.spelling(field)])),
-        }
-        previous_end = Some(field.place.end);
-    }
-    stretches.retain(|(_, words)| words.iter().any(|word| word.contains(char::is_alphabetic)));
-    let before = stretches
-        .iter()
-        .rfind(|(start, _)| *start < position)
-        .map(|(_, words)| &words[words.len().saturating_sub(MOST_FIELDS)..]);
-    let after = stretches.first().map(|(_, words)| &words[..words.len().min(MOST_FIELDS)]);
-    match before.or(after) {
-        Some(words) => words.iter().map(|word| regex::escape(word)).join(r"\s*"),
-        None => shape_of(row),
-    }
+    let phrases = steady_phrases(row, position);
+    let words = if let Some(before) = phrases.iter().rfind(|phrase| phrase.position < position) {
+        &before.words[before.words.len().saturating_sub(MOST_LABEL_WORDS)..]
+    } else if let Some(after) = phrases.first() {
+        &after.words[..after.words.len().min(MOST_LABEL_WORDS)]
+    } else {
+        return shape_of(row);
+    };
+    words.iter().map(|word| regex::escape(word)).join(r"\s*")
 }
 
-/// For a line with no steady word: its start, with any number in the place of each of its own, and any word in the
-/// place of one that varies.
-fn shape_of(row: &Row) -> String {
-    static PART: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"({ANY_NUMBER})\b|([\w.+-]+)|\S")));
-    let mut parts = PART.captures_iter(&row.line.text).map(|part| match (part.get(1), part.get(2)) {
-        (_, Some(_)) | (Some(_), _) if row.has_varying_words() => r"[\w.+-]+".into(),
-        (Some(_), _) => ANY_NUMBER.into(),
-        (_, Some(word)) if word.as_str().contains(|letter: char| letter.is_ascii_digit()) => {
-            r"[\w.+-]*\d[\w.+-]*".into()
+/// A run of steady words and signs with only spaces between them.
+struct Phrase<'a> {
+    /// The position of the first word among the line's fields.
+    position: usize,
+    words: Vec<&'a str>,
+}
+
+/// The phrases of a line that have a letter in them. A number, a word that varies or excused text
+/// ends a phrase, and a new one always starts at the position `break_at`.
+fn steady_phrases<'a>(row: &Row<'a>, break_at: usize) -> Vec<Phrase<'a>> {
+    let text = &row.line.text;
+    let mut phrases: Vec<Phrase> = Vec::new();
+    let mut previous_word_end = None;
+    for (position, field) in row.fields().enumerate() {
+        let Some(field) = field.filter(|field| field.number.is_none()) else {
+            previous_word_end = None;
+            continue;
+        };
+        let word = row.line.spelling(field);
+        if position != break_at
+            && let Some(end) = previous_word_end
+            && text[end..field.range.start].trim().is_empty()
+            && let Some(phrase) = phrases.last_mut()
+        {
+            phrase.words.push(word);
+        } else {
+            phrases.push(Phrase {
+                position,
+                words: vec![word],
+            });
         }
-        _ => regex::escape(&part[0]),
-    });
-    let start: String = parts.by_ref().take(2 * MOST_FIELDS).join(r"\s*");
-    format!(r"^\s*{start}{}", if parts.next().is_none() { r"\s*$" } else { "" })
+        previous_word_end = Some(field.range.end);
+    }
+    phrases.retain(|phrase| phrase.words.concat().contains(char::is_alphabetic));
+    phrases
+}
+
+/// A pattern for a line with no steady word. It matches the line's start, with any number in the
+/// place of each of its own, and any word in the place of one that may vary.
+fn shape_of(row: &Row) -> String {
+    let mut parts = PART
+        .captures_iter(&row.line.text)
+        .map(|part| pattern_for_part(&part, row));
+    let start: String = parts.by_ref().take(MOST_SHAPE_PARTS).join(r"\s*");
+    let is_whole_line = parts.next().is_none();
+    let end = if is_whole_line { r"\s*$" } else { "" };
+    format!(r"^\s*{start}{end}")
+}
+
+/// The pattern for one number, word or sign of a row, which [`PART`] has matched.
+fn pattern_for_part(part: &Captures, row: &Row) -> String {
+    let text = &part[0];
+    let is_number = part.name("number").is_some();
+    let is_word = part.name("word").is_some();
+    if row.has_varying_words() && (is_number || is_word) {
+        ANY_WORD.into()
+    } else if is_number {
+        ANY_NUMBER.into()
+    } else if is_word && text.contains(|character: char| character.is_ascii_digit()) {
+        ANY_WORD_WITH_A_DIGIT.into()
+    } else {
+        regex::escape(text)
+    }
 }

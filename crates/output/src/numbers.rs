@@ -3,124 +3,217 @@
 use itertools::Itertools;
 use model::program::Check;
 
-use crate::known::Differences;
-use crate::labels::Label;
-use crate::line::Number;
+use crate::known::KnownValues;
+use crate::line::{Label, Number};
 
 /// With no `check` set, a number may move by this share, or by one in its last digit.
 const USUAL_TOLERANCE: f64 = 1e-3;
-/// One that wobbles within the tolerance may also move by so many times its wobble.
+/// A number that wobbles within the tolerance may also move by so many times its wobble.
 const WOBBLES: f64 = 10.0;
+/// A change in the last digit counts as rounding only if the number is at least this many times
+/// what that digit is worth. So 1.0 against 0.9 is no rounding.
+const LEAST_SIZE_FOR_ROUNDING: f64 = 50.0;
+/// A little more than one last digit is allowed, since decimal fractions are not exact as floats.
+const ROUNDING_MARGIN: f64 = 1.001;
 
+/// A number as one run printed it.
 #[derive(Clone, Copy)]
-pub struct Sample<'a> {
+pub(crate) struct Sample<'a> {
     pub spelling: &'a str,
     pub number: Number,
 }
 
-/// Where a variant has a number, that is the cell's run that shows it.
+/// What was found of one number. `run` is the index of the first of the cell's runs that shows it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Finding {
+pub(crate) enum Finding {
     Agrees,
-    /// It is a time, a size, a rate, a version or a setting.
+    /// The number is a time, a size, a rate, a version or a setting.
     Excused,
-    /// It varies between the baseline's runs, and the cell's values are not far from those.
+    /// The number varies between the baseline's runs, and the cell's values are not far from those.
     Varies,
-    /// It varies, and the cell's values are far from the baseline's.
-    MovedFar(usize),
-    Differs(usize),
-    /// Other runs of the cell agree.
-    DiffersAtTimes(usize),
+    /// The number varies between the baseline's runs, and the cell's values are far from those.
+    MovedFar {
+        run: usize,
+    },
+    /// The number is steady in the baseline, and differs in some of the cell's runs.
+    DiffersAtTimes {
+        run: usize,
+    },
+    /// The number differs in all of the cell's runs, or is a new NaN or infinity in any.
+    Differs {
+        run: usize,
+    },
 }
 
-/// Neither side is empty.
-pub fn judge(old: &[Sample], new: &[Sample], check: Option<Check>, differences: &Differences) -> Finding {
-    let expected = old[0];
-    if let Some(run) = new.iter().position(|sample| is_new_nan_or_infinity(sample, old)) {
-        return Finding::Differs(run);
+impl Finding {
+    /// A rank by which the gravest of a line's findings is chosen. A higher one is graver.
+    pub fn gravity(self) -> u8 {
+        match self {
+            Self::Agrees => 0,
+            Self::Excused => 1,
+            Self::Varies => 2,
+            Self::MovedFar { .. } => 3,
+            Self::DiffersAtTimes { .. } => 4,
+            Self::Differs { .. } => 5,
+        }
     }
-    if old.iter().chain(new).all(|sample| sample.spelling == expected.spelling) {
-        return if expected.number.label >= Label::Bytes { Finding::Excused } else { Finding::Agrees };
+}
+
+/// Judges one number from its value in each run of the baseline (`old`) and of the cell (`new`).
+/// Neither may be empty.
+pub(crate) fn judge(
+    old: &[Sample],
+    new: &[Sample],
+    check: Option<Check>,
+    known_values: &KnownValues,
+) -> Finding {
+    let expected = old[0];
+    if let Some(run) = new
+        .iter()
+        .position(|sample| is_new_nan_or_infinity(sample, old))
+    {
+        return Finding::Differs { run };
+    }
+    if old
+        .iter()
+        .chain(new)
+        .all(|sample| sample.spelling == expected.spelling)
+    {
+        // A time or a size that is the same everywhere still does not count as a checked result.
+        return if expected.number.label >= Label::Bytes {
+            Finding::Excused
+        } else {
+            Finding::Agrees
+        };
     }
 
-    // A word of a label excuses only a number that has shown that it varies by itself.
-    let varies = |samples: &[Sample]| !samples.iter().map(|sample| sample.spelling).all_equal();
-    let label = old.iter().chain(new).map(|sample| sample.number.label).min().unwrap_or(Label::Other);
-    let is_a_time = match label {
+    let is_setting_or_version = !varies(old)
+        && new
+            .iter()
+            .all(|sample| known_values.has(expected.spelling, sample.spelling));
+    if is_time_or_size(old, new) || is_setting_or_version {
+        return Finding::Excused;
+    }
+    let is_steady = old
+        .iter()
+        .all(|sample| agree(sample, &expected, check, 0.0));
+    if is_steady {
+        judge_steady(old, new, check)
+    } else {
+        judge_varying(old, new, check)
+    }
+}
+
+/// Whether a number is not printed the same in all of these runs.
+fn varies(samples: &[Sample]) -> bool {
+    !samples.iter().map(|sample| sample.spelling).all_equal()
+}
+
+/// Whether a number is a time, a size or a rate, going by the weakest label that it has in any run.
+/// A unit is enough, but a word excuses only a number that has shown that it varies by itself.
+fn is_time_or_size(old: &[Sample], new: &[Sample]) -> bool {
+    let labels = old.iter().chain(new).map(|sample| sample.number.label);
+    match labels.min().unwrap_or(Label::Other) {
         Label::Unit => true,
-        Label::Bytes => varies(old) || expected.number.value != 0.0,
+        // A steady zero may be a count of the bytes that differ.
+        Label::Bytes => varies(old) || old[0].number.value != 0.0,
         Label::EndsInTimeWord => varies(old) || varies(new),
         Label::HasTimeWord => varies(old),
         Label::Other => false,
-    };
-    let is_known =
-        !varies(old) && new.iter().all(|sample| differences.has(expected.spelling, sample.spelling));
-    if is_a_time || is_known {
-        return Finding::Excused;
-    }
-
-    if !old.iter().all(|sample| agree(sample, &expected, check, 0.0)) {
-        return judge_varying(old, new, check);
-    }
-    let wobble =
-        old.iter().map(|sample| (sample.number.value - expected.number.value).abs()).fold(0.0, f64::max);
-    let differing =
-        new.iter().positions(|sample| !agree(sample, &expected, check, WOBBLES * wobble)).collect_vec();
-    match differing.first() {
-        None => Finding::Agrees,
-        Some(&run) if differing.len() == new.len() => Finding::Differs(run),
-        Some(&run) => Finding::DiffersAtTimes(run),
     }
 }
 
+/// Whether a sample is a NaN or an infinity that none of the baseline's runs has.
 fn is_new_nan_or_infinity(sample: &Sample, old: &[Sample]) -> bool {
     let value = sample.number.value;
-    !value.is_finite()
-        && !old.iter().any(|old| old.number.value == value || old.number.value.is_nan() && value.is_nan())
+    let is_same = |other: f64| other == value || (other.is_nan() && value.is_nan());
+    !value.is_finite() && !old.iter().any(|old| is_same(old.number.value))
 }
 
+/// Judges a number on which the baseline's runs agree, within the tolerance.
+fn judge_steady(old: &[Sample], new: &[Sample], check: Option<Check>) -> Finding {
+    let expected = old[0];
+    let wobble = old
+        .iter()
+        .map(|sample| (sample.number.value - expected.number.value).abs())
+        .fold(0.0, f64::max);
+    let differing_runs = new
+        .iter()
+        .positions(|sample| !agree(sample, &expected, check, WOBBLES * wobble))
+        .collect_vec();
+    match differing_runs.first() {
+        None => Finding::Agrees,
+        Some(&run) if differing_runs.len() == new.len() => Finding::Differs { run },
+        Some(&run) => Finding::DiffersAtTimes { run },
+    }
+}
+
+/// Judges a number that varies between the baseline's runs, by whether the cell's values lie far
+/// outside the range of the baseline's.
 fn judge_varying(old: &[Sample], new: &[Sample], check: Option<Check>) -> Finding {
     let finite = old.iter().filter(|sample| sample.number.value.is_finite());
-    let by_value = |a: &&Sample, b: &&Sample| a.number.value.total_cmp(&b.number.value);
-    let Some((least, most)) = finite.minmax_by(by_value).into_option() else { return Finding::Varies };
-    // The range of a few runs may be narrow by chance.
-    let ranges = match old.len() {
+    let extremes = finite.minmax_by(|a, b| a.number.value.total_cmp(&b.number.value));
+    let Some((least, most)) = extremes.into_option() else {
+        return Finding::Varies;
+    };
+    // The range of a few runs may be narrow by chance, so fewer runs get a wider margin.
+    let margin_in_ranges = match old.len() {
         ..4 => 100.0,
         4..8 => 10.0,
         _ => 3.0,
     };
-    let margin = ranges * (most.number.value - least.number.value);
+    let margin = margin_in_ranges * (most.number.value - least.number.value);
     let is_far = |sample: &Sample| {
         let value = sample.number.value;
         let is_outside = value < least.number.value - margin || value > most.number.value + margin;
         is_outside && !agree(sample, least, check, 0.0) && !agree(sample, most, check, 0.0)
     };
     // One run may have stalled, so most of them must be far.
-    let far = new.iter().positions(is_far).collect_vec();
-    if 2 * far.len() > new.len() { Finding::MovedFar(far[0]) } else { Finding::Varies }
+    let far_runs = new.iter().positions(is_far).collect_vec();
+    if 2 * far_runs.len() > new.len() {
+        Finding::MovedFar { run: far_runs[0] }
+    } else {
+        Finding::Varies
+    }
 }
 
-/// With no `check`, `slack` is allowed on top of the usual tolerance.
+/// Whether two printed numbers count as equal under `check`. With no `check`, they may differ by
+/// the usual tolerance, by rounding, and by `slack` on top of those, unless both are whole numbers.
 fn agree(one: &Sample, other: &Sample, check: Option<Check>, slack: f64) -> bool {
-    let (a, b) = (one.number.value, other.number.value);
-    if one.spelling == other.spelling || a.is_nan() && b.is_nan() {
+    let first = one.number.value;
+    let second = other.number.value;
+    if one.spelling == other.spelling || (first.is_nan() && second.is_nan()) {
         return true;
     }
-    if !a.is_finite() || !b.is_finite() {
-        return a == b;
+    if !first.is_finite() || !second.is_finite() {
+        return first == second;
     }
-    let size = a.abs().max(b.abs());
-    let digits = [one.number.last_digit, other.number.last_digit];
+    let size = first.abs().max(second.abs());
+    let distance = (first - second).abs();
     match check {
         Some(Check::Exact) => false,
-        Some(Check::Within(tolerance)) => (a - b).abs() <= tolerance * size,
-        // Whole numbers are counts, and may be too long for a float to tell apart.
-        _ if digits == [0.0, 0.0] && a.fract() == 0.0 && b.fract() == 0.0 => a == 0.0 && b == 0.0,
-        _ => {
-            // A last digit that is much of the number is no rounding, as with 1.0 against 0.9.
-            let finest = digits.into_iter().filter(|digit| *digit > 0.0).reduce(f64::min);
-            let rounding = finest.filter(|digit| 50.0 * digit <= size).map_or(0.0, |digit| 1.001 * digit);
-            (a - b).abs() <= USUAL_TOLERANCE * size + rounding + slack
-        }
+        Some(Check::Within(tolerance)) => distance <= tolerance * size,
+        // Whole numbers are counts, and may be too long for a float to tell apart. So they agree
+        // only if they are printed the same, or are both zero.
+        _ if is_whole(one.number) && is_whole(other.number) => first == 0.0 && second == 0.0,
+        _ => distance <= USUAL_TOLERANCE * size + rounding(one.number, other.number, size) + slack,
+    }
+}
+
+/// Whether a number is whole, and was printed without decimals.
+fn is_whole(number: Number) -> bool {
+    number.last_digit == 0.0 && number.value.fract() == 0.0
+}
+
+/// How far two numbers of about this size may be apart only because they were rounded for printing.
+/// That is one in the finer of their last digits, unless that is much of the number.
+fn rounding(one: Number, other: Number, size: f64) -> f64 {
+    let finest_digit = [one.last_digit, other.last_digit]
+        .into_iter()
+        .filter(|digit| *digit > 0.0)
+        .reduce(f64::min);
+    match finest_digit {
+        Some(digit) if LEAST_SIZE_FOR_ROUNDING * digit <= size => ROUNDING_MARGIN * digit,
+        _ => 0.0,
     }
 }

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use judge::{Comparison, Timing, Verdict};
+use model::terminal::printable;
 use serde::Serialize;
 
-use super::input::Report;
-use crate::layout::printable;
+use crate::input::Report;
 
-const HEADER: &str = "benchmark,metric,gpu,cell,baseline,unit,baseline_value,cell_value,ratio,low,high,\
-                      threshold,rounds,verdict,gated,skipped,reason,accepted\n";
+/// The names of the fields of [`Row`], in order. It is written even if no row follows.
+const HEADER: &str = "benchmark,metric,gpu,cell,baseline,unit,baseline_value,cell_value,ratio,\
+                      low,high,threshold,rounds,verdict,gated,skipped,reason,accepted\n";
 
 #[derive(Default, Serialize)]
 struct Row {
@@ -32,54 +33,73 @@ struct Row {
     accepted: Option<String>,
 }
 
+/// The report as CSV: a row for each comparison or, if there is none, for each timing.
 pub fn render(report: &Report) -> Result<String> {
     let judgement = report.judgement;
-    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::from(HEADER));
-    judgement.comparisons.iter().try_for_each(|it| writer.serialize(compared(it)))?;
+    let mut writer = csv::WriterBuilder::new()
+        .has_headers(false)
+        .from_writer(Vec::from(HEADER));
+    for comparison in &judgement.comparisons {
+        writer.serialize(comparison_row(comparison))?;
+    }
     if judgement.comparisons.is_empty() {
-        judgement.timings.iter().try_for_each(|it| writer.serialize(alone(it)))?;
+        for timing in &judgement.timings {
+            writer.serialize(timing_row(timing))?;
+        }
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// A spreadsheet runs a field that starts like a formula, quoted or not.
+/// Makes text safe as a field. A spreadsheet runs a field that starts like a formula, quoted or
+/// not, so such text gets an apostrophe in front.
 fn inert(text: &str) -> String {
-    let guard = if printable(text).trim_start().starts_with(['=', '+', '-', '@', ':']) { "'" } else { "" };
-    format!("{guard}{}", printable(text))
-}
-
-fn compared(it: &Comparison) -> Row {
-    Row {
-        benchmark: inert(&it.benchmark),
-        metric: it.metric.as_ref().map(|metric| inert(metric.name())),
-        gpu: it.gpu.as_deref().map(inert),
-        cell: inert(&it.cell),
-        baseline: Some(inert(&it.baseline)),
-        unit: inert(&it.values.unit),
-        baseline_value: it.values.baseline,
-        cell_value: it.values.cell,
-        ratio: it.ratio(),
-        low: it.low(),
-        high: it.high(),
-        threshold: it.threshold(),
-        rounds: it.rounds(),
-        verdict: Some(it.verdict()),
-        gated: it.gated,
-        skipped: it.is_skipped(),
-        reason: it.reason().as_deref().map(inert),
-        accepted: it.accepted.as_ref().map(|accepted| inert(&accepted.sentence())),
+    let text = printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@', ':']) {
+        format!("'{text}")
+    } else {
+        text.into_owned()
     }
 }
 
-fn alone(it: &Timing) -> Row {
+fn comparison_row(comparison: &Comparison) -> Row {
     Row {
-        benchmark: inert(&it.benchmark),
-        metric: Some(inert(it.metric.name())),
-        gpu: it.gpu.as_deref().map(inert),
-        cell: inert(&it.cell),
-        unit: inert(&it.unit),
-        cell_value: Some(it.value),
-        rounds: it.rounds,
+        benchmark: inert(&comparison.benchmark),
+        metric: comparison
+            .metric
+            .as_ref()
+            .map(|metric| inert(metric.name())),
+        gpu: comparison.gpu.as_deref().map(inert),
+        cell: inert(&comparison.cell),
+        baseline: Some(inert(&comparison.baseline)),
+        unit: inert(&comparison.values.unit),
+        baseline_value: comparison.values.baseline,
+        cell_value: comparison.values.cell,
+        ratio: comparison.ratio(),
+        low: comparison.low(),
+        high: comparison.high(),
+        threshold: comparison.threshold(),
+        rounds: comparison.rounds(),
+        verdict: Some(comparison.verdict()),
+        gated: comparison.gated,
+        skipped: comparison.is_skipped(),
+        reason: comparison.reason().as_deref().map(inert),
+        accepted: comparison
+            .accepted
+            .as_ref()
+            .map(|accepted| inert(&accepted.sentence())),
+    }
+}
+
+/// The row of a timing that has no baseline, so the columns of a comparison stay empty.
+fn timing_row(timing: &Timing) -> Row {
+    Row {
+        benchmark: inert(&timing.benchmark),
+        metric: Some(inert(timing.metric.name())),
+        gpu: timing.gpu.as_deref().map(inert),
+        cell: inert(&timing.cell),
+        unit: inert(&timing.unit),
+        cell_value: Some(timing.value),
+        rounds: timing.rounds,
         ..Row::default()
     }
 }

@@ -1,5 +1,5 @@
-//! What a report says to a person, in no particular format. All of its text is plain, and already cut
-//! to length.
+//! What a report says to a person, in no particular format. All of its text is plain, and already
+//! cut to length.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -7,22 +7,25 @@ use judge::Outcome;
 use model::cell::CellId;
 use serde::Serialize;
 
+/// A whole report, ready to be rendered as text, as Markdown or as a page.
 pub struct Document {
     pub headline: String,
     pub outcome: Outcome,
+    /// The lines directly below the headline.
     pub lead: Vec<String>,
     pub sections: Vec<Section>,
     pub footnotes: Footnotes,
-    /// Doubts about the whole.
+    /// Doubts about the whole result.
     pub notes: Vec<String>,
 }
 
 pub struct Section {
-    /// Empty for a remark between sections.
+    /// The title is empty for a remark between sections.
     pub title: String,
     pub blocks: Vec<Block>,
     pub place: Place,
-    /// What an earlier heading says it is about, for a format that takes it out of order.
+    /// What an earlier heading says the section is about, such as a GPU. A format that takes the
+    /// section out of order repeats it.
     pub scope: Option<String>,
 }
 
@@ -30,63 +33,102 @@ pub struct Section {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Body,
-    /// The page's scripts draw the same.
+    /// The page's scripts draw the same content, so the page shows it only if scripts are off.
     Charted,
-    /// The page opens with these.
+    /// The section is about one program. The page opens with these.
     Program,
     Problems,
     Answers,
+    /// The section is a night of the history. The page unfolds the recent ones.
     Timeline {
         is_recent: bool,
     },
-    /// Too long for a terminal.
+    /// The section is too long for a terminal.
     Appendix,
 }
 
 pub enum Block {
     Paragraph(String),
-    /// The items, and a line on those left out.
-    List(Vec<String>, Option<String>),
+    List {
+        items: Vec<String>,
+        /// A line about the items that are left out.
+        more: Option<String>,
+    },
     Table(Table),
-    /// Only a format that can fold them away shows the particulars.
     Log {
         summary: String,
-        particulars: Vec<String>,
+        /// Only a format that can fold these away shows them.
+        details: Vec<String>,
         log: Listing,
     },
     Diff(Listing),
-    /// To be copied, and so never wrapped.
+    /// A command line, which is meant to be copied and so is never wrapped.
     Command(String),
-    /// Times in two cells, for a format that can draw.
-    Chart {
-        sides: [String; 2],
-        rows: Vec<(String, [f64; 2])>,
-    },
+    /// A chart, which only a format that can draw shows.
+    Chart(BarChart),
 }
 
-/// A format that can scroll shows the whole, and others the excerpt.
+/// Preformatted text. A format that can scroll shows the whole, and others the excerpt.
 pub struct Listing {
     pub whole: String,
     pub excerpt: Vec<String>,
 }
 
+/// The times of the same things in two cells.
+pub struct BarChart {
+    pub baseline: CellId,
+    pub cell: CellId,
+    pub bars: Vec<BarPair>,
+}
+
+/// The time that one thing takes in each of a chart's two cells.
+#[derive(Default)]
+pub struct BarPair {
+    pub name: String,
+    pub baseline_ns: f64,
+    pub cell_ns: f64,
+}
+
 #[derive(Default)]
 pub struct Table {
-    pub columns: Vec<(Column, String)>,
-    pub rows: Vec<Vec<String>>,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
     /// How many rows `--all` would add.
     pub omitted: usize,
     /// Whether a terminal saves a line by putting the section's title in the header.
     pub holds_title: bool,
-    /// By row: what a page opens from it.
-    pub leads: Vec<Option<Lead>>,
-    /// The columns that a narrow screen leaves out.
-    pub lesser: Vec<usize>,
 }
 
-/// A benchmark or a kernel, in a pair of cells.
+pub struct Column {
+    pub kind: ColumnKind,
+    pub header: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ColumnKind {
+    /// The column says what its row is about, and needs no header on a terminal.
+    Name,
+    /// The column is the same for a run of rows. A terminal shows it once, above them.
+    Caption,
+    Text,
+    /// The column is aligned right.
+    Figure,
+    /// The column is aligned right, and the page leaves it out on a narrow screen.
+    MinorFigure,
+    /// A terminal shows the column below its row.
+    Remark,
+}
+
+pub struct Row {
+    /// The text in each column.
+    pub fields: Vec<String>,
+    /// What the page opens when the row is selected.
+    pub link: Option<Link>,
+}
+
+/// A benchmark or a kernel in a pair of cells, whose details the page's scripts can show.
 #[derive(Serialize)]
-pub struct Lead {
+pub struct Link {
     pub name: String,
     pub metric: Option<String>,
     pub gpu: Option<String>,
@@ -94,74 +136,147 @@ pub struct Lead {
     pub cell: CellId,
 }
 
-impl Lead {
-    pub fn to(name: &str, baseline: &CellId, cell: &CellId) -> Self {
-        Self { name: name.into(), metric: None, gpu: None, baseline: baseline.clone(), cell: cell.clone() }
+/// A document's footnotes, numbered in the order of their first use.
+#[derive(Default)]
+pub struct Footnotes {
+    notes: IndexSet<String>,
+}
+
+#[cfg(test)]
+impl Document {
+    /// A passing document that holds nothing but these sections.
+    pub fn of(sections: Vec<Section>) -> Self {
+        Self {
+            headline: String::new(),
+            outcome: Outcome::Pass,
+            lead: Vec::new(),
+            sections,
+            footnotes: Footnotes::default(),
+            notes: Vec::new(),
+        }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Column {
-    /// Says what its row is about, and needs no header on a terminal.
-    Name,
-    /// The same for a run of rows. A terminal has it once, above them.
-    Caption,
-    Text,
-    /// Aligned right.
-    Figure,
-    /// A terminal has it below its row.
-    Remark,
+impl Section {
+    pub fn new(
+        place: Place,
+        title: impl Into<String>,
+        blocks: impl IntoIterator<Item = Block>,
+    ) -> Self {
+        Self {
+            title: title.into(),
+            blocks: Vec::from_iter(blocks),
+            place,
+            scope: None,
+        }
+    }
+
+    /// A section of these blocks, or `None` if there are no blocks.
+    pub fn unless_empty(place: Place, title: &str, blocks: Vec<Block>) -> Option<Self> {
+        if blocks.is_empty() {
+            return None;
+        }
+        Some(Self::new(place, title, blocks))
+    }
 }
 
-#[derive(Default)]
-pub struct Footnotes(IndexSet<String>);
-
-impl Section {
-    pub fn new(place: Place, title: impl Into<String>, blocks: impl IntoIterator<Item = Block>) -> Self {
-        Self { title: title.into(), blocks: Vec::from_iter(blocks), place, scope: None }
+impl Block {
+    /// A list from which nothing is left out.
+    pub fn list(items: Vec<String>) -> Self {
+        Self::List { items, more: None }
     }
 }
 
 impl Table {
-    pub fn with(mut self, kind: Column, headers: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.columns.extend(headers.into_iter().map(|header| (kind, header.into())));
-        self
+    /// Appends a column of the given kind for each header.
+    pub fn add_columns(
+        &mut self,
+        kind: ColumnKind,
+        headers: impl IntoIterator<Item = impl Into<String>>,
+    ) {
+        for header in headers {
+            let header = header.into();
+            self.columns.push(Column { kind, header });
+        }
     }
 
-    /// The columns that some row has something in.
+    /// Appends a row that links to nothing.
+    pub fn add_row(&mut self, fields: Vec<String>) {
+        self.rows.push(Row { fields, link: None });
+    }
+
+    /// The indices of the columns that some row has something in.
     pub fn used_columns(&self) -> Vec<usize> {
-        (0..self.columns.len()).filter(|at| self.rows.iter().any(|row| !row[*at].trim().is_empty())).collect()
+        (0..self.columns.len())
+            .filter(|&column| self.is_used(column))
+            .collect()
     }
 
+    fn is_used(&self, column: usize) -> bool {
+        self.rows
+            .iter()
+            .any(|row| !row.fields[column].trim().is_empty())
+    }
+
+    /// The line below the table that counts the omitted rows, if there are any.
     pub fn footer(&self) -> Option<String> {
-        (self.omitted > 0).then(|| format!("… and {} more (--all lists them)", self.omitted))
+        omission_note(self.omitted)
+    }
+}
+
+impl Column {
+    pub fn is_aligned_right(&self) -> bool {
+        matches!(self.kind, ColumnKind::Figure | ColumnKind::MinorFigure)
+    }
+}
+
+impl Link {
+    /// A link to a benchmark or kernel that names neither a metric nor a GPU.
+    pub fn to(name: &str, baseline: &CellId, cell: &CellId) -> Self {
+        Self {
+            name: name.into(),
+            metric: None,
+            gpu: None,
+            baseline: baseline.clone(),
+            cell: cell.clone(),
+        }
     }
 }
 
 impl Footnotes {
-    /// The marks that lead to these notes, each of which is kept once.
-    pub fn marks<'a>(&mut self, notes: impl IntoIterator<Item = &'a String>) -> String {
-        notes.into_iter().map(|note| self.0.insert_full(note.clone()).0).sorted().dedup().map(mark).join(" ")
+    /// Adds those of `notes` that are new, and returns the marks of all of them, such as "¹ ³".
+    pub fn add<'a>(&mut self, notes: impl IntoIterator<Item = &'a String>) -> String {
+        let mut indices = Vec::new();
+        for note in notes {
+            let (index, _) = self.notes.insert_full(note.clone());
+            indices.push(index);
+        }
+        indices.into_iter().sorted().dedup().map(mark).join(" ")
     }
 
+    /// Each footnote's mark and text.
     pub fn marked(&self) -> impl Iterator<Item = (String, &String)> {
-        self.0.iter().enumerate().map(|(index, note)| (mark(index), note))
+        self.notes
+            .iter()
+            .enumerate()
+            .map(|(index, note)| (mark(index), note))
     }
 }
 
+/// The superscript number of the footnote at `index`. The first is "¹".
 fn mark(index: usize) -> String {
     const DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
-    (index + 1).to_string().bytes().map(|digit| DIGITS[usize::from(digit - b'0')]).collect()
+    (index + 1)
+        .to_string()
+        .bytes()
+        .map(|digit| DIGITS[usize::from(digit - b'0')])
+        .collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    impl Document {
-        pub fn of(sections: Vec<Section>) -> Self {
-            let (headline, lead, footnotes, notes) = Default::default();
-            Self { headline, outcome: Outcome::Pass, lead, sections, footnotes, notes }
-        }
+/// The line that ends a list or table from which `omitted` entries are left out, if any are.
+pub fn omission_note(omitted: usize) -> Option<String> {
+    if omitted == 0 {
+        return None;
     }
+    Some(format!("… and {omitted} more (--all lists them)"))
 }

@@ -1,100 +1,207 @@
 //! History as a document: the answer, each night that changed, and the largest trends.
 
 use itertools::Itertools;
-use judge::history::{Change, History, Model, Move, Trend};
+use judge::history::{ChangePoint, GpuHistory, History, Move, Trend};
 use judge::{Outcome, Verdict};
 use model::quantity::{change, count};
 use model::result::levels::mean;
 
-use super::document::{Block, Column, Document, Footnotes, Place, Section, Table};
-use super::text;
-use super::words::amount;
+use crate::document::{Block, ColumnKind, Document, Footnotes, Place, Section, Table};
+use crate::text;
+use crate::words::amount;
 
+/// Without `--all`, each table has this many rows.
 const MOST_ROWS: usize = 10;
+/// The bars of a sparkline, from the lowest to the highest.
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const SPARK_WIDTH: usize = 16;
+/// A sparkline has no more bars than this.
+const SPARKLINE_WIDTH: usize = 16;
+/// A sparkline's full height is at least about 5%, so that a steady series looks steady.
+const LEAST_LOG_HEIGHT: f64 = 0.05;
 
-pub fn render(history: &History, everything: bool) -> String {
-    text::render(&document(history, everything), false)
+/// The history as plain text for a terminal. With `show_all`, no table is cut short.
+pub fn render(history: &History, show_all: bool) -> String {
+    let colour = false;
+    text::render(&document(history, show_all), colour)
 }
 
-pub(super) fn document(history: &History, everything: bool) -> Document {
-    let most_rows = if everything { usize::MAX } else { MOST_ROWS };
+/// Composes what the history says to a person. With `show_all`, no table is cut short.
+pub(crate) fn document(history: &History, show_all: bool) -> Document {
+    let most_rows = if show_all { usize::MAX } else { MOST_ROWS };
     let mut sections = Vec::new();
-    for model in &history.gpus {
-        sections.push(Section::new(Place::Charted, span(model), []));
-        let late = model.unconfirmed.iter().map(|it| night(it, ", not yet confirmed", true, most_rows));
-        let nights = model.changes.iter().enumerate().map(|(age, it)| night(it, "", age == 0, most_rows));
-        sections.extend(late.chain(nights).map(|night| Section { scope: Some(model.gpu.clone()), ..night }));
-        sections.push(trends(model, most_rows));
+    for gpu_history in &history.gpus {
+        sections.extend(gpu_sections(gpu_history, most_rows));
     }
     let mut notes = Vec::new();
     if !history.skipped.is_empty() {
         notes.push(format!("skipped {}", count(history.skipped.len(), "file")));
-        sections.push(Section::new(
-            Place::Appendix,
-            "Skipped files",
-            [Block::List(history.skipped.clone(), None)],
-        ));
+        let files = Block::list(history.skipped.clone());
+        sections.push(Section::new(Place::Appendix, "Skipped files", [files]));
     }
-    let mut moves = history.gpus.iter().flat_map(|it| &it.changes).flat_map(|it| &it.moves);
-    let outcome = match history.gpus.iter().any(|model| model.unconfirmed.is_some()) {
-        _ if moves.any(|it| it.verdict == Verdict::Slower) => Outcome::Fail,
-        true => Outcome::Incomplete,
-        false => Outcome::Pass,
-    };
-    let (headline, footnotes) = (history.answer.clone(), Footnotes::default());
-    Document { headline, outcome, lead: Vec::new(), sections, footnotes, notes }
+    Document {
+        headline: history.answer.clone(),
+        outcome: outcome(history),
+        lead: Vec::new(),
+        sections,
+        footnotes: Footnotes::default(),
+        notes,
+    }
 }
 
-pub(super) fn span(model: &Model) -> String {
-    format!("{}: {}", model.gpu, model.span())
-}
-
-fn night(night: &Change, caveat: &str, is_recent: bool, most_rows: usize) -> Section {
-    let rows = night.moves.iter().map(|Move { key, before, after, ratio, .. }| {
-        let figures = [amount(*before, &key.unit), amount(*after, &key.unit), change(*ratio)];
-        [[key.benchmark.clone(), key.metric.to_string(), key.cell_title()], figures].concat()
-    });
-    let table = table(rows, most_rows).with(Column::Figure, ["before", "after", "change"]);
-    let command = night
-        .bisect
+/// The outcome that colours the headline: a failure if anything got slower at a change point, and
+/// otherwise incomplete while a last night is unconfirmed.
+fn outcome(history: &History) -> Outcome {
+    let got_slower = history
+        .gpus
         .iter()
-        .flat_map(|it| [Block::Paragraph("To find the commit:".into()), Block::Command(it.clone())]);
-    let title = format!("{}{caveat}: {}", night.night, night.tally());
-    Section::new(
-        Place::Timeline { is_recent },
-        title,
-        [Block::Paragraph(night.circumstances()), Block::Table(table)].into_iter().chain(command),
-    )
+        .flat_map(|gpu_history| &gpu_history.changes)
+        .flat_map(|night| &night.moves)
+        .any(|moved| moved.verdict == Verdict::Slower);
+    if got_slower {
+        Outcome::Fail
+    } else if history
+        .gpus
+        .iter()
+        .any(|gpu_history| gpu_history.unconfirmed.is_some())
+    {
+        Outcome::Incomplete
+    } else {
+        Outcome::Pass
+    }
 }
 
-fn trends(model: &Model, most_rows: usize) -> Section {
-    let largest = model.series.iter().sorted_by(|a, b| b.ratio.ln().abs().total_cmp(&a.ratio.ln().abs()));
-    let rows = largest.map(|Trend { key, first, last, ratio, values, .. }| {
-        let figures = [amount(*first, &key.unit), amount(*last, &key.unit), change(*ratio), spark(values)];
-        [&[key.benchmark.clone(), key.metric.to_string(), key.cell_title()][..], &figures].concat()
-    });
-    let table = Table { holds_title: true, ..table(rows, most_rows) }
-        .with(Column::Figure, ["at first", "lately", "change"])
-        .with(Column::Text, [""]);
-    Section::new(Place::Charted, "Trends", [Block::Table(table)])
+/// Names a model of GPU and the nights that its history spans.
+pub(crate) fn gpu_heading(gpu_history: &GpuHistory) -> String {
+    format!("{}: {}", gpu_history.gpu, gpu_history.span())
 }
 
-fn table(rows: impl ExactSizeIterator<Item = Vec<String>>, most_rows: usize) -> Table {
-    let omitted = rows.len().saturating_sub(most_rows);
-    Table { rows: rows.take(most_rows).collect(), omitted, ..Table::default() }
-        .with(Column::Name, ["benchmark", "metric", "cell"])
+/// The sections on one model of GPU: a heading, the nights that changed from the newest back, and
+/// the trends.
+fn gpu_sections(gpu_history: &GpuHistory, most_rows: usize) -> Vec<Section> {
+    let night_section = |night: &ChangePoint, caveat: &str, place: Place| {
+        let title = format!("{}{caveat}: {}", night.night, night.tally());
+        Section {
+            scope: Some(gpu_history.gpu.clone()),
+            ..Section::new(place, title, night_blocks(night, most_rows))
+        }
+    };
+    let mut sections = vec![Section::new(Place::Charted, gpu_heading(gpu_history), [])];
+    if let Some(night) = &gpu_history.unconfirmed {
+        let place = Place::Timeline { is_recent: true };
+        sections.push(night_section(night, ", not yet confirmed", place));
+    }
+    for (age, night) in gpu_history.changes.iter().enumerate() {
+        let place = Place::Timeline {
+            is_recent: age == 0,
+        };
+        sections.push(night_section(night, "", place));
+    }
+    let trends = Block::Table(trends_table(&gpu_history.series, most_rows));
+    sections.push(Section::new(Place::Charted, "Trends", [trends]));
+    sections
 }
 
-fn spark(values: &[Option<f64>]) -> String {
-    let held = |nights: &[Option<f64>]| nights.iter().flatten().map(|value| value.ln()).collect_vec();
-    let bins = values.chunks(values.len().div_ceil(SPARK_WIDTH)).map(held);
-    let bins = bins.map(|logs| (!logs.is_empty()).then(|| mean(&logs))).collect_vec();
-    let (low, high) =
-        bins.iter().flatten().copied().minmax_by(f64::total_cmp).into_option().unwrap_or_default();
-    // Full height is at least 5%, so that a steady series looks steady.
-    let bar =
-        |log: f64| BARS[((log - low) / (high - low).max(0.05) * (BARS.len() - 1) as f64).round() as usize];
-    bins.iter().map(|bin| bin.map_or(' ', bar)).collect()
+/// What else changed on a night, the figures that moved, and how to find the commit.
+fn night_blocks(night: &ChangePoint, most_rows: usize) -> Vec<Block> {
+    let mut blocks = vec![
+        Block::Paragraph(night.describe_conditions()),
+        Block::Table(moves_table(&night.moves, most_rows)),
+    ];
+    if let Some(command) = &night.bisect {
+        blocks.push(Block::Paragraph("To find the commit:".into()));
+        blocks.push(Block::Command(command.clone()));
+    }
+    blocks
+}
+
+/// A table of the first `most_rows` figures that moved on one night.
+fn moves_table(moves: &[Move], most_rows: usize) -> Table {
+    let mut table = Table {
+        omitted: moves.len().saturating_sub(most_rows),
+        ..Table::default()
+    };
+    table.add_columns(ColumnKind::Name, ["benchmark", "metric", "cell"]);
+    table.add_columns(ColumnKind::Figure, ["before", "after", "change"]);
+    for moved in moves.iter().take(most_rows) {
+        let key = &moved.key;
+        table.add_row(vec![
+            key.benchmark.clone(),
+            key.metric.to_string(),
+            key.cell_title(),
+            amount(moved.before, &key.unit),
+            amount(moved.after, &key.unit),
+            change(moved.ratio),
+        ]);
+    }
+    table
+}
+
+/// A table of the `most_rows` series that changed most, in either direction, over all the nights.
+fn trends_table(trends: &[Trend], most_rows: usize) -> Table {
+    let size = |trend: &Trend| trend.ratio.ln().abs();
+    let largest_first = trends
+        .iter()
+        .sorted_by(|left, right| size(right).total_cmp(&size(left)));
+
+    let mut table = Table {
+        omitted: trends.len().saturating_sub(most_rows),
+        holds_title: true,
+        ..Table::default()
+    };
+    table.add_columns(ColumnKind::Name, ["benchmark", "metric", "cell"]);
+    table.add_columns(ColumnKind::Figure, ["at first", "lately", "change"]);
+    table.add_columns(ColumnKind::Text, [""]);
+    for trend in largest_first.take(most_rows) {
+        let key = &trend.key;
+        table.add_row(vec![
+            key.benchmark.clone(),
+            key.metric.to_string(),
+            key.cell_title(),
+            amount(trend.first, &key.unit),
+            amount(trend.last, &key.unit),
+            change(trend.ratio),
+            sparkline(&trend.values),
+        ]);
+    }
+    table
+}
+
+/// Draws a value for each night as a line of small bars, on a logarithmic scale. A bar may stand
+/// for several nights, and is blank if none of them has a value.
+fn sparkline(values: &[Option<f64>]) -> String {
+    let nights_per_bar = values.len().div_ceil(SPARKLINE_WIDTH);
+    let levels = values
+        .chunks(nights_per_bar)
+        .map(mean_logarithm)
+        .collect_vec();
+    let (low, high) = levels
+        .iter()
+        .flatten()
+        .copied()
+        .minmax_by(f64::total_cmp)
+        .into_option()
+        .unwrap_or_default();
+    let height = (high - low).max(LEAST_LOG_HEIGHT);
+    let highest_bar = (BARS.len() - 1) as f64;
+    levels
+        .iter()
+        .map(|level| match level {
+            Some(level) => BARS[((level - low) / height * highest_bar).round() as usize],
+            None => ' ',
+        })
+        .collect()
+}
+
+/// The mean of the logarithms of the values that are present, if any are.
+fn mean_logarithm(values: &[Option<f64>]) -> Option<f64> {
+    let logs = values
+        .iter()
+        .flatten()
+        .map(|value| value.ln())
+        .collect_vec();
+    if logs.is_empty() {
+        None
+    } else {
+        Some(mean(&logs))
+    }
 }

@@ -1,16 +1,23 @@
 //! The report for programs. Keys may be added; none is ever removed or given another meaning.
+//!
+//! A doc comment on one of the structs here would become part of the published JSON Schema.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 use judge::explain::KernelRow;
 use judge::{Gate, Judgement};
 use model::cell::{Cell, Participant};
 use model::cuda::Gpu;
-use model::result::{Bisection, Ending, Machine, Shard, Step};
+use model::result::{Bisection, Ending, Machine, Run, Shard, Step};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::compose::headline;
-use super::input::Report;
+use crate::compose::headline;
+use crate::input::Report;
+
+const SCHEMA_VERSION: u32 = 1;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "cuda-compare report")]
@@ -36,11 +43,37 @@ struct RunSummary<'a> {
     rounds: u32,
     seconds: f64,
     ending: &'a Ending,
-    runtimes: &'a std::collections::BTreeMap<Participant, String>,
+    runtimes: &'a BTreeMap<Participant, String>,
 }
 
+/// The report as indented JSON.
 pub fn render(report: &Report) -> Result<String> {
-    let runs = report.records.iter().flat_map(|record| &record.runs).map(|run| RunSummary {
+    let code = &report.judgement.code;
+    let bisections = report
+        .records
+        .iter()
+        .flat_map(|record| &record.bisections)
+        .collect_vec();
+    let json = JsonReport {
+        schema: SCHEMA_VERSION,
+        answer: headline(report).text,
+        gate: report.gate,
+        judgement: report.judgement,
+        kernels: code.iter().flat_map(|findings| &findings.kernels).collect(),
+        steps: bisections
+            .iter()
+            .flat_map(|bisection| &bisection.steps)
+            .collect(),
+        bisections,
+        cells: report.cells().collect(),
+        runs: report.runs().map(summarise).collect(),
+    };
+    Ok(serde_json::to_string_pretty(&json)? + "\n")
+}
+
+/// Where, when and for how long a run was held, without its samples.
+fn summarise(run: &Run) -> RunSummary<'_> {
+    RunSummary {
         started: &run.started,
         gpu: &run.gpu,
         shard: run.shard,
@@ -49,18 +82,5 @@ pub fn render(report: &Report) -> Result<String> {
         seconds: run.seconds,
         ending: &run.ending,
         runtimes: &run.runtimes,
-    });
-    let bisections = || report.records.iter().flat_map(|record| &record.bisections);
-    let document = JsonReport {
-        schema: 1,
-        answer: headline(report),
-        gate: report.gate,
-        judgement: report.judgement,
-        kernels: report.judgement.code.iter().flat_map(|findings| &findings.kernels).collect(),
-        steps: bisections().flat_map(|bisection| &bisection.steps).collect(),
-        bisections: bisections().collect(),
-        cells: report.records.iter().flat_map(|record| &record.design.cells).collect(),
-        runs: runs.collect(),
-    };
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+    }
 }

@@ -1,11 +1,14 @@
-//! A judged result, written for a person or for a program. Nothing here does I/O.
+//! Writes a judged result for a person or for a program. Nothing here does I/O.
 //!
-//! `compose` makes one `Document` of it, which text, Markdown and the page render. It may use `model` and `judge`.
+//! For people, `compose` turns the result into one `Document`, which `text`, `markdown` and `html`
+//! render. For programs, `json`, `junit`, `csv` and `bmf` read the judgement directly. Of the
+//! workspace's crates, this one may use only `model` and `judge`.
 
 mod bmf;
 mod compose;
 mod csv;
 mod document;
+mod grouping;
 pub mod history;
 pub mod html;
 mod input;
@@ -37,6 +40,7 @@ pub enum Format {
 }
 
 impl Report<'_> {
+    /// The whole text of the report in the given format.
     pub fn render(&self, format: Format) -> Result<String> {
         match format {
             Format::Text => Ok(text::render(&compose::document(self), self.colour)),
@@ -58,27 +62,50 @@ mod tests {
 
     use super::*;
 
-    proptest! {
-        #![proptest_config(model::testing::seeded())]
-
-    #[test]
-    fn the_headline_every_format_and_the_exit_status_follow_the_gate(record in results(), strict: bool) {
-        let records = &[record];
-        let judgement = &judge(records, USUAL_NOISE);
-        let gate = &Gate::of(records, judgement, Policy { strict, ..Policy::default() });
-        let report = Report { records, judgement, gate, everything: false, colour: false };
-        let json: serde_json::Value = serde_json::from_str(&report.render(Format::Json).unwrap()).unwrap();
-        let (headline, junit) = (json["answer"].as_str().unwrap(), report.render(Format::Junit).unwrap());
-        let by_headline = match headline.split([' ', ':', '.']).next() {
+    /// The outcome's name in JSON and the exit status that a headline's first word promises.
+    fn promised_by(headline: &str) -> (&'static str, u8) {
+        match headline.split([' ', ':', '.']).next() {
             Some("Pass") => ("pass", 0),
             Some("Incomplete") => ("incomplete", 3),
             Some("Fail") => ("fail", 1),
             _ => ("no outcome", 0),
-        };
-        prop_assert_eq!((json["gate"]["outcome"].as_str().unwrap(), gate.outcome.exit_status()), by_headline, "{}", headline);
-        prop_assert_eq!(gate.reasons.is_empty(), gate.outcome == Outcome::Pass);
-        let marks = [("<failure", Outcome::Fail), ("<error", Outcome::Incomplete), ("", Outcome::Pass)];
-        prop_assert_eq!(marks.into_iter().find(|(mark, _)| junit.contains(mark)).unwrap().1, gate.outcome);
+        }
     }
+
+    /// The outcome that a CI system would read from a JUnit file.
+    fn outcome_of_junit(xml: &str) -> Outcome {
+        if xml.contains("<failure") {
+            Outcome::Fail
+        } else if xml.contains("<error") {
+            Outcome::Incomplete
+        } else {
+            Outcome::Pass
+        }
+    }
+
+    proptest! {
+        #![proptest_config(model::testing::seeded())]
+
+        #[test]
+        fn the_headline_every_format_and_the_exit_status_follow_the_gate(
+            record in results(),
+            strict: bool,
+        ) {
+            let records = &[record];
+            let judgement = &judge(records, USUAL_NOISE);
+            let gate = &Gate::of(records, judgement, Policy { strict, ..Policy::default() });
+            let report = Report { records, judgement, gate, show_all: false, colour: false };
+
+            let json = report.render(Format::Json).unwrap();
+            let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+            let headline = json["answer"].as_str().unwrap();
+            let (outcome, exit_status) = promised_by(headline);
+            prop_assert_eq!(json["gate"]["outcome"].as_str().unwrap(), outcome, "{}", headline);
+            prop_assert_eq!(gate.outcome.exit_status(), exit_status, "{}", headline);
+            prop_assert_eq!(gate.reasons.is_empty(), gate.outcome == Outcome::Pass);
+
+            let junit = report.render(Format::Junit).unwrap();
+            prop_assert_eq!(outcome_of_junit(&junit), gate.outcome);
+        }
     }
 }

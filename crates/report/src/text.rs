@@ -1,80 +1,167 @@
-//! A document for a terminal.
+//! Renders a document for a terminal.
 
 use console::Style;
 use itertools::Itertools;
 use judge::Outcome;
+use model::terminal::{escape_runner_commands, printable};
 
-use super::document::{Block, Column, Document, Place, Table};
+use crate::document::{Block, ColumnKind, Document, Place, Section, Table};
 use crate::layout::{self, wrap};
 
+/// The document as wrapped text, without its appendix. It has escape codes only with `colour`.
 pub fn render(document: &Document, colour: bool) -> String {
-    let bold = |text: &str, style: Style| {
-        let style = style.bold().force_styling(colour);
-        wrap("", text).iter().map(|line| style.apply_to(line).to_string()).collect_vec()
+    let bold = Style::new().bold().force_styling(colour);
+    let headline_style = match document.outcome {
+        Outcome::Fail => bold.clone().red(),
+        Outcome::Incomplete => bold.clone().yellow(),
+        Outcome::Pass => bold.clone().green(),
     };
-    let tone = match document.outcome {
-        Outcome::Fail => Style::new().red(),
-        Outcome::Incomplete => Style::new().yellow(),
-        Outcome::Pass => Style::new().green(),
-    };
-    let mut parts = vec![[bold(&document.headline, tone), wrap_all("", &document.lead)].concat()];
-    for section in document.sections.iter().filter(|it| it.place != Place::Appendix) {
-        parts.push(match (section.title.as_str(), &section.blocks[..]) {
-            ("", [Block::Paragraph(text)]) => wrap("", text),
-            (title, [Block::Table(it)]) if it.holds_title => {
-                let lines = table(it, title);
-                [&bold(&lines[0], Style::new()), &lines[1..]].concat()
-            }
-            (title, blocks) => [bold(title, Style::new()), blocks.iter().flat_map(block).collect()].concat(),
-        });
-    }
-    let footnotes = document.footnotes.marked().flat_map(|(mark, note)| wrap(&format!("{mark} "), note));
-    parts.push(footnotes.chain(wrap_all("Note: ", &document.notes)).collect());
-    layout::inert(
-        &parts.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").join("\n"),
-    )
-}
+    let mut opening = styled(&document.headline, &headline_style);
+    opening.extend(wrap_all("", &document.lead));
 
-fn wrap_all(lead: &str, texts: &[String]) -> Vec<String> {
-    texts.iter().flat_map(|text| wrap(lead, text)).collect()
-}
-
-fn block(block: &Block) -> Vec<String> {
-    match block {
-        Block::Paragraph(text) => wrap("  ", text),
-        Block::List(items, more) => [wrap_all("  - ", items), wrap_all("    ", more.as_slice())].concat(),
-        Block::Table(it) => table(it, ""),
-        Block::Log { summary, log, .. } => [wrap("  ", summary), wrap_all("    | ", &log.excerpt)].concat(),
-        Block::Diff(diff) => wrap_all("    ", &diff.excerpt),
-        Block::Command(line) => vec![format!("    {}", layout::printable(line))],
-        Block::Chart { .. } => Vec::new(),
-    }
-}
-
-fn table(table: &Table, title: &str) -> Vec<String> {
-    let kinds = || table.columns.iter().map(|(kind, _)| *kind);
-    let [caption, remark] = [Column::Caption, Column::Remark].map(|kind| kinds().position(|it| it == kind));
-    let inline = (0..table.columns.len()).filter(|at| ![caption, remark].contains(&Some(*at))).collect_vec();
-    let columns = || inline.iter().map(|at| &table.columns[*at]);
-    let mut layout =
-        layout::Table::new(&columns().map(|it| if it.0 == Column::Figure { '>' } else { '<' }).join(""));
-    layout.row(columns().enumerate().map(|column| match column {
-        (0, (Column::Name, _)) => title.into(),
-        (0, (_, header)) => format!("  {header}"),
-        (_, (Column::Name, _)) => String::new(),
-        (_, (_, header)) => header.clone(),
-    }));
-    let indent = if caption.is_some() { "    " } else { "  " };
-    for (caption, rows) in &table.rows.iter().chunk_by(|row| caption.map(|at| &row[at])) {
-        caption.into_iter().for_each(|text| layout.caption(format!("  {text}")));
-        for row in rows {
-            let name = format!("{indent}{}", row[0]);
-            layout.row([&name].into_iter().chain(inline[1..].iter().map(|at| &row[*at])));
-            if let Some(text) = remark.map(|at| &row[at]).filter(|text| !text.is_empty()) {
-                layout.caption(format!("{indent}  {text}"));
-            }
+    // Each part is a run of lines, and a blank line separates the parts.
+    let mut parts = vec![opening];
+    for section in &document.sections {
+        if section.place != Place::Appendix {
+            parts.push(section_lines(section, &bold));
         }
     }
-    table.footer().into_iter().for_each(|text| layout.caption(format!("  {text}")));
+    parts.push(note_lines(document));
+    let text = parts
+        .iter()
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| lines.join("\n") + "\n")
+        .join("\n");
+    escape_runner_commands(&text)
+}
+
+/// Wraps the text, and then styles each line by itself.
+fn styled(text: &str, style: &Style) -> Vec<String> {
+    wrap("", text)
+        .iter()
+        .map(|line| style.apply_to(line).to_string())
+        .collect()
+}
+
+/// Wraps each of the texts, starting each with `prefix`.
+fn wrap_all(prefix: &str, texts: &[String]) -> Vec<String> {
+    texts.iter().flat_map(|text| wrap(prefix, text)).collect()
+}
+
+/// The footnotes, followed by the notes on the whole result.
+fn note_lines(document: &Document) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (mark, note) in document.footnotes.marked() {
+        lines.extend(wrap(&format!("{mark} "), note));
+    }
+    lines.extend(wrap_all("Note: ", &document.notes));
+    lines
+}
+
+/// A section's title and its indented blocks. A remark with no title is not indented.
+fn section_lines(section: &Section, title_style: &Style) -> Vec<String> {
+    match &section.blocks[..] {
+        [Block::Paragraph(text)] if section.title.is_empty() => wrap("", text),
+        [Block::Table(table)] if table.holds_title => {
+            let table = table_lines(table, &section.title);
+            let mut lines = styled(&table[0], title_style);
+            lines.extend_from_slice(&table[1..]);
+            lines
+        }
+        blocks => {
+            let mut lines = styled(&section.title, title_style);
+            lines.extend(blocks.iter().flat_map(block_lines));
+            lines
+        }
+    }
+}
+
+/// The indented lines of a block. A chart has none, since a terminal cannot draw it.
+fn block_lines(block: &Block) -> Vec<String> {
+    match block {
+        Block::Paragraph(text) => wrap("  ", text),
+        Block::List { items, more } => {
+            let mut lines = wrap_all("  - ", items);
+            if let Some(more) = more {
+                lines.extend(wrap("    ", more));
+            }
+            lines
+        }
+        Block::Table(table) => table_lines(table, ""),
+        Block::Log { summary, log, .. } => {
+            let mut lines = wrap("  ", summary);
+            lines.extend(wrap_all("    | ", &log.excerpt));
+            lines
+        }
+        Block::Diff(diff) => wrap_all("    ", &diff.excerpt),
+        Block::Command(line) => vec![format!("    {}", printable(line))],
+        Block::Chart(_) => Vec::new(),
+    }
+}
+
+/// Lays a table out in aligned columns. Its captions stand above their rows, and its remarks below.
+/// If the first column holds names, `title` is its header.
+fn table_lines(table: &Table, title: &str) -> Vec<String> {
+    let find_column = |kind| table.columns.iter().position(|column| column.kind == kind);
+    let caption_column = find_column(ColumnKind::Caption);
+    let remark_column = find_column(ColumnKind::Remark);
+    let inline_columns = (0..table.columns.len())
+        .filter(|&index| Some(index) != caption_column && Some(index) != remark_column)
+        .collect_vec();
+    let indent = if caption_column.is_some() {
+        "    "
+    } else {
+        "  "
+    };
+
+    let mut layout = layout_with_header(table, &inline_columns, title);
+    let mut previous_caption = None;
+    for row in &table.rows {
+        let caption = caption_column.map(|index| &row.fields[index]);
+        if caption != previous_caption
+            && let Some(text) = caption
+        {
+            layout.caption(format!("  {text}"));
+        }
+        previous_caption = caption;
+
+        let mut fields = vec![format!("{indent}{}", row.fields[0])];
+        fields.extend(
+            inline_columns[1..]
+                .iter()
+                .map(|&index| row.fields[index].clone()),
+        );
+        layout.row(fields);
+
+        if let Some(index) = remark_column
+            && !row.fields[index].is_empty()
+        {
+            layout.caption(format!("{indent}  {}", row.fields[index]));
+        }
+    }
+    if let Some(footer) = table.footer() {
+        layout.caption(format!("  {footer}"));
+    }
     layout.lines()
+}
+
+/// Starts the layout of a table with the alignments and the headers of the `inline_columns`.
+/// Columns of names have no header, except that a first one has the `title`.
+fn layout_with_header(table: &Table, inline_columns: &[usize], title: &str) -> layout::Table {
+    let mut alignments = String::new();
+    let mut headers = Vec::new();
+    for &index in inline_columns {
+        let column = &table.columns[index];
+        alignments.push(if column.is_aligned_right() { '>' } else { '<' });
+        let is_first = headers.is_empty();
+        headers.push(match column.kind {
+            ColumnKind::Name if is_first => title.to_owned(),
+            ColumnKind::Name => String::new(),
+            _ if is_first => format!("  {}", column.header),
+            _ => column.header.clone(),
+        });
+    }
+    let mut layout = layout::Table::new(&alignments);
+    layout.row(headers);
+    layout
 }

@@ -1,121 +1,205 @@
-//! The sentences and figures that every format for people shares.
+//! The phrases and figures that every format for people shares.
 
-use std::hash::Hash;
-
-use indexmap::IndexMap;
-use itertools::Itertools;
-use judge::{Answer, Comparison, Reading, Timing};
+use judge::{Answer, Comparison, Reading, Timing, Verdict};
 use model::quantity::{change, count};
 use model::result::{BYTES, Ending, NANOSECONDS, Run};
 use model::units;
 
-/// What follows a comparison's name where it does not decide `--gate`.
-pub fn role(comparison: &Comparison) -> &'static str {
-    match comparison.gated {
-        true => "",
-        false if comparison.is_accepted() => " (accepted)",
-        false => " (not gated)",
+/// A number below this is written with one decimal. From here on it would round to "10.0".
+const ONE_DECIMAL_BELOW: f64 = 9.95;
+/// A count below this is written in full. From here on it would round to five digits.
+const IN_FULL_BELOW: f64 = 9999.5;
+
+/// What follows a comparison's name if it does not decide `--gate`. It is empty if it does.
+pub(crate) fn gate_suffix(comparison: &Comparison) -> &'static str {
+    if comparison.gated {
+        ""
+    } else if comparison.is_accepted() {
+        " (accepted)"
+    } else {
+        " (not gated)"
     }
 }
 
-/// How far the ratio is from 1, in either direction.
-pub fn size(comparison: &Comparison) -> f64 {
+/// Names the two cells of a comparison, as in "12.4 → 13.0 (not gated)".
+pub(crate) fn pair_name(comparison: &Comparison) -> String {
+    let Comparison { baseline, cell, .. } = comparison;
+    format!("{baseline} → {cell}{}", gate_suffix(comparison))
+}
+
+/// A verdict as a word in lower case, such as "slower".
+pub(crate) fn verdict_name(verdict: Verdict) -> String {
+    format!("{verdict:?}").to_lowercase()
+}
+
+/// How far a comparison's ratio is from 1 in either direction, for ordering changes by size. It is
+/// zero if there is no ratio.
+pub fn change_magnitude(comparison: &Comparison) -> f64 {
     comparison.ratio().map_or(0.0, |ratio| ratio.ln().abs())
 }
 
-/// The GPU, the driver and the length of a run.
-pub fn circumstances(run: &Run) -> Option<String> {
+/// A line on the GPU, the shard, the driver and the length of a run, as far as they are known.
+pub(crate) fn describe_conditions(run: &Run) -> Option<String> {
     let rounds = count(run.rounds as usize, "round");
-    let Some(gpu) = &run.gpu else { return (run.rounds > 0).then_some(rounds) };
-    let driver = run.machine.as_ref().and_then(|machine| machine.driver.as_ref());
-    let driver = driver.map_or(String::new(), |version| format!(", driver {version}"));
-    let shard = run.shard.map_or(String::new(), |shard| format!(", {}", shard.title()));
-    Some(match run.ending {
-        Ending::NotMeasured(_) => format!("{}{shard}; not measured", gpu.name),
-        _ => format!("{}{shard}{driver}; {rounds} in {:.0} s", gpu.name, run.seconds),
-    })
+    let Some(gpu) = &run.gpu else {
+        return if run.rounds > 0 { Some(rounds) } else { None };
+    };
+    let mut line = gpu.name.clone();
+    if let Some(shard) = run.shard {
+        line += &format!(", {}", shard.title());
+    }
+    if matches!(run.ending, Ending::NotMeasured(_)) {
+        return Some(format!("{line}; not measured"));
+    }
+    if let Some(machine) = &run.machine
+        && let Some(driver) = &machine.driver
+    {
+        line += &format!(", driver {driver}");
+    }
+    Some(format!("{line}; {rounds} in {:.0} s", run.seconds))
 }
 
+/// A value with its unit, scaled to be easy to read. The unit may be empty.
 pub fn amount(value: f64, unit: &str) -> String {
     match unit {
         NANOSECONDS => units::time(value),
         BYTES => units::bytes(value),
-        _ => format!("{} {unit}", units::scaled(value, &["", "k", "M", "G", "T"]).replace(' ', ""))
-            .trim_end()
-            .into(),
+        _ => {
+            let number = units::scaled(value, &["", "k", "M", "G", "T"]).replace(' ', "");
+            format!("{number} {unit}").trim_end().into()
+        }
     }
 }
 
+/// The interval of a comparison's change, as in "[+1.2%, +3.4%]". It is empty if there is none.
 pub fn interval(comparison: &Comparison) -> String {
-    let ends = comparison.low().zip(comparison.high());
-    ends.map_or(String::new(), |(low, high)| format!("[{}, {}]", change(low), change(high)))
+    match (comparison.low(), comparison.high()) {
+        (Some(low), Some(high)) => format!("[{}, {}]", change(low), change(high)),
+        _ => String::new(),
+    }
 }
 
-pub fn percent(fraction: f64) -> String {
+/// A fraction as a percentage. A small one has a decimal, unless that is zero.
+pub(crate) fn percent(fraction: f64) -> String {
     let percent = 100.0 * fraction;
-    if percent.abs() < 9.95 { format!("{percent:.1}%").replace(".0%", "%") } else { format!("{percent:.0}%") }
+    if percent.abs() < ONE_DECIMAL_BELOW {
+        format!("{percent:.1}%").replace(".0%", "%")
+    } else {
+        format!("{percent:.0}%")
+    }
 }
 
-/// Half the width of a value's interval, as "±2%".
-pub fn margin(value: f64, high: Option<f64>) -> String {
-    high.map_or(String::new(), |high| format!("±{}", percent(high / value - 1.0)))
+/// Half the width of a value's interval, as in "±2%", given the interval's `high` end. It is empty
+/// if there is no interval.
+pub(crate) fn margin(value: f64, high: Option<f64>) -> String {
+    match high {
+        Some(high) => format!("±{}", percent(high / value - 1.0)),
+        None => String::new(),
+    }
 }
 
-pub fn throughput(timing: &Timing) -> String {
-    let bytes = timing.bytes_per_second.map(|rate| units::bytes(rate) + "/s");
-    bytes.or(timing.items_per_second.map(|rate| amount(rate, "items/s"))).unwrap_or_default()
+/// A timing as bytes a second, or else as items a second. It is empty if neither is known.
+pub(crate) fn throughput(timing: &Timing) -> String {
+    if let Some(rate) = timing.bytes_per_second {
+        units::bytes(rate) + "/s"
+    } else if let Some(rate) = timing.items_per_second {
+        amount(rate, "items/s")
+    } else {
+        String::new()
+    }
 }
 
-/// A derived answer with its uncertainty, or that the sweep has no crossing.
-pub fn reading(answer: &Answer) -> String {
-    let value = match (answer.reading, answer.value) {
-        (Reading::Always, _) => return "whole sweep".into(),
-        (_, None) => return "not in sweep".into(),
-        (_, Some(value)) => value,
+/// A derived answer with its rank and its uncertainty, or that the sweep has no crossing.
+pub(crate) fn reading(answer: &Answer) -> String {
+    if matches!(answer.reading, Reading::Always) {
+        return "whole sweep".into();
+    }
+    let Some(value) = answer.value else {
+        return "not in sweep".into();
     };
-    let show = |value: f64| match answer.unit {
+    let rank = answer
+        .rank
+        .map_or(String::new(), |rank| format!("#{rank} "));
+    let figure = answer_figure(value, answer.unit);
+    let uncertainty = answer_uncertainty(answer, value);
+    format!("{rank}{figure} {uncertainty}").trim_end().into()
+}
+
+/// A value in one of the units that an answer can have: a time, a fraction, a factor or a count.
+fn answer_figure(value: f64, unit: &str) -> String {
+    let is_written_in_full =
+        (ONE_DECIMAL_BELOW..IN_FULL_BELOW).contains(&value) || value.fract() == 0.0;
+    match unit {
         NANOSECONDS => units::time(value),
-        "fraction" => format!("{:.0}%", 100.0 * value + 0.0).replace("-0%", "0%"),
+        "fraction" => format!("{:.0}%", 100.0 * value).replace("-0%", "0%"),
         "factor" => format!("{value:.2}×"),
-        _ if (9.95..9999.5).contains(&value) || value.fract() == 0.0 => format!("{value:.0}"),
-        _ if value < 9.95 => format!("{value:.1}"),
+        _ if is_written_in_full => format!("{value:.0}"),
+        _ if value < ONE_DECIMAL_BELOW => format!("{value:.1}"),
         _ => amount(value, ""),
+    }
+}
+
+/// The uncertainty of an answer's `value`: a margin for a time, and otherwise an interval in which
+/// "…" is an end outside the sweep. It is empty if both ends would read the same.
+fn answer_uncertainty(answer: &Answer, value: f64) -> String {
+    if answer.unit == NANOSECONDS && answer.low.is_some() && answer.high.is_some() {
+        return margin(value, answer.high);
+    }
+    let describe = |end: Option<f64>| match end {
+        Some(end) => answer_figure(end, answer.unit)
+            .trim_end_matches(['%', '×'])
+            .to_owned(),
+        None => "…".to_owned(),
     };
-    let end =
-        |end: Option<f64>| end.map_or("…".into(), |end| show(end).trim_end_matches(['%', '×']).to_owned());
-    let doubt = match (answer.low, answer.high) {
-        (None, None) => String::new(),
-        (Some(_), Some(_)) if answer.unit == NANOSECONDS => margin(value, answer.high),
-        (low, high) if end(low) == end(high) => String::new(),
-        (low, high) => format!("[{}, {}]", end(low), end(high)),
-    };
-    let rank = answer.rank.map_or(String::new(), |rank| format!("#{rank} "));
-    format!("{rank}{} {doubt}", show(value)).trim_end().into()
+    let low = describe(answer.low);
+    let high = describe(answer.high);
+    if low == high {
+        String::new()
+    } else {
+        format!("[{low}, {high}]")
+    }
 }
 
-/// Before, after, the change, its interval, and the threshold. What is unknown is empty.
-pub fn figures(it: &Comparison) -> [String; 5] {
-    let [before, after] =
-        [it.values.baseline, it.values.cell].map(|value| Some(amount(value?, &it.values.unit)));
-    [before, after, it.ratio().map(change), Some(interval(it)), it.threshold().map(percent)]
-        .map(Option::unwrap_or_default)
+/// A comparison's figures as text. What is unknown is empty.
+pub struct FigureTexts {
+    /// The baseline's value.
+    pub before: String,
+    /// The compared cell's value.
+    pub after: String,
+    pub change: String,
+    /// The confidence interval of the change.
+    pub interval: String,
+    pub threshold: String,
 }
 
-pub fn pair_name(comparison: &Comparison) -> String {
-    format!("{} → {}{}", comparison.baseline, comparison.cell, role(comparison))
+/// Writes each of a comparison's figures as text.
+pub fn figures(comparison: &Comparison) -> FigureTexts {
+    let values = &comparison.values;
+    let before = values.baseline.map(|value| amount(value, &values.unit));
+    let after = values.cell.map(|value| amount(value, &values.unit));
+    FigureTexts {
+        before: before.unwrap_or_default(),
+        after: after.unwrap_or_default(),
+        change: comparison.ratio().map(change).unwrap_or_default(),
+        interval: interval(comparison),
+        threshold: comparison.threshold().map(percent).unwrap_or_default(),
+    }
 }
 
-/// "24", or "24 → 32".
+/// A figure before and after a change: "24 → 32", or "24" if it stayed. An unknown one is "?".
 pub fn step(old: Option<u32>, new: Option<u32>) -> String {
-    [old, new].map(|it| it.map_or("?".into(), |it| it.to_string())).into_iter().dedup().join(" → ")
+    let describe = |figure: Option<u32>| match figure {
+        Some(figure) => figure.to_string(),
+        None => "?".to_owned(),
+    };
+    join_unless_equal(describe(old), " → ", &describe(new))
 }
 
-/// The items that share a key, in the order of their first items.
-pub fn grouped<T, K: Hash + Eq>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> IndexMap<K, Vec<T>> {
-    let mut groups: IndexMap<K, Vec<T>> = IndexMap::new();
-    items.into_iter().for_each(|item| groups.entry(key(&item)).or_default().push(item));
-    groups
+/// Joins two figures, as in "2% to 3%", or gives just one if they read the same.
+pub(crate) fn join_unless_equal(first: String, separator: &str, second: &str) -> String {
+    if first == second {
+        first
+    } else {
+        first + separator + second
+    }
 }

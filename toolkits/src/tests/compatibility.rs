@@ -1,11 +1,18 @@
+//! Which compilers, GPUs, drivers and versions of gcc work together.
+
 use model::cuda::{Arch, Target, Unsuitable, Version, check_driver, known_archs, target_for};
 use proptest::prelude::*;
 
 use super::{arch, assert_fails_with, seeded, version};
 use crate::host_compiler::newest_gcc;
 
+/// The code that this release of nvcc would build for a GPU.
 fn target(compiler: &str, gpu: &str) -> Result<Target, Unsuitable> {
-    target_for(version(compiler), &known_archs(version(compiler)).unwrap(), arch(gpu))
+    target_for(
+        version(compiler),
+        &known_archs(version(compiler)).unwrap(),
+        arch(gpu),
+    )
 }
 
 #[test]
@@ -20,17 +27,27 @@ fn machine_code_is_preferred_and_ptx_reaches_newer_gpus() {
         ("11.2", "87", "compute_86"),
         ("10.2", "80", "compute_75"),
     ] {
-        assert_eq!(target(compiler, gpu).unwrap().to_string(), expected, "{compiler} on {gpu}");
+        assert_eq!(
+            target(compiler, gpu).unwrap().to_string(),
+            expected,
+            "{compiler} on {gpu}"
+        );
     }
 }
 
 #[test]
 fn targets_out_of_reach_are_explained() {
-    assert_fails_with(target("13.0", "70"), "cannot target sm_70 (its oldest is sm_75)");
+    assert_fails_with(
+        target("13.0", "70"),
+        "cannot target sm_70 (its oldest is sm_75)",
+    );
     assert_fails_with(target("11.8", "90a"), "ask for sm_90");
     assert_fails_with(target("12.8", "100f"), "ask for sm_100");
     assert_fails_with(target("12.4", "80a"), "there is no sm_80a");
-    assert_fails_with(target_for(version("99.0"), &[], arch("90")), "cannot target sm_90");
+    assert_fails_with(
+        target_for(version("99.0"), &[], arch("90")),
+        "cannot target sm_90",
+    );
 }
 
 #[test]
@@ -48,10 +65,22 @@ fn a_driver_runs_its_whole_major_version_but_no_newer_ptx() {
     assert_eq!(check("13.2.51", "13.2", machine_code, "13.0"), Ok(()));
     assert_eq!(check("12.0", "10.2", machine_code, "13.0"), Ok(()));
     assert_eq!(check("13.0.88", "13.0", Target::Ptx(90), "13.0"), Ok(()));
-    assert_fails_with(check("13.2", "13.2", Target::Ptx(90), "13.0"), "PTX from CUDA 13.2");
-    assert_fails_with(check("13.0", "13.0", machine_code, "12.9"), "CUDA 13.0 or later");
-    assert_fails_with(check("12.0", "11.8", machine_code, "11.8"), "machine code from CUDA 12.0");
-    assert_fails_with(check("10.2", "10.2", machine_code, "10.1"), "CUDA 10.2 or later");
+    assert_fails_with(
+        check("13.2", "13.2", Target::Ptx(90), "13.0"),
+        "PTX from CUDA 13.2",
+    );
+    assert_fails_with(
+        check("13.0", "13.0", machine_code, "12.9"),
+        "CUDA 13.0 or later",
+    );
+    assert_fails_with(
+        check("12.0", "11.8", machine_code, "11.8"),
+        "machine code from CUDA 12.0",
+    );
+    assert_fails_with(
+        check("10.2", "10.2", machine_code, "10.1"),
+        "CUDA 10.2 or later",
+    );
 }
 
 #[test]
@@ -65,10 +94,15 @@ fn known_gcc_faults_lower_the_declared_limit() {
         ("12.4.131", None, 13),
         ("13.4.1", Some(16), 16),
     ] {
-        assert_eq!(newest_gcc(version(compiler), declared), expected, "{compiler}");
+        assert_eq!(
+            newest_gcc(version(compiler), declared),
+            expected,
+            "{compiler}"
+        );
     }
 }
 
+/// Generates releases from 10.0 to 13.9, including some that never existed.
 fn releases() -> impl Strategy<Value = Version> {
     (10..14u32, 0..10u32).prop_map(|(major, minor)| Version::new(major, minor))
 }
@@ -81,16 +115,23 @@ proptest! {
         let archs = known_archs(compiler).unwrap_or_default();
         match target_for(compiler, &archs, Arch { sm, suffix: None }) {
             Ok(Target::MachineCode(code)) => {
-                prop_assert!(archs.contains(&code.sm) && code.sm <= sm && code.sm / 10 == sm / 10);
+                prop_assert!(archs.contains(&code.sm));
+                prop_assert!(code.sm <= sm && code.sm / 10 == sm / 10);
             }
-            Ok(Target::Ptx(code)) => prop_assert!(archs.contains(&code) && code < sm && !archs.contains(&sm)),
+            Ok(Target::Ptx(code)) => {
+                prop_assert!(archs.contains(&code) && code < sm && !archs.contains(&sm));
+            }
             Err(_) => prop_assert!(archs.iter().all(|known| *known > sm)),
         }
     }
 
     #[test]
     fn a_newer_driver_never_runs_less(
-        compiler in releases(), runtime in releases(), first in releases(), second in releases(), ptx: bool,
+        compiler in releases(),
+        runtime in releases(),
+        first in releases(),
+        second in releases(),
+        ptx: bool,
     ) {
         let target = if ptx { Target::Ptx(70) } else { Target::MachineCode(arch("70")) };
         let runs = |driver| check_driver(compiler, runtime, target, driver).is_ok();

@@ -14,13 +14,15 @@ use crate::channel::PLATFORM;
 /// A package's files use this where they mean the folder that they end up in.
 pub const PLACEHOLDER: &str = "/placeholder/for/the/prefix";
 
+/// Writes an executable file, and makes the folders above it.
 pub fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-/// Like the real one, it compiles with some host compilers only.
+/// A script that stands in for nvcc. Like the real one, it compiles with some host compilers only:
+/// it refuses one whose file contains the word `unusable`.
 pub fn nvcc_script(version: &str) -> String {
     let (release, _) = version.rsplit_once('.').unwrap();
     format!(
@@ -35,37 +37,59 @@ esac
     )
 }
 
+/// The path of a file in this machine's folder under a toolkit's `targets/`.
 pub fn target_file(relative: &str) -> String {
     format!("targets/{}-linux/{relative}", std::env::consts::ARCH)
 }
 
-/// A machine with nothing on it, and an empty channel.
-pub struct World {
+/// A temporary folder that stands in for a machine and its channel. Both start empty.
+pub struct TestMachine {
     _folder: TempDir,
     pub root: PathBuf,
+    /// The records of the channel's packages, by the names of their archives.
     packages: Map<String, Value>,
 }
 
-impl World {
+impl TestMachine {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let world =
-            Self { root: folder.path().canonicalize().unwrap(), _folder: folder, packages: Map::new() };
-        world.write_index();
-        world
+        let machine = Self {
+            root: folder.path().canonicalize().unwrap(),
+            _folder: folder,
+            packages: Map::new(),
+        };
+        machine.write_index();
+        machine
     }
 
-    /// A store that searches only `places`, which are relative to the world.
-    pub fn store(&self, offline: bool, places: &[&str]) -> Store {
+    /// A store that may use the channel, and that looks for toolkits only in `places`.
+    pub fn online_store(&self, places: &[&str]) -> Store {
+        let offline = false;
+        self.store(offline, places)
+    }
+
+    /// A store that never uses the channel, and that looks for toolkits only in `places`.
+    pub fn offline_store(&self, places: &[&str]) -> Store {
+        let offline = true;
+        self.store(offline, places)
+    }
+
+    /// A store that looks for toolkits only in `places`, which are relative to the machine's root,
+    /// and for host compilers only in its folder `programs`.
+    fn store(&self, offline: bool, places: &[&str]) -> Store {
         let places: Vec<_> = places.iter().map(|place| self.root.join(place)).collect();
         let channel = self.root.join("channel");
-        let mut store =
-            Store::new(self.root.join("cache"), channel.to_str().unwrap(), offline, move || places.clone());
+        let mut store = Store::new(
+            self.root.join("cache"),
+            channel.to_str().unwrap(),
+            offline,
+            move || places.clone(),
+        );
         store.program_path = Some(self.root.join("programs").into());
         store
     }
 
-    /// Installs a toolkit in NVIDIA's layout.
+    /// Installs a toolkit in NVIDIA's layout, and returns its root.
     pub fn install(&self, place: &str, version: &str) -> PathBuf {
         let root = self.root.join(place);
         write(&root.join("bin/nvcc"), &nvcc_script(version));
@@ -76,7 +100,8 @@ impl World {
         root
     }
 
-    /// Adds a package to the channel, and returns its archive.
+    /// Adds a package to the channel, and returns the path of its archive. Each of `files` is a
+    /// path and its text.
     pub fn publish(
         &mut self,
         name: &str,
@@ -97,6 +122,7 @@ impl World {
         path
     }
 
+    /// Adds nvcc with a runtime and a header to the channel, and returns the path of its archive.
     pub fn publish_nvcc(&mut self, version: &str, depends: &[&str]) -> PathBuf {
         let files = [
             ("bin/nvcc", &*nvcc_script(version)),
@@ -111,30 +137,45 @@ impl World {
         fs::remove_dir_all(self.root.join("channel")).unwrap();
     }
 
+    /// Writes the channel's index, which lists every package that has been published.
     fn write_index(&self) {
         for (subdir, packages) in [(PLATFORM, &self.packages), ("noarch", &Map::new())] {
             let index = json!({ "info": { "subdir": subdir }, "packages": packages });
-            write(&self.root.join("channel").join(subdir).join("repodata.json"), &index.to_string());
+            write(
+                &self.root.join("channel").join(subdir).join("repodata.json"),
+                &index.to_string(),
+            );
         }
     }
 }
 
-fn archive(files: &[(&str, &str)]) -> Vec<u8> {
-    let describe = |(path, text): &(&str, &str)| {
+/// The text of `info/paths.json`, in which a package lists its files. Each of `files` is a path and
+/// its text.
+fn paths_json(files: &[(&str, &str)]) -> String {
+    let mut entries = Vec::new();
+    for (path, text) in files {
         let mut entry = json!({ "_path": path, "path_type": "hardlink" });
         if text.contains(PLACEHOLDER) {
             entry["prefix_placeholder"] = PLACEHOLDER.into();
             entry["file_mode"] = "text".into();
         }
-        entry
-    };
-    let paths = json!({ "paths_version": 1, "paths": files.iter().map(describe).collect::<Vec<_>>() });
-    let mut builder = tar::Builder::new(bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast()));
-    for (path, text) in files.iter().chain(&[("info/paths.json", &*paths.to_string())]) {
+        entries.push(entry);
+    }
+    json!({ "paths_version": 1, "paths": entries }).to_string()
+}
+
+/// The bytes of a package in conda's `.tar.bz2` format. Each of `files` is a path and its text.
+fn archive(files: &[(&str, &str)]) -> Vec<u8> {
+    let encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    let mut builder = tar::Builder::new(encoder);
+    let paths = paths_json(files);
+    for (path, text) in files.iter().chain(&[("info/paths.json", &*paths)]) {
         let mut header = tar::Header::new_gnu();
         header.set_size(text.len() as u64);
         header.set_mode(0o755);
-        builder.append_data(&mut header, path, text.as_bytes()).unwrap();
+        builder
+            .append_data(&mut header, path, text.as_bytes())
+            .unwrap();
     }
     builder.into_inner().unwrap().finish().unwrap()
 }

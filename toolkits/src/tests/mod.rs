@@ -1,4 +1,5 @@
-//! These tests are inside the crate so that each can have a store of its own, without the environment.
+//! These tests are inside the crate so that each can have a store of its own, which does not depend
+//! on the environment.
 
 mod compatibility;
 mod discovery;
@@ -18,12 +19,24 @@ fn arch(text: &str) -> Arch {
     text.parse().unwrap()
 }
 
+/// Settings under which a property test tries the same cases on every run.
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
+/// Checks that `result` is an error whose message contains `expected`.
 #[track_caller]
-fn assert_fails_with<T: std::fmt::Debug>(result: Result<T, impl std::error::Error>, expected: &str) {
+fn assert_fails_with<T: std::fmt::Debug>(
+    result: Result<T, impl std::error::Error>,
+    expected: &str,
+) {
     let message = result.unwrap_err().to_string();
-    assert!(message.contains(expected), "expected `{expected}` in: {message}");
+    assert!(
+        message.contains(expected),
+        "expected `{expected}` in: {message}"
+    );
 }

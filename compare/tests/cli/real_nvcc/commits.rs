@@ -1,11 +1,15 @@
-//! Commits of real code, with no GPU.
+//! `--commits` on real code, with no GPU.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::process::Stdio;
 
 use crate::support::*;
 
-const CELL: &str = "--toolkits 13.0 --arch sm_90";
+/// The options for building under one toolkit and for one architecture, which is quickest.
+const ONE_TOOLKIT: &str = "--toolkits 13.0 --arch sm_90";
+
+/// Two kernels. The registers of `hungry` grow with the macro `HELD`.
 const KERNELS: &str = "#include \"held.h\"
 namespace { __global__ void steady(float* out) { out[threadIdx.x] = STEADY; } }
 __global__ void hungry(volatile float* data) {
@@ -16,8 +20,9 @@ __global__ void hungry(volatile float* data) {
 void launch() { steady<<<1, 1>>>(0); hungry<<<1, 1>>>(0); }
 ";
 
-/// A Make project, with a header in a submodule.
-fn project() -> Lab {
+/// Makes a lab with real toolkits and a repository `repo`, which has a Make project of [`KERNELS`].
+/// `held.h` defines `HELD` as 2, and includes a header from a submodule.
+fn make_repository() -> Lab {
     let lab = Lab::real();
     lab.write("library/steady.h", "#define STEADY 1\n");
     lab.commit("library", "Start");
@@ -25,8 +30,14 @@ fn project() -> Lab {
     lab.write("repo/Makefile", rules);
     lab.write("repo/main.cu", "void launch();\nint main() { launch(); }\n");
     lab.write("repo/kernels.cu", KERNELS);
-    lab.write("repo/held.h", "#include \"library/steady.h\"\n#define HELD 2\n");
-    lab.write("repo/matrix.toml", "[[programs]]\nname = 'solver'\ndata = ['input.txt']\n");
+    lab.write(
+        "repo/held.h",
+        "#include \"library/steady.h\"\n#define HELD 2\n",
+    );
+    lab.write(
+        "repo/matrix.toml",
+        "[[programs]]\nname = 'solver'\ndata = ['input.txt']\n",
+    );
     lab.write("repo/input.txt", "1");
     lab.git("init -q repo");
     lab.git("-C repo submodule add -q ../library");
@@ -34,126 +45,210 @@ fn project() -> Lab {
     lab
 }
 
-fn edit(lab: &Lab, file: &str, from: &str, to: &str) {
-    assert!(lab.read(file).contains(from));
-    lab.write(file, &lab.read(file).replace(from, to));
-}
-
 #[test]
 fn timing_is_needed_just_where_binaries_or_data_differ() {
-    let lab = project();
-    let explain = format!("explain repo --commits main,. {CELL}");
-    lab.write("repo/kernels.cu", &format!("// A comment, which moves every line.\n{KERNELS}"));
-    assert_eq!(lab.json(&format!("{explain} --gate"))["timing_needed"], false);
-    lab.write("repo/input.txt", "2");
-    assert_eq!(lab.json(&explain)["timing_needed"], true);
-    lab.write("repo/input.txt", "1");
-    edit(&lab, "repo/main.cu", "{ launch(); }", "{ launch(); launch(); }");
-    let report = lab.json(&explain);
-    assert!(
-        report["timing_needed"] == true
-            && report["commits"][0]["kernels"]["changed"] == serde_json::json!([])
+    let lab = make_repository();
+    let explain = format!("explain repo --commits main,. {ONE_TOOLKIT}");
+    lab.write(
+        "repo/kernels.cu",
+        &format!("// A comment, which moves every line.\n{KERNELS}"),
     );
+    assert_eq!(
+        lab.json_report(&format!("{explain} --gate"))["timing_needed"],
+        false
+    );
+    lab.write("repo/input.txt", "2");
+    assert_eq!(lab.json_report(&explain)["timing_needed"], true);
+    lab.write("repo/input.txt", "1");
+    lab.replace_in("repo/main.cu", "{ launch(); }", "{ launch(); launch(); }");
+    let report = lab.json_report(&explain);
+    assert_eq!(report["timing_needed"], true);
+    assert!(array(&report["commits"][0]["kernels"], "changed").is_empty());
 
-    edit(&lab, "repo/held.h", "HELD 2", "HELD 64");
-    edit(&lab, "repo/kernels.cu", "steady", "calm");
-    lab.write("repo/main.cu", &(lab.read("repo/main.cu") + "__global__ void fresh(int* it) { ++*it; }\n"));
-    let ran =
-        lab.run(&format!("{explain} --limit registers=10% --gate")).exits(1).says("Changed kernels: hungry");
-    ran.says("New kernels: fresh").says("Renamed kernels: steady → calm").says("where the limit is 10%");
+    // Change one kernel, rename another and add a third.
+    lab.replace_in("repo/held.h", "HELD 2", "HELD 64");
+    lab.replace_in("repo/kernels.cu", "steady", "calm");
+    lab.append(
+        "repo/main.cu",
+        "__global__ void fresh(int* count) { ++*count; }\n",
+    );
+    lab.run(&format!("{explain} --limit registers=10% --gate"))
+        .exits(1)
+        .says("Changed kernels: hungry")
+        .says("New kernels: fresh")
+        .says("Renamed kernels: steady → calm")
+        .says("where the limit is 10%");
 
-    let whole = lab.path("repo/held.h");
-    edit(&lab, "repo/kernels.cu", "held.h", &whole.to_string_lossy());
+    // An absolute path would give every commit the checkout's header.
+    let absolute = lab.path("repo/held.h");
+    lab.replace_in("repo/kernels.cu", "held.h", &absolute.to_string_lossy());
     lab.commit("repo", "Name the header by its whole path");
-    lab.run(&format!("{explain} --gate")).exits(3).says("refusing to compare").says("repo/held.h");
-    let lab = lab.with("CUDA_COMPARE_NO_LANDLOCK", 1);
-    lab.run(&format!("{explain} --gate")).exits(3).says("held.h from your checkout");
+    lab.run(&format!("{explain} --gate"))
+        .exits(3)
+        .says("refusing to compare")
+        .says("repo/held.h");
+    let lab = lab.with_env("CUDA_COMPARE_NO_LANDLOCK", 1);
+    lab.run(&format!("{explain} --gate"))
+        .exits(3)
+        .says("held.h from your checkout");
+}
+
+/// Returns a source with the benchmark functions `f`, `g` and `h`, followed by `registrations`, in
+/// which `@` stands for `CUDA_COMPARE_BENCHMARK`.
+fn benchmark_source(registrations: &str) -> String {
+    let mut source = String::from(
+        "#include <cuda_compare.h>\n\
+         namespace { __global__ void work(int* count) { ++*count; } }\n\
+         void use() { work<<<1, 1>>>(0); }\n",
+    );
+    for name in ["f", "g", "h"] {
+        source +=
+            &format!("void {name}(cuda_compare::State& state) {{ state.skip(\"{name}\"); }}\n");
+    }
+    source + &registrations.replace('@', "CUDA_COMPARE_BENCHMARK")
 }
 
 #[test]
 fn benchmarks_may_come_go_and_be_renamed() {
     let lab = Lab::real();
-    let source = |registrations: &str| {
-        let one =
-            |name: &str| format!("void {name}(cuda_compare::State& state) {{ state.skip(\"{name}\"); }}\n");
-        let kernel =
-            "namespace { __global__ void work(int* it) { ++*it; } }\nvoid use() { work<<<1, 1>>>(0); }";
-        let registrations = registrations.replace('@', "CUDA_COMPARE_BENCHMARK");
-        lab.write(
-            "repo/b.cu",
-            &format!(
-                "#include <cuda_compare.h>\n{kernel}\n{}{registrations}",
-                ["f", "g", "h"].map(one).concat()
-            ),
-        );
-    };
-    let explain = format!("explain repo/b.cu --commits main,. {CELL}");
-    source(r#"@("a", f).axis("n", {1}); @("gone", g);"#);
+    let cells = format!("repo/b.cu --commits main,. {ONE_TOOLKIT}");
+    lab.write(
+        "repo/b.cu",
+        &benchmark_source(r#"@("a", f).axis("n", {1}); @("gone", g);"#),
+    );
     lab.commit("repo", "Start");
-    lab.write("repo/b.cu", &format!("// A comment.\n{}", lab.read("repo/b.cu")));
-    assert_eq!(lab.json(&explain)["timing_needed"], false);
+    lab.prepend("repo/b.cu", "// A comment.\n");
+    let report = lab.json_report(&format!("explain {cells}"));
+    assert_eq!(report["timing_needed"], false);
 
-    source(r#"@("b", f).axis("n", {1}); @("come", h);"#);
-    let ran =
-        lab.run(&format!("run repo/b.cu --commits main,. {CELL}")).exits(0).says("New benchmarks: come");
-    ran.says("Removed benchmarks: gone").says("Renamed benchmarks: a/n=1 → b/n=1");
+    lab.write(
+        "repo/b.cu",
+        &benchmark_source(r#"@("b", f).axis("n", {1}); @("come", h);"#),
+    );
+    lab.run(&format!("run {cells}"))
+        .exits(0)
+        .says("New benchmarks: come")
+        .says("Removed benchmarks: gone")
+        .says("Renamed benchmarks: a/n=1 → b/n=1");
 }
 
-/// Adds 199 commits, of which a third are merged from branches and some do not build. Returns the culprit's subject.
-fn grow(lab: &Lab) -> &'static str {
-    let (mut stream, mut main, mut branch) = (String::new(), "main^0".to_owned(), String::new());
-    let (mut on_main, mut on_branch) = ("2", "2");
-    for number in 1..200 {
-        let (is_on_branch, is_merge) = ((3..6).contains(&(number % 10)), number % 10 == 8);
-        if number % 10 == 3 {
-            (branch, on_branch) = (main.clone(), on_main);
+/// The number of the generated commit that raises `HELD` from 2 to 64. It is on a side branch.
+const CULPRIT: u32 = 134;
+
+/// The newest commit of a branch in a generated history.
+#[derive(Clone)]
+struct Tip {
+    /// The name of the commit in the input of `git fast-import`.
+    commit: String,
+    /// The value of `HELD` in that commit.
+    held: u32,
+}
+
+impl Tip {
+    /// Moves the tip to a new commit "Change NUMBER", which may also merge another branch. Returns
+    /// that commit as input for `git fast-import`. One commit in 17 does not compile.
+    fn advance(&mut self, number: u32, merged: Option<&Tip>) -> String {
+        let mut parents = format!("from {}\n", self.commit);
+        if let Some(merged) = merged {
+            parents += &format!("merge {}\n", merged.commit);
+            self.held = merged.held;
         }
-        on_branch = if number == 134 { "64" } else { on_branch };
-        on_main = if is_merge { on_branch } else { on_main };
-        let (parent, held) = if is_on_branch { (&mut branch, on_branch) } else { (&mut main, on_main) };
-        let parent = std::mem::replace(parent, format!(":{number}"));
-        let merge = if is_merge { format!("merge {branch}\n") } else { String::new() };
-        let fault = if number % 17 == 14 { "#error broken\n" } else { "" };
-        let header = format!("#include \"library/steady.h\"\n#define HELD {held}\n// {number}\n{fault}");
-        let opening =
-            format!("commit refs/heads/grown\nmark :{number}\ncommitter a <a@localhost> {number} +0000");
-        write!(stream, "{opening}\ndata <<END\nChange {number}\nEND\nfrom {parent}\n{merge}").unwrap();
-        write!(stream, "M 644 inline held.h\ndata <<END\n{header}END\n\n").unwrap();
+        if number == CULPRIT {
+            self.held = 64;
+        }
+        self.commit = format!(":{number}");
+
+        let held = self.held;
+        let mut header =
+            format!("#include \"library/steady.h\"\n#define HELD {held}\n// {number}\n");
+        if number % 17 == 14 {
+            header += "#error broken\n";
+        }
+        format!(
+            "commit refs/heads/grown\nmark :{number}\ncommitter a <a@localhost> {number} +0000\n\
+             data <<END\nChange {number}\nEND\n\
+             {parents}\
+             M 644 inline held.h\ndata <<END\n{header}END\n\n"
+        )
+    }
+}
+
+/// Adds a branch `grown` to `repo`, with 199 commits on top of `main`. In every ten of them, three
+/// are on a side branch, and a later one merges that.
+fn grow_history(lab: &Lab) {
+    let mut trunk = Tip {
+        commit: "main^0".into(),
+        held: 2,
+    };
+    let mut side_branch = trunk.clone();
+    let mut stream = String::new();
+    for number in 1..200 {
+        if number % 10 == 3 {
+            side_branch = trunk.clone();
+        }
+        stream += &match number % 10 {
+            3..=5 => side_branch.advance(number, None),
+            8 => trunk.advance(number, Some(&side_branch)),
+            _ => trunk.advance(number, None),
+        };
     }
     lab.write("stream", &stream);
-    succeed(
-        lab.command("git", "-C repo fast-import --quiet")
-            .stdin(std::fs::File::open(lab.path("stream")).unwrap()),
-    );
-    "(Change 134)"
+    lab.run_shell("git -C repo fast-import --quiet <stream");
+}
+
+/// Describes all that a user could lose in `repo`: its status, its stash, and the size and time of
+/// every file, including git's own.
+fn checkout_state(lab: &Lab) -> String {
+    let status = lab.git("-C repo --no-optional-locks status");
+    let stash = lab.git("-C repo stash list");
+    let files = lab.run_shell("find repo -type f -printf '%p %s %T@\\n' | sort");
+    format!("{status}\n{stash}\n{files}")
 }
 
 #[test]
-fn a_search_of_two_hundred_commits_takes_twelve_builds_and_leaves_the_checkout_alone_even_if_killed() {
-    let lab = project();
-    let culprit = grow(&lab);
+fn a_search_of_two_hundred_commits_takes_twelve_builds_and_spares_the_checkout_if_killed() {
+    let lab = make_repository();
+    grow_history(&lab);
     lab.write("repo/input.txt", "stashed");
     lab.git("-C repo stash -q");
     lab.write("repo/notes.txt", "staged");
     lab.git("-C repo add notes.txt");
     lab.write("repo/input.txt", "edited");
-    let state = || {
-        let files = "find repo -type f -printf '%p %s %T@\\n' | sort";
-        let told = ["--no-optional-locks status", "stash list"].map(|it| lab.git(&format!("-C repo {it}")));
-        (told, succeed(lab.command("sh", "-c").arg(files)))
-    };
-    let (before, search) = (state(), format!("bisect repo --commits main..grown --metric registers {CELL}"));
+    let before = checkout_state(&lab);
 
-    let log = std::fs::File::create(lab.path("log")).unwrap();
-    let mut killed = lab.tool(&search).stdout(Stdio::null()).stderr(log).spawn().unwrap();
-    wait_until("it is half-way", || lab.read("log").matches("Building").count() >= 5);
-    killed.kill().and_then(|()| killed.wait()).unwrap();
-    assert_eq!(state(), before);
+    let search = format!("bisect repo --commits main..grown --metric registers {ONE_TOOLKIT}");
+    let log = File::create(lab.path("log")).unwrap();
+    let mut first_search = lab
+        .cuda_compare(&search)
+        .stdout(Stdio::null())
+        .stderr(log)
+        .spawn()
+        .unwrap();
+    wait_until("it is half-way", || {
+        lab.read("log").matches("Building").count() >= 5
+    });
+    kill_and_wait(&mut first_search);
+    assert_eq!(checkout_state(&lab), before);
 
-    let ran = lab.run(&search).exits(0).says("hungry registers gets worse with").says(culprit);
-    let log = lab.read("log") + &ran.err;
-    let built = std::collections::BTreeSet::from_iter(log.lines().filter(|it| it.starts_with("Building")));
-    assert!(built.len() <= 12 && ran.err.matches("Building").count() <= built.len(), "{log}");
-    assert!(ran.out.contains("did not build"), "{}", ran.out);
-    assert_eq!(state(), before);
+    let resumed = lab
+        .run(&search)
+        .exits(0)
+        .says("hungry registers gets worse with")
+        .says(&format!("(Change {CULPRIT})"));
+    let log = lab.read("log") + &resumed.stderr;
+    let built: BTreeSet<&str> = log
+        .lines()
+        .filter(|line| line.starts_with("Building"))
+        .collect();
+    assert!(built.len() <= 12, "{log}");
+    assert!(
+        resumed.stderr.matches("Building").count() <= built.len(),
+        "{log}"
+    );
+    assert!(
+        resumed.stdout.contains("did not build"),
+        "{}",
+        resumed.stdout
+    );
+    assert_eq!(checkout_state(&lab), before);
 }

@@ -9,16 +9,17 @@ mod projects;
 pub mod remedies;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 
 use goblin::elf::Elf;
 
 use crate::support::*;
 
-/// nvcc 11.2 comes from Debian alone, so not every machine can have it.
-pub fn toolkits_from_11() -> Vec<&'static str> {
-    if Lab::real().run("toolkits list --offline").out.contains("  11.2.") {
+/// Returns one release of each major version of nvcc from 11 on. nvcc 11.2 comes from Debian alone,
+/// so outside CI it is left out if this machine lacks it.
+fn toolkits_from_11() -> Vec<&'static str> {
+    let installed = Lab::real().run("toolkits list --offline").stdout;
+    if installed.contains("  11.2.") {
         return vec!["11.2", "12.4", "13.0"];
     }
     assert!(std::env::var_os("CI").is_none(), "CI must have nvcc 11.2");
@@ -26,14 +27,25 @@ pub fn toolkits_from_11() -> Vec<&'static str> {
     vec!["12.4", "13.0"]
 }
 
+/// Returns the path of this release's real nvcc, which is fetched if need be.
 pub fn nvcc(release: &str) -> String {
-    let fetched = Lab::real().run(&format!("toolkits fetch {release}")).exits(0).out;
-    fetched.lines().next().unwrap().split_once(": ").unwrap().1.into()
+    let fetched = Lab::real()
+        .run(&format!("toolkits fetch {release}"))
+        .exits(0)
+        .stdout;
+    let first_line = fetched.lines().next().unwrap();
+    let (_version, path) = first_line.split_once(": ").unwrap();
+    path.into()
 }
 
-/// A kernel that holds many values at once where `condition` is true, and one that never changes.
-pub fn hungry_when(condition: &str) -> Lab {
-    let lab = Lab::real();
+/// Returns the folder of this release's real toolkit, which is fetched if need be.
+pub fn toolkit_root(release: &str) -> String {
+    nvcc(release).trim_end_matches("/bin/nvcc").into()
+}
+
+/// Returns a source with two kernels. `hungry` holds 64 values in registers where the preprocessor
+/// finds `condition` true, and otherwise 2. `steady` never changes.
+pub fn kernels_hungry_when(condition: &str) -> String {
     let kernels = "
         __global__ void steady(float* out) { out[threadIdx.x] = 1; }
         __global__ void hungry(volatile float* data) {
@@ -41,109 +53,185 @@ pub fn hungry_when(condition: &str) -> Lab {
           for (int i = 0; i < HELD; ++i) held[i] = data[i];
           for (int i = 0; i < HELD; ++i) data[i] = held[HELD - 1 - i];
         }";
-    lab.write(
-        "kernels.cu",
-        &format!("#if {condition}\n#define HELD 64\n#else\n#define HELD 2\n#endif\n{kernels}"),
-    );
+    format!("#if {condition}\n#define HELD 64\n#else\n#define HELD 2\n#endif\n{kernels}")
+}
+
+/// Makes a lab with real toolkits and a source `kernels.cu`, whose kernel `hungry` needs many more
+/// registers where the preprocessor finds `condition` true.
+pub fn lab_hungry_when(condition: &str) -> Lab {
+    let lab = Lab::real();
+    lab.write("kernels.cu", &kernels_hungry_when(condition));
     lab
 }
 
-fn libraries(lab: &Lab) -> Vec<PathBuf> {
-    let found = succeed(Command::new("find").arg(lab.path("bundle/cells")).args(["-name", "*.so"]));
-    found.lines().map(PathBuf::from).collect()
+/// Lists the `.so` files of all cells in the lab's `bundle`.
+fn bundled_libraries(lab: &Lab) -> Vec<PathBuf> {
+    let found = lab.run_program("find", "bundle/cells -name *.so");
+    found.lines().map(|path| lab.path(path)).collect()
 }
 
-fn benchmarks(lab: &Lab) -> BTreeSet<String> {
+/// Asserts that a cell's library can be loaded on any machine, and beside other cells in one
+/// process: it finds its own runtime in the bundle, needs no C++ library, and shares no variable.
+fn assert_self_contained(library: &Path) {
+    let bytes = std::fs::read(library).unwrap();
+    let elf = Elf::parse(&bytes).unwrap();
+    assert_eq!(elf.rpaths, ["$ORIGIN/../@lib"], "{library:?}");
+    assert!(elf.runpaths.is_empty(), "{library:?}");
+    assert!(
+        !elf.libraries.iter().any(|name| name.contains("stdc++")),
+        "{library:?}"
+    );
+    assert!(
+        !machine_code::elf::has_process_wide_variables(library),
+        "{library:?}"
+    );
+
+    let runtime = elf
+        .libraries
+        .iter()
+        .find(|name| name.starts_with("libcudart"))
+        .unwrap();
+    let bundled_runtime = library.parent().unwrap().join("../@lib").join(runtime);
+    assert!(bundled_runtime.is_file(), "{library:?}");
+}
+
+/// Returns the names of all benchmarks in the lab's `bundle`.
+fn bundled_benchmarks(lab: &Lab) -> BTreeSet<String> {
     let manifest = lab.read_json("bundle/bundle.json");
-    let libraries = rows(&manifest["contents"], "libraries");
-    libraries.iter().flat_map(|library| library["benchmarks"].as_object().unwrap().keys().cloned()).collect()
+    let libraries = array(&manifest["contents"], "libraries");
+    libraries
+        .iter()
+        .flat_map(|library| library["benchmarks"].as_object().unwrap().keys().cloned())
+        .collect()
 }
 
 #[test]
 fn every_probe_builds_with_and_without_rdc_and_is_in_the_catalogue() {
-    let (lab, toolkits) = (Lab::real(), toolkits_from_11());
-    lab.run(&format!("build --toolkits {} --arch sm_90 --only '*' -o bundle", toolkits.join(","))).exits(0);
-    let catalogue = lab.json("probes");
-    let listed = rows(&catalogue, "probes").iter().flat_map(|probe| rows(probe, "benchmarks"));
-    assert_eq!(benchmarks(&lab), listed.map(|name| name.as_str().unwrap().to_owned()).collect());
+    let lab = Lab::real();
+    let toolkits = toolkits_from_11();
+    lab.run(&format!(
+        "build --toolkits {} --arch sm_90 --only '*' -o bundle",
+        toolkits.join(",")
+    ))
+    .exits(0);
+    let catalogue = lab.json_report("probes");
+    let listed: BTreeSet<String> = array(&catalogue, "probes")
+        .iter()
+        .flat_map(|probe| array(probe, "benchmarks"))
+        .map(|name| name.as_str().unwrap().to_owned())
+        .collect();
+    assert_eq!(bundled_benchmarks(&lab), listed);
 
-    assert_eq!(libraries(&lab).len(), toolkits.len() * 2 * 6);
-    for path in libraries(&lab) {
-        let bytes = std::fs::read(&path).unwrap();
-        let elf = Elf::parse(&bytes).unwrap();
-        assert_eq!((elf.rpaths, elf.runpaths), (vec!["$ORIGIN/../@lib"], vec![]), "{path:?}");
-        assert!(!elf.libraries.iter().any(|name| name.contains("stdc++")), "{path:?}");
-        assert!(!machine_code::elf::has_process_wide_variables(&path), "{path:?}");
-        let runtime = elf.libraries.iter().find(|name| name.starts_with("libcudart")).unwrap();
-        assert!(path.parent().unwrap().join("../@lib").join(runtime).is_file(), "{path:?}");
+    // Each toolkit has two flag sets, and each of those cells has six libraries.
+    let libraries = bundled_libraries(&lab);
+    assert_eq!(libraries.len(), toolkits.len() * 2 * 6);
+    for library in &libraries {
+        assert_self_contained(library);
     }
 }
 
 #[test]
 fn every_probe_builds_as_cpp11_and_for_sm_72_where_nvcc_has_it() {
     let lab = Lab::real();
-    lab.write("matrix.toml", "probes = ['*']\n[flags]\ndefault = '-std=c++11 -rdc=true -Werror all-warnings -Xcompiler -Wall,-Werror'");
+    let flags = "-std=c++11 -rdc=true -Werror all-warnings -Xcompiler -Wall,-Werror";
+    lab.write(
+        "matrix.toml",
+        &format!("probes = ['*']\n[flags]\ndefault = '{flags}'"),
+    );
     let mut toolkits = toolkits_from_11();
     let newest = toolkits.pop().unwrap();
-    lab.run(&format!("build --toolkits {} --arch sm_72 -o bundle", toolkits.join(","))).exits(0);
+    lab.run(&format!(
+        "build --toolkits {} --arch sm_72 -o bundle",
+        toolkits.join(",")
+    ))
+    .exits(0);
     lab.run(&format!("build --toolkits {newest} --arch sm_72 -o bundle"))
         .exits(4)
         .says("cannot target sm_72");
-    lab.run(&format!("build --toolkits {newest} --arch sm_75 -o bundle")).exits(0);
+    lab.run(&format!("build --toolkits {newest} --arch sm_75 -o bundle"))
+        .exits(0);
 }
 
 #[test]
 fn the_examples_build_and_lto_works_for_several_architectures() {
     let lab = Lab::real();
-    lab.run(&format!("build '{}' -o bundle", in_repository("examples/rdc.toml")))
+    let examples = in_repository("examples");
+    lab.run(&format!("build '{examples}/rdc.toml' -o bundle"))
         .exits(0)
         .says("sm_75, sm_80, sm_90");
-    lab.run(&format!("build '{}' --arch sm_90 -o bundle", in_repository("examples/planted.toml"))).exits(0);
     lab.run(&format!(
-        "build '{}' --toolkits 12.4,13.0 --arch sm_90 -o bundle",
-        in_repository("examples/saxpy.cu")
+        "build '{examples}/planted.toml' --arch sm_90 -o bundle"
     ))
     .exits(0);
-    let expected = ["double/n=1048576", "double/n=8388608", "float/n=1048576", "float/n=8388608"];
-    assert_eq!(benchmarks(&lab), expected.map(|rest| format!("saxpy/{rest}")).into());
+    lab.run(&format!(
+        "build '{examples}/saxpy.cu' --toolkits 12.4,13.0 --arch sm_90 -o bundle"
+    ))
+    .exits(0);
+    let expected = [
+        "saxpy/double/n=1048576",
+        "saxpy/double/n=8388608",
+        "saxpy/float/n=1048576",
+        "saxpy/float/n=8388608",
+    ];
+    assert_eq!(bundled_benchmarks(&lab), expected.map(String::from).into());
 }
 
 #[test]
 fn every_probe_links_against_the_10_2_runtime() {
     let lab = Lab::real();
-    let example = std::fs::read_to_string(in_repository("examples/10.2-to-11.toml")).unwrap();
-    lab.write("matrix.toml", &example.replace("probes = [", "probes = ['*', "));
+    let example = read_from_repository("examples/10.2-to-11.toml");
+    lab.write(
+        "matrix.toml",
+        &example.replace("probes = [", "probes = ['*', "),
+    );
     lab.run("build --toolkits 10.2-runtime --arch sm_90 -o bundle")
         .exits(0)
         .says("only the runtime was swapped");
-    assert!(lab.path("bundle/cells/10.2-runtime/@lib/libcudart.so.10.2").is_file());
+    assert!(
+        lab.path("bundle/cells/10.2-runtime/@lib/libcudart.so.10.2")
+            .is_file()
+    );
 }
 
 #[test]
 fn a_build_is_redone_exactly_when_something_that_it_read_has_changed() {
     let lab = Lab::real();
     let source = "#include <cuda_compare.h>\n#include \"name.h\"\n\
-                  CUDA_COMPARE_BENCHMARK(NAME, [](cuda_compare::State& state) { state.time([] {}); });\n";
+        CUDA_COMPARE_BENCHMARK(NAME, [](cuda_compare::State& state) { state.time([] {}); });\n";
     lab.write("my bench.cu", source);
     lab.write("my headers/name.h", "#define NAME \"first\"\n");
-    lab.write("matrix.toml", "toolkits = ['12.4']\narch = 'sm_90'\n[[kernels]]\nsources = ['my bench.cu']\ninclude = ['my headers']");
-    let compiles =
-        |options: &str| lab.run(&format!("build -o bundle {options}")).exits(0).err.contains("Compiling");
-    assert!(compiles(""));
+    lab.write(
+        "matrix.toml",
+        "toolkits = ['12.4']\narch = 'sm_90'\n\
+         [[kernels]]\nsources = ['my bench.cu']\ninclude = ['my headers']",
+    );
+    let build = |options: &str| lab.run(&format!("build -o bundle {options}"));
+    build("").exits(0).says("Compiling");
+    // Writing the same text again changes only the file's time.
     lab.write("my bench.cu", source);
-    assert!(!compiles(""));
+    build("").exits(0).stderr_lacks("Compiling");
 
     lab.write("my headers/name.h", "#define NAME \"other\"\n");
-    assert!(compiles(""));
-    assert_eq!(benchmarks(&lab), ["other".to_owned()].into());
-    let sources = &lab.read_json("bundle/bundle.json")["contents"]["sources"];
-    let own = sources.as_object().unwrap().keys().filter(|name| !name.starts_with("cuda-compare/"));
-    assert_eq!(own.collect::<Vec<_>>(), ["my bench/my bench.cu", "my bench/my headers/name.h"]);
-    assert!(compiles("--flags default=-DUNUSED"));
-    assert!(compiles("--toolkits 13.0"));
+    build("").exits(0).says("Compiling");
+    assert_eq!(bundled_benchmarks(&lab), ["other".to_owned()].into());
+    let manifest = lab.read_json("bundle/bundle.json");
+    let sources = manifest["contents"]["sources"].as_object().unwrap();
+    let own_sources: Vec<_> = sources
+        .keys()
+        .filter(|name| !name.starts_with("cuda-compare/"))
+        .collect();
+    assert_eq!(
+        own_sources,
+        ["my bench/my bench.cu", "my bench/my headers/name.h"]
+    );
+    build("--flags default=-DUNUSED").exits(0).says("Compiling");
+    build("--toolkits 13.0").exits(0).says("Compiling");
 
     lab.write("my bench.cu", "int broken = ;");
-    lab.run("build -o bundle").exits(4).says("12.4: did not build:").says("bench.cu(1): error");
+    build("")
+        .exits(4)
+        .says("12.4: did not build:")
+        .says("bench.cu(1): error");
     lab.write("my bench.cu", "int idle;");
-    lab.run("build -o bundle").exits(2).says("registers no benchmark");
+    build("").exits(2).says("registers no benchmark");
 }

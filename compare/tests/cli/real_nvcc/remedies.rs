@@ -1,13 +1,13 @@
-//! Capture, replay and what is built on them: real compilers, the real tracer and replayer, and a driver
-//! in which a kernel's time is its length.
+//! Capture, replay and what is built on them. These tests use real compilers, the real tracer and
+//! the real replayer. The driver is `tests/mock/simulator.c`, in which a kernel's time is
+//! proportional to the length of its code.
 
-use std::process::Command;
-
-use crate::machine::DOUBLES;
+use crate::support::machine::MOCKS;
 use crate::support::*;
 
-/// With 8 blocks to a multiprocessor it spills, and so is longer.
-pub const SOURCE: &str = "#include <dlfcn.h>
+/// A program that launches the kernel `hungry` on the simulator. If `BLOCKS` asks for 8 blocks to a
+/// multiprocessor, the kernel spills, and so is longer and slower.
+pub const SOLVER_SOURCE: &str = "#include <dlfcn.h>
 __device__ unsigned increment;
 template <int kHeld>
 __global__ void __launch_bounds__(256, BLOCKS) hungry(volatile float* data) {
@@ -16,17 +16,25 @@ __global__ void __launch_bounds__(256, BLOCKS) hungry(volatile float* data) {
   for (int i = 0; i < kHeld; ++i) data[i] = held[kHeld - 1 - i] + increment;
 }
 template __global__ void hungry<48>(volatile float*);
-int main() { ((void (*)(const char*))dlsym(dlopen(\"libcuda.so.1\", RTLD_NOW), \"simulate\"))(\"hungry\"); }
+int main() {
+  void* simulate = dlsym(dlopen(\"libcuda.so.1\", RTLD_NOW), \"simulate\");
+  ((void (*)(const char*))simulate)(\"hungry\");
+}
 ";
-pub const CROWDED: &str = "toolkits = ['13.0']\nflags = { default = '-DBLOCKS=1', crowded = '-DBLOCKS=8' }";
 
-pub fn lab(matrix: &str, source: &str) -> Lab {
-    let lab = Lab::real().with_gpu();
-    std::fs::remove_file(lab.path("libcuda.so")).unwrap();
+/// The top of a matrix in which [`SOLVER_SOURCE`] is fast by default, and spills in the cell
+/// `crowded`.
+pub const CROWDED_MATRIX: &str =
+    "toolkits = ['13.0']\nflags = { default = '-DBLOCKS=1', crowded = '-DBLOCKS=8' }";
+
+/// Makes a lab with real toolkits, the simulator as its driver, and a program `solver` that is
+/// built from `source`. `matrix` gives the top-level keys of the matrix.
+pub fn simulator_lab(matrix: &str, source: &str) -> Lab {
+    let lab = Lab::real().with_mock_gpu();
     for name in ["libcuda.so", "libcuda.so.1"] {
-        std::os::unix::fs::symlink(DOUBLES.join("simulator.so"), lab.path(name)).unwrap();
+        lab.link(name, MOCKS.join("simulator.so"));
     }
-    lab.add_double("libcupti.so.13");
+    lab.add_mock("libcupti.so.13");
     lab.write("project/my solver.cu", source);
     let build = "nvcc -gencode arch=compute_90,code=sm_90 \"my solver.cu\" -ldl -o solver";
     lab.write(
@@ -36,111 +44,164 @@ pub fn lab(matrix: &str, source: &str) -> Lab {
     lab
 }
 
-/// As `remedy` leaves it where there is no GPU.
-pub fn bundle(lab: &Lab) -> String {
-    let said = Ran::of(lab.tool("remedy --arch sm_90").env("DOUBLE_GPUS", "0"))
+/// Runs `remedy` as on a machine with no GPU, and returns the path of the bundle that it leaves.
+pub fn build_remedy_bundle(lab: &Lab) -> String {
+    let built = lab
+        .run_without_gpu("remedy --arch sm_90")
         .exits(0)
         .says("remedy bundle -o remedy.patch");
-    said.err.split("scp -r ").nth(1).unwrap().split(" GPU_MACHINE").next().unwrap().into()
+    built.bundle_to_copy().into()
 }
 
 #[test]
 fn a_planted_regression_is_won_back_by_a_patch_that_applies_and_builds() {
-    let source = format!("\u{feff}{}", SOURCE.replace('\n', "\r\n"));
-    let lab = lab(CROWDED, &source);
+    // The patch must cope with a byte order mark and with Windows line ends.
+    let source = format!("\u{feff}{}", SOLVER_SOURCE.replace('\n', "\r\n"));
+    let lab = simulator_lab(CROWDED_MATRIX, &source);
     lab.run("run --floor wall=1h --gate")
         .exits(1)
         .says("To look for a fix: cuda-compare remedy -o remedy.patch");
-    let ran =
-        lab.run("remedy -o remedy.patch").exits(0).says("Found a remedy for 1 of 1 kernel in 13.0/crowded");
-    ran.says("solver: gpu_time -").says("in my solver.cu:4 gives -").says("was built with the patch");
+    lab.run("remedy -o remedy.patch")
+        .exits(0)
+        .says("Found a remedy for 1 of 1 kernel in 13.0/crowded")
+        .says("solver: gpu_time -")
+        .says("in my solver.cu:4 gives -")
+        .says("was built with the patch");
     assert_eq!(lab.read("project/my solver.cu"), source);
 
-    succeed(Command::new("git").args(["apply", "../remedy.patch"]).current_dir(lab.path("project")));
-    assert!(lab.read("project/my solver.cu").contains("void __launch_bounds__(256"));
-    lab.run("remedy -o remedy.patch").exits(0).says("No kernel is slower");
+    lab.git("-C project apply ../remedy.patch");
+    assert!(
+        lab.read("project/my solver.cu")
+            .contains("void __launch_bounds__(256")
+    );
+    lab.run("remedy -o remedy.patch")
+        .exits(0)
+        .says("No kernel is slower");
 }
 
+/// ptxas records its options in each cubin, so the simulator can be told to fault, hang or give
+/// wrong output for the candidates that have certain options.
 #[test]
 fn a_bundle_needs_no_toolkit_and_a_candidate_that_faults_or_hangs_costs_only_itself() {
-    let lab = lab(CROWDED, SOURCE);
-    let bundle = bundle(&lab);
-    let cache = lab.path("cache");
-    // ptxas notes its options in what it makes.
+    let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE);
+    let remedy = format!("remedy {} --offline", build_remedy_bundle(&lab));
+    // The lab's own cache has no toolkit.
     let lab = lab
-        .with("CUDA_COMPARE_CACHE", cache.display())
-        .with("DOUBLE_FAULTS", "-O 1")
-        .with("DOUBLE_HANGS", "-O 2");
-    let ran = lab.run(&format!("remedy {bundle} --offline")).exits(0).says("Found a remedy for 1 of 1");
-    let ran = ran.says("by changing the PTX").says("+__global__ void __launch_bounds__(256");
-    assert!(!ran.out.contains("Not replayed"), "{}", ran.out);
-    assert_eq!(cache.join("captures").read_dir().unwrap().count(), 0);
-
-    let lab = lab.with("DOUBLE_IS_WRONG", "-e _Z").with("DOUBLE_HANGS", "nothing");
-    let ran = lab
-        .run(&format!("remedy {bundle} --offline"))
+        .with_env_path("CUDA_COMPARE_CACHE", "cache")
+        .with_env("MOCK_FAULTS", "-O 1")
+        .with_env("MOCK_HANGS", "-O 2");
+    lab.run(&remedy)
         .exits(0)
-        .says("Nothing that was tried makes 1 kernel faster");
-    assert!(!ran.out.contains("+++"), "{}", ran.out);
+        .says("Found a remedy for 1 of 1")
+        .says("by changing the PTX")
+        .says("+__global__ void __launch_bounds__(256")
+        .stdout_lacks("Not replayed");
+    assert_eq!(lab.count_entries("cache/captures"), 0);
+
+    // Now every candidate gives wrong output.
+    let lab = lab
+        .with_env("MOCK_IS_WRONG", "-e _Z")
+        .with_env("MOCK_HANGS", "nothing");
+    lab.run(&remedy)
+        .exits(0)
+        .says("Nothing that was tried makes 1 kernel faster")
+        .stdout_lacks("+++");
 }
 
 #[test]
 fn what_cannot_be_replayed_is_named_and_searched_in_whole_programs() {
-    let textured = SOURCE.replace("+ increment", "+ tex1Dfetch<float>(increment, 0)");
-    let ran = lab(CROWDED, &textured).run("remedy").exits(0).says("Found a remedy for 1 of 1");
-    ran.says("Not replayed: it uses textures or surfaces, which cannot be captured. Whole builds were timed");
+    let textured = SOLVER_SOURCE.replace("+ increment", "+ tex1Dfetch<float>(increment, 0)");
+    simulator_lab(CROWDED_MATRIX, &textured)
+        .run("remedy")
+        .exits(0)
+        .says("Found a remedy for 1 of 1")
+        .says(
+            "Not replayed: it uses textures or surfaces, which cannot be captured. \
+             Whole builds were timed",
+        );
 }
 
 #[test]
 fn of_two_kernels_with_one_name_the_one_that_ran_is_captured() {
-    let lab = lab(CROWDED, SOURCE).with("DOUBLE_HAS_TWIN", 1).with("DOUBLE_IS_WRONG", "in another module");
-    let ran = lab.run("remedy").exits(0).says("Found a remedy for 1 of 1");
-    assert!(!ran.out.contains("Not replayed"), "{}", ran.out);
+    let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE)
+        .with_env("MOCK_HAS_TWIN", 1)
+        .with_env("MOCK_IS_WRONG", "in another module");
+    lab.run("remedy")
+        .exits(0)
+        .says("Found a remedy for 1 of 1")
+        .stdout_lacks("Not replayed");
 }
 
 #[test]
 fn a_kernel_that_launches_others_keeps_the_gate_from_passing() {
     let child = "__global__ void child() {}\n__device__ unsigned";
-    let source = SOURCE
+    let source = SOLVER_SOURCE
         .replace("__device__ unsigned", child)
         .replace("  float held", "  child<<<1, 1>>>();\n  float held");
-    let lab = lab(
-        "toolkits = ['13.0']\nflags = { a = '-rdc=true -DBLOCKS=1', b = '-rdc=true -DBLOCKS=1 -DB' }",
+    let lab = simulator_lab(
+        "toolkits = ['13.0']\n\
+         flags = { a = '-rdc=true -DBLOCKS=1', b = '-rdc=true -DBLOCKS=1 -DB' }",
         &source,
     );
-    lab.run("run --floor wall=1h --gate").exits(3).says("launches work from the GPU");
+    lab.run("run --floor wall=1h --gate")
+        .exits(3)
+        .says("launches work from the GPU");
 }
 
 #[test]
 fn a_kernel_with_nothing_to_gain_gets_no_patch_and_a_misspelt_one_is_an_error() {
-    let lab = lab("toolkits = ['13.0']", &SOURCE.replace("BLOCKS", "1").replace("<48>", "<1>"));
-    lab.run("remedy --only hungry").exits(0).says("Nothing that was tried makes 1 kernel faster");
-    lab.run("remedy --only 'solver/hungri<1>'").exits(2).says("`solver/hungry<1>`?");
+    let lab = simulator_lab(
+        "toolkits = ['13.0']",
+        &SOLVER_SOURCE.replace("BLOCKS", "1").replace("<48>", "<1>"),
+    );
+    lab.run("remedy --only hungry")
+        .exits(0)
+        .says("Nothing that was tried makes 1 kernel faster");
+    lab.run("remedy --only 'solver/hungri<1>'")
+        .exits(2)
+        .says("`solver/hungry<1>`?");
 }
 
 #[test]
 fn lost_inlining_is_mended_in_the_source() {
-    let called = "__device__ LINKAGE float twice(float x) { return 2 * x; }\n__device__ unsigned";
-    let source = SOURCE
+    // The kernel calls a function, which is inlined only where OLD is defined.
+    let with_function =
+        "__device__ __noinline__ float twice(float x) { return 2 * x; }\n__device__ unsigned";
+    let source = SOLVER_SOURCE
         .replace("BLOCKS", "1")
         .replace("+ increment", "+ twice(data[i])")
-        .replace("__device__ unsigned", called);
-    let source =
-        format!("#if OLD\n#define __noinline__\n#endif\n{}", source.replace("LINKAGE", "__noinline__"));
-    let lab = lab("toolkits = ['13.0']\nflags = { default = '-DOLD', new = '' }", &source);
-    lab.run("remedy").exits(0).says("+__device__ __forceinline__ float twice");
+        .replace("__device__ unsigned", with_function);
+    let source = format!("#if OLD\n#define __noinline__\n#endif\n{source}");
+    let lab = simulator_lab(
+        "toolkits = ['13.0']\nflags = { default = '-DOLD', new = '' }",
+        &source,
+    );
+    lab.run("remedy")
+        .exits(0)
+        .says("+__device__ __forceinline__ float twice");
+}
+
+/// Tells whether any file in a folder holds the simulated program's data. The simulator fills that
+/// with "CRET", and the five launches before the captured one turn it into "CWET".
+fn holds_program_data(lab: &Lab, folder: &str) -> bool {
+    for entry in walkdir::WalkDir::new(lab.path(folder))
+        .into_iter()
+        .flatten()
+    {
+        if let Ok(bytes) = std::fs::read(entry.path())
+            && bytes.windows(8).any(|window| window == b"CWETCWET")
+        {
+            return true;
+        }
+    }
+    false
 }
 
 #[test]
 fn a_reproducer_holds_a_launch_and_by_default_none_of_its_memory() {
-    let lab = lab(CROWDED, SOURCE);
+    let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE);
     lab.run("run --floor wall=1h -o result.json").exits(0);
-    let holds_data = |folder: &str| {
-        let files = walkdir::WalkDir::new(lab.path(folder)).into_iter().flatten();
-        files
-            .filter_map(|it| std::fs::read(it.path()).ok())
-            .any(|it| it.windows(8).any(|it| it == b"CWETCWET"))
-    };
+
     lab.run("repro result.json -o plain")
         .exits(0)
         .says("With made-up data")
@@ -148,28 +209,36 @@ fn a_reproducer_holds_a_launch_and_by_default_none_of_its_memory() {
     lab.run("repro result.json -o full --with-data")
         .exits(0)
         .says("own memory, which is attached, the launch shows");
-    assert_eq!([holds_data("plain"), holds_data("full")], [false, true]);
+    assert!(!holds_program_data(&lab, "plain"));
+    assert!(holds_program_data(&lab, "full"));
 
     let nvcc = super::nvcc("13.0");
-    let script = lab.command(lab.path("plain/launch/run.sh"), &format!("{nvcc} {nvcc}")).output().unwrap();
-    assert!(String::from_utf8_lossy(&script.stdout).contains("change: +"), "{script:?}");
+    let mut script = lab.command(lab.path("plain/launch/run.sh"), &format!("{nvcc} {nvcc}"));
+    Outcome::of(&mut script).says("change: +");
 
-    let lab = lab.with("DOUBLE_GPUS", 0);
+    let lab = lab.with_env("MOCK_GPUS", 0);
     lab.run("repro result.json -o plain")
         .exits(0)
         .says("It lacks a launch of the kernel that runs by itself: that takes a GPU");
-    lab.run("repro result.json -o full --with-data").exits(4).says("that takes a GPU");
+    lab.run("repro result.json -o full --with-data")
+        .exits(4)
+        .says("that takes a GPU");
 }
 
+/// The executables are shell scripts, so the machine code can be seen only as the driver loads it.
 #[test]
 fn code_that_no_build_made_is_taken_as_it_is_loaded() {
-    let lab = lab("toolkits = ['13.0']", SOURCE);
+    let lab = simulator_lab("toolkits = ['13.0']", SOLVER_SOURCE);
     for (name, blocks) in [("old", 1), ("new", 8)] {
-        let line = format!("-arch=sm_90 -DBLOCKS={blocks} 'project/my solver.cu' -ldl -o {name}.bin");
-        succeed(&mut lab.command(super::nvcc("13.0"), &line));
+        let command =
+            format!("-arch=sm_90 -DBLOCKS={blocks} 'project/my solver.cu' -ldl -o {name}.bin");
+        lab.run_program(super::nvcc("13.0"), &command);
         lab.write_script(name, &format!("exec '{}.bin'", lab.path(name).display()));
     }
-    lab.write("matrix.toml", "[[programs]]\nname = 'jit'\nexecutables = { old = 'old', new = 'new' }");
+    lab.write(
+        "matrix.toml",
+        "[[programs]]\nname = 'jit'\nexecutables = { old = 'old', new = 'new' }",
+    );
     lab.run("run --floor wall=1h -o result.json")
         .exits(0)
         .says("Likely cause, in hungry<48>: spills appeared");
@@ -182,15 +251,18 @@ fn code_that_no_build_made_is_taken_as_it_is_loaded() {
 #[test]
 fn a_search_and_the_stages_replay_a_kernel_and_confirm_it_in_its_program() {
     let blocks = "(__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 4 ? 8 : 1)";
-    let lab = lab("toolkits = ['12.4', '13.0']", &SOURCE.replace("BLOCKS", blocks));
-    let ran = lab
-        .run("bisect --toolkits 12.4,12.9,13.0 --metric device")
+    let lab = simulator_lab(
+        "toolkits = ['12.4', '13.0']",
+        &SOLVER_SOURCE.replace("BLOCKS", blocks),
+    );
+    lab.run("bisect --toolkits 12.4,12.9,13.0 --metric device")
         .exits(0)
-        .says("gets worse at 12.4 → 12.9");
-    let ran = ran.says("Capturing launches in 12.4").says("Confirming: 12.4 → 12.9");
-    assert!(!ran.err.contains("is timed in its program"), "{}", ran.err);
+        .says("gets worse at 12.4 → 12.9")
+        .says("Capturing launches in 12.4")
+        .says("Confirming: 12.4 → 12.9")
+        .stderr_lacks("is timed in its program");
 
-    let report = lab.json("run --stages --floor wall=1h");
+    let report = lab.json_report("run --stages --floor wall=1h");
     let stage = &report["code"][0]["stages"][0]["sentence"];
     assert_mentions(stage, "On replay, ptxas moves its time by");
     assert_mentions(stage, "In the program, ptxas moves its time by");

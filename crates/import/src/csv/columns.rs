@@ -1,94 +1,138 @@
-//! What a header says that each column holds.
+//! What the header of a CSV of samples says that each column holds.
 
 use std::sync::LazyLock;
 
+use csv::StringRecord;
 use itertools::Itertools;
-use model::result::TIME_UNITS;
 use regex::Regex;
 
-pub const TIME_NAMES: &str = "end a time's name in _ns, _us, _ms or _time_s";
-pub const LEAVE_OUT: &str = "put # before its name to leave it out";
+use crate::imported::{NS_PER_SECOND, nanoseconds_per};
+
+/// Advice that several errors give.
+pub const HOW_TO_NAME_A_TIME: &str = "end a time's name in _ns, _us, _ms or _time_s";
+pub const HOW_TO_LEAVE_OUT: &str = "put # before its name to leave it out";
 
 /// `items_s` is items a second, and anything can be counted, so `_s` is seconds only after these.
 const TIME_WORDS: [&str; 14] = [
-    "time", "t", "wall", "elapsed", "duration", "latency", "runtime", "total", "cpu", "gpu", "host",
-    "device", "kernel", "enqueue",
+    "time", "t", "wall", "elapsed", "duration", "latency", "runtime", "total", "cpu", "gpu",
+    "host", "device", "kernel", "enqueue",
 ];
 
+/// The index of each column that has a meaning.
 pub struct Columns {
-    /// As the file spells them.
+    /// The names of all the columns, as the file spells them.
     pub names: Vec<String>,
     pub round: usize,
     pub cell: usize,
     pub benchmark: Option<usize>,
     pub turn: Option<usize>,
-    pub metrics: Vec<Metric>,
-    /// Those that are neither of the above, nor left out on purpose.
+    pub metrics: Vec<MetricColumn>,
+    /// The columns that are none of the above, and that were not left out on purpose.
     pub unread: Vec<usize>,
 }
 
-pub struct Metric {
+/// A column of times.
+pub struct MetricColumn {
     pub column: usize,
+    /// The column's normalised name without its unit.
     pub name: String,
     pub nanoseconds_per_unit: f64,
 }
 
-fn plain(name: &str) -> String {
-    let between_words = |letter: char| letter.is_whitespace() || "_-()[]".contains(letter);
-    name.to_lowercase().split(between_words).filter(|word| !word.is_empty()).join("_")
+/// A column's name in lower case with underscores between its words, so that `Enqueue (us)` becomes
+/// `enqueue_us`.
+fn normalise(name: &str) -> String {
+    name.to_lowercase()
+        .split(|character: char| character.is_whitespace() || "_-()[]".contains(character))
+        .filter(|word| !word.is_empty())
+        .join("_")
 }
 
-impl Metric {
-    fn of(column: usize, name: &str) -> Option<Self> {
-        let (name, unit) = name.rsplit_once('_').filter(|_| !name.starts_with('#'))?;
-        let (_, nanoseconds_per_unit) = *TIME_UNITS.iter().find(|(known, _)| *known == unit)?;
-        Some(Self { column, name: name.into(), nanoseconds_per_unit })
+impl MetricColumn {
+    /// Takes a column for a metric if its normalised name ends in a unit of time, and does not
+    /// start with the `#` that leaves it out.
+    fn of(column: usize, normalised_name: &str) -> Option<Self> {
+        if normalised_name.starts_with('#') {
+            return None;
+        }
+        let (name, unit) = normalised_name.rsplit_once('_')?;
+        Some(Self {
+            column,
+            name: name.into(),
+            nanoseconds_per_unit: nanoseconds_per(unit)?,
+        })
     }
 
+    /// Whether the name could mean an amount per unit of time, as `bytes_per_ns` and `img_s` do.
     fn could_be_rate(&self) -> bool {
         static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new("^(per|.*/|[kmgt]i?b|[kmgt]?(bytes|bits|flops?|ops)|items|elements|tokens)$")
                 .expect("the pattern is valid")
         });
         let last_word = self.name.rsplit('_').next().unwrap_or_default();
-        AMOUNT.is_match(last_word) || self.nanoseconds_per_unit == 1e9 && !TIME_WORDS.contains(&last_word)
+        let is_in_seconds = self.nanoseconds_per_unit == NS_PER_SECOND;
+        AMOUNT.is_match(last_word) || (is_in_seconds && !TIME_WORDS.contains(&last_word))
     }
 }
 
 impl Columns {
-    /// `None` unless the row is a header.
-    pub fn of(row: &csv::StringRecord) -> Option<Self> {
-        let names = row.iter().map(plain).collect_vec();
-        let find = |wanted| names.iter().position(|name| name == wanted);
-        let (round, cell, benchmark, turn) = (find("round")?, find("cell")?, find("benchmark"), find("turn"));
-        let metrics = names.iter().enumerate().filter_map(|(at, name)| Metric::of(at, name)).collect_vec();
-        let is_read = |column: usize| {
-            [Some(round), Some(cell), benchmark, turn].contains(&Some(column))
-                || metrics.iter().any(|metric| metric.column == column)
+    /// Reads a row as the header, or returns `None` if it lacks `round` or `cell`.
+    pub fn of(row: &StringRecord) -> Option<Self> {
+        let normalised = row.iter().map(normalise).collect_vec();
+        let find = |wanted| normalised.iter().position(|name| name == wanted);
+        let mut columns = Self {
+            round: find("round")?,
+            cell: find("cell")?,
+            benchmark: find("benchmark"),
+            turn: find("turn"),
+            names: row.iter().map(|name| name.trim().to_owned()).collect(),
+            metrics: Vec::new(),
+            unread: Vec::new(),
         };
-        // pandas and R number their rows in a first column with no name.
-        let is_left_out =
-            |column: usize| names[column].starts_with('#') || column == 0 && names[0].is_empty();
-        let unread = (0..names.len()).filter(|column| !is_read(*column) && !is_left_out(*column)).collect();
-        let names = row.iter().map(|name| name.trim().to_owned()).collect();
-        Some(Self { names, round, cell, benchmark, turn, metrics, unread })
+        for (column, name) in normalised.iter().enumerate() {
+            // pandas and R number their rows in a first column with no name.
+            let is_left_out = name.starts_with('#') || (column == 0 && name.is_empty());
+            if let Some(metric) = MetricColumn::of(column, name) {
+                columns.metrics.push(metric);
+            } else if !is_left_out && !columns.is_key(column) {
+                columns.unread.push(column);
+            }
+        }
+        Some(columns)
     }
 
+    /// Whether this column says where a row belongs: its round, cell, benchmark or turn.
+    fn is_key(&self, column: usize) -> bool {
+        column == self.round
+            || column == self.cell
+            || Some(column) == self.benchmark
+            || Some(column) == self.turn
+    }
+
+    /// Refuses a header that names what could be a rate, names something twice, or names no time.
     pub fn check(&self) -> Result<(), String> {
         if let Some(metric) = self.metrics.iter().find(|metric| metric.could_be_rate()) {
             return Err(format!(
-                "`{}` could be a rate, and only times are judged. If it is a time, put `time` before its \
-                 unit, as in copy_time_s; if not, give the time that the work took, or {LEAVE_OUT}",
+                "`{}` could be a rate, and only times are judged. If it is a time, put `time` \
+                 before its unit, as in copy_time_s; if not, give the time that the work took, or \
+                 {HOW_TO_LEAVE_OUT}",
                 self.names[metric.column]
             ));
         }
-        let names = self.names.iter().map(|name| plain(name)).filter(|name| !name.is_empty());
+        let names = self
+            .names
+            .iter()
+            .map(|name| normalise(name))
+            .filter(|name| !name.is_empty());
+        // Columns such as `a_ns` and `a_us` differ in name, and would still be one metric.
         let metrics = self.metrics.iter().map(|metric| metric.name.clone());
         if let Some(name) = names.duplicates().chain(metrics.duplicates()).next() {
             return Err(format!("two columns are named `{name}`; rename one"));
         }
         if self.metrics.is_empty() {
-            return Err(format!("no column is named as a time, and rates are not judged; {TIME_NAMES}"));
+            return Err(format!(
+                "no column is named as a time, and rates are not judged; {HOW_TO_NAME_A_TIME}"
+            ));
         }
         Ok(())
     }

@@ -1,21 +1,40 @@
+//! What a CSV of samples may look like, and what is refused.
+
+use itertools::Itertools;
 use model::cell::CellId;
 use model::metric::Metric;
+use model::result::Record;
 use proptest::prelude::*;
 
-use super::*;
+use super::read;
 
+/// A well-formed file, in which cell `new` has its turns out of order.
 const CLEAN: &str = "round,cell,turn,enqueue_us\n1,old,1,1.5\n1,old,2,2.5\n1,new,2,4\n1,new,1,3\n";
 
-/// Those of cell `old` in the first block, in nanoseconds.
+/// Reads a file, and returns the nanoseconds of cell `old` in its first block.
 fn old_times(text: &str) -> Vec<f32> {
     let record = read(text).unwrap();
-    record.runs[0].benchmarks[0].metrics[0].blocks[0].turns[&CellId::from("old").itself()]
+    let block = &record.runs[0].benchmarks[0].metrics[0].blocks[0];
+    let turns = &block.turns[&CellId::from("old").itself()];
+    turns.iter().flatten().copied().collect()
+}
+
+/// Every sample in a result, in nanoseconds.
+fn all_times(record: &Record) -> Vec<f32> {
+    record
+        .runs
         .iter()
+        .flat_map(|run| run.benchmarks.values())
+        .flat_map(|benchmark| benchmark.metrics.values())
+        .flat_map(|series| &series.blocks)
+        .flat_map(|block| block.turns.values())
+        .flatten()
         .flatten()
         .copied()
         .collect()
 }
 
+/// Asserts that a file is refused, with a message that contains `expected`.
 #[track_caller]
 fn assert_refused(text: &str, expected: &str) {
     let message = read(text).unwrap_err();
@@ -25,16 +44,28 @@ fn assert_refused(text: &str, expected: &str) {
 #[test]
 fn a_name_may_look_like_a_comment() {
     let record = read("benchmark,round,cell,a_ns\n-,-,-,-\n# note,,,\n#1,1,old,5\n").unwrap();
-    assert_eq!(record.runs[0].benchmarks["#1"].metrics.keys().map(Metric::name).collect_vec(), ["a"]);
+    let metrics = record.runs[0].benchmarks["#1"].metrics.keys();
+    assert_eq!(metrics.map(Metric::name).collect_vec(), ["a"]);
     assert_eq!(record.design.cells.len(), 1);
 }
 
 #[test]
 fn a_rate_is_never_read_as_a_time() {
-    let rates =
-        "bandwidth_GB_s,items_per_s,items_s,flops_s,img_s,device_GiB_s,ops_ms,bytes_per_ns,calls / us";
-    for name in rates.split(',') {
-        assert_refused(&format!("round,cell,{name}\n1,old,9\n"), &format!("`{name}` could be a rate"));
+    for name in [
+        "bandwidth_GB_s",
+        "items_per_s",
+        "items_s",
+        "flops_s",
+        "img_s",
+        "device_GiB_s",
+        "ops_ms",
+        "bytes_per_ns",
+        "calls / us",
+    ] {
+        assert_refused(
+            &format!("round,cell,{name}\n1,old,9\n"),
+            &format!("`{name}` could be a rate"),
+        );
     }
     assert_refused("round,cell,GB/s\n1,old,9\n", "rates are not judged");
     for (name, ns) in [
@@ -47,39 +78,64 @@ fn a_rate_is_never_read_as_a_time() {
         ("device_\u{3bc}s", 2e3),
         ("device\u{a0}[us]", 2e3),
     ] {
-        assert_eq!(old_times(&format!("round,cell,{name}\n1,old,2\n")), [ns], "{name}");
+        assert_eq!(
+            old_times(&format!("round,cell,{name}\n1,old,2\n")),
+            [ns],
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn numbers_are_left_out_only_on_request() {
-    let with = |name: &str, value: &str| format!("round;cell;a_ns;{name}\n1;old;5;\n1;old;6;{value}\n");
-    for (name, value) in [("GB/s", "9"), ("b_usec", "1,5"), ("device", "5 ms"), ("size", "1e6"), ("", "5")] {
+    let with_column =
+        |name: &str, value: &str| format!("round;cell;a_ns;{name}\n1;old;5;\n1;old;6;{value}\n");
+    for (name, value) in [
+        ("GB/s", "9"),
+        ("b_usec", "1,5"),
+        ("device", "5 ms"),
+        ("size", "1e6"),
+        ("", "5"),
+    ] {
         assert_refused(
-            &with(name, value),
+            &with_column(name, value),
             &format!("line 3: column 4 (`{name}`) holds the number `{value}`"),
         );
     }
     for name in ["#size", "# items_s", "#b_ns"] {
-        assert_eq!(read(&with(name, "9")), read(&with("", "")));
+        assert_eq!(read(&with_column(name, "9")), read(&with_column("", "")));
     }
     assert_eq!(old_times(",round,cell,a_ns\n0,1,old,5\n"), [5.0]);
     for words in ["2026-01-01", "H200", "NaN"] {
-        assert!(read(&with("Remark", words)).unwrap().design.notes[0].contains("`Remark` holds no numbers"));
+        let record = read(&with_column("Remark", words)).unwrap();
+        assert!(record.design.notes[0].contains("`Remark` holds no numbers"));
     }
 }
 
 #[test]
 fn a_cell_may_lose_few_of_its_samples() {
-    let losing = |lost: usize, row: &str| {
-        let new = ["1,new,5\n".repeat(10 - lost), row.repeat(lost)].concat();
-        format!("round,cell,a_ns\n{}{new}", "1,old,5\n".repeat(10))
+    // Each cell has ten rows, but `lost` of those of `new` are replaced.
+    let losing = |lost: usize, replacement: &str| {
+        let old = "1,old,5\n".repeat(10);
+        let new = "1,new,5\n".repeat(10 - lost) + &replacement.repeat(lost);
+        format!("round,cell,a_ns\n{old}{new}")
     };
-    assert_refused(&losing(9, "1,new,NaN\n"), "cell new of `samples` has no `a_ns` in 9 of its 10 rows");
+    assert_refused(
+        &losing(9, "1,new,NaN\n"),
+        "cell new of `samples` has no `a_ns` in 9 of its 10 rows",
+    );
     assert_refused(&losing(3, "2,new,\n"), "in 3 of its 10 rows");
-    assert_refused(&losing(6, ""), "cell new of `samples` has 4 rows where another has 10");
+    assert_refused(
+        &losing(6, ""),
+        "cell new of `samples` has 4 rows where another has 10",
+    );
     let unpaired = losing(9, "").replace("1,new", "2,new");
-    for kept in [losing(2, "1,new,NaN\n"), losing(10, "1,new,NaN\n"), losing(5, ""), unpaired] {
+    for kept in [
+        losing(2, "1,new,NaN\n"),
+        losing(10, "1,new,NaN\n"),
+        losing(5, ""),
+        unpaired,
+    ] {
         assert_eq!(old_times(&kept), [5.0; 10]);
     }
 }
@@ -88,8 +144,14 @@ fn a_cell_may_lose_few_of_its_samples() {
 fn turns_are_paired_by_their_label_in_nanoseconds() {
     let record = read(CLEAN).unwrap();
     let block = &record.runs[0].benchmarks["samples"].metrics[&Metric::Enqueue].blocks[0];
-    assert_eq!(block.turns[&CellId::from("old").itself()], [Some(1500.0), Some(2500.0)]);
-    assert_eq!(block.turns[&CellId::from("new").itself()], [Some(3000.0), Some(4000.0)]);
+    assert_eq!(
+        block.turns[&CellId::from("old").itself()],
+        [Some(1500.0), Some(2500.0)]
+    );
+    assert_eq!(
+        block.turns[&CellId::from("new").itself()],
+        [Some(3000.0), Some(4000.0)]
+    );
     assert_eq!(&*record.design.baseline, "old");
 }
 
@@ -116,9 +178,18 @@ fn a_file_as_spreadsheets_save_it_reads_the_same() {
 #[test]
 fn what_cannot_be_read_is_named_with_its_line() {
     for (row, expected) in [
-        ("2,old,1,\"1,234\"", "line 7: `1,234` in `enqueue_us` could have a decimal comma"),
-        ("2,old,1,0", "line 7: `0` in `enqueue_us` is not a time above zero"),
-        ("2,old,1,fast", "line 7: `fast` in `enqueue_us` is not a plain number"),
+        (
+            "2,old,1,\"1,234\"",
+            "line 7: `1,234` in `enqueue_us` could have a decimal comma",
+        ),
+        (
+            "2,old,1,0",
+            "line 7: `0` in `enqueue_us` is not a time above zero",
+        ),
+        (
+            "2,old,1,fast",
+            "line 7: `fast` in `enqueue_us` is not a plain number",
+        ),
         ("2,old,1,1,5", "line 7: it has 5 fields"),
         ("2,old", "line 7: it has 2 fields"),
         ("2,,1,1", "line 7: `cell` is empty"),
@@ -139,9 +210,15 @@ fn a_point_that_could_group_thousands_is_refused() {
     };
     let doubt = "` could have a decimal point or a thousands separator";
     for separator in [",", "\t", ";", "|"] {
-        assert_refused(&file(separator, "us", "950", "1.900"), &format!("`1.900` in `t_us{doubt}"));
+        assert_refused(
+            &file(separator, "us", "950", "1.900"),
+            &format!("`1.900` in `t_us{doubt}"),
+        );
         for decimal in ["0.950", "9.5", "1000.000", "9.5e2"] {
-            assert_eq!(old_times(&file(separator, "us", "1.900", decimal)), [1900.0]);
+            assert_eq!(
+                old_times(&file(separator, "us", "1.900", decimal)),
+                [1900.0]
+            );
         }
     }
     for (separator, unit, ns) in [(",", "ns", 1.25), (",", "us", 1250.0), ("\t", "us", 1250.0)] {
@@ -149,36 +226,42 @@ fn a_point_that_could_group_thousands_is_refused() {
     }
     assert_refused(&file(";", "us", "1.250", "12.500"), doubt);
     assert_refused(&file("\t", "ns", "1.250", "12.500"), doubt);
-    assert_refused("round\tcell\ta_us\tb_us\n1\told\t0.5\t950,5\n1\tnew\t0.5\t1.900\n", doubt);
+    assert_refused(
+        "round\tcell\ta_us\tb_us\n1\told\t0.5\t950,5\n1\tnew\t0.5\t1.900\n",
+        doubt,
+    );
 }
 
 proptest! {
     #![proptest_config(model::testing::seeded())]
 
     #[test]
-    fn every_sample_is_kept(times in prop::collection::vec((0..4u8, 1..1_000_000u32), 1..60)) {
-        let rows = times.iter().enumerate().map(|(row, (round, ns))| format!("{round},c{},{ns}", row % 3)).join("\n");
-        let record = read(&format!("round,cell,t_ns\n{rows}")).unwrap();
-        let blocks = &record.runs[0].benchmarks[0].metrics[0].blocks;
-        let kept = blocks.iter().flat_map(|block| block.turns.values().flatten().flatten());
-        prop_assert_eq!(
-            kept.map(|ns| *ns as u32).sorted().collect_vec(),
-            times.iter().map(|row| row.1).sorted().collect_vec()
-        );
+    fn every_sample_is_kept(
+        samples in prop::collection::vec((0..4u8, 1..1_000_000u32), 1..60),
+    ) {
+        let mut text = String::from("round,cell,t_ns");
+        let mut given = Vec::new();
+        for (row, (round, ns)) in samples.into_iter().enumerate() {
+            let cell = row % 3;
+            text += &format!("\n{round},c{cell},{ns}");
+            given.push(ns);
+        }
+        given.sort_unstable();
+        let kept = all_times(&read(&text).unwrap());
+        prop_assert_eq!(kept.iter().map(|ns| *ns as u32).sorted().collect_vec(), given);
     }
 
     #[test]
     fn junk_never_yields_a_sample_that_is_not_a_time(junk in "[0-9a-z,;\"\n\r.é# -]{0,40}") {
-        let record = read(&format!("{CLEAN}{junk}")).unwrap_or_default();
-        for block in record.runs.iter().flat_map(|run| &run.benchmarks[0].metrics[0].blocks) {
-            prop_assert!(block.turns.values().flatten().flatten().all(|ns| ns.is_finite() && *ns > 0.0));
+        if let Ok(record) = read(&format!("{CLEAN}{junk}")) {
+            prop_assert!(all_times(&record).iter().all(|ns| ns.is_finite() && *ns > 0.0));
         }
     }
 
     #[test]
     fn any_damage_is_refused_or_leaves_only_usable_times(text in model::testing::damaged(CLEAN)) {
-        let benchmarks = read(&text).into_iter().flat_map(|record| record.runs).flat_map(|run| run.benchmarks);
-        let blocks = benchmarks.flat_map(|it| it.1.metrics).flat_map(|it| it.1.blocks);
-        assert!(blocks.flat_map(|block| block.turns).flat_map(|it| it.1).flatten().all(|ns| ns.is_normal() && ns > 0.0));
+        if let Ok(record) = read(&text) {
+            prop_assert!(all_times(&record).iter().all(|ns| ns.is_normal() && *ns > 0.0));
+        }
     }
 }

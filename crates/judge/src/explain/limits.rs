@@ -1,50 +1,121 @@
-//! Holds the generated code to the `[limits]` table.
+//! Holds the generated code to the matrix's `[limits]` table.
 
+use itertools::Itertools;
 use model::code::{Binary, Figures, Limits};
 use model::quantity::{Percent, change};
 use model::units;
 
 use super::causes::spill_growth;
 
-/// Each broken limit's key, and how it was broken.
-pub fn broken_by_kernel(limits: &Limits, old: &Figures, new: &Figures) -> Vec<(&'static str, String)> {
-    let spills = spill_growth(old, new).filter(|_| limits.new_spills == Some(false));
-    let counts = [
-        ("registers", limits.registers, old.registers, new.registers),
-        ("instructions", limits.instructions, old.instructions, new.instructions),
-    ];
-    let grown = counts.into_iter().filter_map(|(key, limit, old, new)| {
-        Some((key, format!("{key} {old} → {new}, {}", excess(limit?, old.into(), new.into())?)))
-    });
-    spills
-        .map(|how| ("new_spills", format!("{how}, where no new spills are allowed")))
-        .into_iter()
-        .chain(grown)
-        .collect()
+/// Growth of exactly the limit passes, whatever the rounding.
+const ROUNDING_SLACK: f64 = 1e-6;
+
+/// A limit that a kernel or a binary has exceeded.
+#[derive(Clone)]
+pub(super) struct BrokenLimit {
+    /// The key of the limit in `[limits]`.
+    pub key: &'static str,
+    /// The figures that exceed it, in words.
+    pub how: String,
 }
 
-/// A kernel that the baseline lacks may be any of the `gone` under a new name. It breaks a limit that it
-/// breaks against them all. `Err` where the answer depends on which one it is.
-pub fn broken_by_new_kernel(
+/// What can be said of a kernel that the baseline lacks.
+pub(super) enum NewKernelCheck {
+    /// It breaks these limits, which may be none, whichever kernel it stands in for.
+    Breaks(Vec<BrokenLimit>),
+    /// Whether it breaks a limit depends on which kernel it stands in for.
+    Ambiguous,
+}
+
+/// The limits that a kernel breaks by changing from the figures `old` to `new`.
+pub(super) fn broken_by_kernel(limits: &Limits, old: &Figures, new: &Figures) -> Vec<BrokenLimit> {
+    let mut broken = Vec::new();
+    if limits.new_spills == Some(false)
+        && let Some(growth) = spill_growth(old, new)
+    {
+        let how = format!("{growth}, where no new spills are allowed");
+        broken.push(BrokenLimit {
+            key: "new_spills",
+            how,
+        });
+    }
+    broken.extend(check_count(
+        "registers",
+        limits.registers,
+        old.registers,
+        new.registers,
+    ));
+    broken.extend(check_count(
+        "instructions",
+        limits.instructions,
+        old.instructions,
+        new.instructions,
+    ));
+    broken
+}
+
+/// Checks a kernel that the baseline lacks, and which may be any of the `gone` ones under a new
+/// name. It breaks a limit only if it does so against them all. With none gone, it may not spill.
+pub(super) fn check_new_kernel(
     limits: &Limits,
     gone: &[&Figures],
     new: &Figures,
-) -> Result<Vec<(&'static str, String)>, ()> {
-    let spill_free = Figures { spill_bytes: Some(0), ..new.clone() };
-    let olds = if gone.is_empty() { &[&spill_free][..] } else { gone };
-    let broken = olds.iter().map(|old| broken_by_kernel(limits, old, new)).collect::<Vec<_>>();
-    let always = |(key, _): &&(&str, String)| broken.iter().all(|all| all.iter().any(|it| it.0 == *key));
-    let certain = broken[0].iter().filter(always).cloned().collect::<Vec<_>>();
-    if certain.is_empty() && broken.iter().any(|it| !it.is_empty()) { Err(()) } else { Ok(certain) }
+) -> NewKernelCheck {
+    if gone.is_empty() {
+        let without_spills = Figures {
+            spill_bytes: Some(0),
+            ..new.clone()
+        };
+        return NewKernelCheck::Breaks(broken_by_kernel(limits, &without_spills, new));
+    }
+    let against_each = gone
+        .iter()
+        .map(|old| broken_by_kernel(limits, old, new))
+        .collect_vec();
+    let mut against_all = against_each[0].clone();
+    for broken in &against_each {
+        let keys = broken.iter().map(|limit| limit.key).collect_vec();
+        against_all.retain(|limit| keys.contains(&limit.key));
+    }
+    if against_all.is_empty() && against_each.iter().any(|broken| !broken.is_empty()) {
+        NewKernelCheck::Ambiguous
+    } else {
+        NewKernelCheck::Breaks(against_all)
+    }
 }
 
-pub fn broken_by_binary(limits: &Limits, old: &Binary, new: &Binary) -> Option<(&'static str, String)> {
-    let (old, new) = (old.bytes as f64, new.bytes as f64);
-    let excess = excess(limits.size?, old, new)?;
-    Some(("size", format!("size {} → {}, {excess}", units::bytes(old), units::bytes(new))))
+/// The limit on size, if a binary has grown by more than it allows.
+pub(super) fn broken_by_binary(limits: &Limits, old: &Binary, new: &Binary) -> Option<BrokenLimit> {
+    let old_bytes = old.bytes as f64;
+    let new_bytes = new.bytes as f64;
+    let excess = describe_excess(limits.size?, old_bytes, new_bytes)?;
+    let how = format!(
+        "size {} → {}, {excess}",
+        units::bytes(old_bytes),
+        units::bytes(new_bytes)
+    );
+    Some(BrokenLimit { key: "size", how })
 }
 
-fn excess(limit: Percent, old: f64, new: f64) -> Option<String> {
-    // Growth of exactly the limit passes, whatever the rounding.
-    (new > old * (1.0 + limit.0) + 1e-6).then(|| format!("{} where the limit is {limit}", change(new / old)))
+/// The limit named `key`, if it is set and a count has grown by more than it allows.
+fn check_count(
+    key: &'static str,
+    limit: Option<Percent>,
+    old: u32,
+    new: u32,
+) -> Option<BrokenLimit> {
+    let excess = describe_excess(limit?, old.into(), new.into())?;
+    Some(BrokenLimit {
+        key,
+        how: format!("{key} {old} → {new}, {excess}"),
+    })
+}
+
+/// Words such as "+12.5% where the limit is 10%", or `None` if the growth is within the limit.
+fn describe_excess(limit: Percent, old: f64, new: f64) -> Option<String> {
+    if new > old * (1.0 + limit.0) + ROUNDING_SLACK {
+        Some(format!("{} where the limit is {limit}", change(new / old)))
+    } else {
+        None
+    }
 }

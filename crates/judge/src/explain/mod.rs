@@ -1,82 +1,115 @@
-//! Compares the code of every pair of cells, and puts the findings in order.
+//! Compares the generated code of every pair of cells, and names likely causes of a change in time.
+//! docs/explain.md describes the findings.
 
 mod causes;
 mod findings;
 mod limits;
 pub(crate) mod occupancy;
 mod pair;
-mod steps;
+mod regions;
 #[cfg(test)]
 mod tests;
 mod timing;
 mod triage;
 mod trials;
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 use model::cell::CellId;
-use model::code::matching::distance;
 use model::code::{Build, Code, Kernel, names};
 use model::design::Design;
 use model::result::Run;
 
-use crate::Comparison;
+use crate::comparison::Comparison;
 use findings::CellRow;
-pub use findings::{Cause, Findings, KernelRow, Kind, PairSummary, Standing, Unexplained};
+pub use findings::{
+    Cause, CauseKind, Findings, KernelRow, PairSummary, Standing, Triage, Unexplained,
+};
 use pair::Inputs;
 pub use timing::KernelTiming;
-use timing::{Measurements, rank};
-pub use triage::Triage;
+use timing::{Measurements, Rank};
 
+/// Compares the `code` of each pair of cells in `design`, in the light of the verdicts in
+/// `comparisons`. With no `runs` and no comparisons, the findings rest on the code alone.
 pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Comparison]) -> Findings {
-    let names = &names::distinct(
-        code.builds.iter().flat_map(|it| &it.binary.kernels).map(|it| &it.name).chain(&code.left_out),
-    );
-    let inputs = Inputs { design, code, names, measurements: &Measurements::new(runs, comparisons) };
-    let mut findings = Findings { diffs: code.diffs.clone(), ..Findings::default() };
-    findings.cells = design.cells.iter().filter_map(|cell| cell_row(code, &cell.id)).collect();
+    let kernels = code.builds.iter().flat_map(|build| &build.binary.kernels);
+    let all_names = kernels.map(|kernel| &kernel.name).chain(&code.left_out);
+    let inputs = Inputs {
+        design,
+        code,
+        short_names: &names::distinct(all_names),
+        measurements: &Measurements::new(runs, comparisons),
+    };
+    let mut findings = Findings {
+        diffs: code.diffs.clone(),
+        cells: design
+            .cells
+            .iter()
+            .filter_map(|cell| cell_row(code, &cell.id))
+            .collect(),
+        ..Findings::default()
+    };
     for pair in design.pairs() {
-        let found = inputs.compare(pair.baseline, pair.cell, pair.gated);
-        findings.kernels.extend(found.kernels);
-        // A trial is evidence about other cells, and its findings are told with theirs.
-        if !code.trials.iter().any(|trial| trial.cell() == pair.cell) {
-            findings.pairs.extend(found.pairs);
-            findings.unmatched.extend(found.unmatched);
-            findings.causes.extend(found.causes);
-            findings.unexplained.extend(found.unexplained);
-            findings.breaches.extend(found.breaches);
-            findings.unchecked.extend(found.unchecked);
+        let of_pair = inputs.compare(&pair);
+        if code.trials.iter().any(|trial| trial.cell() == pair.cell) {
+            // A trial is evidence about other cells, so its findings are told with theirs.
+            findings.kernels.extend(of_pair.kernels);
+        } else {
+            findings.add_pair(of_pair);
         }
     }
+    // The trials report on kernels in the order of their rows, so those are sorted first.
     findings.kernels.sort_by_cached_key(|row| {
-        let size = distance(&row.baseline_figures, &row.figures);
-        (rank(row.timing.as_ref().filter(|timing| timing.moved())), row.triage, (-1e6 * size) as i64)
+        let moved = row.timing.as_ref().filter(|timing| timing.moved());
+        (Rank::of(moved), row.triage, Reverse(row.size_of_change()))
     });
     for trial in &code.trials {
-        trials::judge(trial, inputs, &mut findings);
+        trials::evaluate(trial, inputs, &mut findings);
     }
-    findings.causes.iter_mut().for_each(Cause::write_sentence);
-    findings.causes.sort_by_key(|cause| (rank(cause.timing.as_ref()), cause.standing, cause.kind));
-    for pair in &mut findings.pairs {
-        let own =
-            findings.kernels.iter().filter(|it| (&it.cell, &it.baseline) == (&pair.cell, &pair.baseline));
-        let worth = own.filter(|it| it.triage == Triage::WorthTiming);
-        pair.worth_timing =
-            worth.unique_by(|it| (&it.library, &it.name)).map(|it| it.short_name.clone()).collect();
-    }
-    findings.unexplained.sort_by_key(|it| rank(Some(&it.timing)));
+    finish(&mut findings);
     findings
 }
 
+/// Completes what had to wait for all pairs and trials: the causes' sentences, each pair's list of
+/// kernels that are worth timing, and the order of the findings.
+fn finish(findings: &mut Findings) {
+    for cause in &mut findings.causes {
+        cause.sentence = cause.describe();
+    }
+    findings
+        .causes
+        .sort_by_key(|cause| (Rank::of(cause.timing.as_ref()), cause.standing, cause.kind));
+    for pair in &mut findings.pairs {
+        pair.worth_timing = findings
+            .kernels
+            .iter()
+            .filter(|row| row.is_between(&pair.baseline, &pair.cell))
+            .filter(|row| row.triage == Triage::WorthTiming)
+            .unique_by(|row| (&row.library, &row.name))
+            .map(|row| row.short_name.clone())
+            .collect();
+    }
+    findings
+        .unexplained
+        .sort_by_key(|unexplained| Rank::of(Some(&unexplained.timing)));
+}
+
+/// The totals over all of a cell's binaries, or `None` if it has none.
 fn cell_row(code: &Code, cell: &CellId) -> Option<CellRow> {
     let builds = code.builds_of(cell).collect_vec();
-    builds.first()?;
-    let kernels = |build: &&Build| build.binary.kernels.iter().map(Kernel::label).unique().count();
+    if builds.is_empty() {
+        return None;
+    }
     Some(CellRow {
         cell: cell.clone(),
         build_seconds: builds.iter().map(|build| build.seconds).sum(),
         peak_bytes: builds.iter().filter_map(|build| build.peak_bytes).max(),
-        bytes: builds.iter().map(|build| build.binary.bytes).fold(0, u64::saturating_add),
-        kernels: builds.iter().map(kernels).sum(),
+        bytes: builds
+            .iter()
+            .map(|build| build.binary.bytes)
+            .fold(0, u64::saturating_add),
+        kernels: builds.iter().map(|build| count_kernels(build)).sum(),
         targets: builds
             .iter()
             .flat_map(|build| &build.binary.targets)
@@ -84,4 +117,15 @@ fn cell_row(code: &Code, cell: &CellId) -> Option<CellRow> {
             .map(ToString::to_string)
             .collect(),
     })
+}
+
+/// The number of kernels in a build. One that is compiled for several architectures counts once.
+fn count_kernels(build: &Build) -> usize {
+    build
+        .binary
+        .kernels
+        .iter()
+        .map(Kernel::label)
+        .unique()
+        .count()
 }

@@ -1,48 +1,78 @@
-//! Which changed kernels are worth a GPU's time. None is ever called safe.
+//! Says which changed kernels are worth a GPU's time. None is ever called safe.
 
-use model::code::Region;
-use schemars::JsonSchema;
-use serde::Serialize;
+use model::code::{Kernel, Region};
 
-use super::causes::Compiled;
-use super::steps::{Step, steps};
+use super::causes::CompiledKernel;
+use super::findings::Triage;
+use super::regions::{RegionPair, SAME_UNROLLING, pair_regions};
 
-/// Of the kernel's instructions or scheduled cycles, for the same work.
+/// The share of a kernel's instructions or scheduled cycles that must be new, for the same work.
 const NOTABLE_CHANGE: f64 = 0.05;
-/// Fewer instructions than this are no change, outside a loop.
-const FEW: f64 = 8.0;
+/// Outside a loop, fewer new instructions or cycles than this are no change.
+const FEWEST_OUTSIDE_LOOPS: f64 = 8.0;
+/// A change in unrolling or in loads in flight counts in a region with this share of its kernel.
+const LEAST_RESHAPED_SHARE: f64 = 0.25;
+/// The bytes in flight must fall to this share to count.
+const NOTABLE_FALL_IN_FLIGHT: f64 = 0.75;
+/// Each instruction of these classes can hold a warp up for far longer than it takes to issue.
+const WAITING_CLASSES: [&str; 3] = ["convergence.warp", "convergence.region", "barrier"];
+/// The waiting instructions of a region must change by this many to count.
+const FEWEST_WAITS: f64 = 2.0;
+/// They must also make up this share of the kernel's running.
+const LEAST_COST_OF_WAITS: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Triage {
-    WorthTiming,
-    TriviallyChanged,
-    Identical,
-}
-
-/// `has_sign` if a known cause tells the two apart, in either direction.
-pub fn of(old: Compiled, new: Compiled, has_sign: bool) -> Triage {
+/// Says how much a kernel has changed. `has_cause` is whether a known cause tells the two versions
+/// apart, in either direction.
+pub(super) fn of(old: CompiledKernel, new: CompiledKernel, has_cause: bool) -> Triage {
     if old.kernel.digest == new.kernel.digest {
         return Triage::Identical;
     }
-    let warps = |it: Compiled| it.occupancy.map(|it| it.warps);
-    let is_moved = |(good, bad): (Compiled, Compiled)| steps(good.kernel, bad.kernel).iter().any(is_notable);
-    match has_sign || warps(old) != warps(new) || [(old, new), (new, old)].into_iter().any(is_moved) {
-        true => Triage::WorthTiming,
-        false => Triage::TriviallyChanged,
+    let old_warps = old.occupancy.map(|occupancy| occupancy.warps);
+    let new_warps = new.occupancy.map(|occupancy| occupancy.warps);
+    if has_cause
+        || old_warps != new_warps
+        || has_notable_region(old.kernel, new.kernel)
+        || has_notable_region(new.kernel, old.kernel)
+    {
+        Triage::WorthTiming
+    } else {
+        Triage::TriviallyChanged
     }
 }
 
-fn is_notable(step: &Step) -> bool {
-    let grew = |measure: fn(&Region) -> u32| {
-        let share = 1.0 - step.growth(measure).recip();
-        step.share * share >= NOTABLE_CHANGE
-            && (step.bad.depth > 0 || share * f64::from(measure(&step.bad)) >= FEW)
-    };
-    let in_flight = f64::from(step.bad.bytes_in_flight) <= 0.75 * f64::from(step.good.bytes_in_flight);
-    let is_reshaped = !(0.7..1.4).contains(&step.units) || in_flight && step.good.bytes_in_flight > 0;
-    // Each of these can hold a warp up for far longer than its one instruction.
-    let waits = ["convergence.warp", "convergence.region", "barrier"].map(|it| step.more(&[it]).abs());
-    let waits_otherwise = waits.into_iter().any(|it| it >= 2.0 && step.cost_of(it) >= 0.01);
-    waits_otherwise || grew(|it| it.instructions) || grew(|it| it.cycles) || step.share >= 0.25 && is_reshaped
+/// Whether any region of `bad` differs enough from its counterpart in `good` that it may be slower.
+fn has_notable_region(good: &Kernel, bad: &Kernel) -> bool {
+    pair_regions(good, bad).iter().any(|pair| {
+        waits_differently(pair)
+            || has_grown(pair, |region| region.instructions)
+            || has_grown(pair, |region| region.cycles)
+            || is_reshaped(pair)
+    })
+}
+
+/// Whether a region has notably more, or fewer, instructions at which warps wait for each other.
+fn waits_differently(pair: &RegionPair) -> bool {
+    WAITING_CLASSES.iter().any(|class| {
+        let difference = pair.extra(class).abs();
+        difference >= FEWEST_WAITS && pair.cost_of(difference) >= LEAST_COST_OF_WAITS
+    })
+}
+
+/// Whether a region has grown on some measure, for the same work, by enough to matter to its
+/// kernel.
+fn has_grown(pair: &RegionPair, measure: fn(&Region) -> u32) -> bool {
+    let new_share = 1.0 - pair.growth(measure).recip();
+    let new_amount = new_share * f64::from(measure(&pair.bad));
+    pair.share * new_share >= NOTABLE_CHANGE
+        && (pair.is_loop() || new_amount >= FEWEST_OUTSIDE_LOOPS)
+}
+
+/// Whether a region that weighs much in its kernel is unrolled differently, or has fewer loads in
+/// flight.
+fn is_reshaped(pair: &RegionPair) -> bool {
+    let good_bytes = f64::from(pair.good.bytes_in_flight);
+    let bad_bytes = f64::from(pair.bad.bytes_in_flight);
+    let has_less_in_flight = good_bytes > 0.0 && bad_bytes <= NOTABLE_FALL_IN_FLIGHT * good_bytes;
+    let is_unrolled_differently = !SAME_UNROLLING.contains(&pair.work_ratio);
+    pair.share >= LEAST_RESHAPED_SHARE && (is_unrolled_differently || has_less_in_flight)
 }

@@ -1,5 +1,5 @@
-//! Whole runs of a noisy program, stopped as real ones are: at the first look that settles the gate, or when the
-//! budget is spent.
+//! Measures the gate's error rates on whole simulated runs of a noisy program. They are stopped as
+//! real ones are: at the first look that settles the gate, or when the budget is spent.
 
 use fastrand::Rng;
 use itertools::Itertools;
@@ -12,10 +12,10 @@ use crate::testing::results::{record, timed};
 use crate::{USUAL_NOISE, judge, looks};
 
 const CELLS: [&str; 2] = ["old", "new"];
-/// The default budget of ten minutes, at four seconds a round.
+/// The rounds that fit the default budget of ten minutes, at four seconds a round.
 const ROUNDS_IN_BUDGET: u32 = 150;
 
-/// Standard deviations between rounds of a paired ratio.
+/// The standard deviation between rounds of a paired ratio, for each of a program's totals.
 #[derive(Clone, Copy, Debug)]
 struct Noise {
     gpu_time: f64,
@@ -23,11 +23,43 @@ struct Noise {
     wall: f64,
 }
 
-/// The least and the most that was measured on an H200, in two programs that are mostly pageable copies.
-const NOISES: [Noise; 2] =
-    [Noise { gpu_time: 0.10, span: 0.03, wall: 0.06 }, Noise { gpu_time: 0.22, span: 0.22, wall: 0.12 }];
+/// The least and the most noise that was measured on an H200, in two programs that are mostly
+/// pageable copies.
+const NOISES: [Noise; 2] = [
+    Noise {
+        gpu_time: 0.10,
+        span: 0.03,
+        wall: 0.06,
+    },
+    Noise {
+        gpu_time: 0.22,
+        span: 0.22,
+        wall: 0.12,
+    },
+];
 
-/// Only `gpu_time` has the slowdown, so that no other total can stop the gate in its place.
+/// The share of simulated runs that ended with each outcome.
+pub(super) struct Shares {
+    pub pass: f64,
+    pub incomplete: f64,
+    pub fail: f64,
+}
+
+impl Shares {
+    pub fn of(outcomes: &[Outcome]) -> Self {
+        let counts = outcomes.iter().counts();
+        let share =
+            |outcome| counts.get(&outcome).copied().unwrap_or(0) as f64 / outcomes.len() as f64;
+        Self {
+            pass: share(Outcome::Pass),
+            incomplete: share(Outcome::Incomplete),
+            fail: share(Outcome::Fail),
+        }
+    }
+}
+
+/// A program with samples for all the rounds that the budget allows. Only `gpu_time` has the
+/// slowdown, so that no other total can stop the gate in its place.
 fn program(noise: Noise, slowdown: f64, rng: &mut Rng) -> Benchmark {
     let totals = [
         (Metric::GpuTime, 50e6, noise.gpu_time, slowdown),
@@ -35,21 +67,34 @@ fn program(noise: Noise, slowdown: f64, rng: &mut Rng) -> Benchmark {
         (Metric::Span, 100e6, noise.span, 0.0),
         (Metric::Wall, 600e6, noise.wall, 0.0),
     ];
-    let mut program = Benchmark { is_program: true, ..Benchmark::default() };
-    for (metric, ns, deviation, slowdown) in totals {
+    let mut program = Benchmark {
+        is_program: true,
+        ..Benchmark::default()
+    };
+    for (metric, nanoseconds, deviation, slowdown) in totals {
         // A ratio holds the noise of two runs.
         let of_one_run = Normal::new(0.0, deviation / 2f64.sqrt()).unwrap();
-        let log = |cell: usize| of_one_run.inverse_cdf(rng.f64().max(1e-12)) + cell as f64 * slowdown.ln_1p();
-        program.metrics.extend(timed(metric, ns, &CELLS, ROUNDS_IN_BUDGET, log).metrics);
+        // Cell 0 is the baseline, and cell 1 has the slowdown.
+        let log_deviation = |cell: usize| {
+            of_one_run.inverse_cdf(rng.f64().max(1e-12)) + cell as f64 * slowdown.ln_1p()
+        };
+        let total = timed(metric, nanoseconds, &CELLS, ROUNDS_IN_BUDGET, log_deviation);
+        program.metrics.extend(total.metrics);
     }
     program
 }
 
-/// Undecided comparisons may keep a run going to `least_rounds`, though its gate would pass.
+/// The outcome of a run of `program` that stops at the first look at which the gate fails or
+/// passes. Undecided comparisons may keep a run going to `least_rounds`, though it would pass.
 fn outcome(program: &Benchmark, least_rounds: u32) -> Outcome {
     for rounds in looks::all().take_while(|look| *look <= ROUNDS_IN_BUDGET) {
         let benchmarks = [("program".to_owned(), program.clone())].into();
-        let mut run = Run { rounds, benchmarks, ending: Ending::Complete, ..Run::default() };
+        let mut run = Run {
+            rounds,
+            benchmarks,
+            ending: Ending::Complete,
+            ..Run::default()
+        };
         run.forget_later_rounds();
         let records = [record(&CELLS, run)];
         match Gate::of(&records, &judge(&records, USUAL_NOISE), Policy::default()).outcome {
@@ -61,14 +106,17 @@ fn outcome(program: &Benchmark, least_rounds: u32) -> Outcome {
     Outcome::Incomplete
 }
 
-/// The shares of runs that pass, that are incomplete, and that fail.
-fn shares(runs: usize, noise: Noise, slowdown: f64, least_rounds: u32) -> [f64; 3] {
+/// Simulates so many runs of a program with this noise and slowdown, and prints how they ended.
+fn simulate(runs: usize, noise: Noise, slowdown: f64, least_rounds: u32) -> Shares {
     let mut rng = Rng::with_seed(1);
-    let counts = (0..runs).map(|_| outcome(&program(noise, slowdown, &mut rng), least_rounds)).counts();
-    let share = |outcome| counts.get(&outcome).map_or(0.0, |count| *count as f64 / runs as f64);
-    let shares = [Outcome::Pass, Outcome::Incomplete, Outcome::Fail].map(share);
+    let outcomes = (0..runs)
+        .map(|_| outcome(&program(noise, slowdown, &mut rng), least_rounds))
+        .collect_vec();
+    let shares = Shares::of(&outcomes);
     println!(
-        "{noise:?}, {slowdown} slower, from {least_rounds} rounds: pass, incomplete and fail in {shares:?}"
+        "{noise:?}, {slowdown} slower, from {least_rounds} rounds: \
+         pass, incomplete and fail in {:?}",
+        [shares.pass, shares.incomplete, shares.fail]
     );
     shares
 }
@@ -76,21 +124,21 @@ fn shares(runs: usize, noise: Noise, slowdown: f64, least_rounds: u32) -> [f64; 
 #[test]
 fn identical_cells_fail_one_run_in_a_hundred_at_most_and_are_incomplete_in_two() {
     for (noise, least_rounds) in NOISES.into_iter().cartesian_product([6, 30]) {
-        let [_, incomplete, fail] = shares(2000, noise, 0.0, least_rounds);
-        assert!(fail <= 0.01 && incomplete <= 0.02);
+        let shares = simulate(2000, noise, 0.0, least_rounds);
+        assert!(shares.fail <= 0.01 && shares.incomplete <= 0.02);
     }
 }
 
 #[test]
 fn a_slowdown_at_the_bound_passes_one_run_in_twenty_at_most() {
     for noise in NOISES {
-        assert!(shares(2000, noise, 0.10, 6)[0] <= 0.05);
+        assert!(simulate(2000, noise, 0.10, 6).pass <= 0.05);
     }
 }
 
 #[test]
-fn one_of_twice_the_bound_passes_one_run_in_a_thousand_at_most() {
+fn a_slowdown_of_twice_the_bound_passes_one_run_in_a_thousand_at_most() {
     for noise in NOISES {
-        assert!(shares(5000, noise, 0.20, 6)[0] <= 0.001);
+        assert!(simulate(5000, noise, 0.20, 6).pass <= 0.001);
     }
 }

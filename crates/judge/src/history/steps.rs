@@ -1,7 +1,11 @@
-//! Change points in one series. Numbers in, numbers out; docs/history.md gives the reasons.
+//! Finds the change points in one series of numbers. docs/history.md gives the reasons.
 //!
-//! Far too many steps are proposed. The weakest is then dropped, and the noise measured again, until
-//! every step that is left is large, significant, and a better fit than a steady drift.
+//! Far too many steps are proposed at first. The weakest is then dropped, and the noise measured
+//! again, until every step that is left is large, significant, and a better fit than a steady
+//! drift.
+//!
+//! A *level* is a stretch of nights between two steps. The *edges* of a series are the first night
+//! of each level, and then the number of nights.
 
 use std::ops::Range;
 
@@ -12,113 +16,191 @@ use crate::stats::t_quantile;
 
 /// The chance that a whole folder of pure noise shows any change point.
 const ALARM_RATE: f64 = 0.05;
-/// In standard deviations between nights.
+/// The smallest step that counts, in standard deviations between nights.
 const LEAST_STEP: f64 = 2.0;
 /// A level must hold for this many nights.
-pub const SHORTEST_LEVEL: usize = 3;
-/// Keeps a series that hardly varies, such as a count of bytes, from showing its rounding as steps.
+pub(super) const SHORTEST_LEVEL: usize = 3;
+/// The least standard deviation that is believed. It keeps a series that hardly varies, such as a
+/// count of bytes, from showing its rounding as steps.
 const LEAST_DEVIATION: f64 = 5e-4;
-/// A step is chosen with its neighbours, so there are more candidates than nights.
+/// The number of tests that each night counts as. A step is chosen together with its neighbours, so
+/// there are more candidates than nights.
 const CANDIDATES_PER_NIGHT: usize = 4;
+/// A night is a spike if it is this many standard deviations from the nights around it.
+const SPIKE_DEVIATIONS: f64 = 4.0;
+/// A split is proposed as a step if it is this many standard errors large.
+const PROPOSAL_ERRORS: f64 = 3.0;
+/// Caution alone never raises the correlation between nights above this.
+const MOST_ASSUMED_CORRELATION: f64 = 0.7;
+/// Even a measured correlation is held to this, since the variance of a mean is unbounded at 1.
+const MOST_CORRELATION: f64 = 0.95;
 
+/// A change point.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    /// The first night of the new level.
+pub(super) struct Step {
+    /// The index of the first night of the new level.
     pub at: usize,
+    /// The mean logarithm of the old level.
     pub before: f64,
+    /// The mean logarithm of the new level.
     pub after: f64,
-    /// Its size in standard deviations between nights.
+    /// The size of the step, in standard deviations between nights.
     pub deviations: f64,
 }
 
+/// What the search found in one series.
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(super) struct Findings {
     pub steps: Vec<Step>,
-    /// The level from which the last night stands out, too lately to be a step.
+    /// The level from which the last night stands out, if it does so too lately to be a step.
     pub departed_from: Option<f64>,
 }
 
-/// `logs` has the logarithm of each night's value. The error rate is shared among `series` like it.
-pub fn find(logs: &[f64], series: usize) -> Findings {
+/// Finds the steps in a series, given the logarithm of each night's value. The chance of a false
+/// alarm is shared among `series_count` series like this one.
+pub(super) fn find(logs: &[f64], series_count: usize) -> Findings {
     let nights = logs.len();
     if nights < 2 * SHORTEST_LEVEL {
         return Findings::default();
     }
-    let jitter = jitter(logs);
-    let line = Line::new(without_spikes(logs, jitter));
-    let tail = ALARM_RATE / 2.0 / (series.max(1) * nights * CANDIDATES_PER_NIGHT) as f64;
+    let rough_deviation = rough_deviation(logs);
+    let signal = Signal::new(without_spikes(logs, rough_deviation));
+    let tests = series_count.max(1) * nights * CANDIDATES_PER_NIGHT;
+    let tail = ALARM_RATE / 2.0 / tests as f64;
 
-    let mut edges = line.propose(jitter);
-    let noise = loop {
-        line.settle(&mut edges);
-        let noise = line.noise(&edges);
-        let critical = t_quantile(tail, noise.freedom);
-        let strength = |(&start, &at, &end)| line.strength(start, at, end, &noise, critical);
-        let strengths = edges.iter().tuple_windows().map(strength);
-        match strengths.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
-            Some((weakest, strength)) if strength < 1.0 => _ = edges.remove(weakest + 1),
-            _ => break noise,
-        }
+    let mut edges = signal.propose_edges(rough_deviation);
+    let noise = signal.drop_weak_steps(&mut edges, tail);
+    let mut findings = Findings {
+        steps: splits(&edges)
+            .map(|split| signal.step(split, &noise))
+            .collect(),
+        departed_from: None,
     };
 
-    let step = |(&start, &at, &end)| {
-        let (before, after) = (line.mean(start..at), line.mean(at..end));
-        Step { at, before, after, deviations: (after - before).abs() / noise.deviation }
-    };
-    let level = line.mean(edges[edges.len() - 2]..nights);
-    let usual = t_quantile(tail * nights as f64, noise.freedom) * noise.deviation;
-    Findings {
-        steps: edges.iter().tuple_windows().map(step).collect(),
-        departed_from: ((logs[nights - 1] - level).abs() > usual).then_some(level),
+    // Only the last night is tested here, so the error rate need not be split over all nights.
+    let usual_distance = t_quantile(tail * nights as f64, noise.freedom) * noise.deviation;
+    let last_level = signal.mean(edges[edges.len() - 2]..nights);
+    if (logs[nights - 1] - last_level).abs() > usual_distance {
+        findings.departed_from = Some(last_level);
     }
+    findings
 }
 
-/// The standard deviation that changes from one night to the next imply. A few steps cannot inflate it.
-fn jitter(logs: &[f64]) -> f64 {
-    let changes =
-        logs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).sorted_by(f64::total_cmp).collect_vec();
+/// Estimates the standard deviation between nights before any step is known, from the changes
+/// between one night and the next.
+///
+/// It goes by a high quantile of their sizes, set against that quantile of a normal distribution.
+/// The largest changes are left out, so a few steps cannot inflate it.
+fn rough_deviation(logs: &[f64]) -> f64 {
+    let changes = logs
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).abs())
+        .sorted_by(f64::total_cmp)
+        .collect_vec();
+    // This is the 90th percentile, or lower if that would not leave three changes above it.
     let rank = (changes.len() * 9 / 10).min(changes.len() - 4);
     let share_above = 1.0 - (rank + 1) as f64 / (changes.len() + 1) as f64;
-    (changes[rank] / t_quantile(share_above / 2.0, f64::INFINITY) / 2f64.sqrt()).max(LEAST_DEVIATION)
+    let deviation_of_changes = changes[rank] / t_quantile(share_above / 2.0, f64::INFINITY);
+    // A change holds the noise of two nights.
+    (deviation_of_changes / 2f64.sqrt()).max(LEAST_DEVIATION)
 }
 
-/// One or two bad nights take the median of the five around them, which leaves steps as they are.
-fn without_spikes(logs: &[f64], jitter: f64) -> Vec<f64> {
+/// Replaces each wild night by the median of the five nights around it. That removes one or two bad
+/// nights, and leaves a step as it is.
+fn without_spikes(logs: &[f64], deviation: f64) -> Vec<f64> {
     const WINDOW: usize = 2 * SHORTEST_LEVEL - 1;
-    let calm = |(night, &value): (usize, &f64)| {
+
+    let mut cleaned = logs.to_vec();
+    for (night, value) in cleaned.iter_mut().enumerate() {
         let start = night.saturating_sub(WINDOW / 2).min(logs.len() - WINDOW);
-        let mut window: [f64; WINDOW] = std::array::from_fn(|offset| logs[start + offset]);
+        let mut window = [0.0; WINDOW];
+        window.copy_from_slice(&logs[start..start + WINDOW]);
         window.sort_unstable_by(f64::total_cmp);
-        if (value - window[WINDOW / 2]).abs() > 4.0 * jitter { window[WINDOW / 2] } else { value }
-    };
-    logs.iter().enumerate().map(calm).collect()
+        let median = window[WINDOW / 2];
+        if (*value - median).abs() > SPIKE_DEVIATIONS * deviation {
+            *value = median;
+        }
+    }
+    cleaned
 }
 
-/// Around the levels, taken as a first-order autoregression.
+/// The noise around a series' levels, taken to be a first-order autoregression.
 struct Noise {
     deviation: f64,
-    /// Between one night and the next.
+    /// The correlation between one night and the next.
     correlation: f64,
+    /// The degrees of freedom with which `deviation` is known.
     freedom: f64,
 }
 
-/// How many times the variance of a mean over `nights` exceeds that of independent nights.
-fn inflation(correlation: f64, nights: usize) -> f64 {
-    let (r, n) = (correlation, nights as f64);
-    (1.0 + r) / (1.0 - r) - 2.0 * r * (1.0 - r.powf(n)) / (n * (1.0 - r).powi(2))
+/// The factor by which the variance of a mean over so many `nights` exceeds that of independent
+/// nights, if each night has this correlation with the next.
+fn variance_inflation(correlation: f64, nights: usize) -> f64 {
+    let nights = nights as f64;
+    let for_endless_series = (1.0 + correlation) / (1.0 - correlation);
+    let correction_for_ends = 2.0 * correlation * (1.0 - correlation.powf(nights))
+        / (nights * (1.0 - correlation).powi(2));
+    for_endless_series - correction_for_ends
 }
 
-/// Edges are the first night of each level, and then the number of nights.
-struct Line {
+/// The correlation between nights to allow for, given that `measured` in the residuals after
+/// fitting so many `levels` to so many `nights`.
+///
+/// Fitting levels hides correlation, and a short history measures it poorly. Too little would give
+/// false change points, so both are made up for by leaning to more.
+fn cautious_correlation(measured: f64, levels: f64, nights: f64) -> f64 {
+    let hidden_by_fitting = (1.0 + 3.0 * measured.max(0.0)) * levels / nights;
+    let standard_error = 1.0 / nights.sqrt();
+    let raised = measured + hidden_by_fitting + standard_error;
+    raised
+        .min(MOST_ASSUMED_CORRELATION)
+        .max(measured)
+        .clamp(0.0, MOST_CORRELATION)
+}
+
+/// A possible step, between the level that starts on the night `start` and the one that ends just
+/// before `end`.
+#[derive(Clone, Copy)]
+struct Split {
+    start: usize,
+    /// The first night of the later level.
+    at: usize,
+    end: usize,
+}
+
+impl Split {
+    fn before(self) -> Range<usize> {
+        self.start..self.at
+    }
+
+    fn after(self) -> Range<usize> {
+        self.at..self.end
+    }
+}
+
+/// The split at each edge but the outer two, between the edges on either side of it.
+fn splits(edges: &[usize]) -> impl Iterator<Item = Split> {
+    edges
+        .iter()
+        .tuple_windows()
+        .map(|(&start, &at, &end)| Split { start, at, end })
+}
+
+/// The values of a series, with running sums that give the mean of any stretch at once.
+struct Signal {
     values: Vec<f64>,
-    /// Of the values before each night.
+    /// For each night, the sum of the values before it. The last entry is the sum of all.
     sums: Vec<f64>,
 }
 
-impl Line {
+impl Signal {
     fn new(values: Vec<f64>) -> Self {
-        let mut sums = vec![0.0];
-        values.iter().for_each(|value| sums.push(sums[sums.len() - 1] + value));
+        let mut sum = 0.0;
+        let mut sums = vec![sum];
+        for value in &values {
+            sum += value;
+            sums.push(sum);
+        }
         Self { values, sums }
     }
 
@@ -126,77 +208,161 @@ impl Line {
         (self.sums[nights.end] - self.sums[nights.start]) / nights.len() as f64
     }
 
-    /// The sum of squares that a step explains.
-    fn gain(&self, start: usize, at: usize, end: usize) -> f64 {
-        let weight = ((at - start) * (end - at)) as f64 / (end - start) as f64;
-        weight * (self.mean(at..end) - self.mean(start..at)).powi(2)
+    /// The mean of the level after a split, less that of the level before it.
+    fn rise(&self, split: Split) -> f64 {
+        self.mean(split.after()) - self.mean(split.before())
     }
 
-    /// The sum of squares that a straight line explains.
-    fn gain_of_drift(&self, nights: Range<usize>) -> f64 {
-        let (n, level) = (nights.len() as f64, self.mean(nights.clone()));
-        let moment = |(night, value): (usize, &f64)| (night as f64 - (n - 1.0) / 2.0) * (value - level);
-        self.values[nights].iter().enumerate().map(moment).sum::<f64>().powi(2) / (n * (n * n - 1.0) / 12.0)
+    /// The step that a split stands for, with its size set against `noise`.
+    fn step(&self, split: Split, noise: &Noise) -> Step {
+        Step {
+            at: split.at,
+            before: self.mean(split.before()),
+            after: self.mean(split.after()),
+            deviations: self.rise(split).abs() / noise.deviation,
+        }
     }
 
-    fn best_split(&self, start: usize, end: usize) -> Option<(usize, f64)> {
+    /// The sum of squares that a split explains, compared with a single level for all its nights.
+    fn explained_by_step(&self, split: Split) -> f64 {
+        let weight =
+            (split.before().len() * split.after().len()) as f64 / (split.end - split.start) as f64;
+        weight * self.rise(split).powi(2)
+    }
+
+    /// The sum of squares that the best straight line through `nights` explains, compared with a
+    /// single level for them all.
+    fn explained_by_drift(&self, nights: Range<usize>) -> f64 {
+        let count = nights.len() as f64;
+        let level = self.mean(nights.clone());
+        let middle = (count - 1.0) / 2.0;
+        let sum_of_products: f64 = self.values[nights]
+            .iter()
+            .enumerate()
+            .map(|(night, value)| (night as f64 - middle) * (value - level))
+            .sum();
+        // This is the sum of the squared distances of the nights from their middle.
+        let spread_of_nights = count * (count * count - 1.0) / 12.0;
+        sum_of_products.powi(2) / spread_of_nights
+    }
+
+    /// The split of `nights` that explains the most, or `None` if they are too few for two levels.
+    fn best_split(&self, nights: Range<usize>) -> Option<Split> {
+        let Range { start, end } = nights;
         let places = start + SHORTEST_LEVEL..(end + 1).saturating_sub(SHORTEST_LEVEL);
-        places.map(|at| (at, self.gain(start, at, end))).max_by(|a, b| a.1.total_cmp(&b.1))
+        let (best, _explained) = places
+            .map(|at| Split { start, at, end })
+            .map(|split| (split, self.explained_by_step(split)))
+            .max_by(|(_, one), (_, other)| one.total_cmp(other))?;
+        Some(best)
     }
 
-    /// Splits go on below a weak one, since a short excursion hardly moves the mean of a long stretch.
-    fn propose(&self, jitter: f64) -> Vec<usize> {
-        let mut edges = vec![0, self.values.len()];
-        let mut stretches = vec![(0, self.values.len())];
-        while let Some((start, end)) = stretches.pop() {
-            if let Some((at, gain)) = self.best_split(start, end) {
-                edges.extend((gain > (3.0 * jitter).powi(2)).then_some(at));
-                stretches.extend([(start, at), (at, end)]);
+    /// Proposes edges by splitting the series again and again, and keeping each split that stands
+    /// out from noise of this standard deviation.
+    ///
+    /// Splitting goes on even below a weak split, since a short excursion hardly moves the mean of
+    /// a long stretch.
+    fn propose_edges(&self, deviation: f64) -> Vec<usize> {
+        let nights = self.values.len();
+        let mut edges = vec![0, nights];
+        let whole_series = 0..nights;
+        let mut stretches = vec![whole_series];
+        while let Some(stretch) = stretches.pop() {
+            if let Some(split) = self.best_split(stretch) {
+                if self.explained_by_step(split) > (PROPOSAL_ERRORS * deviation).powi(2) {
+                    edges.push(split.at);
+                }
+                stretches.extend([split.before(), split.after()]);
             }
         }
         edges.sort_unstable();
         edges
     }
 
-    /// Moves each step to its best place between its neighbours.
-    fn settle(&self, edges: &mut [usize]) {
-        for index in 1..edges.len() - 1 {
-            if let Some((at, _)) = self.best_split(edges[index - 1], edges[index + 1]) {
-                edges[index] = at;
+    /// Removes the weakest step from `edges` until all that are left are strong enough, and returns
+    /// the noise around the levels that remain. `tail` is each test's chance of a false alarm.
+    fn drop_weak_steps(&self, edges: &mut Vec<usize>, tail: f64) -> Noise {
+        loop {
+            self.move_to_best_places(edges);
+            let noise = self.noise(edges);
+            let critical_t = t_quantile(tail, noise.freedom);
+            let weakest = splits(edges)
+                .map(|split| self.strength(split, &noise, critical_t))
+                .enumerate()
+                .min_by(|(_, one), (_, other)| one.total_cmp(other));
+            if let Some((index, strength)) = weakest
+                && strength < 1.0
+            {
+                // The first edge is the start of the series, and no step.
+                edges.remove(index + 1);
+            } else {
+                return noise;
             }
         }
     }
 
-    fn noise(&self, edges: &[usize]) -> Noise {
-        let levels = || edges.windows(2).map(|pair| pair[0]..pair[1]);
-        let mut residuals = Vec::with_capacity(self.values.len());
-        for nights in levels() {
-            let level = mean(&self.values[nights.clone()]);
-            residuals.extend(self.values[nights].iter().map(|value| value - level));
+    /// Moves each step to its best place between the steps on either side of it.
+    fn move_to_best_places(&self, edges: &mut [usize]) {
+        for index in 1..edges.len() - 1 {
+            if let Some(split) = self.best_split(edges[index - 1]..edges[index + 1]) {
+                edges[index] = split.at;
+            }
         }
-        let (n, fitted) = (residuals.len() as f64, levels().len() as f64);
+    }
+
+    /// Estimates the noise from how far each night is from the mean of its level, allowing for the
+    /// correlation between neighbouring nights.
+    fn noise(&self, edges: &[usize]) -> Noise {
+        let levels = edges
+            .windows(2)
+            .map(|pair| &self.values[pair[0]..pair[1]])
+            .collect_vec();
+        let mut residuals = Vec::with_capacity(self.values.len());
+        for level in &levels {
+            let centre = mean(level);
+            residuals.extend(level.iter().map(|value| value - centre));
+        }
+        let night_count = residuals.len() as f64;
+        let level_count = levels.len() as f64;
         let squares: f64 = residuals.iter().map(|residual| residual * residual).sum();
-        let products: f64 = residuals.windows(2).map(|pair| pair[0] * pair[1]).sum();
-        let seen = products / squares.max(f64::MIN_POSITIVE);
-        // Fitting levels hides correlation, and a short history measures it poorly: lean to more.
-        let wary = seen + (1.0 + 3.0 * seen.max(0.0)) * fitted / n + 1.0 / n.sqrt();
-        let correlation = wary.min(0.7).max(seen).clamp(0.0, 0.95);
-        let left: f64 =
-            levels().map(|nights| nights.len() as f64 - inflation(correlation, nights.len())).sum();
-        let freedom = (n - fitted) * (1.0 - correlation.powi(2)) / (1.0 + correlation.powi(2));
+        let lagged_products: f64 = residuals.windows(2).map(|pair| pair[0] * pair[1]).sum();
+        let measured_correlation = lagged_products / squares.max(f64::MIN_POSITIVE);
+        let correlation = cautious_correlation(measured_correlation, level_count, night_count);
+
+        // Each level's mean absorbs some of the variance: one night's worth if the nights are
+        // independent, and more if they are correlated.
+        let unabsorbed_nights: f64 = levels
+            .iter()
+            .map(|level| level.len() as f64 - variance_inflation(correlation, level.len()))
+            .sum();
+        // Correlated nights also tell less about the variance than independent ones would.
+        let freedom =
+            (night_count - level_count) * (1.0 - correlation.powi(2)) / (1.0 + correlation.powi(2));
         Noise {
-            deviation: (squares / left).sqrt().max(LEAST_DEVIATION),
+            deviation: (squares / unabsorbed_nights).sqrt().max(LEAST_DEVIATION),
             correlation,
             freedom: freedom.round().max(2.0),
         }
     }
 
-    /// The least of a step's margins over the three demands. Below 1, it fails one.
-    fn strength(&self, start: usize, at: usize, end: usize, noise: &Noise, critical: f64) -> f64 {
-        let size = (self.mean(at..end) - self.mean(start..at)).abs() / noise.deviation;
-        let variance = |nights: usize| inflation(noise.correlation, nights) / nights as f64;
-        let significance = size / (variance(at - start) + variance(end - at)).sqrt();
-        let over_drift = self.gain(start, at, end) / self.gain_of_drift(start..end).max(f64::MIN_POSITIVE);
-        (size / LEAST_STEP).min(significance / critical).min(over_drift)
+    /// How well a step meets the hardest of three demands, as a multiple of what that one asks.
+    /// Below 1, the step fails.
+    ///
+    /// A step must be large against the noise, its t statistic must reach `critical_t`, and it must
+    /// explain more than a steady drift would.
+    fn strength(&self, split: Split, noise: &Noise, critical_t: f64) -> f64 {
+        let deviations = self.rise(split).abs() / noise.deviation;
+        let variance_of_mean = |nights: Range<usize>| {
+            variance_inflation(noise.correlation, nights.len()) / nights.len() as f64
+        };
+        let t_statistic = deviations
+            / (variance_of_mean(split.before()) + variance_of_mean(split.after())).sqrt();
+        let by_drift = self
+            .explained_by_drift(split.start..split.end)
+            .max(f64::MIN_POSITIVE);
+        let over_drift = self.explained_by_step(split) / by_drift;
+        (deviations / LEAST_STEP)
+            .min(t_statistic / critical_t)
+            .min(over_drift)
     }
 }

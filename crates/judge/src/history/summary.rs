@@ -1,4 +1,4 @@
-//! All that history keeps of a result: one level for each series, and the circumstances.
+//! All that history keeps of a result: one value for each series, and the conditions of the run.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use model::axis::Point;
 use model::cell::{Cell, CellId};
 use model::error::bad_input;
 use model::metric::Metric;
@@ -13,7 +14,10 @@ use model::result::levels::{levels, mean};
 use model::result::{Record, Run};
 use serde::Serialize;
 
-pub const REVISION: &str = "source revision";
+use crate::sharing;
+
+/// The name of the condition that holds the git commit.
+pub(super) const REVISION: &str = "source revision";
 
 /// Names a series.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -21,13 +25,14 @@ pub struct Key {
     pub benchmark: String,
     pub metric: Metric,
     pub cell: CellId,
-    /// Its flags and environment, where they tell it from other cells of that name.
+    /// The cell's flags and environment, where they tell it from other cells of that name.
     pub settings: Option<String>,
     pub unit: String,
     pub higher_is_better: bool,
 }
 
 impl Key {
+    /// The cell's name, followed by its settings if the name alone is ambiguous.
     pub fn cell_title(&self) -> String {
         match &self.settings {
             Some(settings) => format!("{} ({settings})", self.cell),
@@ -36,36 +41,65 @@ impl Key {
     }
 }
 
-/// One run on one GPU.
+/// What history keeps of one run on one GPU.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub started: SystemTime,
+    /// The name of the GPU's model.
     pub model: String,
+    /// The UUID of the GPU.
     pub card: String,
-    /// What could explain a change, such as the driver's version, by name.
-    pub facts: Vec<(String, String)>,
+    pub(super) conditions: Vec<Condition>,
     /// The flags and environment of each cell.
     pub settings: HashMap<CellId, String>,
     /// Each cell's values on the axes.
-    pub points: HashMap<CellId, Vec<String>>,
-    /// The logarithm of the value that a report gives.
+    pub points: HashMap<CellId, Point>,
+    /// For each series, the logarithm of the value that a report gives.
     pub levels: IndexMap<Key, f64>,
 }
 
-/// One for each run that has timings. `path` names the result in errors.
+/// A fact about a run that could explain a change, such as the driver's version.
+#[derive(Clone, Debug)]
+pub(super) struct Condition {
+    pub name: String,
+    pub value: String,
+}
+
+/// A summary of each run in `record` that has timings. `path` names the result in errors.
+///
+/// A result with no timings is an error, unless it is a shard that was given no benchmarks.
 pub fn summarise(record: &Record, path: &Path) -> Result<Vec<Summary>> {
+    let cells = &record.design.cells;
     let mut summaries = Vec::new();
     for run in &record.runs {
-        let (Some(gpu), levels) = (&run.gpu, levels_of(record, run)) else { continue };
+        let Some(gpu) = &run.gpu else {
+            continue;
+        };
+        let levels = levels_by_series(record, run);
         if levels.is_empty() {
             continue;
         }
-        let started = run.started.as_ref().and_then(|time| humantime::parse_rfc3339_weak(time).ok());
-        let started = started.ok_or_else(|| bad_input!("{} does not say when it was run", path.display()))?;
-        let (model, card) = (gpu.name.clone(), gpu.uuid.clone());
-        let settings = record.design.cells.iter().map(|cell| (cell.id.clone(), settings(cell))).collect();
-        let points = record.design.cells.iter().map(|cell| (cell.id.clone(), cell.point.clone())).collect();
-        summaries.push(Summary { started, model, card, facts: facts(record, run), settings, points, levels });
+        let Some(Ok(started)) = run.started.as_deref().map(humantime::parse_rfc3339_weak) else {
+            return Err(bad_input!(
+                "{} does not say when it was run",
+                path.display()
+            ));
+        };
+        summaries.push(Summary {
+            started,
+            model: gpu.name.clone(),
+            card: gpu.uuid.clone(),
+            conditions: conditions(record, run),
+            settings: cells
+                .iter()
+                .map(|cell| (cell.id.clone(), settings(cell)))
+                .collect(),
+            points: cells
+                .iter()
+                .map(|cell| (cell.id.clone(), cell.point.clone()))
+                .collect(),
+            levels,
+        });
     }
     if summaries.is_empty() && !record.runs.iter().any(Run::is_empty_shard) {
         return Err(bad_input!("{} holds no timings", path.display()));
@@ -73,49 +107,84 @@ pub fn summarise(record: &Record, path: &Path) -> Result<Vec<Summary>> {
     Ok(summaries)
 }
 
-fn levels_of(record: &Record, run: &Run) -> IndexMap<Key, f64> {
-    let mut found = IndexMap::new();
+/// The logarithm of the run's value for each benchmark, metric and cell. A cell is left out of a
+/// benchmark in which it has a problem.
+fn levels_by_series(record: &Record, run: &Run) -> IndexMap<Key, f64> {
+    let mut by_series = IndexMap::new();
     for (name, benchmark) in &run.benchmarks {
         for (metric, series) in &benchmark.metrics {
-            let levels = levels(&crate::sharing::trusted(&record.design, name, benchmark, metric));
-            for cell in record.design.cells.iter().filter(|cell| !benchmark.problems.contains_key(&cell.id)) {
-                let Some(rounds) = levels.get(&cell.id.itself()) else { continue };
-                let key = Key {
-                    benchmark: name.clone(),
-                    metric: metric.clone(),
-                    cell: cell.id.clone(),
-                    settings: None,
-                    unit: series.unit.clone(),
-                    higher_is_better: series.higher_is_better,
-                };
-                found.insert(key, mean(rounds));
+            let blocks = sharing::trusted_blocks(&record.design, name, benchmark, metric);
+            let levels = levels(&blocks);
+            for cell in &record.design.cells {
+                if !benchmark.problems.contains_key(&cell.id)
+                    && let Some(rounds) = levels.get(&cell.id.itself())
+                {
+                    let key = Key {
+                        benchmark: name.clone(),
+                        metric: metric.clone(),
+                        cell: cell.id.clone(),
+                        settings: None,
+                        unit: series.unit.clone(),
+                        higher_is_better: series.higher_is_better,
+                    };
+                    by_series.insert(key, mean(rounds));
+                }
             }
         }
     }
-    found
+    by_series
 }
 
+/// A cell's flags and environment, or "none", so that a change from having none can be told.
 fn settings(cell: &Cell) -> String {
-    Some(cell.settings()).filter(|it| !it.is_empty()).unwrap_or("none".into())
+    let settings = cell.settings();
+    if settings.is_empty() {
+        "none".into()
+    } else {
+        settings
+    }
 }
 
-fn facts(record: &Record, run: &Run) -> Vec<(String, String)> {
-    let mut facts = Vec::new();
-    let mut add =
-        |what: &str, value: Option<String>| facts.extend(value.map(|value| (what.to_owned(), value)));
-    let machine = run.machine.as_ref();
-    add("driver", machine.and_then(|machine| machine.driver.clone()));
-    for cell in &record.design.cells {
-        let (name, toolchain) = (&cell.id, cell.toolchain.as_ref());
-        add(&format!("nvcc of {name}"), toolchain.map(|it| it.compiler.to_string()));
-        add(&format!("runtime of {name}"), toolchain.map(|it| it.runtime.to_string()));
-        add(&format!("host compiler of {name}"), toolchain.map(|it| it.host_compiler.clone()));
-        add(&format!("settings of {name}"), Some(settings(cell)));
+/// All that a result records of a run's software and machine, in the order in which a report lists
+/// changes in them.
+fn conditions(record: &Record, run: &Run) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    let mut add = |name: &str, value: &str| {
+        conditions.push(Condition {
+            name: name.into(),
+            value: value.into(),
+        });
+    };
+    if let Some(machine) = &run.machine
+        && let Some(driver) = &machine.driver
+    {
+        add("driver", driver);
     }
-    add(REVISION, record.contents.revision.clone());
-    add("Linux kernel", machine.map(|machine| machine.kernel.clone()));
-    add("CPU", machine.map(|machine| machine.cpu.clone()));
-    add("GPU", run.gpu.as_ref().map(|gpu| gpu.uuid.clone()));
-    add("cuda-compare", Some(record.format.tool.clone()));
-    facts
+    for cell in &record.design.cells {
+        let name = &cell.id;
+        if let Some(toolchain) = &cell.toolchain {
+            add(&format!("nvcc of {name}"), &toolchain.compiler.to_string());
+            add(
+                &format!("runtime of {name}"),
+                &toolchain.runtime.to_string(),
+            );
+            add(
+                &format!("host compiler of {name}"),
+                &toolchain.host_compiler,
+            );
+        }
+        add(&format!("settings of {name}"), &settings(cell));
+    }
+    if let Some(revision) = &record.contents.revision {
+        add(REVISION, revision);
+    }
+    if let Some(machine) = &run.machine {
+        add("Linux kernel", &machine.kernel);
+        add("CPU", &machine.cpu);
+    }
+    if let Some(gpu) = &run.gpu {
+        add("GPU", &gpu.uuid);
+    }
+    add("cuda-compare", &record.format.tool);
+    conditions
 }

@@ -1,50 +1,81 @@
-//! Which candidates come from which: a row of releases, or commits that fork and merge.
+//! Which candidates descend from which: a row of releases, or commits that fork and merge.
 
 use fixedbitset::FixedBitSet;
 
-/// Candidates are numbered with parents first.
+/// The ancestry of a search's candidates, which are numbered with parents before their children.
 pub struct Lineage {
     first_parents: Vec<Option<usize>>,
-    /// Each candidate, and all that it comes from.
+    /// For each candidate, the set of itself and all its ancestors.
     ancestries: Vec<FixedBitSet>,
 }
 
 impl Lineage {
+    /// The candidates from 0 to `last`, each of which descends from the one before.
     pub fn row(last: usize) -> Self {
-        Self::of((0..=last).map(|it| Vec::from_iter(it.checked_sub(1))).collect())
+        let mut parents = vec![Vec::new()];
+        for parent in 0..last {
+            parents.push(vec![parent]);
+        }
+        Self::of(parents)
     }
 
-    /// The candidates before the first that has a parent are all taken to be good.
+    /// The lineage in which each candidate has these parents. The candidates before the first that
+    /// has a parent are all taken to be good.
     pub fn of(parents: Vec<Vec<usize>>) -> Self {
         let mut ancestries: Vec<FixedBitSet> = Vec::new();
-        for (candidate, own) in parents.iter().enumerate() {
+        for (candidate, own_parents) in parents.iter().enumerate() {
             let mut ancestry = FixedBitSet::with_capacity(parents.len());
             ancestry.insert(candidate);
-            own.iter().filter_map(|it| ancestries.get(*it)).for_each(|it| ancestry.union_with(it));
+            for parent in own_parents {
+                if let Some(of_parent) = ancestries.get(*parent) {
+                    ancestry.union_with(of_parent);
+                }
+            }
             ancestries.push(ancestry);
         }
-        Self { first_parents: parents.iter().map(|it| it.first().copied()).collect(), ancestries }
+        let first_parents = parents
+            .iter()
+            .map(|own_parents| own_parents.first().copied())
+            .collect();
+        Self {
+            first_parents,
+            ancestries,
+        }
     }
 
+    /// The number of the last candidate, which is the bad end.
     pub fn last(&self) -> usize {
         self.ancestries.len() - 1
     }
 
-    pub fn ancestry(&self, candidate: usize) -> &FixedBitSet {
+    /// The set of a candidate and all its ancestors.
+    pub(super) fn ancestry(&self, candidate: usize) -> &FixedBitSet {
         &self.ancestries[candidate]
     }
 
-    /// Those that may have brought a change that `to` has and `from` has not.
+    /// The candidates that may have brought a change that `to` has and `from` has not.
     pub fn suspects(&self, [from, to]: [usize; 2]) -> FixedBitSet {
         let mut suspects = self.ancestries[to].clone();
         suspects.difference_with(&self.ancestries[from]);
-        suspects.remove_range(..self.first_parents.iter().position(Option::is_some).unwrap_or(0));
+        // The candidates before the first that has a parent are taken to be good.
+        let known_good = self
+            .first_parents
+            .iter()
+            .position(Option::is_some)
+            .unwrap_or(0);
+        suspects.remove_range(..known_good);
         suspects
     }
 
-    /// The nearest on a candidate's own line that is not among `suspects`.
-    pub fn before(&self, candidate: usize, suspects: &FixedBitSet) -> Option<usize> {
-        std::iter::successors(Some(candidate), |it| self.first_parents[*it])
-            .find(|it| !suspects.contains(*it))
+    /// Follows first parents from `candidate` to the first that is not among `suspects`.
+    pub(super) fn nearest_cleared_ancestor(
+        &self,
+        mut candidate: usize,
+        suspects: &FixedBitSet,
+    ) -> Option<usize> {
+        while suspects.contains(candidate) {
+            candidate = self.first_parents[candidate]?;
+        }
+        Some(candidate)
     }
 }

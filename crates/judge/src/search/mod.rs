@@ -1,12 +1,15 @@
-//! The searches of `bisect`: pure functions of the answers that they are given.
+//! The searches of `bisect`. Each decides only what to compare next, and is a pure function of the
+//! answers that it is given.
+//!
+//! Candidates, such as releases, commits or sets of flags, go by their numbers here.
 
-mod inquiry;
+mod bisection;
 mod lineage;
+mod log;
 pub mod reduce;
-mod row;
 #[cfg(test)]
 mod tests;
 
-pub use inquiry::{Finding, Inquiry, Pair, Purpose, Seen, Shift};
+pub use bisection::{Strategy, search};
 pub use lineage::Lineage;
-pub use row::{Lead, Strategy, search};
+pub use log::{CandidatePair, Finding, Lead, Observations, Purpose, SearchLog, Shift};

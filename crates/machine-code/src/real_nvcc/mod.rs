@@ -1,4 +1,4 @@
-//! On binaries that real toolkits build.
+//! Tests on binaries that real toolkits build.
 
 pub mod building;
 mod causes;

@@ -1,5 +1,6 @@
 //! Occupancy agrees with the calculator that NVIDIA ships in `cuda_occupancy.h`.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use itertools::{Itertools, iproduct};
@@ -8,7 +9,8 @@ use model::code::Figures;
 
 use super::building::{host_compiler, succeed, toolkit};
 
-/// Prints the blocks that fit, for each line of cases.
+/// A program that reads one case from each line, and prints how many blocks fit on a
+/// multiprocessor.
 const CALCULATOR: &str = r#"
 #include <cstdio>
 #include <cuda_occupancy.h>
@@ -37,30 +39,95 @@ int main() {
   }
 }"#;
 
+/// A launch of a kernel on a GPU.
+#[derive(Debug)]
+struct Case {
+    sm: u32,
+    registers: u32,
+    threads: u32,
+    static_shared_bytes: u32,
+    dynamic_shared_bytes: u32,
+}
+
+impl Case {
+    /// The line that describes this case to NVIDIA's calculator.
+    fn input_line(&self) -> String {
+        let limits = multiprocessor(self.sm).unwrap();
+        format!(
+            "{} {} {} {} {} {} {}",
+            self.sm,
+            limits.warps,
+            limits.shared_bytes,
+            self.registers,
+            self.threads,
+            self.static_shared_bytes,
+            self.dynamic_shared_bytes
+        )
+    }
+
+    /// How many blocks fit on a multiprocessor, by cuda-compare's own calculation.
+    fn our_blocks(&self) -> u32 {
+        // From sm_90 on, a kernel's figure for shared memory includes what the system reserves.
+        let reserved_bytes = if self.sm >= 90 && self.static_shared_bytes > 0 {
+            1024
+        } else {
+            0
+        };
+        let kernel = Figures {
+            registers: self.registers,
+            shared_bytes: self.static_shared_bytes + reserved_bytes,
+            ..Figures::default()
+        };
+        let resident =
+            occupancy(self.sm, &kernel, self.threads, self.dynamic_shared_bytes).unwrap();
+        resident.warps / self.threads.div_ceil(32)
+    }
+}
+
+/// A spread of launches on every GPU whose limits are known.
+fn cases() -> Vec<Case> {
+    let known_gpus = (0..200).filter(|&sm| multiprocessor(sm).is_some());
+    let mut cases = Vec::new();
+    for (sm, registers, threads, static_shared_bytes, dynamic_shared_bytes) in iproduct!(
+        known_gpus,
+        [8, 33, 41, 72, 170, 255],
+        [1, 96, 256, 1024],
+        [0, 3000, 20_000],
+        [0, 9001]
+    ) {
+        cases.push(Case {
+            sm,
+            registers,
+            threads,
+            static_shared_bytes,
+            dynamic_shared_bytes,
+        });
+    }
+    cases
+}
+
+/// Compiles [`CALCULATOR`] in `folder`, and returns the path of the program.
+fn build_calculator(folder: &Path) -> PathBuf {
+    let source = folder.join("calculator.cpp");
+    let program = folder.join("calculator");
+    std::fs::write(&source, CALCULATOR).unwrap();
+    let mut nvcc = toolkit("13.0").command("nvcc");
+    nvcc.arg("-ccbin").arg(host_compiler());
+    nvcc.args(["-cudart=none", "--no-device-link"]);
+    succeed(nvcc.arg(&source).arg("-o").arg(&program));
+    program
+}
+
 #[test]
 fn every_known_gpu_agrees_with_nvidias_calculator() {
-    let (toolkit, folder) = (toolkit("13.0"), tempfile::tempdir().unwrap());
-    let [source, program, input] =
-        ["calculator.cpp", "calculator", "cases"].map(|name| folder.path().join(name));
-    std::fs::write(&source, CALCULATOR).unwrap();
-    let mut nvcc = toolkit.command("nvcc");
-    nvcc.arg("-ccbin").arg(host_compiler());
-    succeed(nvcc.args(["-cudart=none", "--no-device-link"]).arg(&source).arg("-o").arg(&program));
+    let folder = tempfile::tempdir().unwrap();
+    let calculator = build_calculator(folder.path());
+    let cases = cases();
+    let input = folder.path().join("cases");
+    std::fs::write(&input, cases.iter().map(Case::input_line).join("\n")).unwrap();
 
-    let gpus = (0..200).filter_map(|sm| Some((sm, multiprocessor(sm)?)));
-    let cases = iproduct!(gpus, [8, 33, 41, 72, 170, 255], [1, 96, 256, 1024], [0, 3000, 20_000], [0, 9001])
-        .collect_vec();
-    let mut lines = cases.iter().map(|((sm, most), registers, threads, shared, dynamic)| {
-        format!("{sm} {} {} {registers} {threads} {shared} {dynamic}", most.warps, most.shared_bytes)
-    });
-    std::fs::write(&input, lines.join("\n")).unwrap();
-    let answers = succeed(Command::new(&program).stdin(std::fs::File::open(&input).unwrap()));
-    for (case @ ((sm, _), registers, threads, shared, dynamic), blocks) in
-        cases.into_iter().zip_eq(answers.lines())
-    {
-        let reserve = if sm >= 90 && shared > 0 { 1024 } else { 0 };
-        let kernel = Figures { registers, shared_bytes: shared + reserve, ..Figures::default() };
-        let warps = occupancy(sm, &kernel, threads, dynamic).unwrap().warps;
-        assert_eq!((warps / threads.div_ceil(32)).to_string(), blocks, "{case:?}");
+    let answers = succeed(Command::new(&calculator).stdin(std::fs::File::open(&input).unwrap()));
+    for (case, blocks) in cases.iter().zip_eq(answers.lines()) {
+        assert_eq!(case.our_blocks().to_string(), blocks, "{case:?}");
     }
 }

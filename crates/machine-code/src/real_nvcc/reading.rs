@@ -2,15 +2,15 @@
 
 use itertools::Itertools;
 use judge::testing::Scene;
-use model::code::{Build, names};
+use model::code::{Binary, Build, names};
 use model::cuda::Target;
 use proptest::prelude::*;
 use regex::Regex;
 use toolkits::Toolkit;
 
-use super::building::{Made, build, cuobjdump, example, succeed, toolkit, toolkit_11};
-use crate::cubin::Symbols;
+use super::building::{Built, SourceFile, build, cuobjdump, example, succeed, toolkit, toolkit_11};
 use crate::fatbin::File;
+use crate::symbols::Symbols;
 use crate::{Form, Side, changed_kernels, diff, embedded, listing, read};
 
 const FIRST: &str = "
@@ -25,66 +25,119 @@ void launch_first() { twin<<<1, 1>>>(0); accumulate<<<1, 1>>>(0, 0, 0); cuda_com
 const SECOND: &str = "namespace { __global__ void twin(float* p) { *p = 2; } }
 void launch_second() { twin<<<1, 1>>>(0); }";
 
-fn sources() -> [(String, String); 2] {
-    [("first.cu".into(), example("spills.cu").1 + FIRST), ("second.cu".into(), SECOND.into())]
+/// Two files that each have a private kernel named `twin`. The first also has a kernel that spills,
+/// and one in the shim's namespace.
+fn sources() -> [SourceFile; 2] {
+    [
+        SourceFile::new("first.cu", &(example("spills.cu").text + FIRST)),
+        SourceFile::new("second.cu", SECOND),
+    ]
 }
 
-fn agrees_with_the_tools(made: &Made) {
-    let binary = made.read();
+/// Checks all that is read from a build of [`sources`] against what the toolkit's tools say.
+fn assert_agrees_with_the_tools(built: &Built) {
+    let binary = built.read();
     assert_eq!(
-        binary.kernels.iter().map(|it| it.short()).collect_vec(),
+        binary
+            .kernels
+            .iter()
+            .map(|kernel| kernel.short())
+            .collect_vec(),
         ["twin [first]", "twin [second]", "accumulate"]
     );
-    let usage = succeed(made.toolkit.command("cuobjdump").arg("-res-usage").arg(&made.path));
-    let pattern = Regex::new(r"Function \S*(?:twin|accumulate)\S*:\s+REG:(\d+) STACK:(\d+)").unwrap();
-    let printed = pattern.captures_iter(&usage).map(|it| (it[1].parse().unwrap(), it[2].parse().ok()));
-    let ours = binary.kernels.iter().map(|it| (it.figures.registers, it.figures.stack_bytes));
-    assert_eq!(ours.sorted().collect_vec(), printed.sorted().collect_vec());
-
-    let pattern =
-        Regex::new(r"for _Z10accumulate\S*\s+.* (\d+) bytes spill stores, (\d+) bytes spill loads").unwrap();
-    let (logged, spilling) = (pattern.captures_iter(&made.log).last().unwrap(), &binary.kernels[2].figures);
-    assert_eq!(
-        (spilling.spill_bytes, spilling.spill_load_bytes),
-        (logged[1].parse().ok(), logged[2].parse().ok())
-    );
-    assert!(spilling.spill_bytes > Some(0));
+    assert_usage_agrees_with_cuobjdump(built, &binary);
+    assert_spills_agree_with_the_log(built, &binary);
     assert_eq!(binary.kernels[0].callees, ["pick(float)"]);
     assert!(!binary.debug && !binary.device_runtime);
-    assert_eq!(embedded(&made.path).unwrap().compilers, [made.toolkit.version.release()]);
+    assert_eq!(
+        embedded(&built.path).unwrap().compilers,
+        [built.toolkit.version.release()]
+    );
 }
 
-fn reads_with_and_without_rdc(toolkit: &Toolkit) {
-    let built = |flags: &str| build(toolkit, &sources(), &format!("-maxrregcount=24 {flags}"));
-    let (whole, separate) = (built(""), built("-rdc=true"));
-    for made in [&whole, &separate] {
-        agrees_with_the_tools(made);
-        for form in [Form::Sass, Form::Ptx] {
-            let text = listing(&cuobjdump(toolkit), &made.path, "twin", None, form).unwrap();
-            assert!(text.contains(if form == Form::Sass { "CALL" } else { "call" }), "{text}");
-            assert!(!text.contains("_GLOBAL__N_") && !text.contains("accumulate"), "{text}");
-        }
-    }
-    assert!(
-        listing(&cuobjdump(toolkit), &whole.path, "accumulate", None, Form::RawPtx)
-            .unwrap()
-            .contains(".entry _Z10accum")
-    );
-    let findings = Scene::of_binaries([("whole", whole.read()), ("rdc", separate.read())]).explain();
-    assert_eq!((findings.kernels.len(), findings.unmatched.len()), (3, 0));
-    assert_eq!(built("-rdc=true").read().kernels, separate.read().kernels);
+/// Checks the registers and the stack of each kernel against `cuobjdump -res-usage`.
+fn assert_usage_agrees_with_cuobjdump(built: &Built, binary: &Binary) {
+    let mut cuobjdump = built.toolkit.command("cuobjdump");
+    let usage = succeed(cuobjdump.arg("-res-usage").arg(&built.path));
+    let pattern =
+        Regex::new(r"Function \S*(?:twin|accumulate)\S*:\s+REG:(\d+) STACK:(\d+)").unwrap();
+    let printed = pattern
+        .captures_iter(&usage)
+        .map(|groups| (groups[1].parse().unwrap(), groups[2].parse().ok()));
+    let ours = binary
+        .kernels
+        .iter()
+        .map(|kernel| (kernel.figures.registers, kernel.figures.stack_bytes));
+    assert_eq!(ours.sorted().collect_vec(), printed.sorted().collect_vec());
+}
 
-    let unlogged = read(&cuobjdump(toolkit), &whole.path, "").unwrap();
-    assert_eq!(unlogged.kernels.iter().map(|it| it.figures.spill_bytes).collect_vec(), [None, Some(0), None]);
+/// Checks that `accumulate`, the third kernel, spills, and as much as ptxas last said.
+fn assert_spills_agree_with_the_log(built: &Built, binary: &Binary) {
+    let pattern =
+        Regex::new(r"for _Z10accumulate\S*\s+.* (\d+) bytes spill stores, (\d+) bytes spill loads")
+            .unwrap();
+    let logged = pattern.captures_iter(&built.log).last().unwrap();
+    let figures = &binary.kernels[2].figures;
+    assert_eq!(figures.spill_bytes, logged[1].parse().ok());
+    assert_eq!(figures.spill_load_bytes, logged[2].parse().ok());
+    assert!(figures.spill_bytes > Some(0));
+}
+
+/// Checks that the listings of `twin` show its call, and neither a mangled name nor another kernel.
+fn assert_lists_only_the_twins(built: &Built) {
+    for (form, call) in [(Form::Sass, "CALL"), (Form::Ptx, "call")] {
+        let text = listing(&built.cuobjdump, &built.path, "twin", None, form).unwrap();
+        assert!(text.contains(call), "{text}");
+        assert!(
+            !text.contains("_GLOBAL__N_") && !text.contains("accumulate"),
+            "{text}"
+        );
+    }
+}
+
+/// Checks all that is read from a toolkit's builds of [`sources`], with and without `-rdc`.
+fn reads_with_and_without_rdc(toolkit: &Toolkit) {
+    let build_with = |flags: &str| build(toolkit, &sources(), &format!("-maxrregcount=24 {flags}"));
+    let whole = build_with("");
+    let separate = build_with("-rdc=true");
+    for built in [&whole, &separate] {
+        assert_agrees_with_the_tools(built);
+        assert_lists_only_the_twins(built);
+    }
+    let cuobjdump = cuobjdump(toolkit);
+    let raw_ptx = listing(&cuobjdump, &whole.path, "accumulate", None, Form::RawPtx).unwrap();
+    assert!(raw_ptx.contains(".entry _Z10accum"));
+
+    let findings =
+        Scene::of_binaries([("whole", whole.read()), ("rdc", separate.read())]).explain();
+    assert_eq!((findings.kernels.len(), findings.unmatched.len()), (3, 0));
+    assert_eq!(
+        build_with("-rdc=true").read().kernels,
+        separate.read().kernels
+    );
+
+    let without_log = read(&cuobjdump, &whole.path, "").unwrap();
+    let spills = without_log
+        .kernels
+        .iter()
+        .map(|kernel| kernel.figures.spill_bytes);
+    assert_eq!(spills.collect_vec(), [None, Some(0), None]);
 }
 
 #[test]
 fn cuda_11_2() {
     let Some(toolkit) = toolkit_11() else { return };
     reads_with_and_without_rdc(&toolkit);
-    let ptx_only = build(&toolkit, &[example("build.cu")], "-arch=compute_70 -rdc=true");
+    let ptx_only = build(
+        &toolkit,
+        &[example("build.cu")],
+        "-arch=compute_70 -rdc=true",
+    );
     let found = embedded(&ptx_only.path).unwrap();
-    assert_eq!((found.compilers, found.targets), (vec![toolkit.version.release()], vec![Target::Ptx(70)]));
+    assert_eq!(
+        (found.compilers, found.targets),
+        (vec![toolkit.version.release()], vec![Target::Ptx(70)])
+    );
 }
 
 #[test]
@@ -104,35 +157,55 @@ fn cuda_13_0() {
 
 #[test]
 fn spills_under_lto_come_from_the_link() {
-    let figures = build(&toolkit("12.4"), &[example("spills.cu")], "-dlto -maxrregcount=24")
-        .read()
-        .kernels
-        .remove(0)
-        .figures;
-    assert!(figures.registers == 24 && figures.spill_bytes > Some(0), "{figures:?}");
+    let built = build(
+        &toolkit("12.4"),
+        &[example("spills.cu")],
+        "-dlto -maxrregcount=24",
+    );
+    let figures = built.read().kernels.remove(0).figures;
+    assert!(
+        figures.registers == 24 && figures.spill_bytes > Some(0),
+        "{figures:?}"
+    );
 }
 
 #[test]
 fn all_architectures_are_read_and_damage_is_an_error_at_worst() {
-    let flags = "-gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a";
-    let made = build(&toolkit("12.4"), &[example("build.cu")], flags);
-    assert_eq!(made.read().kernels.iter().map(|kernel| kernel.arch).join(" "), "sm_80 sm_90a");
+    let flags =
+        "-gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a";
+    let built = build(&toolkit("12.4"), &[example("build.cu")], flags);
+    let archs = built
+        .read()
+        .kernels
+        .into_iter()
+        .map(|kernel| kernel.arch)
+        .join(" ");
+    assert_eq!(archs, "sm_80 sm_90a");
 
-    let whole = std::fs::read(&made.path).unwrap();
-    let container = whole.windows(4).position(|word| word == 0xBA55_ED50_u32.to_le_bytes()).unwrap();
-    let places = prop_oneof![
-        0..64_usize,
-        container..container + 160,
-        container..container + 6000,
-        whole.len() - 2000..whole.len()
-    ];
-    proptest!(model::testing::seeded(), |(damage in prop::collection::vec((places, any::<u8>()), 1..6))| {
+    let whole = std::fs::read(&built.path).unwrap();
+    let container_magic = 0xBA55_ED50_u32.to_le_bytes();
+    let container = whole
+        .windows(4)
+        .position(|word| word == container_magic)
+        .unwrap();
+    let elf_header = 0..64_usize;
+    let fatbin_headers = container..container + 160;
+    let device_code = container..container + 6000;
+    let section_table = whole.len() - 2000..whole.len();
+    let offsets = prop_oneof![elf_header, fatbin_headers, device_code, section_table];
+    let damages = prop::collection::vec((offsets, any::<u8>()), 1..6);
+    proptest!(model::testing::seeded(), |(damage in damages)| {
         let mut bytes = whole.clone();
-        damage.into_iter().for_each(|(place, byte)| bytes[place] = byte);
-        std::fs::write(&made.path, bytes).unwrap();
-        prop_assert!(embedded(&made.path).map_or(true, |found| found.targets.len() <= 5));
-        let symbols = File::open(&made.path).and_then(|file| Symbols::read(&file, 80));
-        prop_assert!(symbols.map_or(true, |symbols| symbols.reached_from("absent").len() <= 1));
+        for (offset, byte) in damage {
+            bytes[offset] = byte;
+        }
+        std::fs::write(&built.path, bytes).unwrap();
+        if let Ok(found) = embedded(&built.path) {
+            prop_assert!(found.targets.len() <= 5);
+        }
+        if let Ok(symbols) = File::open(&built.path).and_then(|file| Symbols::read(&file, 80)) {
+            prop_assert!(symbols.reached_from("absent").len() <= 1);
+        }
     });
 }
 
@@ -143,23 +216,53 @@ fn other_files_are_refused_or_hold_nothing() {
     assert_eq!(embedded("/bin/sh".as_ref()).unwrap(), Default::default());
 }
 
+/// The record of a test binary as the build of the cell that has this name.
+fn build_record(cell: &str, built: &Built) -> Build {
+    Build {
+        cell: cell.to_owned().into(),
+        binary: built.read(),
+        ..Build::default()
+    }
+}
+
+fn side<'a>(built: &'a Built, build: &'a Build) -> Side<'a> {
+    Side {
+        cuobjdump: &built.cuobjdump,
+        path: &built.path,
+        build,
+    }
+}
+
 #[test]
 fn a_diff_shows_the_change_and_little_else() {
     let toolkit = toolkit("12.4");
-    let made =
-        ["-cubin", "-cubin -DALIGNMENT=4"].map(|flags| build(&toolkit, &[example("load_width.cu")], flags));
-    let builds =
-        [0, 1].map(|it| Build { cell: it.to_string().into(), binary: made[it].read(), ..Build::default() });
-    let [old, new] =
-        [0, 1].map(|it| Side { cuobjdump: &made[it].cuobjdump, path: &made[it].path, build: &builds[it] });
-    let stored = changed_kernels(old, new, false).unwrap().remove(0).text;
-    assert!(stored.contains("\n-    LDG.E.128 R, [R.64]\n") && !stored.contains("-    FADD"), "{stored}");
-    let listed = |side: Side, kernel, form| listing(&cuobjdump(&toolkit), side.path, kernel, None, form);
-    let [before, after] = [old, new].map(|side| listed(side, "weigh", Form::Sass).unwrap());
+    let files = [example("load_width.cu")];
+    let wide = build(&toolkit, &files, "-cubin");
+    let narrow = build(&toolkit, &files, "-cubin -DALIGNMENT=4");
+    let wide_record = build_record("0", &wide);
+    let narrow_record = build_record("1", &narrow);
+    let old = side(&wide, &wide_record);
+    let new = side(&narrow, &narrow_record);
+
+    let with_spares = false;
+    let stored = changed_kernels(old, new, with_spares)
+        .unwrap()
+        .remove(0)
+        .text;
+    assert!(
+        stored.contains("\n-    LDG.E.128 R, [R.64]\n") && !stored.contains("-    FADD"),
+        "{stored}"
+    );
+    let list = |side: Side, kernel, form| listing(side.cuobjdump, side.path, kernel, None, form);
+    let before = list(old, "weigh", Form::Sass).unwrap();
+    let after = list(new, "weigh", Form::Sass).unwrap();
     assert_eq!(diff(&before, &after, ["0", "1"]), stored);
-    assert_eq!(changed_kernels(old, old, true).unwrap(), []);
-    assert!(listed(old, "w*", Form::RawSass).unwrap().contains("/*0010*/"));
-    assert!(listed(old, "wiegh", Form::Sass).unwrap_err().to_string().contains("did you mean `weigh`?"));
+    let with_spares = true;
+    assert_eq!(changed_kernels(old, old, with_spares).unwrap(), []);
+
+    assert!(list(old, "w*", Form::RawSass).unwrap().contains("/*0010*/"));
+    let error = list(old, "wiegh", Form::Sass).unwrap_err();
+    assert!(error.to_string().contains("did you mean `weigh`?"));
 }
 
 #[test]
@@ -174,19 +277,32 @@ fn cub_thrust_and_private_kernels_match_across_a_major_release() {
           cub::DeviceReduce::Sum(p, bytes, p, p, 100);
           thrust::reduce_by_key(thrust::device, q, q + 9, p, q, p);
         }";
-    let files = [("libraries.cu".into(), source.into())];
-    let [old, new] =
-        ["12.4", "13.0"].map(|version| build(&toolkit(version), &files, "-cubin -std=c++17").read());
+    let files = [SourceFile::new("libraries.cu", source)];
+    let old = build(&toolkit("12.4"), &files, "-cubin -std=c++17").read();
+    let new = build(&toolkit("13.0"), &files, "-cubin -std=c++17").read();
     let findings = Scene::of_binaries([("12.4", old), ("13.0", new)]).explain();
     assert!(findings.unmatched.is_empty(), "{:#?}", findings.unmatched);
+
     let versioned = Regex::new(r"[0-9]{6}|__[0-9]|^_Z").unwrap();
-    for name in findings.kernels.iter().flat_map(|row| row.baseline_name.iter().chain([&row.name])) {
-        assert!(!versioned.is_match(name), "{name}");
+    let has_unsigned_offset = |name: &str| name.contains("float*, float*, unsigned int");
+    let mut bare_names = Vec::new();
+    for row in &findings.kernels {
+        assert!(!versioned.is_match(&row.name), "{}", row.name);
+        if let Some(name) = &row.baseline_name {
+            assert!(!versioned.is_match(name), "{name}");
+        }
+        if row.name.contains("SingleTile") {
+            assert_eq!(
+                row.baseline_name.as_deref().map(has_unsigned_offset),
+                Some(has_unsigned_offset(&row.name)),
+                "{row:#?}"
+            );
+        }
+        let bare_name = names::unqualified(&row.name).bare;
+        bare_names.push(bare_name);
     }
-    let bare = findings.kernels.iter().map(|row| names::unqualified(&row.name).0).counts();
-    assert_eq!([bare["fill"], bare["_kernel_agent"], bare["DeviceReduceSingleTileKernel"]], [2, 4, 2]);
-    for row in findings.kernels.iter().filter(|row| row.name.contains("SingleTile")) {
-        let offset = |name: &str| name.contains("float*, float*, unsigned int");
-        assert_eq!(row.baseline_name.as_deref().map(offset), Some(offset(&row.name)), "{row:#?}");
-    }
+    let counts = bare_names.into_iter().counts();
+    assert_eq!(counts["fill"], 2);
+    assert_eq!(counts["_kernel_agent"], 4);
+    assert_eq!(counts["DeviceReduceSingleTileKernel"], 2);
 }

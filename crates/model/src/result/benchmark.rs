@@ -8,22 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use super::outputs::{Agreement, OutputCheck};
 use super::part::Part;
-use super::series::Series;
-use crate::cell::CellId;
+use super::series::{Block, Series};
+use crate::cell::{CellId, Participant};
 use crate::design::Pair;
 use crate::metric::Metric;
-use crate::probes::DRIVER_LAUNCH;
 use crate::problem::Problem;
+use crate::workload::Workload;
 
+/// What one run found out about one benchmark, in all cells.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Benchmark {
-    /// Empty until it has run somewhere.
+    /// The samples of each metric. There are none until the benchmark has run in some cell.
     pub metrics: IndexMap<Metric, Series>,
-    /// Calls of the work in each turn.
+    /// How often the work is called in each turn.
     pub batch: Option<u32>,
-    /// Per operation.
+    /// The bytes that one operation handles, from which its throughput follows.
     pub bytes: Option<f64>,
+    /// The items that one operation handles, from which its throughput follows.
     pub items: Option<f64>,
     /// The kernels or barriers in one operation. The floor of a threshold applies to each.
     pub gpu_steps: Option<f64>,
@@ -31,46 +33,59 @@ pub struct Benchmark {
     pub launches: Vec<Launch>,
     /// Whether it is there for context, and so never gates.
     pub informs: bool,
-    /// By cell.
+    /// The cells in which it has no samples or cannot be trusted, each with the reason.
     pub problems: BTreeMap<CellId, Problem>,
-    /// One for each pair of cells whose outputs were set side by side.
+    /// A check for each pair of cells whose outputs were compared.
     pub outputs: Vec<OutputCheck>,
+    /// What a reader should know about how it was measured.
     pub notes: Vec<String>,
-    /// By cell, for a script: the versions of its packages, and of the CUDA libraries that it really loaded.
+    /// For each cell of a script, the versions of its packages, and of the CUDA libraries that it
+    /// really loaded.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub loaded: BTreeMap<CellId, BTreeMap<String, String>>,
-    /// For a program: the cells in which no kernel that ran came from the cell's build or toolkit.
+    /// The cells of a program in which no kernel that ran came from the cell's build or toolkit.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub ran_only_other_code: BTreeSet<CellId>,
-    /// Whether it is a whole program that this tool ran, so that its `wall` holds the creation of a context.
+    /// Whether it is a whole program that this tool ran, so that its `wall` holds the creation of a
+    /// context.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_program: bool,
-    /// By cell, for a script: the GPU time of a run that was left out as a library's autotuning, in nanoseconds.
+    /// For each cell of a script, the nanoseconds of GPU time in a run that were left out as a
+    /// library's autotuning.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub autotuning_ns: BTreeMap<CellId, u64>,
-    /// Set for what was found inside a program.
+    /// Which part of which program it is, if it was found inside one.
     pub part: Option<Part>,
 }
 
 /// A kernel that a benchmark launches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Launch {
-    /// Mangled.
+    /// The kernel's mangled name.
     pub kernel: String,
-    /// In a block.
+    /// The number of threads in each block.
     pub threads: u32,
+    /// The shared memory that the launch asks for in each block, beyond the kernel's own.
     pub dynamic_shared_bytes: u32,
 }
 
 impl Benchmark {
-    pub fn named(name: &str) -> Self {
-        Self { informs: name == DRIVER_LAUNCH, ..Self::default() }
+    /// A benchmark of `workload` that has no samples yet.
+    pub fn unmeasured(name: &str, workload: &dyn Workload) -> Self {
+        Self {
+            informs: !workload.gates_benchmark(name),
+            ..Self::default()
+        }
     }
 
+    /// The samples of `metric`. If there are none yet, an empty series in `unit` is added.
     pub fn series(&mut self, metric: Metric, unit: &str) -> &mut Series {
-        self.metrics.entry(metric).or_insert_with(|| Series::new(unit))
+        self.metrics
+            .entry(metric)
+            .or_insert_with(|| Series::new(unit))
     }
 
+    /// Adds a note for the reader, unless the benchmark has that note already.
     pub fn note(&mut self, note: impl Into<String>) {
         let note = note.into();
         if !self.notes.contains(&note) {
@@ -78,38 +93,84 @@ impl Benchmark {
         }
     }
 
+    /// Records whether the outputs of a pair of cells agree, in place of any earlier finding.
     pub fn set_output(&mut self, pair: &Pair, agreement: Agreement) {
         self.replace_output(OutputCheck::new(pair, agreement));
     }
 
+    /// Adds a check of outputs, in place of any earlier one of the same cell and baseline.
     pub fn replace_output(&mut self, check: OutputCheck) {
-        self.outputs.retain(|other| (&other.cell, &other.baseline) != (&check.cell, &check.baseline));
+        self.outputs
+            .retain(|other| other.cell != check.cell || other.baseline != check.baseline);
         self.outputs.push(check);
     }
 
-    /// What stands against these two cells' outputs being the same. After a change of baseline they may
-    /// never have been set side by side; they then agree if a chain of agreements joins them.
+    /// The check that speaks against a pair's outputs being the same, if there is one.
+    ///
+    /// After a change of baseline, the two cells may never have been compared. They then agree if a
+    /// chain of agreements joins them. Otherwise the answer is the objection nearest to them.
     pub fn output_objection(&self, pair: &Pair) -> Option<&OutputCheck> {
-        let objects = |it: &&OutputCheck| it.agreement != Agreement::Agrees;
-        if let Some(direct) = self.outputs.iter().find(|it| it.partner_of(pair.cell) == Some(pair.baseline)) {
-            return Some(direct).filter(objects);
+        let direct = self
+            .outputs
+            .iter()
+            .find(|check| check.partner_of(pair.cell) == Some(pair.baseline));
+        if let Some(direct) = direct {
+            return if direct.agrees() { None } else { Some(direct) };
         }
-        self.outputs.iter().find(objects)?;
-        let [ours, theirs] = [pair.cell, pair.baseline].map(|cell| self.agreeing_with(cell));
-        let nearness = |it: &OutputCheck| {
-            let ends = |cells: &HashSet<&CellId>| cells.contains(&it.cell) || cells.contains(&it.baseline);
-            (u8::from(ends(&ours)) + u8::from(ends(&theirs)), it.differs())
+        if self.outputs.iter().all(OutputCheck::agrees) {
+            return None;
+        }
+        let like_cell = self.cells_agreeing_with(pair.cell);
+        if like_cell.contains(pair.baseline) {
+            return None;
+        }
+        let like_baseline = self.cells_agreeing_with(pair.baseline);
+        let sides_involved = |check: &OutputCheck| {
+            u8::from(check.involves_any(&like_cell)) + u8::from(check.involves_any(&like_baseline))
         };
-        let nearest = self.outputs.iter().filter(objects).max_by_key(|it| nearness(it));
-        nearest.filter(|it| nearness(it).0 > 0 && !ours.contains(pair.baseline))
+        // Of equally near objections, a difference outranks a check that could not be made.
+        self.outputs
+            .iter()
+            .filter(|check| !check.agrees() && sides_involved(check) > 0)
+            .max_by_key(|check| (sides_involved(check), check.differs()))
     }
 
-    fn agreeing_with<'a>(&'a self, cell: &'a CellId) -> HashSet<&'a CellId> {
-        let (mut found, mut fresh) = (HashSet::from([cell]), vec![cell]);
-        while let Some(cell) = fresh.pop() {
-            let agreements = self.outputs.iter().filter(|it| it.agreement == Agreement::Agrees);
-            fresh.extend(agreements.filter_map(|it| it.partner_of(cell)).filter(|other| found.insert(other)));
+    /// The cell `start`, and every cell that a chain of agreeing outputs joins to it.
+    fn cells_agreeing_with<'a>(&'a self, start: &'a CellId) -> HashSet<&'a CellId> {
+        let mut found = HashSet::from([start]);
+        let mut to_visit = vec![start];
+        while let Some(cell) = to_visit.pop() {
+            for check in self.outputs.iter().filter(|check| check.agrees()) {
+                if let Some(partner) = check.partner_of(cell)
+                    && found.insert(partner)
+                {
+                    to_visit.push(partner);
+                }
+            }
         }
         found
+    }
+
+    /// The blocks of all metrics in which `participant` took turns.
+    pub(crate) fn blocks_with(&self, participant: &Participant) -> impl Iterator<Item = &Block> {
+        self.metrics
+            .values()
+            .flat_map(|series| &series.blocks)
+            .filter(move |block| block.turns.contains_key(participant))
+    }
+
+    /// Drops the samples of the rounds after `last_round`, and a part's totals of those rounds.
+    pub(super) fn forget_rounds_after(&mut self, last_round: u32) {
+        for series in self.metrics.values_mut() {
+            series.blocks.retain(|block| block.round <= last_round);
+        }
+        let Some(mut part) = self.part.take() else {
+            return;
+        };
+        // A part has one total for each block that the participant is in.
+        for (participant, totals) in part.calls.iter_mut().chain(&mut part.nanoseconds) {
+            totals.truncate(self.blocks_with(participant).count());
+        }
+        self.part = Some(part);
     }
 }

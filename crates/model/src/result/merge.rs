@@ -1,99 +1,172 @@
-//! Shards of one bundle, put together as one result with a run for each.
+//! Puts the shards of one bundle together, as one result with a run for each.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Benchmark, Ending, Record, Run, Shard};
+use super::benchmark::Benchmark;
+use super::record::Record;
+use super::run::{Ending, Run};
+use super::shard::Shard;
+use crate::bundle::Contents;
+use crate::cuda::Gpu;
 use crate::error::bad_input;
 
 /// The runs that one file holds of one shard on one model of GPU.
-struct Piece<'a> {
+struct ShardRuns<'a> {
+    /// The file that they were read from.
     path: &'a Path,
-    /// Its place among the merged records.
-    record: usize,
+    /// The index of the merged record that they belong in.
+    record_index: usize,
     shard: Shard,
     runs: Vec<Run>,
 }
 
-/// Each model of GPU needs all the shards. One that is absent becomes a run that measured nothing, so
-/// that every report shows what it held. Results that are not shards stay as they are.
+/// Merges the results that are shards of one experiment into one. Each result comes with the path
+/// that it was read from. Results that are not shards stay as they are.
+///
+/// Each model of GPU needs all the shards. One that is absent becomes a run that measured nothing,
+/// so that every report shows what it held.
 pub fn merge<'a>(inputs: impl IntoIterator<Item = (&'a Path, Record)>) -> Result<Vec<Record>> {
-    let (mut records, mut shared) = (Vec::<Record>::new(), Vec::<usize>::new());
-    let mut by_model: IndexMap<String, Vec<Piece>> = IndexMap::new();
+    let mut merged = MergedRecords::default();
+    let mut shards_by_model: IndexMap<String, Vec<ShardRuns>> = IndexMap::new();
     for (path, mut record) in inputs {
         let Some(shard) = record.runs.first().and_then(|run| run.shard) else {
-            records.push(record);
+            merged.records.push(record);
             continue;
         };
         let runs = std::mem::take(&mut record.runs);
-        record.format.crc32 = None;
-        let record = shared.iter().copied().find(|at| records[*at] == record).unwrap_or_else(|| {
-            shared.push(records.len());
-            records.push(record);
-            records.len() - 1
-        });
-        for (model, runs) in
-            runs.into_iter().into_group_map_by(model).into_iter().sorted_by_key(|it| it.0.clone())
-        {
-            by_model.entry(model).or_default().push(Piece { path, record, shard, runs });
+        let record_index = merged.find_or_add(record);
+        for (model, runs) in group_by_gpu_model(runs) {
+            shards_by_model.entry(model).or_default().push(ShardRuns {
+                path,
+                record_index,
+                shard,
+                runs,
+            });
         }
     }
 
-    for mut pieces in by_model.into_values() {
-        check_alike(&pieces, &records)?;
-        let (at, gpu) = (pieces[0].record, pieces[0].runs[0].gpu.clone());
-        for shard in pieces[0].shard.siblings() {
-            // A shard that was measured again is judged again: a second try must not undo a failure.
-            let copies = pieces.extract_if(.., |piece| piece.shard == shard).flat_map(|piece| piece.runs);
-            let copies =
-                copies.sorted_by_key(|run| Reverse((run.has_ended(), run.started.clone(), run.rounds)));
-            let mut copies = copies.dedup_by(is_earlier_save).peekable();
-            if copies.peek().is_none() {
-                let absent = Run { gpu: gpu.clone(), ..absent(shard, &records[at]) };
-                records[at].runs.push(absent);
-            }
-            records[at].runs.extend(copies);
-        }
+    let mut records = merged.records;
+    for shards in shards_by_model.into_values() {
+        check_same_experiment(&shards, &records)?;
+        let record = &mut records[shards[0].record_index];
+        add_every_shard(record, shards);
     }
     Ok(records)
 }
 
-/// Whether `other` is `run` again, or that run as it was saved before it went on.
-fn is_earlier_save(run: &Run, other: &Run) -> bool {
-    run == other || !other.has_ended() && (&run.started, &run.gpu) == (&other.started, &other.gpu)
+/// The results that a merge will return.
+#[derive(Default)]
+struct MergedRecords {
+    records: Vec<Record>,
+    /// The indices of the records that shards are gathered in.
+    sharded: Vec<usize>,
 }
 
-fn model(run: &Run) -> String {
-    run.gpu.as_ref().map(|gpu| gpu.name.clone()).unwrap_or_default()
+impl MergedRecords {
+    /// The index of the record that gathers the shards of an experiment. `record` is one shard's
+    /// result without its runs, and becomes that record if there is none yet.
+    fn find_or_add(&mut self, mut record: Record) -> usize {
+        // The checksum covers the runs, so it differs from shard to shard.
+        record.format.crc32 = None;
+        for &index in &self.sharded {
+            if self.records[index] == record {
+                return index;
+            }
+        }
+        let index = self.records.len();
+        self.records.push(record);
+        self.sharded.push(index);
+        index
+    }
 }
 
-fn check_alike(pieces: &[Piece], records: &[Record]) -> Result<()> {
-    let first = &pieces[0];
-    for piece in pieces {
-        let fault = if records[piece.record].bundle != records[first.record].bundle {
+/// Groups runs by the name of their GPU, which is empty for those that had none.
+fn group_by_gpu_model(runs: Vec<Run>) -> BTreeMap<String, Vec<Run>> {
+    let mut groups: BTreeMap<String, Vec<Run>> = BTreeMap::new();
+    for run in runs {
+        let model = run.gpu.as_ref().map(|gpu| gpu.name.clone());
+        groups
+            .entry(model.unwrap_or_default())
+            .or_default()
+            .push(run);
+    }
+    groups
+}
+
+/// Checks that all `shards` are of one bundle, with the same options and the same number of shards.
+/// There must be at least one.
+fn check_same_experiment(shards: &[ShardRuns], records: &[Record]) -> Result<()> {
+    let first = &shards[0];
+    for other in shards {
+        let fault = if records[other.record_index].bundle != records[first.record_index].bundle {
             "are shards of different bundles; build once, and measure that bundle in every shard"
-        } else if piece.record != first.record {
+        } else if other.record_index != first.record_index {
             "were measured with different options; give every shard the same ones"
-        } else if piece.shard.count != first.shard.count {
+        } else if other.shard.count != first.shard.count {
             "split the bundle into different numbers of shards; give only the shards of one split"
         } else {
             continue;
         };
-        return Err(bad_input!("{} and {} {fault}", first.path.display(), piece.path.display()));
+        return Err(bad_input!(
+            "{} and {} {fault}",
+            first.path.display(),
+            other.path.display()
+        ));
     }
     Ok(())
 }
 
-fn absent(shard: Shard, record: &Record) -> Run {
-    let names = shard.benchmarks(&record.contents).into_iter();
-    Run {
+/// Adds to `record` the runs of all shards on one model of GPU, in the order of the shards. One
+/// that is not among those `found` gets a run that says so. At least one must have been found.
+fn add_every_shard(record: &mut Record, mut found: Vec<ShardRuns>) {
+    let gpu = found[0].runs[0].gpu.clone();
+    for shard in found[0].shard.siblings() {
+        let mut runs = found
+            .extract_if(.., |file| file.shard == shard)
+            .flat_map(|file| file.runs)
+            .collect_vec();
+        if runs.is_empty() {
+            runs.push(missing_run(shard, gpu.clone(), &record.contents));
+        }
+        record.runs.extend(distinct_attempts(runs));
+    }
+}
+
+/// The runs of one shard, with the finished and the later ones first, and without earlier saves of
+/// the same run. Separate attempts all stay, since a second try must not undo a failure.
+fn distinct_attempts(runs: Vec<Run>) -> Vec<Run> {
+    runs.into_iter()
+        .sorted_by_key(|run| Reverse((run.has_ended(), run.started.clone(), run.rounds)))
+        .dedup_by(is_earlier_save)
+        .collect()
+}
+
+/// Whether `other` is `run` again, or that run as it was saved before it went on.
+fn is_earlier_save(run: &Run, other: &Run) -> bool {
+    let is_same_attempt = run.started == other.started && run.gpu == other.gpu;
+    run == other || (is_same_attempt && !other.has_ended())
+}
+
+/// A run that stands in for a missing shard. It lists the shard's benchmarks, with no samples.
+fn missing_run(shard: Shard, gpu: Option<Gpu>, contents: &Contents) -> Run {
+    let mut run = Run {
+        gpu,
         shard: Some(shard),
         ending: Ending::NotMeasured(format!("{} is missing", shard.title())),
-        benchmarks: names.map(|name| (name.clone(), Benchmark::named(name))).collect(),
         ..Run::default()
+    };
+    for name in shard.benchmarks(contents) {
+        let benchmark = match contents.workload_of(name, &run) {
+            Some(workload) => Benchmark::unmeasured(name, workload),
+            None => Benchmark::default(),
+        };
+        run.benchmarks.insert(name.clone(), benchmark);
     }
+    run
 }

@@ -1,5 +1,8 @@
 //! A result: raw samples, and all that is known of where they came from. Every report is a pure
 //! function of it.
+//!
+//! A [`Record`] has a [`Run`] for each GPU, and a run has a [`Benchmark`] for each name. That has a
+//! [`Series`] for each metric, which holds the samples of each round in a [`Block`].
 
 mod benchmark;
 mod bisection;
@@ -13,11 +16,11 @@ mod series;
 mod shard;
 
 pub use benchmark::{Benchmark, Launch};
-pub use bisection::{Bisection, Candidate, Over, Standing, Step};
+pub use bisection::{Bisection, Candidate, SearchAxis, Standing, Step};
 pub use merge::merge;
 pub use outputs::{Agreement, OutputCheck};
-pub use part::{Part, PartKind};
-pub use record::{Record, is_at};
+pub use part::{KernelShape, Part, PartKind, Shape};
+pub use record::{Record, is_result_file};
 pub use run::{Conditions, Ending, Machine, Run};
-pub use series::{BYTES, Block, NANOSECONDS, Series, TIME_UNITS};
+pub use series::{BYTES, Block, NANOSECONDS, SampleMean, Series, TIME_UNITS};
 pub use shard::Shard;

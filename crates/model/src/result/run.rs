@@ -1,131 +1,196 @@
 //! All the rounds on one GPU.
 
-use super::benchmark::Benchmark;
-use super::part::PartKind;
-use super::shard::Shard;
-use crate::cell::Participant;
-use crate::cuda::Gpu;
-use crate::metric::Metric;
+use std::collections::{BTreeMap, BTreeSet};
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
-/// The share of `kernel_time` under which a kernel only informs.
+use super::benchmark::Benchmark;
+use super::part::{Part, PartKind};
+use super::series::Series;
+use super::shard::Shard;
+use crate::bundle::Contents;
+use crate::cell::{CellId, Participant};
+use crate::cuda::Gpu;
+use crate::metric::Metric;
+use crate::workload::Workload;
+
+/// The share of `kernel_time` under which a kernel is too small to gate.
 const MINOR_SHARE: f64 = 0.001;
 
+/// All the rounds that were measured on one GPU, of a whole bundle or of one shard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
-    /// In RFC 3339.
+    /// When it started, in the format of RFC 3339.
     pub started: Option<String>,
+    /// The machine that it ran on, if that is known.
     pub machine: Option<Machine>,
+    /// The GPU that it ran on, if there was one and it is known.
     pub gpu: Option<Gpu>,
+    /// The share of the benchmarks that it measured, if they were split.
     pub shard: Option<Shard>,
+    /// How many rounds were completed.
     pub rounds: u32,
+    /// How long it took.
     pub seconds: f64,
+    /// Why it stopped.
     pub ending: Ending,
-    /// What NVML and the kernel showed in each round.
+    /// The state of the GPU and the CPU in each round, as NVML and the operating system showed it.
     pub conditions: Vec<Conditions>,
-    /// The runtime that each cell's workers really loaded.
+    /// The version of the CUDA runtime that each cell's workers really loaded.
     pub runtimes: BTreeMap<Participant, String>,
+    /// What was found out about each benchmark, by its name.
     pub benchmarks: IndexMap<String, Benchmark>,
 }
 
+/// Why a run stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// Saved between rounds, by a run that is still going or was killed.
+    /// It was saved between rounds, and is still going or was killed.
     #[default]
     Unfinished,
     /// Everything was decided, or the last planned round was held.
     Complete,
+    /// Its time was used up.
     OutOfBudget,
+    /// Ctrl-C or a scheduler's signal stopped it.
     Interrupted,
     /// Nothing was timed, for this reason.
     NotMeasured(String),
-    /// Taken by another harness, so no verdict ended it.
+    /// Another harness took the samples, so no verdict ended it.
     Imported,
 }
 
+/// The machine that a run was measured on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
+    /// The name of the operating system.
     pub os: String,
+    /// The release of the operating system's kernel.
     pub kernel: String,
+    /// The model of the CPU.
     pub cpu: String,
+    /// The number of logical CPUs.
     pub cpus: usize,
     /// The NVIDIA driver's version.
     pub driver: Option<String>,
 }
 
+/// The state of the GPU and the CPU in one round, as far as it could be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Conditions {
+    /// The clock of the GPU's multiprocessors.
     pub sm_mhz: Option<u32>,
+    /// The clock of the GPU's memory.
     pub memory_mhz: Option<u32>,
+    /// The GPU's temperature.
     pub celsius: Option<u32>,
     /// Why the clocks were held down, if they were.
     pub throttled: Vec<String>,
-    /// Processes on the GPU before the round's workers started.
+    /// How many processes were on the GPU before the round's workers started.
     pub other_processes: Option<u32>,
     /// The share of the turns' time in which their CPU ran other programs.
     pub cpu_taken: Option<f32>,
 }
 
 impl Run {
-    /// Whether it ended by itself.
+    /// Whether the run ended by itself, and was neither interrupted nor saved on its way.
     pub fn has_ended(&self) -> bool {
         !matches!(self.ending, Ending::Unfinished | Ending::Interrupted)
     }
 
-    /// Drops the samples of any round after `rounds`.
+    /// Drops the samples of any round after the last one that was completed.
     pub fn forget_later_rounds(&mut self) {
-        let series = self.benchmarks.values_mut().flat_map(|benchmark| benchmark.metrics.values_mut());
-        series.for_each(|series| series.blocks.retain(|block| block.round <= self.rounds));
-        for Benchmark { part, metrics, .. } in self.benchmarks.values_mut() {
-            let blocks = || metrics.values().flat_map(|series| &series.blocks);
-            let totals = part.iter_mut().flat_map(|part| part.calls.iter_mut().chain(&mut part.nanoseconds));
-            totals.for_each(|(participant, runs)| {
-                runs.truncate(blocks().filter(|it| it.turns.contains_key(participant)).count())
-            });
+        for benchmark in self.benchmarks.values_mut() {
+            benchmark.forget_rounds_after(self.rounds);
         }
     }
 
-    /// A part keeps the failures of its program, if that goes.
+    /// Keeps only the benchmarks whose names are `wanted`. If a program goes and a part of it
+    /// stays, the part takes over the program's problems.
     pub fn retain(&mut self, wanted: impl Fn(&str) -> bool) {
-        let (kept, gone): (IndexMap<_, _>, IndexMap<_, _>) =
-            self.benchmarks.drain(..).partition(|it| wanted(&it.0));
+        let (kept, removed): (IndexMap<_, _>, IndexMap<_, _>) = self
+            .benchmarks
+            .drain(..)
+            .partition(|(name, _)| wanted(name));
         self.benchmarks = kept;
         for benchmark in self.benchmarks.values_mut() {
-            if let Some(program) = benchmark.part.as_ref().and_then(|part| gone.get(&part.program)) {
+            if let Some(part) = &benchmark.part
+                && let Some(program) = removed.get(&part.program)
+            {
                 benchmark.problems.extend(program.problems.clone());
             }
         }
     }
 
-    /// As happens with more shards than benchmarks.
+    /// Whether the run is of a shard that got no benchmarks, as happens where there are more shards
+    /// than benchmarks.
     pub fn is_empty_shard(&self) -> bool {
         self.shard.is_some() && self.benchmarks.is_empty()
     }
 
+    /// Notes in each of a program's kernels, and in each other part that consists of kernels, the
+    /// cells in which it takes too little of the program's time to gate.
     pub fn find_minor_kernels(&mut self, program: &str) {
-        let totals = self.benchmarks.get(program).map(|own| &own.metrics);
-        let total =
-            totals.and_then(|totals| totals.get(&Metric::KernelTime).or(totals.get(&Metric::GpuTime)));
-        let Some(total) = total.cloned() else { return };
-        let parts = self.benchmarks.values_mut().filter_map(|it| it.part.as_mut());
-        for part in parts.filter(|it| {
-            it.program == program
-                && matches!(
-                    it.kind,
-                    PartKind::Kernel | PartKind::Shape | PartKind::Range | PartKind::Operator
-                )
-        }) {
-            let is_minor = |(it, runs): &(&Participant, &Vec<u64>)| {
-                !it.is_control
-                    && total
-                        .mean(&it.cell)
-                        .is_some_and(|(total, _)| runs.iter().all(|it| (*it as f64) < MINOR_SHARE * total))
-            };
-            part.minor_in = part.nanoseconds.iter().filter(is_minor).map(|(it, _)| it.cell.clone()).collect();
+        let Some(total) = self.total_kernel_time(program).cloned() else {
+            return;
+        };
+        for benchmark in self.benchmarks.values_mut() {
+            if let Some(part) = &mut benchmark.part
+                && part.program == program
+                && consists_of_kernels(part.kind)
+            {
+                part.minor_in = cells_where_minor(part, &total);
+            }
         }
+    }
+
+    /// A program's `kernel_time`, or its `gpu_time` in an old result that has only that.
+    fn total_kernel_time(&self, program: &str) -> Option<&Series> {
+        let metrics = &self.benchmarks.get(program)?.metrics;
+        metrics
+            .get(&Metric::KernelTime)
+            .or(metrics.get(&Metric::GpuTime))
+    }
+}
+
+/// Whether a part of this kind is a traced kernel, or a group of launches of kernels.
+fn consists_of_kernels(kind: PartKind) -> bool {
+    matches!(
+        kind,
+        PartKind::Kernel | PartKind::Shape | PartKind::Range | PartKind::Operator
+    )
+}
+
+/// The cells in all of whose runs `part` took under [`MINOR_SHARE`] of the mean of its program's
+/// `total`.
+fn cells_where_minor(part: &Part, total: &Series) -> BTreeSet<CellId> {
+    let mut cells = BTreeSet::new();
+    for (participant, times) in &part.nanoseconds {
+        if participant.is_control {
+            continue;
+        }
+        let Some(mean_total) = total.mean(&participant.cell) else {
+            continue;
+        };
+        let limit = MINOR_SHARE * mean_total.value;
+        if times.iter().all(|time| (*time as f64) < limit) {
+            cells.insert(participant.cell.clone());
+        }
+    }
+    cells
+}
+
+impl Contents {
+    /// The workload that a benchmark of `run` belongs to, or was found inside.
+    pub fn workload_of(&self, benchmark: &str, run: &Run) -> Option<&dyn Workload> {
+        let part = run
+            .benchmarks
+            .get(benchmark)
+            .and_then(|measured| measured.part.as_ref());
+        let whole = part.map_or(benchmark, |part| &part.program);
+        self.workloads().find(|workload| workload.holds(whole))
     }
 }

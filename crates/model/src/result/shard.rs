@@ -1,5 +1,4 @@
-//! One of several parts of a bundle's benchmarks. A comparison lies within one benchmark, and so
-//! within one shard.
+//! Splits a bundle's benchmarks into shards, which can be measured on different GPUs.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,37 +11,65 @@ use crate::bundle::{Contents, Process};
 
 const MOST_SHARDS: usize = 1000;
 
+/// One of several shares of a bundle's benchmarks, written like `2/4`. A comparison lies within one
+/// benchmark, and so within one shard.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
 )]
 #[schemars(with = "String")]
 pub struct Shard {
-    /// From 1 to `count`.
+    /// Which shard this is, from 1 to `count`.
     pub index: usize,
+    /// How many shards the benchmarks are split into.
     pub count: usize,
 }
 
 impl Shard {
+    /// The one shard of a bundle that is not split.
     pub const WHOLE: Self = Self { index: 1, count: 1 };
 
-    /// Itself among them.
+    /// All shards of the same split in their order, with this one among them.
     pub fn siblings(self) -> impl Iterator<Item = Self> {
         (1..=self.count).map(move |index| Self { index, ..self })
     }
 
-    /// What needs processes of its own costs most, and is dealt out in turn. The rest is cut into
-    /// stretches, which keeps most sweeps on one GPU.
+    /// The names of the benchmarks that fall to this shard.
+    ///
+    /// Those that need processes of their own cost most, and are dealt out in turn. The rest are
+    /// cut into stretches, which keeps most sweeps on one GPU.
     pub fn benchmarks(self, contents: &Contents) -> Vec<&String> {
-        let all = contents.workloads().sorted_by_key(|it| !it.has_parts()).flat_map(|it| it.benchmarks());
-        let (shared, dear): (Vec<_>, Vec<_>) = all.partition(|(_, process)| *process == Process::Shared);
-        let dear = dear.into_iter().map(|(name, _)| name);
-        // From the last shard backwards, since the first ones have the longer stretches.
-        let dealt = dear.skip(self.count - self.index).step_by(self.count);
-        let end = |index: usize| (index * shared.len()).div_ceil(self.count);
-        shared[end(self.index - 1)..end(self.index)].iter().map(|(name, _)| *name).chain(dealt).collect_vec()
+        let programs_first = contents
+            .workloads()
+            .sorted_by_key(|workload| !workload.has_parts());
+        let mut cheap = Vec::new();
+        let mut costly = Vec::new();
+        for (name, process) in programs_first.flat_map(|workload| workload.benchmarks()) {
+            if process == Process::Shared {
+                cheap.push(name);
+            } else {
+                costly.push(name);
+            }
+        }
+        let start = ((self.index - 1) * cheap.len()).div_ceil(self.count);
+        let end = (self.index * cheap.len()).div_ceil(self.count);
+        let mut names = cheap[start..end].to_vec();
+        // Dealing starts at the last shard, since the first ones have the longer stretches.
+        let first_dealt = self.count - self.index;
+        names.extend(costly.into_iter().skip(first_dealt).step_by(self.count));
+        names
     }
 
-    /// "shard 2 of 3".
+    /// The words by which a message refers to the shard, such as "shard 2 of 3".
     pub fn title(self) -> String {
         format!("shard {} of {}", self.index, self.count)
     }
@@ -52,14 +79,18 @@ impl FromStr for Shard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.split('/').map(|number| number.trim().parse()).collect_tuple() {
-            Some((Ok(index), Ok(count))) if 1 <= index && index <= count && count <= MOST_SHARDS => {
-                Ok(Self { index, count })
-            }
-            _ => Err(format!(
-                "`{text}` is not a shard; write it like 2/4, counting from 1, with at most {MOST_SHARDS} in all"
-            )),
+        if let Some((index, count)) = text.split_once('/')
+            && let Ok(index) = index.trim().parse()
+            && let Ok(count) = count.trim().parse()
+            && (1..=count).contains(&index)
+            && count <= MOST_SHARDS
+        {
+            return Ok(Self { index, count });
         }
+        Err(format!(
+            "`{text}` is not a shard; write it like 2/4, counting from 1, with at most \
+             {MOST_SHARDS} in all"
+        ))
     }
 }
 
@@ -72,6 +103,7 @@ impl fmt::Display for Shard {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::sample::select;
 
     use super::*;
     use crate::bundle::Library;
@@ -84,19 +116,33 @@ mod tests {
         }
     }
 
+    /// A library with a benchmark for each of `processes`, whose names are in sorted order.
+    fn contents_with(processes: &[Process]) -> Contents {
+        let mut library = Library::default();
+        for (number, process) in processes.iter().enumerate() {
+            library.benchmarks.insert(format!("{number:02}"), *process);
+        }
+        Contents {
+            libraries: vec![library],
+            ..Contents::default()
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn every_benchmark_is_in_one_shard_and_the_shards_are_even(
-            processes in prop::collection::vec(prop::sample::select(vec![Process::Shared, Process::Own]), 1..40),
+            processes in prop::collection::vec(select(vec![Process::Shared, Process::Own]), 1..40),
             count in 1..12usize,
         ) {
-            let benchmarks = (processes.iter().enumerate()).map(|(at, it)| (format!("{at:02}"), *it)).collect();
-            let libraries = vec![Library { benchmarks, ..Library::default() }];
-            let contents = Contents { libraries, ..Contents::default() };
-            let shards = Shard { index: 1, count }.siblings().map(|it| it.benchmarks(&contents)).collect_vec();
-            prop_assert!(shards.iter().flatten().copied().sorted().eq(contents.libraries[0].benchmarks.keys()));
+            let contents = contents_with(&processes);
+            let shards = Shard { index: 1, count }
+                .siblings()
+                .map(|shard| shard.benchmarks(&contents))
+                .collect_vec();
+            let in_shards = shards.iter().flatten().copied().sorted();
+            prop_assert!(in_shards.eq(contents.libraries[0].benchmarks.keys()));
             let (least, most) = shards.iter().map(Vec::len).minmax().into_option().unwrap();
             prop_assert!(most - least <= 2);
         }

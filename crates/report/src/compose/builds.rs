@@ -1,39 +1,74 @@
-//! What was changed in the builds of the user's projects, what they warn of that is new, and their toolkits.
+//! The sections on the builds: their new warnings, what was changed in them, and their toolkits.
 
 use itertools::Itertools;
 use judge::Remark;
 use model::cell::Cell;
 use model::quantity::some_of;
 
-use crate::document::{Block, Place, Section};
+use super::lists::limit;
+use crate::document::{Block, Place, Section, omission_note};
 use crate::input::Report;
 
+/// Without `--all`, each section lists this many remarks.
 const MOST_LISTED: usize = 10;
 
+/// A section for each kind of remark that there is on the builds, and one on the toolkits.
 pub fn sections(report: &Report) -> Vec<Section> {
     let builds = &report.judgement.builds;
-    let section = |title: &str, remarks: &[Remark]| {
-        let shown = if report.everything { remarks.len() } else { remarks.len().min(MOST_LISTED) };
-        let line = |it: &Remark| format!("{} in {}: {}", it.name, some_of(&it.cells), it.text);
-        let more = (shown < remarks.len())
-            .then(|| format!("… and {} more (--all lists them)", remarks.len() - shown));
-        let list = Block::List(remarks[..shown].iter().map(line).collect_vec(), more);
-        (!remarks.is_empty()).then(|| Section::new(Place::Body, title, [list]))
-    };
-    let all = [
-        section("New warnings", &builds.new_warnings),
-        section("Changed in the builds", &builds.changes),
-        section("Prebuilt device code, which no cell compiled", &builds.prebuilt),
-    ];
-    all.into_iter().flatten().chain(toolkits(report)).collect()
+    let mut sections = Vec::new();
+    for (title, remarks) in [
+        ("New warnings", &builds.new_warnings),
+        ("Changed in the builds", &builds.changes),
+        (
+            "Prebuilt device code, which no cell compiled",
+            &builds.prebuilt,
+        ),
+    ] {
+        if !remarks.is_empty() {
+            let list = list_remarks(remarks, report.show_all);
+            sections.push(Section::new(Place::Body, title, [list]));
+        }
+    }
+    let toolkits = report
+        .cells()
+        .filter_map(describe_toolkit)
+        .unique()
+        .collect_vec();
+    if !toolkits.is_empty() {
+        sections.push(Section::new(
+            Place::Body,
+            "Toolkits",
+            [Block::list(toolkits)],
+        ));
+    }
+    sections
 }
 
-fn toolkits(report: &Report) -> Option<Section> {
-    let cells = report.records.iter().flat_map(|record| &record.design.cells);
-    let line = |cell: &Cell| {
-        let built = cell.toolchain.as_ref()?;
-        Some(format!("{} is nvcc {}, {}", cell.toolkit(), built.compiler, built.source.as_ref()?))
-    };
-    let lines = cells.filter_map(line).unique().collect_vec();
-    (!lines.is_empty()).then(|| Section::new(Place::Body, "Toolkits", [Block::List(lines, None)]))
+/// Lists the first few remarks or, with `show_all`, all of them.
+fn list_remarks(remarks: &[Remark], show_all: bool) -> Block {
+    let items = remarks
+        .iter()
+        .take(limit(MOST_LISTED, show_all))
+        .map(|remark| {
+            format!(
+                "{} in {}: {}",
+                remark.name,
+                some_of(&remark.cells),
+                remark.text
+            )
+        })
+        .collect_vec();
+    let more = omission_note(remarks.len() - items.len());
+    Block::List { items, more }
+}
+
+/// Says which nvcc a cell's toolkit has and where it came from, if both are known.
+fn describe_toolkit(cell: &Cell) -> Option<String> {
+    let toolchain = cell.toolchain.as_ref()?;
+    let source = toolchain.source.as_ref()?;
+    Some(format!(
+        "{} is nvcc {}, {source}",
+        cell.toolkit(),
+        toolchain.compiler
+    ))
 }

@@ -1,83 +1,157 @@
-//! Which commits were compared, what came and went between them, and whether the code or the toolkit is slower.
+//! Which commits were compared, what came and went between them, and whether the code or the
+//! toolkit is slower.
+
+use std::collections::HashSet;
 
 use itertools::Itertools;
-use judge::{CommitPair, Origin, Turnover};
-use model::cell::{Axis, Cell};
+use judge::{CommitPair, Origin};
+use model::axis::Axis;
+use model::cell::Cell;
 use model::quantity::some_of;
 
-use super::code::more;
+use super::lists::{limit, more};
 use crate::document::{Block, Place, Section};
 use crate::input::Report;
 
+/// Without `--all`, each list has this many entries.
 const MOST_LISTED: usize = 20;
 
+/// The sections that a comparison of commits adds to a report.
 pub fn sections(report: &Report) -> Vec<Section> {
-    let room = if report.everything { usize::MAX } else { MOST_LISTED };
-    let origins = &report.judgement.origins;
-    let origins = (!origins.is_empty()).then(|| {
-        let several_gpus = !origins.iter().map(|it| &it.gpu).all_equal();
-        let list = Block::List(
-            origins.iter().take(room).map(|it| origin(it, several_gpus)).collect(),
-            more(origins.len(), room),
-        );
-        Section::new(Place::Body, "The code or the toolkit", [list])
-    });
-    let compared =
-        report.records.iter().filter(|it| it.design.axes.contains(&Axis::COMMIT) && it.bisections.is_empty());
-    let commits = compared.flat_map(|it| &it.design.cells).filter_map(commit).unique().map(Block::Paragraph);
-    let lists = report.judgement.commits.iter().map(|pair| (pair, turnover(pair, room)));
-    let lists = lists.filter(|it| !it.1.is_empty()).unique_by(|it| it.1.clone()).flat_map(|(pair, lines)| {
-        [Block::Paragraph(format!("From {} to {}:", pair.baseline, pair.cell)), Block::List(lines, None)]
-    });
-    let commits =
-        Some(Section::new(Place::Body, "Commits", commits.chain(lists))).filter(|it| !it.blocks.is_empty());
-    origins.into_iter().chain(commits).collect()
+    let most_listed = limit(MOST_LISTED, report.show_all);
+    let mut sections = Vec::new();
+    sections.extend(origins_section(&report.judgement.origins, most_listed));
+    sections.extend(commits_section(report, most_listed));
+    sections
 }
 
-fn commit(cell: &Cell) -> Option<String> {
-    let (name, commit) = (cell.point.last()?, cell.commit.as_ref()?);
-    let verb = if commit.is_working_tree { "starts from" } else { "is" };
-    Some(format!("{name} {verb} {}: {}", commit.short_id(), commit.subject))
-}
+/// The section that names the commits, and lists what changed between each pair of them.
+fn commits_section(report: &Report, most_listed: usize) -> Option<Section> {
+    let mut blocks = report
+        .records
+        .iter()
+        .filter(|record| record.design.axes.contains(&Axis::COMMIT) && record.bisections.is_empty())
+        .flat_map(|record| &record.design.cells)
+        .filter_map(describe_commit)
+        .unique()
+        .map(Block::Paragraph)
+        .collect_vec();
 
-fn turnover(pair: &CommitPair, room: usize) -> Vec<String> {
-    let lists = |kind: &str, it: &Turnover| {
-        let renamed = it.renamed.iter().map(|[old, new]| format!("{old} → {new}")).collect();
-        let lists = [
-            ("Changed", it.changed.clone()),
-            ("New", it.new.clone()),
-            ("Removed", it.removed.clone()),
-            ("Renamed", renamed),
-        ];
-        lists.map(|(how, names)| (format!("{how} {kind}"), names))
-    };
-    let unchanged = [("Same binaries and data".into(), pair.unchanged.clone())];
-    let all = lists("kernels", &pair.kernels)
-        .into_iter()
-        .chain(lists("benchmarks", &pair.benchmarks))
-        .chain(unchanged);
-    let line = |(title, names): (String, Vec<String>)| {
-        format!("{title}: {}", names.iter().take(room).chain(&more(names.len(), room)).join(", "))
-    };
-    all.filter(|it| !it.1.is_empty()).map(line).collect()
-}
-
-fn origin(Origin { benchmark, metric, gpu, code_under, toolkit_at }: &Origin, several_gpus: bool) -> String {
-    let places = |[slower, not]: &[Vec<String>; 2], word: &str| match (&slower[..], &not[..]) {
-        (_, []) => format!("{word} {}", some_of(slower)),
-        _ => format!("{word} {}, but not {word} {}", some_of(slower), some_of(not)),
-    };
-    let (code, toolkit) = (places(code_under, "under"), places(toolkit_at, "at"));
-    let how = match [code_under, toolkit_at].map(|[slower, not]| (!slower.is_empty(), !not.is_empty())) {
-        [(true, _), (false, _)] => format!("the code. The commit is slower {code}"),
-        [(false, _), (true, _)] => format!("the toolkit. It is slower {toolkit}"),
-        [(_, false), (_, false)] => {
-            format!("each by itself. The commit is slower {code}, and the toolkit {toolkit}")
+    // Several pairs of cells may have the very same changes, which are then listed once.
+    let mut seen = HashSet::new();
+    for pair in &report.judgement.commits {
+        let lines = changes(pair, most_listed);
+        if !lines.is_empty() && seen.insert(lines.clone()) {
+            blocks.push(Block::Paragraph(format!(
+                "From {} to {}:",
+                pair.baseline, pair.cell
+            )));
+            blocks.push(Block::list(lines));
         }
-        _ => format!("the two together. The commit is slower {code}; the toolkit is {toolkit}"),
+    }
+    Section::unless_empty(Place::Body, "Commits", blocks)
+}
+
+/// Says which commit a cell's name stands for, with the commit's id and subject.
+fn describe_commit(cell: &Cell) -> Option<String> {
+    let commit = cell.commit.as_ref()?;
+    let name = cell.point.value(&Axis::COMMIT);
+    let verb = if commit.is_working_tree {
+        "starts from"
+    } else {
+        "is"
     };
-    format!(
-        "{benchmark} {metric}{}: {how}.",
-        gpu.iter().filter(|_| several_gpus).map(|it| format!(" on {it}")).join("")
-    )
+    Some(format!(
+        "{name} {verb} {}: {}",
+        commit.short_id(),
+        commit.subject
+    ))
+}
+
+/// A line for each way in which kernels or benchmarks changed between two commits, and one for the
+/// programs that did not change.
+fn changes(pair: &CommitPair, most_listed: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (noun, turnover) in [("kernels", &pair.kernels), ("benchmarks", &pair.benchmarks)] {
+        let renamed = turnover
+            .renamed
+            .iter()
+            .map(|[old, new]| format!("{old} → {new}"))
+            .collect_vec();
+        for (adjective, names) in [
+            ("Changed", &turnover.changed),
+            ("New", &turnover.new),
+            ("Removed", &turnover.removed),
+            ("Renamed", &renamed),
+        ] {
+            lines.extend(titled_list(
+                &format!("{adjective} {noun}"),
+                names,
+                most_listed,
+            ));
+        }
+    }
+    lines.extend(titled_list(
+        "Same binaries and data",
+        &pair.unchanged,
+        most_listed,
+    ));
+    lines
+}
+
+/// A line such as "Title: a, b, c", or `None` if there are no names.
+fn titled_list(title: &str, names: &[String], most_listed: usize) -> Option<String> {
+    if names.is_empty() {
+        return None;
+    }
+    let mut listed = names.iter().take(most_listed).cloned().collect_vec();
+    listed.extend(more(names.len(), most_listed));
+    Some(format!("{title}: {}", listed.join(", ")))
+}
+
+/// The section that says, for each slower benchmark, whether the commit or the toolkit is to blame.
+fn origins_section(origins: &[Origin], most_listed: usize) -> Option<Section> {
+    if origins.is_empty() {
+        return None;
+    }
+    let has_several_gpus = !origins.iter().map(|origin| &origin.gpu).all_equal();
+    let mut items = Vec::new();
+    for origin in origins.iter().take(most_listed) {
+        let mut subject = format!("{} {}", origin.benchmark, origin.metric);
+        if has_several_gpus && let Some(gpu) = &origin.gpu {
+            subject += &format!(" on {gpu}");
+        }
+        items.push(format!("{subject}: {}.", code_or_toolkit(origin)));
+    }
+    let more = more(origins.len(), most_listed);
+    let list = Block::List { items, more };
+    Some(Section::new(Place::Body, "The code or the toolkit", [list]))
+}
+
+/// Says whether a slowdown comes from the code, the toolkit, each by itself, or only both together.
+fn code_or_toolkit(origin: &Origin) -> String {
+    // The later commit is tried under each toolkit, and the later toolkit at each commit.
+    let [code_slower, code_not_slower] = &origin.code_under;
+    let [toolkit_slower, toolkit_not_slower] = &origin.toolkit_at;
+    let code = where_slower("under", code_slower, code_not_slower);
+    let toolkit = where_slower("at", toolkit_slower, toolkit_not_slower);
+
+    if !code_slower.is_empty() && toolkit_slower.is_empty() {
+        format!("the code. The commit is slower {code}")
+    } else if code_slower.is_empty() && !toolkit_slower.is_empty() {
+        format!("the toolkit. It is slower {toolkit}")
+    } else if code_not_slower.is_empty() && toolkit_not_slower.is_empty() {
+        format!("each by itself. The commit is slower {code}, and the toolkit {toolkit}")
+    } else {
+        format!("the two together. The commit is slower {code}; the toolkit is {toolkit}")
+    }
+}
+
+/// A phrase such as "under 13.0, but not under 12.4".
+fn where_slower(preposition: &str, slower: &[String], not_slower: &[String]) -> String {
+    let mut phrase = format!("{preposition} {}", some_of(slower));
+    if !not_slower.is_empty() {
+        phrase += &format!(", but not {preposition} {}", some_of(not_slower));
+    }
+    phrase
 }

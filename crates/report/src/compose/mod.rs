@@ -6,56 +6,107 @@ mod code;
 mod commits;
 mod figures;
 mod headline;
-mod operators;
+mod lists;
+mod loaded;
 mod problems;
 mod programs;
-mod slower;
 mod verdicts;
 
 use itertools::Itertools;
+use judge::Judgement;
 
-use super::document::{Document, Footnotes, Place, Section};
-use super::input::Report;
-use super::words;
-pub use code::diff_lines;
+use crate::document::{Document, Footnotes, Place, Section};
+use crate::input::Report;
+use crate::words;
+
+pub use code::{diff_lines, diff_of, stories};
 pub use headline::headline;
-pub use slower::{diff_of, stories};
 
+/// Composes everything that the report says to a person.
 pub fn document(report: &Report) -> Document {
-    let Report { records, judgement, everything, gate, .. } = *report;
-    let code_only = gate.policy.code_only;
-    let mut sections = bisection::sections(records, everything);
-    let (headline, rest) = headline::with_rest(report);
+    let headline = headline(report);
     let mut footnotes = Footnotes::default();
+    let sections = sections(report, &headline.text, &mut footnotes);
 
-    let gpus =
-        judgement.comparisons.iter().map(|it| &it.gpu).chain(judgement.timings.iter().map(|it| &it.gpu));
-    let gpus = gpus.chain(judgement.problems.iter().map(|it| &it.gpu)).unique();
-    let gpus = gpus.filter(|_| sections.is_empty() || everything).collect_vec();
-    for gpu in &gpus {
-        let scope = gpu.as_ref().filter(|_| gpus.len() > 1);
-        let mut own = problems::sections(report, gpu);
-        if !code_only {
-            sections.extend(scope.map(|name| Section::new(Place::Charted, format!("On {name}"), [])));
-            sections.extend(problems::wrong_outputs(report, gpu));
-            sections.extend(verdicts::changes(report, gpu, &mut footnotes));
-            own.extend(verdicts::sameness(report, gpu, &mut footnotes));
-            own.extend(figures::timings(report, gpu));
-            own.extend(figures::answers(report, gpu));
+    let mut lead = Vec::from_iter(headline.overflow);
+    lead.extend(report.runs().filter_map(words::describe_conditions));
+    Document {
+        headline: headline.text,
+        outcome: report.gate.outcome,
+        lead,
+        sections,
+        footnotes,
+        notes: report.judgement.notes.clone(),
+    }
+}
+
+/// All sections of the report, in order. They avoid repeating the `headline`.
+fn sections(report: &Report, headline: &str, footnotes: &mut Footnotes) -> Vec<Section> {
+    let judgement = report.judgement;
+    let mut sections = bisection::sections(report.records, report.show_all);
+
+    // A bisection's sections stand in for the comparisons behind them.
+    if sections.is_empty() || report.show_all {
+        let gpus = gpus(judgement);
+        for gpu in &gpus {
+            let heading = if gpus.len() > 1 { gpu.as_deref() } else { None };
+            sections.extend(gpu_sections(report, gpu, heading, footnotes));
         }
-        sections.extend(own.into_iter().map(|section| Section { scope: scope.cloned(), ..section }));
     }
     sections.extend(commits::sections(report));
-    let programs = judgement.programs.iter().filter(|_| !code_only);
-    sections.extend(programs.map(|it| programs::section(it, &judgement.comparisons, &headline, everything)));
-    sections.extend(judgement.code.iter().flat_map(|it| code::sections(it, everything, code_only)));
-    sections.extend(operators::loaded(report));
+    if !report.gate.policy.ignores_timings {
+        for program in &judgement.programs {
+            sections.push(programs::section(report, program, headline));
+        }
+    }
+    let detail = code::Detail::of(report);
+    for findings in &judgement.code {
+        sections.extend(code::sections(findings, detail, report.show_all));
+    }
+    sections.extend(loaded::sections(report));
     sections.extend(builds::sections(report));
+    sections
+}
 
-    let lead = rest
-        .into_iter()
-        .chain(records.iter().flat_map(|it| &it.runs).filter_map(words::circumstances))
-        .collect();
-    let notes = judgement.notes.clone();
-    Document { headline, outcome: gate.outcome, lead, sections, footnotes, notes }
+/// The label of each GPU that has a comparison, a timing or a problem. `None` stands for results
+/// that name no GPU.
+fn gpus(judgement: &Judgement) -> Vec<&Option<String>> {
+    let compared = judgement
+        .comparisons
+        .iter()
+        .map(|comparison| &comparison.gpu);
+    let timed = judgement.timings.iter().map(|timing| &timing.gpu);
+    let with_problems = judgement.problems.iter().map(|group| &group.gpu);
+    compared
+        .chain(timed)
+        .chain(with_problems)
+        .unique()
+        .collect()
+}
+
+/// The sections about one GPU. `heading` is its name if the report has several GPUs to tell apart.
+fn gpu_sections(
+    report: &Report,
+    gpu: &Option<String>,
+    heading: Option<&str>,
+    footnotes: &mut Footnotes,
+) -> Vec<Section> {
+    let mut sections = Vec::new();
+    // The page takes some of these away from the GPU's heading, so they carry it as their scope.
+    let mut scoped = problems::sections(report, gpu);
+    if !report.gate.policy.ignores_timings {
+        if let Some(name) = heading {
+            sections.push(Section::new(Place::Charted, format!("On {name}"), []));
+        }
+        sections.extend(problems::wrong_outputs(report, gpu));
+        sections.extend(verdicts::changed(report, gpu, footnotes));
+        scoped.extend(verdicts::unchanged(report, gpu, footnotes));
+        scoped.extend(figures::timings(report, gpu));
+        scoped.extend(figures::answers(report, gpu));
+    }
+    for mut section in scoped {
+        section.scope = heading.map(String::from);
+        sections.push(section);
+    }
+    sections
 }

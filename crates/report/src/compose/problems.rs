@@ -3,65 +3,120 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use judge::{Comparison, Conclusion, Lack, ProblemGroup, Verdict, Wrongness};
+use judge::{Comparison, Conclusion, ProblemGroup, UnmeasuredReason, Verdict, Wrongness};
 use model::cell::CellId;
 use model::problem::ProblemKind;
 use model::quantity::some_of;
 
 use super::verdicts;
 use crate::document::{Block, Listing, Place, Section};
+use crate::grouping::grouped;
 use crate::input::Report;
 use crate::words;
 
-/// Lines of a failed cell's log that are shown without `--all`.
+/// Without `--all`, this many lines of a failed cell's log are shown.
 const LOG_LINES: usize = 6;
-const TITLES: [(ProblemKind, &str); 3] = [
-    (ProblemKind::Wrong, "Failed its own check"),
-    (ProblemKind::Failed, "Unmeasured"),
-    (ProblemKind::Skipped, "Skipped"),
-];
 
-/// Outputs that differ between cells. One that failed its own check is among the `sections`.
+/// The section on outputs that differ between cells. A benchmark that failed its own check is in
+/// [`sections`] instead.
 pub fn wrong_outputs(report: &Report, gpu: &Option<String>) -> Option<Section> {
-    let differs =
-        |it: &&Comparison| matches!(it.conclusion, Conclusion::Wrong { how: Wrongness::Differs(_), .. });
-    let wrong = verdicts::listed(report, gpu, Verdict::Wrong).into_iter().filter(differs);
-    let lines = wrong.unique_by(|it| (&it.benchmark, &it.cell, &it.baseline)).map(|it| {
-        let reason = it.reason().unwrap_or_default();
-        Block::Paragraph(format!("{}, {}: {reason}", it.benchmark, words::pair_name(it)))
-    });
-    Some(Section::new(Place::Charted, "Wrong", lines)).filter(|it| !it.blocks.is_empty())
+    // All metrics of a benchmark share its output, so one line does for them.
+    let differing = verdicts::with_verdict(report, gpu, Verdict::Wrong)
+        .into_iter()
+        .filter(|comparison| outputs_differ(comparison))
+        .unique_by(|comparison| {
+            (
+                &comparison.benchmark,
+                &comparison.cell,
+                &comparison.baseline,
+            )
+        });
+    let mut blocks = Vec::new();
+    for comparison in differing {
+        blocks.push(Block::Paragraph(format!(
+            "{}, {}: {}",
+            comparison.benchmark,
+            words::pair_name(comparison),
+            comparison.reason().unwrap_or_default()
+        )));
+    }
+    Section::unless_empty(Place::Charted, "Wrong", blocks)
 }
 
+fn outputs_differ(comparison: &Comparison) -> bool {
+    matches!(
+        comparison.conclusion,
+        Conclusion::Wrong {
+            how: Wrongness::Differs(_),
+            ..
+        }
+    )
+}
+
+/// A section for each kind of problem that occurred on this GPU.
 pub fn sections(report: &Report, gpu: &Option<String>) -> Vec<Section> {
-    let sections = TITLES.into_iter().map(|(kind, title)| {
-        let own = report.judgement.problems.iter().filter(|it| it.gpu == *gpu && it.problem.kind() == kind);
-        let mut blocks = own.map(|it| entry(it, report.everything)).collect_vec();
+    let mut sections = Vec::new();
+    for (kind, title) in [
+        (ProblemKind::Wrong, "Failed its own check"),
+        (ProblemKind::Failed, "Unmeasured"),
+        (ProblemKind::Skipped, "Skipped"),
+    ] {
+        let mut blocks = Vec::new();
+        for group in &report.judgement.problems {
+            if group.gpu == *gpu && group.problem.kind() == kind {
+                blocks.push(problem_with_log(group, report.show_all));
+            }
+        }
         if kind == ProblemKind::Failed && !report.judgement.timings.is_empty() {
             blocks.extend(otherwise_unmeasured(report, gpu));
         }
-        Section::new(Place::Problems, title, blocks)
-    });
-    sections.filter(|it| !it.blocks.is_empty()).collect()
+        sections.extend(Section::unless_empty(Place::Problems, title, blocks));
+    }
+    sections
 }
 
-/// A line for each reason why some comparisons have no verdict, though neither cell has a problem.
+/// A paragraph for each reason why comparisons are unmeasured, unless it is one of the problems
+/// that the report lists anyway.
 fn otherwise_unmeasured(report: &Report, gpu: &Option<String>) -> Vec<Block> {
-    let groups = report.judgement.problems.iter().filter(|it| it.gpu == *gpu);
-    let told: HashSet<&str> = groups.map(|it| it.problem.reason()).collect();
-    let is_told = |lack: &Lack| matches!(lack, Lack::Problem(_, problem) if told.contains(problem.reason()));
-    let own =
-        report.judgement.comparisons.iter().filter(|it| it.gpu == *gpu && (it.gated || !it.is_skipped()));
-    let untold = own.filter(|it| it.lack().is_some_and(|lack| !is_told(lack)));
-    let line = |(reason, found): (String, Vec<&Comparison>)| {
-        let benchmarks = found.iter().map(|it| &it.benchmark).unique();
-        Block::Paragraph(sentence(benchmarks, found.iter().map(|it| &it.cell).unique(), &reason))
-    };
-    let by_reason = words::grouped(untold, |it| it.reason().unwrap_or_default());
-    by_reason.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(line).collect()
+    let judgement = report.judgement;
+    let listed_reasons: HashSet<String> = judgement
+        .problems
+        .iter()
+        .filter(|group| group.gpu == *gpu)
+        .map(|group| group.problem.reason())
+        .collect();
+    let unexplained = judgement
+        .comparisons
+        .iter()
+        .filter(|comparison| comparison.gpu == *gpu)
+        .filter(|comparison| comparison.gated || !comparison.is_skipped())
+        .filter(|comparison| match comparison.unmeasured_reason() {
+            None => false,
+            Some(UnmeasuredReason::Problem(_, problem)) => {
+                !listed_reasons.contains(&problem.reason())
+            }
+            Some(_) => true,
+        });
+    let mut by_reason = grouped(unexplained, |comparison| {
+        comparison.reason().unwrap_or_default()
+    });
+    by_reason.sort_keys();
+
+    let mut blocks = Vec::new();
+    for (reason, comparisons) in by_reason {
+        let benchmarks = comparisons.iter().map(|comparison| &comparison.benchmark);
+        let cells = comparisons.iter().map(|comparison| &comparison.cell);
+        blocks.push(Block::Paragraph(summary(
+            benchmarks.unique(),
+            cells.unique(),
+            &reason,
+        )));
+    }
+    blocks
 }
 
-fn sentence<'a>(
+/// Says in one line what went wrong with some benchmarks in some cells.
+fn summary<'a>(
     benchmarks: impl IntoIterator<Item = &'a String>,
     cells: impl IntoIterator<Item = &'a CellId>,
     reason: &str,
@@ -69,22 +124,47 @@ fn sentence<'a>(
     format!("{} in {}: {reason}", some_of(benchmarks), some_of(cells))
 }
 
-fn entry(ProblemGroup { benchmarks, cells, problem, .. }: &ProblemGroup, everything: bool) -> Block {
-    // A build's log starts with its command, and its first errors matter; a worker's last words do.
-    let printed = problem.log().lines().filter(|line| !line.trim().is_empty()).collect_vec();
-    let shown = match printed.split_first() {
-        _ if everything => &printed[..],
-        Some((command, rest)) if command.starts_with("$ ") => &rest[..rest.len().min(LOG_LINES)],
-        _ => &printed[printed.len().saturating_sub(LOG_LINES)..],
-    };
-    let more = (shown.len() < printed.len()).then_some("… (--all shows the log)");
-    let excerpt = shown.iter().copied().chain(more).map(String::from).collect();
+/// A problem's summary, all the benchmarks and cells that have it, and its log.
+fn problem_with_log(group: &ProblemGroup, show_all: bool) -> Block {
+    let ProblemGroup {
+        benchmarks,
+        cells,
+        problem,
+        ..
+    } = group;
     Block::Log {
-        summary: sentence(benchmarks, cells, problem.reason()),
-        particulars: vec![
+        summary: summary(benchmarks, cells, &problem.reason()),
+        details: vec![
             format!("Benchmarks: {}", benchmarks.join(", ")),
             format!("Cells: {}", cells.iter().join(", ")),
         ],
-        log: Listing { whole: problem.log().into(), excerpt },
+        log: Listing {
+            whole: problem.log().into(),
+            excerpt: log_excerpt(problem.log(), show_all),
+        },
     }
+}
+
+/// The few lines of a log that matter most or, with `show_all`, all that are not blank.
+fn log_excerpt(log: &str, show_all: bool) -> Vec<String> {
+    let lines = log
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect_vec();
+    let shown = if show_all {
+        &lines[..]
+    } else if let Some((command, output)) = lines.split_first()
+        && command.starts_with("$ ")
+    {
+        // A build's log starts with its command, and its first errors matter.
+        &output[..output.len().min(LOG_LINES)]
+    } else {
+        // In a worker's log, the last lines matter.
+        &lines[lines.len().saturating_sub(LOG_LINES)..]
+    };
+    let mut excerpt = shown.iter().copied().map(String::from).collect_vec();
+    if shown.len() < lines.len() {
+        excerpt.push("… (--all shows the log)".into());
+    }
+    excerpt
 }

@@ -4,60 +4,131 @@ use itertools::Itertools;
 use judge::{Comparison, Verdict};
 use model::quantity::count;
 
-use crate::document::{Block, Column, Footnotes, Place, Section, Table};
+use super::lists::limit;
+use crate::document::{Block, ColumnKind, Footnotes, Place, Section, Table};
+use crate::grouping::grouped;
 use crate::input::Report;
 use crate::words;
 
-const MOST_ROWS: [(Verdict, usize); 3] =
-    [(Verdict::Slower, 40), (Verdict::Faster, 20), (Verdict::Undecided, 8)];
+/// The verdicts that always get a table, and how many rows each has without `--all`.
+const MOST_ROWS: [(Verdict, usize); 3] = [
+    (Verdict::Slower, 40),
+    (Verdict::Faster, 20),
+    (Verdict::Undecided, 8),
+];
 
-pub fn listed<'a>(report: &Report<'a>, gpu: &Option<String>, verdict: Verdict) -> Vec<&'a Comparison> {
-    let all = report.judgement.comparisons.iter();
-    all.filter(|it| !it.is_aside() && it.gpu == *gpu && it.verdict() == verdict).collect()
+/// The comparisons on this GPU that have this verdict, except those that are shown only with their
+/// program.
+pub fn with_verdict<'a>(
+    report: &Report<'a>,
+    gpu: &Option<String>,
+    verdict: Verdict,
+) -> Vec<&'a Comparison> {
+    let comparisons = &report.judgement.comparisons;
+    comparisons
+        .iter()
+        .filter(|comparison| !comparison.is_detail())
+        .filter(|comparison| comparison.gpu == *gpu && comparison.verdict() == verdict)
+        .collect()
 }
 
-pub fn changes(report: &Report, gpu: &Option<String>, footnotes: &mut Footnotes) -> Vec<Section> {
-    let section = |(verdict, most_rows)| {
-        table(listed(report, gpu, verdict), if report.everything { usize::MAX } else { most_rows }, footnotes)
-    };
-    MOST_ROWS.into_iter().filter_map(section).collect()
-}
-
-pub fn sameness(report: &Report, gpu: &Option<String>, footnotes: &mut Footnotes) -> Option<Section> {
-    let same = listed(report, gpu, Verdict::Same);
-    if report.everything {
-        return table(same, usize::MAX, footnotes);
+/// A table each for the slower, the faster and the undecided comparisons on this GPU.
+pub fn changed(report: &Report, gpu: &Option<String>, footnotes: &mut Footnotes) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for (verdict, most_rows) in MOST_ROWS {
+        let comparisons = with_verdict(report, gpu, verdict);
+        let most_rows = limit(most_rows, report.show_all);
+        sections.extend(table_section(comparisons, most_rows, footnotes));
     }
-    let (least, most) =
-        same.iter().filter_map(|it| it.threshold()).minmax_by(f64::total_cmp).into_option()?;
-    let within = [least, most].map(words::percent).into_iter().dedup().join(" to ");
-    let (all, marks) =
-        (count(same.len(), "comparison"), footnotes.marks(same.iter().flat_map(|it| &it.notes)));
-    let line = format!("Same: {all}, within thresholds of {within} (--all lists them). {marks}");
-    Some(Section::new(Place::Charted, "", [Block::Paragraph(line.trim_end().into())]))
+    sections
 }
 
-/// Grouped by pair of cells. Where there are too many rows, the gated and the largest stay.
-fn table(mut found: Vec<&Comparison>, most_rows: usize, footnotes: &mut Footnotes) -> Option<Section> {
-    let title = format!("{:?}", found.first()?.verdict());
-    found.sort_by(|a, b| b.gated.cmp(&a.gated).then(words::size(b).total_cmp(&words::size(a))));
-    let omitted = found.drain(most_rows.min(found.len())..).count();
-    let needs = if found.iter().any(|it| it.rounds_needed().is_some()) { "rounds" } else { "" };
-    let pairs = words::grouped(found, |it| words::pair_name(it));
-    let rows = pairs.values().flatten().map(|it| row(it, footnotes)).collect();
-    let table = Table { rows, omitted, holds_title: true, ..Table::default() }
-        .with(Column::Name, ["benchmark", "metric"])
-        .with(Column::Caption, ["cells"])
-        .with(Column::Figure, ["before", "after", "change", "interval", "δ"])
-        .with(Column::Text, [needs]);
+/// One line on the comparisons on this GPU that are the same or, with `--all`, a table of them.
+pub fn unchanged(
+    report: &Report,
+    gpu: &Option<String>,
+    footnotes: &mut Footnotes,
+) -> Option<Section> {
+    let same = with_verdict(report, gpu, Verdict::Same);
+    if report.show_all {
+        return table_section(same, usize::MAX, footnotes);
+    }
+    let (least, most) = same
+        .iter()
+        .filter_map(|comparison| comparison.threshold())
+        .minmax_by(f64::total_cmp)
+        .into_option()?;
+    let thresholds = words::join_unless_equal(words::percent(least), " to ", &words::percent(most));
+    let total = count(same.len(), "comparison");
+    let marks = footnotes.add(same.iter().flat_map(|comparison| &comparison.notes));
+    let line =
+        format!("Same: {total}, within thresholds of {thresholds} (--all lists them). {marks}");
+    let paragraph = Block::Paragraph(line.trim_end().into());
+    Some(Section::new(Place::Charted, "", [paragraph]))
+}
+
+/// A table of comparisons that share a verdict, grouped by pair of cells. If there are more than
+/// `most_rows`, the gated ones and the largest changes stay.
+fn table_section(
+    mut comparisons: Vec<&Comparison>,
+    most_rows: usize,
+    footnotes: &mut Footnotes,
+) -> Option<Section> {
+    let title = format!("{:?}", comparisons.first()?.verdict());
+    comparisons.sort_by(|left, right| {
+        let gated_first = right.gated.cmp(&left.gated);
+        gated_first.then(words::change_magnitude(right).total_cmp(&words::change_magnitude(left)))
+    });
+    let omitted = comparisons.len().saturating_sub(most_rows);
+    comparisons.truncate(most_rows);
+    let needs_rounds = comparisons
+        .iter()
+        .any(|comparison| comparison.rounds_needed().is_some());
+
+    let mut table = Table {
+        omitted,
+        holds_title: true,
+        ..Table::default()
+    };
+    table.add_columns(ColumnKind::Name, ["benchmark", "metric"]);
+    table.add_columns(ColumnKind::Caption, ["cells"]);
+    table.add_columns(
+        ColumnKind::Figure,
+        ["before", "after", "change", "interval", "δ"],
+    );
+    table.add_columns(ColumnKind::Text, [if needs_rounds { "rounds" } else { "" }]);
+    let by_pair = grouped(comparisons, |comparison| words::pair_name(comparison));
+    for comparison in by_pair.values().flatten() {
+        table.add_row(row(comparison, footnotes));
+    }
     Some(Section::new(Place::Charted, title, [Block::Table(table)]))
 }
 
-fn row(it: &Comparison, footnotes: &mut Footnotes) -> Vec<String> {
-    let rounds = it.rounds_needed().map_or(String::new(), |needed| format!("~{needed}"));
-    let marks = footnotes.marks(it.reason().iter().filter(|_| it.rounds_needed().is_none()).chain(&it.notes));
-    let mut figures = words::figures(it);
-    figures[..2].iter_mut().filter(|value| value.is_empty()).for_each(|value| value.push('-'));
-    let names = [it.benchmark.clone(), it.metric_name().into(), words::pair_name(it)];
-    names.into_iter().chain(figures).chain([format!("{rounds} {marks}").trim().into()]).collect()
+/// The fields of a comparison's row in the table of its verdict.
+fn row(comparison: &Comparison, footnotes: &mut Footnotes) -> Vec<String> {
+    let figures = words::figures(comparison);
+    let or_dash = |value: String| if value.is_empty() { "-".into() } else { value };
+    vec![
+        comparison.benchmark.clone(),
+        comparison.metric_name().into(),
+        words::pair_name(comparison),
+        or_dash(figures.before),
+        or_dash(figures.after),
+        figures.change,
+        figures.interval,
+        figures.threshold,
+        rounds_and_marks(comparison, footnotes),
+    ]
+}
+
+/// The last field of a row: the rounds that would decide the comparison, and the marks of its
+/// footnotes. Any other reason for its verdict becomes a footnote too.
+fn rounds_and_marks(comparison: &Comparison, footnotes: &mut Footnotes) -> String {
+    if let Some(rounds) = comparison.rounds_needed() {
+        let marks = footnotes.add(&comparison.notes);
+        return format!("~{rounds} {marks}").trim_end().into();
+    }
+    let mut notes = Vec::from_iter(comparison.reason());
+    notes.extend_from_slice(&comparison.notes);
+    footnotes.add(&notes)
 }

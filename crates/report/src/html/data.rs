@@ -1,6 +1,8 @@
-//! What the page's scripts draw. Figures come worded, so that they read as in every other format.
+//! The data that the page's scripts draw. Figures come worded, so that they read as in every other
+//! format. The scripts rely on the names of the fields here.
 
-use judge::explain::{Findings, KernelTiming};
+use itertools::Itertools;
+use judge::explain::{Findings, KernelRow, KernelTiming};
 use judge::{Comparison, Timing, Verdict};
 use model::cell::CellId;
 use model::code::Diff;
@@ -10,27 +12,28 @@ use crate::compose::{diff_lines, diff_of, stories};
 use crate::input::Report;
 use crate::words;
 
-/// Of those whose time did not move. Each may bring a diff.
+/// The page holds this many of the kernels whose time did not move, since each may bring a diff.
 const MOST_KERNELS: usize = 300;
 
 #[derive(Serialize)]
-pub struct Data<'a> {
-    comparisons: Vec<Compared<'a>>,
-    timings: Vec<Timed<'a>>,
-    code: Vec<Coded<'a>>,
+pub struct PageData<'a> {
+    comparisons: Vec<ComparisonData<'a>>,
+    timings: Vec<TimingData<'a>>,
+    code: Vec<CodeData<'a>>,
 }
 
 /// What is known of the code behind a benchmark, or of a kernel by its own name.
 #[derive(Serialize)]
-struct Coded<'a> {
+struct CodeData<'a> {
     name: &'a str,
+    /// The baseline and the cell.
     cells: [&'a CellId; 2],
     sentences: Vec<String>,
     diff: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Compared<'a> {
+struct ComparisonData<'a> {
     benchmark: &'a str,
     metric: &'a str,
     gpu: &'a str,
@@ -42,108 +45,190 @@ struct Compared<'a> {
     skipped: bool,
     /// Whether it is shown only with its program.
     aside: bool,
-    /// The low end, the ratio and the high end.
+    /// The low end of the interval, the ratio, and the high end.
     span: Option<[f32; 3]>,
     threshold: Option<f32>,
     rounds: usize,
+    /// The ratio in each round.
     ratios: Vec<f32>,
     remarks: Vec<String>,
-    /// Before, after, change, interval and threshold.
+    /// The text of the value before, the value after, the change, its interval and the threshold.
     words: [String; 5],
 }
 
 #[derive(Serialize)]
-struct Timed<'a> {
+struct TimingData<'a> {
     benchmark: &'a str,
     metric: &'a str,
     gpu: &'a str,
     cell: &'a CellId,
     unit: &'a str,
     value: f32,
-    /// Only where some cells were not paired, and so have no ratios to show.
+    /// The value in each round. It is given only if some cells were not paired, and so have no
+    /// ratios to show.
     rounds: Vec<f32>,
-    /// Value, margin and throughput.
+    /// The text of the value, its margin and the throughput.
     words: [String; 3],
 }
 
-impl<'a> Data<'a> {
+impl<'a> PageData<'a> {
+    /// Gathers all of a report's comparisons and timings, and the findings on its code.
     pub fn of(report: &Report<'a>) -> Self {
         let judgement = report.judgement;
-        let unpaired = judgement.comparisons.iter().any(|it| it.rounds() > 0 && it.round_ratios().is_empty());
-        Self {
-            comparisons: judgement.comparisons.iter().map(compared).collect(),
-            code: judgement.code.iter().flat_map(coded).collect(),
-            timings: judgement.timings.iter().map(|timing| timed(timing, unpaired)).collect(),
-        }
-    }
-}
-
-fn coded(findings: &Findings) -> Vec<Coded<'_>> {
-    let lines = |diff: Option<&Diff>| diff.map(|it| diff_lines(it, usize::MAX)).unwrap_or_default();
-    let moved = [Verdict::Slower, Verdict::Faster].into_iter().flat_map(|it| stories(findings, it));
-    let moved = moved.map(|it| Coded {
-        name: &it.timing.benchmark,
-        cells: it.cells,
-        sentences: it.sentences,
-        diff: lines(it.diff),
-    });
-    let others = findings.kernels.iter().filter(|row| !row.timing.as_ref().is_some_and(KernelTiming::moved));
-    let others = others.take(MOST_KERNELS).map(|row| {
-        let cells = [&row.baseline, &row.cell];
-        let causes = findings
-            .causes
+        let has_unpaired_cells = judgement
+            .comparisons
             .iter()
-            .filter(|it| it.kernel.as_ref() == Some(&row.name) && [&it.baseline, &it.cell] == cells);
-        let same = row.same_code.then(|| format!("The machine code of {} is identical.", row.short_name));
-        Coded {
-            name: row.timing.as_ref().map_or(&row.short_name, |it| &it.benchmark),
-            cells,
-            sentences: causes.map(|it| it.sentence.clone()).chain(same).collect(),
-            diff: lines(diff_of(findings, &row.name, cells)),
+            .any(|comparison| comparison.rounds() > 0 && comparison.round_ratios().is_empty());
+        Self {
+            comparisons: judgement.comparisons.iter().map(comparison_data).collect(),
+            timings: judgement
+                .timings
+                .iter()
+                .map(|timing| timing_data(timing, has_unpaired_cells))
+                .collect(),
+            code: judgement.code.iter().flat_map(code_data).collect(),
         }
+    }
+}
+
+/// An entry for each benchmark that got slower or faster, and for the first of the kernels whose
+/// time did not move.
+fn code_data(findings: &Findings) -> Vec<CodeData<'_>> {
+    let mut entries = Vec::new();
+    for verdict in [Verdict::Slower, Verdict::Faster] {
+        for story in stories(findings, verdict) {
+            entries.push(CodeData {
+                name: &story.timing.benchmark,
+                cells: [story.baseline, story.cell],
+                sentences: story.sentences,
+                diff: whole_diff(story.diff),
+            });
+        }
+    }
+    let unmoved = findings
+        .kernels
+        .iter()
+        .filter(|kernel| !kernel.timing.as_ref().is_some_and(KernelTiming::moved));
+    for kernel in unmoved.take(MOST_KERNELS) {
+        entries.push(kernel_data(findings, kernel));
+    }
+    entries
+}
+
+/// A kernel's possible causes of a slowdown and its diff. It goes by the name of the benchmark that
+/// timed it, if one did.
+fn kernel_data<'a>(findings: &Findings, kernel: &'a KernelRow) -> CodeData<'a> {
+    let KernelRow { baseline, cell, .. } = kernel;
+    let mut sentences = findings
+        .causes
+        .iter()
+        .filter(|cause| cause.kernel.as_ref() == Some(&kernel.name))
+        .filter(|cause| cause.baseline == *baseline && cause.cell == *cell)
+        .map(|cause| cause.sentence.clone())
+        .collect_vec();
+    if kernel.same_code {
+        sentences.push(format!(
+            "The machine code of {} is identical.",
+            kernel.short_name
+        ));
+    }
+    CodeData {
+        name: match &kernel.timing {
+            Some(timing) => &timing.benchmark,
+            None => &kernel.short_name,
+        },
+        cells: [baseline, cell],
+        sentences,
+        diff: whole_diff(diff_of(findings, &kernel.name, baseline, cell)),
+    }
+}
+
+/// All the lines of a diff, or none if there is no diff.
+fn whole_diff(diff: Option<&Diff>) -> Vec<String> {
+    match diff {
+        Some(diff) => diff_lines(diff, usize::MAX),
+        None => Vec::new(),
+    }
+}
+
+/// What the scripts need to draw one comparison and its rounds.
+fn comparison_data(comparison: &Comparison) -> ComparisonData<'_> {
+    let span = comparison.ratio().map(|ratio| {
+        let low = comparison.low().unwrap_or(ratio);
+        let high = comparison.high().unwrap_or(ratio);
+        [drawable(low), drawable(ratio), drawable(high)]
     });
-    moved.chain(others).collect()
-}
-
-fn compared(it: &Comparison) -> Compared<'_> {
-    // JSON has no infinity, and a logarithmic scale no zero.
-    let drawable = |ratio: f64| rounded(ratio.clamp(1e-30, 1e30));
-    Compared {
-        benchmark: &it.benchmark,
-        metric: it.metric_name(),
-        gpu: it.gpu.as_deref().unwrap_or_default(),
-        cell: &it.cell,
-        baseline: &it.baseline,
-        verdict: it.verdict(),
-        gated: it.gated,
-        accepted: it.is_accepted(),
-        skipped: it.is_skipped(),
-        aside: it.is_aside(),
-        span: it
-            .ratio()
-            .map(|ratio| [it.low().unwrap_or(ratio), ratio, it.high().unwrap_or(ratio)].map(drawable)),
-        threshold: it.threshold().map(rounded),
-        rounds: it.rounds(),
-        ratios: it.round_ratios().iter().copied().map(drawable).collect(),
-        remarks: it.reason().into_iter().chain(it.notes.clone()).collect(),
-        words: words::figures(it),
+    let mut remarks = Vec::from_iter(comparison.reason());
+    remarks.extend_from_slice(&comparison.notes);
+    ComparisonData {
+        benchmark: &comparison.benchmark,
+        metric: comparison.metric_name(),
+        gpu: comparison.gpu.as_deref().unwrap_or_default(),
+        cell: &comparison.cell,
+        baseline: &comparison.baseline,
+        verdict: comparison.verdict(),
+        gated: comparison.gated,
+        accepted: comparison.is_accepted(),
+        skipped: comparison.is_skipped(),
+        aside: comparison.is_detail(),
+        span,
+        threshold: comparison.threshold().map(rounded),
+        rounds: comparison.rounds(),
+        ratios: comparison
+            .round_ratios()
+            .iter()
+            .copied()
+            .map(drawable)
+            .collect(),
+        remarks,
+        words: figures_in_page_order(comparison),
     }
 }
 
-fn timed(it: &Timing, with_rounds: bool) -> Timed<'_> {
-    Timed {
-        benchmark: &it.benchmark,
-        metric: it.metric.name(),
-        gpu: it.gpu.as_deref().unwrap_or_default(),
-        cell: &it.cell,
-        unit: &it.unit,
-        value: rounded(it.value),
-        rounds: it.round_values.iter().copied().filter(|_| with_rounds).map(rounded).collect(),
-        words: [words::amount(it.value, &it.unit), words::margin(it.value, it.high), words::throughput(it)],
+/// A comparison's figures as text, in the order in which the page's script reads them.
+fn figures_in_page_order(comparison: &Comparison) -> [String; 5] {
+    let figures = words::figures(comparison);
+    [
+        figures.before,
+        figures.after,
+        figures.change,
+        figures.interval,
+        figures.threshold,
+    ]
+}
+
+/// What the scripts need to draw one timing, with the value of each round only if `with_rounds`.
+fn timing_data(timing: &Timing, with_rounds: bool) -> TimingData<'_> {
+    let rounds = if with_rounds {
+        timing.round_values.iter().copied().map(rounded).collect()
+    } else {
+        Vec::new()
+    };
+    TimingData {
+        benchmark: &timing.benchmark,
+        metric: timing.metric.name(),
+        gpu: timing.gpu.as_deref().unwrap_or_default(),
+        cell: &timing.cell,
+        unit: &timing.unit,
+        value: rounded(timing.value),
+        rounds,
+        words: [
+            words::amount(timing.value, &timing.unit),
+            words::margin(timing.value, timing.high),
+            words::throughput(timing),
+        ],
     }
 }
 
-/// Enough to draw with, and a third as long in the file.
+/// A ratio that is kept finite and above zero, since JSON has no infinity and a logarithmic scale
+/// has no zero.
+fn drawable(ratio: f64) -> f32 {
+    const SMALLEST: f64 = 1e-30;
+    const LARGEST: f64 = 1e30;
+    rounded(ratio.clamp(SMALLEST, LARGEST))
+}
+
+/// A value in single precision, which is enough to draw with and a third as long in the file.
 pub fn rounded(value: f64) -> f32 {
     value as f32
 }

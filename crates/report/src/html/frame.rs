@@ -1,20 +1,25 @@
-//! What the report's page and history's page have in common.
+//! What the report's page and the history's page have in common.
 
 use anyhow::Result;
 use judge::Outcome;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use model::terminal::escape_bidi;
 use serde::Serialize;
 
 use super::markup;
 use crate::document::{Document, Place, Section};
-use crate::layout::in_order;
 
 const STYLE: &str = include_str!("assets/page.css");
-const SHARED_SCRIPTS: [&str; 3] =
-    [include_str!("assets/elements.js"), include_str!("assets/view.js"), include_str!("assets/chart.js")];
+const SHARED_SCRIPTS: [&str; 3] = [
+    include_str!("assets/elements.js"),
+    include_str!("assets/view.js"),
+    include_str!("assets/chart.js"),
+];
+/// A content security policy that lets the page load nothing from outside its own file.
 const NO_NETWORK: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
+/// A top-level part of the page, which has a heading and a link in the navigation bar.
 pub struct Part {
     id: String,
     title: String,
@@ -24,85 +29,158 @@ pub struct Part {
 }
 
 impl Part {
+    /// A part that shows `body` without the help of any script.
     pub fn new(id: &str, title: &str, body: Markup) -> Self {
-        Self { id: id.into(), title: title.into(), body, is_drawn: false }
+        Self {
+            id: id.into(),
+            title: title.into(),
+            body,
+            is_drawn: false,
+        }
     }
 
+    /// A part that shows `body`, or `None` if the body is empty.
     pub fn unless_empty(id: &str, title: &str, body: Markup) -> Option<Self> {
-        (!body.0.is_empty()).then(|| Self::new(id, title, body))
+        let PreEscaped(html) = &body;
+        if html.is_empty() {
+            return None;
+        }
+        Some(Self::new(id, title, body))
     }
 
+    /// A part that a script finds by its `id` and draws into, below a line of `help`.
     pub fn drawn(id: &str, title: &str, help: &str) -> Self {
+        let body = html! {
+            p.quiet { (markup::prose(help)) }
+            div.drawing {}
+        };
         Self {
             is_drawn: true,
-            ..Self::new(id, title, html! { p.quiet { (markup::prose(help)) } div.drawing {} })
+            ..Self::new(id, title, body)
         }
     }
 }
 
-pub fn sections_in(document: &Document, place: Place) -> impl Iterator<Item = &Section> {
-    document.sections.iter().filter(move |it| it.place == place)
+/// The document's sections that belong in this place.
+pub fn sections_in(document: &Document, place: Place) -> Vec<&Section> {
+    document
+        .sections
+        .iter()
+        .filter(|section| section.place == place)
+        .collect()
 }
 
-/// One for each section in these places.
-pub fn own_parts(document: &Document, places: &[Place]) -> impl Iterator<Item = Part> {
-    let own = document.sections.iter().enumerate().filter(|(_, it)| places.contains(&it.place));
-    own.map(|(index, it)| Part::new(&format!("section-{index}"), &it.title, markup::body(it)))
+/// A part for each of the document's sections that belongs in one of these places.
+pub fn parts_for_sections(document: &Document, places: &[Place]) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for (index, section) in document.sections.iter().enumerate() {
+        if places.contains(&section.place) {
+            let id = format!("section-{index}");
+            parts.push(Part::new(&id, &section.title, markup::body(section)));
+        }
+    }
+    parts
 }
 
+/// The whole HTML of a page: the document's headline, the `parts`, and the page's own `scripts`,
+/// which read `data` as JSON.
 pub fn render(
     document: &Document,
     parts: &[Part],
     scripts: &[&str],
     data: &impl Serialize,
 ) -> Result<String> {
-    // `<` occurs only inside strings, where it could otherwise end the element.
-    let data = in_order(&serde_json::to_string(data)?.replace('<', "\\u003c"), "\\");
+    let json = embeddable_json(data)?;
     let page = html! {
         (DOCTYPE)
         html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content=(NO_NETWORK);
-                link rel="icon" href="data:,";
-                title { "cuda-compare: " (document.headline.replace('`', "")) }
-                style { (PreEscaped(STYLE)) }
-            }
+            (head(document))
             body {
                 (header(document))
-                nav { @for part in parts { a href={ "#" (part.id) } hidden[part.is_drawn] { (part.title) } } }
-                div #controls role="search" {}
-                main {
-                    @for part in parts {
-                        section id=(part.id) hidden[part.is_drawn] tabindex="-1" { h2 { (part.title) } (part.body) }
-                    }
+                (navigation_and_parts(parts))
+                script #data type="application/json" { (PreEscaped(json)) }
+                script {
+                    @for script in SHARED_SCRIPTS.iter().chain(scripts) { (PreEscaped(script)) }
                 }
-                script #data type="application/json" { (PreEscaped(data)) }
-                script { @for script in SHARED_SCRIPTS.iter().chain(scripts) { (PreEscaped(script)) } }
             }
         }
     };
-    Ok(in_order(&(page.into_string() + "\n"), ""))
+    // The controls of bidirectional text are spelled out, so that no name can reorder a line.
+    Ok(escape_bidi(&(page.into_string() + "\n"), ""))
 }
 
+/// JSON that is safe inside a `script` element, and whose strings cannot reorder a line of text.
+fn embeddable_json(data: &impl Serialize) -> Result<String> {
+    // `<` occurs only inside strings, where it could otherwise end the element.
+    let json = serde_json::to_string(data)?.replace('<', "\\u003c");
+    // The backslash that starts a spelled-out control needs a second one in JSON.
+    Ok(escape_bidi(&json, "\\"))
+}
+
+/// The `head` element, with the headline as the page's title.
+fn head(document: &Document) -> Markup {
+    html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content=(NO_NETWORK);
+            link rel="icon" href="data:,";
+            title { "cuda-compare: " (document.headline.replace('`', "")) }
+            style { (PreEscaped(STYLE)) }
+        }
+    }
+}
+
+/// The top of the page: the headline in the colour of the outcome, the lines that follow it, and
+/// the notes.
 fn header(document: &Document) -> Markup {
-    let mood = match document.outcome {
+    let class = match document.outcome {
         Outcome::Fail => "bad",
         Outcome::Incomplete => "open",
         Outcome::Pass => "good",
     };
     html! {
-        header class=(mood) {
+        header class=(class) {
             p.brand { "cuda-compare" }
             h1 { (markup::prose(&document.headline)) }
             @for line in &document.lead { p.quiet { (markup::prose(line)) } }
             @for note in &document.notes { p.note { "Note: " (markup::prose(note)) } }
-            // Some CI systems' viewers forbid scripts.
-            noscript {
-                p.note { "Scripts are off, so there are no charts." }
-                @for section in sections_in(document, Place::Charted) { (markup::titled(section)) }
-                @for (mark, note) in document.footnotes.marked() { p { (mark) " " (markup::prose(note)) } }
+            (tables_without_scripts(document))
+        }
+    }
+}
+
+/// The tables that stand in for the charts where scripts are off, as some CI systems' viewers have
+/// them.
+fn tables_without_scripts(document: &Document) -> Markup {
+    html! {
+        noscript {
+            p.note { "Scripts are off, so there are no charts." }
+            @for section in sections_in(document, Place::Charted) {
+                (markup::titled(section))
+            }
+            @for (mark, note) in document.footnotes.marked() {
+                p { (mark) " " (markup::prose(note)) }
+            }
+        }
+    }
+}
+
+/// A link to each part, the place for the scripts' controls, and then the parts themselves.
+fn navigation_and_parts(parts: &[Part]) -> Markup {
+    html! {
+        nav {
+            @for part in parts {
+                a href={ "#" (part.id) } hidden[part.is_drawn] { (part.title) }
+            }
+        }
+        div #controls role="search" {}
+        main {
+            @for part in parts {
+                section id=(part.id) hidden[part.is_drawn] tabindex="-1" {
+                    h2 { (part.title) }
+                    (part.body)
+                }
             }
         }
     }

@@ -1,8 +1,9 @@
 //! History as a page: the nights that changed, and a chart for each benchmark and metric.
 
 use anyhow::Result;
-use judge::history::History;
-use maud::html;
+use itertools::Itertools;
+use judge::history::{GpuHistory, History, Trend};
+use maud::{Markup, html};
 use model::quantity::change;
 use serde::Serialize;
 
@@ -10,59 +11,99 @@ use super::data::rounded;
 use super::frame::{self, Part};
 use super::markup;
 use crate::document::{Document, Place};
-use crate::history::{document, span};
+use crate::history::{document, gpu_heading};
 
+const SCRIPT: &str = include_str!("assets/history.js");
+const TRENDS_HELP: &str = "Each cell's own figure, night by night. Upright lines are change \
+    points. The legend compares the last nights with the first.";
+
+/// What the page's script draws for one model of GPU.
 #[derive(Serialize)]
-struct Model<'a> {
+struct GpuData<'a> {
     gpu: &'a str,
     nights: Vec<&'a str>,
-    series: Vec<Series<'a>>,
+    series: Vec<SeriesData<'a>>,
 }
 
+/// One curve of a chart: a metric of a benchmark in one cell.
 #[derive(Serialize)]
-struct Series<'a> {
+struct SeriesData<'a> {
     benchmark: &'a str,
     metric: &'a str,
     cell: String,
     unit: &'a str,
+    /// The ratio of the last nights to the first.
     ratio: f32,
+    /// The same ratio in words, such as "+4.8%".
     change: String,
+    /// The change points, as indices into `values`.
     steps: &'a [usize],
+    /// The value on each night on which it was measured.
     values: Vec<Option<f32>>,
 }
 
+/// The whole HTML of the history's page.
 pub fn render(history: &History) -> Result<String> {
     // Each night folds away, so none needs cutting short.
-    let document = Document { lead: history.gpus.iter().map(span).collect(), ..document(history, true) };
-    let nights = html! {
-        @for night in &document.sections {
-            @if let Place::Timeline { is_recent } = night.place {
-                details open[is_recent] { summary { b { (night.title) } (markup::scope(night)) } (markup::body(night)) }
-            }
-        }
+    let show_all = true;
+    let document = Document {
+        lead: history.gpus.iter().map(gpu_heading).collect(),
+        ..document(history, show_all)
     };
-    let mut parts = Vec::from_iter(Part::unless_empty("changes", "Change points", nights));
-    let trends = "Each cell's own figure, night by night. Upright lines are change points. The legend compares \
-                  the last nights with the first.";
-    parts.push(Part::drawn("trends", "Trends", trends));
-    parts.extend(frame::own_parts(&document, &[Place::Body, Place::Appendix]));
-    frame::render(&document, &parts, &[include_str!("assets/history.js")], &data(history))
+    let mut parts = Vec::new();
+    parts.extend(Part::unless_empty(
+        "changes",
+        "Change points",
+        timeline(&document),
+    ));
+    parts.push(Part::drawn("trends", "Trends", TRENDS_HELP));
+    parts.extend(frame::parts_for_sections(
+        &document,
+        &[Place::Body, Place::Appendix],
+    ));
+    let data = history.gpus.iter().map(gpu_data).collect_vec();
+    frame::render(&document, &parts, &[SCRIPT], &data)
 }
 
-fn data(history: &History) -> Vec<Model<'_>> {
-    let models = history.gpus.iter().map(|model| {
-        let series = model.series.iter().map(|trend| Series {
-            benchmark: &trend.key.benchmark,
-            metric: trend.key.metric.name(),
-            cell: trend.key.cell_title(),
-            unit: &trend.key.unit,
-            ratio: rounded(trend.ratio),
-            change: change(trend.ratio),
-            steps: &trend.steps,
-            values: trend.values.iter().map(|value| value.map(rounded)).collect(),
-        });
-        let nights = model.nights.iter().map(|night| night.label.as_str()).collect();
-        Model { gpu: &model.gpu, nights, series: series.collect() }
-    });
-    models.collect()
+/// The nights that changed, each of which folds away. The recent ones start unfolded.
+fn timeline(document: &Document) -> Markup {
+    html! {
+        @for section in &document.sections {
+            @if let Place::Timeline { is_recent } = section.place {
+                details open[is_recent] {
+                    summary { b { (section.title) } (markup::scope(section)) }
+                    (markup::body(section))
+                }
+            }
+        }
+    }
+}
+
+fn gpu_data(gpu_history: &GpuHistory) -> GpuData<'_> {
+    GpuData {
+        gpu: &gpu_history.gpu,
+        nights: gpu_history
+            .nights
+            .iter()
+            .map(|night| night.label.as_str())
+            .collect(),
+        series: gpu_history.series.iter().map(series_data).collect(),
+    }
+}
+
+fn series_data(trend: &Trend) -> SeriesData<'_> {
+    SeriesData {
+        benchmark: &trend.key.benchmark,
+        metric: trend.key.metric.name(),
+        cell: trend.key.cell_title(),
+        unit: &trend.key.unit,
+        ratio: rounded(trend.ratio),
+        change: change(trend.ratio),
+        steps: &trend.steps,
+        values: trend
+            .values
+            .iter()
+            .map(|value| value.map(rounded))
+            .collect(),
+    }
 }

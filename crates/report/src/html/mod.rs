@@ -1,5 +1,5 @@
-//! The page: one file that needs no network. Its prose is the document's, and whatever can be filtered
-//! is drawn by scripts from embedded data.
+//! The report as a page: one file that needs no network. Its prose is the document's, and whatever
+//! can be filtered is drawn by scripts from embedded data.
 
 mod data;
 mod frame;
@@ -8,13 +8,15 @@ mod machine;
 mod markup;
 
 use anyhow::Result;
+use judge::Timing;
 use maud::html;
 use model::metric::Metric;
 
-use super::compose;
-use super::document::Place;
-use super::input::Report;
-use frame::{Part, sections_in};
+use crate::compose;
+use crate::document::{Document, Place};
+use crate::input::Report;
+use data::PageData;
+use frame::{Part, parts_for_sections, sections_in};
 
 const SCRIPTS: [&str; 4] = [
     include_str!("assets/verdicts.js"),
@@ -23,32 +25,76 @@ const SCRIPTS: [&str; 4] = [
     include_str!("assets/report.js"),
 ];
 
-pub fn render(report: &Report) -> Result<String> {
-    let (judgement, document) = (report.judgement, &compose::document(report));
-    let mut parts = Vec::from_iter(frame::own_parts(document, &[Place::Program]));
+const MATRIX_HELP: &str =
+    "Each cell against its baseline. Select a square for the rounds behind it.";
+const CHANGES_HELP: &str = "The bar is the interval, and the band is the threshold δ on either \
+    side of no change. A verdict of slower or faster needs the point outside the band.";
+const LAUNCH_HELP: &str =
+    "enqueue is the host's time to issue the work, and device the GPU's time to run it.";
+const TIMES_HELP: &str =
+    "A benchmark's bars share a scale. Margins are 95% intervals, with drift not cancelled.";
+const SWEEPS_HELP: &str = "A curve for each cell. Wide ranges are logarithmic.";
+
+/// The whole HTML of the report's page.
+pub(crate) fn render(report: &Report) -> Result<String> {
+    let judgement = report.judgement;
+    let document = compose::document(report);
+
+    let mut parts = parts_for_sections(&document, &[Place::Program]);
     if !judgement.comparisons.is_empty() {
-        let matrix = "Each cell against its baseline. Select a square for the rounds behind it.";
-        let changes = "The bar is the interval, and the band is the threshold δ on either side of no change. \
-                       A verdict of slower or faster needs the point outside the band.";
-        parts.push(Part::drawn("matrix", "Matrix", matrix));
-        parts.push(Part::drawn("changes", "Changes", changes));
+        parts.push(Part::drawn("matrix", "Matrix", MATRIX_HELP));
+        parts.push(Part::drawn("changes", "Changes", CHANGES_HELP));
     }
-    let problems = html! { @for it in sections_in(document, Place::Problems) { (markup::titled(it)) } };
-    parts.extend(Part::unless_empty("problems", "Problems", problems));
+    parts.extend(problems_part(&document));
     if !judgement.timings.is_empty() {
-        let is_split = judgement.timings.iter().any(|timing| timing.metric == Metric::Enqueue);
-        let split = "enqueue is the host's time to issue the work, and device the GPU's time to run it. ";
-        let times = "A benchmark's bars share a scale. Margins are 95% intervals, with drift not cancelled.";
-        let title = if is_split { "Launch and execution" } else { "Times" };
-        parts.push(Part::drawn("times", title, &format!("{}{times}", if is_split { split } else { "" })));
-        parts.push(Part::drawn("sweeps", "Sweeps", "A curve for each cell. Wide ranges are logarithmic."));
+        parts.push(times_part(&judgement.timings));
+        parts.push(Part::drawn("sweeps", "Sweeps", SWEEPS_HELP));
     }
-    let answers =
-        html! { @for it in sections_in(document, Place::Answers) { article { (markup::titled(it)) } } };
-    parts.extend(
-        (!answers.0.is_empty()).then(|| Part::new("answers", "Answers", html! { div.cards { (answers) } })),
-    );
-    parts.extend(frame::own_parts(document, &[Place::Body, Place::Appendix]));
-    parts.push(Part::new("machine", "Machine", machine::render(report.records)));
-    frame::render(document, &parts, &SCRIPTS, &data::Data::of(report))
+    parts.extend(answers_part(&document));
+    parts.extend(parts_for_sections(
+        &document,
+        &[Place::Body, Place::Appendix],
+    ));
+    parts.push(Part::new("machine", "Machine", machine::render(report)));
+    frame::render(&document, &parts, &SCRIPTS, &PageData::of(report))
+}
+
+/// The part that gathers the sections on problems from all GPUs, if there are any.
+fn problems_part(document: &Document) -> Option<Part> {
+    let problems = html! {
+        @for section in sections_in(document, Place::Problems) {
+            (markup::titled(section))
+        }
+    };
+    Part::unless_empty("problems", "Problems", problems)
+}
+
+/// The part in which a script draws the timings. Its title and help mention the host's time to
+/// launch work only if that was measured.
+fn times_part(timings: &[Timing]) -> Part {
+    if timings
+        .iter()
+        .any(|timing| timing.metric == Metric::Enqueue)
+    {
+        let help = format!("{LAUNCH_HELP} {TIMES_HELP}");
+        Part::drawn("times", "Launch and execution", &help)
+    } else {
+        Part::drawn("times", "Times", TIMES_HELP)
+    }
+}
+
+/// The part that has a card for each derived answer, if there are any.
+fn answers_part(document: &Document) -> Option<Part> {
+    let answers = sections_in(document, Place::Answers);
+    if answers.is_empty() {
+        return None;
+    }
+    let cards = html! {
+        div.cards {
+            @for section in answers {
+                article { (markup::titled(section)) }
+            }
+        }
+    };
+    Some(Part::new("answers", "Answers", cards))
 }

@@ -1,41 +1,57 @@
 //! Each cell runs what its own build made, and the user's files are only read.
 
-use super::*;
-use crate::what_ran::{census, link};
+use std::path::Path;
 
-const BOTH: &str = "'12.4', '13.0'";
+use super::*;
+use crate::what_ran::bundled_files_with;
+
+const TWO_TOOLKITS: &str = "'12.4', '13.0'";
 
 #[test]
 fn a_library_from_one_make_by_hand_is_made_again_by_each_cell() {
-    let lab = case("leftover-library");
+    let lab = stored_project("leftover-library");
     by_hand(&lab, "make");
-    let before = census(&lab, "p");
-    let ran = lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
-    assert!(!ran.out.contains("Prebuilt"), "{}", ran.out);
-    assert_eq!(census(&lab, "p"), before);
+    let before = lab.snapshot("p");
+    lab.run("run p --gate")
+        .exits(1)
+        .says("`k` is 3.0× slower")
+        .stdout_lacks("Prebuilt");
+    assert_eq!(lab.snapshot("p"), before);
 }
 
+/// The rules have no prerequisites, so Make takes any product that exists as up to date.
 #[test]
-fn no_kind_of_leftover_is_used_even_where_no_time_would_have_it_remade() {
-    let rules = "app: libk.a k.obj k.cubin k.fatbin k.ptx\n\tnvcc a.cu libk.a -o app\nlibk.a:\n\tnvcc -lib k.cu -o $@\n\
-                 k.obj:\n\tnvcc -c k.cu -o $@\nk.cubin k.fatbin k.ptx:\n\tnvcc -arch=sm_90 -$(subst k.,,$@) k.cu -o $@\n";
-    let lab = project(BOTH, &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY)]);
+fn no_kind_of_leftover_is_used_even_if_make_would_never_remake_it() {
+    let rules = "app: libk.a k.obj k.cubin k.fatbin k.ptx\n\tnvcc a.cu libk.a -o app\n\
+                 libk.a:\n\tnvcc -lib k.cu -o $@\n\
+                 k.obj:\n\tnvcc -c k.cu -o $@\n\
+                 k.cubin k.fatbin k.ptx:\n\tnvcc -arch=sm_90 -$(subst k.,,$@) k.cu -o $@\n";
+    let lab = project(
+        TWO_TOOLKITS,
+        &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY)],
+    );
     by_hand(&lab, "make");
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
     lab.run("build p -o bundle").exits(0);
     for name in ["k.cubin", "k.fatbin", "k.ptx"] {
-        let [ours, theirs] = ["bundle/cells/13.0/default/p", "p"]
-            .map(|folder| std::fs::read(lab.path(&format!("{folder}/{name}"))).unwrap());
-        assert_ne!(ours, theirs, "{name}");
-        assert!(!lab.path(&format!("bundle/cells/@data/p/{name}")).exists(), "{name}");
+        let bundled = std::fs::read(lab.path("bundle/cells/13.0/default/p").join(name)).unwrap();
+        let leftover = std::fs::read(lab.path("p").join(name)).unwrap();
+        assert_ne!(bundled, leftover, "{name}");
+        assert!(
+            !lab.path(&format!("bundle/cells/@data/p/{name}")).exists(),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_header_that_was_generated_from_a_kernel_is_generated_again() {
-    let rules =
-        "app: a.cu ns.h\n\tnvcc -include ns.h a.cu -o app\nns.h: k.cu\n\tnvcc -E k.cu | tail -n 1 >$@\n";
-    let lab = project(BOTH, &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY)]);
+    let rules = "app: a.cu ns.h\n\tnvcc -include ns.h a.cu -o app\n\
+                 ns.h: k.cu\n\tnvcc -E k.cu | tail -n 1 >$@\n";
+    let lab = project(
+        TWO_TOOLKITS,
+        &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY)],
+    );
     by_hand(&lab, "make");
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
 }
@@ -45,21 +61,35 @@ fn a_vendors_library_is_linked_and_listed_with_its_share_while_a_leftover_is_sti
     let main = MAIN
         .replace("gpu k:5:%d", "gpu vendors:1:4500000 k:5:%d")
         .replace("int main() {", "int use(); int main() { use();");
-    let rules = "app: vendor/libv.a libk.a\n\tnvcc a.cu libk.a -Lvendor -lv -o app\nlibk.a:\n\tnvcc -lib k.cu -o $@\n";
+    let rules = "app: vendor/libv.a libk.a\n\tnvcc a.cu libk.a -Lvendor -lv -o app\n\
+                 libk.a:\n\tnvcc -lib k.cu -o $@\n";
     let vendors = "__global__ void vendors() {}\nint use() { return 0; }";
-    let lab =
-        project(BOTH, &[("Makefile", rules), ("a.cu", &main), ("k.cu", LIBRARY), ("vendor/v.cu", vendors)]);
-    by_hand(&lab, "nvcc -arch=sm_90 -lib vendor/v.cu -o vendor/libv.a && make");
-    let ran = lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
-    ran.says("75% ran code that is the same in both cells, from the prebuilt vendor/libv.a")
+    let lab = project(
+        TWO_TOOLKITS,
+        &[
+            ("Makefile", rules),
+            ("a.cu", &main),
+            ("k.cu", LIBRARY),
+            ("vendor/v.cu", vendors),
+        ],
+    );
+    by_hand(
+        &lab,
+        "nvcc -arch=sm_90 -lib vendor/v.cu -o vendor/libv.a && make",
+    );
+    lab.run("run p --gate")
+        .exits(1)
+        .says("`k` is 3.0× slower")
+        .says("75% ran code that is the same in both cells, from the prebuilt vendor/libv.a")
         .says("which no cell compiled - p in 12.4 and 13.0: vendor/libv.a");
 }
 
 #[test]
 fn a_run_of_prebuilt_code_alone_never_passes() {
-    let other = "#include <cstdlib>\n__global__ void other() {}\nint main() { return system(\"gpu other:5:100000\"); }";
+    let other = "#include <cstdlib>\n__global__ void other() {}\n\
+                 int main() { return system(\"gpu other:5:100000\"); }";
     let lab = project(
-        BOTH,
+        TWO_TOOLKITS,
         &[
             ("Makefile", "app:\n\tnvcc a.cu k.cu -o app\n"),
             ("a.cu", MAIN),
@@ -69,93 +99,106 @@ fn a_run_of_prebuilt_code_alone_never_passes() {
     );
     by_hand(&lab, "nvcc b.cu -o bench");
     add_to_matrix(&lab, "run = '{build}/bench'");
-    let ran = lab.run("run p --gate").exits(3).says("Incomplete: p ran no kernel that was built in 13.0");
-    ran.says("100% ran code that is the same in both cells, from the prebuilt bench");
+    lab.run("run p --gate")
+        .exits(3)
+        .says("Incomplete: p ran no kernel that was built in 13.0")
+        .says("100% ran code that is the same in both cells, from the prebuilt bench");
     add_to_matrix(&lab, "trace = false");
-    lab.run("run p --gate").exits(3).says("p ran no kernel that was built in 13.0");
+    lab.run("run p --gate")
+        .exits(3)
+        .says("p ran no kernel that was built in 13.0");
 
     lab.write("p/Makefile", "app:\n\tnvcc none.cu -o app\n");
     lab.write("p/none.cu", "int main() {}");
     lab.run("explain p").exits(4).says("kernel");
 }
 
-/// Make would split the lab's own path at its space, so this project lies elsewhere.
-fn outside_lab(rules: &str) -> (Lab, tempfile::TempDir) {
-    let (lab, folder) = (project(BOTH, &[("a.cu", MAIN), ("k.cu", LIBRARY)]), tempfile::tempdir().unwrap());
-    lab.write("p/Makefile", &rules.replace("TOP", &folder.path().join("p").to_string_lossy()));
-    succeed(Command::new("mv").arg(lab.path("p")).arg(folder.path()));
-    link(&lab, "p", &folder.path().join("p").to_string_lossy());
-    (lab, folder)
+/// Makes a [`project`] with the Makefile `rules`, in which `TOP` stands for the project's absolute
+/// path. Make would split the lab's own path at its space, so the project lies in `parent`, and the
+/// lab's `p` is a link to it.
+fn project_in(parent: &Path, rules: &str) -> Lab {
+    let lab = project(TWO_TOOLKITS, &[("a.cu", MAIN), ("k.cu", LIBRARY)]);
+    let top = parent.join("p");
+    lab.write("p/Makefile", &rules.replace("TOP", &top.to_string_lossy()));
+    run_successfully(lab.command("mv", "p").arg(parent));
+    lab.link("p", top);
+    lab
 }
 
 #[test]
-fn the_projects_own_whole_path_leads_to_the_copy() {
-    let (lab, _folder) = outside_lab(
-        "ROOT = TOP\n$(ROOT)/app: $(ROOT)/k.o\n\tnvcc a.cu $< -o $@\n$(ROOT)/k.o:\n\tnvcc -c $(PWD)/k.cu -o $@\n",
+fn the_projects_absolute_path_in_a_makefile_leads_to_the_copy() {
+    let parent = tempfile::tempdir().unwrap();
+    let lab = project_in(
+        parent.path(),
+        "ROOT = TOP\n\
+         $(ROOT)/app: $(ROOT)/k.o\n\tnvcc a.cu $< -o $@\n\
+         $(ROOT)/k.o:\n\tnvcc -c $(PWD)/k.cu -o $@\n",
     );
     by_hand(&lab, "cd -P . && make");
-    let before = census(&lab, "p/");
+    let before = lab.snapshot("p/");
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
-    assert_eq!(census(&lab, "p/"), before);
+    assert_eq!(lab.snapshot("p/"), before);
 }
 
 #[test]
 fn a_build_that_writes_through_a_link_is_stopped_with_the_path() {
-    for no_landlock in [false, true] {
-        let lab = project(
-            BOTH,
-            &[
-                ("Makefile", "app:\n\tnvcc -c k.cu -o obj/k.o\n\tnvcc a.cu obj/k.o -o app\n"),
-                ("a.cu", MAIN),
-                ("k.cu", LIBRARY),
-            ],
+    for uses_landlock in [true, false] {
+        let rules = "app:\n\tnvcc -c k.cu -o obj/k.o\n\tnvcc a.cu obj/k.o -o app\n";
+        let mut lab = project(
+            TWO_TOOLKITS,
+            &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY)],
         );
-        let lab = if no_landlock { lab.with("CUDA_COMPARE_NO_LANDLOCK", 1) } else { lab };
+        if !uses_landlock {
+            lab = lab.with_env("CUDA_COMPARE_NO_LANDLOCK", 1);
+        }
         lab.write("elsewhere/notes", "");
-        link(&lab, "p/obj", "../elsewhere");
-        let before = census(&lab, "elsewhere");
+        lab.link("p/obj", "../elsewhere");
+        let before = lab.snapshot("elsewhere");
         lab.run("build p -o bundle")
             .exits(4)
             .says("the build was stopped")
             .says("elsewhere/k.o: Permission denied");
-        assert_eq!(census(&lab, "elsewhere"), before);
+        assert_eq!(lab.snapshot("elsewhere"), before);
 
-        // Without Landlock, another tool's write is found only afterwards.
-        lab.write("p/Makefile", "app:\n\tnvcc -c k.cu && cp k.o obj/k.o\n\tnvcc a.cu obj/k.o -o app\n");
-        lab.run("build p -o bundle").exits(4).says("refusing to compare").says("obj/k.o");
+        // Without Landlock, a write by another tool than nvcc is found only afterwards.
+        lab.write(
+            "p/Makefile",
+            "app:\n\tnvcc -c k.cu && cp k.o obj/k.o\n\tnvcc a.cu obj/k.o -o app\n",
+        );
+        lab.run("build p -o bundle")
+            .exits(4)
+            .says("refusing to compare")
+            .says("obj/k.o");
     }
 }
 
 #[test]
 fn a_leftover_cannot_be_reached_by_a_path_that_the_build_works_out() {
-    let (lab, folder) = outside_lab(
-        "ROOT = $(ABOVE)/p\napp: $(ROOT)/libk.a\n\tnvcc a.cu $< -o $@\n$(ROOT)/libk.a:\n\tnvcc -lib k.cu -o $@\n",
-    );
-    let lab = lab.with("ABOVE", folder.path().display());
+    let rules = "ROOT = $(ABOVE)/p\n\
+                 app: $(ROOT)/libk.a\n\tnvcc a.cu $< -o $@\n\
+                 $(ROOT)/libk.a:\n\tnvcc -lib k.cu -o $@\n";
+    let parent = tempfile::tempdir().unwrap();
+    let lab = project_in(parent.path(), rules).with_env("ABOVE", parent.path().display());
     by_hand(&lab, "make");
-    let ran = lab.run("run p --gate");
-    // A kernel without Landlock cannot stop that, and the report then lists the file.
-    assert!(
-        ran.status == Some(3) && ran.out.contains("libk.a")
-            || ran.out.contains("compiled\n  - p in 12.4 and 13.0: libk.a"),
-        "{}",
-        ran.out
-    );
+    let outcome = lab.run("run p --gate");
+    let report = outcome.stdout;
+    let was_stopped = outcome.status == Some(3) && report.contains("libk.a");
+    // A Linux without Landlock cannot stop the build, and the report then lists the file.
+    let was_listed = report.contains("compiled\n  - p in 12.4 and 13.0: libk.a");
+    assert!(was_stopped || was_listed, "{report}");
 }
 
 #[test]
-fn a_cubin_and_a_git_hook_are_made_as_by_hand() {
-    let lab = case("cubin");
-    lab.write(
+fn a_build_may_make_a_cubin_and_a_git_hook_but_only_in_its_copy() {
+    let lab = stored_project("cubin");
+    lab.append(
         "p/Makefile",
-        &(lab.read("p/Makefile") + "all: hook\nhook:\n\techo true >.git/hooks/pre-commit\n"),
+        "all: hook\nhook:\n\techo true >.git/hooks/pre-commit\n",
     );
     lab.commit("p", "Start");
-    assert_eq!(kernels(&lab, "").len(), 2);
-    assert!(
-        !lab.path("p/.git/hooks/pre-commit").exists()
-            && lab.path("bundle/cells/13.0/fast/app/k.cubin").exists()
-    );
+    assert_eq!(build_kernels(&lab, "").len(), 2);
+    assert!(!lab.path("p/.git/hooks/pre-commit").exists());
+    assert!(lab.path("bundle/cells/13.0/fast/app/k.cubin").exists());
 }
 
 #[test]
@@ -163,34 +206,64 @@ fn a_library_that_a_link_reaches_is_each_commits_own() {
     let rules = "app:\n\tnvcc a.cu -Llib -lns -o app\n";
     let lab = project(
         "'13.0'",
-        &[("app/Makefile", rules), ("app/a.cu", MAIN), ("shared/ns.c", "int ns() { return NS; }")],
+        &[
+            ("app/Makefile", rules),
+            ("app/a.cu", MAIN),
+            ("shared/ns.c", "int ns() { return NS; }"),
+        ],
     );
     add_to_matrix(&lab, "source = 'app'");
-    link(&lab, "p/app/lib", "../shared");
+    lab.link("p/app/lib", "../shared");
     for nanoseconds in [100_000, 300_000] {
-        by_hand(&lab, &format!("cc -shared -fPIC -DNS={nanoseconds} shared/ns.c -o shared/libns.so"));
+        by_hand(
+            &lab,
+            &format!("cc -shared -fPIC -DNS={nanoseconds} shared/ns.c -o shared/libns.so"),
+        );
         lab.commit("p", "Change");
     }
-    lab.run("run p --commits HEAD~1,HEAD --gate").exits(1).says("`k` is 3.0× slower");
+    lab.run("run p --commits HEAD~1,HEAD --gate")
+        .exits(1)
+        .says("`k` is 3.0× slower");
 }
 
 #[test]
 fn neither_a_stamp_nor_a_header_made_by_bin2c_keeps_an_earlier_builds_code() {
-    let rules = "app: done.stamp k.h\n\tnvcc a.cu libk.a -o app\ndone.stamp:\n\tnvcc -lib k.cu -o libk.a && touch $@\n\
-                 k.h:\n\tnvcc -fatbin k.cu -o k.fatbin && xxd -i k.fatbin >$@ || bin2c k.fatbin >$@\n";
+    let rules = "app: done.stamp k.h\n\tnvcc a.cu libk.a -o app\n\
+                 done.stamp:\n\tnvcc -lib k.cu -o libk.a && touch $@\n\
+                 k.h:\n\tnvcc -fatbin k.cu -o k.fatbin && xxd -i k.fatbin >$@ \
+                 || bin2c k.fatbin >$@\n";
     let ignored = (".gitignore", "*.stamp\n*.a\nk.h");
-    let lab = project(BOTH, &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", LIBRARY), ignored]);
+    let lab = project(
+        TWO_TOOLKITS,
+        &[
+            ("Makefile", rules),
+            ("a.cu", MAIN),
+            ("k.cu", LIBRARY),
+            ignored,
+        ],
+    );
     by_hand(&lab, "make");
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
     lab.run("build p -o bundle").exits(0);
-    assert_ne!(lab.read("bundle/cells/13.0/default/p/k.h"), lab.read("p/k.h"));
+    assert_ne!(
+        lab.read("bundle/cells/13.0/default/p/k.h"),
+        lab.read("p/k.h")
+    );
 }
 
 #[test]
 fn a_source_that_is_older_than_its_generator_is_generated_again() {
     let rules = "app: a.cu k.cu\n\tnvcc $^ -o app\nk.cu: k.cu.in\n\tcp $< $@\n";
     let stale = LIBRARY.replace("300000", "100000");
-    let lab = project(BOTH, &[("Makefile", rules), ("a.cu", MAIN), ("k.cu", &stale), ("k.cu.in", LIBRARY)]);
+    let lab = project(
+        TWO_TOOLKITS,
+        &[
+            ("Makefile", rules),
+            ("a.cu", MAIN),
+            ("k.cu", &stale),
+            ("k.cu.in", LIBRARY),
+        ],
+    );
     by_hand(&lab, "touch -d yesterday k.cu");
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
 }
@@ -198,14 +271,24 @@ fn a_source_that_is_older_than_its_generator_is_generated_again() {
 #[test]
 fn cmake_may_put_its_executable_beside_the_sources_and_its_copies_of_private_files_stay_here() {
     let rules = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\n\
-                 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/bin)\nadd_executable(app a.cu k.cu)\n\
-                 file(COPY conf DESTINATION ${CMAKE_BINARY_DIR})\nfile(WRITE ${CMAKE_BINARY_DIR}/log $ENV{API_TOKEN})";
-    let files = [("CMakeLists.txt", rules), ("a.cu", MAIN), ("k.cu", LIBRARY), (".gitignore", "*.pem")];
-    let lab = project(BOTH, &files).with("API_TOKEN", "PRIVATE-0123456789");
+                 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR}/bin)\n\
+                 add_executable(app a.cu k.cu)\n\
+                 file(COPY conf DESTINATION ${CMAKE_BINARY_DIR})\n\
+                 file(WRITE ${CMAKE_BINARY_DIR}/log $ENV{API_TOKEN})";
+    let files = [
+        ("CMakeLists.txt", rules),
+        ("a.cu", MAIN),
+        ("k.cu", LIBRARY),
+        (".gitignore", "*.pem"),
+    ];
+    let lab = project(TWO_TOOLKITS, &files).with_env("API_TOKEN", "PRIVATE-0123456789");
     lab.write("p/conf/id.pem", "PRIVATE");
     lab.write("p/conf/steps", "5");
-    let built = lab.run("build p -o bundle").exits(0);
-    built.says("copied from private files, or wrote a secret into: conf/id.pem, log");
-    assert_eq!(Ran::of(&mut lab.command("grep", "-rl --exclude=cuda-compare PRIVATE bundle")).out, "");
-    lab.run("measure bundle --gate").exits(1).says("`k` is 3.0× slower");
+    lab.run("build p -o bundle")
+        .exits(0)
+        .says("copied from private files, or wrote a secret into: conf/id.pem, log");
+    assert_eq!(bundled_files_with(&lab, "PRIVATE"), "");
+    lab.run("measure bundle --gate")
+        .exits(1)
+        .says("`k` is 3.0× slower");
 }

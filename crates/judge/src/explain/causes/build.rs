@@ -4,71 +4,114 @@ use model::code::matching::View;
 use model::cuda::Target;
 use model::quantity::some_of;
 
-use super::{Built, Sign};
-use crate::explain::findings::Kind;
+use super::{CellBinary, Sign};
+use crate::explain::findings::CauseKind;
 
-/// `view.old` is `good`'s machine code, and `view.new` is `bad`'s.
-pub fn in_build(good: Built, bad: Built, view: Option<View>) -> Vec<Sign> {
-    let debug = (bad.binary.debug && !good.binary.debug).then(|| {
-        let worse = "-G is on (the device code holds debug information, and is not optimised)";
-        Sign::new(Kind::Debug, worse.into(), "-G is off".into(), "Try -lineinfo in its place.")
-    });
-    let device_runtime = (bad.binary.device_runtime && !good.binary.device_runtime).then(|| {
-        Sign::new(
-            Kind::DeviceRuntime,
-            "the device runtime got linked (its kernels are in the binary, and slow the first launch)".into(),
+/// The signs that the whole `bad` build is slower than the `good` one. If a `view` is given, its
+/// `old` is the machine code that `good` has for its GPU, and its `new` is that of `bad`.
+pub(crate) fn in_build(good: CellBinary, bad: CellBinary, view: Option<View>) -> Vec<Sign> {
+    let mut signs = Vec::new();
+    if bad.binary.debug && !good.binary.debug {
+        signs.push(Sign::new(
+            CauseKind::Debug,
+            "-G is on (the device code holds debug information, and is not optimised)".into(),
+            "-G is off".into(),
+            "Try -lineinfo in its place.",
+        ));
+    }
+    if let Some(view) = view {
+        signs.extend(no_machine_code(bad, view));
+    }
+    if bad.binary.device_runtime && !good.binary.device_runtime {
+        let worse = "the device runtime got linked \
+                     (its kernels are in the binary, and slow the first launch)";
+        signs.push(Sign::new(
+            CauseKind::DeviceRuntime,
+            worse.into(),
             "the device runtime is no longer linked".into(),
-            "Look for launches or CUDA calls in device code, which -rdc=true switches on in Thrust and CUB.",
-        )
-    });
-    let no_machine_code = view.and_then(|view| no_machine_code(bad, view));
-    [debug, no_machine_code, device_runtime, host_compiler(good, bad)].into_iter().flatten().collect()
+            "Look for launches or CUDA calls in device code, \
+             which -rdc=true switches on in Thrust and CUB.",
+        ));
+    }
+    signs.extend(other_host_compiler(good, bad));
+    signs
 }
 
-fn no_machine_code(bad: Built, View { gpu, old, new }: View) -> Option<Sign> {
-    if old.is_none() || new.is_some() || bad.binary.targets.is_empty() {
+/// The sign that `bad` has device code, but no machine code for the view's GPU, although the good
+/// build has.
+fn no_machine_code(bad: CellBinary, view: View) -> Option<Sign> {
+    let gpu = view.gpu;
+    let targets = &bad.binary.targets;
+    if view.old.is_none() || view.new.is_some() || targets.is_empty() {
         return None;
     }
-    let targets = &bad.binary.targets;
-    let has_ptx = targets.iter().any(|target| matches!(target, Target::Ptx(sm) if *sm <= gpu.sm));
-    let outcome = if has_ptx { "the driver compiles PTX" } else { "it cannot run there" };
-    let sign = Sign::new(
-        Kind::NoMachineCode,
+    let has_usable_ptx = targets
+        .iter()
+        .any(|target| matches!(target, Target::Ptx(sm) if *sm <= gpu.sm));
+    let outcome = if has_usable_ptx {
+        "the driver compiles PTX"
+    } else {
+        "it cannot run there"
+    };
+    let mut sign = Sign::new(
+        CauseKind::NoMachineCode,
         format!(
             "there is no machine code for {gpu}, so {outcome} (it holds {})",
-            some_of(targets.iter().map(ToString::to_string))
+            some_of(targets)
         ),
         format!("there is machine code for {gpu}, so the driver need not compile PTX"),
         &format!("Try a toolkit that knows {gpu}."),
     );
-    let toolchain = bad.cell.and_then(|cell| cell.toolchain.as_ref());
-    let can =
-        toolchain.is_none_or(|it| it.targets.iter().any(|target| matches!(target, Target::MachineCode(_))));
-    Some(
-        sign.or_try(
-            can.then(|| format!("-gencode=arch=compute_{},code=sm_{0}", gpu.sm)),
-            "Build for this GPU",
-        ),
-    )
+    if may_know_the_gpu(bad) {
+        let flag = format!("-gencode=arch=compute_{sm},code=sm_{sm}", sm = gpu.sm);
+        sign.suggest_flag(&flag, "Build for this GPU");
+    }
+    Some(sign)
 }
 
-fn host_compiler(good: Built, bad: Built) -> Option<Sign> {
-    let planned = |built: Built| Some(built.cell?.toolchain.as_ref()?.host_compiler.clone());
-    // Flags can overrule the plan. Otherwise the plan is surer than signatures, which libraries add to.
-    let names_its_own = |built: &Built| {
-        built.cell.is_some_and(|cell| {
-            cell.flags.iter().any(|it| it.contains("-ccbin") || it.contains("compiler-bindir"))
-        })
+/// Whether a build's toolkit may be able to make machine code for the GPU. One that was planned to
+/// make only PTX is taken to be too old for it.
+fn may_know_the_gpu(build: CellBinary) -> bool {
+    let Some(toolchain) = build.cell.and_then(|cell| cell.toolchain.as_ref()) else {
+        return true;
     };
-    let signed = good.binary.host_compiler.clone().zip(bad.binary.host_compiler.clone());
-    let (one, other) =
-        planned(good).zip(planned(bad)).filter(|_| ![good, bad].iter().any(names_its_own)).or(signed)?;
-    (one != other).then(|| {
-        Sign::new(
-            Kind::HostCompiler,
-            format!("the host compiler differs ({one} → {other})"),
-            format!("the host compiler differs ({other} → {one})"),
-            "Try one host_compiler for both cells.",
-        )
-    })
+    toolchain
+        .targets
+        .iter()
+        .any(|target| matches!(target, Target::MachineCode(_)))
+}
+
+/// The sign that the two builds were made with different host compilers.
+fn other_host_compiler(good: CellBinary, bad: CellBinary) -> Option<Sign> {
+    // The plan is surer than the signatures in a binary, which linked libraries add to.
+    let (of_good, of_bad) = match (planned_host_compiler(good), planned_host_compiler(bad)) {
+        (Some(of_good), Some(of_bad)) => (of_good, of_bad),
+        _ => (
+            good.binary.host_compiler.as_ref()?,
+            bad.binary.host_compiler.as_ref()?,
+        ),
+    };
+    if of_good == of_bad {
+        return None;
+    }
+    Some(Sign::new(
+        CauseKind::HostCompiler,
+        format!("the host compiler differs ({of_good} → {of_bad})"),
+        format!("the host compiler differs ({of_bad} → {of_good})"),
+        "Try one host_compiler for both cells.",
+    ))
+}
+
+/// The host compiler that the plan gave a build's cell. It is `None` if the cell's flags overrule
+/// the plan.
+fn planned_host_compiler<'a>(build: CellBinary<'a>) -> Option<&'a String> {
+    let cell = build.cell?;
+    if cell
+        .flags
+        .iter()
+        .any(|flag| flag.contains("-ccbin") || flag.contains("compiler-bindir"))
+    {
+        return None;
+    }
+    Some(&cell.toolchain.as_ref()?.host_compiler)
 }

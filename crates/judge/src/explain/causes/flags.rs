@@ -1,48 +1,86 @@
-//! The flags that bring each cause about.
+//! Puts a cause down to a compiler flag, where only one of the two cells has that flag.
+//!
+//! The flags here are fragments that are looked for inside a cell's flags. A fragment with a space
+//! spans a flag and the next word.
 
+use model::cell::Cell;
 use model::quantity::some_of;
 
-use super::{Built, Sign};
-use crate::explain::findings::Kind;
+use super::{CellBinary, Sign};
+use crate::explain::findings::CauseKind;
 
-/// Any of these can have any effect on a kernel.
-const LESS_OPTIMISED: [&str; 6] =
-    ["-Ofc=m", "-Ofast-compile=m", "ptxas=-O0", "ptxas=-O1", "ptxas -O0", "ptxas -O1"];
+/// The flags that turn optimisation down. Any of them can have any effect on a kernel.
+const LESS_OPTIMISED: [&str; 6] = [
+    "-Ofc=m",
+    "-Ofast-compile=m",
+    "ptxas=-O0",
+    "ptxas=-O1",
+    "ptxas -O0",
+    "ptxas -O1",
+];
 
-/// Parts of the flags that cause it, and of those that keep it away.
-fn known(kind: Kind) -> [&'static [&'static str]; 2] {
+/// The flags that bring a kind of cause about.
+fn causing(kind: CauseKind) -> Vec<&'static str> {
+    let particular: &[&str] = match kind {
+        CauseKind::LostFma => &["fmad=false", "fmad false"],
+        CauseKind::PreciseMath => &["prec-div=true", "prec-sqrt=true"],
+        CauseKind::Spills | CauseKind::LoadsInFlight => &["maxrregcount"],
+        CauseKind::LostInlining => &["-rdc=true", "-dc", "relocatable-device-code=true"],
+        _ => &[],
+    };
+    [particular, &LESS_OPTIMISED].concat()
+}
+
+/// The flags that keep a kind of cause away.
+fn preventing(kind: CauseKind) -> &'static [&'static str] {
     match kind {
-        Kind::LostFma => [&["fmad=false", "fmad false"], &[]],
-        Kind::PreciseMath => {
-            [&["prec-div=true", "prec-sqrt=true"], &["use_fast_math", "prec-div=false", "prec-sqrt=false"]]
-        }
-        Kind::Spills | Kind::LoadsInFlight => [&["maxrregcount"], &[]],
-        Kind::Occupancy => [&[], &["maxrregcount"]],
-        Kind::LostInlining => {
-            [&["-rdc=true", "-dc", "relocatable-device-code=true"], &["-dlto", "dlink-time-opt"]]
-        }
-        _ => [&[], &[]],
+        CauseKind::PreciseMath => &["use_fast_math", "prec-div=false", "prec-sqrt=false"],
+        CauseKind::Occupancy => &["maxrregcount"],
+        CauseKind::LostInlining => &["-dlto", "dlink-time-opt"],
+        _ => &[],
     }
 }
 
-/// Says so in its advice, if a flag that only one of the cells has explains it.
-pub fn blame(mut sign: Sign, good: Built, bad: Built) -> Sign {
-    let Some((good, bad)) = good.cell.zip(bad.cell) else { return sign };
-    let [causing, preventing] = known(sign.kind);
-    let sides = [(bad, good, [causing, &LESS_OPTIMISED].concat()), (good, bad, preventing.to_vec())];
-    for (owner, other, parts) in sides {
+/// Rewrites a sign's advice to name the flags that explain it, if there are any: flags that cause
+/// it and that only `bad` has, or else flags that prevent it and that only `good` has.
+pub(super) fn blame(sign: &mut Sign, good: CellBinary, bad: CellBinary) {
+    let (Some(good), Some(bad)) = (good.cell, bad.cell) else {
+        return;
+    };
+    let explanation = explain_by_flags(&causing(sign.kind), bad, good)
+        .or_else(|| explain_by_flags(preventing(sign.kind), good, bad));
+    let Some(explanation) = explanation else {
+        return;
+    };
+    // Advice to change the source is beside the point now, but an experiment with `--try` is not.
+    sign.advice = if sign.try_flags.is_empty() {
+        explanation
+    } else {
+        format!("{explanation} {}", sign.advice)
+    };
+}
+
+/// A sentence that blames the flags which `owner` has and `other` lacks, and which hold one of
+/// `fragments`. It is `None` if there are no such flags.
+fn explain_by_flags(fragments: &[&str], owner: &Cell, other: &Cell) -> Option<String> {
+    let mut blamed = Vec::new();
+    for (index, flag) in owner.flags.iter().enumerate() {
         // A flag's value may be the next word.
-        let spelt = owner.flags.iter().enumerate().filter(|(at, flag)| {
-            let with_value = format!("{flag} {}", owner.flags.get(at + 1).map_or("", String::as_str));
-            let is_it = |part: &&str| flag.contains(part) || part.contains(' ') && with_value.contains(part);
-            parts.iter().any(is_it) && !other.flags.contains(flag)
+        let next_word = owner.flags.get(index + 1).map_or("", String::as_str);
+        let with_value = format!("{flag} {next_word}");
+        let is_known = fragments.iter().any(|fragment| {
+            flag.contains(fragment) || (fragment.contains(' ') && with_value.contains(fragment))
         });
-        let flags = some_of(spelt.map(|it| it.1));
-        if !flags.is_empty() {
-            let advice = if sign.try_flags.is_empty() { String::new() } else { format!(" {}", sign.advice) };
-            sign.advice = format!("{flags}, which only {} has, explains that.{advice}", owner.id);
-            break;
+        if is_known && !other.flags.contains(flag) {
+            blamed.push(flag);
         }
     }
-    sign
+    if blamed.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "{}, which only {} has, explains that.",
+        some_of(blamed),
+        owner.id
+    ))
 }

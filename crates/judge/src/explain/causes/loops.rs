@@ -1,191 +1,401 @@
 //! The rules that go by what a loop does for each unit of work. Code outside loops is one pass.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
-use model::code::Region;
 use model::code::mix::{CALL, DOUBLE, FLOAT};
+use model::code::{Kernel, Region};
 use model::quantity::change;
 
-use super::{Compiled, Sign};
-use crate::explain::findings::Kind;
-use crate::explain::steps::Step;
+use super::Sign;
+use crate::explain::findings::CauseKind;
+use crate::explain::regions::RegionPair;
 
 /// A region with less of the kernel than this explains nothing by itself.
 const LEAST_SHARE: f64 = 0.2;
 /// The mean width of accesses, or the loads in flight, must fall to this share to count.
 const NOTABLE_FALL: f64 = 0.7;
-/// With no more particular cause, the same work must take this much more code.
-const NOTABLE_GROWTH: f64 = 1.25;
 
-/// Each kind is told once, of the weightiest step that shows it.
-pub fn signs(steps: &[Step], good: Compiled, bad: Compiled) -> Vec<Sign> {
-    let of_step = |step: &Step| {
-        let math = precise_math(step);
-        let unrolling = lost_unrolling(step);
-        let width = |access| narrow(step, access, "global").or_else(|| narrow(step, access, "shared"));
-        // Exact functions bring arithmetic and branches of their own, and a shorter pass or a split load less in flight.
-        let arithmetic =
-            math.is_none().then(|| [double_arithmetic(step), lost_fma(step)]).into_iter().flatten();
-        let loads = width("load");
-        let in_flight = (math.is_none() && unrolling.is_none() && loads.is_none())
-            .then(|| loads_in_flight(step, good, bad));
-        let others = [math, unrolling, loads, width("store"), in_flight.flatten()];
-        arithmetic.chain(others).flatten().collect_vec()
+/// The signs in the `regions` of two versions of a kernel. Each kind is told once, of the region
+/// with the largest share that shows it.
+pub(super) fn signs(regions: &[RegionPair], good: &Kernel, bad: &Kernel) -> Vec<Sign> {
+    regions
+        .iter()
+        .filter(|pair| pair.share >= LEAST_SHARE)
+        .flat_map(|pair| signs_in_region(pair, good, bad))
+        .unique_by(|sign| sign.kind)
+        .collect()
+}
+
+/// The signs in one region, without those that are mere side effects of another.
+fn signs_in_region(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Vec<Sign> {
+    let mut signs = Vec::new();
+    if let Some(precise) = precise_math(pair) {
+        // Exact functions bring arithmetic and branches of their own.
+        signs.push(precise);
+    } else {
+        signs.extend(double_arithmetic(pair));
+        signs.extend(lost_fma(pair));
+    }
+    signs.extend(lost_unrolling(pair));
+    signs.extend(narrow_accesses(pair, Access::Load));
+    signs.extend(narrow_accesses(pair, Access::Store));
+    // An exact function, a shorter pass or a split load each leaves less in flight by itself.
+    let explains_less_in_flight = |sign: &Sign| {
+        matches!(
+            sign.kind,
+            CauseKind::PreciseMath | CauseKind::LostUnrolling | CauseKind::NarrowLoads
+        )
     };
-    let weighty = steps.iter().filter(|it| it.share >= LEAST_SHARE);
-    weighty.flat_map(of_step).unique_by(|it| it.kind).collect()
+    if !signs.iter().any(explains_less_in_flight) {
+        signs.extend(fewer_loads_in_flight(pair, good, bad));
+    }
+    signs
 }
 
-/// `told` is given the two sides in the order of the telling.
-fn sign(
-    kind: Kind,
-    step: &Step,
-    [worse, better]: [&str; 2],
-    told: impl Fn(&Region, &Region) -> String,
-    advice: &str,
+/// The fixed words of a sign in a region.
+struct Wording<'a> {
+    /// What happened, if the cell is the bad version.
+    worse: &'a str,
+    /// What happened, if the baseline is the bad version.
+    better: &'a str,
+    advice: &'a str,
+}
+
+/// A sign that reads "WHAT PLACE (FIGURES)". `figures` describes the change from its first region
+/// to its second, and is called once for each direction.
+fn region_sign(
+    kind: CauseKind,
+    pair: &RegionPair,
+    wording: &Wording,
+    figures: impl Fn(&Region, &Region) -> String,
 ) -> Sign {
-    let (place, (good, bad)) = (step.place(), (&*step.good, &*step.bad));
-    let [worse, better] = [(worse, good, bad), (better, bad, good)]
-        .map(|(what, from, to)| format!("{what}{place} ({})", told(from, to)));
-    Sign::new(kind, worse, better, advice)
+    let place = pair.place();
+    Sign::new(
+        kind,
+        format!(
+            "{}{place} ({})",
+            wording.worse,
+            figures(&pair.good, &pair.bad)
+        ),
+        format!(
+            "{}{place} ({})",
+            wording.better,
+            figures(&pair.bad, &pair.good)
+        ),
+        wording.advice,
+    )
 }
 
-fn counts(from: &Region, to: &Region, class: &str) -> String {
+/// The number of instructions of a class in each of two regions, as in "4 → 12".
+fn describe_counts(from: &Region, to: &Region, class: &str) -> String {
     format!("{} → {}", from.count(class), to.count(class))
 }
 
-fn precise_math(step: &Step) -> Option<Sign> {
-    let is_marked = step.more(&["precise"]) >= 0.5 * step.bad.count("precise").max(1.0);
-    let had_fast = step.good.count("special") > 0.0;
-    let told =
-        |from: &Region, to: &Region| format!("instructions {} → {}", from.instructions, to.instructions);
-    (is_marked && had_fast && (step.good.count("precise") == 0.0 || step.growth(|it| it.instructions) > 1.1))
-        .then(|| {
-            let words = ["precise math took the place of fast", "fast math took the place of precise"];
-            let advice = "Where the accuracy allows, call __expf, __sinf, __fdividef and the like.";
-            sign(Kind::PreciseMath, step, words, told, advice)
-        })
-}
+/// The sign that an exact division or function has taken the place of a fast one.
+fn precise_math(pair: &RegionPair) -> Option<Sign> {
+    /// A region that had some precise math before must also have grown by this factor.
+    const LEAST_GROWTH: f64 = 1.1;
 
-fn double_arithmetic(step: &Step) -> Option<Sign> {
-    // A kernel that means to use doubles may get more of them, but loses no floats by it.
-    let is_new = step.good.count(DOUBLE) == 0.0 || step.more(&[FLOAT]) < 0.0;
-    let crept =
-        step.more(&[DOUBLE]) > 0.5 * step.bad.count(DOUBLE) && step.cost_of(step.more(&[DOUBLE])) >= 0.01;
-    (is_new && crept).then(|| {
-        let words = ["double arithmetic crept in", "there is less double arithmetic"];
-        let advice = "Look for a literal without its f, or a math function that takes a double.";
-        sign(
-            Kind::DoubleArithmetic,
-            step,
-            words,
-            |a, b| format!("{} instructions", counts(a, b, DOUBLE)),
-            advice,
-        )
-    })
-}
-
-fn lost_fma(step: &Step) -> Option<Sign> {
-    let (kind, letter) = [(FLOAT, 'F'), (DOUBLE, 'D')].into_iter().find(|(kind, _)| {
-        let [fused, multiplied, added] =
-            ["fma", "mul", "add"].map(|it| step.more(&[&format!("{kind}.{it}")]));
-        let split = (-fused).min(multiplied).min(added);
-        split >= if step.bad.depth > 0 { 0.9 } else { 4.0 } && step.cost_of(split) >= 0.03
-    })?;
-    let told = |from: &Region, to: &Region| {
-        let class = |name: &str| {
-            format!("{letter}{} {}", name.to_uppercase(), counts(from, to, &format!("{kind}.{name}")))
-        };
-        ["fma", "mul", "add"].map(class).join(", ")
-    };
-    let words =
-        ["multiplications and additions are no longer fused", "multiplications and additions are now fused"];
-    Some(sign(Kind::LostFma, step, words, told, "Write fma() or fmaf() where they are to be fused."))
-}
-
-fn lost_unrolling(step: &Step) -> Option<Sign> {
-    let is_dearer =
-        step.growth(|it| it.instructions) >= 1.08 || step.bad.bytes_in_flight < step.good.bytes_in_flight;
-    if step.bad.depth == 0 || step.units > 0.55 || !step.is_same_work() || !is_dearer {
+    let is_mostly_new = pair.extra("precise") >= 0.5 * pair.bad.count("precise").max(1.0);
+    let had_fast_math = pair.good.count("special") > 0.0;
+    let is_costly = pair.good.count("precise") == 0.0 || pair.instruction_growth() > LEAST_GROWTH;
+    if !(is_mostly_new && had_fast_math && is_costly) {
         return None;
     }
-    let (times, growth, place) =
-        (step.units.recip().round(), step.growth(|it| it.instructions), step.place());
+    let wording = Wording {
+        worse: "precise math took the place of fast",
+        better: "fast math took the place of precise",
+        advice: "Where the accuracy allows, call __expf, __sinf, __fdividef and the like.",
+    };
+    Some(region_sign(
+        CauseKind::PreciseMath,
+        pair,
+        &wording,
+        |from, to| format!("instructions {} → {}", from.instructions, to.instructions),
+    ))
+}
+
+/// The sign that double arithmetic has appeared, or has doubled while float arithmetic fell.
+fn double_arithmetic(pair: &RegionPair) -> Option<Sign> {
+    /// The new instructions must add this share to the kernel's running.
+    const LEAST_COST: f64 = 0.01;
+
+    let extra = pair.extra(DOUBLE);
+    let has_doubled = extra > 0.5 * pair.bad.count(DOUBLE);
+    // A kernel that means to use doubles may get more of them, but loses no floats by it.
+    let looks_unintended = pair.good.count(DOUBLE) == 0.0 || pair.extra(FLOAT) < 0.0;
+    if !(has_doubled && looks_unintended && pair.cost_of(extra) >= LEAST_COST) {
+        return None;
+    }
+    let wording = Wording {
+        worse: "double arithmetic crept in",
+        better: "there is less double arithmetic",
+        advice: "Look for a literal without its f, or a math function that takes a double.",
+    };
+    Some(region_sign(
+        CauseKind::DoubleArithmetic,
+        pair,
+        &wording,
+        |from, to| format!("{} instructions", describe_counts(from, to, DOUBLE)),
+    ))
+}
+
+/// The sign that fused multiply-adds have been split, of floats or else of doubles.
+fn lost_fma(pair: &RegionPair) -> Option<Sign> {
+    let precision = [FLOAT, DOUBLE]
+        .into_iter()
+        .find(|precision| has_split_fma(pair, precision))?;
+    let wording = Wording {
+        worse: "multiplications and additions are no longer fused",
+        better: "multiplications and additions are now fused",
+        advice: "Write fma() or fmaf() where they are to be fused.",
+    };
+    Some(region_sign(
+        CauseKind::LostFma,
+        pair,
+        &wording,
+        |from, to| describe_fma(from, to, precision),
+    ))
+}
+
+/// Whether a region has notably fewer fused multiply-adds of this precision, and as many more
+/// separate multiplications and additions.
+fn has_split_fma(pair: &RegionPair, precision: &str) -> bool {
+    /// The further instructions must add this share to the kernel's running.
+    const LEAST_COST: f64 = 0.03;
+
+    let extra = |operation: &str| pair.extra(&format!("{precision}.{operation}"));
+    let split = (-extra("fma")).min(extra("mul")).min(extra("add"));
+    split >= pair.least_notable_extra() && pair.cost_of(split) >= LEAST_COST
+}
+
+/// The arithmetic of two regions by opcode, as in "FFMA 8 → 0, FMUL 0 → 8, FADD 0 → 8".
+fn describe_fma(from: &Region, to: &Region, precision: &str) -> String {
+    let opcode_prefix = if precision == FLOAT { 'F' } else { 'D' };
+    let mut descriptions = Vec::new();
+    for operation in ["fma", "mul", "add"] {
+        let counts = describe_counts(from, to, &format!("{precision}.{operation}"));
+        descriptions.push(format!(
+            "{opcode_prefix}{} {counts}",
+            operation.to_uppercase()
+        ));
+    }
+    descriptions.join(", ")
+}
+
+/// The sign that a pass through a loop does about half the work that it did or less, and that this
+/// costs instructions or loads in flight.
+fn lost_unrolling(pair: &RegionPair) -> Option<Sign> {
+    const MOST_WORK_RATIO: f64 = 0.55;
+    /// The same work must take this many times the instructions, unless less is in flight.
+    const LEAST_GROWTH: f64 = 1.08;
+
+    let growth = pair.instruction_growth();
+    let is_costly = growth >= LEAST_GROWTH || pair.bad.bytes_in_flight < pair.good.bytes_in_flight;
+    if !pair.is_loop() || pair.work_ratio > MOST_WORK_RATIO || !pair.is_same_work() || !is_costly {
+        return None;
+    }
+    let factor = pair.work_ratio.recip().round();
+    let place = pair.place();
     let name = place.strip_prefix(" in ").unwrap_or("a loop");
-    let (lost, gained) = match step.good.depth < step.bad.depth {
-        true => ("is no longer unrolled", "is now unrolled"),
-        false => ("is unrolled less", "is unrolled more"),
+    // A loop that is unrolled in full is no loop at all, so its code lies less deep.
+    let (lost, gained) = if pair.good.depth < pair.bad.depth {
+        ("is no longer unrolled", "is now unrolled")
+    } else {
+        ("is unrolled less", "is unrolled more")
     };
     Some(Sign::new(
-        Kind::LostUnrolling,
+        CauseKind::LostUnrolling,
         format!(
-            "{name} {lost} (a pass does 1/{times} of the work, at {} instructions for the same work)",
+            "{name} {lost} \
+             (a pass does 1/{factor} of the work, at {} instructions for the same work)",
             change(growth)
         ),
         format!(
-            "{name} {gained} (a pass does {times} times the work, at {} instructions for the same work)",
+            "{name} {gained} \
+             (a pass does {factor} times the work, at {} instructions for the same work)",
             change(growth.recip())
         ),
         "Try #pragma unroll before that loop.",
     ))
 }
 
-fn narrow(step: &Step, access: &str, memory: &str) -> Option<Sign> {
-    let spaces: &[&str] = if memory == "global" { &["global", "generic"] } else { &["shared"] };
-    let widths = |region: &Region| region.work.widths(access, spaces);
-    let number = |region: &Region| widths(region).values().sum::<u64>() as f64;
-    let mean = |region: &Region| region.moved(access, spaces) / number(region);
-    let further = number(&step.bad) - step.units * number(&step.good);
-    let is_split = mean(&step.bad) <= NOTABLE_FALL * mean(&step.good) && step.cost_of(further) >= 0.02;
-    let shown = |all: BTreeMap<u32, u64>| {
-        all.iter().rev().map(|(bits, times)| format!("{times} × {bits}")).join(" + ")
-    };
-    let told = |from: &Region, to: &Region| format!("{} → {} bits", shown(widths(from)), shown(widths(to)));
-    is_split.then(|| {
-        let kind = if access == "load" { Kind::NarrowLoads } else { Kind::NarrowStores };
-        let [worse, better] = ["lost their width", "got wider"].map(|it| format!("{memory} {access}s {it}"));
-        let advice = format!("Try alignas on the type, or {access} through a vector type such as float4.");
-        sign(kind, step, [&worse, &better], told, &advice)
-    })
+/// The direction of an access to memory.
+#[derive(Clone, Copy)]
+enum Access {
+    Load,
+    Store,
 }
 
-fn loads_in_flight(step: &Step, good: Compiled, bad: Compiled) -> Option<Sign> {
-    let [many, few] = [&step.good, &step.bad].map(|it| f64::from(it.bytes_in_flight));
-    if few == 0.0
-        || few > NOTABLE_FALL * many
-        || many - few < 12.0
-        || step.units < 0.75
-        || !step.is_same_work()
-    {
+/// The loads, or the stores, that go to one kind of memory.
+struct Traffic {
+    /// `load` or `store`, as the instruction mix has it.
+    access: &'static str,
+    /// The name that a report gives the memory.
+    memory: &'static str,
+    /// The address spaces of the instruction mix that count as that memory.
+    spaces: &'static [&'static str],
+}
+
+/// The sign that a region's loads, or its stores, have been split into narrower ones: to global
+/// memory, or else to shared memory.
+fn narrow_accesses(pair: &RegionPair, access: Access) -> Option<Sign> {
+    let (kind, access) = match access {
+        Access::Load => (CauseKind::NarrowLoads, "load"),
+        Access::Store => (CauseKind::NarrowStores, "store"),
+    };
+    let global = Traffic {
+        access,
+        memory: "global",
+        spaces: &["global", "generic"],
+    };
+    let shared = Traffic {
+        access,
+        memory: "shared",
+        spaces: &["shared"],
+    };
+    let traffic = [global, shared]
+        .into_iter()
+        .find(|traffic| traffic.has_narrowed(pair))?;
+    let memory = traffic.memory;
+    let wording = Wording {
+        worse: &format!("{memory} {access}s lost their width"),
+        better: &format!("{memory} {access}s got wider"),
+        advice: &format!(
+            "Try alignas on the type, or {access} through a vector type such as float4."
+        ),
+    };
+    Some(region_sign(kind, pair, &wording, |from, to| {
+        format!(
+            "{} → {} bits",
+            traffic.describe_widths(from),
+            traffic.describe_widths(to)
+        )
+    }))
+}
+
+impl Traffic {
+    /// Whether these accesses have become notably narrower, and so many more as to matter. It is
+    /// false if either region has none.
+    fn has_narrowed(&self, pair: &RegionPair) -> bool {
+        /// The further accesses must add this share to the kernel's running.
+        const LEAST_COST: f64 = 0.02;
+
+        let extra = self.count(&pair.bad) - pair.work_ratio * self.count(&pair.good);
+        self.mean_width(&pair.bad) <= NOTABLE_FALL * self.mean_width(&pair.good)
+            && pair.cost_of(extra) >= LEAST_COST
+    }
+
+    /// The number of these accesses in one pass through a region.
+    fn count(&self, region: &Region) -> f64 {
+        region
+            .work
+            .widths(self.access, self.spaces)
+            .values()
+            .sum::<u64>() as f64
+    }
+
+    /// The mean width of these accesses in words of 32 bits, or NaN if a region has none.
+    fn mean_width(&self, region: &Region) -> f64 {
+        region.moved(self.access, self.spaces) / self.count(region)
+    }
+
+    /// These accesses by their width in bits, the widest first, as in "2 × 128 + 1 × 32".
+    fn describe_widths(&self, region: &Region) -> String {
+        let counts_by_width = region.work.widths(self.access, self.spaces);
+        counts_by_width
+            .iter()
+            .rev()
+            .map(|(bits, count)| format!("{count} × {bits}"))
+            .join(" + ")
+    }
+}
+
+/// The sign that a region asks for notably fewer bytes before it needs any of them, and so hides
+/// less of the memory's latency. `good` and `bad` are the kernels that the regions belong to.
+fn fewer_loads_in_flight(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Option<Sign> {
+    const FEWEST_LOST_BYTES: f64 = 12.0;
+    /// A pass that does less of the work than this has fewer loads for that reason alone.
+    const LEAST_WORK_RATIO: f64 = 0.75;
+
+    let many = f64::from(pair.good.bytes_in_flight);
+    let few = f64::from(pair.bad.bytes_in_flight);
+    let has_fallen = few > 0.0 && few <= NOTABLE_FALL * many && many - few >= FEWEST_LOST_BYTES;
+    if !has_fallen || pair.work_ratio < LEAST_WORK_RATIO || !pair.is_same_work() {
         return None;
     }
-    let registers = |region: &Region| {
-        let side = if std::ptr::eq(region, &*step.good) { good } else { bad };
-        side.kernel.figures.registers
+    let good_registers = good.figures.registers;
+    let bad_registers = bad.figures.registers;
+    let advice = if bad_registers < good_registers {
+        "Allow more registers, as with __launch_bounds__(THREADS, 1), \
+         and mark the pointers __restrict__."
+    } else {
+        "Mark the pointers __restrict__, so that loads may pass stores."
     };
-    let told = |from: &Region, to: &Region| {
-        let (was, is) = (from.bytes_in_flight, to.bytes_in_flight);
-        format!("{was} → {is} bytes for each thread, at {} → {} registers", registers(from), registers(to))
-    };
-    let advice = match registers(&step.bad) < registers(&step.good) {
-        true => {
-            "Allow more registers, as with __launch_bounds__(THREADS, 1), and mark the pointers __restrict__."
-        }
-        false => "Mark the pointers __restrict__, so that loads may pass stores.",
-    };
-    Some(sign(
-        Kind::LoadsInFlight,
-        step,
-        ["fewer loads are in flight", "more loads are in flight"],
-        told,
+    let place = pair.place();
+    Some(Sign::new(
+        CauseKind::LoadsInFlight,
+        format!(
+            "fewer loads are in flight{place} ({many} → {few} bytes for each thread, \
+             at {good_registers} → {bad_registers} registers)"
+        ),
+        format!(
+            "more loads are in flight{place} ({few} → {many} bytes for each thread, \
+             at {bad_registers} → {good_registers} registers)"
+        ),
         advice,
     ))
 }
 
-/// What is left to say where no other rule applies.
-pub fn more_instructions(steps: &[Step]) -> Option<Sign> {
-    const CLASSES: [(&str, &str); 9] = [
+/// The sign that the same work simply takes notably more instructions. It is what is left to say
+/// where no other rule applies.
+pub(super) fn more_instructions(regions: &[RegionPair]) -> Option<Sign> {
+    let pair = regions
+        .iter()
+        .find(|pair| has_notably_more_instructions(pair))?;
+    let most_grown = most_grown_class(pair)?;
+    let growth = pair.instruction_growth();
+    let place = pair.place();
+    Some(Sign::new(
+        CauseKind::MoreInstructions,
+        format!(
+            "the same work takes more instructions{place} ({}, mostly {most_grown})",
+            change(growth)
+        ),
+        format!(
+            "the same work takes fewer instructions{place} ({}, mostly {most_grown})",
+            change(growth.recip())
+        ),
+        "The diff shows which.",
+    ))
+}
+
+/// Whether a region is most of its kernel, surely does the same work as its counterpart, and takes
+/// notably more instructions for it.
+fn has_notably_more_instructions(pair: &RegionPair) -> bool {
+    const LEAST_SHARE_OF_KERNEL: f64 = 0.5;
+    const NOTABLE_GROWTH: f64 = 1.25;
+    const FEWEST_IN_A_LOOP: f64 = 4.0;
+    const FEWEST_OUTSIDE_LOOPS: f64 = 16.0;
+
+    let are_like_loops = pair.is_loop() && pair.good.depth > 0 && pair.is_same_work();
+    // A new call is other work, as a launch from the device is.
+    let has_new_call = pair.bad.count(CALL) > pair.good.count(CALL);
+    let is_comparable = (pair.is_aligned || are_like_loops) && !has_new_call;
+
+    let growth = pair.instruction_growth();
+    let length = f64::from(pair.bad.instructions);
+    let fewest = if pair.is_loop() {
+        FEWEST_IN_A_LOOP
+    } else {
+        FEWEST_OUTSIDE_LOOPS
+    };
+    let has_grown = growth >= NOTABLE_GROWTH && length - length / growth >= fewest;
+    pair.share >= LEAST_SHARE_OF_KERNEL && is_comparable && has_grown
+}
+
+/// The words for the class of instructions that a region has gained most of.
+fn most_grown_class(pair: &RegionPair) -> Option<&'static str> {
+    const WORDS_BY_CLASS: [(&str, &str); 9] = [
         ("integer", "integer arithmetic"),
         ("move", "moves between registers"),
         ("conversion", "conversions"),
@@ -196,23 +406,13 @@ pub fn more_instructions(steps: &[Step]) -> Option<Sign> {
         ("load.shared", "shared loads"),
         ("branch", "branches"),
     ];
-    let step = steps.iter().find(|it| {
-        let (growth, length) = (it.growth(|it| it.instructions), f64::from(it.bad.instructions));
-        let is_comparable = it.is_aligned && it.share >= 0.5
-            || it.bad.depth > 0 && it.good.depth > 0 && it.share >= 0.5 && it.is_same_work();
-        // A new call is other work, as a launch from the device is.
-        is_comparable
-            && it.bad.count(CALL) <= it.good.count(CALL)
-            && growth >= NOTABLE_GROWTH
-            && length - length / growth >= if it.bad.depth > 0 { 4.0 } else { 16.0 }
-    })?;
-    let most = CLASSES.into_iter().max_by(|a, b| step.more(&[a.0]).total_cmp(&step.more(&[b.0])))?.1;
-    let most = if step.more(&["division"]) > 0.0 { "a division of integers" } else { most };
-    let (growth, place) = (step.growth(|it| it.instructions), step.place());
-    Some(Sign::new(
-        Kind::MoreInstructions,
-        format!("the same work takes more instructions{place} ({}, mostly {most})", change(growth)),
-        format!("the same work takes fewer instructions{place} ({}, mostly {most})", change(growth.recip())),
-        "The diff shows which.",
-    ))
+
+    // Only the first instruction of a division has that class, and many of other classes follow.
+    if pair.extra("division") > 0.0 {
+        return Some("a division of integers");
+    }
+    let (_class, words) = WORDS_BY_CLASS
+        .into_iter()
+        .max_by(|(one, _), (other, _)| pair.extra(one).total_cmp(&pair.extra(other)))?;
+    Some(words)
 }

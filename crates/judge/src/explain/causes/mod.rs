@@ -1,77 +1,109 @@
-//! The rules that recognise a likely cause in two versions of a kernel, or of a build.
+//! The rules that recognise a likely cause of a slowdown, in two versions of a kernel or of a
+//! build.
+//!
+//! Each rule asks whether the `bad` version is worse than the `good` one. To explain a gain, the
+//! caller asks again with the baseline as the bad version.
 
 mod build;
 mod flags;
 mod kernel;
+mod local_memory;
 mod loops;
 
-use itertools::Itertools;
 use model::cell::Cell;
 use model::code::{Binary, Kernel};
 
-use super::findings::Kind;
+use super::findings::CauseKind;
 use super::occupancy::Occupancy;
-use super::steps::steps;
-pub use build::in_build;
-pub use kernel::spill_growth;
+use super::regions::pair_regions;
+pub(super) use build::in_build;
+pub(super) use local_memory::spill_growth;
 
-/// A sign that code is worse than other code.
-pub struct Sign {
-    pub kind: Kind,
-    /// As told where the cell has it, and where the baseline has it.
+/// A sign that one version of some code is worse than another.
+pub(super) struct Sign {
+    pub kind: CauseKind,
+    /// The evidence as it is told when the cell is the bad version.
     pub worse: String,
+    /// The evidence as it is told when the baseline is the bad version, so that the cell improved.
     pub better: String,
     pub advice: String,
+    /// The flags with which `--try` can test the explanation, if there are any.
     pub try_flags: Vec<String>,
+    /// Whether the sign may lie in a loop whose source line is not known.
     pub lacks_line: bool,
 }
 
-/// One cell's side of a comparison.
+/// A binary, with the cell that built it if the design has that cell.
 #[derive(Clone, Copy)]
-pub struct Built<'a> {
+pub(super) struct CellBinary<'a> {
     pub cell: Option<&'a Cell>,
     pub binary: &'a Binary,
 }
 
+/// One version of a kernel, with the binary that holds it.
 #[derive(Clone, Copy)]
-pub struct Compiled<'a> {
-    pub built: Built<'a>,
+pub(super) struct CompiledKernel<'a> {
+    pub build: CellBinary<'a>,
     pub kernel: &'a Kernel,
     pub occupancy: Option<Occupancy>,
 }
 
+/// How the block size is known at which a kernel's occupancy was worked out.
+#[derive(Clone, Copy)]
+pub(super) enum BlockSize {
+    SeenInLaunch,
+    Assumed,
+}
+
 impl Sign {
-    fn new(kind: Kind, worse: String, better: String, advice: &str) -> Self {
-        Self { kind, worse, better, advice: advice.into(), try_flags: Vec::new(), lacks_line: false }
+    fn new(kind: CauseKind, worse: String, better: String, advice: &str) -> Self {
+        Self {
+            kind,
+            worse,
+            better,
+            advice: advice.into(),
+            try_flags: Vec::new(),
+            lacks_line: false,
+        }
     }
 
-    fn or_try(self, flag: Option<String>, purpose: &str) -> Self {
-        let Some(flag) = flag else { return self };
-        Self { advice: format!("{purpose}: --try={flag} tests that."), try_flags: vec![flag], ..self }
+    /// Replaces the sign's advice by `suggestion`, together with the `--try` option that tests it.
+    fn suggest_flag(&mut self, flag: &str, suggestion: &str) {
+        self.advice = format!("{suggestion}: --try={flag} tests that.");
+        self.try_flags = vec![flag.into()];
     }
 }
 
-/// Likeliest first.
-pub fn in_kernel(good: Compiled, bad: Compiled, block_is_assumed: bool) -> Vec<Sign> {
+/// The signs that the `bad` version of a kernel is slower than the `good` one, likeliest first.
+pub(super) fn in_kernel(
+    good: CompiledKernel,
+    bad: CompiledKernel,
+    block_size: BlockSize,
+) -> Vec<Sign> {
     if good.kernel.digest == bad.kernel.digest && good.kernel.figures == bad.kernel.figures {
         return Vec::new();
     }
-    let steps = steps(good.kernel, bad.kernel);
-    let mut signs = kernel::signs(&steps, good, bad, block_is_assumed);
-    signs.extend(loops::signs(&steps, good, bad));
+    let regions = pair_regions(good.kernel, bad.kernel);
+    let mut signs = Vec::new();
+    signs.extend(kernel::ptxas_warning(&regions, good.kernel, bad.kernel));
+    signs.extend(kernel::lost_inlining(good.kernel, bad));
+    signs.extend(local_memory::sign(&regions, good.kernel, bad));
+    signs.extend(kernel::lost_occupancy(good, bad, block_size));
+    signs.extend(loops::signs(&regions, good.kernel, bad.kernel));
     if signs.is_empty() {
-        signs.extend(loops::more_instructions(&steps));
+        signs.extend(loops::more_instructions(&regions));
     }
-    let lacks_line = bad.kernel.regions.iter().any(|it| it.depth > 0 && it.line.is_none());
+
+    let has_loop_without_line = bad
+        .kernel
+        .regions
+        .iter()
+        .any(|region| region.depth > 0 && region.line.is_none());
+    for sign in &mut signs {
+        // Occupancy belongs to the whole kernel, so no line could place it.
+        sign.lacks_line = has_loop_without_line && sign.kind != CauseKind::Occupancy;
+        flags::blame(sign, good.build, bad.build);
+    }
+    signs.sort_by_key(|sign| sign.kind);
     signs
-        .into_iter()
-        .map(|it| {
-            flags::blame(
-                Sign { lacks_line: lacks_line && it.kind != Kind::Occupancy, ..it },
-                good.built,
-                bad.built,
-            )
-        })
-        .sorted_by_key(|it| it.kind)
-        .collect()
 }

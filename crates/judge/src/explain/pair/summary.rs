@@ -1,120 +1,219 @@
 //! Sums up a pair once all its kernels are compared.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::mem;
 
 use itertools::Itertools;
-use model::code::matching::distance;
+use model::cell::CellId;
 use model::quantity::{count, some_of};
 
-use super::Pairing;
-use crate::Verdict;
-use crate::explain::findings::{Cause, Findings, KernelRow, Kind, PairSummary, Unexplained};
-use crate::explain::timing::{KernelTiming, rank};
-use crate::explain::triage::Triage;
+use super::PairAnalysis;
+use crate::explain::findings::Triage;
+use crate::explain::findings::{Cause, CauseKind, Findings, KernelRow, PairSummary, Unexplained};
+use crate::explain::timing::{KernelTiming, Rank};
+use crate::rule::Verdict;
 
-impl Pairing<'_> {
-    pub fn finish(mut self) -> Findings {
-        // Architectures and libraries repeat a cause; the worst case of each is kept.
-        let causes = std::mem::take(&mut self.causes).into_iter();
-        let causes = causes
-            .sorted_by_key(|(size, it)| (rank(it.timing.as_ref()), (-1e6 * size) as i64))
-            .map(|(_, it)| it);
-        self.found.causes = causes.unique_by(|it| (it.kind, it.kernel.clone(), it.improved)).collect();
-        let unmatched = std::mem::take(&mut self.found.unmatched).into_iter();
-        self.found.unmatched = unmatched.unique_by(|it| (it.name.clone(), it.only_in.clone())).collect();
-        let moved = self.timings.iter().filter(|timing| timing.moved() && timing.is_of_kernels());
-        self.found.unexplained =
-            moved.unique_by(|it| &it.benchmark).filter_map(|it| self.unexplained(it)).collect();
-        if let Some(why) = self.without_machine_code.first().cloned() {
-            self.unchecked(&why, false);
+impl PairAnalysis<'_> {
+    /// Completes the pair's findings with what depends on all its kernels, and returns them.
+    pub(super) fn finish(mut self) -> Findings {
+        self.remove_repeats();
+        self.findings.unexplained = self
+            .timings
+            .iter()
+            .filter(|timing| timing.moved() && timing.is_of_kernels())
+            .unique_by(|timing| &timing.benchmark)
+            .filter_map(|timing| self.unexplained(timing))
+            .collect();
+        if let Some(why) = self.missing_machine_code.first().cloned() {
+            self.note_unchecked_kernels(&why);
+        } else if self.findings.kernels.is_empty() && self.count_kernels_only_in(self.cell) == 0 {
+            self.note_unchecked_kernels(&format!("{} has no kernels", self.cell));
         }
-        if self.found.kernels.is_empty()
-            && self.found.unmatched.iter().all(|it| it.only_in != *self.cell)
-            && self.without_machine_code.is_empty()
-        {
-            self.unchecked(&format!("{} has no kernels", self.cell), false);
-        }
-        self.found.pairs.push(self.summary());
-        self.found
+        self.findings.pairs.push(self.summary());
+        self.findings
     }
 
+    /// Keeps one of each cause and of each unmatched kernel, which architectures and binaries
+    /// repeat. Of a cause, the worst case is kept.
+    fn remove_repeats(&mut self) {
+        self.findings.causes = mem::take(&mut self.causes)
+            .into_iter()
+            .sorted_by_key(|sized| {
+                (
+                    Rank::of(sized.cause.timing.as_ref()),
+                    Reverse(sized.size_of_change),
+                )
+            })
+            .map(|sized| sized.cause)
+            .unique_by(|cause| (cause.kind, cause.kernel.clone(), cause.improved))
+            .collect();
+        self.findings.unmatched = mem::take(&mut self.findings.unmatched)
+            .into_iter()
+            .unique_by(|kernel| (kernel.name.clone(), kernel.only_in.clone()))
+            .collect();
+    }
+
+    fn count_kernels_only_in(&self, cell: &CellId) -> usize {
+        self.findings
+            .unmatched
+            .iter()
+            .filter(|kernel| kernel.only_in == *cell)
+            .count()
+    }
+
+    /// The finding that a benchmark's time moved with no known cause in its kernels. It is `None`
+    /// if there is such a cause, or if it is not known which kernels the benchmark launches.
     fn unexplained(&self, timing: &KernelTiming) -> Option<Unexplained> {
-        let launched = self.launched.iter().filter(|(benchmark, _)| *benchmark == timing.benchmark);
-        let rows =
-            launched.map(|(_, index)| &self.found.kernels[*index]).unique_by(|row| &row.name).collect_vec();
-        let explains = |cause: &Cause| {
-            let is_about = match &cause.kernel {
-                Some(kernel) => rows.iter().any(|row| row.name == *kernel),
-                None => cause.kind == Kind::Debug,
-            };
-            is_about && cause.improved == (timing.verdict == Verdict::Faster)
-        };
-        if rows.is_empty() || self.found.causes.iter().any(explains) {
+        let kernels = self
+            .launched
+            .iter()
+            .filter(|launched| launched.benchmark == timing.benchmark)
+            .map(|launched| &self.findings.kernels[launched.row])
+            .unique_by(|row| &row.name)
+            .collect_vec();
+        let mut causes = self.findings.causes.iter();
+        if kernels.is_empty() || causes.any(|cause| explains(cause, timing, &kernels)) {
             return None;
         }
-        let size = |row: &&&KernelRow| (1e6 * distance(&row.baseline_figures, &row.figures)) as i64;
-        let changed = rows.iter().filter(|row| !row.same_code).max_by_key(size);
-        let (cell, baseline) = (self.cell.clone(), self.baseline.clone());
-        let sentence = match changed {
-            None => format!(
-                "From {baseline} to {cell}, {timing}, yet the machine code of {} is identical. That points away from the device compiler: \
-                 look at the host code, the runtime, the environment, or where code and data lie in memory.",
-                some_of(rows.iter().map(|row| &row.short_name))
-            ),
-            Some(KernelRow { short_name, baseline_figures: old, figures: new, .. }) => format!(
-                "From {baseline} to {cell}, {timing}. Cause: none found, though the code of {short_name} changed \
-                 (registers {} → {}, instructions {} → {}).",
-                old.registers, new.registers, old.instructions, new.instructions
-            ),
+        let most_changed = kernels
+            .iter()
+            .filter(|row| !row.same_code)
+            .max_by_key(|row| row.size_of_change());
+        let comment = match most_changed {
+            Some(row) => comment_on_changed_code(row),
+            None => comment_on_identical_code(&kernels),
         };
-        let kernel = changed.map(|row| row.name.clone());
         Some(Unexplained {
-            cell,
-            baseline,
+            cell: self.cell.clone(),
+            baseline: self.baseline.clone(),
             timing: timing.clone(),
-            kernel,
-            same_code: changed.is_none(),
-            sentence,
+            kernel: most_changed.map(|row| row.name.clone()),
+            same_code: most_changed.is_none(),
+            sentence: format!("From {} to {}, {timing}{comment}", self.baseline, self.cell),
         })
     }
 
+    /// The summary of the pair. Its list of kernels that are worth timing is left empty, since that
+    /// needs the rows of all pairs to be in order.
     fn summary(&self) -> PairSummary {
-        let rows = || self.found.kernels.iter();
-        let matched = rows().unique_by(|row| (&row.library, &row.name)).count();
-        let changed = rows().filter(|row| !row.same_code).unique_by(|row| (&row.library, &row.name)).count();
-        let worth = rows().filter(|row| row.triage == Triage::WorthTiming);
-        let worth = worth.unique_by(|row| (&row.library, &row.name)).count();
-        let mut clauses = match (matched, changed) {
-            (0, _) => vec!["no kernels to compare".into()],
-            (_, 0) => vec![format!("identical machine code in {}", count(matched, "kernel"))],
-            _ => {
-                let counts = [
-                    (worth, "worth timing"),
-                    (changed - worth, "trivially changed"),
-                    (matched - changed, "identical"),
-                ];
-                let counts =
-                    counts.iter().filter(|it| it.0 > 0).map(|(number, what)| format!("{number} {what}"));
-                vec![format!("of {}, {}", count(matched, "kernel"), some_of(counts))]
-            }
-        };
+        let counts = KernelCounts::of(&self.findings.kernels);
+        let mut clauses = vec![counts.describe()];
         for cell in [self.baseline, self.cell] {
-            let alone = self.found.unmatched.iter().filter(|it| it.only_in == *cell).count();
-            clauses.extend((alone > 0).then(|| format!("{alone} only in {cell}")));
+            let unmatched = self.count_kernels_only_in(cell);
+            if unmatched > 0 {
+                clauses.push(format!("{unmatched} only in {cell}"));
+            }
         }
-        clauses.extend(self.without_machine_code.iter().unique().cloned());
-        let linked: HashSet<&str> = self.launched.iter().map(|(benchmark, _)| *benchmark).collect();
-        let mut slower = self.timings.iter().filter(|it| it.verdict == Verdict::Slower && it.is_of_kernels());
+        clauses.extend(self.missing_machine_code.iter().unique().cloned());
         PairSummary {
             cell: self.cell.clone(),
             baseline: self.baseline.clone(),
-            matched,
-            changed,
+            matched: counts.matched,
+            changed: counts.changed,
             worth_timing: Vec::new(),
-            unoptimised: self.unoptimised,
+            unoptimised: self.is_unoptimised,
             timed: !self.timings.is_empty(),
-            slower_elsewhere: slower.any(|timing| !linked.contains(timing.benchmark.as_str())),
-            sentence: format!("{} against {}: {}.", self.cell, self.baseline, clauses.join("; ")),
+            slower_elsewhere: self.has_slowdown_in_unknown_kernels(),
+            sentence: format!(
+                "{} against {}: {}.",
+                self.cell,
+                self.baseline,
+                clauses.join("; ")
+            ),
         }
     }
+
+    /// Whether a benchmark got slower that is not known to launch any of the compared kernels.
+    fn has_slowdown_in_unknown_kernels(&self) -> bool {
+        let with_known_kernels: HashSet<&str> = self
+            .launched
+            .iter()
+            .map(|launched| launched.benchmark)
+            .collect();
+        self.timings.iter().any(|timing| {
+            timing.verdict == Verdict::Slower
+                && timing.is_of_kernels()
+                && !with_known_kernels.contains(timing.benchmark.as_str())
+        })
+    }
+}
+
+/// Whether a cause accounts for the timing of a benchmark that launches these `kernels`. It must
+/// point the same way, and lie in one of them or be `-G`, which changes them all.
+fn explains(cause: &Cause, timing: &KernelTiming, kernels: &[&KernelRow]) -> bool {
+    let is_in_kernels = match &cause.kernel {
+        Some(name) => kernels.iter().any(|row| row.name == *name),
+        None => cause.kind == CauseKind::Debug,
+    };
+    is_in_kernels && cause.improved == (timing.verdict == Verdict::Faster)
+}
+
+/// Ends the sentence on an unexplained timing, where `row` is its kernel that changed most.
+fn comment_on_changed_code(row: &KernelRow) -> String {
+    let old = &row.baseline_figures;
+    let new = &row.figures;
+    format!(
+        ". Cause: none found, though the code of {} changed \
+         (registers {} → {}, instructions {} → {}).",
+        row.short_name, old.registers, new.registers, old.instructions, new.instructions
+    )
+}
+
+/// Ends the sentence on an unexplained timing, none of whose `kernels` has changed.
+fn comment_on_identical_code(kernels: &[&KernelRow]) -> String {
+    format!(
+        ", yet the machine code of {} is identical. That points away from the device compiler: \
+         look at the host code, the runtime, the environment, \
+         or where code and data lie in memory.",
+        some_of(kernels.iter().map(|row| &row.short_name))
+    )
+}
+
+/// The numbers of a pair's kernels, each of which is counted once over all architectures.
+struct KernelCounts {
+    /// The kernels that both cells have.
+    matched: usize,
+    /// The matched kernels whose machine code differs.
+    changed: usize,
+    /// The changed kernels that are worth timing.
+    worth_timing: usize,
+}
+
+impl KernelCounts {
+    fn of(rows: &[KernelRow]) -> Self {
+        Self {
+            matched: count_kernels(rows.iter()),
+            changed: count_kernels(rows.iter().filter(|row| !row.same_code)),
+            worth_timing: count_kernels(
+                rows.iter().filter(|row| row.triage == Triage::WorthTiming),
+            ),
+        }
+    }
+
+    /// A clause such as "of 5 kernels, 1 worth timing and 4 identical".
+    fn describe(&self) -> String {
+        if self.matched == 0 {
+            return "no kernels to compare".into();
+        }
+        let kernels = count(self.matched, "kernel");
+        if self.changed == 0 {
+            return format!("identical machine code in {kernels}");
+        }
+        let groups = [
+            (self.worth_timing, "worth timing"),
+            (self.changed - self.worth_timing, "trivially changed"),
+            (self.matched - self.changed, "identical"),
+        ];
+        let groups = groups
+            .into_iter()
+            .filter(|(number, _)| *number > 0)
+            .map(|(number, label)| format!("{number} {label}"));
+        format!("of {kernels}, {}", some_of(groups))
+    }
+}
+
+/// The number of distinct kernels in `rows`, where a kernel has a row for each architecture.
+fn count_kernels<'a>(rows: impl Iterator<Item = &'a KernelRow>) -> usize {
+    rows.unique_by(|row| (&row.library, &row.name)).count()
 }

@@ -1,1 +1,0 @@
-../examples/planted.cu

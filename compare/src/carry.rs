@@ -1,0 +1,72 @@
+//! What commands tell the user about a bundle that is to be measured on another machine.
+
+use host::bundle::Bundle;
+use host::executable;
+use host::progress::say;
+use host::shell::quoted;
+use itertools::Itertools;
+use model::bundle::Contents;
+use model::design::Design;
+
+/// The error of a command that needs a GPU, on a machine that has none.
+pub const NO_GPU_HERE: &str = "cannot measure here; run this on the GPU machine";
+
+/// Prints each distinct reason for which something was not built in a cell, with the build's log.
+pub fn say_build_failures(contents: &Contents) {
+    for (cell, problem) in contents.failures().unique() {
+        say(format_args!(
+            "error: {cell}: {}\n{}",
+            problem.reason(),
+            problem.log()
+        ));
+    }
+}
+
+/// Tells the user how to copy `bundle` to a GPU machine, and to run the executable in it there with
+/// the arguments in `command`.
+pub fn say_how_to_carry(bundle: &Bundle, command: &str) {
+    let targets = targets_phrase(&bundle.manifest.design);
+    let needs = needs_phrase(&bundle.manifest.contents);
+    let root = quoted(&bundle.root.to_string_lossy());
+    say(format_args!(
+        "\nThe bundle is built{targets}.\n\
+         To time it, copy it to a GPU machine, which needs {needs}:\n  \
+         scp -r {root} GPU_MACHINE:bundle\n  \
+         ssh GPU_MACHINE bundle/{} {command}",
+        executable::NAME
+    ));
+}
+
+/// The words that follow "The bundle is built" to say for which GPUs. There are none if no cell has
+/// a toolchain.
+fn targets_phrase(design: &Design) -> String {
+    let targets = design
+        .cells
+        .iter()
+        .filter_map(|cell| cell.toolchain.as_ref())
+        .flat_map(|toolchain| &toolchain.targets)
+        .unique()
+        .join(", ");
+    if targets.is_empty() {
+        return String::new();
+    }
+    format!(" for {targets} (--arch chooses)")
+}
+
+/// What a GPU machine needs to run these contents, in words.
+fn needs_phrase(contents: &Contents) -> String {
+    let needs = contents
+        .workloads()
+        .flat_map(|workload| workload.needs())
+        .unique()
+        .join(", ");
+    if needs.is_empty() {
+        return "only the NVIDIA driver".into();
+    }
+    format!("the NVIDIA driver and {needs}")
+}
+
+/// Quotes a word twice, since both the local shell and the one behind ssh read it.
+pub fn quoted_for_ssh(word: &str) -> String {
+    quoted(&quoted(word))
+}

@@ -1,0 +1,139 @@
+//! What `run` and `measure` share: timing a built experiment, and reporting on it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use host::interrupt;
+use host::progress::{note, say};
+use investigate::{jit, remedy};
+use judge::next_round::Rigor;
+use measure::{Experiment, Schedule, replay};
+use model::cuda::Gpu;
+use model::result::Record;
+use model::stored::Stored;
+
+use crate::cache_paths;
+use crate::exit::Exit;
+use crate::options::Reporting;
+
+/// Whether the gate needs timings. It does not where the commits that are compared give the same
+/// binaries and data.
+pub(super) fn needs_timing(experiment: &Experiment) -> bool {
+    experiment.contents().needs_timing(experiment.design())
+}
+
+/// Reports on an experiment whose commits give the same binaries and data, which settles the gate
+/// with no GPU. The result is saved only if there is an `output`.
+pub(super) fn report_unchanged(
+    experiment: &Experiment,
+    output: Option<&Path>,
+    reporting: &Reporting,
+) -> Result<Exit> {
+    let reason = "the commits give the same binaries and data";
+    reporting.report_unmeasured(experiment, reason.into(), output)
+}
+
+/// Measures `experiment` on each of `gpus`, saves the result at `output` or in the cache, and
+/// prints the report. `remedy_advice` is printed after it if one of the user's kernels is slower.
+pub(super) fn measure_and_report(
+    experiment: Experiment,
+    gpus: &[Gpu],
+    output: Option<&Path>,
+    reporting: &Reporting,
+    remedy_advice: &str,
+) -> Result<Exit> {
+    let schedule = Schedule {
+        rigor: Rigor {
+            thorough: reporting.is_strict(),
+            serves_gate: true,
+        },
+        ..experiment.schedule()
+    };
+    let path = cache_paths::result_path(output)?;
+    let record = measure_into(&experiment.with_schedule(schedule), gpus, &path)?;
+    if let Some(shard) = schedule.shard
+        && is_finished_empty_shard(&record)
+    {
+        say(format_args!(
+            "note: {} has no benchmarks; `report` still needs {}",
+            shard.title(),
+            path.display()
+        ));
+        return Ok(Exit::Done);
+    }
+
+    let has_slower_kernel = remedy::is_worth_trying(&record);
+    let exit = reporting.report(std::slice::from_ref(&record), None)?;
+    if has_rounds(&record) {
+        say(format_args!("Saved the result as {}", path.display()));
+    }
+    if has_slower_kernel {
+        say(remedy_advice);
+    }
+    if interrupt::interrupted() {
+        Ok(Exit::Interrupted)
+    } else if has_samples(&record) {
+        Ok(exit)
+    } else {
+        Ok(exit.without_success())
+    }
+}
+
+/// Measures `experiment`, adds what capturing its programs' kernels shows, and saves the result at
+/// `path`.
+fn measure_into(experiment: &Experiment, gpus: &[Gpu], path: &Path) -> Result<Record> {
+    let mut record = experiment.measure_into(gpus, path)?;
+    if has_rounds(&record) && record.contents.has_parts() && !interrupt::interrupted() {
+        match add_captured_kernels(experiment, &mut record) {
+            Ok(()) => record.save(path)?,
+            // The verdicts stand without it.
+            Err(error) => say(format_args!(
+                "note: kernels could not be captured: {error:#}"
+            )),
+        }
+    }
+    Ok(record)
+}
+
+/// Adds to `record` what only capturing a program's kernels can show: their replayed times under
+/// mixed compiler stages, and the machine code of those that are compiled as the program runs.
+fn add_captured_kernels(experiment: &Experiment, record: &mut Record) -> Result<()> {
+    let store = cache_paths::offline_store()?;
+    for run in &mut record.runs {
+        replay::add_stages(experiment, run, store.cache_dir())?;
+    }
+    // Shards must keep the same contents, or they could not be merged.
+    let is_shard = experiment.schedule().shard.is_some();
+    if !is_shard && let Some(run) = record.runs.first() {
+        let build::Inspection { code, notes } = jit::code(experiment, run, &store)?;
+        record.contents.code.builds.extend(code.builds);
+        record.contents.code.diffs.extend(code.diffs);
+        for text in &notes {
+            note(text);
+        }
+    }
+    Ok(())
+}
+
+/// Whether every run of `record` has ended, and is of a shard that got no benchmarks.
+fn is_finished_empty_shard(record: &Record) -> bool {
+    record
+        .runs
+        .iter()
+        .all(|run| run.is_empty_shard() && run.has_ended())
+}
+
+/// Whether a round was completed on any GPU, and so the result was saved.
+fn has_rounds(record: &Record) -> bool {
+    record.runs.iter().any(|run| run.rounds > 0)
+}
+
+/// Whether any benchmark gave a sample.
+fn has_samples(record: &Record) -> bool {
+    record
+        .runs
+        .iter()
+        .flat_map(|run| run.benchmarks.values())
+        .flat_map(|benchmark| benchmark.metrics.values())
+        .any(|series| !series.blocks.is_empty())
+}

@@ -1,0 +1,105 @@
+/* Stands in for CUPTI in tests: it hands the tracer whatever records the mock of a program makes.
+ */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cupti_subset.h"
+
+enum { kRecordBytes = sizeof(struct KernelRecord) };
+
+static void (*lend)(uint8_t**, size_t*, size_t*);
+static void (*take_back)(void*, uint32_t, uint8_t*, size_t, size_t);
+static void (*on_call)(void*, int, uint32_t, const struct CallSite*);
+static uint8_t* buffer;
+static size_t size, filled;
+/* The tracer flushes from a thread of its own. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+int cuptiActivityRegisterCallbacks(void* lending, void* taking_back) {
+  lend = lending;
+  take_back = taking_back;
+  return 0;
+}
+
+/* Built with REFUSES, it is one that is too new for the driver. */
+int cuptiActivityEnable(int kind) {
+#ifdef REFUSES
+  return 1;
+#endif
+  return getenv("MOCK_CUPTI_REFUSES") != NULL;
+}
+
+int cuptiGetResultString(int result, const char** text) {
+  *text = "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES";
+  return 0;
+}
+
+int cuptiGetCallbackName(int domain, uint32_t function, const char** name) {
+  *name = "cudaLaunchKernel_v7000";
+  return 0;
+}
+
+int cuptiSubscribe(void** subscriber, void* callback, void* theirs) {
+  on_call = callback;
+  return 0;
+}
+
+int cuptiEnableCallback(uint32_t enable, void* subscriber, int domain, uint32_t function) {
+  return 0;
+}
+
+int cuptiEnableDomain(uint32_t enable, void* subscriber, int domain) { return 0; }
+
+int cuptiGetVersion(uint32_t* version) {
+  *version = getenv("MOCK_OLD_CUPTI") ? 22 : 130000;
+  return 0;
+}
+
+int cuptiUnsubscribe(void* subscriber) { return 0; }
+
+int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* dropped) {
+  *dropped = 0;
+  return 0;
+}
+
+int cuptiActivityGetNextRecord(uint8_t* records, size_t bytes, uint8_t** record) {
+  *record = *record ? *record + kRecordBytes : records;
+  if (*record >= records + bytes) return 1;
+  return *(uint32_t*)*record == 0 ? kErrorInvalidKind : 0;
+}
+
+int cuptiActivityFlushAll(uint32_t flags) {
+  pthread_mutex_lock(&lock);
+  if (buffer) take_back(NULL, 0, buffer, size, filled);
+  buffer = NULL;
+  size = filled = 0;
+  pthread_mutex_unlock(&lock);
+  return 0;
+}
+
+void mock_record(const void* record, size_t bytes) {
+  size_t most_records;
+  pthread_mutex_lock(&lock);
+  if (filled + kRecordBytes > size) cuptiActivityFlushAll(0);
+  if (!buffer) lend(&buffer, &size, &most_records);
+  memcpy(buffer + filled, record, bytes);
+  filled += kRecordBytes;
+  pthread_mutex_unlock(&lock);
+}
+
+void mock_callback(int domain, uint32_t function, const void* data) {
+  if (on_call) on_call(NULL, domain, function, data);
+}
+
+/* Returns the call's number. */
+uint32_t mock_call(const char* function) {
+  static uint32_t calls;
+  const int is_reset = !strcmp(function, "cudaDeviceReset");
+  if (!calls) on_call(NULL, kDomainResource, kContextCreated, NULL);
+  const struct CallSite site = {kCallEntered, function, .call = ++calls};
+  on_call(NULL, kDomainRuntime, is_reset ? kFunctionDeviceReset : 0, &site);
+  if (is_reset) filled = 0;
+  return calls;
+}

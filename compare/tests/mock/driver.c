@@ -1,0 +1,91 @@
+/* Stands in for libcuda in tests: it describes GPUs, and can do nothing with them. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int setting(const char* name, int usual) {
+  const char* value = getenv(name);
+  return value ? atoi(value) : usual;
+}
+
+int cuInit(unsigned flags) { return 0; }
+
+int cuDriverGetVersion(int* version) {
+  *version = setting("MOCK_DRIVER", 13000);
+  return 0;
+}
+
+int cuDeviceGetCount(int* count) {
+  *count = setting("MOCK_GPUS", 1);
+  return 0;
+}
+
+int cuDeviceGet(int* device, int index) {
+  *device = index;
+  return 0;
+}
+
+int cuDeviceGetName(char* name, int length, int device) {
+  snprintf(name, length, "%s", getenv("MOCK_NAME") ? getenv("MOCK_NAME") : "Test Mock");
+  return 0;
+}
+
+int cuDeviceGetUuid(char* uuid, int device) {
+  const int parts[4] = {setting("MOCK_MACHINE", 0), device, 0, 0};
+  memcpy(uuid, parts, sizeof parts);
+  return 0;
+}
+
+/* A rank that is given other GPUs knows them by the same ordinals. */
+int cuDeviceGetUuid_v2(char* uuid, int device) {
+  return device >= 4 || cuDeviceGetUuid(uuid, device + setting("MOCK_FIRST_GPU", 0));
+}
+
+int cuDeviceTotalMem_v2(size_t* bytes, int device) {
+  *bytes = 1 << 30;
+  return 0;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  enum { kComputeMode = 20, kMajor = 75, kMinor = 76 };
+  const int sm = setting("MOCK_SM", 90);
+  const int mode = device < setting("MOCK_PROHIBITED", 0) ? 2 : setting("MOCK_COMPUTE_MODE", 0);
+  *value = attribute == kMajor         ? sm / 10
+           : attribute == kMinor       ? sm % 10
+           : attribute == kComputeMode ? mode
+                                       : 1;
+  return 0;
+}
+
+/* These let the tracer take memory in a new context. The simulator has its own. */
+#ifndef SIMULATOR
+int cuDevicePrimaryCtxRetain(void** context, int device) { return 0; }
+int cuCtxSetCurrent(void* context) { return 0; }
+int cuModuleLoadData(void** module, const void* image) { return 0; }
+int cuModuleGetFunction(void** function, void* module, const char* name) { return 0; }
+
+int cuMemAlloc_v2(void** address, size_t bytes) {
+  FILE* log = getenv("MOCK_ALLOCATIONS") ? fopen(getenv("MOCK_ALLOCATIONS"), "a") : NULL;
+  if (log) {
+    fprintf(log, "%zu\n", bytes);
+    fclose(log);
+  }
+  return 0;
+}
+#endif
+
+/* It is NVML too, for a test that gives it that name: a GPU that drives a display. */
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) { return 0; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count, void* processes) {
+  *count = 0;
+  return 0;
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void* device, unsigned* count, void* processes) {
+  enum { kInsufficientSize = 7 };
+  *count = 1;
+  return kInsufficientSize;
+}

@@ -1,0 +1,87 @@
+/* Stands in for a CUDA program, and for the driver that loads the tracer into it. Each argument is
+ * KERNEL:LAUNCHES:NANOSECONDS, or one of
+ *   at=NANOSECONDS   when the next launch starts, in place of the end of the last
+ *   grid=BLOCKS      of the launches that follow
+ *   gpu=ORDINAL      of the launches that follow
+ *   cuda...          a call of the runtime, such as cudaDeviceReset
+ *   push=NAME, pop   an NVTX range
+ *   peer=NANOSECONDS a copy to another GPU
+ *   garble           a record of no known kind
+ *   fatal            an error that ends CUPTI
+ *   _exit, signal=NUMBER, pause=SECONDS
+ * Every run starts with a copy of 9 microseconds to the GPU. */
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cupti_subset.h"
+
+static void* nvtx[16];
+
+static int nvtx_functions(int module, void**** functions, unsigned* count) {
+  static void** places[16];
+  for (int i = 0; i < 16; ++i) places[i] = &nvtx[i];
+  *functions = places;
+  *count = 16;
+  return module == kNvtxCore;
+}
+
+static const void* nvtx_table(uint32_t which) {
+  static const struct NvtxCallbacks callbacks = {sizeof callbacks, nvtx_functions};
+  return &callbacks;
+}
+
+int main(int count, char** arguments) {
+  if (!getenv("CUDA_INJECTION64_PATH")) return 0;
+  void* tracer = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
+  dlopen("libcuda.so", RTLD_NOW);
+  ((int (*)(void*))dlsym(tracer, "InitializeInjectionNvtx2"))(nvtx_table);
+  ((int (*)(void))dlsym(tracer, "InitializeInjection"))();
+  if (getenv("MOCK_CUPTI_REFUSES")) return 0;
+  void* cupti = dlopen("libcupti.so.13", RTLD_NOW);
+  void (*record)(const void*, size_t) = dlsym(cupti, "mock_record");
+  void (*call_back)(int, uint32_t, const void*) = dlsym(cupti, "mock_callback");
+  uint32_t (*enter)(const char*) = dlsym(cupti, "mock_call");
+
+  struct TransferRecord copy = {kActivityCopy, kCopyHostToDevice, .start = 1, .end = 9001};
+  struct CallRecord call = {kActivityRuntimeCall, .start = 1, .end = 4001};
+  copy.call = enter("cudaMemcpy");
+  record(&copy, sizeof copy);
+  struct KernelRecord kernel = {kActivityConcurrentKernel, .grid = {1, 1, 1}, .block = {32, 4, 1}};
+  uint64_t now = copy.end;
+  for (int i = 1; i < count; ++i) {
+    char* rest = arguments[i];
+    const char* word = strsep(&rest, ":=");
+    const char* text = rest ? strsep(&rest, strcmp(word, "push") ? ":" : "") : "";
+    const long number = atol(text);
+    if (!strcmp(word, "_exit")) _exit(0);
+    if (!strcmp(word, "signal")) raise(number);
+    if (!strcmp(word, "pause")) sleep(number);
+    if (!strncmp(word, "cuda", 4)) enter(word);
+    if (!strcmp(word, "push")) ((int (*)(const char*))nvtx[kNvtxPushA])(text);
+    if (!strcmp(word, "pop")) ((int (*)(void))nvtx[kNvtxPop])();
+    if (!strcmp(word, "at")) now = copy.end + number;
+    if (!strcmp(word, "grid")) kernel.grid[0] = number;
+    if (!strcmp(word, "gpu")) kernel.device = number;
+    if (!strcmp(word, "fatal")) call_back(kDomainState, kFatalError, NULL);
+    if (!strcmp(word, "garble")) record(&(uint32_t){0}, sizeof(uint32_t));
+    if (!strcmp(word, "peer")) {
+      struct TransferRecord peer = {kActivityPeerCopy, kCopyPeerToPeer, .start = now};
+      now += number;
+      peer.end = now;
+      peer.peer_call = enter("cudaMemcpyPeer");
+      record(&peer, sizeof peer);
+    }
+    for (long launch = 0; rest && launch < number; ++launch) {
+      kernel.name = word;
+      kernel.start = now;
+      now += atol(rest);
+      kernel.end = now;
+      call.call = kernel.call = enter("cudaLaunchKernel");
+      record(&call, sizeof call);
+      record(&kernel, sizeof kernel);
+    }
+  }
+}

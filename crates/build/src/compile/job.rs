@@ -1,0 +1,241 @@
+//! The nvcc commands for one module in one variant.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cuda_shim::recipe::{self, Recipe};
+use cuda_shim::sources;
+use host::shell::shell_line;
+use itertools::iproduct;
+use model::files;
+use model::problem::Problem;
+use toolkits::Store;
+
+use super::nvcc::{Call, Compiler, options_file};
+use crate::plan::{Module, Plan, Purpose, Tools, Variant};
+
+/// All that it takes to build one module's library in one variant.
+pub(super) struct Job<'a> {
+    pub variant: &'a Variant,
+    pub module: &'a Module,
+    pub nvcc: Nvcc<'a>,
+    recipe: Recipe,
+    pub compiles: Vec<Compile<'a>>,
+}
+
+/// A toolkit's nvcc, with the folder in which it runs.
+#[derive(Clone)]
+pub(super) struct Nvcc<'a> {
+    pub tools: &'a Tools,
+    pub folder: &'a Path,
+    compiler: Compiler,
+}
+
+/// The command that compiles one source to an object.
+pub(super) struct Compile<'a> {
+    /// A digest of the command. Two that have the same name make the same object.
+    pub name: String,
+    pub source: PathBuf,
+    nvcc: Nvcc<'a>,
+    /// The arguments, apart from the output.
+    arguments: Vec<OsString>,
+}
+
+/// One job for each of the plan's variants and each of these modules, variant by variant.
+pub(super) fn all_jobs<'a>(
+    plan: &'a Plan,
+    modules: &'a [Module],
+    store: &Store,
+) -> Vec<Result<Job<'a>, Problem>> {
+    iproduct!(&plan.variants, modules)
+        .map(|(variant, module)| Job::new(variant, module, plan, store))
+        .collect()
+}
+
+impl<'a> Nvcc<'a> {
+    fn new(tools: &'a Tools, folder: &'a Path) -> Self {
+        let mut compiler = Compiler::of(tools);
+        // This variable would change every cell's host compiler without the matrix saying so.
+        compiler.unset.push("NVCC_CCBIN".into());
+        Self {
+            tools,
+            folder,
+            compiler,
+        }
+    }
+
+    /// A call of nvcc with these arguments, which writes to `output`.
+    fn call(&self, arguments: &[OsString], output: &Path) -> Call<'_> {
+        let mut arguments = arguments.to_vec();
+        arguments.extend(["-o".into(), output.into()]);
+        Call {
+            compiler: &self.compiler,
+            arguments,
+            folder: self.folder.into(),
+        }
+    }
+}
+
+impl<'a> Compile<'a> {
+    /// The command that compiles `source` with these arguments.
+    fn new(nvcc: &Nvcc<'a>, mut arguments: Vec<OsString>, source: &Path) -> Self {
+        arguments.extend(["-c".into(), source.into()]);
+        let digest = files::digest([format!("{:?}", (nvcc.tools.fingerprint(), &arguments))]);
+        Self {
+            name: digest[..16].to_owned(),
+            source: source.into(),
+            nvcc: nvcc.clone(),
+            arguments,
+        }
+    }
+
+    /// The call of nvcc that writes the object to this path.
+    pub(super) fn call(&self, object: &Path) -> Call<'_> {
+        self.nvcc.call(&self.arguments, object)
+    }
+}
+
+impl<'a> Job<'a> {
+    /// Works out the commands for a module in a variant. The error fails only that variant's cells.
+    pub(super) fn new(
+        variant: &'a Variant,
+        module: &'a Module,
+        plan: &'a Plan,
+        store: &Store,
+    ) -> Result<Self, Problem> {
+        let tools = variant
+            .tools
+            .as_ref()
+            .map_err(|reason| Problem::Unavailable(reason.clone()))?;
+        let nvcc = Nvcc::new(tools, &plan.folder);
+        let mut recipe = module_recipe(variant, tools, module, plan)?;
+        for name in &module.libraries {
+            add_library(&mut recipe, name, tools, store)?;
+        }
+
+        let mut compiles = Vec::new();
+        // The shim lets a worker run the benchmarks, so code that is only read needs none.
+        if plan.purpose == Purpose::Measure {
+            let mut arguments = recipe.compile_arguments();
+            arguments.push(recipe.shim_argument());
+            let shim = module.support.join(sources::SHIM);
+            compiles.push(Compile::new(&nvcc, arguments, &shim));
+        }
+        for source in &module.sources {
+            compiles.push(Compile::new(&nvcc, recipe.compile_arguments(), source));
+        }
+        Ok(Self {
+            variant,
+            module,
+            nvcc,
+            recipe,
+            compiles,
+        })
+    }
+
+    /// The command that links these objects into the shared library at `library`.
+    pub(super) fn link_command(&self, objects: &[PathBuf], library: &Path) -> Command {
+        self.nvcc
+            .call(&self.recipe.link_arguments(objects), library)
+            .command()
+    }
+
+    /// The folders in which the linker looks for libraries, in order: those of `-L` among the
+    /// flags, the recipe's, and the toolkit's.
+    pub(super) fn library_folders(&self) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        for folder in self.option_values("-L") {
+            folders.push(self.nvcc.folder.join(folder));
+        }
+        if let Some(runtime) = &self.recipe.runtime {
+            folders.push(runtime.folder.clone());
+        }
+        folders.extend_from_slice(&self.recipe.library_folders);
+        folders.extend(self.nvcc.tools.toolkit.library_dirs());
+        folders
+    }
+
+    /// The folders in which the compiler is told to look for headers, by the recipe or by `-I`
+    /// among the flags.
+    pub(super) fn include_folders(&self) -> Vec<PathBuf> {
+        let mut folders = self.recipe.include_folders.clone();
+        folders.extend(self.option_values("-I").into_iter().map(PathBuf::from));
+        folders
+    }
+
+    /// Each value that the flags give a short option, whether as `-I dir`, `-Idir` or `-I=dir`.
+    fn option_values(&self, option: &str) -> Vec<&str> {
+        let flags = &self.recipe.flags;
+        let mut values = Vec::new();
+        for (index, flag) in flags.iter().enumerate() {
+            match flag.strip_prefix(option) {
+                Some("") => values.extend(flags.get(index + 1).map(String::as_str)),
+                Some(attached) => values.push(attached.trim_start_matches('=')),
+                None => {}
+            }
+        }
+        values
+    }
+
+    /// The job's commands as lines for a shell, which write into the current folder.
+    pub(super) fn shell_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut objects = Vec::new();
+        for compile in &self.compiles {
+            let source_name = compile.source.file_name().unwrap_or_default();
+            let object = Path::new(source_name).with_extension("o");
+            lines.push(shell_line(&compile.call(&object).command()));
+            objects.push(object);
+        }
+        let library = format!("{}.so", self.module.name);
+        lines.push(shell_line(&self.link_command(&objects, library.as_ref())));
+        lines
+    }
+}
+
+/// The variant's recipe, with the module's flags and include folders added.
+fn module_recipe(
+    variant: &Variant,
+    tools: &Tools,
+    module: &Module,
+    plan: &Plan,
+) -> Result<Recipe, Problem> {
+    let mut recipe = variant.recipe(tools);
+    recipe.flags.extend_from_slice(&module.flags);
+    recipe.flags = options_file::lift_options(&recipe.flags, &plan.folder, &module.support)
+        .map_err(Problem::failed)?;
+    if plan.purpose == Purpose::Inspect {
+        // Code that is only read need not be complete, and keeps kernels that nothing launches.
+        recipe.allow_undefined = true;
+        if let Some(flag) = recipe::keep_kernels(&recipe.flags, tools.toolkit.version.major) {
+            recipe.flags.push(flag);
+        }
+    }
+    recipe.include_folders = vec![module.support.join(sources::INCLUDE_FOLDER)];
+    recipe.include_folders.extend_from_slice(&module.include);
+    Ok(recipe)
+}
+
+/// Adds a library to the recipe. One of CUDA's is fetched if the toolkit lacks it.
+fn add_library(
+    recipe: &mut Recipe,
+    name: &str,
+    tools: &Tools,
+    store: &Store,
+) -> Result<(), Problem> {
+    match store.library(&tools.toolkit, name) {
+        Ok(library) => {
+            recipe.include_folders.extend(library.include_dirs);
+            let is_only_headers = library.library_dirs.is_empty();
+            if !is_only_headers {
+                recipe.library_folders.extend(library.library_dirs);
+                recipe.libraries.push(name.into());
+            }
+        }
+        // It is not one of CUDA's, so the linker looks for it.
+        Err(toolkits::Error::UnknownLibrary { .. }) => recipe.libraries.push(name.into()),
+        Err(error) => return Err(Problem::failed(error)),
+    }
+    Ok(())
+}

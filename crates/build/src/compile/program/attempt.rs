@@ -1,0 +1,166 @@
+//! One run of a project's build, from a fresh copy to its products.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use host::scratch::Scratch;
+use model::problem::Problem;
+use toolkits::Library;
+
+use super::builder::Builder;
+use super::products::Products;
+use super::sandbox::Sandbox;
+use super::workspace::{Observed, Workspace};
+use crate::compile::nvcc::Cache;
+use crate::plan::Variant;
+
+/// What an attempt is given beside the project's sources and the toolkit.
+pub(super) struct Provisions<'a> {
+    /// The names of CUDA libraries.
+    pub libraries: &'a [String],
+    /// Compiled files, by their paths in the snapshot.
+    pub prebuilt: &'a BTreeSet<PathBuf>,
+}
+
+/// What came of one run of a build.
+pub(super) struct Attempt {
+    pub outcome: Result<Products, Problem>,
+    /// Those of the withheld files that the build made, or set out to make.
+    pub made: BTreeSet<PathBuf>,
+    /// What the command that failed has printed. It is empty if none failed.
+    pub log: String,
+    /// Whether nvcc refused a source, which no further file would mend.
+    pub failed_to_compile: bool,
+}
+
+/// Builds the project once, in a fresh copy and within a sandbox. `withheld` are the compiled files
+/// that the copy does not get, and of which the caller wants to know whether the build makes them.
+pub(super) fn run(
+    builder: &Builder,
+    provisions: &Provisions,
+    withheld: &BTreeSet<PathBuf>,
+) -> Result<Attempt> {
+    let libraries = match find_libraries(builder, provisions.libraries) {
+        Ok(libraries) => libraries,
+        // No compiled file would mend this. Calling them all made keeps the caller from retrying.
+        Err(error) => {
+            return Ok(Attempt {
+                outcome: Err(Problem::failed(error)),
+                made: withheld.clone(),
+                log: String::new(),
+                failed_to_compile: false,
+            });
+        }
+    };
+    let fetched = fetched_names(builder, provisions.libraries, &libraries);
+    let scratch = reserve_scratch(builder)?;
+    let cache = Cache::open(builder.store.cache_dir())?;
+    let sandbox = Sandbox::new(builder, scratch.path(), &cache.folder)?;
+    let workspace = Workspace::create(
+        builder,
+        scratch.path(),
+        libraries,
+        cache,
+        provisions.prebuilt,
+    )?;
+    let observed = workspace.run_commands(&sandbox)?;
+    let made = workspace.made_among(withheld, &observed);
+
+    let mut outcome = match problem_of(&observed, &sandbox) {
+        Some(problem) => Err(problem),
+        None => workspace
+            .products(&observed)?
+            .map_err(|complaint| Problem::failed(refusal(&complaint))),
+    };
+    if let Ok(products) = &mut outcome {
+        if !fetched.is_empty() {
+            let remark = format!("completed the toolkit with {}", fetched.join(", "));
+            products.remarks.changes.push(remark);
+        }
+        products._scratch = Some(scratch.into());
+    }
+    Ok(Attempt {
+        outcome,
+        made,
+        failed_to_compile: observed.failure.is_some()
+            && observed.calls.iter().any(|call| call.failed_to_compile),
+        log: observed
+            .failure
+            .map(|failure| failure.log)
+            .unwrap_or_default(),
+    })
+}
+
+/// Finds the named CUDA libraries in the cell's toolkit, or else fetches them.
+fn find_libraries(builder: &Builder, names: &[String]) -> Result<Vec<Library>, toolkits::Error> {
+    names
+        .iter()
+        .map(|name| builder.store.library(&builder.tools.toolkit, name))
+        .collect()
+}
+
+/// The names of those libraries that had to be fetched, since the toolkit itself does not have
+/// them. `libraries` has one entry for each name.
+fn fetched_names(builder: &Builder, names: &[String], libraries: &[Library]) -> Vec<String> {
+    let cache = builder.store.cache_dir();
+    let toolkit = &builder.tools.toolkit.root;
+    let mut fetched = Vec::new();
+    for (name, library) in names.iter().zip(libraries) {
+        let mut folders = library.include_dirs.iter().chain(&library.library_dirs);
+        if folders.any(|folder| folder.starts_with(cache) && !folder.starts_with(toolkit)) {
+            fetched.push(name.clone());
+        }
+    }
+    fetched
+}
+
+/// Reserves the folder in which this program is built for this variant. Every commit is built at
+/// the same path, so that the same source gives the same binary.
+fn reserve_scratch(builder: &Builder) -> Result<Scratch> {
+    let cache = builder.store.cache_dir();
+    let at_any_commit = Variant {
+        revision: None,
+        ..builder.variant.clone()
+    };
+    let project = builder.snapshot.origin.join(builder.source);
+    let purpose = (
+        cache,
+        project,
+        &builder.program.name.0,
+        at_any_commit.name(),
+    );
+    Scratch::reserved(cache, &format!("{purpose:?}"))
+}
+
+/// Why the build does not count: it tried to leave its copy, or else one of its commands failed.
+fn problem_of(observed: &Observed, sandbox: &Sandbox) -> Option<Problem> {
+    let failure = observed.failure.as_ref();
+    let Some(complaint) = sandbox.complaint(failure) else {
+        return failure.map(|failure| with_advice(failure.problem()));
+    };
+    let log = match failure {
+        Some(failure) => failure.problem().log().to_owned(),
+        None => String::new(),
+    };
+    Some(Problem::Failed {
+        reason: refusal(&complaint),
+        log,
+    })
+}
+
+fn refusal(complaint: &str) -> String {
+    format!("refusing to compare: {complaint}")
+}
+
+/// Adds a hint to a failure for a missing input, which may lie outside what was copied.
+fn with_advice(mut problem: Problem) -> Problem {
+    if let Problem::Unbuilt { cause, .. } = &mut problem
+        && (cause.contains("No such file") || cause.contains("cannot find -l"))
+        && !cause.contains("output file")
+    {
+        *cause +=
+            ". If what is missing lies above `source`, point `source` higher and set `folder`";
+    }
+    problem
+}

@@ -1,0 +1,118 @@
+//! The commands with which someone who has only the toolkit would repeat a cell's build.
+
+use anyhow::Result;
+use cuda_shim::recipe::{Code, Recipe, Step};
+use host::shell::quoted;
+use itertools::Itertools;
+use model::cuda::{Arch, Target};
+use regex::bytes::Regex;
+
+use super::builder::Builder;
+use super::stand_in::cmake_options_for;
+use super::system::BuildSystem;
+use crate::compile::nvcc::FLAG_VARIABLES;
+
+/// The last command of a CMake build by hand, which leaves the products in a folder of their own.
+pub const CMAKE_BUILD: &str = "cmake --build build";
+
+/// The shell lines that build the program in the project's folder, with the cell's nvcc first on
+/// `PATH`. With `has_own_targets`, they leave the architectures to the project.
+pub(crate) fn commands(builder: &Builder, has_own_targets: bool) -> Result<Vec<String>> {
+    let program = builder.program;
+    let mut recipe = builder.variant.recipe(builder.tools);
+    if has_own_targets {
+        recipe.targets.clear();
+    }
+    let options = as_arguments(&program.options.0);
+    let mut lines = Vec::new();
+    if let Some(folder) = program.folder.0.to_str()
+        && !folder.is_empty()
+    {
+        lines.push(format!("cd {}", quoted(folder)));
+    }
+    match BuildSystem::of(program, &builder.top())? {
+        BuildSystem::CMake => {
+            let cell_options = as_arguments(&cmake_options(&recipe));
+            lines.extend(export_flags(&recipe.flags));
+            lines.push(format!(
+                "cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_COMPILER=nvcc{cell_options}{options}"
+            ));
+            lines.push(CMAKE_BUILD.into());
+        }
+        BuildSystem::Make => {
+            lines.extend(export_flags(&recipe.targeted_flags(Step::Compile)));
+            lines.push(format!("make{options}"));
+        }
+        BuildSystem::Shell(line) => {
+            lines.extend(export_flags(&recipe.targeted_flags(Step::Compile)));
+            lines.push(line.replace("{build}", "."));
+        }
+    }
+    Ok(lines)
+}
+
+/// The words quoted for a shell, each after a space, so that they can follow a command.
+fn as_arguments(words: &[String]) -> String {
+    words
+        .iter()
+        .map(|word| format!(" {}", quoted(word)))
+        .join("")
+}
+
+/// The shell line that adds these flags to every call of nvcc. `None` if there are no flags.
+fn export_flags(flags: &[String]) -> Option<String> {
+    if flags.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "export NVCC_APPEND_FLAGS={}",
+        quoted(&flags.join(" "))
+    ))
+}
+
+/// The options that tell CMake the recipe's architectures, and whether to compile separably. A
+/// build by hand links the toolkit's own runtime.
+fn cmake_options(recipe: &Recipe) -> Vec<String> {
+    let mut options = Vec::new();
+    if !recipe.targets.is_empty() {
+        let mut archs = recipe.targets.iter().map(|code| match code {
+            Code::Machine(arch) => arch.clone(),
+            Code::Ptx(arch) => format!("{arch}-virtual"),
+        });
+        options.push(format!("-DCMAKE_CUDA_ARCHITECTURES={}", archs.join(";")));
+    }
+    options.extend(cmake_options_for(&Recipe {
+        runtime: None,
+        ..recipe.clone()
+    }));
+    options
+}
+
+/// Whether the project asks for every one of the cell's targets by itself: in its build files, in
+/// the program's `options` or `build`, or through environment variables.
+pub(crate) fn names_its_targets(builder: &Builder) -> bool {
+    let mut texts = builder.snapshot.build_files(builder.source).collect_vec();
+    texts.extend_from_slice(&builder.program.options.0);
+    texts.extend(builder.program.build.clone());
+    if let Ok(archs) = std::env::var("CUDAARCHS") {
+        texts.push(format!("CUDAARCHS={archs}"));
+    }
+    texts.extend(FLAG_VARIABLES.into_iter().flat_map(std::env::var));
+    builder
+        .tools
+        .targets
+        .iter()
+        .all(|target| any_names_target(&texts, target))
+}
+
+/// Whether one of the texts asks for this target, on a line that is no comment.
+fn any_names_target(texts: &[String], target: &Target) -> bool {
+    let (Target::MachineCode(Arch { sm, .. }) | Target::Ptx(sm)) = target;
+    let pattern = format!(
+        r"(?m)^[^#\n]*(?:(?:sm|lto)_|(?:CUDA_ARCHITECTURES|CUDAARCHS)[^#\n]*?\b){sm}[af]?\b"
+    );
+    let Ok(pattern) = Regex::new(&pattern) else {
+        return false;
+    };
+    texts.iter().any(|text| pattern.is_match(text.as_bytes()))
+}

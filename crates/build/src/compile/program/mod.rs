@@ -1,0 +1,172 @@
+//! Builds a user's project for one cell, in a fresh copy, and keeps what running it takes.
+
+mod arguments;
+mod attempt;
+mod builder;
+pub(super) mod by_hand;
+mod collect;
+mod confirm;
+mod gencode;
+mod linker;
+pub mod nvcc;
+mod overrides;
+mod products;
+mod remarks;
+mod sandbox;
+mod stand_in;
+mod system;
+mod workspace;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use host::progress::Status;
+use itertools::Itertools;
+use model::error::bad_input;
+use model::problem::Problem;
+use model::quantity::some_of;
+
+use crate::matrix::Program;
+use crate::plan::Variant;
+use crate::snapshot;
+use attempt::{Attempt, Provisions};
+pub(super) use builder::Builder;
+pub use by_hand::CMAKE_BUILD;
+pub(super) use products::{Product, Products, SharedLibrary, code_file};
+pub use stand_in::redirect_toolkit_paths;
+pub(crate) use system::{BuildSystem, declares_project};
+
+/// Words in the lines of a build's log that say that a file is missing.
+const MISSING_FILE_SIGNS: [&str; 5] = [
+    "No such file",
+    "No rule to make",
+    "cannot find",
+    "not found",
+    "missing",
+];
+
+/// Takes the executable that the program's `executables` names for this variant, as if it had been
+/// built. The inner error skips a variant for which it names none.
+pub(super) fn adopt(
+    program: &Program,
+    variant: &Variant,
+    matrix_folder: &Path,
+) -> Result<Result<Products, Problem>> {
+    let Some(path) = program.executables.get(&variant.name()) else {
+        return Ok(Err(Problem::Skipped(
+            "`executables` has none for this cell".into(),
+        )));
+    };
+    let path =
+        fs_err::canonicalize(matrix_folder.join(path)).map_err(|error| bad_input!("{error}"))?;
+    if !path.is_file() || !snapshot::is_executable(&path) {
+        return Err(bad_input!(
+            "`executables` names {}, which cannot be run; check the path, or use chmod +x",
+            path.display()
+        ));
+    }
+    let library_path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let library_folders = std::env::split_paths(&library_path).collect_vec();
+    let libraries = products::libraries_for(std::slice::from_ref(&path), &library_folders)?;
+    let name = PathBuf::from(path.file_name().unwrap_or_default());
+    let executable = Product {
+        place: name.clone(),
+        is_binary: snapshot::has_device_code(&path),
+        path,
+        is_among_sources: false,
+    };
+    Ok(Ok(Products {
+        libraries,
+        files: vec![executable],
+        executable: Some(name),
+        ..Products::default()
+    }))
+}
+
+/// Builds a project as often as it takes to learn what it needs. The inner error is why it does not
+/// build.
+///
+/// A CUDA library that it lacks is fetched, and added to `libraries` for the next cell.
+///
+/// A compiled file in the project may be a vendor's, or be left from an earlier build, and only a
+/// build can tell. So the first attempt gets none, and later ones get those that no attempt has
+/// made.
+pub(super) fn build(
+    builder: &Builder,
+    libraries: &mut Vec<String>,
+    status: &Status,
+) -> Result<Result<Products, Problem>> {
+    let mut withheld: BTreeSet<PathBuf> = builder
+        .snapshot
+        .possibly_prebuilt(builder.source)
+        .map(PathBuf::from)
+        .collect();
+    let mut prebuilt = BTreeSet::new();
+    loop {
+        let provisions = Provisions {
+            libraries,
+            prebuilt: &prebuilt,
+        };
+        let attempt = attempt::run(builder, &provisions, &withheld)?;
+        withheld.retain(|path| !attempt.made.contains(path));
+
+        let missing = newly_missing_libraries(&attempt, libraries);
+        if !missing.is_empty() {
+            libraries.extend(missing);
+            continue;
+        }
+        if withheld.is_empty() || attempt.failed_to_compile {
+            return Ok(attempt.outcome);
+        }
+        let given = files_to_give(&attempt, &withheld);
+        withheld.retain(|path| !given.contains(path));
+        let names = given
+            .iter()
+            .map(|path| path.strip_prefix(builder.source).unwrap_or(path).display());
+        status.say(format_args!(
+            "Building it again with {}, which it does not make",
+            some_of(names)
+        ));
+        prebuilt.extend(given);
+    }
+}
+
+/// The CUDA libraries that an attempt failed for lack of, apart from those that it was `given`.
+fn newly_missing_libraries(attempt: &Attempt, given: &[String]) -> Vec<String> {
+    let Err(problem) = &attempt.outcome else {
+        return Vec::new();
+    };
+    toolkits::missing_libraries(problem.log())
+        .into_iter()
+        .map(String::from)
+        .filter(|name| !given.contains(name))
+        .collect()
+}
+
+/// Which of the `withheld` compiled files the next attempt gets. A build that stopped early has not
+/// shown what it makes, so it gets only the files that its errors name, if there are any.
+fn files_to_give(attempt: &Attempt, withheld: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    if attempt.outcome.is_err() {
+        let mut asked_for = withheld.clone();
+        asked_for.retain(|path| is_reported_missing(&attempt.log, path));
+        if !asked_for.is_empty() {
+            return asked_for;
+        }
+    }
+    withheld.clone()
+}
+
+/// Whether an error in the log says that the file is missing, by its name or as `-lNAME`.
+fn is_reported_missing(log: &str, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split('.').next().unwrap_or_default();
+    let linker_option = stem
+        .strip_prefix("lib")
+        .map(|library| format!("-l{library}"));
+    let is_error = |line: &&str| MISSING_FILE_SIGNS.iter().any(|sign| line.contains(sign));
+    log.lines()
+        .filter(is_error)
+        .flat_map(|line| line.split([' ', '/', ':', ',', '\'', '"', '`']))
+        .any(|word| word.split('.').next() == Some(stem) || Some(word) == linker_option.as_deref())
+}

@@ -1,0 +1,258 @@
+//! A fresh copy of a project with a stand-in toolkit, in which its build runs and is watched.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use itertools::Itertools;
+use model::files::without_dots;
+use toolkits::Library;
+
+use super::builder::Builder;
+use super::collect::{Collector, FileTimes};
+use super::linker::{self, Links};
+use super::nvcc::{self, CallRecord};
+use super::products::Products;
+use super::sandbox::Sandbox;
+use super::stand_in::{StandIn, redirect_toolkit_paths, replace_native};
+use super::system::BuildSystem;
+use super::{by_hand, confirm, remarks};
+use crate::compile::cost::{self, Cost, Failure};
+use crate::compile::nvcc::Cache;
+use crate::snapshot::{self, CopyOptions};
+
+/// What the build's commands did.
+pub(super) struct Observed {
+    /// When each file was last written before the build began.
+    times_before: FileTimes,
+    /// The cost of each command that succeeded.
+    costs: Vec<Cost>,
+    /// The last command's calls of nvcc.
+    pub calls: Vec<CallRecord>,
+    /// The last command's calls of the linker.
+    links: Links,
+    pub failure: Option<Failure>,
+}
+
+/// The folders of one attempt.
+pub(super) struct Workspace<'a> {
+    builder: &'a Builder<'a>,
+    stand_in: StandIn,
+    /// The folder that stands for the snapshot's root.
+    root: PathBuf,
+    /// The copy of the program's `source`, at or below `root`.
+    copy: PathBuf,
+    /// The compiled files that the copy was given, by their paths in the snapshot.
+    prebuilt: &'a BTreeSet<PathBuf>,
+    system: BuildSystem<'a>,
+    /// The folder that `{build}` stands for.
+    output: PathBuf,
+}
+
+impl<'a> Workspace<'a> {
+    /// Makes the stand-in toolkit and the project's copy in `scratch`. Paths to a toolkit in the
+    /// copy's build files are pointed at the stand-in. Of the project's compiled files, the copy
+    /// gets only those in `prebuilt`.
+    pub(super) fn create(
+        builder: &'a Builder<'a>,
+        scratch: &Path,
+        libraries: Vec<Library>,
+        cache: Cache,
+        prebuilt: &'a BTreeSet<PathBuf>,
+    ) -> Result<Self> {
+        let stand_in = StandIn::create(scratch, builder, libraries, cache)?;
+        let rewrite = |text: &str| {
+            replace_native(
+                &redirect_toolkit_paths(text, &stand_in.root),
+                &stand_in.recipe,
+            )
+            .into_owned()
+        };
+        let options = CopyOptions {
+            prebuilt: prebuilt.clone(),
+            edits: Some(&builder.plan.edits),
+            rewrite: Some(&rewrite),
+        };
+        let root = scratch.join("source");
+        let copy = builder.snapshot.copy(builder.source, &root, &options)?;
+        let system = BuildSystem::of(builder.program, &builder.top())?;
+        let output = system.output_folder(&copy.join(&builder.program.folder.0), scratch);
+        Ok(Self {
+            builder,
+            stand_in,
+            root,
+            copy,
+            prebuilt,
+            system,
+            output,
+        })
+    }
+
+    /// The folder of the copy in which the build starts.
+    fn top(&self) -> PathBuf {
+        without_dots(&self.copy.join(&self.builder.program.folder.0))
+    }
+
+    /// The folders in which the build may leave products. A run sees them as one.
+    fn product_folders(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.output.clone()];
+        // A CMake project may put its executables beside its sources.
+        if self.system == BuildSystem::CMake {
+            folders.push(self.top());
+        }
+        folders
+    }
+
+    /// Runs the build's commands in the sandbox, up to the first that fails.
+    pub(super) fn run_commands(&self, sandbox: &Sandbox) -> Result<Observed> {
+        let mut observed = Observed {
+            times_before: FileTimes::of(&self.product_folders()),
+            costs: Vec::new(),
+            calls: Vec::new(),
+            links: Links::default(),
+            failure: None,
+        };
+        let commands = self.system.commands(
+            self.builder.program,
+            &self.top(),
+            &self.output,
+            &self.stand_in,
+        )?;
+        for command in commands {
+            let outcome = cost::run(&sandbox.prepare(&command, &self.copy), sandbox.rules())?;
+            // Only the last command's calls count, since a configure step only tries the compiler.
+            observed.calls = nvcc::take_records(&self.stand_in.root);
+            observed.links = linker::take_links(&self.stand_in.root);
+            match outcome {
+                Ok(cost) => observed.costs.push(cost),
+                Err(failure) => {
+                    observed.failure = Some(failure);
+                    break;
+                }
+            }
+        }
+        Ok(observed)
+    }
+
+    /// Those of the `withheld` files that the build made, or asked nvcc to make. The paths are
+    /// those in the snapshot.
+    pub(super) fn made_among(
+        &self,
+        withheld: &BTreeSet<PathBuf>,
+        observed: &Observed,
+    ) -> BTreeSet<PathBuf> {
+        let nvcc_outputs: BTreeSet<PathBuf> = observed
+            .calls
+            .iter()
+            .filter_map(|call| call.output.as_deref())
+            .map(without_dots)
+            .collect();
+        let mut made = withheld.clone();
+        made.retain(|path| {
+            let in_copy = self.root.join(path);
+            in_copy.symlink_metadata().is_ok() || nvcc_outputs.contains(&in_copy)
+        });
+        made
+    }
+
+    /// Collects what a successful build has made. The inner error says why the products are not the
+    /// cell's.
+    pub(super) fn products(&self, observed: &Observed) -> Result<Result<Products, String>> {
+        let Observed { calls, links, .. } = observed;
+        let read_by_nvcc: BTreeSet<&Path> = calls
+            .iter()
+            .flat_map(|call| &call.inputs)
+            .map(PathBuf::as_path)
+            .collect();
+        let read_by_linker = links.inputs.iter().map(PathBuf::as_path);
+        let read = read_by_nvcc.iter().copied().chain(read_by_linker);
+        if let Some(objection) = self.builder.variant.checkout_objection(read) {
+            return Ok(Err(objection));
+        }
+        // This goes by times of access, so it must come before anything else reads the copy.
+        let compiled_sources = self.compiled_sources(&read_by_nvcc);
+
+        let folders = &self.product_folders();
+        let collector = Collector {
+            builder: self.builder,
+            stand_in: &self.stand_in,
+            folders,
+            copy: &self.copy,
+            links,
+            prebuilt: self
+                .prebuilt
+                .iter()
+                .map(|path| self.root.join(path))
+                .collect(),
+        };
+        let mut products = match collector.collect(&observed.times_before.written_since(folders))? {
+            Ok(products) => products,
+            Err(complaint) => return Ok(Err(complaint)),
+        };
+        if calls.is_empty() {
+            return Ok(Err(format!(
+                "the build never called the cell's nvcc. {}",
+                confirm::REMEDY
+            )));
+        }
+        products.compiled_sources = compiled_sources;
+        self.describe_build(observed, &mut products)?;
+        Ok(Ok(products))
+    }
+
+    /// Records in `products` how to repeat the build by hand, what was changed in it, and its cost.
+    fn describe_build(&self, observed: &Observed, products: &mut Products) -> Result<()> {
+        let builder = self.builder;
+        let calls = &observed.calls;
+        let cost = Cost::total(&observed.costs);
+        // CMake may have only repeated the architectures that it learnt from the stand-in.
+        let cmake_chose = self.system == BuildSystem::CMake && !by_hand::names_its_targets(builder);
+        let has_own_targets =
+            !cmake_chose && calls.iter().all(|call| call.changes.added.is_empty());
+        products.commands = by_hand::commands(builder, has_own_targets)?;
+        products.remarks = remarks::of(calls, builder, cmake_chose, &cost.log, &self.copy);
+        products.cost = Some(Cost {
+            is_partial: calls.iter().any(|call| call.is_from_cache),
+            log: calls.iter().map(|call| &call.log).join(""),
+            ..cost
+        });
+        Ok(())
+    }
+
+    /// The C, C++ and CUDA sources that the build read, by their paths in the snapshot. nvcc tells
+    /// which it read, and for other compilers the time of access does, where the file system keeps
+    /// one.
+    fn compiled_sources(&self, read_by_nvcc: &BTreeSet<&Path>) -> BTreeSet<PathBuf> {
+        let read_by_nvcc: BTreeSet<PathBuf> = read_by_nvcc
+            .iter()
+            .flat_map(|path| path.canonicalize())
+            .collect();
+        let mut sources = BTreeSet::new();
+        for (path, _) in self.builder.snapshot.below(self.builder.source) {
+            if !snapshot::is_c_family(path) {
+                continue;
+            }
+            let in_copy = self.root.join(path);
+            if was_accessed(&in_copy)
+                || in_copy
+                    .canonicalize()
+                    .is_ok_and(|real| read_by_nvcc.contains(&real))
+            {
+                sources.insert(path.into());
+            }
+        }
+        sources
+    }
+}
+
+/// Whether a regular file has been read since it was copied, which cleared its time of access.
+fn was_accessed(path: &Path) -> bool {
+    let Ok(file) = path.symlink_metadata() else {
+        return false;
+    };
+    file.is_file()
+        && file
+            .accessed()
+            .is_ok_and(|time| time > SystemTime::UNIX_EPOCH)
+}

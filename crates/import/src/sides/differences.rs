@@ -1,0 +1,78 @@
+//! Notes on what else changed between two occasions, and so could explain a change in time.
+
+use itertools::Itertools;
+use model::cell::CellId;
+use model::quantity::some_of;
+use model::result::Record;
+
+use super::side::Sides;
+
+/// A note for each thing that is not the same on the two sides: the driver, the source revision,
+/// and each cell's compiler and settings.
+pub fn differences(sides: &Sides<Record>, cells: &[CellId]) -> Vec<String> {
+    let mut notes = Vec::new();
+    notes.extend(difference(sides, "the driver", drivers));
+    notes.extend(difference(sides, "the source revision", |record| {
+        record.contents.revision.clone()
+    }));
+    for cell in cells {
+        let subject = format!("the nvcc of {cell}");
+        notes.extend(difference(sides, &subject, |record| compiler(record, cell)));
+    }
+    for cell in cells {
+        let subject = format!("the flags and environment of {cell}");
+        notes.extend(difference(sides, &subject, |record| settings(record, cell)));
+    }
+    notes
+}
+
+/// Says how `subject` changed, if both sides know it and they differ. `values_of` gives the values
+/// that one result has for it, of which there may be any number.
+fn difference<Values: IntoIterator<Item = String>>(
+    sides: &Sides<Record>,
+    subject: &str,
+    values_of: impl Fn(&Record) -> Values,
+) -> Option<String> {
+    let old = sides
+        .old
+        .iter()
+        .flat_map(&values_of)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let new = sides
+        .new
+        .iter()
+        .flat_map(&values_of)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    if old.is_empty() || new.is_empty() || old == new {
+        return None;
+    }
+    Some(format!(
+        "{subject} went from {} to {}",
+        some_of(old),
+        some_of(new)
+    ))
+}
+
+/// The version of the driver in each of a result's runs that recorded it.
+fn drivers(record: &Record) -> Vec<String> {
+    record
+        .runs
+        .iter()
+        .filter_map(|run| run.machine.as_ref()?.driver.clone())
+        .collect()
+}
+
+/// The version of the nvcc that built a cell of this result, if it is known.
+fn compiler(record: &Record, cell: &CellId) -> Option<String> {
+    let toolchain = record.design.cell(cell)?.toolchain.as_ref()?;
+    Some(toolchain.compiler.to_string())
+}
+
+/// The flags and environment of a cell of this result, in backticks.
+fn settings(record: &Record, cell: &CellId) -> Option<String> {
+    Some(format!("`{}`", record.design.cell(cell)?.settings()))
+}

@@ -1,0 +1,163 @@
+//! Plans and builds a bundle of a few candidates, as a search comes to need them.
+
+use std::path::Path;
+
+use anyhow::Result;
+use build::plan::{self, HostChoice, Plan, Request};
+use build::python::{EnvironmentRecipe, Step};
+use host::bundle::Bundle;
+use host::interrupt;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use judge::search::CandidatePair;
+use model::cell::CellId;
+use model::cuda::{Gpu, Target};
+use tempfile::TempDir;
+use toolkits::Store;
+
+use super::candidates::{Candidates, Setup};
+use super::cells::Cells;
+use super::journal::Interrupted;
+
+/// What it takes to build candidates on this machine.
+pub struct Builder<'a> {
+    /// What to build. Its one flag set and its one environment are those of every candidate.
+    pub request: Request<'a>,
+    pub store: &'a Store,
+    pub gpus: &'a [Gpu],
+    /// The folder that holds the bundle of the search's current step.
+    pub scratch: TempDir,
+    pub session: build::Session,
+}
+
+/// A plan to build some candidates, and the cell that each has in it.
+pub(super) struct Planned {
+    pub plan: Plan,
+    pub cells: Cells,
+}
+
+impl Builder<'_> {
+    /// Fixes the host compiler and the architectures to those that the two ends are built with.
+    ///
+    /// What suits both ends suits all candidates between, and fixing it keeps it from differing in
+    /// any comparison.
+    pub(super) fn pin_tools(&mut self, candidates: &Candidates) -> Result<()> {
+        let ends = self.plan(candidates, &candidates.ends(), &[])?.plan;
+        let tools = ends
+            .variants
+            .iter()
+            .filter_map(|variant| variant.tools.as_ref().ok())
+            .collect_vec();
+
+        let shared_host = tools
+            .iter()
+            .filter(|tools| tools.host_choice != HostChoice::Own)
+            .map(|tools| Some(&tools.host.as_ref()?.path))
+            .all_equal_value();
+        if self.request.host_compiler.is_none()
+            && let Ok(Some(path)) = shared_host
+        {
+            self.request.host_compiler = Some(path.display().to_string());
+        }
+
+        if self.request.arch.is_empty() && self.gpus.is_empty() {
+            for target in tools.iter().flat_map(|tools| &tools.targets) {
+                if let Target::MachineCode(arch) = target
+                    && !self.request.arch.contains(arch)
+                {
+                    self.request.arch.push(*arch);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Plans one cell for each of the `chosen` candidates, with `pairs` as the only comparisons.
+    pub(super) fn plan(
+        &self,
+        candidates: &Candidates,
+        chosen: &[usize],
+        pairs: &[CandidatePair],
+    ) -> Result<Planned> {
+        let request = self.request_for(candidates, chosen)?;
+        let mut plan = plan::plan(&request, self.store, self.gpus)?;
+        let ids = chosen
+            .iter()
+            .map(|candidate| CellId::from(candidates.name(*candidate)))
+            .collect_vec();
+        for (cell, id) in plan.design.cells.iter_mut().zip(&ids) {
+            cell.id = id.clone();
+        }
+        let cells = Cells::new(chosen.iter().copied().zip(ids).collect());
+        cells.narrow(&mut plan.design, pairs);
+        Ok(Planned { plan, cells })
+    }
+
+    /// Builds a plan at `destination`, or with `None`, in the scratch folder.
+    pub(super) fn build(&self, plan: &Plan, destination: Option<&Path>) -> Result<Bundle> {
+        let in_scratch = self.scratch.path().join("bundle");
+        let destination = destination.unwrap_or(&in_scratch);
+        let bundle = build::build_in(&self.session, plan, self.store, destination);
+        // Ctrl-C reaches the compilers too, and would pass for a release that does not build.
+        if interrupt::interrupted() {
+            return Err(Interrupted.into());
+        }
+        bundle
+    }
+
+    /// The request in which one axis has a value for each of the `chosen` candidates: the Python
+    /// environments, the flag sets, the commits or the toolkits.
+    fn request_for(&self, candidates: &Candidates, chosen: &[usize]) -> Result<Request<'_>> {
+        let setups = chosen
+            .iter()
+            .map(|candidate| candidates.get(*candidate))
+            .collect_vec();
+        let mut request = self.request.clone();
+        request.revisions = setups
+            .iter()
+            .filter_map(|setup| setup.revision.clone())
+            .collect();
+        if let Some(pythons) = python_environments(candidates, chosen) {
+            request.pythons = Some(pythons);
+            request.toolkits.truncate(1);
+            return Ok(request);
+        }
+
+        let named_toolkit = |setup: &Setup| (setup.name.clone(), setup.toolkit.clone().ok());
+        if let Candidates::Subsets { base, .. } = candidates {
+            let (_, shared) = request.flag_sets.pop().unwrap_or_default();
+            request.flag_sets = chosen
+                .iter()
+                .zip(&setups)
+                .map(|(set, setup)| (format!("set{set}"), [&shared[..], &setup.flags].concat()))
+                .collect();
+            request.toolkits = vec![named_toolkit(base)];
+        } else if request.revisions.is_empty() {
+            request.toolkits = setups.iter().map(named_toolkit).collect();
+        } else {
+            request.toolkits.truncate(1);
+        }
+        request.pythons = Some(request.matrix.pythons()?.into_iter().take(1).collect());
+        Ok(request)
+    }
+}
+
+/// For each of the `chosen` candidates, a Python environment with its packages installed on top.
+/// It is `None` if the search is not over Python packages.
+fn python_environments(
+    candidates: &Candidates,
+    chosen: &[usize],
+) -> Option<IndexMap<String, EnvironmentRecipe>> {
+    let mut environments = IndexMap::new();
+    for candidate in chosen {
+        let setup = candidates.get(*candidate);
+        let mut recipe = setup.python?;
+        recipe.steps.push(Step {
+            install: [vec!["--no-deps".into()], setup.flags].concat(),
+            lock: None,
+            is_tentative: matches!(candidates, Candidates::Subsets { .. }),
+        });
+        environments.insert(format!("candidate{candidate}"), recipe);
+    }
+    Some(environments)
+}

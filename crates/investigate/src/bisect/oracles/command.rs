@@ -1,0 +1,205 @@
+//! Tells candidates apart by whether the user's command passes, as `git bisect run` does.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use build::plan::{Plan, Tools, Variant};
+use host::interrupt;
+use host::process::{self, Ending, Finished};
+use host::progress::say;
+use host::shell::search_first;
+use judge::search::{CandidatePair, Observations, Purpose};
+use model::error::bad_input;
+use model::files;
+use model::metric::Metric;
+use model::result::Record;
+use signal_hook::consts::SIGINT;
+
+use super::{Answers, Check, Oracle, Subject, candidates_in, compare_checks, compare_states};
+use crate::bisect::journal::{Interrupted, Journal};
+use crate::bisect::supply::Supply;
+
+/// The exit code by which a command says that it cannot test a candidate.
+const CANNOT_TEST: i32 = 125;
+/// Exit codes from this one up stop the search.
+const FIRST_ABORT: i32 = 128;
+
+/// Whether the command passed under a candidate, or why that cannot be told.
+type Outcome = Result<Check, String>;
+
+/// The oracle that runs a shell command with each candidate's toolkit.
+pub struct Command<'a> {
+    supply: &'a Supply<'a>,
+    journal: &'a mut Journal,
+    line: String,
+    /// The latest outcome of each candidate that has been tested.
+    outcomes: BTreeMap<usize, Outcome>,
+}
+
+impl<'a> Command<'a> {
+    /// An oracle that runs the shell command `line`.
+    pub fn new(supply: &'a Supply, journal: &'a mut Journal, line: &str) -> Self {
+        Self {
+            supply,
+            journal,
+            line: line.into(),
+            outcomes: BTreeMap::new(),
+        }
+    }
+
+    /// Finds the tools of these candidates. The plan has one variant for each, in the same order.
+    fn plan(&self, candidates: &[usize]) -> Result<Plan> {
+        self.supply.plan(candidates)?.ok_or_else(|| {
+            bad_input!("--command needs the toolkits, which a bundle lacks; leave it out")
+        })
+    }
+
+    /// Runs the command under the candidate `name`, unless the journal has its exit code already.
+    /// For a commit, the command runs in a checkout of it. An error stops the whole search.
+    fn test(&mut self, name: &str, variant: &Variant) -> Result<Outcome> {
+        let tools = match &variant.tools {
+            Ok(tools) => tools,
+            Err(reason) => return Ok(Err(reason.clone())),
+        };
+        if !tools.toolkit.wrapper.is_empty() {
+            return Ok(Err(
+                "its nvcc is behind a wrapper, and cannot be put on PATH".into(),
+            ));
+        }
+        let checkout = match &variant.revision {
+            Some(revision) => match self.supply.checkout(revision) {
+                Ok(checkout) => checkout,
+                Err(error) => return Ok(Err(format!("{error:#}"))),
+            },
+            None => None,
+        };
+        let here = std::env::current_dir()?;
+        let folder = match &checkout {
+            Some(checkout) => checkout.place_of(&here),
+            None => here,
+        };
+        let question = (&self.line, name, tools.fingerprint());
+        fs_err::create_dir_all(&folder)?;
+        let status = self
+            .journal
+            .recall(&question, || run(&self.line, name, tools, &folder))?;
+        say(format_args!("{name}: the command exits with {status}"));
+        Ok(match status {
+            0 => Ok(Check::Passed),
+            CANNOT_TEST => Err(format!("the command exited with {CANNOT_TEST}")),
+            _ => Ok(Check::Failed),
+        })
+    }
+}
+
+/// Runs a shell command in `folder` with the tools of the candidate `name`, and returns its exit
+/// code. An interruption or a crash is an error.
+fn run(line: &str, name: &str, tools: &Tools, folder: &Path) -> Result<i32> {
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", line])
+        .current_dir(folder)
+        .env("CUDA_COMPARE_CANDIDATE", name);
+    point_at_tools(&mut shell, tools)?;
+    let mut shell = process::supervised(&shell);
+    shell.stdin(Stdio::null()).stdout(std::io::stderr());
+
+    let ending = process::run(&mut shell, None).context("cannot start sh")?;
+    let Ending::Finished(Finished { status, .. }) = ending else {
+        return Err(Interrupted.into());
+    };
+    if interrupt::interrupted() || status.signal() == Some(SIGINT) {
+        return Err(Interrupted.into());
+    }
+    match status.code() {
+        Some(code) if code < FIRST_ABORT => Ok(code),
+        _ => bail!(
+            "under {name} the command ended with {status}, which stops the search. \
+             To count a crash as a failure, end the command with `|| exit 1`"
+        ),
+    }
+}
+
+/// Sets the variables by which shells, loaders and build systems find a toolkit and host compiler.
+fn point_at_tools(command: &mut std::process::Command, tools: &Tools) -> Result<()> {
+    let toolkit = &tools.toolkit;
+    let path = search_first("PATH", [files::folder_of(&toolkit.nvcc).into()])?;
+    let mut library_folders = Vec::new();
+    if let Some(runtime) = &tools.runtime {
+        library_folders.push(runtime.link_dir.clone());
+    }
+    library_folders.extend(toolkit.library_dirs());
+    let library_path = search_first("LD_LIBRARY_PATH", library_folders)?;
+    command
+        .env("PATH", path)
+        .env("LD_LIBRARY_PATH", library_path)
+        .env("CUDA_HOME", &toolkit.root)
+        .env("CUDA_PATH", &toolkit.root)
+        .env("CUDACXX", &toolkit.nvcc);
+    if let Some(host) = &tools.host {
+        command
+            .env("NVCC_CCBIN", &host.path)
+            .env("CUDAHOSTCXX", &host.path);
+    }
+    Ok(())
+}
+
+impl Oracle for Command<'_> {
+    /// Runs the command under each candidate in `pairs`. The command is the only subject.
+    fn compare(
+        &mut self,
+        pairs: &[CandidatePair],
+        purpose: Purpose,
+        _: &[Subject],
+    ) -> Result<Answers> {
+        let mut doubts = Vec::new();
+        let candidates = candidates_in(pairs);
+        let plan = self.plan(&candidates)?;
+        for (candidate, variant) in candidates.into_iter().zip(&plan.variants) {
+            // A pass or a failure does not drift as a time does, so it is repeated only to confirm.
+            if purpose != Purpose::Confirm && self.outcomes.contains_key(&candidate) {
+                continue;
+            }
+            let name = match &variant.revision {
+                Some(revision) => &revision.name,
+                None => &variant.toolkit,
+            };
+            let outcome = self.test(name, variant)?;
+            let earlier = self.outcomes.insert(candidate, outcome.clone());
+            if earlier.is_some_and(|earlier| earlier != outcome) {
+                doubts.push(format!(
+                    "Under {name} the command did not end the same way twice."
+                ));
+            }
+        }
+        let has_failed = |outcome: &Outcome| *outcome == Ok(Check::Failed);
+        if purpose == Purpose::Ends && self.outcomes.values().all(has_failed) {
+            doubts.push("The command fails at both ends.".into());
+        }
+        let outcome_of = |candidate| self.outcomes[&candidate].clone();
+        let observations = compare_states(pairs, outcome_of, compare_checks);
+        let subject = Subject {
+            name: self.line.clone(),
+            metric: Metric::Command,
+            unit: String::new(),
+        };
+        Ok(Answers::from([(
+            subject,
+            Observations {
+                doubts,
+                ..observations
+            },
+        )]))
+    }
+
+    fn record(&mut self, candidates: &[usize], _: &[CandidatePair]) -> Result<Record> {
+        Ok(Record::new(self.plan(candidates)?.design))
+    }
+
+    fn is_cheap(&self) -> bool {
+        false
+    }
+}

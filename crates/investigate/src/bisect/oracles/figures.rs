@@ -1,0 +1,194 @@
+//! Tells candidates apart by a figure of their generated code.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+use judge::search::{CandidatePair, Finding, Purpose, Shift};
+use model::bundle::Contents;
+use model::cell::CellId;
+use model::code;
+use model::error::{bad_input, suggest};
+use model::metric::{BUILD_TIME, Metric, SIZE};
+use model::quantity::Percent;
+use model::result::{BYTES, NANOSECONDS, Record};
+
+use super::{Answers, Oracle, Subject, candidates_in, compare_states};
+use crate::bisect::supply::{Supplied, Supply};
+
+/// The change in instructions or size that counts. Nearly every release moves a few instructions.
+const CODE_SIZE_THRESHOLD: f64 = 0.03;
+/// The change in a build's time or memory that counts. A build is made once, so both are rough.
+const BUILD_COST_THRESHOLD: f64 = 0.2;
+
+/// The oracle that builds the candidates and reads one figure, such as registers, with no GPU.
+pub struct Figures<'a> {
+    supply: &'a Supply<'a>,
+    metric: Metric,
+    /// The globs that choose the kernels. There is at least one.
+    kernels: Vec<String>,
+    /// The smallest change that counts, as a fraction.
+    threshold: f64,
+    /// Whether the last experiment held a program, which is slow to build.
+    has_programs: bool,
+}
+
+impl<'a> Figures<'a> {
+    /// An oracle for `metric` of the kernels that match the globs in `kernels`, or with no globs,
+    /// of all kernels. With no `threshold`, the metric's usual one applies.
+    pub fn new(
+        supply: &'a Supply,
+        metric: Metric,
+        kernels: &[String],
+        threshold: Option<Percent>,
+    ) -> Self {
+        let kernels = if kernels.is_empty() {
+            vec!["*".into()]
+        } else {
+            kernels.to_vec()
+        };
+        let threshold = match threshold {
+            Some(Percent(fraction)) => fraction,
+            None => usual_threshold(&metric),
+        };
+        Self {
+            supply,
+            metric,
+            kernels,
+            threshold,
+            has_programs: false,
+        }
+    }
+
+    /// The figure of each chosen kernel in one cell. A figure of whole builds is by binary.
+    fn of_cell(&self, contents: &Contents, cell: &CellId) -> BTreeMap<String, u64> {
+        self.kernels
+            .iter()
+            .flat_map(|glob| code::figure(&contents.code, cell, &self.metric, glob))
+            .collect()
+    }
+
+    /// The subject that is this oracle's metric of one kernel or binary.
+    fn subject(&self, name: &str) -> Subject {
+        let unit = if self.metric.name() == BUILD_TIME {
+            NANOSECONDS
+        } else if self.metric.is_of_builds() {
+            BYTES
+        } else {
+            ""
+        };
+        Subject {
+            name: name.into(),
+            metric: self.metric.clone(),
+            unit: unit.into(),
+        }
+    }
+
+    /// Judges a change of the figure by the threshold. More is worse.
+    fn finding(&self, from: u64, to: u64) -> Finding {
+        let change = to.abs_diff(from) as f64;
+        let shift = if from == to || change < self.threshold * from as f64 {
+            Shift::Same
+        } else if to > from {
+            Shift::Worse
+        } else {
+            Shift::Better
+        };
+        Finding {
+            shift,
+            values: Some([from as f64, to as f64]),
+            interval: None,
+        }
+    }
+
+    /// The error for a search in which no kernel has the figure. It gives the failure of a build if
+    /// there is one, and else suggests a kernel.
+    fn nothing_found(&self, contents: &Contents) -> anyhow::Error {
+        if let Some((cell, problem)) = contents.failures().next() {
+            return anyhow!("{cell}: {}\n{}", problem.reason(), problem.log());
+        }
+        let code = &contents.code;
+        let kernels = code
+            .builds
+            .iter()
+            .flat_map(|build| code::figure(code, &build.cell, &self.metric, "*").into_keys())
+            .map(|name| code::names::short(&name))
+            .unique()
+            .collect_vec();
+        let advice = suggest(&self.kernels[0], kernels.iter().map(String::as_str));
+        bad_input!(
+            "no kernel that matches `{}` has a figure for {}; {advice}",
+            self.kernels.join(","),
+            self.metric
+        )
+    }
+}
+
+/// The smallest change in a figure that counts unless the user says otherwise, as a fraction.
+fn usual_threshold(metric: &Metric) -> f64 {
+    if *metric == Metric::Instructions || metric.name() == SIZE {
+        CODE_SIZE_THRESHOLD
+    } else if metric.is_of_builds() {
+        BUILD_COST_THRESHOLD
+    } else {
+        0.0
+    }
+}
+
+/// Why a cell has no figure for some kernel: its build failed, or it lacks the kernel.
+fn why_no_figure(contents: &Contents, cell: &CellId) -> String {
+    match contents.failures().find(|(failed, _)| *failed == cell) {
+        Some((_, problem)) => problem.reason(),
+        None => "it has no such kernel".into(),
+    }
+}
+
+impl Oracle for Figures<'_> {
+    /// Builds the candidates in `pairs`, and compares the figure of each kernel in `subjects`, or
+    /// with none, of every chosen kernel.
+    fn compare(
+        &mut self,
+        pairs: &[CandidatePair],
+        _: Purpose,
+        subjects: &[Subject],
+    ) -> Result<Answers> {
+        let Supplied { experiment, cells } = self.supply.experiment(&candidates_in(pairs), &[])?;
+        let contents = experiment.contents();
+        self.has_programs = contents.has_parts();
+        let figures: BTreeMap<_, _> = cells
+            .ids()
+            .map(|cell| (cell, self.of_cell(contents, cell)))
+            .collect();
+        let subjects = if subjects.is_empty() {
+            let names = figures.values().flat_map(BTreeMap::keys).unique();
+            names.map(|name| self.subject(name)).collect()
+        } else {
+            subjects.to_vec()
+        };
+        if subjects.is_empty() {
+            return Err(self.nothing_found(contents));
+        }
+
+        let mut answers = Answers::new();
+        for subject in subjects {
+            let figure_of = |candidate| {
+                let cell = cells.of(candidate)?;
+                match figures[cell].get(&subject.name) {
+                    Some(figure) => Ok(*figure),
+                    None => Err(why_no_figure(contents, cell)),
+                }
+            };
+            let observations = compare_states(pairs, figure_of, |from, to| self.finding(from, to));
+            answers.insert(subject, observations);
+        }
+        Ok(answers)
+    }
+
+    fn record(&mut self, candidates: &[usize], pairs: &[CandidatePair]) -> Result<Record> {
+        self.supply.record(candidates, pairs)
+    }
+
+    fn is_cheap(&self) -> bool {
+        !self.has_programs
+    }
+}

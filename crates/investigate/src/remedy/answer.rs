@@ -1,0 +1,312 @@
+//! What `remedy` found, in words and as a patch.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use judge::Comparison;
+use model::quantity::{change, count};
+use model::{files, units};
+use report::layout::{Table, wrap};
+use similar::TextDiff;
+
+use super::confirm::Confirmation;
+use super::edit::Files;
+use super::family::{Family, Member};
+use super::rebuilder::{Choice, Rebuilder};
+use super::screen::Winner;
+
+pub struct Answer {
+    /// The text for the user, wrapped into lines.
+    pub summary: String,
+    /// A unified diff for `git apply`. It is empty if nothing can be patched.
+    pub patch: String,
+}
+
+/// All that a search for remedies found.
+pub struct Findings<'a> {
+    pub rebuilder: &'a Rebuilder<'a>,
+    pub results: Vec<FamilyResult<'a>>,
+    /// The change in `gpu_time` of each program that has a remedy.
+    pub totals: Vec<Comparison>,
+    /// The slowdowns that chose the kernels.
+    pub losses: &'a [Comparison],
+}
+
+/// What the search found for one family of kernels.
+pub struct FamilyResult<'a> {
+    pub family: &'a Family,
+    /// How many candidates it had.
+    pub tried: usize,
+    pub confirmation: Confirmation,
+}
+
+impl Findings<'_> {
+    /// Writes the summary and the patch. The summary has a headline, a table of launches, a
+    /// paragraph for each family, and how to apply the patch.
+    pub fn answer(&self) -> Answer {
+        let confirmed = self.confirmed();
+        let edited = self.rebuilder.edited(&confirmed);
+        let root = self.patch_root(&edited);
+
+        let mut lines = wrap("", &self.headline(confirmed.len()));
+        for total in &self.totals {
+            lines.extend(wrap("", &total_in_words(total)));
+        }
+        lines.push(String::new());
+        lines.extend(self.table());
+
+        let mut paragraphs = self
+            .results
+            .iter()
+            .filter_map(|result| self.paragraph_on(result, root))
+            .collect_vec();
+        if !edited.is_empty() {
+            paragraphs.push(self.how_to_apply(root));
+        }
+        for paragraph in paragraphs {
+            lines.push(String::new());
+            lines.extend(wrap("", &paragraph));
+        }
+        Answer {
+            summary: lines.join("\n") + "\n",
+            patch: self.patch(&edited, root),
+        }
+    }
+
+    /// The changes that held in the real build.
+    fn confirmed(&self) -> Vec<Choice<'_>> {
+        let mut confirmed = Vec::new();
+        for result in &self.results {
+            if let Confirmation::Confirmed { winner, .. } = &result.confirmation {
+                confirmed.push(Choice::new(result.family, &winner.change));
+            }
+        }
+        confirmed
+    }
+
+    /// The summary's first sentence, which says for how many kernels a remedy was found.
+    fn headline(&self, found: usize) -> String {
+        let kernels = count(self.results.len(), "kernel");
+        let cell = &self.rebuilder.cell.id;
+        let gpu = &self.rebuilder.gpu.name;
+        if found == 0 {
+            format!("Nothing that was tried makes {kernels} faster in {cell} on {gpu}.")
+        } else {
+            format!("Found a remedy for {found} of {kernels} in {cell} on {gpu}.")
+        }
+    }
+
+    /// The folder that the patch's paths start from: the deepest one that holds every project with
+    /// an edited file.
+    fn patch_root(&self, edited: &Files) -> &Path {
+        let mut roots = Vec::new();
+        if let Some(kit) = self.rebuilder.kit() {
+            for sources in kit.sources.values() {
+                if edited.keys().any(|path| sources.files.contains_key(path)) {
+                    roots.push(sources.root.as_path());
+                }
+            }
+        }
+        files::common_folder(roots.into_iter()).unwrap_or(Path::new("/"))
+    }
+
+    /// A unified diff from the original sources to the `edited` ones, with paths relative to
+    /// `root`.
+    fn patch(&self, edited: &Files, root: &Path) -> String {
+        let mut patch = String::new();
+        for (path, text) in edited {
+            let name = path.strip_prefix(root).unwrap_or(path).display();
+            // The tab ends a name that has spaces.
+            patch += &TextDiff::from_lines(&self.rebuilder.files[path], text)
+                .unified_diff()
+                .header(&format!("a/{name}\t"), &format!("b/{name}\t"))
+                .to_string();
+        }
+        patch
+    }
+
+    /// The closing paragraph, which says how the patch was confirmed and where to apply it.
+    fn how_to_apply(&self, root: &Path) -> String {
+        let how = if self.rebuilder.plan.is_some() {
+            "A copy of the source was built with the patch to confirm it."
+        } else {
+            "It was confirmed by changing the PTX in a copy of the binaries; build the patched source to be sure."
+        };
+        format!("{how} Use `git apply` in {}.", root.display())
+    }
+
+    /// The lines of a table with a row for each launch. A family's first row also has its result.
+    fn table(&self) -> Vec<String> {
+        let mut table = Table::new("<>>>>>");
+        table.row([
+            "launch",
+            "time",
+            "replayed",
+            "tried",
+            "on replay",
+            "confirmed",
+        ]);
+        for result in &self.results {
+            let launches = result.family.requests.iter().zip(&result.family.launches);
+            for (index, (request, launch)) in launches.enumerate() {
+                let replayed_ns = launch.as_ref().ok().map(|launch| launch.replayed_ns);
+                let mut row = vec![
+                    request.label.clone(),
+                    time_or_dash(request.each_ns()),
+                    time_or_dash(replayed_ns),
+                ];
+                if index == 0 {
+                    row.extend(result.columns());
+                }
+                table.row(row);
+            }
+        }
+        table.lines()
+    }
+
+    /// The paragraph on one family, or `None` if the table says all. Paths are relative to `root`.
+    fn paragraph_on(&self, result: &FamilyResult, root: &Path) -> Option<String> {
+        let family = result.family;
+        let mut sentences = match &result.confirmation {
+            Confirmation::Confirmed { winner, ratio } => {
+                self.remedy_in_words(family, winner, *ratio, root)
+            }
+            Confirmation::Refused { winner, reason } => vec![format!(
+                "{} seemed to give {}, but {reason}.",
+                winner.change,
+                change(winner.ratio)
+            )],
+            Confirmation::NothingFaster => Vec::from_iter(self.why_nothing_was_tried(result)),
+        };
+        let mut launches = family.launches.iter();
+        if let Some(reason) = launches.find_map(|launch| launch.as_ref().err()) {
+            let instead = if result.tried > 0 {
+                " Whole builds were timed in its place, and count only where their output could be compared."
+            } else {
+                ""
+            };
+            sentences.push(format!("Not replayed: {reason}.{instead}"));
+        }
+        if sentences.is_empty() {
+            return None;
+        }
+        Some(format!("{}: {}", family.name, sentences.join(" ")))
+    }
+
+    /// A sentence on why a family had no candidates, if that is because it could not be compiled.
+    fn why_nothing_was_tried(&self, result: &FamilyResult) -> Option<String> {
+        if result.family.members.is_empty() {
+            Some("The build did not make its machine code.".into())
+        } else if result.tried == 0 && !self.rebuilder.can_assemble(result.family) {
+            Some(
+                "Its PTX or its ptxas is not at hand, as under -rdc; run `remedy` where it can be built."
+                    .into(),
+            )
+        } else {
+            None
+        }
+    }
+
+    /// The sentences on a confirmed remedy: what it is, what it gains, and what it assumes. `ratio`
+    /// is that of the family's time in the real build, and paths are relative to `root`.
+    fn remedy_in_words(
+        &self,
+        family: &Family,
+        winner: &Winner,
+        ratio: f64,
+        root: &Path,
+    ) -> Vec<String> {
+        let gain = change(ratio);
+        let choice = Choice::new(family, &winner.change);
+        let mut sentences = Vec::new();
+        if let Some(definition) = &family.definition
+            && self.rebuilder.edits(choice).is_some()
+        {
+            let path = &definition.path;
+            let path = path.strip_prefix(root).unwrap_or(path).display();
+            let line = definition.line;
+            sentences.push(format!("{} in {path}:{line} gives {gain}.", winner.change));
+        } else {
+            let advice = winner.change.in_words();
+            sentences.push(format!(
+                "This gives {gain}, and is not in the patch: {advice}."
+            ));
+        }
+        if let Some(loss) = self.loss_of(family)
+            && let Some(loss_ratio) = loss.ratio()
+        {
+            sentences.push(format!(
+                "Against {}, that takes it from {} to about {}.",
+                loss.baseline,
+                change(loss_ratio),
+                change(loss_ratio * ratio)
+            ));
+        }
+        let assumptions = winner.change.assumptions();
+        if !assumptions.is_empty() {
+            let assumptions = assumptions.join("; and that ");
+            sentences.push(format!("It assumes that {assumptions}."));
+        }
+        let idle = count_instances(family.members.iter()) - count_instances(family.launched());
+        if idle > 0 {
+            let instances = count(idle, "instance");
+            sentences.push(format!("It also changes {instances} that did not run."));
+        }
+        sentences
+    }
+
+    /// The first of the slowdowns that is in a benchmark of this family.
+    fn loss_of(&self, family: &Family) -> Option<&Comparison> {
+        let benchmarks = family
+            .requests
+            .iter()
+            .map(|request| &request.benchmark)
+            .collect_vec();
+        self.losses
+            .iter()
+            .find(|loss| benchmarks.contains(&&loss.benchmark))
+    }
+}
+
+impl FamilyResult<'_> {
+    /// The table's columns for the family as a whole: how many candidates were tried, and for a
+    /// confirmed remedy, its gain on replay and in the real build.
+    fn columns(&self) -> Vec<String> {
+        let mut columns = vec![self.tried.to_string()];
+        if let Confirmation::Confirmed { winner, ratio } = &self.confirmation {
+            if self.family.is_replayable() {
+                columns.push(change(winner.ratio));
+            } else {
+                columns.push(String::new());
+            }
+            columns.push(change(*ratio));
+        }
+        columns
+    }
+}
+
+/// A sentence on how the remedies change a program's `gpu_time`.
+fn total_in_words(total: &Comparison) -> String {
+    let amount = change(total.ratio().unwrap_or(1.0));
+    let interval = report::words::interval(total);
+    let doubt = if total.high().is_none_or(|high| high < 1.0) {
+        ""
+    } else {
+        ", which is within its noise"
+    };
+    format!(
+        "{}: gpu_time {amount} {interval}{doubt}; nothing else got slower.",
+        total.benchmark
+    )
+}
+
+/// A time for the table, or a dash if it is not known.
+fn time_or_dash(nanoseconds: Option<f64>) -> String {
+    nanoseconds.map_or("-".into(), units::time)
+}
+
+/// How many different kernels the members are. One instance may be compiled into several code
+/// units.
+fn count_instances<'a>(members: impl Iterator<Item = &'a Member>) -> usize {
+    members.unique_by(|member| &member.kernel.name).count()
+}

@@ -1,0 +1,436 @@
+//! Makes a cell's code anew with changes: single kernels with ptxas, and whole programs from a
+//! copy.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use build::plan::Plan;
+use itertools::Itertools;
+use machine_code::{Cubin, Ptx};
+use measure::replay::{self, CodeUnit};
+use measure::{Experiment, Schedule};
+use model::bundle::{Kit, Sources};
+use model::cell::{Cell, CellId};
+use model::cuda::{Arch, Gpu, Version};
+use model::design::Design;
+use model::files;
+use tempfile::TempDir;
+use toolkits::Store;
+
+use super::Request;
+use super::change::Change;
+use super::edit::{self, Edit, Files};
+use super::family::Family;
+
+/// The fewest rounds in which changed binaries are compared with the cell's own.
+const LEAST_ROUNDS: u32 = 2;
+
+/// One change, and the family that it is made to.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    pub family: &'a Family,
+    pub change: &'a Change,
+}
+
+/// How to make a change that can be made both in the source and in the PTX.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prefer {
+    /// Build the patched source, which is what the user will do.
+    PatchedSource,
+    /// Assemble the changed PTX, which is quicker.
+    Ptxas,
+}
+
+/// The cell that is to be made faster, and all that it takes to compile its code again.
+pub struct Rebuilder<'a> {
+    pub experiment: &'a Experiment,
+    pub cell: &'a Cell,
+    pub gpu: &'a Gpu,
+    pub store: &'a Store,
+    /// The plan that builds the project, if it can be built on this machine.
+    pub plan: Option<&'a Plan>,
+    /// The path of the cell's ptxas, if the bundle carries it or it is installed.
+    ptxas: Option<PathBuf>,
+    /// The cell's own device code.
+    pub code_units: Vec<CodeUnit>,
+    pub older: Option<OlderCell<'a>>,
+    /// The source files that the bundle carries.
+    pub files: Files,
+}
+
+/// A cell that the slow one is compared with, and that has an older compiler.
+pub struct OlderCell<'a> {
+    pub cell: &'a CellId,
+    code_units: Vec<CodeUnit>,
+}
+
+/// A folder with the binaries that differ from the cell's own, laid out as its bundle is.
+pub struct Overlay {
+    folder: TempDir,
+}
+
+impl<'a> Choice<'a> {
+    pub fn new(family: &'a Family, change: &'a Change) -> Self {
+        Self { family, change }
+    }
+}
+
+impl<'a> Rebuilder<'a> {
+    /// Reads the device code of a cell from the experiment's bundle, and looks for its ptxas.
+    pub fn new(experiment: &'a Experiment, cell: &'a Cell, request: &Request<'a>) -> Self {
+        let ptxas = find_ptxas(experiment, &cell.id, request.store);
+        let code_units = code_units_in_bundle(experiment, &cell.id, request.gpu);
+        let older = older_baseline(experiment.design(), &cell.id).map(|cell| OlderCell {
+            cell,
+            code_units: code_units_in_bundle(experiment, cell, request.gpu),
+        });
+        let mut files = Files::new();
+        if let Some(kit) = &experiment.bundle().manifest.kit {
+            for sources in kit.sources.values() {
+                files.extend(sources.files.clone());
+            }
+        }
+        Self {
+            experiment,
+            cell,
+            gpu: request.gpu,
+            store: request.store,
+            plan: request.plan,
+            ptxas,
+            code_units,
+            older,
+            files,
+        }
+    }
+
+    /// The sources and tools that the bundle carries, if it was built for `remedy`.
+    pub fn kit(&self) -> Option<&'a Kit> {
+        self.experiment.bundle().manifest.kit.as_ref()
+    }
+
+    /// The sources of the first of the family's workloads whose sources the bundle carries.
+    pub fn sources_of(&self, family: &Family) -> Option<&'a Sources> {
+        let kit = self.kit()?;
+        family
+            .workloads()
+            .find_map(|workload| kit.sources.get(workload))
+    }
+
+    /// The edits to the source that make a change, or `None` if it can be given only in words.
+    pub fn edits(&self, choice: Choice) -> Option<Vec<Edit>> {
+        let definition = choice.family.definition.as_ref();
+        edit::edits_for(choice.change, definition, &self.files)
+    }
+
+    /// The source files that these changes alter, as they are afterwards.
+    pub fn edited(&self, choices: &[Choice]) -> Files {
+        let edits = choices.iter().filter_map(|choice| self.edits(*choice));
+        edit::edited(&self.files, edits.flatten())
+    }
+
+    /// Whether the change can be made by patching the source and building the project.
+    pub fn can_build(&self, choice: Choice) -> bool {
+        self.plan.is_some() && self.edits(choice).is_some()
+    }
+
+    /// Whether ptxas alone can make the family's code.
+    pub fn can_assemble(&self, family: &Family) -> bool {
+        let has_ptx = |index: usize| self.code_units[index].unit.ptx.is_some();
+        self.ptxas.is_some() && family.code_units().all(has_ptx)
+    }
+
+    /// Assembles one code unit with these changes. `code_unit_index` is its place among the cell's
+    /// code units.
+    ///
+    /// With `only`, the cubin has just the kernels with those symbols, which is quicker.
+    pub fn assemble(
+        &self,
+        code_unit: &CodeUnit,
+        code_unit_index: usize,
+        choices: &[Choice],
+        only: Option<&[&str]>,
+    ) -> Result<Cubin> {
+        let mut ptx = &code_unit.unit.ptx;
+        for choice in choices {
+            match choice.change {
+                Change::OlderToolkit(_) => {
+                    return Ok(self.older_code_unit(code_unit)?.unit.cubin.clone());
+                }
+                Change::OlderFrontEnd(_) => ptx = &self.older_code_unit(code_unit)?.unit.ptx,
+                _ => {}
+            }
+        }
+        let mut ptx = ptx.clone().context("the binary lacks its PTX")?;
+        for choice in choices {
+            let symbols = choice
+                .family
+                .members
+                .iter()
+                .filter(|member| member.code_unit == code_unit_index)
+                .filter_map(|member| code_unit.unit.cubin.entry(&member.kernel.name))
+                .map(|kernel| kernel.symbol.as_str())
+                .collect_vec();
+            choice.change.apply(&mut ptx, &symbols);
+        }
+        self.run_ptxas(ptx, code_unit.unit.arch, only)
+    }
+
+    /// The older toolkit's version of a code unit: the one of the same workload with the same
+    /// symbols.
+    fn older_code_unit(&self, code_unit: &CodeUnit) -> Result<&CodeUnit> {
+        let candidates = self
+            .older
+            .as_ref()
+            .map_or(&[][..], |older| &older.code_units);
+        candidates
+            .iter()
+            .filter(|older| older.workload == code_unit.workload)
+            .find(|older| older.unit.cubin.has_symbols_of(&code_unit.unit.cubin))
+            .context("the older toolkit names its kernels differently")
+    }
+
+    /// Assembles PTX for `arch`. With `only`, just the kernels with those symbols are assembled.
+    fn run_ptxas(&self, ptx: Ptx, arch: Arch, only: Option<&[&str]>) -> Result<Cubin> {
+        let folder = tempfile::tempdir()?;
+        fs_err::write(folder.path().join("in.ptx"), ptx.text)?;
+        let mut command = Command::new(self.ptxas.as_ref().context("there is no ptxas")?);
+        command
+            .current_dir(folder.path())
+            .arg(format!("-arch={arch}"))
+            .args(ptx.options);
+        if let Some(symbols) = only {
+            command.arg(format!("--entry={}", symbols.join(",")));
+        }
+        command.args(["in.ptx", "-o", "out.cubin"]);
+        let output = command.output().context("cannot run ptxas")?;
+        host::interrupt::wait_if_terminated(output.status);
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Cubin::parse(fs_err::read(folder.path().join("out.cubin"))?)
+    }
+
+    /// Makes the cell's binaries with all these changes in them.
+    ///
+    /// Some changes are built from the patched source. The others are then assembled with ptxas,
+    /// and put into copies of the binaries.
+    pub fn make(&self, choices: &[Choice], prefer: Prefer) -> Result<Overlay> {
+        let overlay = Overlay::new_in(&self.store.cache_dir().join("builds/scratch"))?;
+        let (to_build, to_assemble): (Vec<Choice>, Vec<Choice>) =
+            choices.iter().partition(|choice| {
+                let wants_a_build = prefer == Prefer::PatchedSource
+                    || choice.change.needs_source()
+                    || !self.can_assemble(choice.family);
+                wants_a_build && self.can_build(**choice)
+            });
+        if let Some(plan) = self.plan
+            && !to_build.is_empty()
+        {
+            self.build_into(&overlay, plan, &to_build)?;
+        }
+        if !to_assemble.is_empty() {
+            self.assemble_into(&overlay, &to_assemble)?;
+        }
+        Ok(overlay)
+    }
+
+    /// The cell's device code with the overlay laid over it, in the same order as its own code
+    /// units.
+    pub fn code_units_of(&self, overlay: &Overlay) -> Result<Vec<CodeUnit>> {
+        let locate = |binary: &str| overlay.locate(binary, self.experiment.root());
+        let code_units =
+            replay::code_units(self.experiment.contents(), &self.cell.id, self.gpu, locate);
+        ensure!(
+            code_units.len() == self.code_units.len(),
+            "the changed build has other files"
+        );
+        Ok(code_units)
+    }
+
+    /// Assembles each code unit that the changes reach, and puts it into the overlay's copy of its
+    /// binary.
+    fn assemble_into(&self, overlay: &Overlay, choices: &[Choice]) -> Result<()> {
+        let code_units = self.code_units_of(overlay)?;
+        let mut choices_by_code_unit: BTreeMap<usize, Vec<Choice>> = BTreeMap::new();
+        for choice in choices {
+            for index in choice.family.code_units() {
+                choices_by_code_unit.entry(index).or_default().push(*choice);
+            }
+        }
+        for (index, choices) in choices_by_code_unit {
+            let code_unit = &code_units[index];
+            let copy = overlay.path().join(&code_unit.binary);
+            if !copy.exists() {
+                overlay.add(&code_unit.binary, self.experiment.root())?;
+            }
+            let cubin = self.assemble(code_unit, index, &choices, None)?;
+            code_unit.unit.replace_in(&copy, &cubin.bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Builds the workloads that the changes reach from patched sources, and adds their binaries to
+    /// the overlay.
+    fn build_into(&self, overlay: &Overlay, plan: &Plan, choices: &[Choice]) -> Result<()> {
+        let scratch = tempfile::tempdir_in(overlay.path())?;
+        let reached = choices
+            .iter()
+            .flat_map(|choice| choice.family.workloads())
+            .collect_vec();
+        let mut plan = plan.clone();
+        plan.variants.retain(|variant| variant.builds(self.cell));
+        plan.design = Design::of(vec![self.cell_as_baseline()]);
+        plan.programs
+            .retain(|program| reached.contains(&&program.name.0));
+        plan.modules
+            .retain(|module| reached.contains(&&module.name));
+        plan.edits = self.edited(choices);
+        self.mirror_modules(&mut plan, scratch.path())?;
+
+        let bundle = build::build(&plan, self.store, &scratch.path().join("@bundle"))?;
+        let contents = &bundle.manifest.contents;
+        if let Some((_, problem)) = contents.failures().next() {
+            bail!("with it, {}", problem.reason());
+        }
+        for binary in replay::binaries(contents, &self.cell.id) {
+            overlay.add(&binary.path, &bundle.root)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the edited sources of the plan's modules below `mirror`, and has the plan build
+    /// those.
+    ///
+    /// Programs need no such step, since every build copies them and makes the plan's edits.
+    fn mirror_modules(&self, plan: &mut Plan, mirror: &Path) -> Result<()> {
+        let mirrored = |path: &Path| mirror.join(path.strip_prefix("/").unwrap_or(path));
+        for module in &plan.modules {
+            let Some(sources) = self.kit().and_then(|kit| kit.sources.get(&module.name)) else {
+                continue;
+            };
+            for (path, original) in &sources.files {
+                let text = plan.edits.get(path).unwrap_or(original);
+                files::write_whole(&mirrored(path), |file| Ok(file.write_all(text.as_bytes())?))?;
+            }
+        }
+        for module in &mut plan.modules {
+            for path in module.sources.iter_mut().chain(&mut module.include) {
+                if let Ok(real_path) = plan.folder.join(&path).canonicalize()
+                    && mirrored(&real_path).exists()
+                {
+                    *path = mirrored(&real_path);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An experiment on these workloads that compares each overlay with the cell as it is, in at
+    /// most `rounds` rounds. Each overlay makes a cell with the name beside it.
+    pub fn comparing(
+        &self,
+        overlays: &[(CellId, Overlay)],
+        workloads: &[&String],
+        rounds: u32,
+    ) -> Experiment {
+        let schedule = Schedule {
+            least_rounds: LEAST_ROUNDS,
+            most_rounds: Some(rounds),
+            ..self.experiment.schedule()
+        };
+        let mut experiment = self
+            .experiment
+            .clone()
+            .with_only_workloads(|name| workloads.iter().any(|wanted| *wanted == name))
+            .with_cells(vec![self.cell_as_baseline()])
+            .with_schedule(schedule);
+        for (id, overlay) in overlays {
+            experiment = experiment.with_overlaid_cell(id, self.cell, overlay.path());
+        }
+        experiment
+    }
+
+    /// The cell without its own comparisons, so that it can be the baseline of a new design.
+    fn cell_as_baseline(&self) -> Cell {
+        Cell {
+            against: None,
+            ..self.cell.clone()
+        }
+    }
+}
+
+impl Overlay {
+    /// An empty overlay in a temporary folder below `parent`.
+    fn new_in(parent: &Path) -> Result<Self> {
+        fs_err::create_dir_all(parent)?;
+        let folder = tempfile::tempdir_in(parent)?;
+        Ok(Self { folder })
+    }
+
+    fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Copies a binary from the bundle in the folder `bundle` to the same place in the overlay.
+    fn add(&self, binary: &str, bundle: &Path) -> Result<()> {
+        let copy = self.path().join(binary);
+        fs_err::create_dir_all(files::folder_of(&copy))?;
+        fs_err::copy(bundle.join(binary), copy)?;
+        Ok(())
+    }
+
+    /// The path of a binary in the overlay, or if it has none, in the folder `bundle`.
+    fn locate(&self, binary: &str, bundle: &Path) -> PathBuf {
+        let own = self.path().join(binary);
+        if own.exists() {
+            own
+        } else {
+            bundle.join(binary)
+        }
+    }
+}
+
+/// The device code that a GPU would run from a cell's binaries in the experiment's bundle.
+fn code_units_in_bundle(experiment: &Experiment, cell: &CellId, gpu: &Gpu) -> Vec<CodeUnit> {
+    let locate = |binary: &str| experiment.root().join(binary);
+    replay::code_units(experiment.contents(), cell, gpu, locate)
+}
+
+/// The version of the nvcc that built a cell, if that is known.
+fn compiler_of(design: &Design, cell: &CellId) -> Option<Version> {
+    Some(design.cell(cell)?.toolchain.as_ref()?.compiler)
+}
+
+/// The first cell that `cell` is compared with and that was built by an older nvcc.
+fn older_baseline<'a>(design: &'a Design, cell: &CellId) -> Option<&'a CellId> {
+    let own_compiler = compiler_of(design, cell)?;
+    for pair in design.pairs() {
+        if pair.cell == cell
+            && let Some(compiler) = compiler_of(design, pair.baseline)
+            && compiler < own_compiler
+        {
+            return Some(pair.baseline);
+        }
+    }
+    None
+}
+
+/// The ptxas that built a cell: the one that the bundle carries, or else an installed one of the
+/// very same version.
+fn find_ptxas(experiment: &Experiment, cell: &CellId, store: &Store) -> Option<PathBuf> {
+    if let Some(kit) = &experiment.bundle().manifest.kit
+        && let Some(carried) = kit.ptxas.get(cell)
+    {
+        return Some(experiment.root().join(carried));
+    }
+    let compiler = compiler_of(experiment.design(), cell)?;
+    store
+        .installed()
+        .into_iter()
+        .find(|toolkit| toolkit.version == compiler)
+        .map(|toolkit| toolkit.tool("ptxas"))
+}

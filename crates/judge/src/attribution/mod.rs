@@ -1,0 +1,287 @@
+//! Says which of a program's kernels, copies and other parts its change in time comes from.
+
+mod account;
+mod usage;
+
+use itertools::Itertools;
+use model::cell::CellId;
+use model::design::Pair;
+use model::metric::Metric;
+use model::result::{Agreement, Benchmark, PartKind, Run};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::comparison::Comparison;
+use crate::provenance::SameCode;
+use crate::rule::Verdict;
+use account::GpuTimeKind;
+use usage::{Side, Usage};
+
+/// One program in one cell, against a baseline.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Attribution {
+    pub program: String,
+    pub gpu: Option<String>,
+    pub cell: CellId,
+    pub baseline: CellId,
+    /// The verdict on the program's `wall`, or on its `gpu_time` if it has no `wall`.
+    pub verdict: Verdict,
+    pub ratio: Option<f64>,
+    pub gpu_time: Option<Total>,
+    pub kernel_time: Option<Total>,
+    /// The time from the first GPU work to the last. What it lost beyond `gpu_time` is idle time.
+    pub span: Option<Total>,
+    /// The contributions that add up to what `gpu_time` lost, with the most time lost first.
+    pub account: Vec<Contribution>,
+    /// The parts that both cells run, with the most time lost first.
+    pub parts: Vec<Share>,
+    /// The kernels that only the cell launches, the longest-running first.
+    pub only_in_cell: Vec<String>,
+    /// The kernels that only the baseline launches, the longest-running first.
+    pub only_in_baseline: Vec<String>,
+    /// The share of the cell's GPU work that lies in PyTorch's operators.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_operators: Option<f64>,
+    /// How much of the kernels' time ran code that is the same in both cells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_code: Option<SameCode>,
+    /// How what the program prints differs between the cells.
+    pub printed: Option<String>,
+    /// What else differed in what the program printed or wrote, and was not judged.
+    pub unjudged: Vec<String>,
+    /// The work in a run that was left out as a library's autotuning: in the baseline, and in the
+    /// cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autotuning_ns: Option<[u64; 2]>,
+}
+
+/// The change in one of a program's totals. Times are means over runs.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Total {
+    pub verdict: Verdict,
+    pub ratio: f64,
+    pub baseline_ns: f64,
+    pub lost_ns: f64,
+}
+
+/// One entry in the account of what a program's `gpu_time` lost. Times are per run.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Contribution {
+    #[serde(flatten)]
+    pub loss: Loss,
+    pub baseline_ns: f64,
+    pub lost_ns: f64,
+}
+
+/// A way in which a program can lose, or gain, time on the GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(tag = "cause", rename_all = "snake_case")]
+pub enum Loss {
+    /// The baseline's launches of a kernel take another time.
+    Speed {
+        benchmark: String,
+    },
+    /// A kernel is launched more or less often, or at other shapes.
+    Launches {
+        benchmark: String,
+    },
+    /// The kernels that only one of the cells launches.
+    Replaced {
+        old: Vec<String>,
+        new: Vec<String>,
+    },
+    Copies {
+        benchmark: String,
+    },
+    /// Less of the work runs side by side.
+    Overlap,
+}
+
+/// The change in one part of a program that both cells run.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Share {
+    pub benchmark: String,
+    pub kind: PartKind,
+    pub verdict: Verdict,
+    /// The ratio of the time per launch or call.
+    pub ratio: f64,
+    pub baseline_calls: f64,
+    pub calls: f64,
+    /// The part's time in one run of the program in the baseline.
+    pub baseline_ns: f64,
+    pub lost_ns: f64,
+    /// The time lost, in percent of the baseline's wall time.
+    pub points: Option<f64>,
+    /// For an operator, the kernels that take most of its time: in the baseline, and in the cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<[Vec<String>; 2]>,
+}
+
+/// An attribution for each program of `run` and each pair of cells, where there is something to
+/// tell. `comparisons` must be those of `run`.
+pub(crate) fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attribution> {
+    let by_program_and_pair = comparisons
+        .iter()
+        .filter_map(|comparison| {
+            let program = traced_program(run, comparison)?;
+            Some((
+                (program, &comparison.cell, &comparison.baseline),
+                comparison,
+            ))
+        })
+        .into_group_map();
+
+    let mut attributions = Vec::new();
+    for headline in comparisons
+        .iter()
+        .filter(|comparison| is_headline(run, comparison))
+    {
+        let key = (&headline.benchmark, &headline.cell, &headline.baseline);
+        if let Some(related) = by_program_and_pair.get(&key) {
+            let program = ComparedProgram {
+                run,
+                benchmark: &run.benchmarks[&headline.benchmark],
+                headline,
+                comparisons: related,
+            };
+            attributions.extend(program.attribution());
+        }
+    }
+    attributions
+}
+
+/// The name of the whole benchmark that a comparison belongs to. It is `None` for a part that no
+/// trace gives, such as a replayed launch, since that is no share of the program's time.
+fn traced_program<'a>(run: &'a Run, comparison: &'a Comparison) -> Option<&'a String> {
+    match &run.benchmarks.get(&comparison.benchmark)?.part {
+        Some(part) if part.kind.is_traced() => Some(&part.program),
+        Some(_) => None,
+        None => Some(&comparison.benchmark),
+    }
+}
+
+/// Whether a comparison has a ratio and speaks for a whole program. That is the one on `wall`, or
+/// on `gpu_time` for a profile from elsewhere, which has no `wall`.
+fn is_headline(run: &Run, comparison: &Comparison) -> bool {
+    if comparison.part.is_some() || comparison.ratio().is_none() {
+        return false;
+    }
+    let has_wall = run.benchmarks[&comparison.benchmark]
+        .metrics
+        .contains_key(&Metric::Wall);
+    let metric = if has_wall {
+        Metric::Wall
+    } else {
+        Metric::GpuTime
+    };
+    comparison.metric == Some(metric)
+}
+
+/// One program in one pair of cells, with all the comparisons that were made of it.
+struct ComparedProgram<'a> {
+    run: &'a Run,
+    benchmark: &'a Benchmark,
+    /// The comparison that speaks for the whole program.
+    headline: &'a Comparison,
+    /// The comparisons of the program's totals and of its traced parts.
+    comparisons: &'a [&'a Comparison],
+}
+
+impl ComparedProgram<'_> {
+    /// The program's attribution, or `None` if it has no parts and its outputs agree.
+    fn attribution(&self) -> Option<Attribution> {
+        let usages = Usage::all(self);
+        let printed = self.printed_difference();
+        let unjudged = self.unjudged_differences();
+        if usages.is_empty() && printed.is_none() && unjudged.is_empty() {
+            return None;
+        }
+        let headline = self.headline;
+        let gpu_time = self.total(&Metric::GpuTime);
+        let span = self.total(&Metric::Span);
+        // `span` is known only where the trace has the start and the end of each piece of work.
+        let kind = if span.is_some() {
+            GpuTimeKind::BusyTime
+        } else {
+            GpuTimeKind::SumOfKernels
+        };
+        Some(Attribution {
+            program: headline.benchmark.clone(),
+            gpu: headline.gpu.clone(),
+            cell: headline.cell.clone(),
+            baseline: headline.baseline.clone(),
+            verdict: headline.verdict(),
+            ratio: headline.ratio(),
+            gpu_time,
+            kernel_time: self.total(&Metric::KernelTime),
+            span,
+            account: gpu_time.map_or(Vec::new(), |total| account::of(&usages, total, kind)),
+            parts: usage::shares(&usages, headline),
+            only_in_cell: usage::names(&usage::kernels_only_in(&usages, Side::Cell)),
+            only_in_baseline: usage::names(&usage::kernels_only_in(&usages, Side::Baseline)),
+            in_operators: usage::share_in_operators(&usages),
+            same_code: None,
+            printed,
+            unjudged,
+            autotuning_ns: self.autotuning_ns(),
+        })
+    }
+
+    /// The change in one of the program's totals, or `None` if either cell lacks any of its
+    /// samples.
+    fn total(&self, metric: &Metric) -> Option<Total> {
+        let Comparison { baseline, cell, .. } = self.headline;
+        let comparison = self.comparisons.iter().find(|comparison| {
+            comparison.part.is_none() && comparison.metric.as_ref() == Some(metric)
+        })?;
+        let series = self.benchmark.metrics.get(metric)?;
+        if series.lacking.contains_key(baseline) || series.lacking.contains_key(cell) {
+            return None;
+        }
+        let baseline_ns = series.mean(baseline)?.value;
+        let cell_ns = series.mean(cell)?.value;
+        Some(Total {
+            verdict: comparison.verdict(),
+            ratio: comparison.ratio()?,
+            baseline_ns,
+            lost_ns: cell_ns - baseline_ns,
+        })
+    }
+
+    fn pair(&self) -> Pair<'_> {
+        Pair {
+            cell: &self.headline.cell,
+            baseline: &self.headline.baseline,
+            axis: &self.headline.axis,
+            gated: self.headline.gated,
+        }
+    }
+
+    /// How the two cells' outputs differ, or why they could not be checked. It is `None` if they
+    /// agree.
+    fn printed_difference(&self) -> Option<String> {
+        match &self.benchmark.output_objection(&self.pair())?.agreement {
+            Agreement::Differs(how) | Agreement::Unchecked(how) => Some(how.clone()),
+            Agreement::Agrees => None,
+        }
+    }
+
+    /// The differences between the two cells' outputs that the check noticed, and did not judge.
+    fn unjudged_differences(&self) -> Vec<String> {
+        let pair = self.pair();
+        let check = self
+            .benchmark
+            .outputs
+            .iter()
+            .find(|check| check.is_of(&pair));
+        check.map_or(Vec::new(), |check| check.unjudged.clone())
+    }
+
+    /// The GPU time that was left out as autotuning in the baseline and in the cell, if there was
+    /// any in either.
+    fn autotuning_ns(&self) -> Option<[u64; 2]> {
+        let of = |cell: &CellId| self.benchmark.autotuning_ns.get(cell).copied().unwrap_or(0);
+        let both = [of(&self.headline.baseline), of(&self.headline.cell)];
+        if both == [0, 0] { None } else { Some(both) }
+    }
+}

@@ -1,0 +1,191 @@
+//! The rules on a kernel's use of local memory, for spilled registers or for arrays.
+
+use model::code::{Figures, Kernel};
+
+use super::{CompiledKernel, Sign};
+use crate::explain::findings::CauseKind;
+use crate::explain::regions::RegionPair;
+
+/// The share of a kernel's instructions, weighed by where they lie, that new accesses to local
+/// memory must make up in order to count.
+const NOTABLE_TRAFFIC: f64 = 0.015;
+/// The stack must grow by this many bytes, apart from spills, to be taken for an array.
+const SMALLEST_ARRAY_BYTES: u32 = 16;
+/// No thread can have more registers than this.
+const MOST_REGISTERS: u32 = 255;
+/// The functions whose names start with these take their arguments on the stack. They are printf,
+/// and those that launch kernels from the device.
+const STACK_CALLEE_PREFIXES: [&str; 3] = ["vprintf", "cuda", "__cudaCDP"];
+
+/// What a kernel's new local memory is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Array,
+    Spills,
+}
+
+/// The sign that `bad` spills more than `good`, or has an array that no longer stays in registers.
+/// There is one only if the new accesses run often enough to matter.
+pub(super) fn sign(regions: &[RegionPair], good: &Kernel, bad: CompiledKernel) -> Option<Sign> {
+    if only_passes_arguments(good, bad.kernel) {
+        return None;
+    }
+    let used_for = likely_use(&good.figures, &bad.kernel.figures);
+    let place = busiest_region(regions, used_for)?.place();
+    match used_for {
+        Use::Array => array_sign(&good.figures, &bad.kernel.figures, &place),
+        Use::Spills => spill_sign(&good.figures, bad, &place),
+    }
+}
+
+/// Whether `bad` spills no more than `good`, and newly calls a function that takes its arguments on
+/// the stack. Such a call accounts for its accesses to local memory.
+fn only_passes_arguments(good: &Kernel, bad: &Kernel) -> bool {
+    let mut new_callees = bad
+        .callees
+        .iter()
+        .filter(|callee| !good.callees.contains(callee));
+    new_callees.any(|callee| takes_arguments_on_stack(callee))
+        && bad.figures.spill_bytes <= good.figures.spill_bytes
+}
+
+fn takes_arguments_on_stack(function: &str) -> bool {
+    STACK_CALLEE_PREFIXES
+        .iter()
+        .any(|prefix| function.starts_with(prefix))
+}
+
+/// Says what the stack has grown for. It is an array if the part of the stack that is not for
+/// spills has grown notably, and by more than the spills have. Without ptxas's log, it is spills.
+fn likely_use(good: &Figures, bad: &Figures) -> Use {
+    let (Some(good_arrays), Some(bad_arrays)) = (array_bytes(good), array_bytes(bad)) else {
+        return Use::Spills;
+    };
+    let array_growth = bad_arrays.saturating_sub(good_arrays);
+    let spill_growth = bad
+        .spill_bytes
+        .unwrap_or(0)
+        .saturating_sub(good.spill_bytes.unwrap_or(0));
+    if array_growth >= SMALLEST_ARRAY_BYTES && array_growth > spill_growth {
+        Use::Array
+    } else {
+        Use::Spills
+    }
+}
+
+/// The bytes of a kernel's stack that spills do not account for, if that can be told.
+fn array_bytes(figures: &Figures) -> Option<u32> {
+    figures.stack_bytes?.checked_sub(figures.spill_bytes?)
+}
+
+/// The region in which new accesses to local memory cost the most. It is `None` if, over all
+/// regions, they cost too little to matter.
+fn busiest_region<'r, 'a>(
+    regions: &'r [RegionPair<'a>],
+    used_for: Use,
+) -> Option<&'r RegionPair<'a>> {
+    let cost = |pair: &RegionPair| pair.cost_of(extra_accesses(pair, used_for));
+    let affected = regions
+        .iter()
+        .filter(|pair| extra_accesses(pair, used_for) >= pair.least_notable_extra());
+    if affected.clone().map(cost).sum::<f64>() < NOTABLE_TRAFFIC {
+        return None;
+    }
+    affected.max_by(|one, other| cost(one).total_cmp(&cost(other)))
+}
+
+/// The number of accesses to local memory that a region has gained, for the same work.
+fn extra_accesses(pair: &RegionPair, used_for: Use) -> f64 {
+    let local = pair.extra("load.local") + pair.extra("store.local");
+    if used_for == Use::Spills {
+        return local;
+    }
+    // Unoptimised code reaches its arrays through generic addresses.
+    let generic = pair.extra("load.generic") + pair.extra("store.generic");
+    local + generic.max(0.0)
+}
+
+/// The sign for an array that has moved to local memory. `place` names the loop that uses it most.
+fn array_sign(good: &Figures, bad: &Figures, place: &str) -> Option<Sign> {
+    let small = good.stack_bytes?;
+    let large = bad.stack_bytes?;
+    Some(Sign::new(
+        CauseKind::LocalMemory,
+        format!(
+            "an array{place} moved to local memory (stack {small} → {large} bytes, not for spills)"
+        ),
+        format!("an array stays in registers (stack {large} → {small} bytes)"),
+        "Index it only by constants, as with #pragma unroll on the loops over it.",
+    ))
+}
+
+/// The sign for more spills, if the kernel's figures bear that out, with advice on what holds its
+/// registers down. `place` names the loop that the spills cost most.
+fn spill_sign(good: &Figures, bad: CompiledKernel, place: &str) -> Option<Sign> {
+    let figures = &bad.kernel.figures;
+    let growth = spill_growth(good, figures)?;
+    let verb = if good.spill_bytes == Some(0) {
+        "appeared"
+    } else {
+        "grew"
+    };
+    let has_launch_bounds = bad.kernel.most_threads.is_some();
+    let advice = if figures.registers >= MOST_REGISTERS {
+        "It has all the registers there are; try less unrolling, or fewer live values."
+    } else if has_launch_bounds {
+        "Try looser __launch_bounds__, or less unrolling."
+    } else {
+        "Try __launch_bounds__(THREADS, 1), which allows more registers, or less unrolling."
+    };
+    let mut sign = Sign::new(
+        CauseKind::Spills,
+        format!(
+            "spills {verb}{place} ({growth}, at {} registers)",
+            figures.registers
+        ),
+        format!("it spills less{place} ({})", describe_spills(figures, good)),
+        advice,
+    );
+    // ptxas lets launch bounds overrule the flag, so it caps only a kernel that has none.
+    if !has_launch_bounds
+        && let Some(cell) = bad.build.cell
+        && cell.flags.iter().any(|flag| flag.contains("maxrregcount"))
+    {
+        let flag = format!("-maxrregcount={MOST_REGISTERS}");
+        sign.suggest_flag(&flag, "The cap on registers may be too low");
+    }
+    Some(sign)
+}
+
+/// Describes how `new` spills more than `old`, or gives `None` if it does not. Without ptxas's
+/// figures for both, more stores to a larger stack are taken for spills.
+pub(crate) fn spill_growth(old: &Figures, new: &Figures) -> Option<String> {
+    let has_grown = match (old.spill_bytes, new.spill_bytes) {
+        (Some(old_bytes), Some(new_bytes)) => new_bytes > old_bytes,
+        (_, Some(0)) => false,
+        _ => stack_stores(new) > stack_stores(old) && new.stack_bytes > old.stack_bytes,
+    };
+    if has_grown {
+        Some(describe_spills(old, new))
+    } else {
+        None
+    }
+}
+
+/// Describes the change in a kernel's spills: by ptxas's figures if both versions have them, and
+/// otherwise by their stores to the stack.
+fn describe_spills(from: &Figures, to: &Figures) -> String {
+    if let (Some(from_bytes), Some(to_bytes)) = (from.spill_bytes, to.spill_bytes) {
+        return format!("spill stores {from_bytes} → {to_bytes} bytes");
+    }
+    format!(
+        "stores to the stack {} → {}, which may also be arrays",
+        stack_stores(from),
+        stack_stores(to)
+    )
+}
+
+/// The number of instructions in a kernel that store to the stack.
+fn stack_stores(figures: &Figures) -> u64 {
+    figures.mix.total("store.local")
+}

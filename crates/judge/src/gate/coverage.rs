@@ -1,0 +1,120 @@
+//! The gate's checks that something worth judging was measured at all.
+
+use itertools::Itertools;
+use model::cell::CellId;
+use model::design::Pair;
+use model::problem::ProblemKind;
+use model::quantity::some_of;
+use model::result::{Ending, Record, Run};
+
+use super::{Gate, GpuWording, Outcome, Topic};
+use crate::judgement::Judgement;
+use crate::rule::Verdict;
+use crate::runs;
+
+impl Gate {
+    /// Makes the gate incomplete for each GPU on which nothing gated was compared, so that another
+    /// GPU's result cannot stand in for it. A result with no runs is incomplete too.
+    pub(super) fn check_each_gpu_was_compared(
+        &mut self,
+        records: &[Record],
+        judgement: &Judgement,
+    ) {
+        let compared_gpus = judgement
+            .comparisons
+            .iter()
+            .filter(|comparison| comparison.gated || comparison.is_accepted())
+            .filter(|comparison| comparison.verdict() != Verdict::Unmeasured)
+            .map(|comparison| &comparison.gpu)
+            .unique()
+            .collect_vec();
+        let uncompared = runs::with_labels(records, &judgement.gpus)
+            .into_iter()
+            .filter(|labelled| !compared_gpus.contains(&labelled.gpu))
+            .unique_by(|labelled| labelled.gpu);
+        let gpus = GpuWording::among(&judgement.gpus);
+        for labelled in uncompared {
+            let on_gpu = gpus.on(labelled.gpu);
+            let pairs = labelled.record.design.pairs();
+            // With no gated pair, no comparison can fail the gate for a wrong output.
+            if !pairs.iter().any(|pair| pair.gated) {
+                let wrong = describe_failed_own_checks(judgement, labelled.gpu, &on_gpu);
+                self.add_all(Outcome::Fail, Topic::Run, wrong);
+            }
+            if let Some(why) = self.why_nothing_was_compared(labelled.run, &pairs) {
+                self.add(Outcome::Incomplete, Topic::NoEvidence, why + &on_gpu);
+            }
+        }
+        if records.iter().any(|record| record.runs.is_empty()) {
+            self.add(
+                Outcome::Incomplete,
+                Topic::NoEvidence,
+                "nothing was measured".into(),
+            );
+        }
+    }
+
+    /// Says why a run, whose design has these `pairs`, gave no gated comparison. It is `None` if
+    /// the gate's reasons about single comparisons already explain that.
+    fn why_nothing_was_compared(&self, run: &Run, pairs: &[Pair]) -> Option<String> {
+        if let Ending::NotMeasured(reason) = &run.ending {
+            return Some(format!("timing was not measured ({reason})"));
+        }
+        if self.has_reason_about(Topic::Comparisons) {
+            return None;
+        }
+        let why = if pairs.is_empty() {
+            "there is no second cell to compare"
+        } else if pairs.iter().any(|pair| pair.gated) {
+            "nothing that is gated could be compared"
+        } else {
+            "no comparison is gated; name an axis in `gate`"
+        };
+        Some(why.into())
+    }
+
+    /// Makes the gate incomplete for each program that, in a gated cell, ran only kernels from
+    /// elsewhere. Such a program says nothing about the cells that built it.
+    pub(super) fn check_built_code_ran(&mut self, records: &[Record]) {
+        for record in records {
+            let pairs = record.design.pairs();
+            let is_gated =
+                |cell: &&CellId| pairs.iter().any(|pair| pair.gated && pair.cell == *cell);
+            for (name, program) in record.runs.iter().flat_map(|run| &run.benchmarks) {
+                let cells = program
+                    .ran_only_other_code
+                    .iter()
+                    .filter(is_gated)
+                    .collect_vec();
+                if !cells.is_empty() {
+                    let sentence = format!(
+                        "{name} ran no kernel that was built in {}; \
+                         check that `run` starts what the build makes",
+                        some_of(cells)
+                    );
+                    self.add(Outcome::Incomplete, Topic::Run, sentence);
+                }
+            }
+        }
+    }
+}
+
+/// A sentence for each group of benchmarks whose own check of their output failed on `gpu`.
+/// `on_gpu` is the phrase that names that GPU, if it needs naming.
+fn describe_failed_own_checks(
+    judgement: &Judgement,
+    gpu: &Option<String>,
+    on_gpu: &str,
+) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for group in &judgement.problems {
+        if group.gpu == *gpu && group.problem.kind() == ProblemKind::Wrong {
+            let benchmarks = some_of(&group.benchmarks);
+            sentences.push(format!(
+                "{benchmarks} is wrong{on_gpu}: {}",
+                group.problem.reason()
+            ));
+        }
+    }
+    sentences
+}

@@ -1,0 +1,96 @@
+//! Tests which benchmarks go on after the first look.
+
+use itertools::Itertools;
+use model::bundle::{Library, Process};
+use model::result::{Benchmark, Block, NANOSECONDS};
+
+use super::*;
+
+/// A benchmark in which the cell `new` takes these multiples of the time of `old`, one a round.
+fn with_ratios(metric: Metric, baseline_ns: f64, ratios: &[f64]) -> Benchmark {
+    let old = CellId::from("old").itself();
+    let new = CellId::from("new").itself();
+    let mut benchmark = Benchmark::default();
+    for (round, ratio) in (1..).zip(ratios) {
+        let turns = [(&old, vec![baseline_ns]), (&new, vec![baseline_ns * ratio])];
+        benchmark
+            .series(metric.clone(), NANOSECONDS)
+            .add(Block::of(round, turns));
+    }
+    benchmark
+}
+
+/// The benchmarks that go on after six rounds, of a budget of nine, given each library's
+/// benchmarks. Each is named for its metric, is noisy, and is a little under its threshold.
+fn still_wanted(libraries: &[&[&str]]) -> Vec<String> {
+    let mut contents = Contents::default();
+    for names in libraries {
+        let benchmarks = names
+            .iter()
+            .map(|name| (name.to_string(), Process::Shared))
+            .collect();
+        contents.libraries.push(Library {
+            benchmarks,
+            ..Library::named(names[0])
+        });
+    }
+    let mut run = Run {
+        rounds: 6,
+        ..Run::default()
+    };
+    for name in libraries.concat() {
+        let benchmark = with_ratios(name.into(), 1e6, &[0.999, 1.039].repeat(3));
+        run.benchmarks.insert(name.into(), benchmark);
+    }
+    let design = Design::of_names(["old", "new"]);
+    let goal = Goal::new(&design, &contents, Rigor::default());
+    let wanted = Look::new(&goal, &run, 9).decide().wanted;
+    wanted.into_keys().sorted().collect()
+}
+
+#[test]
+fn a_device_time_out_of_reach_goes_on_only_where_its_library_runs_anyway() {
+    assert!(still_wanted(&[&["device"]]).is_empty());
+    assert_eq!(still_wanted(&[&["device"], &["enqueue"]]), ["enqueue"]);
+    assert_eq!(
+        still_wanted(&[&["device", "enqueue"]]),
+        ["device", "enqueue"]
+    );
+}
+
+#[test]
+fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_so() {
+    let program = r#"{
+        "name": "solver", "figures": [], "check": null, "ignore": [], "results": null,
+        "trace": true, "timeout": null, "range": null, "cupti": [], "cells": {}, "failures": {}
+    }"#;
+    let contents = Contents {
+        programs: vec![serde_json::from_str(program).unwrap()],
+        ..Contents::default()
+    };
+    let design = Design::of_names(["old", "new"]);
+    let goal = Goal::new(
+        &design,
+        &contents,
+        Rigor {
+            serves_gate: true,
+            thorough: false,
+        },
+    );
+    for (noise, goes_on) in [(1.04, false), (1.4, true)] {
+        let mut solver = with_ratios(Metric::Wall, 1e10, &[noise, 1.0 / noise].repeat(3));
+        solver.is_program = true;
+        let run = Run {
+            rounds: 6,
+            benchmarks: [("solver".into(), solver)].into(),
+            ..Run::default()
+        };
+        let next = goal.after_round(Wanted::new(), &run, 1000);
+        assert_eq!(next.wanted.contains_key("solver"), goes_on);
+        let notes = next.notes.iter().map(|note| &note.text).join("");
+        assert_eq!(
+            notes.contains("more plain runs could not show a change in wall"),
+            !goes_on
+        );
+    }
+}

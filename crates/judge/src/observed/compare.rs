@@ -1,0 +1,291 @@
+//! Turns the timings of one benchmark into a comparison for each metric and pair of cells.
+
+use itertools::Itertools;
+use model::design::Pair;
+use model::metric::Metric;
+use model::result::{Agreement, Ending, NANOSECONDS};
+
+use super::{FEW_ROUNDS, Observed, ObservedMetric, PeerNoise, TestInput};
+use crate::comparison::{Change, Comparison, Conclusion, UnmeasuredReason, Values};
+use crate::evidence::Rounds;
+use crate::looks::LOOKS;
+use crate::noise::Noise;
+use crate::rule::{Basis, Decision, Doubt, Rule, Verdict};
+use crate::{runs, sharing};
+
+/// What the control of one metric showed.
+struct ControlCheck {
+    /// All that is known of the metric's noise, from the control and from other benchmarks.
+    noise: Noise,
+    /// Why the benchmark's verdicts must be withheld, if the control read slower or faster.
+    alarm: Option<UnmeasuredReason>,
+}
+
+impl<'a> Observed<'a> {
+    /// The benchmark's comparisons: for each pair, one for each metric, and one more if the pair's
+    /// outputs could not be checked. A benchmark with no samples has one without a metric instead.
+    pub fn compare(&self, pairs: &[Pair], rule: &Rule, peer_noise: &PeerNoise) -> Vec<Comparison> {
+        let checks = self
+            .metrics
+            .iter()
+            .map(|metric| self.check_control(metric, rule, peer_noise))
+            .collect_vec();
+        // A control that fails on one metric casts doubt on all of them.
+        let alarm = checks.iter().find_map(|check| check.alarm.as_ref());
+        let disturbances = runs::disturbances(self.run);
+
+        let mut all = Vec::new();
+        for pair in pairs {
+            let mut of_pair = Vec::new();
+            for (metric, check) in self.metrics.iter().zip(&checks) {
+                of_pair.push(self.compare_metric(pair, metric, &check.noise, rule));
+            }
+            if self.metrics.is_empty() {
+                of_pair.push(self.untimed(pair));
+            }
+            of_pair.extend(self.unchecked_output(pair));
+            for comparison in &mut of_pair {
+                self.overrule(comparison, pair, alarm);
+                if comparison.verdict() == Verdict::Undecided {
+                    comparison.notes.extend(disturbances.iter().cloned());
+                }
+            }
+            all.extend(of_pair);
+        }
+        all
+    }
+
+    /// Tests a metric's control like any other cell. It is the baseline again, so a change in it
+    /// means that the machine is too noisy to trust. Its rounds also tell the metric's noise.
+    fn check_control(
+        &self,
+        metric: &ObservedMetric<'a>,
+        rule: &Rule,
+        peer_noise: &PeerNoise,
+    ) -> ControlCheck {
+        let of_peers = peer_noise
+            .get(metric.noise_kind())
+            .copied()
+            .unwrap_or_default();
+        let Some(control) = self.control(metric) else {
+            return ControlCheck {
+                noise: of_peers,
+                alarm: None,
+            };
+        };
+        let TestInput {
+            evidence,
+            threshold,
+        } = control.input;
+        let noise = Noise {
+            peers: of_peers.peers,
+            ..Noise::of_control(&evidence)
+        };
+        let decision = rule.decide(&evidence, &Noise::default(), threshold);
+        let has_moved = matches!(decision.verdict, Verdict::Slower | Verdict::Faster);
+        // A metric that only informs, such as a first run's time, says nothing of the others.
+        if !has_moved || metric.series.informs || self.awaits_rounds(metric) {
+            return ControlCheck { noise, alarm: None };
+        }
+        let alarm = UnmeasuredReason::Withheld {
+            cell: control.cell.clone(),
+            metric: metric.name.clone(),
+            ratio: decision.ratio,
+        };
+        ControlCheck {
+            noise,
+            alarm: Some(alarm),
+        }
+    }
+
+    /// Whether so many of a metric's rounds were set aside that its noise is not known, and the run
+    /// may still add more.
+    fn awaits_rounds(&self, metric: &ObservedMetric) -> bool {
+        metric.has_rounds_set_aside()
+            && metric.blocks.len() <= FEW_ROUNDS as usize
+            && !self.run.has_ended()
+    }
+
+    /// The comparison of a pair for which nothing was timed. All other comparisons start from it.
+    fn untimed(&self, pair: &Pair) -> Comparison {
+        let reason = match &self.run.ending {
+            Ending::NotMeasured(reason) => reason.clone(),
+            Ending::Interrupted if self.run.rounds == 0 => {
+                "interrupted before the first round ended".into()
+            }
+            _ => "there are no samples".into(),
+        };
+        let minor = self.is_minor(pair);
+        Comparison {
+            benchmark: self.name.into(),
+            gpu: self.gpu.clone(),
+            cell: pair.cell.clone(),
+            baseline: pair.baseline.clone(),
+            axis: pair.axis.clone(),
+            part: self.benchmark.part.as_ref().map(|part| part.kind),
+            gated: pair.gated && !self.benchmark.informs && !minor,
+            minor,
+            values: Values {
+                unit: NANOSECONDS.into(),
+                ..Values::default()
+            },
+            conclusion: Conclusion::Unmeasured(UnmeasuredReason::NotRun(reason)),
+            notes: self.benchmark.notes.clone(),
+            metric: None,
+            change: None,
+            accepted: None,
+        }
+    }
+
+    /// The comparison of a pair on one metric, going by its samples alone.
+    fn compare_metric(
+        &self,
+        pair: &Pair,
+        metric: &ObservedMetric,
+        noise: &Noise,
+        rule: &Rule,
+    ) -> Comparison {
+        let mut comparison = self.untimed(pair);
+        comparison.metric = Some(metric.name.clone());
+        comparison.values = Values {
+            unit: metric.series.unit.clone(),
+            higher_is_better: metric.series.higher_is_better,
+            baseline: metric.value(pair.baseline),
+            cell: metric.value(pair.cell),
+        };
+        if metric.series.informs {
+            comparison.gated = false;
+            comparison.minor = true;
+        }
+        if let Some(input) = self.test_input(metric, &pair.cell.itself(), pair.baseline) {
+            apply_test(&mut comparison, metric, &input, noise, rule);
+        }
+        if self.awaits_rounds(metric) {
+            let second_look = LOOKS[1] as usize;
+            comparison.conclusion = Conclusion::Undecided {
+                doubt: Doubt::Rounds(second_look),
+                rounds_to_show_change: Some(second_look),
+            };
+        }
+        // A cell that is slower on the samples that are there needs no others to show it.
+        if comparison.verdict() != Verdict::Slower
+            && let Some(why) = metric.why_samples_lack(pair)
+        {
+            comparison.conclusion = Conclusion::Unmeasured(UnmeasuredReason::NoSamples(why));
+        }
+        comparison
+    }
+
+    /// An unmeasured comparison on the metric `output`, if the pair's outputs could not be checked
+    /// against each other. There is none where the design asks about a single metric.
+    fn unchecked_output(&self, pair: &Pair) -> Option<Comparison> {
+        if self.design.focus.is_some() {
+            return None;
+        }
+        let check = self.benchmark.output_objection(pair)?;
+        let Agreement::Unchecked(why) = &check.agreement else {
+            return None;
+        };
+        Some(Comparison {
+            metric: Some(Metric::Output),
+            values: Values::default(),
+            conclusion: Conclusion::Unmeasured(UnmeasuredReason::Unchecked(why.clone())),
+            ..self.untimed(pair)
+        })
+    }
+}
+
+/// Applies the statistical test, and writes its conclusion, figures and caveats into `comparison`.
+fn apply_test(
+    comparison: &mut Comparison,
+    metric: &ObservedMetric,
+    input: &TestInput,
+    noise: &Noise,
+    rule: &Rule,
+) {
+    let TestInput {
+        evidence,
+        threshold,
+    } = input;
+    // The rule takes an increase to be the worse.
+    let decision = if metric.series.higher_is_better {
+        rule.decide(&evidence.inverted(), noise, *threshold)
+    } else {
+        rule.decide(evidence, noise, *threshold)
+    };
+    let mut rounds = &evidence.typical;
+    if decision.basis == Basis::Stalls {
+        // The verdict rests on plain means, so the figures beside it must be plain means too.
+        rounds = &evidence.plain;
+        comparison.values.baseline = metric.plain_mean(&comparison.baseline);
+        comparison.values.cell = metric.plain_mean(&comparison.cell);
+    }
+    comparison.conclusion = conclusion(&decision);
+    comparison.change = Some(change(&decision, metric, rounds, *threshold));
+
+    if let Some(note) = note_on_basis(decision.basis) {
+        comparison.notes.push(note.into());
+    }
+    if matches!(rounds, Rounds::Unpaired { .. }) {
+        let note = "the cells did not run together, so drift is not cancelled";
+        comparison.notes.push(note.into());
+    }
+    if metric.has_rounds_set_aside() {
+        comparison.notes.push(sharing::SET_ASIDE_NOTE.into());
+    }
+}
+
+/// The conclusion that a report gives for a decision of the statistical test.
+fn conclusion(decision: &Decision) -> Conclusion {
+    if let Some(doubt) = decision.doubt {
+        return Conclusion::Undecided {
+            doubt,
+            rounds_to_show_change: decision.rounds_to_show_change,
+        };
+    }
+    match decision.verdict {
+        Verdict::Slower => Conclusion::Slower,
+        Verdict::Faster => Conclusion::Faster,
+        _ => Conclusion::Same,
+    }
+}
+
+/// The figures of a decision, as ratios of cell ÷ baseline. A metric that is better when higher was
+/// inverted for the test, so its ratios are inverted back here.
+fn change(decision: &Decision, metric: &ObservedMetric, rounds: &Rounds, threshold: f64) -> Change {
+    let round_ratios = match rounds {
+        Rounds::Paired(log_ratios) => log_ratios.iter().map(|log| log.exp()).collect(),
+        Rounds::Unpaired { .. } => Vec::new(),
+    };
+    let mut change = Change {
+        ratio: decision.ratio,
+        low: decision.low,
+        high: decision.high,
+        threshold,
+        rounds: rounds.count(),
+        round_ratios,
+        bound: Some(decision.bound),
+    };
+    if metric.series.higher_is_better {
+        change.ratio = decision.ratio.recip();
+        change.low = decision.high.recip();
+        change.high = decision.low.recip();
+    }
+    change
+}
+
+/// The caveat that a reader needs if a decision does not rest on what it usually does.
+fn note_on_basis(basis: Basis) -> Option<&'static str> {
+    match basis {
+        Basis::TypicalTurns => None,
+        Basis::Stalls => {
+            Some("stalls recur from round to round, so these figures are of plain means")
+        }
+        Basis::BorrowedNoise => {
+            Some("with so few rounds, the noise is learnt from the control and other benchmarks")
+        }
+        Basis::AssumedNoise => {
+            Some("too few rounds to measure the noise, so it is assumed (--noise)")
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Times a suite's benchmarks in one group of participants, in as few processes as will work.
+
+use std::collections::HashMap;
+
+use cuda_shim::Metric;
+use itertools::Itertools;
+use model::cell::CellId;
+use model::result::{Benchmark, Conditions, Run};
+
+use super::{FirstUse, Group, GroupResult, Suite, snapshots_of};
+use crate::library::isolation::{self, Isolation};
+use crate::library::pace;
+use crate::library::processes::library_path;
+use crate::library::workers::{Measurement, Workers};
+use crate::round::Stop;
+
+impl<'a> Suite<'a> {
+    /// Runs a group in the cheapest way that works. Where a way fails, the group starts again with
+    /// its participants further apart, and they stay so in later rounds.
+    pub(super) fn run_group(
+        &mut self,
+        group: &Group,
+        run: &mut Run,
+        conditions: &mut Conditions,
+    ) -> Result<GroupResult<'a>, Stop> {
+        loop {
+            let isolation = self.choose_isolation(group, run.rounds + 1);
+            match self.try_group(group, isolation, run, conditions) {
+                Err(Stop::Crowded) if isolation.is_shared() => self.stop_sharing(),
+                Err(Stop::Crowded) => self.isolation = Isolation::OneAfterAnother,
+                Err(other) => return Err(other),
+                Ok(result) if self.are_outputs_repeated(&result) => {
+                    if isolation.is_shared() {
+                        self.isolation = Isolation::Shared;
+                    }
+                    return Ok(result);
+                }
+                Ok(result) => {
+                    // Cells in one process may draw their inputs from one generator, like `rand`.
+                    self.stop_sharing();
+                    if isolation != Isolation::SharedOnTrial {
+                        return Ok(result);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether every benchmark's outputs are those of the round before, and of the control.
+    fn are_outputs_repeated(&self, result: &GroupResult) -> bool {
+        result
+            .measurements
+            .iter()
+            .all(|(name, measurements)| self.store.is_repeated(name, &snapshots_of(measurements)))
+    }
+
+    /// Decides how a group's participants are put into processes in this round.
+    fn choose_isolation(&mut self, group: &Group, round: u32) -> Isolation {
+        if group.site.gpu.exclusive {
+            return Isolation::OneAfterAnother;
+        }
+        if !self.isolation.is_shared() {
+            return self.isolation;
+        }
+        let has_host_times = self
+            .paces
+            .values()
+            .any(|pace| pace.turn.metrics != [Metric::Device]);
+        let needs_fresh_processes = self.wanted_first_use(group.wanted).is_some();
+        if needs_fresh_processes || !judge::rounds_to_share(has_host_times).contains(&round) {
+            return Isolation::Apart;
+        }
+        if self.isolation == Isolation::SharedOnTrial && !self.can_share_a_process(group) {
+            self.stop_sharing();
+        }
+        self.isolation
+    }
+
+    /// Whether a group has several participants, which would run in one process as each does in its
+    /// own.
+    fn can_share_a_process(&self, group: &Group) -> bool {
+        let cells = || group.entrants.iter().map(|entrant| entrant.cell);
+        let libraries = cells()
+            .map(|cell| library_path(group.site, self.library, cell))
+            .unique()
+            .collect_vec();
+        group.entrants.len() > 1
+            && cells().map(|cell| &cell.env).all_equal()
+            && isolation::can_load_together(&libraries)
+    }
+
+    /// Times the wanted benchmarks in a group, with this `isolation`. Every participant sets every
+    /// one of them up, in the same order, so that all processes have the same past.
+    fn try_group(
+        &mut self,
+        group: &Group,
+        isolation: Isolation,
+        run: &mut Run,
+        conditions: &mut Conditions,
+    ) -> Result<GroupResult<'a>, Stop> {
+        let site = group.site;
+        let mut repeated = self.wanted_repeated(group.wanted);
+        fastrand::shuffle(&mut repeated);
+        // Where there are no turns to interleave, the processes need not be alive together.
+        let at_once = if isolation == Isolation::OneAfterAnother || self.repeated.is_empty() {
+            1
+        } else {
+            group.entrants.len()
+        };
+
+        let mut measurements: HashMap<_, Vec<_>> = HashMap::new();
+        for entrants in group.entrants.chunks(at_once) {
+            let mut workers = Workers::new(site, self.library, entrants, isolation);
+            workers.contention = self.contention;
+            if let Some(FirstUse { library, name }) = self.wanted_first_use(group.wanted) {
+                let benchmark = &mut run.benchmarks[name];
+                if run.rounds == 0 {
+                    // An untimed process first fills the caches of files and of compiled PTX.
+                    let mut untimed = Workers::new(site, library, entrants, isolation);
+                    untimed.time_first_use(name, benchmark, &mut self.store)?;
+                }
+                workers.switch_to(library);
+                let timed = workers.time_first_use(name, benchmark, &mut self.store)?;
+                measurements.entry(name).or_default().extend(timed);
+            }
+            for &name in &repeated {
+                workers.switch_to(self.library);
+                let benchmark = &mut run.benchmarks[name];
+                if self.ensure_pace(&mut workers, name, benchmark)? {
+                    group.note_if_sequential(isolation, benchmark);
+                    let timed = self.time_repeated(&mut workers, group, name, benchmark)?;
+                    measurements.entry(name).or_default().extend(timed);
+                }
+            }
+            self.contention = workers.contention;
+            self.observe(group, conditions);
+        }
+        Ok(GroupResult {
+            measurements,
+            isolation,
+        })
+    }
+
+    /// Finds the pace of the benchmark `name`, unless it is known. Returns whether it has one,
+    /// which it lacks if it runs in none of these workers.
+    fn ensure_pace(
+        &mut self,
+        workers: &mut Workers,
+        name: &'a str,
+        benchmark: &mut Benchmark,
+    ) -> Result<bool, Stop> {
+        if !self.paces.contains_key(name)
+            && let Some(pace) = workers.find_pace(name, benchmark)?
+        {
+            self.paces.insert(name, pace);
+        }
+        Ok(self.paces.contains_key(name))
+    }
+
+    /// Times a benchmark whose pace is known, in the metrics and the cells that are undecided. The
+    /// cell with the control always takes its turns, since that pair shows the noise.
+    fn time_repeated(
+        &mut self,
+        workers: &mut Workers,
+        group: &Group,
+        name: &str,
+        benchmark: &mut Benchmark,
+    ) -> Result<Vec<Measurement>, Stop> {
+        let pending = &group.wanted[name];
+        let pace = self.paces[name].narrowed(&pace::open_metrics(pending));
+        let turns = group.allowance.turns(name, &pace);
+        workers.rest(|cell| !pending.has(cell) && !group.has_control_of(cell));
+        workers.time(name, &pace.turn, turns, benchmark, &mut self.store)
+    }
+
+    /// Adds the GPU's state to the round's conditions, and the share of the CPU that other programs
+    /// took, if it is the worst so far.
+    fn observe(&mut self, group: &Group, conditions: &mut Conditions) {
+        group.site.monitor.observe(conditions);
+        if let Some(share) = self.contention.take_share() {
+            let worst = conditions.cpu_taken.unwrap_or(share).max(share);
+            conditions.cpu_taken = Some(worst);
+        }
+    }
+}
+
+impl Group<'_> {
+    /// Whether this cell also runs as the group's control.
+    fn has_control_of(&self, cell: &CellId) -> bool {
+        let control = cell.control();
+        self.entrants
+            .iter()
+            .any(|entrant| entrant.participant == control)
+    }
+
+    /// Tells the reader of a report if the participants could not take turns, and why.
+    fn note_if_sequential(&self, isolation: Isolation, benchmark: &mut Benchmark) {
+        if isolation != Isolation::OneAfterAnother || self.entrants.len() <= 1 {
+            return;
+        }
+        let cause = if self.site.gpu.exclusive {
+            "is in exclusive mode"
+        } else {
+            "could not hold them all"
+        };
+        benchmark.note(format!(
+            "cells ran one after another, so drift cancels less: the GPU {cause}"
+        ));
+    }
+}

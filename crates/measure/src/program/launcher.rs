@@ -1,0 +1,388 @@
+//! Starts one run of a program in a cell, and collects what it leaves.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use environments::PythonEnvironment;
+use host::interrupt;
+use host::process::{self, Ending};
+use host::shell::{self, quoted};
+use import::Imported;
+use itertools::Itertools;
+use model::bundle::{BuiltProgram, ProgramInCell};
+use model::cell::{Cell, Participant};
+use model::files;
+use model::problem::Problem;
+use model::quantity::Span;
+use output::WrittenFiles;
+use tempfile::TempDir;
+
+use super::environment::Environment;
+use super::run_folder::RunFolder;
+use super::written::Listing;
+use super::{python, ranks};
+use crate::round::Stop;
+use crate::site::Site;
+
+/// How long a run may take, unless the matrix says otherwise.
+pub const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
+/// What a shell exits with when it finds a program, but may not run it.
+const NOT_EXECUTABLE: i32 = 126;
+
+/// Runs one program, in whichever cell it is asked for.
+pub struct Launcher<'a> {
+    pub site: &'a Site<'a>,
+    program: &'a BuiltProgram,
+    /// A scratch folder in the cache, for a program with ranks. They may run on machines that do
+    /// not see this one's TMPDIR.
+    shared_scratch: Option<TempDir>,
+}
+
+/// How one run differs from the others in its cell.
+#[derive(Default)]
+pub struct RunOptions {
+    pub env: Environment,
+    /// Whether it is the control's run. A script's control has caches of its own.
+    pub is_control: bool,
+    /// Whether to find out which files the run writes.
+    pub lists_written_files: bool,
+}
+
+/// What a run that succeeded has left.
+pub struct Finished {
+    pub wall: Duration,
+    /// All that it printed, unless a stream is too long to read.
+    pub printed: Option<Printed>,
+    /// The last of both its streams.
+    pub log: String,
+    /// The benchmarks in the file that `results` names.
+    pub results: Option<Imported>,
+    /// The files that it made or changed, if they were asked for.
+    pub written: Option<WrittenFiles>,
+}
+
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// The temporary files that a run prints into.
+struct Streams {
+    stdout: File,
+    stderr: File,
+}
+
+impl RunOptions {
+    /// The options for an ordinary run of this participant.
+    pub fn of(participant: &Participant) -> Self {
+        Self {
+            is_control: participant.is_control,
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(site: &'a Site<'a>, program: &'a BuiltProgram) -> Self {
+        let has_ranks = program
+            .cells
+            .values()
+            .any(|installed| ranks::starts_ranks(&installed.run));
+        Self {
+            site,
+            program,
+            shared_scratch: if has_ranks { scratch_in_cache() } else { None },
+        }
+    }
+
+    /// A scratch folder that all of the program's processes can see. It is on their library path.
+    pub fn scratch(&self) -> &Path {
+        self.shared_scratch
+            .as_ref()
+            .map_or(self.site.scratch, TempDir::path)
+    }
+
+    /// Where each run has its copy of the program and its project.
+    pub fn run_folder(&self) -> RunFolder {
+        RunFolder::within(self.scratch())
+    }
+
+    /// Runs the program once in a cell, in a fresh copy of its files. The inner error is the cell's
+    /// problem, and the outer one ends the round.
+    pub fn run(
+        &self,
+        cell: &Cell,
+        mut options: RunOptions,
+    ) -> Result<Result<Finished, Problem>, Stop> {
+        if let Err(error) = self.enter_python(&mut options, cell) {
+            if interrupt::interrupted() {
+                return Err(Stop::Interrupted);
+            }
+            return Ok(Err(Problem::Unavailable(format!("{error:#}"))));
+        }
+        let installed = &self.program.cells[&cell.id];
+        let run_folder = self.run_folder();
+        run_folder.lay_out(self.site.experiment.root(), installed)?;
+        let start = run_folder.start(installed);
+        // A file of results that came with the project would be taken for this run's.
+        self.remove_results(&start);
+        let before = options
+            .lists_written_files
+            .then(|| Listing::of(run_folder.top()));
+
+        let mut streams = Streams::new()?;
+        let mut command = self.command(cell, &start, options.env)?;
+        streams.attach_to(&mut command)?;
+        let outcome = self.run_to_end(&mut command)?;
+        let log = streams.tails();
+        let wall = match outcome {
+            Ok(wall) => wall,
+            Err(reason) => return Ok(Err(Problem::Failed { reason, log })),
+        };
+        let results = match self.read_results(&start) {
+            Ok(results) => results,
+            Err(reason) => return Ok(Err(Problem::Failed { reason, log })),
+        };
+        let printed = streams.read_all()?;
+        // The times in that file are judged, so it must not be listed as a file that merely
+        // differs.
+        self.remove_results(&start);
+        Ok(Ok(Finished {
+            wall,
+            printed,
+            log,
+            results,
+            written: before.map(|before| before.written_since(run_folder.top())),
+        }))
+    }
+
+    /// Runs the program's command, and returns its wall time, or else the reason why it failed.
+    fn run_to_end(&self, command: &mut Command) -> Result<Result<Duration, String>, Stop> {
+        let timeout = self.program.timeout.unwrap_or(USUAL_TIMEOUT);
+        match process::run(command, Some(timeout.0))? {
+            Ending::Finished(finished) if finished.status.success() => {
+                Ok(Ok(self.read_stopwatch().unwrap_or(finished.wall)))
+            }
+            Ending::Finished(finished) => Ok(Err(describe_failure(finished.status))),
+            Ending::TimedOut => Ok(Err(format!(
+                "hung: still running after {timeout}; if it is only slow, raise `timeout`"
+            ))),
+            Ending::Interrupted => Err(Stop::Interrupted),
+        }
+    }
+
+    /// The file that the matrix's `results` names, if any, for a run that starts in `start`.
+    fn results_file(&self, start: &Path) -> Option<PathBuf> {
+        Some(start.join(&self.program.results.as_ref()?.0))
+    }
+
+    /// Reads the file of results of a run that started in `start`, if the program writes one.
+    fn read_results(&self, start: &Path) -> Result<Option<Imported>, String> {
+        let Some(file) = self.results_file(start) else {
+            return Ok(None);
+        };
+        match import::read(&file) {
+            Ok(results) => Ok(Some(results)),
+            Err(error) => Err(format!("its `results` cannot be read: {error:#}")),
+        }
+    }
+
+    /// Removes the file of results of a run that starts in `start`, if there is one.
+    fn remove_results(&self, start: &Path) {
+        if let Some(file) = self.results_file(start) {
+            let _ = std::fs::remove_file(file);
+        }
+    }
+
+    /// The supervised command that runs the program in a cell, from the folder `start`.
+    fn command(&self, cell: &Cell, start: &Path, env: Environment) -> anyhow::Result<Command> {
+        let installed = &self.program.cells[&cell.id];
+        let entrance = self.write_entrance(cell, env)?;
+        let line = ranks::with_entrance(&installed.run, &entrance, start)
+            .replace("{build}", &quoted_path(start));
+
+        let mut command;
+        if let Some(stopwatch) = self.stopwatch() {
+            let timed = timed_from_within(&line, &entrance, start, &stopwatch);
+            let wrapper = installed.wrapper.iter().map(String::as_str);
+            let words = wrapper.chain(["sh", "-c", &timed]).map(quoted).join(" ");
+            // It starts in our own folder, since a wrapper may name files by their paths from here.
+            command = process::timed_shell(&format!("exec {words}"));
+        } else {
+            let line = quoted(&shell::in_place_of_shell(&line));
+            command = process::timed_shell(&format!("exec {entrance} sh -c {line}"));
+            command.current_dir(start);
+        }
+        if self.site.experiment.schedule().keeps_to_one_gpu {
+            command.envs(self.site.gpu_env());
+        }
+        Ok(command)
+    }
+
+    /// Writes a script that sets `env`, the cell's variables and its library path. Returns the
+    /// shell words to put before a command, so that it runs with them.
+    fn write_entrance(&self, cell: &Cell, mut env: Environment) -> anyhow::Result<String> {
+        let mut folders = self.library_folders(&self.program.cells[&cell.id]);
+        folders.push(self.scratch().to_owned());
+        let library_path = std::env::join_paths(folders)?;
+        env.prepend("LD_LIBRARY_PATH", library_path.to_string_lossy());
+
+        // The variables that choose a GPU are left out: which GPUs a rank sees is for its launcher
+        // to say. The run's own variables go over the cell's.
+        let of_run = std::mem::take(&mut env.values);
+        for (name, value) in self.site.cell_env(cell) {
+            env.set(&name, value.to_string_lossy());
+        }
+        env.values.extend(of_run);
+
+        let script = self.scratch().join("enter");
+        fs_err::write(&script, env.script())?;
+        Ok(format!("sh {}", quoted_path(&script)))
+    }
+
+    /// The full paths of the folders in which the bundle carries a program's libraries.
+    fn library_folders(&self, installed: &ProgramInCell) -> Vec<PathBuf> {
+        let root = self.site.experiment.root();
+        let folders = installed.library_folders.iter();
+        folders.map(|folder| root.join(folder)).collect()
+    }
+
+    /// The file in which a run notes when it starts and ends, if runs are timed from within. They
+    /// all are where any cell has a wrapper, since a wrapper's own start-up is no part of `wall`.
+    fn stopwatch(&self) -> Option<PathBuf> {
+        let has_wrapper = self
+            .program
+            .cells
+            .values()
+            .any(|installed| !installed.wrapper.is_empty());
+        has_wrapper.then(|| self.scratch().join("times"))
+    }
+
+    /// The wall time of the last run, if it was timed from within.
+    fn read_stopwatch(&self) -> Option<Duration> {
+        let times = std::fs::read_to_string(self.stopwatch()?).ok()?;
+        let (start, end) = times
+            .lines()
+            .filter_map(|line| line.parse::<u64>().ok())
+            .collect_tuple()?;
+        end.checked_sub(start).map(Duration::from_nanos)
+    }
+
+    /// If the cell runs the program in a Python environment, adds what that takes to `options`. It
+    /// fails if the environment cannot be had on this machine.
+    fn enter_python(&self, options: &mut RunOptions, cell: &Cell) -> anyhow::Result<()> {
+        let installed = &self.program.cells[&cell.id];
+        let Some(interpreter) = &installed.python else {
+            return Ok(());
+        };
+        let python_environment = python::locate(interpreter, self.site.experiment.root())?;
+        let env = &mut options.env;
+        if let Some(project) = &installed.project {
+            python::redirect_imports(env, interpreter, cell, project, self.run_folder().top())?;
+        }
+        let participant = Participant {
+            cell: cell.id.clone(),
+            is_control: options.is_control,
+        };
+        let own_folder = python::own_folder(self.site.scratch, &participant);
+        python::activate(env, interpreter, &python_environment, cell, &own_folder)
+    }
+
+    /// The Python environment of a cell, if it has one that can be had on this machine.
+    pub fn python_of(&self, cell: &Cell) -> Option<PythonEnvironment> {
+        let interpreter = self.program.cells.get(&cell.id)?.python.as_ref()?;
+        python::locate(interpreter, self.site.experiment.root()).ok()
+    }
+
+    /// The paths that a run may print, and that differ from cell to cell.
+    pub fn own_paths(&self, cell: &Cell) -> Vec<PathBuf> {
+        let installed = self.program.cells.get(&cell.id);
+        let mut paths = Vec::new();
+        if let Some(installed) = installed {
+            paths.extend(self.library_folders(installed));
+        }
+        paths.push(python::own_folder(self.site.scratch, &cell.id.itself()));
+        paths.push(python::own_folder(self.site.scratch, &cell.id.control()));
+        // Executables that came ready may have different names, and a program may print its own.
+        if let Some(installed) = installed
+            && let Some(first_word) = shlex::Shlex::new(&installed.run).next()
+            && let Some(executable) = first_word.strip_prefix("{build}/")
+        {
+            paths.push(self.run_folder().start(installed).join(executable));
+        }
+        paths
+    }
+}
+
+impl Streams {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            stdout: tempfile::tempfile()?,
+            stderr: tempfile::tempfile()?,
+        })
+    }
+
+    /// Has a command print into these files, and gives it nothing to read.
+    fn attach_to(&self, command: &mut Command) -> std::io::Result<()> {
+        command
+            .stdin(Stdio::null())
+            .stdout(self.stdout.try_clone()?)
+            .stderr(self.stderr.try_clone()?);
+        Ok(())
+    }
+
+    /// The last of standard output, followed by the last of standard error.
+    fn tails(&mut self) -> String {
+        let stdout = files::tail_of(&mut self.stdout);
+        let stderr = files::tail_of(&mut self.stderr);
+        format!("{stdout}\n{stderr}").trim().to_owned()
+    }
+
+    /// All that was printed, or `None` if either stream is too long to read.
+    fn read_all(&mut self) -> std::io::Result<Option<Printed>> {
+        let stdout_bytes = self.stdout.metadata()?.len();
+        let stderr_bytes = self.stderr.metadata()?.len();
+        if stdout_bytes.max(stderr_bytes) > files::LONGEST_LOG {
+            return Ok(None);
+        }
+        Ok(Some(Printed {
+            stdout: files::read_log(&mut self.stdout),
+            stderr: files::read_log(&mut self.stderr),
+        }))
+    }
+}
+
+/// Makes a temporary folder in the cache, if that can be done.
+fn scratch_in_cache() -> Option<TempDir> {
+    let store = toolkits::Store::open(toolkits::Network::Offline).ok()?;
+    let parent = store.cache_dir().join("builds/scratch");
+    std::fs::create_dir_all(&parent).ok()?;
+    tempfile::tempdir_in(parent).ok()
+}
+
+/// A shell line that runs `line` behind `entrance` in the folder `start`. It writes the time in
+/// nanoseconds to the file `stopwatch` before, and again after a success.
+fn timed_from_within(line: &str, entrance: &str, start: &Path, stopwatch: &Path) -> String {
+    let line = quoted(line);
+    let start = quoted_path(start);
+    let file = quoted_path(stopwatch);
+    format!("cd {start} && date +%s%N >{file} && {entrance} sh -c {line} && date +%s%N >>{file}")
+}
+
+/// The reason to give for a run that ended with this status, which is not a success.
+fn describe_failure(status: ExitStatus) -> String {
+    if status.code() == Some(NOT_EXECUTABLE) {
+        format!(
+            "failed ({status}); check that it is executable, and that TMPDIR is not mounted noexec"
+        )
+    } else {
+        format!("failed ({status})")
+    }
+}
+
+/// A path as one word for a shell.
+fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}

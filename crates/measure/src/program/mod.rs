@@ -1,0 +1,27 @@
+//! Whole programs and Python scripts, and their part of a round.
+//!
+//! In each cell there is a *plain* run, for the wall time and the printed figures, and a *traced*
+//! run, for what the GPU did. Tracing makes launches dearer, so the two stay apart.
+
+mod capture;
+mod environment;
+mod jobs;
+mod launcher;
+mod needs;
+mod outputs;
+mod parts;
+mod python;
+mod ranks;
+mod run_folder;
+mod runner;
+mod script;
+mod series;
+mod session;
+mod trace;
+mod written;
+
+pub use launcher::USUAL_TIMEOUT;
+pub use runner::Program;
+pub use script::Script;
+pub use session::{CUPTI_VARIABLE, TraceSession, cupti_choices};
+pub use trace::shape;

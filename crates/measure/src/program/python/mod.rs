@@ -1,0 +1,193 @@
+//! What a run needs in order to be in a cell's Python environment.
+
+mod cuda_files;
+pub mod imports;
+pub mod triton_ptxas;
+pub mod tuning;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use environments::{PythonEnvironment, Uv};
+use host::shell::quoted;
+use itertools::Itertools;
+use model::bundle::CarriedProject;
+use model::cell::{Cell, Participant};
+use model::files;
+use model::python::Interpreter;
+use toolkits::{Network, Store};
+
+use super::environment::Environment;
+use super::session::CUPTI_VARIABLE;
+use cuda_files::cuda_files;
+
+pub const TRITON_CACHE: &str = "TRITON_CACHE_DIR";
+const INDUCTOR_CACHE: &str = "TORCHINDUCTOR_CACHE_DIR";
+const JAX_CACHE: &str = "JAX_COMPILATION_CACHE_DIR";
+/// The variables that name caches of compiled code. For each, every participant gets a folder of
+/// the same name, so that what one cell compiles never serves another.
+const CACHES: [&str; 7] = [
+    "CUDA_CACHE_PATH",
+    TRITON_CACHE,
+    INDUCTOR_CACHE,
+    "TORCH_EXTENSIONS_DIR",
+    "CUPY_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    JAX_CACHE,
+];
+/// These have Triton and JAX keep all that they tune and compile, and have the tracer tell a
+/// script's warm-up from its steady work.
+const SETTINGS: [(&str, &str); 4] = [
+    ("TRITON_CACHE_AUTOTUNING", "1"),
+    ("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0"),
+    ("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1"),
+    ("CUDA_COMPARE_WARM_UP", "1"),
+];
+/// The commands that must lead to the cell's interpreter, each with the arguments that it stands
+/// for. The interpreter may have another name, or lie apart from its packages' commands.
+const COMMANDS: [(&str, &str); 4] = [
+    ("python", ""),
+    ("python3", ""),
+    ("pytest", "-m pytest"),
+    ("torchrun", "-m torch.distributed.run"),
+];
+/// How many digits of a digest name a participant's own folder.
+const FOLDER_NAME_LENGTH: usize = 12;
+
+/// Finds the environment of one of the `bundle`'s cells, and makes it if this machine lacks it.
+pub fn locate(interpreter: &Interpreter, bundle: &Path) -> Result<PythonEnvironment> {
+    let uv = Uv {
+        folder: Path::new("."),
+        is_offline: false,
+    };
+    // The store of toolkits is only asked for the cache's folder.
+    let store = Store::open(Network::Offline)?;
+    environments::find_or_recreate(interpreter, bundle, uv, store.cache_dir())
+}
+
+/// The folder in which a participant has its caches and its commands.
+pub fn own_folder(scratch: &Path, participant: &Participant) -> PathBuf {
+    let digest = files::digest([format!("{participant:?}")]);
+    scratch.join("python").join(&digest[..FOLDER_NAME_LENGTH])
+}
+
+/// Has a script import its project's modules from the run's `copy`, and not from the user's own
+/// checkout. `sitecustomize.py` reads these variables.
+pub fn redirect_imports(
+    env: &mut Environment,
+    interpreter: &Interpreter,
+    cell: &Cell,
+    project: &CarriedProject,
+    copy: &Path,
+) -> Result<()> {
+    env.set_path("CUDA_COMPARE_ORIGIN", &project.origin);
+    env.set_path("CUDA_COMPARE_COPY", copy);
+    let has_local_packages = interpreter
+        .layers
+        .iter()
+        .any(|layer| layer.local_packages.is_some());
+    // A package that was installed from the checkout must not hide the commit's own.
+    if cell.commit.is_some() && !has_local_packages {
+        let start = copy.join(&project.subfolder.0);
+        let folders = [start.join("src"), start, copy.join("src"), copy.to_owned()];
+        let folders = std::env::join_paths(folders.iter().unique())?;
+        env.set("CUDA_COMPARE_OWN_PACKAGES", folders.to_string_lossy());
+    }
+    Ok(())
+}
+
+/// Has a run use `python_environment`, with commands and caches in the participant's
+/// `own_folder`. What the cell's own variables set is left as it is.
+pub fn activate(
+    env: &mut Environment,
+    interpreter: &Interpreter,
+    python_environment: &PythonEnvironment,
+    cell: &Cell,
+    own_folder: &Path,
+) -> Result<()> {
+    if !own_folder.exists() {
+        make_own_folder(own_folder, python_environment)?;
+    }
+    let own_commands = own_folder.join("bin");
+    let commands = files::folder_of(&python_environment.python);
+    env.prepend(
+        "PATH",
+        format!("{}:{}", text(&own_commands), text(commands)),
+    );
+    env.prepend("PYTHONPATH", text(own_folder));
+    prefer_packaged_cupti(env, python_environment);
+    for (name, value) in default_variables(interpreter, python_environment, own_folder) {
+        if !cell.env.contains_key(name) {
+            env.set(name, value);
+        }
+    }
+    Ok(())
+}
+
+/// Makes a participant's folder, with `sitecustomize.py` and the commands that lead to its Python.
+fn make_own_folder(folder: &Path, python_environment: &PythonEnvironment) -> Result<()> {
+    fs_err::create_dir_all(folder.join("bin"))?;
+    fs_err::write(folder.join("sitecustomize.py"), cuda_shim::SITE_CUSTOMIZE)?;
+    // The matrix's `run` may set PYTHONPATH itself, which would otherwise lose the file above.
+    let export = format!(
+        "export PYTHONPATH={}${{PYTHONPATH:+:$PYTHONPATH}}",
+        quoted(&text(folder))
+    );
+    let python = quoted(&text(&python_environment.python));
+    for (name, arguments) in COMMANDS {
+        let script = format!("{export}\nexec {python} {arguments}");
+        environments::write_command(&folder.join("bin").join(name), &script)?;
+    }
+    Ok(())
+}
+
+/// In a traced run, has the tracer try the CUPTI of the environment's packages first. PyTorch loads
+/// that one, and a process can have only one.
+fn prefer_packaged_cupti(env: &mut Environment, python_environment: &PythonEnvironment) {
+    let Some(choices) = env.values.get_mut(CUPTI_VARIABLE) else {
+        return;
+    };
+    for file in cuda_files(&python_environment.packages()) {
+        let path = text(&file.path);
+        if path.contains("/libcupti.so") {
+            choices.insert_str(0, &format!("{path}\n"));
+        }
+    }
+}
+
+/// The variables that a script gets, unless its cell sets them.
+fn default_variables(
+    interpreter: &Interpreter,
+    python_environment: &PythonEnvironment,
+    own_folder: &Path,
+) -> BTreeMap<&'static str, String> {
+    let mut variables = BTreeMap::new();
+    for name in CACHES {
+        variables.insert(name, text(&own_folder.join(name)));
+    }
+    for (name, value) in SETTINGS {
+        variables.insert(name, value.into());
+    }
+    // An environment from uv comes with no bytecode, so Python must be free to write it. The user's
+    // own environment is not written to, so there it goes to the participant's folder.
+    variables.insert("PYTHONDONTWRITEBYTECODE", String::new());
+    if interpreter.layers.is_empty() {
+        variables.insert("PYTHONPYCACHEPREFIX", text(&own_folder.join("bytecode")));
+    }
+    let commands = files::folder_of(&python_environment.python);
+    if commands.with_file_name("conda-meta").exists() {
+        variables.insert("CONDA_PREFIX", text(files::folder_of(commands)));
+    }
+    if let Some(ptxas) = triton_ptxas::of_swapped_wheel(interpreter, python_environment) {
+        for name in triton_ptxas::VARIABLES {
+            variables.insert(name, text(&ptxas));
+        }
+    }
+    variables
+}
+
+/// A path as the value of a variable.
+fn text(path: &Path) -> String {
+    path.display().to_string()
+}

@@ -1,0 +1,77 @@
+//! The fresh copy of a program and its project that each run gets, so that it can write without
+//! touching the bundle.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use model::bundle::ProgramInCell;
+use walkdir::WalkDir;
+
+/// A file with more bytes than this is only linked to.
+const LARGEST_COPY: u64 = 100_000_000;
+
+/// Where each run has its copy. The path is the same in every cell, in case the program prints it.
+pub struct RunFolder {
+    top: PathBuf,
+}
+
+impl RunFolder {
+    /// Names the run folder within `scratch`, and does not make it yet.
+    pub fn within(scratch: &Path) -> Self {
+        let scratch = scratch.canonicalize().unwrap_or(scratch.into());
+        Self {
+            top: scratch.join("run"),
+        }
+    }
+
+    /// The top folder of the project's copy.
+    pub fn top(&self) -> &Path {
+        &self.top
+    }
+
+    /// The folder that `{build}` stands for, and that a run starts in.
+    pub fn start(&self, installed: &ProgramInCell) -> PathBuf {
+        let mut folder = self.top.clone();
+        if let Some(project) = &installed.project {
+            folder.extend(&project.subfolder.0);
+        }
+        folder
+    }
+
+    /// Replaces what the folder holds with a fresh copy of one cell's program and its project.
+    pub fn lay_out(&self, bundle_root: &Path, installed: &ProgramInCell) -> Result<()> {
+        let _ = std::fs::remove_dir_all(&self.top);
+        let start = self.start(installed);
+        for layer in &installed.folders {
+            copy_missing(&bundle_root.join(layer), &start)?;
+        }
+        if let Some(project) = &installed.project {
+            copy_missing(&bundle_root.join(&project.folder), &self.top)?;
+        }
+        Ok(())
+    }
+}
+
+/// Copies into `target` the files of `source` that it does not have yet. They are copies, so that a
+/// run can change its input, and the next still finds it as it was. Very large files are linked.
+fn copy_missing(source: &Path, target: &Path) -> Result<()> {
+    fs_err::create_dir_all(target)?;
+    let mut entries = WalkDir::new(source).min_depth(1).into_iter();
+    while let Some(Ok(entry)) = entries.next() {
+        let copy = target.join(entry.path().strip_prefix(source)?);
+        if entry.file_type().is_dir() && copy.is_file() {
+            // CMake has made an executable that has the name of its sources' folder.
+            entries.skip_current_dir();
+        } else if entry.file_type().is_dir() {
+            fs_err::create_dir_all(copy)?;
+        } else if copy.exists() {
+            continue;
+        } else if entry.metadata()?.len() > LARGEST_COPY {
+            symlink(entry.path(), copy)?;
+        } else {
+            fs_err::copy(entry.path(), copy)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! Runs a Python script in each cell of a round.
+//!
+//! A script is measured as a program is, but it compiles and tunes kernels as it runs. So before
+//! the timed runs, it gets untimed ones that fill its caches and settle its autotuners.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use itertools::Itertools;
+use judge::next_round::Wanted;
+use model::bundle::BuiltProgram;
+use model::cell::Participant;
+use model::metric::Metric;
+use model::problem::Problem;
+use model::python::Interpreter;
+use model::result::{Benchmark, Block, Conditions, NANOSECONDS, Run};
+use model::workload::Workload;
+
+use super::jobs::{self, Job, RunKind};
+use super::launcher::{Launcher, RunOptions};
+use super::python::imports::Imports;
+use super::python::tuning::SharedPicks;
+use super::python::{self, triton_ptxas};
+use super::runner::{PlainRuns, ProgramRunner};
+use crate::round::{Measurable, Runner, Stop};
+use crate::site::Site;
+
+/// Names the folder in which each of a script's processes reports what it imported and loaded.
+const REPORTS_VARIABLE: &str = "CUDA_COMPARE_LOADED";
+
+/// A Python script, as it is measured.
+pub struct Script<'a> {
+    pub program: &'a BuiltProgram,
+}
+
+/// Runs one script through all rounds.
+struct ScriptRunner<'a> {
+    program: &'a BuiltProgram,
+    /// Holds the timed runs.
+    runner: ProgramRunner<'a>,
+    shared_picks: SharedPicks,
+}
+
+/// A participant's first run of a script, with empty caches.
+struct FirstRun {
+    participant: Participant,
+    wall_ns: f64,
+    /// The version of each package and CUDA library that it loaded.
+    loaded: BTreeMap<String, String>,
+}
+
+impl Measurable for Script<'_> {
+    fn runner<'a>(&'a self, run: &Run) -> Option<Box<dyn Runner + 'a>> {
+        Some(Box::new(ScriptRunner {
+            program: self.program,
+            runner: ProgramRunner::new(self.program, run)?,
+            shared_picks: SharedPicks::default(),
+        }))
+    }
+}
+
+impl Runner for ScriptRunner<'_> {
+    /// Gives the script its untimed runs, and then measures it as a program.
+    fn run_round(
+        &mut self,
+        site: &Site,
+        wanted: &Wanted,
+        run: &mut Run,
+        conditions: &mut Conditions,
+    ) -> Result<(), Stop> {
+        let launcher = self.runner.begin_round(site, wanted, run);
+        let jobs = jobs::for_next_round(self.program, site.experiment.design(), wanted, run);
+        let is_first_round = run.rounds == 0;
+        let benchmark = &mut run.benchmarks[&self.program.name];
+        if is_first_round {
+            self.warm_up(&launcher, &jobs, benchmark)?;
+        } else {
+            self.tune_again(&launcher, &jobs, benchmark)?;
+        }
+        // A script's `wall` is mostly its imports, so it is not worth further runs by itself.
+        let plain_runs = if is_first_round || !self.program.figures.is_empty() {
+            PlainRuns::Wanted
+        } else {
+            PlainRuns::OnlyIfRequired
+        };
+        self.runner
+            .measure(&launcher, plain_runs, wanted, run, conditions)
+    }
+}
+
+impl ScriptRunner<'_> {
+    /// Gives each participant of the first round's `jobs` its first run, which fills its caches and
+    /// shows what it loads. Its time is recorded as `cold`. Then all get the same autotuners'
+    /// picks.
+    fn warm_up(
+        &mut self,
+        launcher: &Launcher,
+        jobs: &[Job],
+        benchmark: &mut Benchmark,
+    ) -> Result<(), Stop> {
+        let mut first_runs = Vec::new();
+        // In the first round, each participant has exactly one traced job.
+        for job in jobs.iter().filter(|job| job.kind == RunKind::Traced) {
+            let cell = &job.cell.id;
+            let Some(interpreter) = &self.program.cells[cell].python else {
+                continue;
+            };
+            if benchmark.problems.contains_key(cell) {
+                continue;
+            }
+            match self.run_first(launcher, job, interpreter)? {
+                Ok(first_run) => {
+                    benchmark
+                        .loaded
+                        .insert(cell.clone(), first_run.loaded.clone());
+                    first_runs.push(first_run);
+                }
+                Err(problem) => {
+                    benchmark.problems.insert(cell.clone(), problem);
+                }
+            }
+        }
+        let folders = first_runs
+            .iter()
+            .map(|first_run| python::own_folder(launcher.site.scratch, &first_run.participant))
+            .collect_vec();
+        self.shared_picks = SharedPicks::agree(&folders)?;
+        self.add_cold_times(&first_runs, benchmark);
+        Ok(())
+    }
+
+    /// Records the wall times of the first runs as the metric `cold` of the first round.
+    fn add_cold_times(&self, first_runs: &[FirstRun], benchmark: &mut Benchmark) {
+        if first_runs.is_empty() {
+            return;
+        }
+        let times = first_runs
+            .iter()
+            .map(|first_run| (&first_run.participant, vec![first_run.wall_ns]));
+        let series = benchmark.series(Metric::Cold, NANOSECONDS);
+        series.informs = !self.program.gates_metric(&Metric::Cold);
+        series.add(Block::of(1, times));
+    }
+
+    /// Runs the script for the first time in one participant, and checks what it loaded. The inner
+    /// error is the cell's problem, and the outer one ends the round.
+    fn run_first(
+        &self,
+        launcher: &Launcher,
+        job: &Job,
+        interpreter: &Interpreter,
+    ) -> Result<Result<FirstRun, Problem>, Stop> {
+        let reports = tempfile::tempdir_in(launcher.scratch())?;
+        let mut options = RunOptions::of(&job.participant);
+        options.env.set_path(REPORTS_VARIABLE, reports.path());
+        let finished = match launcher.run(job.cell, options)? {
+            Ok(finished) => finished,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        match self.check_first_run(launcher, job, interpreter, reports.path()) {
+            Ok(loaded) => Ok(Ok(FirstRun {
+                participant: job.participant.clone(),
+                wall_ns: finished.wall.as_nanos() as f64,
+                loaded,
+            })),
+            Err(error) => Ok(Err(Problem::failed(error))),
+        }
+    }
+
+    /// Checks a first run that has just ended, by the `reports` that it left in that folder. It
+    /// fails unless the Python, the code, the libraries and the ptxas that ran are the cell's.
+    /// Returns the version of each package and CUDA library that the script loaded.
+    fn check_first_run(
+        &self,
+        launcher: &Launcher,
+        job: &Job,
+        interpreter: &Interpreter,
+        reports: &Path,
+    ) -> anyhow::Result<BTreeMap<String, String>> {
+        let site = launcher.site;
+        let cell = job.cell;
+        let installed = &self.program.cells[&cell.id];
+        let run_folder = launcher.run_folder();
+        let python_environment = python::locate(interpreter, site.experiment.root())?;
+
+        let imports = Imports::read(reports)?;
+        imports.check_prefix(&python_environment)?;
+        if cell.commit.is_some() {
+            imports.check_own_code(installed, &python_environment, run_folder.top())?;
+        }
+        let start = run_folder.start(installed);
+        let triton_cache = match cell.env.get(python::TRITON_CACHE) {
+            Some(path) => start.join(path),
+            None => python::own_folder(site.scratch, &job.participant).join(python::TRITON_CACHE),
+        };
+        let of_wheel = triton_ptxas::of_swapped_wheel(interpreter, &python_environment);
+        let design = site.experiment.design();
+        triton_ptxas::check(design, cell, of_wheel, &triton_cache, &start)?;
+        imports.versions(interpreter, &python_environment, run_folder.top())
+    }
+
+    /// Where the participants of `jobs` cannot share an autotuner's picks, removes each one's own,
+    /// and gives it an untimed run in which to pick afresh.
+    fn tune_again(
+        &self,
+        launcher: &Launcher,
+        jobs: &[Job],
+        benchmark: &mut Benchmark,
+    ) -> Result<(), Stop> {
+        for job in jobs.iter().unique_by(|job| &job.participant) {
+            let folder = python::own_folder(launcher.site.scratch, &job.participant);
+            let had_own_picks = self.shared_picks.forget_others(&folder)?;
+            if !had_own_picks {
+                continue;
+            }
+            benchmark.note(
+                "its cells cannot share an autotuner's picks, so those are drawn afresh in each \
+                 round",
+            );
+            if let Err(problem) = launcher.run(job.cell, RunOptions::of(&job.participant))? {
+                benchmark.problems.insert(job.cell.id.clone(), problem);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Adds one round's values to the metrics of a program as a whole.
+
+use model::bundle::BuiltProgram;
+use model::metric::Metric;
+use model::program::Figure;
+use model::result::{Benchmark, Block, NANOSECONDS, TIME_UNITS};
+use output::figures::{self, Reading};
+
+use super::launcher::Finished;
+use super::outputs::too_long;
+use super::trace::Trace;
+use crate::round::ByParticipant;
+
+/// Adds each trace's GPU time, kernel time and span to a program's benchmark, and how long each
+/// cell spent on autotuning.
+pub fn add_gpu_totals(benchmark: &mut Benchmark, round: u32, traces: &ByParticipant<Trace>) {
+    if traces.is_empty() {
+        return;
+    }
+    add_total(benchmark, Metric::GpuTime, round, traces, |trace| {
+        trace.timeline.busy_ns
+    });
+    add_total(benchmark, Metric::KernelTime, round, traces, |trace| {
+        trace.timeline.kernel_ns
+    });
+    add_total(benchmark, Metric::Span, round, traces, |trace| {
+        trace.timeline.span_ns
+    });
+    for (participant, trace) in traces {
+        if !participant.is_control && trace.autotuning_ns > 0 {
+            let cell = participant.cell.clone();
+            benchmark.autotuning_ns.insert(cell, trace.autotuning_ns);
+        }
+    }
+}
+
+/// Adds the `nanoseconds` of each trace to a metric. A trace that may lack work gives its doubt in
+/// place of a value, since its total would read too low.
+fn add_total(
+    benchmark: &mut Benchmark,
+    metric: Metric,
+    round: u32,
+    traces: &ByParticipant<Trace>,
+    nanoseconds: fn(&Trace) -> u64,
+) {
+    let series = benchmark.series(metric, NANOSECONDS);
+    let totals = traces
+        .iter()
+        .filter(|(_, trace)| trace.doubt.is_none())
+        .map(|(participant, trace)| (participant, vec![nanoseconds(trace) as f64]));
+    series.add(Block::of(round, totals));
+    for (participant, trace) in traces {
+        if let Some(doubt) = &trace.doubt {
+            let cell = participant.cell.clone();
+            series.lacking.insert(cell, doubt.clone());
+        }
+    }
+}
+
+/// Adds each plain run's wall time to a program's benchmark, and the figures that it printed.
+pub fn add_wall_and_figures(
+    program: &BuiltProgram,
+    benchmark: &mut Benchmark,
+    round: u32,
+    plain_runs: &ByParticipant<Finished>,
+) {
+    if plain_runs.is_empty() {
+        return;
+    }
+    let walls = plain_runs
+        .iter()
+        .map(|(participant, finished)| (participant, vec![finished.wall.as_nanos() as f64]));
+    benchmark
+        .series(Metric::Wall, NANOSECONDS)
+        .add(Block::of(round, walls));
+    for figure in &program.figures {
+        add_figure(figure, benchmark, round, plain_runs);
+    }
+}
+
+/// Adds the values that each run printed for one figure, or else the reason why it has none.
+fn add_figure(
+    figure: &Figure,
+    benchmark: &mut Benchmark,
+    round: u32,
+    plain_runs: &ByParticipant<Finished>,
+) {
+    // Times are stored in nanoseconds, and all else in the figure's own unit.
+    let (unit, scale) = match TIME_UNITS.iter().find(|(name, _)| *name == figure.unit) {
+        Some((_, nanoseconds)) => (NANOSECONDS, *nanoseconds),
+        None => (figure.unit.as_str(), 1.0),
+    };
+    let outcomes = read_figure(figure, plain_runs);
+    let mut values = Vec::new();
+    for (participant, outcome) in &outcomes {
+        if let Ok(readings) = outcome {
+            let scaled = readings.iter().map(|reading| reading.value * scale);
+            values.push((participant, scaled.collect()));
+        }
+    }
+    let block = Block::of(round, values);
+
+    let series = benchmark.series(figure.metric(), unit);
+    series.higher_is_better = figure.higher_is_better;
+    for (participant, outcome) in outcomes {
+        if !block.turns.contains_key(&participant) {
+            let why = outcome
+                .err()
+                .unwrap_or("the pattern found no number above zero".into());
+            series.lacking.insert(participant.cell, why);
+        }
+    }
+    series.add(block);
+}
+
+/// The numbers that each run printed for a figure, or why they cannot be trusted. If a comma in one
+/// of them could be read in two ways, no run's numbers are trusted.
+fn read_figure(
+    figure: &Figure,
+    plain_runs: &ByParticipant<Finished>,
+) -> ByParticipant<Result<Vec<Reading>, String>> {
+    let mut outcomes = ByParticipant::new();
+    for (participant, finished) in plain_runs {
+        let outcome = match &finished.printed {
+            Some(printed) => figures::read(&figure.pattern.0, &printed.stdout),
+            None => Err(too_long("filter it in `run`")),
+        };
+        outcomes.insert(participant.clone(), outcome);
+    }
+    let all_readings = outcomes.values().flatten().flatten();
+    if let Err(why) = figures::check_commas(all_readings) {
+        for outcome in outcomes.values_mut() {
+            *outcome = Err(why.clone());
+        }
+    }
+    outcomes
+}

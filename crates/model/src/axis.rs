@@ -1,0 +1,144 @@
+//! The axes along which cells differ, and a cell's place on them.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The value of an axis that was not given one. Cells' names leave it out.
+pub const DEFAULT: &str = "default";
+
+/// Something that cells differ in, such as the toolkit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Axis(pub Cow<'static, str>);
+
+impl Axis {
+    /// The CUDA toolkit that builds the code.
+    pub const TOOLKIT: Self = Self(Cow::Borrowed("toolkit"));
+    /// The named set of flags that nvcc is given.
+    pub const FLAGS: Self = Self(Cow::Borrowed("flags"));
+    /// The named set of environment variables.
+    pub const ENV: Self = Self(Cow::Borrowed("env"));
+    /// The Python environment that a script runs in.
+    pub const PYTHON: Self = Self(Cow::Borrowed("python"));
+    /// The git commit of the user's code.
+    pub const COMMIT: Self = Self(Cow::Borrowed("commit"));
+
+    /// The axes that every design has.
+    pub fn standard() -> Vec<Self> {
+        vec![Self::TOOLKIT, Self::FLAGS, Self::ENV]
+    }
+
+    /// The axes that a design has only if its matrix asks for them.
+    pub fn optional() -> Vec<Self> {
+        vec![Self::PYTHON, Self::COMMIT]
+    }
+
+    /// Whether cells that differ on this axis are built from different versions of the user's
+    /// code. Such cells may have different benchmarks, and may have the very same binaries.
+    pub fn changes_source(&self) -> bool {
+        *self == Self::COMMIT
+    }
+
+    /// Whether cells that differ on this axis are built by different compilers.
+    pub fn changes_compiler(&self) -> bool {
+        *self == Self::TOOLKIT
+    }
+
+    /// The command-line option that chooses values on a standard axis, without its dashes.
+    pub fn option(&self) -> Option<&'static str> {
+        let options = [
+            (Self::TOOLKIT, "toolkits"),
+            (Self::FLAGS, "flags"),
+            (Self::ENV, "env"),
+        ];
+        options
+            .into_iter()
+            .find(|(axis, _)| axis == self)
+            .map(|(_, option)| option)
+    }
+}
+
+/// A cell's value on each axis.
+///
+/// A stored point holds only the values. The design that it belongs to lists the axes, and gives
+/// them back to the point when it is read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+#[schemars(inline, description = "")]
+pub struct Point(IndexMap<Axis, String>);
+
+impl Default for Point {
+    /// The point with the default value on every standard axis.
+    fn default() -> Self {
+        Self(
+            Axis::standard()
+                .into_iter()
+                .map(|axis| (axis, DEFAULT.to_owned()))
+                .collect(),
+        )
+    }
+}
+
+impl Point {
+    /// This point with `value` on `axis`.
+    #[must_use]
+    pub fn with(mut self, axis: Axis, value: &str) -> Self {
+        self.0.insert(axis, value.to_owned());
+        self
+    }
+
+    /// The value on `axis`, which is the default if the point lacks that axis.
+    pub fn value(&self, axis: &Axis) -> &str {
+        self.0.get(axis).map_or(DEFAULT, String::as_str)
+    }
+
+    /// The axes on which the point has a value.
+    pub fn axes(&self) -> impl Iterator<Item = &Axis> {
+        self.0.keys()
+    }
+
+    /// Whether the two points have the same value on every axis but `axis`.
+    pub fn agrees_apart_from(&self, other: &Self, axis: &Axis) -> bool {
+        let mut other_axes = self.axes().chain(other.axes()).filter(|own| *own != axis);
+        other_axes.all(|own| self.value(own) == other.value(own))
+    }
+
+    /// The name of a cell at this point: its values, without those that are the default.
+    ///
+    /// So that no name is empty, one axis is named whatever its value. That is the first optional
+    /// axis that the point has, or else the toolkit.
+    pub fn name(&self) -> String {
+        let optional = self.axes().find(|axis| !Axis::standard().contains(axis));
+        let always_named = optional.unwrap_or(&Axis::TOOLKIT);
+        let named = self
+            .0
+            .iter()
+            .filter(|(axis, value)| *axis == always_named || *value != DEFAULT);
+        named.map(|(_, value)| value).join("/")
+    }
+
+    /// Gives the values of a point that was just read the axes of its design.
+    pub(crate) fn assign_axes(&mut self, axes: &[Axis]) {
+        let stored = std::mem::take(&mut self.0).into_values();
+        let values = stored.chain(std::iter::repeat_with(|| DEFAULT.to_owned()));
+        self.0 = axes.iter().cloned().zip(values).collect();
+    }
+}
+
+impl From<Vec<String>> for Point {
+    /// The axes are only numbered until the design calls `assign_axes`.
+    fn from(values: Vec<String>) -> Self {
+        let numbered = (0..).map(|number: usize| Axis(number.to_string().into()));
+        Self(numbered.zip(values).collect())
+    }
+}
+
+impl From<Point> for Vec<String> {
+    fn from(point: Point) -> Self {
+        point.0.into_values().collect()
+    }
+}

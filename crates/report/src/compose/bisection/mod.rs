@@ -1,0 +1,156 @@
+//! What bisections found: the answer for the headline, and a section for each bisection.
+
+mod chart;
+mod sentences;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use model::cell::CellId;
+use model::quantity::count;
+use model::result::{Bisection, Record, Standing, Step};
+
+use crate::document::{Block, Place, Section};
+
+/// Without `--all`, this many bisections get a section with a chart.
+const MOST_CHARTS: usize = 5;
+
+/// A step, with the bisection that found it.
+struct Found<'a> {
+    bisection: &'a Bisection,
+    step: &'a Step,
+}
+
+fn all_bisections(records: &[Record]) -> Vec<&Bisection> {
+    records
+        .iter()
+        .flat_map(|record| &record.bisections)
+        .collect()
+}
+
+fn all_steps<'a>(bisections: &[&'a Bisection]) -> Vec<Found<'a>> {
+    let mut found = Vec::new();
+    for &bisection in bisections {
+        for step in &bisection.steps {
+            found.push(Found { bisection, step });
+        }
+    }
+    found
+}
+
+/// The bisection that speaks for all when none found a step: the first whose ends were not shown to
+/// agree, or else simply the first.
+fn least_settled<'a>(bisections: &[&'a Bisection]) -> Option<&'a Bisection> {
+    bisections
+        .iter()
+        .copied()
+        .min_by_key(|bisection| bisection.ends_agree)
+}
+
+/// Tells of the worst step that was found, or says why there is none. It is `None` if the results
+/// hold no bisection.
+pub fn answer(records: &[Record]) -> Option<String> {
+    let bisections = all_bisections(records);
+    let steps = all_steps(&bisections);
+    // `max_by` takes the last of equals, so going backwards takes the first.
+    let worst = steps.iter().rev().max_by(|left, right| {
+        let by_direction = left.step.worse.cmp(&right.step.worse);
+        by_direction.then(step_size(left.step).total_cmp(&step_size(right.step)))
+    });
+    let Some(worst) = worst else {
+        return Some(sentences::no_step(
+            least_settled(&bisections)?,
+            bisections.len(),
+        ));
+    };
+    let sentence = sentences::describe_step(records, worst.bisection, worst.step);
+    if steps.len() == 1 {
+        Some(sentence)
+    } else {
+        Some(format!("Found {}. {sentence}", count(steps.len(), "step")))
+    }
+}
+
+/// How far a step's ratio is from 1. A step with no ratio, such as a failure, is the largest.
+fn step_size(step: &Step) -> f64 {
+    step.ratio.map_or(f64::MAX, |ratio| ratio.ln().abs())
+}
+
+/// A section for each of the first few bisections that found a step, and one that lists the steps
+/// of the rest. If none found a step, one of them is shown all the same.
+pub fn sections(records: &[Record], show_all: bool) -> Vec<Section> {
+    let (with_steps, without_steps): (Vec<_>, Vec<_>) = all_bisections(records)
+        .into_iter()
+        .partition(|bisection| !bisection.steps.is_empty());
+    // A lone step is the answer, which the headline has already given.
+    let lists_steps = all_steps(&with_steps).len() != 1;
+
+    let mut shown = with_steps;
+    let mut rest = Vec::new();
+    if show_all {
+        shown.extend(without_steps);
+    } else if shown.is_empty() {
+        shown.extend(least_settled(&without_steps));
+    } else if shown.len() > MOST_CHARTS {
+        rest = shown.split_off(MOST_CHARTS);
+    }
+
+    let mut sections = shown
+        .iter()
+        .map(|bisection| section(records, bisection, lists_steps))
+        .collect_vec();
+    let other_steps = all_steps(&rest)
+        .iter()
+        .map(|found| sentences::describe_step(records, found.bisection, found.step))
+        .map(Block::Paragraph)
+        .collect();
+    sections.extend(Section::unless_empty(
+        Place::Body,
+        "Other steps",
+        other_steps,
+    ));
+    sections
+}
+
+/// The section on one bisection: its steps if `lists_steps`, what it left open, and its chart.
+fn section(records: &[Record], bisection: &Bisection, lists_steps: bool) -> Section {
+    let mut paragraphs = Vec::new();
+    if lists_steps {
+        for step in &bisection.steps {
+            paragraphs.push(sentences::describe_step(records, bisection, step));
+        }
+    }
+    paragraphs.extend(untestable(bisection));
+    let passed_over = bisection
+        .candidates
+        .iter()
+        .filter(|candidate| candidate.standing == Standing::NotLookedAt)
+        .map(|candidate| &candidate.name)
+        .join(", ");
+    if !passed_over.is_empty() {
+        paragraphs.push(format!("Not looked at: {passed_over}."));
+    }
+    paragraphs.extend_from_slice(&bisection.doubts);
+
+    let mut blocks = paragraphs.into_iter().map(Block::Paragraph).collect_vec();
+    blocks.push(Block::Table(chart::chart(bisection)));
+    Section::new(Place::Body, sentences::subject(bisection), blocks)
+}
+
+/// A sentence for each reason why candidates could not be tested, ordered by the name of the first
+/// candidate that has it.
+fn untestable(bisection: &Bisection) -> Vec<String> {
+    let mut names_by_reason: IndexMap<&str, Vec<&CellId>> = IndexMap::new();
+    for candidate in &bisection.candidates {
+        if let Standing::Untestable(reason) = &candidate.standing {
+            names_by_reason
+                .entry(reason)
+                .or_default()
+                .push(&candidate.name);
+        }
+    }
+    names_by_reason
+        .into_iter()
+        .sorted_by_key(|(_, names)| names[0])
+        .map(|(reason, names)| format!("Not tested: {}: {reason}.", names.iter().join(", ")))
+        .collect()
+}

@@ -1,0 +1,156 @@
+//! The sentences that say what a bisection found.
+
+use itertools::Itertools;
+use model::cell::CellId;
+use model::code::names;
+use model::cuda::Version;
+use model::metric::Metric;
+use model::quantity::{change, some_of};
+use model::result::{Bisection, Record, SearchAxis, Standing, Step};
+
+use crate::words;
+
+/// Names what a bisection looked at: a command, or a metric of a kernel or a benchmark.
+pub fn subject(bisection: &Bisection) -> String {
+    let Bisection {
+        subject, metric, ..
+    } = bisection;
+    if *metric == Metric::Command {
+        format!("`{subject}`")
+    } else if Metric::OF_CODE.contains(metric) {
+        format!("{} {metric}", names::short(subject))
+    } else {
+        format!("{subject} {metric}")
+    }
+}
+
+/// Says why no step was found. `bisection` speaks for all of the report's `total` bisections.
+pub fn no_step(bisection: &Bisection, total: usize) -> String {
+    let good = bisection.candidates.first().map_or("?", |end| &end.name);
+    let bad = bisection.candidates.last().map_or("?", |end| &end.name);
+    if bisection.lacks_an_end() {
+        return format!("Nothing was bisected: {good} and {bad} could not both be tested.");
+    }
+    let subject = if total == 1 {
+        subject(bisection)
+    } else {
+        format!("any of {total} figures")
+    };
+    if !bisection.ends_agree {
+        return format!("No step was confirmed from {good} to {bad} in {subject}.");
+    }
+    let mut sentence = format!("The ends, {good} and {bad}, do not differ in {subject}.");
+    let passed_some_over = bisection
+        .candidates
+        .iter()
+        .any(|candidate| candidate.standing == Standing::NotLookedAt);
+    if passed_some_over && !matches!(bisection.over, SearchAxis::Flags | SearchAxis::Packages) {
+        sentence += " --all looks between them.";
+    }
+    sentence
+}
+
+/// Says what changes at a step and by how much, and which untested candidates may be its cause.
+pub fn describe_step(records: &[Record], bisection: &Bisection, step: &Step) -> String {
+    let Step { from, to, .. } = step;
+    let event = format!("{} {}", subject(bisection), verb(&bisection.metric, step));
+    let size = size_suffix(bisection, step);
+    let untested = step.untested.iter().join(", ");
+    // A runtime's version would otherwise read as a toolkit's.
+    let noun = if bisection.over == SearchAxis::Runtimes {
+        "runtime "
+    } else {
+        ""
+    };
+    match bisection.over {
+        SearchAxis::Flags | SearchAxis::Packages => format!("With `{to}` alone, {event}{size}."),
+        SearchAxis::Commits if untested.is_empty() => {
+            format!("{event} with {}{size}.", commit_title(records, to))
+        }
+        SearchAxis::Commits => format!(
+            "{event} with {}, or with {}, which gave no answer{size}.",
+            commit_title(records, to),
+            some_of(&step.untested)
+        ),
+        _ if !untested.is_empty() => format!(
+            "{event} somewhere in {noun}{from} → {to}{size}. It may have come with {untested} or \
+             {to}."
+        ),
+        _ if is_a_fix_seen_backwards(step) => {
+            format!("{event} at {noun}{from} → {to}{size}. So {from} fixed it.")
+        }
+        _ => format!("{event} at {noun}{from} → {to}{size}."),
+    }
+}
+
+/// The words for what a metric does at a step, such as "gets worse".
+fn verb(metric: &Metric, step: &Step) -> &'static str {
+    match metric {
+        Metric::Command if step.worse => "starts to fail",
+        Metric::Command => "starts to pass",
+        Metric::Output if step.worse => "goes wrong",
+        Metric::Output => "comes right",
+        _ if step.worse => "gets worse",
+        _ => "gets better",
+    }
+}
+
+/// The size of a step as the end of a sentence, such as ": 10 µs to 12 µs, +20% [+18%, +22%]". It
+/// has as much of that as is known, which may be nothing.
+fn size_suffix(bisection: &Bisection, step: &Step) -> String {
+    let mut figures = Vec::new();
+    if let Some(before) = value_of(bisection, &step.from)
+        && let Some(after) = value_of(bisection, &step.to)
+    {
+        figures.push(format!("{before} to {after}"));
+    }
+    if let Some(ratio) = step.ratio {
+        let mut figure = change(ratio);
+        if let (Some(low), Some(high)) = (step.low, step.high) {
+            figure += &format!(" [{}, {}]", change(low), change(high));
+        }
+        figures.push(figure);
+    }
+    if figures.is_empty() {
+        return String::new();
+    }
+    format!(": {}", figures.join(", "))
+}
+
+/// The value of the candidate with this name, with its unit.
+fn value_of(bisection: &Bisection, name: &CellId) -> Option<String> {
+    let candidate = bisection
+        .candidates
+        .iter()
+        .find(|candidate| candidate.name == *name)?;
+    Some(amount(candidate.value?, &bisection.unit))
+}
+
+/// A candidate's value with its unit. Counts are exact, so they are not rounded.
+pub fn amount(value: f64, unit: &str) -> String {
+    if unit.is_empty() && value.fract() == 0.0 {
+        format!("{value}")
+    } else {
+        words::amount(value, unit)
+    }
+}
+
+/// A candidate's name, followed by the subject of its commit if that is known.
+fn commit_title(records: &[Record], name: &CellId) -> String {
+    let commit = records
+        .iter()
+        .find_map(|record| record.design.cell(name)?.commit.as_ref());
+    match commit {
+        Some(commit) => format!("{name} ({})", commit.subject),
+        None => name.to_string(),
+    }
+}
+
+/// Whether a step gets worse from a newer release to an older one, which means that the newer one
+/// fixed something.
+fn is_a_fix_seen_backwards(step: &Step) -> bool {
+    match (step.from.parse::<Version>(), step.to.parse::<Version>()) {
+        (Ok(from), Ok(to)) => step.worse && from.release() > to.release(),
+        _ => false,
+    }
+}

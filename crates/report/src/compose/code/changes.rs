@@ -1,0 +1,99 @@
+//! The changed kernels that are shown with their diffs: the slower ones, and then the others.
+
+use itertools::Itertools;
+use judge::Verdict;
+use judge::explain::Findings;
+use model::quantity::count;
+
+use super::diffs::{diff_block, diff_of};
+use super::repeats::merge_repeats;
+use super::stories::{Story, stories};
+use crate::compose::lists::{limit, more};
+use crate::document::Block;
+
+// None of these limits holds under `--all`.
+
+/// How many slower benchmarks are explained.
+const MOST_SLOWDOWNS: usize = 40;
+/// For how many of them a terminal shows the start of the diff, and how many lines of it.
+const SLOWDOWNS_WITH_EXCERPT: usize = 3;
+const SLOWDOWN_DIFF_LINES: usize = 14;
+/// How many diffs of other kernels are shown, and how many lines of each.
+const MOST_OTHER_DIFFS: usize = 6;
+const OTHER_DIFF_LINES: usize = 80;
+
+/// Each benchmark that got slower, with its cause and its diff. The most time lost comes first.
+pub fn slowdowns(findings: &Findings, show_all: bool) -> Vec<Block> {
+    let slowdowns = merge_repeats(
+        stories(findings, Verdict::Slower),
+        |story| (&story.timing.benchmark, without_figures(story).to_owned()),
+        |story| story.cell,
+    );
+    let most = limit(MOST_SLOWDOWNS, show_all);
+    let mut blocks = Vec::new();
+    for (rank, slowdown) in slowdowns.iter().take(most).enumerate() {
+        let mut sentences = slowdown.first.sentences.clone();
+        sentences.extend(slowdown.elsewhere.clone());
+        blocks.push(Block::Paragraph(sentences.join(" ")));
+        if let Some(diff) = slowdown.first.diff {
+            let lines = if rank < SLOWDOWNS_WITH_EXCERPT {
+                SLOWDOWN_DIFF_LINES
+            } else {
+                0
+            };
+            blocks.push(diff_block(diff, limit(lines, show_all)));
+        }
+    }
+    blocks.extend(more(slowdowns.len(), most).map(Block::Paragraph));
+    blocks
+}
+
+/// A story's main explanation without its opening, such as "x is slower (device +30%).", whose
+/// figures differ from cell to cell.
+fn without_figures<'a>(story: &'a Story) -> &'a str {
+    let explanation = &story.sentences[0];
+    match explanation.split_once("). ") {
+        Some((_opening, rest)) => rest,
+        None => explanation,
+    }
+}
+
+/// The diffs of the most changed kernels, other than those that belong to a slowdown.
+pub fn other_diffs(findings: &Findings, show_all: bool) -> Vec<Block> {
+    let of_slowdowns = stories(findings, Verdict::Slower)
+        .into_iter()
+        .filter_map(|story| story.diff)
+        .collect_vec();
+    // The kernels are in order, worst first.
+    let changed = findings
+        .kernels
+        .iter()
+        .filter(|kernel| !kernel.same_code)
+        .unique_by(|kernel| (&kernel.name, &kernel.cell, &kernel.baseline))
+        .collect_vec();
+
+    let mut blocks = Vec::new();
+    let mut shown = 0;
+    for kernel in &changed {
+        if shown == limit(MOST_OTHER_DIFFS, show_all) {
+            break;
+        }
+        if let Some(diff) = diff_of(findings, &kernel.name, &kernel.baseline, &kernel.cell)
+            && !of_slowdowns.contains(&diff)
+        {
+            let name = &kernel.short_name;
+            let caption = format!("{name}, {} → {}, {}", diff.baseline, diff.cell, diff.arch);
+            blocks.push(Block::Paragraph(caption));
+            blocks.push(diff_block(diff, limit(OTHER_DIFF_LINES, show_all)));
+            shown += 1;
+        }
+    }
+    let rest = changed.len().saturating_sub(shown + of_slowdowns.len());
+    if shown > 0 && rest > 0 {
+        let rest = count(rest, "more changed kernel");
+        blocks.push(Block::Paragraph(format!(
+            "… and {rest} (explain --diff KERNEL)"
+        )));
+    }
+    blocks
+}

@@ -1,0 +1,122 @@
+//! The overview of how the generated code differs in each pair of cells.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use judge::Verdict;
+use judge::explain::{Cause, Findings, PairSummary};
+use model::quantity::some_of;
+
+use super::detail::Detail;
+use super::paragraphs;
+use super::repeats::{Merged, merge_repeats};
+use super::stories::stories;
+use crate::compose::lists::{limit, more};
+use crate::document::Block;
+
+/// This many pairs of cells are summed up, even in a brief report.
+const MOST_PAIRS: usize = 8;
+/// How many remarks follow them at full detail.
+const MOST_REMARKS: usize = 6;
+
+/// A sentence for each pair of cells, and then remarks on what got faster and on what could make a
+/// kernel slower.
+pub fn overview(findings: &Findings, detail: Detail) -> Vec<Block> {
+    let mut remarks = stories(findings, Verdict::Faster)
+        .iter()
+        .map(|story| story.sentences.join(" "))
+        .collect_vec();
+    remarks.extend(suspicions(findings, detail));
+
+    // A brief report leaves a timed pair to its timings, unless there are remarks to introduce.
+    let shows_timed_pairs = detail != Detail::Brief || !remarks.is_empty();
+    let summaries = findings
+        .pairs
+        .iter()
+        .filter(|pair| shows_timed_pairs || !pair.timed)
+        .sorted_by_key(|pair| pair.worth_timing.is_empty())
+        .map(summarise);
+    let mut blocks = paragraphs(summaries, limit(MOST_PAIRS, detail == Detail::Everything));
+
+    if !remarks.is_empty() {
+        let most_remarks = detail.limit(MOST_REMARKS);
+        let more = more(remarks.len(), most_remarks);
+        remarks.truncate(most_remarks);
+        blocks.push(Block::List {
+            items: remarks,
+            more,
+        });
+    }
+    blocks
+}
+
+/// A pair's own sentence and, if it was not timed, the kernels that would be worth timing.
+fn summarise(pair: &PairSummary) -> String {
+    if pair.timed || pair.worth_timing.is_empty() {
+        return pair.sentence.clone();
+    }
+    format!(
+        "{} Worth timing: {}.",
+        pair.sentence,
+        some_of(&pair.worth_timing)
+    )
+}
+
+/// A sentence on a possible cause, with what decides its place in the list.
+struct Suspicion {
+    sentence: String,
+    /// Whether a likelier cause is about the same kernel in the same cell.
+    repeats_subject: bool,
+    /// Whether a worse cause is of the same kind.
+    repeats_kind: bool,
+}
+
+/// The sentences on causes that go with no timing, or with a kernel that kept its time. Each
+/// kernel's likeliest cause comes before any second one, and the worst of a kind before more of
+/// that kind.
+fn suspicions(findings: &Findings, detail: Detail) -> Vec<String> {
+    let causes = findings
+        .causes
+        .iter()
+        .filter(|cause| !cause.moved())
+        .filter(|cause| detail != Detail::Brief || could_matter(cause, findings));
+    let merged = merge_repeats(
+        causes,
+        |cause| (cause.sentence.replace(&*cause.cell, ""), &cause.baseline),
+        |cause| &cause.cell,
+    );
+
+    let mut seen_subjects = HashSet::new();
+    let mut seen_kinds = HashSet::new();
+    let mut suspicions = Vec::new();
+    for Merged {
+        first: cause,
+        elsewhere,
+    } in merged
+    {
+        let sentence = match elsewhere {
+            Some(elsewhere) => format!("{} {elsewhere}", cause.sentence),
+            None => cause.sentence.clone(),
+        };
+        suspicions.push(Suspicion {
+            sentence,
+            repeats_subject: !seen_subjects.insert((&cause.subject, &cause.cell)),
+            repeats_kind: !seen_kinds.insert((cause.kind, cause.timing.is_some())),
+        });
+    }
+    suspicions.sort_by_key(|suspicion| (suspicion.repeats_subject, suspicion.repeats_kind));
+    suspicions
+        .into_iter()
+        .map(|suspicion| suspicion.sentence)
+        .collect()
+}
+
+/// Whether the timings leave room for a cause to matter. They do if its pair of cells was not
+/// timed, or if its kernel was not timed and something with unknown kernels got slower.
+fn could_matter(cause: &Cause, findings: &Findings) -> bool {
+    let pair = findings
+        .pairs
+        .iter()
+        .find(|pair| pair.cell == cause.cell && pair.baseline == cause.baseline);
+    pair.is_none_or(|pair| !pair.timed || (pair.slower_elsewhere && cause.timing.is_none()))
+}

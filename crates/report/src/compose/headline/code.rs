@@ -1,0 +1,69 @@
+//! What the headline says where there is only generated code to go by, and no timing.
+
+use itertools::Itertools;
+use judge::explain::{Cause, Findings, PairSummary};
+use model::quantity::count;
+
+/// Sums up the generated code of all the results: broken limits, how much changed, and the
+/// likeliest cause of a slowdown.
+pub fn sentences(results: &[Findings]) -> Vec<String> {
+    let breaches: usize = results.iter().map(|findings| findings.breaches.len()).sum();
+    let pairs = results
+        .iter()
+        .flat_map(|findings| &findings.pairs)
+        .collect_vec();
+    let first_cause = results
+        .iter()
+        .flat_map(|findings| &findings.causes)
+        .find(|cause| !cause.improved);
+
+    let mut sentences = Vec::new();
+    if breaches > 0 {
+        sentences.push(format!("Over the limits in {}.", count(breaches, "place")));
+    }
+    if !pairs.is_empty() && pairs.iter().all(|pair| pair.unoptimised) {
+        sentences.push("Nothing here is optimised: every cell has -G.".into());
+    }
+    if results.iter().all(|findings| findings.cells.is_empty()) {
+        sentences.push("There is no generated code to explain.".into());
+    } else if pairs.is_empty() {
+        sentences.push("There is no second build to compare the code with.".into());
+    } else if first_cause.is_none() || pairs.iter().any(|pair| pair.changed > 0) {
+        // With a cause but no changed kernel, "identical" would wrongly reassure.
+        sentences.push(count_changes(&pairs));
+    }
+    sentences.extend(first_cause.map(look_first_at));
+    sentences
+}
+
+/// Says in how many kernels the machine code changed, over all pairs of cells.
+fn count_changes(pairs: &[&PairSummary]) -> String {
+    let matched: usize = pairs.iter().map(|pair| pair.matched).sum();
+    let changed: usize = pairs.iter().map(|pair| pair.changed).sum();
+    let worth_timing: usize = pairs.iter().map(|pair| pair.worth_timing.len()).sum();
+    let compared = count(matched, "kernel comparison");
+    if matched == 0 {
+        "No kernel is in both builds under one name.".into()
+    } else if changed == 0 {
+        format!("The machine code is identical in all of {compared}.")
+    } else if worth_timing == 0 {
+        format!(
+            "The machine code changed trivially in {changed} of {compared}; only timing can show \
+             that it is as fast."
+        )
+    } else {
+        format!(
+            "The machine code changed in {changed} of {compared}, and {worth_timing} of them \
+             would be worth timing."
+        )
+    }
+}
+
+/// Points to a cause, without the figures that its evidence gives in brackets.
+fn look_first_at(cause: &Cause) -> String {
+    let evidence = cause.evidence.split(" (").next().unwrap_or_default();
+    format!(
+        "Look first at {} in {}: {evidence}.",
+        cause.subject, cause.cell
+    )
+}

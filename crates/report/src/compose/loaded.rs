@@ -1,0 +1,63 @@
+//! The libraries and packages that a script loaded, where they differ between its cells.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::lists::limit;
+use crate::document::{Block, Place, Section, omission_note};
+use crate::input::Report;
+
+/// Without `--all`, this many differences are listed for a pair of cells.
+const MOST_LISTED: usize = 12;
+
+/// The version of each library or package, by its name.
+type Versions = BTreeMap<String, String>;
+
+/// A section for each script and each pair of cells in which it is known what the script loaded.
+pub fn sections(report: &Report) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for record in report.records {
+        let pairs = record.design.pairs();
+        let benchmarks = record
+            .runs
+            .iter()
+            .flat_map(|run| &run.benchmarks)
+            .unique_by(|(name, _)| *name);
+        for (name, benchmark) in benchmarks {
+            for pair in &pairs {
+                if let Some(old) = benchmark.loaded.get(pair.baseline)
+                    && let Some(new) = benchmark.loaded.get(pair.cell)
+                {
+                    let title = format!("Loaded by {name}, {} → {}", pair.baseline, pair.cell);
+                    let block = differences(old, new, report.show_all);
+                    sections.push(Section::new(Place::Body, title, [block]));
+                }
+            }
+        }
+    }
+    sections
+}
+
+/// Lists what has another version in `new` than in `old`: libraries first, then NVIDIA's packages,
+/// and then other packages.
+fn differences(old: &Versions, new: &Versions, show_all: bool) -> Block {
+    let names = old
+        .keys()
+        .chain(new.keys())
+        .unique()
+        .filter(|name| old.get(*name) != new.get(*name))
+        .sorted_by_key(|name| (!name.starts_with("lib"), !name.starts_with("nvidia"), *name))
+        .collect_vec();
+    if names.is_empty() {
+        return Block::Paragraph("The same CUDA libraries and packages.".into());
+    }
+    let mut items = Vec::new();
+    for &name in names.iter().take(limit(MOST_LISTED, show_all)) {
+        let before = old.get(name).map_or("none", String::as_str);
+        let after = new.get(name).map_or("none", String::as_str);
+        items.push(format!("{name}: {before} → {after}"));
+    }
+    let more = omission_note(names.len() - items.len());
+    Block::List { items, more }
+}

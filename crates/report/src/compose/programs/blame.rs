@@ -1,0 +1,215 @@
+//! The sentence that says why a program is slower.
+
+use itertools::Itertools;
+use judge::{Attribution, Comparison, Contribution, Loss, Share, Verdict};
+use model::metric::Metric;
+use model::quantity::{change, some_of};
+use model::result::PartKind;
+use model::units;
+
+use super::operators;
+use super::parts::{
+    call_counts, find_part, idle_time, quoted, signed_time, some_quoted, unsigned_change,
+};
+
+/// An API call is named as a cause of idle time only if it grew by more than one part in this many
+/// of that time.
+const IDLE_TIME_PARTS: f64 = 10.0;
+
+/// Says what is slower in a program, and why. Only the comparisons in `slower` count as slower, and
+/// the result is `None` if none of them is of this program.
+pub fn blame(attribution: &Attribution, slower: &[&Comparison]) -> Option<String> {
+    let slower = slower
+        .iter()
+        .copied()
+        .filter(|comparison| is_of_same_cells_and_gpu(comparison, attribution))
+        .collect_vec();
+    let ratio_of = |metric: &Metric| ratio_of_total(attribution, &slower, metric);
+
+    for metric in [Metric::GpuTime, Metric::KernelTime] {
+        if let Some(ratio) = ratio_of(&metric) {
+            let cause = main_cause(attribution, &metric);
+            return Some(slower_total(attribution, &metric, ratio, cause));
+        }
+    }
+    let span_ratio = ratio_of(&Metric::Span);
+    if let Some(ratio) = span_ratio
+        && let Some(cause) = idleness(attribution)
+    {
+        return Some(slower_total(attribution, &Metric::Span, ratio, Some(cause)));
+    }
+    if let Some(part) = first_slower_part(attribution, &slower) {
+        return Some(slower_part(attribution, part));
+    }
+    if let Some(ratio) = span_ratio {
+        let cause = main_cause(attribution, &Metric::Span);
+        return Some(slower_total(attribution, &Metric::Span, ratio, cause));
+    }
+    let ratio = ratio_of(&Metric::Wall)?;
+    let cause = loss_outside_gpu_work(attribution);
+    Some(slower_total(attribution, &Metric::Wall, ratio, cause))
+}
+
+fn is_of_same_cells_and_gpu(comparison: &Comparison, attribution: &Attribution) -> bool {
+    comparison.cell == attribution.cell
+        && comparison.baseline == attribution.baseline
+        && comparison.gpu == attribution.gpu
+}
+
+/// The ratio of the whole program's `metric`, if that is among the `comparisons`.
+fn ratio_of_total(
+    attribution: &Attribution,
+    comparisons: &[&Comparison],
+    metric: &Metric,
+) -> Option<f64> {
+    let total = comparisons.iter().find(|comparison| {
+        comparison.benchmark == attribution.program && comparison.metric.as_ref() == Some(metric)
+    })?;
+    total.ratio()
+}
+
+/// The kernel in `slower` that lost most time or, with no such kernel, the range or operator.
+fn first_slower_part<'a>(
+    attribution: &'a Attribution,
+    slower: &[&Comparison],
+) -> Option<&'a Share> {
+    let kernels = attribution
+        .parts
+        .iter()
+        .filter(|part| matches!(part.kind, PartKind::Kernel | PartKind::Shape));
+    let ranges = attribution
+        .parts
+        .iter()
+        .filter(|part| matches!(part.kind, PartKind::Range | PartKind::Operator));
+    let is_slower = |part: &Share| {
+        slower
+            .iter()
+            .any(|comparison| comparison.benchmark == part.benchmark)
+    };
+    kernels.chain(ranges).find(|part| is_slower(part))
+}
+
+/// Says that the whole program is slower by `metric`, with the cause if one is known.
+fn slower_total(
+    attribution: &Attribution,
+    metric: &Metric,
+    ratio: f64,
+    cause: Option<String>,
+) -> String {
+    let Attribution { program, cell, .. } = attribution;
+    let cause = cause.map_or(String::new(), |cause| format!(": {cause}"));
+    format!(
+        "{program} is slower in {cell} ({metric} {}){cause}.",
+        change(ratio)
+    )
+}
+
+/// Says that one part of the program is slower, and what that costs in a run.
+fn slower_part(attribution: &Attribution, part: &Share) -> String {
+    format!(
+        "{}'s {} is {} slower in {}, which costs {} a run.",
+        attribution.program,
+        quoted(&part.benchmark, attribution),
+        unsigned_change(part.ratio),
+        attribution.cell,
+        units::time(part.baseline_ns * (part.ratio - 1.0))
+    )
+}
+
+/// A clause on the GPU work that added most to the program's `metric`, if any work added to it.
+fn main_cause(attribution: &Attribution, metric: &Metric) -> Option<String> {
+    // Libraries replace kernels freely, so it is operators that stay comparable.
+    if let Some(clause) = operators::worst_slowdown(attribution) {
+        return Some(clause);
+    }
+    let counts_copies = *metric != Metric::KernelTime;
+    let largest = attribution
+        .account
+        .iter()
+        .find(|entry| counts_copies || !matches!(entry.loss, Loss::Copies { .. }))?;
+    if largest.lost_ns > 0.0 {
+        Some(describe_loss(largest, attribution))
+    } else {
+        None
+    }
+}
+
+/// A clause that says how one entry of the program's account lost time.
+fn describe_loss(entry: &Contribution, attribution: &Attribution) -> String {
+    let lost = units::time(entry.lost_ns);
+    match &entry.loss {
+        Loss::Speed { benchmark } => {
+            let kernel = quoted(benchmark, attribution);
+            let amount = unsigned_change(1.0 + entry.lost_ns / entry.baseline_ns);
+            format!("{kernel} is {amount} slower, which costs {lost} a run")
+        }
+        Loss::Launches { benchmark } => {
+            let kernel = quoted(benchmark, attribution);
+            match find_part(benchmark, attribution) {
+                Some(part) if part.calls > part.baseline_calls => {
+                    format!(
+                        "{kernel} is launched more often, {} times",
+                        call_counts(part)
+                    )
+                }
+                _ => format!("{kernel} is launched at larger shapes"),
+            }
+        }
+        Loss::Replaced { old, new } if old.is_empty() => {
+            format!("it also launches {}", some_quoted(new, attribution))
+        }
+        Loss::Replaced { old, new } => format!(
+            "{} replaced {}",
+            some_quoted(new, attribution),
+            some_quoted(old, attribution)
+        ),
+        Loss::Copies { benchmark } => {
+            format!("{} takes {lost} more", quoted(benchmark, attribution))
+        }
+        Loss::Overlap => format!("{lost} of work no longer overlaps"),
+    }
+}
+
+/// A clause on the GPU's added idle time, if the program lost more that way than in GPU work.
+fn idleness(attribution: &Attribution) -> Option<String> {
+    let idle_ns = idle_time(attribution).map_or(0.0, |idle| idle.lost_ns);
+    if idle_ns > attribution.gpu_time?.lost_ns {
+        let place = where_the_host_was(attribution, idle_ns);
+        Some(format!(
+            "the GPU is idle {} longer, {place}",
+            units::time(idle_ns)
+        ))
+    } else {
+        None
+    }
+}
+
+/// Says where the host spent the GPU's `idle_ns` of added idle time: in the API calls that grew, if
+/// they explain half of it, or else in its own code.
+fn where_the_host_was(attribution: &Attribution, idle_ns: f64) -> String {
+    let grown = attribution
+        .parts
+        .iter()
+        .filter(|part| part.kind == PartKind::Call && part.lost_ns > idle_ns / IDLE_TIME_PARTS)
+        // A call that only waits for the GPU says nothing of why the GPU idled.
+        .filter(|call| !call.benchmark.ends_with("Synchronize"))
+        .collect_vec();
+    let explained_ns: f64 = grown.iter().map(|call| call.lost_ns).sum();
+    if explained_ns < idle_ns / 2.0 {
+        return "mostly in the host's own code".into();
+    }
+    let calls = grown.iter().map(|call| {
+        let name = quoted(&call.benchmark, attribution);
+        format!("{name} ({})", signed_time(call.lost_ns))
+    });
+    format!("while {} grew", some_of(calls))
+}
+
+/// A clause for a program in which only the wall time is slower. The loss is placed outside the
+/// span of the GPU's work only if that span was measured and is not undecided.
+fn loss_outside_gpu_work(attribution: &Attribution) -> Option<String> {
+    if attribution.span?.verdict == Verdict::Undecided {
+        return None;
+    }
+    Some("the time is lost before its first GPU work, or after its last".into())
+}

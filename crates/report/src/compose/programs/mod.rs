@@ -1,0 +1,193 @@
+//! The section on where a program's time went, in words, in tables and in a chart.
+
+mod blame;
+mod chart;
+mod operators;
+mod parts;
+mod tables;
+
+use itertools::Itertools;
+use judge::{Attribution, SameCode, Verdict};
+use model::cell::CellId;
+use model::quantity::some_of;
+use model::result::PartKind;
+use model::units;
+
+use crate::document::{Block, Place, Section};
+use crate::input::Report;
+use parts::{quoted, signed_time};
+
+pub use blame::blame;
+
+/// How many parts of a program the chart shows, and each table without `--all`.
+const MOST_ROWS: usize = 8;
+
+/// The section on one program in one pair of cells. It does not repeat the `headline`.
+pub fn section(report: &Report, attribution: &Attribution, headline: &str) -> Section {
+    let show_all = report.show_all;
+    let mut blocks = Vec::new();
+    blocks.extend(chart::chart(attribution).map(Block::Chart));
+    for paragraph in paragraphs(report, attribution, headline) {
+        blocks.push(Block::Paragraph(paragraph));
+    }
+    let tables = [
+        tables::parts_of_kind(attribution, PartKind::Operator, "operator", show_all),
+        tables::account(attribution, show_all),
+        tables::parts_of_kind(attribution, PartKind::Range, "range", show_all),
+    ];
+    blocks.extend(tables.into_iter().flatten().map(Block::Table));
+    if !attribution.unjudged.is_empty() {
+        let introduction = "These differed in its output, and were not judged:";
+        blocks.push(Block::Paragraph(introduction.into()));
+        blocks.push(Block::list(attribution.unjudged.clone()));
+    }
+
+    let Attribution {
+        program,
+        cell,
+        baseline,
+        ..
+    } = attribution;
+    let mut title = format!("Inside {program}, {baseline} → {cell}");
+    if let Some(gpu) = &attribution.gpu {
+        title += &format!(", on {gpu}");
+    }
+    Section::new(Place::Program, title, blocks)
+}
+
+/// The prose of a program's section. It opens with why the program is slower, unless the `headline`
+/// has said so.
+fn paragraphs(report: &Report, attribution: &Attribution, headline: &str) -> Vec<String> {
+    let show_all = report.show_all;
+    let slower = report
+        .judgement
+        .comparisons
+        .iter()
+        .filter(|comparison| comparison.verdict() == Verdict::Slower && !comparison.is_detail())
+        .collect_vec();
+
+    let mut paragraphs = Vec::new();
+    if let Some(sentence) = blame(attribution, &slower)
+        && !headline.contains(&sentence)
+    {
+        paragraphs.push(sentence);
+    }
+    paragraphs.extend(operators::paragraphs(attribution, show_all));
+    paragraphs.extend(attribution.same_code.as_ref().map(same_code));
+    paragraphs.extend(autotuning(attribution));
+    let Attribution {
+        cell,
+        baseline,
+        only_in_cell,
+        only_in_baseline,
+        ..
+    } = attribution;
+    paragraphs.extend(launched_only_by(cell, only_in_cell, attribution, show_all));
+    paragraphs.extend(launched_only_by(
+        baseline,
+        only_in_baseline,
+        attribution,
+        show_all,
+    ));
+    paragraphs.extend(api_calls(attribution, show_all));
+    paragraphs
+}
+
+/// Says how much of the kernels' time ran code that both cells share, and where that code is from.
+fn same_code(same: &SameCode) -> String {
+    let sources = match &same.sources[..] {
+        [] => String::new(),
+        [only] => format!(", from {}", only.name),
+        several => {
+            let shares = several
+                .iter()
+                .map(|source| format!("{} from {}", whole_percent(source.share), source.name));
+            format!(": {}", some_of(shares))
+        }
+    };
+    let mut paragraph = format!(
+        "Of the kernels' time, {} ran code that is the same in both cells{sources}.",
+        whole_percent(same.share)
+    );
+    if same.unknown > 0.0 {
+        paragraph += &format!(" For {} that is not known.", whole_percent(same.unknown));
+    }
+    paragraph
+}
+
+/// A share in whole percent. It never rounds some to 0%, or nearly all to 100%.
+fn whole_percent(share: f64) -> String {
+    const ROUNDING_ERROR: f64 = 1e-9;
+    let percent = 100.0 * share;
+    if percent > 0.0 && percent < 0.5 {
+        "under 1%".into()
+    } else if percent > 99.5 && share < 1.0 - ROUNDING_ERROR {
+        "over 99%".into()
+    } else {
+        format!("{percent:.0}%")
+    }
+}
+
+/// Says how much GPU work in each cell was left out because a library was trying out kernels.
+fn autotuning(attribution: &Attribution) -> Option<String> {
+    let [baseline_ns, cell_ns] = attribution.autotuning_ns?;
+    let describe = |ns: u64| {
+        if ns == 0 {
+            "none".into()
+        } else {
+            units::time(ns as f64)
+        }
+    };
+    Some(format!(
+        "Left out as a library's autotuning, per run: {} in {}, and {} in {}.",
+        describe(baseline_ns),
+        attribution.baseline,
+        describe(cell_ns),
+        attribution.cell
+    ))
+}
+
+/// Says that only `cell` launches these `kernels`, if there are any.
+fn launched_only_by(
+    cell: &CellId,
+    kernels: &[String],
+    attribution: &Attribution,
+    show_all: bool,
+) -> Option<String> {
+    if kernels.is_empty() {
+        return None;
+    }
+    let names = kernels
+        .iter()
+        .map(|kernel| quoted(kernel, attribution))
+        .collect_vec();
+    Some(format!("Only {cell} launches {}.", list(&names, show_all)))
+}
+
+/// Lists the time that API calls lost or won: those that moved or, with `show_all`, all of them.
+fn api_calls(attribution: &Attribution, show_all: bool) -> Option<String> {
+    let mut calls = Vec::new();
+    for part in &attribution.parts {
+        let has_moved = matches!(part.verdict, Verdict::Slower | Verdict::Faster);
+        if part.kind == PartKind::Call && (show_all || has_moved) {
+            let name = quoted(&part.benchmark, attribution);
+            calls.push(format!("{name} {}", signed_time(part.lost_ns)));
+        }
+    }
+    if calls.is_empty() {
+        return None;
+    }
+    let calls = list(&calls, show_all);
+    Some(format!(
+        "API calls, per run and with their waiting: {calls}."
+    ))
+}
+
+/// Lists the first few items or, with `show_all`, all of them.
+fn list(items: &[String], show_all: bool) -> String {
+    if show_all {
+        items.join(", ")
+    } else {
+        some_of(items)
+    }
+}

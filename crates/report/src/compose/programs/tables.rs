@@ -1,0 +1,236 @@
+//! The tables of where a program's time went.
+
+use itertools::Itertools;
+use judge::{Attribution, Contribution, Loss, Total};
+use model::metric::Metric;
+use model::quantity::{change, count};
+use model::result::PartKind;
+use model::units;
+
+use super::MOST_ROWS;
+use super::parts::{call_counts, find_part, idle_time, label, signed_time};
+use crate::compose::lists::limit;
+use crate::document::{ColumnKind, Link, Row, Table};
+use crate::words::verdict_name;
+
+/// An overlap of no more than this share of the GPU's time gets no row.
+const NEGLIGIBLE_OVERLAP: f64 = 1e-6;
+
+/// The text of one row in any of a program's tables. What does not apply is empty.
+#[derive(Default)]
+struct TimeRow {
+    name: String,
+    calls: String,
+    change_per_call: String,
+    before: String,
+    lost: String,
+    verdict: String,
+    link: Option<Link>,
+}
+
+impl TimeRow {
+    /// A row of the account that has only a name, the baseline's time and the time lost. The
+    /// baseline's time has a sign only if it is negative, as that of an overlap is.
+    fn of_times(name: String, baseline_ns: f64, lost_ns: f64) -> Self {
+        let before = if baseline_ns == 0.0 {
+            String::new()
+        } else {
+            signed_time(baseline_ns).replace('+', "")
+        };
+        Self {
+            name,
+            before,
+            lost: signed_time(lost_ns),
+            ..Self::default()
+        }
+    }
+}
+
+/// The headers in which a program's tables differ.
+struct Headers<'a> {
+    name: &'a str,
+    calls: &'a str,
+    change_per_call: &'a str,
+}
+
+/// Puts the rows under the columns that all of a program's tables have.
+fn table(headers: &Headers, rows: Vec<TimeRow>) -> Table {
+    let mut table = Table::default();
+    table.add_columns(ColumnKind::Text, [headers.name]);
+    table.add_columns(ColumnKind::MinorFigure, [headers.calls]);
+    table.add_columns(ColumnKind::Figure, [headers.change_per_call]);
+    table.add_columns(ColumnKind::MinorFigure, ["before, per run"]);
+    table.add_columns(ColumnKind::Figure, ["lost, per run", "verdict"]);
+    for row in rows {
+        table.rows.push(Row {
+            fields: vec![
+                row.name,
+                row.calls,
+                row.change_per_call,
+                row.before,
+                row.lost,
+                row.verdict,
+            ],
+            link: row.link,
+        });
+    }
+    table
+}
+
+/// A link to one of the program's benchmarks, in the attribution's cells and on its GPU.
+fn link(benchmark: &str, attribution: &Attribution) -> Link {
+    Link {
+        gpu: attribution.gpu.clone(),
+        ..Link::to(benchmark, &attribution.baseline, &attribution.cell)
+    }
+}
+
+/// The table of a program's ranges or of its operators, which the header calls `noun`. They hold
+/// the kernels' time once more, so they stand apart from the account.
+pub fn parts_of_kind(
+    attribution: &Attribution,
+    kind: PartKind,
+    noun: &str,
+    show_all: bool,
+) -> Option<Table> {
+    let parts = attribution
+        .parts
+        .iter()
+        .filter(|part| part.kind == kind)
+        .collect_vec();
+    if parts.is_empty() {
+        return None;
+    }
+    let mut rows = Vec::new();
+    for part in parts.iter().take(limit(MOST_ROWS, show_all)) {
+        rows.push(TimeRow {
+            name: label(&part.benchmark, attribution).into(),
+            calls: call_counts(part),
+            change_per_call: change(part.ratio),
+            before: units::time(part.baseline_ns),
+            lost: signed_time(part.lost_ns),
+            verdict: verdict_name(part.verdict),
+            link: Some(link(&part.benchmark, attribution)),
+        });
+    }
+    let headers = Headers {
+        name: &format!("GPU work by {noun}"),
+        calls: "entries",
+        change_per_call: "per entry",
+    };
+    Some(Table {
+        omitted: parts.len() - rows.len(),
+        ..table(&headers, rows)
+    })
+}
+
+/// The table that accounts for the whole change in a program's GPU time. Each total is the sum of
+/// the rows above it, and `kernel_time` is that of the kernels among them.
+pub fn account(attribution: &Attribution, show_all: bool) -> Option<Table> {
+    let gpu_time = attribution.gpu_time?;
+    let mut rows = entry_rows(attribution, gpu_time, show_all);
+    rows.push(total_row(&Metric::GpuTime, gpu_time, attribution));
+    if let Some(idle) = idle_time(attribution) {
+        rows.push(TimeRow::of_times(
+            "idle".into(),
+            idle.baseline_ns,
+            idle.lost_ns,
+        ));
+    }
+    if let Some(span) = attribution.span {
+        rows.push(total_row(&Metric::Span, span, attribution));
+    }
+    if let Some(kernel_time) = attribution.kernel_time {
+        rows.push(total_row(&Metric::KernelTime, kernel_time, attribution));
+    }
+    let headers = Headers {
+        name: "",
+        calls: "launches",
+        change_per_call: "per launch",
+    };
+    Some(table(&headers, rows))
+}
+
+/// A row for each of the account's entries that changed most in either direction, with the most
+/// time lost first, and then one row for the sum of the rest.
+fn entry_rows(attribution: &Attribution, gpu_time: Total, show_all: bool) -> Vec<TimeRow> {
+    let is_worth_a_row = |entry: &Contribution| {
+        let size_ns = entry.baseline_ns.abs().max(entry.lost_ns.abs());
+        entry.loss != Loss::Overlap || size_ns > NEGLIGIBLE_OVERLAP * gpu_time.baseline_ns
+    };
+    let mut shown = attribution.account.iter().collect_vec();
+    shown.retain(|entry| is_worth_a_row(entry));
+    shown.sort_by(|left, right| right.lost_ns.abs().total_cmp(&left.lost_ns.abs()));
+
+    // Summing up a single entry would save no row.
+    let rest = if show_all || shown.len() <= MOST_ROWS + 1 {
+        Vec::new()
+    } else {
+        shown.split_off(MOST_ROWS)
+    };
+    shown.sort_by(|left, right| right.lost_ns.total_cmp(&left.lost_ns));
+
+    let mut rows = shown
+        .iter()
+        .map(|entry| entry_row(entry, attribution))
+        .collect_vec();
+    if !rest.is_empty() {
+        rows.push(TimeRow::of_times(
+            format!("{} more", rest.len()),
+            rest.iter().map(|entry| entry.baseline_ns).sum(),
+            rest.iter().map(|entry| entry.lost_ns).sum(),
+        ));
+    }
+    rows
+}
+
+/// The row of one entry of the account, with the figures of its kernel or copy if it has one.
+fn entry_row(entry: &Contribution, attribution: &Attribution) -> TimeRow {
+    let name = entry_name(&entry.loss, attribution);
+    let mut row = TimeRow::of_times(name, entry.baseline_ns, entry.lost_ns);
+    let part = match &entry.loss {
+        Loss::Speed { benchmark } | Loss::Launches { benchmark } | Loss::Copies { benchmark } => {
+            find_part(benchmark, attribution)
+        }
+        Loss::Replaced { .. } | Loss::Overlap => None,
+    };
+    if let Some(part) = part {
+        row.calls = call_counts(part);
+        row.link = Some(link(&part.benchmark, attribution));
+        // The ratio and the verdict are of the time per launch, not of the number of launches.
+        if !matches!(entry.loss, Loss::Launches { .. }) {
+            row.change_per_call = change(part.ratio);
+            row.verdict = verdict_name(part.verdict);
+        }
+    }
+    row
+}
+
+/// What the first column of the account calls a loss.
+fn entry_name(loss: &Loss, attribution: &Attribution) -> String {
+    let name_or_count = |kernels: &[String]| match kernels {
+        [only] => label(only, attribution).to_owned(),
+        _ => count(kernels.len(), "kernel"),
+    };
+    match loss {
+        Loss::Speed { benchmark } | Loss::Copies { benchmark } => {
+            label(benchmark, attribution).into()
+        }
+        Loss::Launches { benchmark } => format!("{}: launches", label(benchmark, attribution)),
+        Loss::Replaced { old, new } => format!("{} → {}", name_or_count(old), name_or_count(new)),
+        Loss::Overlap => "overlap".into(),
+    }
+}
+
+/// The row of one of the whole program's metrics, such as "= gpu_time".
+fn total_row(metric: &Metric, total: Total, attribution: &Attribution) -> TimeRow {
+    let link = Link {
+        metric: Some(metric.to_string()),
+        ..link(&attribution.program, attribution)
+    };
+    TimeRow {
+        verdict: verdict_name(total.verdict),
+        link: Some(link),
+        ..TimeRow::of_times(format!("= {metric}"), total.baseline_ns, total.lost_ns)
+    }
+}

@@ -1,0 +1,170 @@
+#include "capture_graph.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "capture_launch.h"
+#include "capture_link.h"
+#include "driver_call.h"
+
+struct Remembered {
+  struct Remembered* older;
+  void* executable;
+  /* A copy of the graph that it was made from, or NULL. */
+  void* graph;
+};
+
+struct Nodes {
+  void* graph;
+  void** all;
+  size_t count;
+};
+
+static pthread_mutex_t remembered_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct Remembered* newest;
+
+void remember_graph(void* executable, void* graph) {
+  struct Remembered* remembered = malloc(sizeof *remembered);
+  if (!remembered) return;
+  /* It is copied, since the program may destroy its own at once. */
+  void* copy = NULL;
+  if (graph) CU(cuGraphClone, &copy, graph);
+  pthread_mutex_lock(&remembered_lock);
+  *remembered = (struct Remembered){.older = newest, .executable = executable, .graph = copy};
+  newest = remembered;
+  pthread_mutex_unlock(&remembered_lock);
+}
+
+static void* graph_of(void* executable) {
+  pthread_mutex_lock(&remembered_lock);
+  const struct Remembered* remembered = newest;
+  while (remembered && remembered->executable != executable) remembered = remembered->older;
+  pthread_mutex_unlock(&remembered_lock);
+  return remembered ? remembered->graph : NULL;
+}
+
+/* Fills in `launch` and returns 1 if the node is a kernel with a name. */
+static int describe_node(void* node, struct Launch* launch) {
+  int type = -1;
+  struct KernelNode kernel = {0};
+  if (CU(cuGraphNodeGetType, node, &type) != 0 || type != kNodeKernel) return 0;
+  if (CU(cuGraphKernelNodeGetParams_v2, node, &kernel) != 0) return 0;
+  *launch = (struct Launch){
+      .function = kernel.function ? kernel.function : kernel.kernel,
+      .size = kernel.size,
+      .arguments = kernel.arguments,
+      .extra = kernel.extra,
+  };
+  struct LaunchAttribute attribute = {0};
+  CU(cuGraphKernelNodeGetAttribute, node, kAttributeCluster, attribute.value);
+  memcpy(launch->cluster, attribute.value, sizeof launch->cluster);
+  if (CU(cuGraphKernelNodeGetAttribute, node, kAttributeCooperative, attribute.value) == 0) {
+    launch->is_cooperative = attribute.value[0];
+  }
+  return CU(cuFuncGetName, &launch->name, launch->function) == 0 ||
+         CU(cuKernelGetName, &launch->name, launch->function) == 0;
+}
+
+/* Whether `node` is among the first `count` nodes. It is most often near the end of those. */
+static int is_among(void* node, void* const* nodes, size_t count) {
+  for (size_t i = count; i > 0; --i) {
+    if (nodes[i - 1] == node) return 1;
+  }
+  return 0;
+}
+
+/* Whether all that `node` depends on is among the first `placed` nodes. `scratch` has room for all.
+ */
+static int is_ready(void* node, const struct Nodes* nodes, size_t placed, void** scratch) {
+  size_t dependencies = nodes->count;
+  if (CU(cuGraphNodeGetDependencies, node, scratch, &dependencies) != 0) return 1;
+  for (size_t i = 0; i < dependencies; ++i) {
+    if (!is_among(scratch[i], nodes->all, placed)) return 0;
+  }
+  return 1;
+}
+
+/* Puts each node after all that it depends on. */
+static void sort_nodes(struct Nodes* nodes) {
+  void** scratch = malloc(nodes->count * sizeof *scratch);
+  if (!scratch) return;
+  size_t placed = 0;
+  size_t candidate = 0;
+  while (candidate < nodes->count) {
+    void* const node = nodes->all[candidate];
+    if (is_ready(node, nodes, placed, scratch)) {
+      nodes->all[candidate] = nodes->all[placed];
+      nodes->all[placed++] = node;
+      candidate = placed;
+    } else {
+      ++candidate;
+    }
+  }
+  free(scratch);
+}
+
+/* Runs the nodes from `first` up to `end`, and waits for them. Returns the driver's status. */
+static int run_nodes(const struct Nodes* nodes, size_t first, size_t end) {
+  if (first >= end) return 0;
+  void* piece = NULL;
+  int status = CU(cuGraphClone, &piece, nodes->graph);
+  if (!piece) return status;
+  for (size_t i = 0; i < nodes->count; ++i) {
+    void* cloned_node;
+    const int is_in_piece = i >= first && i < end;
+    if (!is_in_piece && CU(cuGraphNodeFindInClone, &cloned_node, nodes->all[i], piece) == 0) {
+      CU(cuGraphDestroyNode, cloned_node);
+    }
+  }
+  void* executable = NULL;
+  status = CU(cuGraphInstantiateWithFlags, &executable, piece, 0);
+  if (status == 0) {
+    status = CU(cuGraphLaunch, executable, 0);
+    if (status == 0) status = CU(cuCtxSynchronize, 0);
+    CU(cuGraphExecDestroy, executable);
+  }
+  CU(cuGraphDestroy, piece);
+  return status;
+}
+
+/* Runs the graph in order, and stops before and after each kernel that is wanted. */
+static void run_in_pieces(struct Nodes* nodes) {
+  sort_nodes(nodes);
+  CU(cuCtxSynchronize, 0);
+  size_t done = 0;
+  for (size_t i = 0; i < nodes->count; ++i) {
+    struct Launch launch;
+    if (!describe_node(nodes->all[i], &launch) || !offer_launch(kInGraph, &launch)) continue;
+    int status = run_nodes(nodes, done, i);
+    save_before_launch(&launch);
+    if (status == 0) {
+      status = run_nodes(nodes, i, i + 1);
+      done = i + 1;
+    }
+    save_after_launch(status);
+  }
+}
+
+void offer_graph(void* executable) {
+  const struct Launch no_launch = {.name = ""};
+  struct Nodes nodes = {.graph = graph_of(executable)};
+  if (!nodes.graph || CU(cuGraphGetNodes, nodes.graph, NULL, &nodes.count) != 0) {
+    offer_launch(kClosedGraph, &no_launch);
+    return;
+  }
+  nodes.all = malloc((nodes.count + 1) * sizeof *nodes.all);
+  if (!nodes.all || CU(cuGraphGetNodes, nodes.graph, nodes.all, &nodes.count) != 0) nodes.count = 0;
+
+  int is_wanted = 0;
+  for (size_t i = 0; i < nodes.count; ++i) {
+    struct Launch launch;
+    if (describe_node(nodes.all[i], &launch) && offer_launch(kGraphAhead, &launch)) is_wanted = 1;
+  }
+  if (is_wanted) {
+    run_in_pieces(&nodes);
+    offer_launch(kGraphSpoilt, &no_launch);
+    end_process();
+  }
+  free(nodes.all);
+}

@@ -1,0 +1,15 @@
+#define _GNU_SOURCE
+#include "driver_call.h"
+
+#include <dlfcn.h>
+#include <stddef.h>
+
+typedef int DriverFunction(uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+int call_driver(const char* name, uintptr_t first, uintptr_t second, uintptr_t third,
+                uintptr_t fourth) {
+  static void* driver;
+  if (!driver) driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  DriverFunction* function = driver ? dlsym(driver, name) : NULL;
+  return function ? function(first, second, third, fourth) : kNoSuchCall;
+}
