@@ -38,6 +38,9 @@ const COMMON_ARCHS: [&str; 6] = ["70", "75", "80", "90", "100", "120"];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// Builds the binaries that this crate embeds: the tracer, the replayer, and the library of probes
+/// that `launch-probe` times by default. That library needs nvcc, so it is left empty if it cannot
+/// be built, unless a feature has asked for it.
 fn main() -> Result<()> {
     for folder in ["include", "shim", "probes", "tracer", "replayer"] {
         println!("cargo::rerun-if-changed={folder}");
@@ -69,7 +72,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// The nvcc flags that this crate's `rdc` and `lto` features ask for.
+/// The nvcc flags that this crate's `rdc` and `lto` features ask for. With them, `launch-probe`
+/// times its own probes as relocatable or link-time optimised code.
 fn flags_from_features() -> Vec<String> {
     let mut flags = Vec::new();
     if env::var_os("CARGO_FEATURE_RDC").is_some() {
@@ -81,7 +85,8 @@ fn flags_from_features() -> Vec<String> {
     flags
 }
 
-/// Compiles and links C sources into `output`, optimised and stripped.
+/// Compiles and links C sources into `output`, optimised and stripped. The tracer and the replayer
+/// are built this way, with no CUDA toolkit, and then embedded in the crate.
 fn build_c(arguments: &[&str], output: &Path) -> Result<()> {
     let mut command = cc::Build::new()
         .opt_level(2)
@@ -111,8 +116,8 @@ fn find_nvcc() -> Result<PathBuf> {
     which::which(&named).map_err(|_| format!("{} was not found; set NVCC", named.display()).into())
 }
 
-/// The architectures to compile the built-in cell for: the one in `CUDA_COMPARE_ARCH`, or else the
-/// common ones that this nvcc knows.
+/// The architectures to compile the default probes of `launch-probe` for. The GPU is not known yet,
+/// so those are the common ones that this nvcc knows, unless `CUDA_COMPARE_ARCH` names one.
 fn targets(nvcc: &Path) -> Result<Vec<Code>> {
     if let Ok(arch) = env::var("CUDA_COMPARE_ARCH") {
         return Ok(vec![Code::Machine(arch.trim_start_matches("sm_").into())]);
@@ -144,7 +149,8 @@ fn bare_nvcc() -> cc::Build {
     build
 }
 
-/// Compiles the built-in cell with these nvcc flags, and links it as the shared library `cell`.
+/// Compiles a few probes with these nvcc flags, and links them as the shared library `cell`, which
+/// `launch-probe` times when it is given no other.
 fn build_cell(flags: Vec<String>, cell: &Path) -> Result<()> {
     let recipe = Recipe {
         targets: targets(&find_nvcc()?)?,

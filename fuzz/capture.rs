@@ -14,11 +14,14 @@ use std::os::unix::net::UnixStream;
 /// The most memory that is followed for one input.
 const MOST_BYTES: u64 = 1 << 20;
 
-/// Receives one launch, follows its pointers, and looks for changes in each allocation.
+/// Acts as the side that captures a kernel launch, on fuzzed messages from the traced process. It
+/// receives one launch, follows its pointers, and looks for changes in each allocation, none of
+/// which may panic.
 fn receive_launch(link: &mut link::Link) -> anyhow::Result<()> {
     link.offer()?;
     let particulars = link.particulars()?;
     reach::follow(link, &[particulars.arguments], MOST_BYTES, |_, before| {
+        // No kernel runs here, so the reversed bytes stand in for what one would have written.
         let after: Vec<u8> = before.iter().rev().copied().collect();
         reach::changes(before, &after);
         Ok(())

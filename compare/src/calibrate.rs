@@ -98,7 +98,8 @@ impl Calibrate {
         Ok(Exit::Done)
     }
 
-    /// Builds the cells of all scenarios for `gpus`, into a bundle at `folder`.
+    /// Builds the calibration benchmark for `gpus`, into a bundle at `folder`. It has a plain cell,
+    /// and cells whose true difference from that is known.
     fn build(&self, store: &Store, gpus: &[Gpu], folder: &Path) -> Result<Bundle> {
         let building = Building {
             toolkits: self.toolkits.as_slice().to_vec(),
@@ -109,8 +110,10 @@ impl Calibrate {
         build::build(&plan, store, folder)
     }
 
-    /// Runs each scenario that `bundle` has `--runs` times, and that of identical cells twice as
-    /// often. It stops early if it is interrupted.
+    /// Repeats each of the bundle's comparisons with a known answer `--runs` times, to count how
+    /// often the verdict is right. That of identical cells runs twice as often; its runs also give
+    /// the noise from which the smallest visible change is worked out. It stops early if it is
+    /// interrupted.
     fn run_scenarios(&self, bundle: &Bundle, gpu: &Gpu) -> Result<Attempts> {
         // The scenarios take turns, so that a bad minute of the machine's falls on all alike.
         let mut one_pass = (0..SCENARIOS.len()).collect_vec();
@@ -146,7 +149,8 @@ struct Findings {
 }
 
 impl Findings {
-    /// Sums up the runs. A scenario that had none is left out.
+    /// Sums up the runs of each scenario, a comparison whose true answer is known, into what
+    /// `calibrate` prints. A scenario that had no runs is left out.
     fn of(attempts: &Attempts) -> Self {
         let mut tallies = Vec::new();
         for (scenario, attempts) in SCENARIOS.iter().zip(attempts) {
@@ -170,7 +174,8 @@ impl Findings {
         })
     }
 
-    /// The findings on `gpu`, as a table with a row for each scenario and a closing paragraph.
+    /// What `calibrate` prints for `gpu`: a table of how often each comparison with a known answer
+    /// came out right, and a paragraph on the smallest change that a run can show.
     fn lines(&self, gpu: &Gpu) -> Vec<String> {
         let mut table = Table::new("<>");
         table.row([
@@ -200,7 +205,8 @@ impl Findings {
     }
 }
 
-/// One scenario's row of the table. The columns about a planted change are empty if it has none.
+/// The row of `calibrate`'s table for one comparison with a known answer. The columns about finding
+/// a deliberate slowdown are empty if it has none.
 fn table_row(tally: &Tally) -> [String; 7] {
     let or_empty = |count: Option<usize>| count.as_ref().map_or(String::new(), usize::to_string);
     [

@@ -69,8 +69,8 @@ impl Doctor {
         report_on_timers(&judge::judge(&[record], USUAL_NOISE))
     }
 
-    /// An experiment with only the bundle's baseline, and only the two probes whose answers are
-    /// known.
+    /// The experiment that checks the timers. It has only the bundle's baseline, and only the two
+    /// probes whose answers are known: an empty kernel and one of 100 µs.
     fn experiment(&self, bundle: Bundle) -> Result<Experiment> {
         let baseline = bundle.manifest.design.baseline.clone();
         let experiment = Experiment::of(bundle).with_overrides(&self.measuring.overrides())?;
@@ -135,7 +135,8 @@ fn describe_gpu(gpu: &Gpu) -> String {
     )
 }
 
-/// The bundle that this executable lies in, if it is the copy that a bundle carries.
+/// The bundle that this executable lies in, if it is the copy that a bundle carries. `doctor` then
+/// takes its probes from there, since a GPU machine may have no toolkit to build them.
 fn bundle_around_executable() -> Option<PathBuf> {
     let executable = std::env::current_exe().ok()?;
     let folder = executable.parent().filter(|folder| Bundle::is_at(folder))?;
@@ -216,6 +217,8 @@ struct TimerCheck {
 }
 
 /// The checks of both timers on the GPU of this name, or `None` if one of its times is missing.
+/// Enqueuing a 100 µs kernel should cost the host what an empty one does, and its time on the GPU
+/// should be 100 µs more.
 fn timer_checks(judgement: &Judgement, gpu: Option<&str>) -> Option<[TimerCheck; 2]> {
     let time = |probe, metric| time_of(judgement, gpu, probe, metric);
     let enqueue = TimerCheck {

@@ -102,7 +102,8 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     }
 }
 
-/// Whether the file at `path` is a report of ours, by its start, its signature or its name.
+/// Whether the file at `path` is a report of ours, by its start, its signature or its name. `-o`
+/// may replace such a file, but never one of the user's own.
 fn holds_report(path: &Path) -> bool {
     if files::head_of(path).is_some_and(|head| starts_as_report(&head)) || is_signed(path) {
         return true;
@@ -119,8 +120,9 @@ fn is_signed(path: &Path) -> bool {
     files::tail_of(&mut file).lines().last() == Some(SIGNATURE)
 }
 
-/// Whether `text` starts as our reports do in one of the formats that have a shape of their own,
-/// and so no room for a signature.
+/// Whether `text` starts as our reports do in JSON, HTML, JUnit, CSV or Bencher's format. These
+/// have no room for the closing line that marks other reports as ours, so this is how `-o` knows
+/// that it may replace one.
 fn starts_as_report(text: &str) -> bool {
     static STARTS: LazyLock<RegexSet> = LazyLock::new(|| {
         let json = r#"^\{\s*"schema":\s*[0-9]+,\s*"answer":"#;

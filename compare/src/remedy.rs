@@ -83,8 +83,8 @@ impl Remedy {
         self.search(bundle, Some(&plan), gpu, store)
     }
 
-    /// The plan of a build of only the user's own code, which keeps what a search for remedies
-    /// needs.
+    /// The plan of a build of only the user's own code, with no built-in probes. Its bundle also
+    /// keeps ptxas and the sources, with which `remedy` compiles changed kernels.
     fn plan(&self, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
         let building = Building {
             input: self.input.clone(),
@@ -161,13 +161,15 @@ impl Remedy {
         Ok(Exit::Done)
     }
 
-    /// The experiment of `bundle` under the options, without the programs that are not wanted.
+    /// The experiment in which `remedy` looks for slow kernels: `bundle` under the options, without
+    /// the programs that `--only` rules out.
     fn experiment(&self, bundle: Bundle) -> Result<Experiment> {
         let overrides = self
             .comparing
             .overrides()
             .timed_as(&self.measuring.overrides());
         let experiment = Experiment::of(bundle).with_overrides(&overrides)?;
+        // The workloads that have parts, such as kernels and copies, are the programs.
         let programs = experiment
             .contents()
             .workloads()

@@ -24,7 +24,8 @@ pub enum Toolkits {
 }
 
 impl Toolkits {
-    /// Lists or fetches toolkits. With `--offline`, the list leaves out those that can be fetched.
+    /// Runs the `toolkits` command, which lists the CUDA toolkits that are here or can be fetched,
+    /// or fetches some into the cache.
     pub fn run(&self, store: &Store) -> Result<Exit> {
         match self {
             Self::List => list(store)?,

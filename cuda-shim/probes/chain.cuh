@@ -26,6 +26,7 @@ __global__ void chain_link(Chain chain, int link) {
   if (item < chain.size) chain.advance(link, item);
 }
 
+// Issues the chain as one kernel for each step, which is what graphs and fusion are compared with.
 inline void launch_links(const Chain& chain, int links, cudaStream_t stream) {
   for (int link = 0; link < links; ++link) {
     chain_link<<<blocks_for(chain.size), kThreads, 0, stream>>>(chain, link);
@@ -34,12 +35,14 @@ inline void launch_links(const Chain& chain, int links, cudaStream_t stream) {
 
 }  // namespace
 
-// `size` is a power of two.
+// Allocates a chain with random input. `size` is a power of two.
 inline Chain make_chain(State& state, int size) {
   return Chain{state.random<uint32_t>(size), state.zeros<uint32_t>(size),
                state.zeros<uint32_t>(size), size};
 }
 
+// Registers a check that all `links` steps ran in order, so that a way of running the chain cannot
+// look fast by dropping a step or a barrier. The host redoes only a sample, to stay quick.
 inline void verify_chain(State& state, Chain chain, int links) {
   state.verify("the chain ends on the values that the host computes", [=, &state] {
     const int window = std::min(chain.size, 4096);

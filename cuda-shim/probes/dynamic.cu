@@ -12,6 +12,7 @@ __global__ void launching_parent(Chain chain, int blocks, int links) {
 }
 #endif
 
+// Measures what a chain of dependent kernels costs when a kernel launches it in place of the host.
 void in_order(State& state) {
 #ifdef NO_DEVICE_LAUNCH
   state.skip(NO_DEVICE_LAUNCH);
@@ -22,6 +23,7 @@ void in_order(State& state) {
 CUDA_COMPARE_BENCHMARK("dynamic/chain", in_order).axis("kernels", {1, 10, 100, 1000});
 
 #if !defined(NO_DEVICE_LAUNCH) && CUDART_VERSION >= 12000
+// Launches the chain's kernels into the tail stream, where they start once this kernel has ended.
 __global__ void tail_parent(Chain chain, int blocks, int links) {
 #ifndef NO_DEVICE_RUNTIME_FOR_ARCH
   for (int link = 0; link < links; ++link) {
@@ -31,6 +33,7 @@ __global__ void tail_parent(Chain chain, int blocks, int links) {
 }
 #endif
 
+// Measures what a chain of dependent kernels costs when a kernel issues it as tail launches.
 void tail(State& state) {
 #ifdef NO_DEVICE_LAUNCH
   state.skip(NO_DEVICE_LAUNCH);

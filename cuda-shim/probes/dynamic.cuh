@@ -17,6 +17,8 @@
 #define NO_DEVICE_RUNTIME_FOR_ARCH
 #endif
 
+// Times a kernel that launches a chain of dependent kernels from the GPU. The probes of dynamic
+// parallelism differ only in this `parent`.
 inline void time_parent(State& state, void (*parent)(Chain, int, int)) {
   const int links = state.param("kernels");
   const Chain chain = make_chain(state, kSmallChain);

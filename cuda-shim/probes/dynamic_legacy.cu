@@ -6,6 +6,8 @@
 namespace {
 
 #ifndef NO_DEVICE_LAUNCH
+// Launches the chain's kernels from the GPU, and waits for each. The body is empty where device
+// code cannot wait, so that the file still builds; the probe skips there.
 __global__ void waiting_parent(Chain chain, int blocks, int links) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900 && !defined(NO_DEVICE_RUNTIME_FOR_ARCH)
   for (int link = 0; link < links; ++link) {
@@ -16,6 +18,8 @@ __global__ void waiting_parent(Chain chain, int blocks, int links) {
 }
 #endif
 
+// Measures what a chain of kernels costs when a kernel launches each and waits for it. `state.skip`
+// does not return.
 void waiting(State& state) {
 #ifdef NO_DEVICE_LAUNCH
   state.skip(NO_DEVICE_LAUNCH);

@@ -13,6 +13,9 @@ namespace {
 
 constexpr int kLinks = 100;
 
+// The body of a fused kernel: runs `count` steps of the chain, with a grid-wide barrier where a
+// kernel would have ended. It stops early if `barrier` returns false, which means that it timed
+// out.
 template <class Barrier>
 __device__ void run_links(Chain chain, int first, int count, Barrier barrier) {
   for (int link = first; link < first + count; ++link) {
@@ -30,6 +33,7 @@ int blocks_that_fit(Kernel kernel, const Chain& chain) {
   return std::min(blocks_for(chain.size), resident_blocks(kernel));
 }
 
+// Sets up the chain that every fusion probe times, with a check of its result.
 Chain checked_chain(State& state) {
   const Chain chain = make_chain(state, state.param("size"));
   verify_chain(state, chain, kLinks);
@@ -37,6 +41,7 @@ Chain checked_chain(State& state) {
   return chain;
 }
 
+// Measures the chain with a kernel for each step, which is the time that fusing must beat.
 void separate(State& state) {
   const Chain chain = checked_chain(state);
   const cudaStream_t stream = state.stream();
@@ -44,6 +49,7 @@ void separate(State& state) {
 }
 
 #ifndef NO_GRID_SYNC
+// Runs `count` steps of the chain in one kernel, with grid.sync() between them.
 __global__ void cooperative_links(Chain chain, int first, int count) {
   run_links(chain, first, count, [] {
     cooperative_groups::this_grid().sync();
@@ -52,6 +58,8 @@ __global__ void cooperative_links(Chain chain, int first, int count) {
 }
 #endif
 
+// Measures whether it pays to fuse a chain of dependent kernels, `fused` at a time, into
+// cooperative kernels that use grid.sync().
 void with_grid_sync(State& state) {
 #ifdef NO_GRID_SYNC
   state.skip(NO_GRID_SYNC);
@@ -77,7 +85,9 @@ struct Meeting {
   unsigned arrived, generation, abandoned;
 };
 
-// False once any block has given up waiting, which ends the kernel in every block.
+// A grid-wide barrier made of atomics, for fusing kernels without a cooperative launch. Nothing
+// then promises that all blocks run at once, so a block gives up after a second rather than hang
+// the GPU. It returns false from then on, which ends the kernel in every block.
 __device__ bool meet(Meeting* meeting) {
   constexpr uint64_t kPatienceNs = 1000 * 1000 * 1000;
   volatile Meeting* seen = meeting;
@@ -104,6 +114,8 @@ __global__ void atomic_links(Chain chain, int first, int count, Meeting* meeting
   run_links(chain, first, count, [=] { return meet(meeting); });
 }
 
+// Measures whether it pays to fuse a chain of dependent kernels, `fused` at a time, with a barrier
+// made of atomics. That needs no cooperative launch, but can time out, which fails the probe.
 void atomic(State& state) {
   const int fused = state.param("fused");
   Meeting* meeting = state.zeros<Meeting>(1);

@@ -61,6 +61,7 @@ struct Graph {
     instantiate();
   }
 
+  // Records the shape's launches into a new graph, in place of the last one.
   void capture() {
     cudaGraph_t captured;
     CUDA_COMPARE_TRY(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
@@ -69,6 +70,8 @@ struct Graph {
     graph.reset(captured);
   }
 
+  // Makes a new executable from the graph, through whichever form of the call the linked runtime
+  // has.
   void instantiate() {
     cudaGraphExec_t made;
 #if CUDA_COMPARE_RUNTIME < 12000
@@ -79,6 +82,8 @@ struct Graph {
     executable.reset(made);
   }
 
+  // Brings the executable in line with the graph that was captured last, through whichever form of
+  // the call the linked runtime has.
   void update() {
 #if CUDA_COMPARE_RUNTIME < 12000
     cudaGraphNode_t refused;
@@ -98,12 +103,14 @@ struct Graph {
   Owned<cudaGraphExec_t> executable{nullptr, cudaGraphExecDestroy};
 };
 
-// The blocker holds back only as many launches as the queue takes.
+// Chooses the times to measure. Enqueue and device times need the stream held back while all
+// launches are queued, and the queue is too short for a long chain, which gets only the round trip.
 template <class Shape>
 unsigned metrics_for(const Shape& shape) {
   return shape.kernels <= 100 ? kAllTimes : unsigned(cuda_compare::round_trip);
 }
 
+// Measures what capturing a graph costs the host. Destroying the last one is not timed.
 template <class Shape>
 void capture(State& state) {
   Graph<Shape> graph(state);
@@ -111,6 +118,7 @@ void capture(State& state) {
   state.time_call([&] { graph.capture(); });
 }
 
+// Measures what instantiating a graph costs the host. Destroying the last executable is not timed.
 template <class Shape>
 void instantiate(State& state) {
   Graph<Shape> graph(state);
@@ -118,6 +126,8 @@ void instantiate(State& state) {
   state.time_call([&] { graph.instantiate(); });
 }
 
+// Measures a graph's first launch, apart from later ones. So each call gets a new executable, whose
+// making is not timed.
 template <class Shape>
 void first_launch(State& state) {
   Graph<Shape> graph(state);
@@ -126,6 +136,7 @@ void first_launch(State& state) {
   state.time([&] { graph.launch(); }, cuda_compare::round_trip);
 }
 
+// Measures each later launch of a graph, which is what a program that reuses one pays.
 template <class Shape>
 void replay(State& state) {
   Graph<Shape> graph(state);
@@ -134,6 +145,8 @@ void replay(State& state) {
   state.time([&] { graph.launch(); }, metrics_for(graph.shape));
 }
 
+// Measures updating an executable from a newly captured graph, to set beside instantiating it
+// again.
 template <class Shape>
 void update(State& state) {
   Graph<Shape> graph(state);
@@ -141,6 +154,7 @@ void update(State& state) {
   state.time_call([&] { graph.update(); });
 }
 
+// Measures a graph's work as plain launches, which is the time that replaying the graph must beat.
 template <class Shape>
 void in_stream(State& state) {
   Shape shape(state);

@@ -6,6 +6,7 @@ namespace {
 constexpr int kItems = 1 << 21;
 constexpr int kSteps = 128;
 
+// Does the same total work whatever the size of its grid, so that only the number of blocks varies.
 __global__ void split_kernel(uint32_t* output) {
   for (int item = blockIdx.x * blockDim.x + threadIdx.x; item < kItems;
        item += gridDim.x * blockDim.x) {
@@ -13,6 +14,8 @@ __global__ void split_kernel(uint32_t* output) {
   }
 }
 
+// Measures fixed work on a given number of blocks. The sweep shows how many it takes to fill the
+// GPU.
 void split(State& state) {
   const int blocks = state.param("blocks");
   uint32_t* output = state.zeros<uint32_t>(kItems);

@@ -17,6 +17,7 @@ constexpr int kValues = 1 << 18;
 // Wide enough for fast math and for any order of rounding; a miscompiled loop is far outside it.
 const cuda_compare::Tolerance kClose(1e-3, 1e-3);
 
+// Does a long run of multiply-adds and little else, so that its time is that of plain arithmetic.
 template <class T>
 __global__ void fma_kernel(const T* input, T* output, int steps) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -25,6 +26,8 @@ __global__ void fma_kernel(const T* input, T* output, int steps) {
   output[i] = value;
 }
 
+// Calls a tiny function from another file in a loop, so that its time shows whether that is
+// inlined.
 __global__ void call_kernel(const float* input, float* output, int steps) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   float value = input[i];
@@ -32,8 +35,11 @@ __global__ void call_kernel(const float* input, float* output, int steps) {
   output[i] = value;
 }
 
+// What `steps` multiply-adds of the two kernels above make of `value`, for checking their output.
 double shifted(double value, int steps) { return 2 + (value - 2) * std::pow(0.999, steps); }
 
+// Work that is mostly the math library's, so that its time shows a change there. The host runs it
+// too, to check the GPU's result.
 template <class T>
 __host__ __device__ T library_calls(T x, int steps) {
   T sum = 0;
@@ -49,7 +55,8 @@ __global__ void math_kernel(const float* input, float* output, int steps) {
   output[i] = library_calls(input[i], steps);
 }
 
-// Diffusion around a ring of 96 values, all of them live all the time.
+// Diffusion around a ring of 96 values, all of them live all the time. That takes about 100
+// registers, so its time shows a change in how the compiler allocates them.
 template <class T>
 __host__ __device__ T ring(T x, int steps) {
   constexpr int kLive = 96;
@@ -71,6 +78,8 @@ __global__ void registers_kernel(const float* input, float* output, int steps) {
   output[i] = ring(input[i], steps);
 }
 
+// Times a kernel that maps each input to one output. The last outputs are checked against
+// `reference` on the host, so that miscompiled code is reported as wrong and not as fast.
 template <class T>
 void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
               double (*reference)(double, int), unsigned metrics = cuda_compare::device) {
@@ -90,6 +99,7 @@ void time_map(State& state, void (*kernel)(const T*, T*, int), int steps,
              metrics);
 }
 
+// Measures the speed of plain arithmetic in T.
 template <class T>
 void multiply_add(State& state) {
   time_map(state, fma_kernel<T>, 4096, shifted, cuda_compare::enqueue | cuda_compare::device);
@@ -111,12 +121,14 @@ __global__ void triad_kernel(float* a, const float* b, const float* c) {
   a[i] = b[i] + 2 * c[i];
 }
 
+// Fills the triad's inputs with small whole numbers, so that its result can be checked exactly.
 __global__ void ramp_kernel(float* b, float* c) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   b[i] = i % 1000;
   c[i] = i % 7;
 }
 
+// Measures the memory bandwidth that a simple kernel reaches, with a = b + 2c on large arrays.
 void triad(State& state) {
   // Together well past the largest L2 cache.
   const int items = 1 << 24;

@@ -20,6 +20,7 @@ void empty(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("launch/empty", empty);
 
+// Measures the launch of a full block with one pointer argument, and no work.
 void pointer(State& state) {
   float* buffer = state.zeros<float>(1024);
   state.time_on_streams(
@@ -27,6 +28,7 @@ void pointer(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("launch/pointer", pointer);
 
+// Measures whether kBytes of arguments slow the launch of a kernel that does nothing.
 template <int kBytes>
 void arguments(State& state) {
   const Arguments<kBytes> values = {};
@@ -38,6 +40,7 @@ CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=256", arguments<256>);
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=1024", arguments<1024>);
 CUDA_COMPARE_BENCHMARK("launch/arguments/bytes=4096", arguments<4096>);
 
+// Times an empty launch on this stream, to show whether the kind of stream changes its cost.
 void empty_on(State& state, cudaStream_t stream) {
   state.use_stream(stream);
   state.time([&] { empty_kernel<<<1, 1, 0, stream>>>(); });
@@ -56,6 +59,7 @@ void non_blocking_stream(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("launch/stream/non-blocking", non_blocking_stream);
 
+// Measures what a cooperative launch costs, with a kernel that does nothing.
 void cooperative(State& state) {
   need_cooperative_launch(state);
   state.time_on_streams([](cudaStream_t stream) {
@@ -64,6 +68,7 @@ void cooperative(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("launch/cooperative", cooperative);
 
+// Measures what a launch through cudaLaunchKernelEx costs, with a kernel that does nothing.
 void extended(State& state) {
 #if CUDA_COMPARE_RUNTIME >= 11080
   cudaLaunchConfig_t config = {};
@@ -78,7 +83,8 @@ void extended(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("launch/ex", extended);
 
-// The usual hand-made measurement. It reads whichever of `enqueue` and `device` is larger.
+// Measures a launch as people usually do by hand, with a loop of launches and one wait, to set that
+// figure beside ours. It reads whichever of `enqueue` and `device` is larger.
 void loop(State& state) {
   const int launches = 1000;
   const cudaStream_t stream = state.stream();

@@ -14,6 +14,7 @@ __global__ void loaded_kernel(uint32_t* output) {
 
 using Kernel = void (*)(uint32_t*);
 
+// Instantiates kCount distinct kernels, so that the driver has many to load, and picks one of them.
 template <int kFirst, int kCount>
 struct Kernels {
   static Kernel pick(int index) {
@@ -27,6 +28,8 @@ struct Kernels<kFirst, 1> {
   static Kernel pick(int) { return loaded_kernel<kFirst>; }
 };
 
+// Measures how soon a fresh process with many kernels has run one, under this mode of loading
+// modules. No CUDA call has been made yet, so the variable still takes effect.
 void start(State& state, const char* loading) {
   setenv("CUDA_MODULE_LOADING", loading, 1);
   // Volatile, so that no optimiser can tell that the other kernels go unused.

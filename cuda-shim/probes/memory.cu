@@ -8,6 +8,8 @@ namespace {
 constexpr char kFill = 0x5a;
 const std::vector<int64_t> kByteCounts = {4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20};
 
+// Allocates the GPU buffer that a copy probe fills. It registers the size, for the throughput
+// column, and a check that the source's bytes, which are all kFill, arrived.
 char* make_destination(State& state, size_t bytes) {
   char* destination = state.zeros<char>(bytes);
   state.bytes(bytes);
@@ -18,6 +20,7 @@ char* make_destination(State& state, size_t bytes) {
   return destination;
 }
 
+// Times a copy to the GPU from `source`, so that pageable and pinned memory are measured alike.
 void copy_from(State& state, void* source, size_t bytes, unsigned metrics) {
   char* destination = make_destination(state, bytes);
   // The GPU fills the source: from a CPU's cache, the first copies would be up to thrice as slow.
@@ -41,11 +44,13 @@ void pinned(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("memory/pinned", pinned).axis("bytes", kByteCounts);
 
+// Reads every item of managed memory, which makes its pages move to the GPU.
 __global__ void read_managed(const int4* from, int4* to, int count) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < count) to[i] = from[i];
 }
 
+// Prefetches managed memory to a GPU. CUDA 13 changed how the call names its destination.
 void prefetch(const void* memory, size_t bytes, int gpu, cudaStream_t stream) {
 #if CUDART_VERSION >= 13000
   cudaMemLocation location = {};
@@ -57,6 +62,8 @@ void prefetch(const void* memory, size_t bytes, int gpu, cudaStream_t stream) {
 #endif
 }
 
+// Measures how fast managed memory gets from the host to a kernel: by page faults, or with
+// kPrefetch, by a prefetch. `state.skip` does not return.
 template <bool kPrefetch>
 void managed(State& state) {
   if (!gpu_attribute(cudaDevAttrManagedMemory)) state.skip("this GPU has no managed memory");
@@ -84,6 +91,7 @@ void managed(State& state) {
 CUDA_COMPARE_BENCHMARK("memory/managed", managed<false>).axis("bytes", kByteCounts);
 CUDA_COMPARE_BENCHMARK("memory/prefetched", managed<true>).axis("bytes", kByteCounts);
 
+// Measures what a cudaMalloc and its cudaFree cost.
 void allocate(State& state) {
   const size_t bytes = state.param("bytes");
   state.time_call([&] {
@@ -94,6 +102,9 @@ void allocate(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("memory/malloc", allocate).axis("bytes", kByteCounts);
 
+// Measures what a cudaMallocAsync and its cudaFreeAsync cost from a warm pool. `time_call` returns
+// once all timing is over, and the pool is then emptied for later probes. `state.skip` does not
+// return.
 void allocate_in_stream(State& state) {
 #if CUDA_COMPARE_RUNTIME >= 11020
   const size_t bytes = state.param("bytes");

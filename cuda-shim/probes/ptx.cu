@@ -7,7 +7,9 @@ namespace {
 
 __global__ void first_kernel() {}
 
-// cuda-compare points CUDA_CACHE_PATH at a private folder, and fills it with an untimed process.
+// Measures a process's first launch when the driver must compile PTX, or with kCached, finds it in
+// its cache. For that, cuda-compare points CUDA_CACHE_PATH at a private folder, and fills it with
+// an untimed process. `state.skip` does not return.
 template <bool kCached>
 void from_ptx(State& state) {
 #ifndef CUDA_COMPARE_PTX_ONLY

@@ -13,6 +13,8 @@ __global__ void task_kernel(uint32_t* output, int steps) {
   output[item] = scramble(item, steps);
 }
 
+// Times `tasks` pieces of work that are dealt out over this run's number of streams. The gain over
+// one stream shows how far they overlap. `issue(stream, task)` enqueues one.
 template <class Issue>
 void time_tasks(State& state, int tasks, Issue issue) {
   Branches branches(state.param("streams"));
@@ -20,6 +22,7 @@ void time_tasks(State& state, int tasks, Issue issue) {
   state.time([&] { branches.run(trunk, tasks, issue); }, cuda_compare::device);
 }
 
+// Measures how far independent kernels of this many blocks overlap when they have streams to share.
 void kernels(State& state, int blocks) {
   const int items = blocks * kThreads;
   std::vector<uint32_t*> outputs;
@@ -38,6 +41,8 @@ CUDA_COMPARE_BENCHMARK("stream/small", small).axis("streams", {1, 2, 4});
 void full(State& state) { kernels(state, resident_blocks(task_kernel)); }
 CUDA_COMPARE_BENCHMARK("stream/full", full).axis("streams", {1, 2, 4});
 
+// Measures whether a copy to the GPU overlaps with a kernel that fills it, on one stream and on
+// two.
 void copy_with_compute(State& state) {
   const size_t bytes = 4 << 20;
   const int blocks = resident_blocks(task_kernel);

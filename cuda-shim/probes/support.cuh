@@ -31,6 +31,7 @@ int resident_blocks(Kernel kernel) {
   return per_multiprocessor * gpu_attribute(cudaDevAttrMultiProcessorCount);
 }
 
+// Ends the benchmark as skipped, and so does not return, if the GPU has no cooperative launch.
 inline void need_cooperative_launch(State& state) {
   if (!gpu_attribute(cudaDevAttrCooperativeLaunch))
     state.skip("this GPU has no cooperative launch");
@@ -102,7 +103,8 @@ __host__ __device__ __forceinline__ uint32_t scramble(uint32_t value, int steps)
   return value;
 }
 
-// Claims that output[i] is scramble(i, steps), checking a sample so that it stays quick.
+// Registers a check that output[i] is scramble(i, steps), so that a probe cannot look fast by
+// leaving work undone. It reads only a sample, to stay quick.
 inline void verify_scrambled(State& state, const uint32_t* output, int items, int steps) {
   state.verify("each item holds its scrambled index", [=, &state] {
     for (int i : {0, items / 3, items - 1}) {

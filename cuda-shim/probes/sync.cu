@@ -7,6 +7,8 @@ __global__ void awaited_kernel(uint64_t duration_ns) {
   if (duration_ns) wait_ns(duration_ns);
 }
 
+// Measures the cost per launch with a wait after each, or with one wait for all ten. The difference
+// is the price of waiting often.
 template <bool kWaitAfterEach>
 void ten_launches(State& state) {
   const int launches = 10;
@@ -22,6 +24,8 @@ void ten_launches(State& state) {
 CUDA_COMPARE_BENCHMARK("sync/each", ten_launches<true>);
 CUDA_COMPARE_BENCHMARK("sync/once", ten_launches<false>);
 
+// Times an empty launch followed by `wait`, so that the ways of waiting for the GPU can be
+// compared.
 template <class Wait>
 void launch_and(State& state, Wait wait) {
   const cudaStream_t stream = state.stream();
@@ -48,6 +52,8 @@ void device_wait(State& state) {
 }
 CUDA_COMPARE_BENCHMARK("sync/device", device_wait);
 
+// Measures the time and the CPU that it takes to wait for a kernel of 200 microseconds, spinning or
+// asleep as kSchedule says. That flag holds for a whole context, so it needs a process of its own.
 template <unsigned kSchedule>
 void scheduled(State& state) {
   CUDA_COMPARE_TRY(cudaSetDeviceFlags(kSchedule));

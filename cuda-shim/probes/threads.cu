@@ -29,6 +29,7 @@ class Crew {
     for (std::thread& thread : threads_) thread.join();
   }
 
+  // Wakes the threads, and returns once all of them spin, ready for `go`.
   void get_ready() {
     ready_ = done_ = 0;
     wake();
@@ -46,6 +47,8 @@ class Crew {
     wake_.notify_all();
   }
 
+  // The loop of one thread. In each turn it sleeps until `get_ready`, spins until `go`, and then
+  // launches. It is awake before the clock starts, so only its launches are timed.
   void serve(cudaStream_t stream) {
     for (unsigned turn = 1;; ++turn) {
       {
@@ -69,6 +72,8 @@ class Crew {
   std::vector<std::thread> threads_;
 };
 
+// Measures whether host threads slow each other's launches: this thread and the others all launch
+// at once, each on its own stream. `state.skip` does not return.
 void threads(State& state) {
   const int count = state.param("threads");
   if (int(std::thread::hardware_concurrency()) < count) state.skip("too few CPU cores");

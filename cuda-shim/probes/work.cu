@@ -5,6 +5,7 @@ namespace {
 
 __global__ void timed_kernel(uint64_t duration_ns) { wait_ns(duration_ns); }
 
+// Measures a kernel of known length. The sweep shows from what length the launch stops mattering.
 void length(State& state) {
   const uint64_t duration_ns = state.param("us") * 1000;
   state.time_on_streams(
@@ -17,6 +18,8 @@ __global__ void scramble_kernel(uint32_t* output, int items, int steps) {
   if (item < items) output[item] = scramble(item, steps);
 }
 
+// Times integer work on the GPU, with its launch and its wait. Beside `on_cpu`, which does the same
+// work, it shows how much it takes for the GPU to win.
 void on_gpu(State& state, int items, int steps) {
   uint32_t* output = state.zeros<uint32_t>(items);
   const cudaStream_t stream = state.stream();
@@ -29,6 +32,7 @@ void on_gpu(State& state, int items, int steps) {
       cuda_compare::round_trip);
 }
 
+// Times the work of `on_gpu` on one CPU core, to show how much of it the GPU needs to win.
 void on_cpu(State& state, int items, int steps) {
   std::vector<uint32_t> output(items);
   state.time_call([&] {

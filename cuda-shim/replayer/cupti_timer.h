@@ -19,6 +19,8 @@ static void lend(uint8_t** buffer, size_t* size, size_t* most_records) {
   *most_records = 0;
 }
 
+/* CUPTI calls this with a full buffer. It keeps each kernel's start and end, which time the
+ * replay. */
 static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
   (void)context;
   (void)stream;
@@ -32,7 +34,8 @@ static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t si
   free(buffer);
 }
 
-/* Leaves the library in `cupti` if it works with this driver. */
+/* Starts timing kernels with the CUPTI at `path`, and leaves it in `cupti`, if it works with this
+ * driver. */
 static void try_cupti(const char* path) {
   cupti = dlopen(path, RTLD_NOW);
   if (!cupti) return;
@@ -43,7 +46,8 @@ static void try_cupti(const char* path) {
   }
 }
 
-/* Forgets all earlier launches. Returns whether CUPTI times those that follow. */
+/* Prepares to time launches: loads CUPTI the first time, and forgets all earlier launches. Returns
+ * whether CUPTI works; if not, the caller times them with events. */
 static int start_cupti(void) {
   static int has_tried;
   const char* paths = getenv("CUDA_COMPARE_CUPTI");

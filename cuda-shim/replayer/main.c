@@ -82,6 +82,7 @@ static int attempt(const char* name, uintptr_t a, uintptr_t b, uintptr_t c, uint
   attempt(#name, (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e))
 #define TRY(name, ...) ATTEMPT(name, __VA_ARGS__, 0, 0, 0, 0, 0)
 
+/* Ends the replay, naming the driver's call and its error, unless `status` is 0. */
 static void require(const char* name, int status) {
   if (status == 0) return;
   const char* text = "an unknown error";
@@ -111,6 +112,7 @@ static void add(struct Items* items, struct Item item) {
   items->all[items->count++] = item;
 }
 
+/* Reads a whole cubin or file of data that the script names. `fail` exits. */
 static char* read_file(const char* path, size_t* bytes) {
   FILE* file = fopen(path, "rb");
   if (!file || fseek(file, 0, SEEK_END) != 0) fail(path, "it cannot be read");
@@ -122,6 +124,9 @@ static char* read_file(const char* path, size_t* bytes) {
   return content;
 }
 
+/* The script's `data BYTES SOURCE`: holds bytes for the next commands to use as a launch's
+ * arguments, input or expected output. They come from a file, or are made up where the real ones
+ * are left out. */
 static void load_data(void) {
   const size_t bytes = number();
   const char* source = word();
@@ -148,6 +153,8 @@ static void start(void) {
   CU(cuCtxSetCurrent, context);
 }
 
+/* The script's `reserve ADDRESS BYTES`: claims the addresses that the captured program used, since
+ * the saved arguments and memory hold pointers to them. */
 static void reserve(void) {
   const uint64_t wanted = number();
   const uint64_t bytes = number();
@@ -156,7 +163,7 @@ static void reserve(void) {
   if (reserved != wanted) fail("reserve", "the address is taken");
 }
 
-/* Frees the memory and the code of the last launch. */
+/* Frees the memory and the code of the last launch, whose addresses the next one may need. */
 static void forget_launch(void) {
   for (int i = 0; i < maps.count; ++i) CU(cuMemUnmap, maps.all[i].address, maps.all[i].bytes);
   for (int i = 0; i < restores.count; ++i) CU(cuMemFree_v2, restores.all[i].saved_copy);
@@ -165,6 +172,8 @@ static void forget_launch(void) {
   maps.count = restores.count = expectations.count = code_count = config.attribute_count = 0;
 }
 
+/* The script's `launch`: drops the last launch, and reads the shape and attributes of the next to
+ * replay. The line that it prints tells cuda-compare that later lines are about this launch. */
 static void begin_launch(void) {
   printf("@replay begun \n");
   forget_launch();
@@ -193,6 +202,8 @@ static void map(void) {
   CU(cuMemSetAccess, address, bytes, &access, 1);
 }
 
+/* The script's `code ID CUBIN KERNEL`: loads one of the versions of the kernel that are compared.
+ * It prints the id first, so that a failure is blamed on that version. */
 static void load_code(void) {
   if (code_count == kMostCodes) fail("the script", "it has too many versions");
   struct Code* code = &codes[code_count++];
@@ -208,8 +219,9 @@ static void load_code(void) {
   TRY(cuFuncSetAttribute, code->function, kFunctionLargeClusters, 1);
 }
 
-/* Sets `place` to an address, or to a variable of the last code. If that version of the code lacks
- * the variable, the address is 0. */
+/* The script's `at`: sets `place`, where the next commands put or expect data, to an address or to
+ * a variable of the version of the kernel that was loaded last. If that lacks it, the address is
+ * 0. */
 static void find_place(void) {
   const char* name = word();
   place = (struct Item){kEveryCode, strtoull(name, NULL, 0), UINT64_MAX};
@@ -224,7 +236,8 @@ static int is_for(const struct Item* item, int code) {
   return item->code == kEveryCode || item->code == code;
 }
 
-/* Puts back the memory that a launch changes. */
+/* Puts back the memory that a launch changes, so that each launch of this version gets the same
+ * input. */
 static void restore(int code) {
   for (int i = 0; i < restores.count; ++i) {
     const struct Item* part = &restores.all[i];
@@ -250,7 +263,8 @@ static size_t differing_bytes(const struct Item* output, char* scratch) {
   return differing;
 }
 
-/* Runs each version of the code once, and prints how far its output is from the expected one. */
+/* The script's `check`: runs each version of the kernel once, and prints in how many bytes its
+ * output differs from the expected one, so that a version cannot win by being wrong. */
 static void check(void) {
   size_t longest = 0;
   for (int i = 0; i < expectations.count; ++i) {
@@ -277,8 +291,9 @@ static void hold_stream(void* unused) {
   usleep(2000);
 }
 
-/* Launches the codes in this order, and times each between two events. Events add a microsecond or
- * two to every time. The stream is held while they are enqueued, so the host adds nothing. */
+/* Where there is no CUPTI, launches the kernel's versions in this order, and times each between two
+ * events. Events add a microsecond or two to every time. The stream is held while they are
+ * enqueued, so the host adds nothing. */
 static void time_by_events(const int* order, int count, double* times) {
   static void *starts[kMostCodes], *ends[kMostCodes];
   CU(cuLaunchHostFunc, 0, hold_stream, NULL);
@@ -311,7 +326,7 @@ static void collect_from_cupti(double* times, int count) {
 }
 #endif
 
-/* Fills `order` with the numbers below `count`, shuffled. */
+/* Fills `order` with the numbers below `count`, shuffled, so that no version always runs first. */
 static void shuffle(int* order, int count) {
   for (int i = 0; i < count; ++i) {
     const int other = random() % (i + 1);
@@ -320,7 +335,8 @@ static void shuffle(int* order, int count) {
   }
 }
 
-/* Times every version of the code once in each turn, in a fresh order, and prints the times. */
+/* The script's `time TURNS`: times every version of the kernel once in each turn, and prints the
+ * times. Each turn has a fresh order, so that drift favours none of them. */
 static void take_turns(void) {
   /* The first turn only warms up. */
   const int turns = number() + 1;
@@ -353,12 +369,16 @@ static void take_turns(void) {
   free(times);
 }
 
+/* The script's `link OFFSET ADDRESS`: writes a pointer into the data, since made-up data has
+ * none. */
 static void link_pointer(void) {
   const uint64_t offset = number();
   const uint64_t address = number();
   if (offset + sizeof address <= data_bytes) memcpy(data + offset, &address, sizeof address);
 }
 
+/* The script's `arguments`: takes the data that was loaded last as the kernel's block of
+ * arguments. */
 static void take_arguments(void) {
   free(arguments);
   arguments = data;
@@ -373,6 +393,8 @@ static void put_data(void) {
   if (data_fits()) CU(cuMemcpyHtoD_v2, place.address, data, data_bytes);
 }
 
+/* The script's `restore OFFSET BYTES`: saves a part of the current place that the kernel
+ * overwrites, to be put back before each launch so that all get the same input. */
 static void add_restore(void) {
   const uint64_t offset = number();
   const uint64_t bytes = number();
@@ -383,6 +405,8 @@ static void add_restore(void) {
   add(&restores, part);
 }
 
+/* The script's `expect`: takes the data that was loaded last as what a launch must leave at the
+ * current place, for `check` to compare. */
 static void add_expectation(void) {
   if (!data_fits()) return;
   add(&expectations,
@@ -391,6 +415,8 @@ static void add_expectation(void) {
   data = NULL;
 }
 
+/* Carries out one command of the replay's script. Each action reads its own operands from the
+ * script. */
 static void follow(const char* command) {
   static const struct {
     const char* name;
@@ -411,6 +437,7 @@ static void follow(const char* command) {
   fail(command, "there is no such command");
 }
 
+/* Replays captured kernel launches, apart from their program, as the script in argv[1] says. */
 int main(int argc, char** argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   if (argc == 2) script = fopen(argv[1], "r");

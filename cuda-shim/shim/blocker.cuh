@@ -12,6 +12,8 @@ struct BlockerFlags {
   int running, open, timed_out;
 };
 
+// Holds its stream until the host sets `open`, so that work can be queued behind it without
+// running. It gives up after `patience_ns`, or work that waits for the GPU would hang for ever.
 __global__ void blocker(volatile BlockerFlags* flags, uint64_t patience_ns) {
   uint64_t start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
@@ -38,6 +40,9 @@ class Blocker {
     return *blocker;
   }
 
+  // Times `calls` calls of the work, with the cost of launching kept apart from that of running.
+  // They are queued while a spinning kernel holds the stream, which gives the host's time. `opener`
+  // then releases that kernel, and the events give the GPU's time.
   BlockedTimes time(cudaStream_t stream, const std::function<void()>& work, uint32_t calls) {
     int64_t enqueue_ns;
     {
@@ -74,6 +79,8 @@ class Blocker {
     }
   };
 
+  // The flags lie in mapped host memory, so that the host and the running kernel can signal each
+  // other.
   Blocker() {
     void* host = nullptr;
     CUDA_COMPARE_TRY(cudaHostAlloc(&host, sizeof(BlockerFlags), cudaHostAllocMapped));
@@ -83,7 +90,8 @@ class Blocker {
     CUDA_COMPARE_TRY(cudaEventCreate(&stop_));
   }
 
-  // Returns once the blocker kernel runs, so that a switch of context is not timed.
+  // Launches the kernel that holds the stream while timed work is queued. It returns only once that
+  // kernel runs, so that a switch of context is not timed.
   void shut(cudaStream_t stream) {
     flags_->running = flags_->open = flags_->timed_out = 0;
     __sync_synchronize();

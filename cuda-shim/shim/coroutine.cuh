@@ -14,6 +14,8 @@ namespace detail {
 
 class Coroutine {
  public:
+  // Gives `body` a stack of its own, so that a benchmark can pause inside `State::time` with its
+  // locals alive. Nothing runs until `resume`.
   explicit Coroutine(std::function<void()> body) : body_(std::move(body)) {
     stack_ = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
@@ -48,6 +50,8 @@ class Coroutine {
     static Coroutine* coroutine = nullptr;
     return coroutine;
   }
+  // The first function on the new stack. No exception can leave that stack, so it keeps the outcome
+  // for `resume` to throw.
   static void enter() {
     Coroutine& self = *running();
     self.outcome_ = outcome_of(self.body_);

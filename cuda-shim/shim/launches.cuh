@@ -19,6 +19,8 @@ struct KernelNode {
   void **arguments, **extra;
 };
 
+// Lists the name and launch shape of each kernel in a captured graph, so that a benchmark's time
+// can be set beside its kernels' code. It is empty if the driver is too old to name them.
 inline std::vector<cuda_compare_launch> kernels_of(cudaGraph_t graph, void* driver) {
   const auto read_node = reinterpret_cast<CUresult (*)(cudaGraphNode_t, KernelNode*)>(
       dlsym(driver, "cuGraphKernelNodeGetParams"));
@@ -43,7 +45,9 @@ inline std::vector<cuda_compare_launch> kernels_of(cudaGraph_t graph, void* driv
   return launches;
 }
 
-// Empty for work that cannot be captured, such as work on the legacy default stream.
+// Finds the kernels that a benchmark launches, so that its time can be set beside their code. The
+// work is captured into a graph, which runs none of it. The list is empty for work that cannot be
+// captured, such as work on the legacy default stream.
 inline std::vector<cuda_compare_launch> find_launches(Session& session) {
   std::vector<cuda_compare_launch> launches;
   const cudaStream_t stream = session.state.stream();

@@ -21,6 +21,8 @@ class Registration final : public Benchmark {
  public:
   std::vector<Instance> instances;
 
+  // Makes a sweep: each benchmark so far becomes one for each value, with "/name=value" on its
+  // name.
   Benchmark& axis(const char* name, std::vector<int64_t> values) override {
     std::vector<Instance> product;
     for (const Instance& instance : instances) {
@@ -37,6 +39,8 @@ class Registration final : public Benchmark {
   Benchmark& cold() override { return needs(CUDA_COMPARE_FIRST_USE); }
 
  private:
+  // Asks for at least this much isolation. The constants rise with it, so the strictest request
+  // wins.
   Benchmark& needs(uint32_t process) {
     for (Instance& instance : instances) {
       if (process > instance.process) instance.process = process;
@@ -51,7 +55,8 @@ __attribute__((visibility("hidden"))) inline std::deque<Registration>& registrat
   return all;
 }
 
-// Splits "float, pair<int, int>" at the commas between types.
+// Splits "float, pair<int, int>" at the commas between types. CUDA_COMPARE_TEMPLATE gives its types
+// as one string, and each names a benchmark.
 inline std::vector<std::string> split_types(const char* list) {
   std::vector<std::string> names(1);
   for (int depth = 0; *list; ++list) {
@@ -65,6 +70,8 @@ inline std::vector<std::string> split_types(const char* list) {
   return names;
 }
 
+// Registers a benchmark as its library loads; the CUDA_COMPARE_BENCHMARK and CUDA_COMPARE_TEMPLATE
+// macros call this. A template has a function for each of `type_names`, which is otherwise null.
 Benchmark& add(const char* name, const char* type_names, std::vector<Function> functions) {
   registrations().emplace_back();
   Registration& added = registrations().back();
@@ -76,6 +83,8 @@ Benchmark& add(const char* name, const char* type_names, std::vector<Function> f
   return added;
 }
 
+// The benchmark with this index among all of the library's, which is how the C ABI names one, or
+// null past the last.
 inline const Instance* find_instance(size_t index) {
   for (const Registration& registration : registrations()) {
     if (index < registration.instances.size()) return &registration.instances[index];

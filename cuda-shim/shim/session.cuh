@@ -30,11 +30,16 @@ struct Session {
     for (cudaStream_t one : many_streams) cudaStreamDestroy(one);
   }
 
+  // For `time_on_streams`, gives the next turn another stream, so that no one stream's speed biases
+  // it.
   void move_to_next_stream() {
     if (many_streams.empty()) return;
     state.use_stream(many_streams[streams_taken++ * kStreamStride % many_streams.size()]);
   }
 
+  // Keeps the work that is to be timed, and pauses the benchmark's function with its locals alive,
+  // while the loader times batches of that work. It returns once the benchmark is closed. `fail`
+  // throws.
   void await_turns(std::function<void()> timed, unsigned asked) {
     if (work) state.fail("a benchmark calls time() only once; register a second one instead");
     if (asked == 0) state.fail("time() was given no metric");
@@ -69,6 +74,7 @@ struct Session {
 
 }  // namespace detail
 
+// This run's value of an axis that the benchmark is swept over. An unknown name ends the benchmark.
 int64_t State::param(const char* axis) const {
   for (const auto& param : session_.instance.params) {
     if (param.first == axis) return param.second;
@@ -77,6 +83,8 @@ int64_t State::param(const char* axis) const {
                       "\", {...}) where the benchmark is registered");
 }
 
+// The stream that is timed. It is made on first use, since a benchmark may choose its own, or may
+// have to start without a context.
 cudaStream_t State::stream() {
   if (!session_.has_stream) {
     // Launches that name no stream must be blocked and timed too. They wait for a blocking stream,
@@ -96,6 +104,8 @@ void State::use_stream(cudaStream_t stream) {
   session_.has_stream = true;
 }
 
+// Makes a benchmark's GPU buffer, which is freed when the benchmark closes. It holds `contents`, or
+// zeros if that is null.
 void* State::allocate(const void* contents, size_t bytes) {
   void* buffer = nullptr;
   CUDA_COMPARE_TRY(cudaMalloc(&buffer, bytes));
@@ -123,12 +133,16 @@ void State::verify(const std::string& claim, std::function<bool()> holds) {
 
 void State::reset(std::function<void()> action) { session_.resets.push_back(std::move(action)); }
 
+// Saves a buffer, and has it put back before each call, so that work that changes its input always
+// starts from the same data.
 void State::restore_bytes(void* buffer, size_t bytes) {
   void* saved = allocate(nullptr, bytes);
   CUDA_COMPARE_TRY(cudaMemcpy(saved, buffer, bytes, cudaMemcpyDefault));
   reset([=] { CUDA_COMPARE_TRY(cudaMemcpy(buffer, saved, bytes, cudaMemcpyDefault)); });
 }
 
+// Has every call timed with a cold L2 cache. This only allocates the buffer that is overwritten
+// before each call to empty the cache.
 void State::flush_l2() {
   int gpu = 0, l2_bytes = 0;
   CUDA_COMPARE_TRY(cudaGetDevice(&gpu));
@@ -157,6 +171,8 @@ void State::time(std::function<void()> work, unsigned metrics) {
   session_.await_turns(std::move(work), metrics);
 }
 
+// Times work on another stream in each turn. Streams differ by up to 200 ns a launch, which would
+// bias a short kernel that stayed on one.
 void State::time_on_streams(std::function<void(cudaStream_t)> work, unsigned metrics) {
   while (session_.many_streams.size() < detail::kManyStreams) {
     cudaStream_t created = nullptr;
@@ -172,6 +188,8 @@ void State::time_call(std::function<void()> work, unsigned metrics) {
   session_.await_turns(std::move(work), metrics);
 }
 
+// Gives an amount of memory in place of a time. The loader still takes a turn, so that gets empty
+// work.
 void State::report_memory(double bytes) {
   session_.memory = bytes;
   time_call([] {}, 1u << CUDA_COMPARE_MEMORY);

@@ -26,6 +26,8 @@ std::string last_message;
 std::vector<char> output_copy;
 std::vector<cuda_compare_launch> launches_found;
 
+// Runs the body of a function of the C ABI, which no exception may cross. It returns the status,
+// and keeps the message for the loader to ask for.
 template <class Action>
 uint32_t status_of(Action action) {
   const Stop outcome = outcome_of(action);
@@ -38,6 +40,8 @@ Session& open_session() {
   return *current;
 }
 
+// Closes the open benchmark, if any. Its function is paused inside `State::time`, and now runs on
+// to its end, so that it cleans up.
 void finish() {
   if (!current) return;
   const std::unique_ptr<Session> session(current);
@@ -45,6 +49,9 @@ void finish() {
   session->body.resume();
 }
 
+// Opens a benchmark for timing: runs its function until that pauses in `State::time`, and fills
+// `opened` with what the loader needs to plan its turns. The work is run once, unless it is its
+// first use that is to be timed.
 void begin(const Instance& instance, std::function<void(State&)> function,
            cuda_compare_opened* opened) {
   finish();
@@ -75,6 +82,7 @@ void begin(const Instance& instance, std::function<void(State&)> function,
   opened->items = current->items;
 }
 
+// Lets the loader list the benchmarks without a GPU. It returns 0 past the last one.
 uint32_t describe(uint32_t index, cuda_compare_benchmark* benchmark) {
   const Instance* instance = find_instance(index);
   if (!instance) return 0;
@@ -84,6 +92,7 @@ uint32_t describe(uint32_t index, cuda_compare_benchmark* benchmark) {
 
 const char* message() { return last_message.c_str(); }
 
+// The C ABI's call to set up the benchmark with this index, so that it can be timed.
 uint32_t open(uint32_t index, cuda_compare_opened* opened) {
   return status_of([&] {
     const Instance* instance = find_instance(index);
@@ -92,6 +101,8 @@ uint32_t open(uint32_t index, cuda_compare_opened* opened) {
   });
 }
 
+// Opens a benchmark whose work is a callback of the loader's, so that the same timers measure it.
+// The probe that launches through the driver alone is made this way.
 uint32_t open_foreign(cuda_compare_work work, void* user, cuda_compare_opened* opened) {
   const auto function = [=](State& state) {
     state.time_on_streams([&](cudaStream_t stream) {
@@ -106,6 +117,8 @@ uint32_t turn(const cuda_compare_turn* turn, cuda_compare_sample* sample) {
   return status_of([&] { *sample = take_turn(open_session(), *turn); });
 }
 
+// Gives the loader a copy of a buffer that the benchmark marked with `State::check`, to compare
+// with that of the baseline's build. The copy holds until the next call.
 uint32_t read_output(uint32_t index, cuda_compare_output* copy) {
   return status_of([&] {
     const Output& output = open_session().outputs.at(index);
@@ -119,6 +132,7 @@ uint32_t read_output(uint32_t index, cuda_compare_output* copy) {
   });
 }
 
+// Runs the checks that the benchmark registered with `State::verify`. A false one makes it `wrong`.
 uint32_t verify() {
   return status_of([] {
     for (const auto& claim : open_session().claims) {
@@ -129,6 +143,8 @@ uint32_t verify() {
 
 uint32_t close() { return status_of(finish); }
 
+// Tells which CUDA runtime this process really loaded, and from which file, so that a time is not
+// put down to the wrong toolkit.
 uint32_t runtime(cuda_compare_runtime* runtime) {
   return status_of([&] {
     int version = 0;
@@ -139,6 +155,8 @@ uint32_t runtime(cuda_compare_runtime* runtime) {
   });
 }
 
+// Gives the loader the kernels that the open benchmark launches, so that a change in its time can
+// be set beside their code. The list holds until the next call.
 uint32_t launches(const cuda_compare_launch** first, uint32_t* count) {
   return status_of([&] {
     launches_found = find_launches(open_session());
@@ -149,6 +167,8 @@ uint32_t launches(const cuda_compare_launch** first, uint32_t* count) {
 
 }  // namespace
 
+// The table through which the loader calls this library. It also records the compiler and the
+// flags, so that the loader can tell which build it has.
 const cuda_compare_cell* entry() {
   // The hexadecimal flags start with an x, which makes them one token even when empty.
   static const cuda_compare_cell cell = {

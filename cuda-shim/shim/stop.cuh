@@ -12,6 +12,8 @@ struct Stop {
   std::string message;
 };
 
+// Ends the benchmark, by throwing, if a CUDA call failed. A lack of room has a status of its own,
+// since the cells that are compared can then be run one after another.
 void try_cuda(cudaError_t error, const char* call) {
   if (error == cudaSuccess) return;
   const bool no_room = error == cudaErrorMemoryAllocation || error == cudaErrorDevicesUnavailable;
@@ -20,12 +22,15 @@ void try_cuda(cudaError_t error, const char* call) {
                          cudaGetErrorString(error) + ")"};
 }
 
-// A bad launch shows in the last error, a fault only once the GPU has got to it.
+// Waits for the GPU, and throws if any work so far has failed. A bad launch shows in the last
+// error, a fault only once the GPU has got to it.
 inline void settle() {
   try_cuda(cudaGetLastError(), "launching");
   try_cuda(cudaDeviceSynchronize(), "running on the GPU");
 }
 
+// Runs `action`, and turns any exception into a status and a message, since none may cross the C
+// ABI or leave a coroutine's stack.
 template <class Action>
 Stop outcome_of(Action action) {
   try {

@@ -11,6 +11,8 @@ inline bool needs_reset(const Session& session) {
   return !session.resets.empty() || session.l2_filler;
 }
 
+// Puts things back as the benchmark asked, before a call of its work: runs its reset actions, and
+// empties the L2 cache. It waits for the GPU, so that none of this is timed.
 inline void reset(Session& session) {
   if (!needs_reset(session)) return;
   for (const auto& action : session.resets) action();
@@ -27,7 +29,8 @@ inline void run_untimed(Session& session) {
   settle();
 }
 
-// Calls `timed(n)` for stretches of n calls that add up to the batch, with resets between them.
+// Makes `batch` calls of the work through `timed(n)`, which times n of them. A benchmark that needs
+// a reset before each call is timed one call at a time, so that the resets stay off the clock.
 template <class Timed>
 void in_stretches(Session& session, uint32_t batch, Timed timed) {
   const uint32_t stretch = needs_reset(session) ? 1 : batch;
@@ -37,6 +40,8 @@ void in_stretches(Session& session, uint32_t batch, Timed timed) {
   }
 }
 
+// Adds a batch's `enqueue` and `device` times to `totals`. The stream is held while the batch is
+// queued, which keeps the cost of launching apart from that of running.
 inline void time_blocked(Session& session, uint32_t batch, double* totals) {
   in_stretches(session, batch, [&](uint32_t calls) {
     const BlockedTimes times =
@@ -46,6 +51,8 @@ inline void time_blocked(Session& session, uint32_t batch, double* totals) {
   });
 }
 
+// Adds a batch's `round_trip` and `cpu` times to `totals`: each call is issued and waited for. This
+// also suits work that synchronises, which cannot be queued on a held stream.
 inline void time_round_trips(Session& session, uint32_t batch, double* totals) {
   const cudaStream_t stream = session.state.stream();
   in_stretches(session, batch, [&](uint32_t calls) {
@@ -60,6 +67,7 @@ inline void time_round_trips(Session& session, uint32_t batch, double* totals) {
   });
 }
 
+// Takes the `cold` time: that of the work's very first call in this process, to its end on the GPU.
 inline void time_first_use(Session& session, double* totals) {
   const int64_t begin = wall_ns();
   session.work();
@@ -67,6 +75,8 @@ inline void time_first_use(Session& session, double* totals) {
   totals[CUDA_COMPARE_COLD] = wall_ns() - begin;
 }
 
+// Times one batch of calls for the loader, which has the builds under comparison take turns. The
+// sample has nanoseconds per operation for each metric that was asked for, and NaN for other times.
 inline cuda_compare_sample take_turn(Session& session, const cuda_compare_turn& turn) {
   double totals[CUDA_COMPARE_METRICS] = {};
   session.move_to_next_stream();

@@ -59,7 +59,8 @@ impl Cell {
         })
     }
 
-    /// What the cell's library records of how it was built.
+    /// What the cell's library records of how it was built. That lets a caller check that it is
+    /// timing the compiler and flags that it meant to.
     pub fn build(&self) -> Build {
         let build = &self.table.build;
         let flags = hex::decode(copy_string(build.flags_hex)).unwrap_or_default();
@@ -104,7 +105,8 @@ impl Cell {
         Ok(opened_from(opened))
     }
 
-    /// Opens a benchmark whose work is issued from Rust and timed by the cell.
+    /// Opens a benchmark whose work is issued from Rust and timed by the cell. So a launch through
+    /// the driver alone is measured by the same timers as the cell's own launches.
     pub fn open_foreign(&mut self, work: ForeignWork) -> Result<Opened, Fault> {
         let open = required(self.table.open_foreign)?;
         // The library may still point to the work of the last such benchmark.
@@ -118,8 +120,8 @@ impl Cell {
         Ok(opened_from(opened))
     }
 
-    /// Times one turn of the open benchmark. A metric that the cell could not measure is left out
-    /// of the sample.
+    /// Times one batch of calls of the open benchmark's work, which is one sample for a comparison.
+    /// A metric that the cell could not measure is left out of the sample.
     pub fn take_turn(&mut self, turn: &Turn) -> Result<Sample, Fault> {
         let take_turn = required(self.table.take_turn)?;
         let mut metric_bits = 0;
@@ -140,8 +142,8 @@ impl Cell {
         Ok(values.filter(|(_, value)| value.is_finite()).collect())
     }
 
-    /// Describes the open benchmark's marked buffer that has this index, and returns a copy of what
-    /// it holds now.
+    /// Describes a buffer that the open benchmark marked as its output, and returns a copy of what
+    /// it holds now, to be compared with the baseline's.
     pub fn read_output(&mut self, index: u32) -> Result<(Output, &[u8]), Fault> {
         let read_output = required(self.table.read_output)?;
         // SAFETY: `read_output` checks the index, and is given a place for its answer.
@@ -157,8 +159,9 @@ impl Cell {
         Ok((output_from(&raw), bytes))
     }
 
-    /// The kernels that the open benchmark's work launches, if the driver can tell. Only closing
-    /// may follow.
+    /// The kernels that the open benchmark's work launches, if the driver can tell, so that a
+    /// change in its time can be set beside their code. Finding them may spoil the benchmark's
+    /// state, so only closing may follow.
     pub fn launches(&mut self) -> Result<Vec<Launch>, Fault> {
         let launches = required(self.table.launches)?;
         let mut count = 0;
@@ -193,7 +196,8 @@ impl Cell {
         self.check_status(status)
     }
 
-    /// The CUDA runtime that the cell really uses in this process.
+    /// The CUDA runtime that the cell really uses in this process. The loader may have found
+    /// another than the one that was linked, and the times would then not be this toolkit's.
     pub fn runtime(&mut self) -> Result<Runtime, Fault> {
         let runtime = required(self.table.runtime)?;
         // SAFETY: `runtime` is given a place for its answer.
@@ -265,7 +269,8 @@ fn load_fault(error: libloading::Error) -> Fault {
     Fault::failed(format!("cannot load the cell: {cause}"))
 }
 
-/// Converts the ABI's description of a marked buffer.
+/// Converts the C ABI's description of a buffer that a benchmark marked for comparison with the
+/// baseline's.
 fn output_from(raw: &abi::cuda_compare_output) -> Output {
     let kind = match raw.kind {
         abi::CUDA_COMPARE_SIGNED => ElementKind::Signed,

@@ -82,7 +82,8 @@ pub fn sets_targets(flags: &[String]) -> bool {
     has_option(flags, &TARGET_OPTIONS)
 }
 
-/// Whether the flags ask for relocatable device code, which link-time optimisation implies.
+/// Whether the flags ask for relocatable device code, which link-time optimisation implies. Such a
+/// build goes through the device linker, which needs machine code and may drop kernels.
 pub fn sets_rdc(flags: &[String]) -> bool {
     const RDC_ON: [&str; 2] = ["-rdc=true", "--relocatable-device-code=true"];
     // Joining with `=` makes `-rdc true` read the same as `-rdc=true`.
@@ -92,8 +93,9 @@ pub fn sets_rdc(flags: &[String]) -> bool {
     has_rdc || has_option(flags, &LTO_OPTIONS)
 }
 
-/// The flag, if any, that a build needs beside `flags` if it is only to be read. Such a build
-/// launches nothing, so from CUDA 12 on the device linker would drop its kernels.
+/// The flag, if any, that a build needs beside `flags` if its machine code is only to be inspected,
+/// and never run. Such a build launches nothing, so from CUDA 12 on the device linker would drop
+/// its kernels.
 pub fn keep_kernels(flags: &[String], compiler_major: u32) -> Option<String> {
     if sets_rdc(flags) && compiler_major >= 12 {
         Some(KEEP_KERNELS.into())
@@ -108,8 +110,9 @@ pub fn linked_runtime(number: u32) -> String {
     format!("-DCUDA_COMPARE_LINKED_RUNTIME={number}")
 }
 
-/// Splits a command line into flags, each with the words that belong to it, as in
-/// `-Xcompiler -fPIC` or `-I include`.
+/// Splits a command line into flags, each with its own words, as in `-Xcompiler -fPIC`. So a flag
+/// can be looked for or dropped whole, and one that is passed on to another tool is not taken for
+/// nvcc's.
 pub fn group(words: &[String]) -> Vec<Vec<String>> {
     let mut groups: Vec<Vec<String>> = Vec::new();
     for word in words {
@@ -162,6 +165,8 @@ impl Recipe {
         for folder in &self.include_folders {
             arguments.push(path_argument("-I", folder));
         }
+        // A macro tells the source which runtime it will be linked to, which may not be its
+        // headers'.
         if let Some(runtime) = &self.runtime {
             arguments.push(linked_runtime(runtime.number).into());
         }
@@ -175,7 +180,9 @@ impl Recipe {
         format!("-DCUDA_COMPARE_FLAGS_HEX=x{flags_hex}").into()
     }
 
-    /// nvcc's arguments for linking the objects into a shared library, apart from the output.
+    /// nvcc's arguments for linking the objects into a shared library, apart from the output. The
+    /// library is carried to a GPU machine and loaded beside those of other toolkits, so it must
+    /// bring its own C++ library and find its own runtime.
     pub fn link_arguments(&self, objects: &[PathBuf]) -> Vec<OsString> {
         // The objects come first, because a library that is named among the flags resolves only
         // what came before it.
@@ -196,6 +203,7 @@ impl Recipe {
         }
         // The GPU machine may have an older C++ library than the host compiler's.
         arguments.push("-Xcompiler=-static-libstdc++,-static-libgcc".into());
+        // What is linked in stays private, so that libraries in one process do not share symbols.
         arguments.push("-Xlinker=--gc-sections,--exclude-libs=ALL,-Bsymbolic,--strip-all".into());
         // The old kind of library path, RPATH, outranks LD_LIBRARY_PATH, and so any other runtime.
         arguments.push(format!("-Xlinker=--disable-new-dtags,-rpath,{LIBRARY_PATH_ROOM}").into());
@@ -227,7 +235,9 @@ impl Recipe {
     }
 
     /// The flags that choose the recipe's architectures, followed by the cell's own flags. If those
-    /// choose the architectures themselves, nothing is put before them.
+    /// choose the architectures themselves, nothing is put before them. A request for PTX alone,
+    /// which the probes of just-in-time compiling make, is dropped where the flags need machine
+    /// code.
     pub fn targeted_flags(&self, step: Step) -> Vec<String> {
         let mut flags = self.flags.clone();
         if sets_targets(&flags) || sets_rdc(&flags) || self.targets.is_empty() {
@@ -294,6 +304,8 @@ fn gencode_flags(targets: &[Code], code_prefix: &str) -> Vec<String> {
 mod tests {
     use super::*;
 
+    /// The nvcc settings of a build with only these targets and these flags, whose command lines
+    /// the tests check.
     fn recipe(targets: &[Code], flags: &str) -> Recipe {
         let flags = flags.split_whitespace().map(String::from).collect();
         Recipe {

@@ -40,13 +40,15 @@ static int edits_executable(const char* function) {
 
 int is_capturing(void) { return getenv("CUDA_COMPARE_CAPTURE") != NULL; }
 
+/* Whether saving launches for replay needs to see this call: a launch, a load of code, or a call
+ * that makes, changes or launches a graph. */
 int is_captured_call(const char* function) {
   return is_launch(function) || may_load(function) || edits_executable(function) ||
          strstr(function, "cuGraphLaunch") || strstr(function, "cuGraphInstantiate") ||
          strstr(function, "cuGraphExecUpdate");
 }
 
-/* Describes a call of cuLaunchKernelEx. */
+/* Describes a call of cuLaunchKernelEx, with the attributes that a replay must repeat. */
 static struct Launch configured_launch(const struct CallSite* site) {
   const struct ConfiguredLaunch* given = site->parameters;
   const struct LaunchConfig* config = given->config;
@@ -75,7 +77,8 @@ static struct Launch configured_launch(const struct CallSite* site) {
   return launch;
 }
 
-/* Describes a call of cuLaunchKernel or cuLaunchCooperativeKernel. */
+/* Describes a call of cuLaunchKernel or cuLaunchCooperativeKernel, so that it can be saved for
+ * replay. */
 static struct Launch plain_launch(const struct CallSite* site) {
   const struct PlainLaunch* given = site->parameters;
   const int is_cooperative = strstr(site->function, "Cooperative") != NULL;
@@ -90,7 +93,8 @@ static struct Launch plain_launch(const struct CallSite* site) {
   };
 }
 
-/* Whether the launch only goes into a graph that is being recorded, so that nothing runs. */
+/* Whether the launch only goes into a graph that is being recorded, so that nothing runs. Such a
+ * launch has no output to save, so it is left until its graph is launched. */
 static int is_only_recorded(const char* function, void* stream) {
   int is_recording = 0;
   if (strstr(function, "_ptsz")) {
@@ -102,6 +106,9 @@ static int is_only_recorded(const char* function, void* stream) {
   return is_recording;
 }
 
+/* Asks cuda-compare whether it wants this launch for replay, and if so, lets it save the input.
+ * Other threads' launches then wait for `on_launch_returned`, so that they cannot change the
+ * memory. */
 static void on_launch_entered(const struct CallSite* site) {
   const int is_configured = starts_with(site->function, "cuLaunchKernelEx");
   const struct Launch launch = is_configured ? configured_launch(site) : plain_launch(site);
@@ -116,6 +123,8 @@ static void on_launch_entered(const struct CallSite* site) {
   }
 }
 
+/* If this launch is being saved for replay, lets cuda-compare save its output, and releases the
+ * lock that `on_launch_entered` took. */
 static void on_launch_returned(const struct CallSite* site) {
   if (!is_saving_launch) return;
   save_after_launch(*site->result);
@@ -123,6 +132,8 @@ static void on_launch_returned(const struct CallSite* site) {
   pthread_mutex_unlock(&launch_lock);
 }
 
+/* Acts before a driver call, while launches are saved for replay. A launch or a graph is offered to
+ * cuda-compare. Loads and edits are noted, so that a kernel's code and graph can be found later. */
 static void on_call_entered(const struct CallSite* site) {
   void* const* parameters = site->parameters;
   if (is_launch(site->function)) {
@@ -139,6 +150,8 @@ static void on_call_entered(const struct CallSite* site) {
   }
 }
 
+/* Acts after a driver call, while launches are saved for replay. It finishes saving a launch, or
+ * notes which module a cubin became, or which graph an executable came from, for later launches. */
 static void on_call_returned(const struct CallSite* site) {
   void* const* parameters = site->parameters;
   if (is_launch(site->function)) {
@@ -156,6 +169,8 @@ static void on_call_returned(const struct CallSite* site) {
   }
 }
 
+/* Takes CUPTI's notice that a driver call starts or returns, while launches are saved for replay.
+ * The calls that saving makes itself are ignored. */
 void capture_call(const struct CallSite* site) {
   if (is_handling_call || !is_captured_call(site->function)) return;
   is_handling_call = 1;

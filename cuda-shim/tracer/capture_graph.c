@@ -24,6 +24,9 @@ struct Nodes {
 static pthread_mutex_t remembered_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct Remembered* newest;
 
+/* Keeps the graph that an executable was made from, since saving one of its kernels for replay
+ * takes the nodes, and only the graph lists those. NULL says that the executable matches no graph
+ * now. */
 void remember_graph(void* executable, void* graph) {
   struct Remembered* remembered = malloc(sizeof *remembered);
   if (!remembered) return;
@@ -36,6 +39,8 @@ void remember_graph(void* executable, void* graph) {
   pthread_mutex_unlock(&remembered_lock);
 }
 
+/* The graph whose nodes an executable runs, or NULL if it is unknown or the executable was
+ * edited. */
 static void* graph_of(void* executable) {
   pthread_mutex_lock(&remembered_lock);
   const struct Remembered* remembered = newest;
@@ -44,7 +49,8 @@ static void* graph_of(void* executable) {
   return remembered ? remembered->graph : NULL;
 }
 
-/* Fills in `launch` and returns 1 if the node is a kernel with a name. */
+/* Describes a graph's node as a launch, so that it can be saved for replay like any other. Returns
+ * 0 unless the node is a kernel with a name. */
 static int describe_node(void* node, struct Launch* launch) {
   int type = -1;
   struct KernelNode kernel = {0};
@@ -74,8 +80,8 @@ static int is_among(void* node, void* const* nodes, size_t count) {
   return 0;
 }
 
-/* Whether all that `node` depends on is among the first `placed` nodes. `scratch` has room for all.
- */
+/* Whether `node` can come next in an order of execution, since all that it depends on is among the
+ * first `placed` nodes. `scratch` has room for every node. */
 static int is_ready(void* node, const struct Nodes* nodes, size_t placed, void** scratch) {
   size_t dependencies = nodes->count;
   if (CU(cuGraphNodeGetDependencies, node, scratch, &dependencies) != 0) return 1;
@@ -85,7 +91,7 @@ static int is_ready(void* node, const struct Nodes* nodes, size_t placed, void**
   return 1;
 }
 
-/* Puts each node after all that it depends on. */
+/* Puts each node after all that it depends on, so that the graph can be run a piece at a time. */
 static void sort_nodes(struct Nodes* nodes) {
   void** scratch = malloc(nodes->count * sizeof *scratch);
   if (!scratch) return;
@@ -104,7 +110,8 @@ static void sort_nodes(struct Nodes* nodes) {
   free(scratch);
 }
 
-/* Runs the nodes from `first` up to `end`, and waits for them. Returns the driver's status. */
+/* Runs the nodes from `first` up to `end`, and waits for them. Returns the driver's status. A graph
+ * can only be launched whole, so this launches a copy without the other nodes. */
 static int run_nodes(const struct Nodes* nodes, size_t first, size_t end) {
   if (first >= end) return 0;
   void* piece = NULL;
@@ -128,7 +135,8 @@ static int run_nodes(const struct Nodes* nodes, size_t first, size_t end) {
   return status;
 }
 
-/* Runs the graph in order, and stops before and after each kernel that is wanted. */
+/* Runs the graph in order, and stops before and after each kernel that cuda-compare wants to
+ * replay, so that it can save that kernel's input and output. */
 static void run_in_pieces(struct Nodes* nodes) {
   sort_nodes(nodes);
   CU(cuCtxSynchronize, 0);
@@ -146,6 +154,9 @@ static void run_in_pieces(struct Nodes* nodes) {
   }
 }
 
+/* Asks cuda-compare whether it wants to replay any kernel of a graph that is about to be launched.
+ * A kernel's input exists only part-way through, so the graph is then run here in pieces. The
+ * program would run it a second time, so the process ends. */
 void offer_graph(void* executable) {
   const struct Launch no_launch = {.name = ""};
   struct Nodes nodes = {.graph = graph_of(executable)};

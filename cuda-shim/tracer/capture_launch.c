@@ -25,6 +25,8 @@ static __thread struct Cubin* just_loaded;
 /* The module of the launch that this thread is saving. */
 static __thread void* current_module;
 
+/* Keeps a copy of a cubin as it loads. A replay of one of its kernels needs it, and the driver
+ * cannot give it back later. */
 void keep_cubin(const struct LoadedModule* loaded) {
   struct Cubin* cubin = malloc(sizeof *cubin);
   char* image = malloc(loaded->bytes);
@@ -48,7 +50,8 @@ void end_loading(void* module) {
   just_loaded = NULL;
 }
 
-/* Whether the cubin has a section named ".text.KERNEL", which holds that kernel's code. */
+/* Whether the cubin has a section named ".text.KERNEL", which holds that kernel's code. That is how
+ * the code of a launch is found, to be saved for replay. */
 static int defines(const struct Cubin* cubin, const char* kernel) {
   static const char kPrefix[] = ".text.";
   const size_t prefix_bytes = strlen(kPrefix), name_bytes = strlen(kernel) + 1;
@@ -78,7 +81,8 @@ static const struct Cubin* cubin_of(const char* kernel, void* module) {
   return found;
 }
 
-/* Packs arguments that are given as a list of pointers, at the offsets that the kernel expects. */
+/* Packs arguments that are given as a list of pointers, at the offsets that the kernel expects. A
+ * replay passes them as one block. Returns its length, or a negative number on failure. */
 static long pack_listed_arguments(void** arguments, void* function, char* packed) {
   size_t length = 0;
   for (size_t i = 0;; ++i) {
@@ -93,7 +97,8 @@ static long pack_listed_arguments(void** arguments, void* function, char* packed
   }
 }
 
-/* Copies arguments that are packed already, from the keys and values of a launch's `extra`. */
+/* Copies, for a replay, arguments that a launch gives as one block among the keys and values of its
+ * `extra`. Returns their length, or a negative number if they are too long. */
 static long copy_packed_arguments(void** extra, char* packed) {
   const void* buffer = NULL;
   size_t length = 0;
@@ -106,13 +111,15 @@ static long copy_packed_arguments(void** extra, char* packed) {
   return length;
 }
 
-/* Returns the length of the arguments, or else a status of the driver's, negated. */
+/* Puts a launch's arguments into the one block of bytes that is saved for replay. Returns the
+ * length of the arguments, or else a status of the driver's, negated. */
 static long pack_arguments(const struct Launch* launch, void* function, char* packed) {
   memset(packed, 0, kMostArgumentBytes);
   if (launch->arguments) return pack_listed_arguments(launch->arguments, function, packed);
   return copy_packed_arguments(launch->extra, packed);
 }
 
+/* Describes a launch to cuda-compare, and returns whether that wants to save it for replay. */
 int offer_launch(enum Moment moment, const struct Launch* launch) {
   if (!connect_link()) return 0;
   const int is_measured = place_now().window || !is_limited();
@@ -123,6 +130,9 @@ int offer_launch(enum Moment moment, const struct Launch* launch) {
   return receive_word();
 }
 
+/* Sends cuda-compare what it needs to replay a launch: its attributes, arguments and code. Then it
+ * lets cuda-compare read the GPU's memory, which is the launch's input. link.rs reads this
+ * order. */
 void save_before_launch(const struct Launch* launch) {
   static char packed[kMostArgumentBytes];
   const int status = CU(cuCtxSynchronize, 0);

@@ -19,6 +19,8 @@ static int connection = -1;
 
 void end_process(void) { syscall(SYS_exit_group, 0); }
 
+/* Connects to the socket over which cuda-compare saves this program's launches, unless that is
+ * done. Returns 0 if it cannot be reached, as from another machine. */
 int connect_link(void) {
   if (connection >= 0) return 1;
   struct sockaddr_un address = {AF_UNIX};
@@ -30,6 +32,8 @@ int connect_link(void) {
   return 0;
 }
 
+/* Sends every byte to cuda-compare. If that has gone, nobody needs this run, and the process
+ * ends. */
 static void send_all(const void* bytes, size_t count) {
   for (size_t done = 0; done < count;) {
     const ssize_t sent = send(connection, (const char*)bytes + done, count - done, MSG_NOSIGNAL);
@@ -45,6 +49,7 @@ void send_bytes(const void* bytes, size_t count) {
   send_all(bytes, count);
 }
 
+/* Waits for this many bytes from cuda-compare. If that has gone, the process ends. */
 static void receive_all(void* bytes, size_t count) {
   for (size_t done = 0; done < count;) {
     const ssize_t received = recv(connection, (char*)bytes + done, count - done, MSG_WAITALL);
@@ -68,7 +73,8 @@ static void* receive_bytes(size_t* count) {
   return bytes;
 }
 
-/* Sends each allocation that holds one of these sorted addresses, and then a zero. */
+/* Tells cuda-compare which memory a launch may use, so that it can save that for a replay. Sends
+ * each allocation that holds one of these sorted addresses, and then a zero. */
 static void answer_ranges(const uint64_t* addresses, size_t count) {
   uint64_t base = 0, size = 0;
   for (size_t i = 0; i < count; ++i) {
@@ -89,8 +95,9 @@ static void answer_ranges(const uint64_t* addresses, size_t count) {
   send_word(0);
 }
 
-/* Sends `size` bytes of the GPU's memory, and then the driver's status. The bytes are sent even
- * after an error, since the other end waits for that many. */
+/* Sends `size` bytes of the GPU's memory for cuda-compare to save with a launch, and then the
+ * driver's status. The bytes are sent even after an error, since the other end waits for that
+ * many. */
 static void answer_read(uint64_t address, uint64_t size) {
   static char* piece;
   if (!piece) piece = malloc(kPieceBytes);
@@ -104,7 +111,8 @@ static void answer_read(uint64_t address, uint64_t size) {
   send_word(status);
 }
 
-/* Sends the address and the size of a __device__ variable. The size is 0 if there is none. */
+/* Sends the address and the size of a __device__ variable, whose value a replay must put back. The
+ * size is 0 if there is none. */
 static void answer_variable(void* module, const char* name) {
   uint64_t address = 0, size = 0;
   if (CU(cuModuleGetGlobal_v2, &address, &size, module, name) != 0) size = 0;
@@ -112,6 +120,8 @@ static void answer_variable(void* module, const char* name) {
   send_word(size);
 }
 
+/* Holds the program at a launch that is being saved for replay, and answers cuda-compare's
+ * questions about the GPU's memory until it says to go on. */
 void answer_questions(void* module) {
   for (uint64_t question = receive_word(); question != kGoOn; question = receive_word()) {
     size_t length;

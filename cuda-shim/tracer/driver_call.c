@@ -6,6 +6,8 @@
 
 typedef int DriverFunction(uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
+/* Calls the driver that the program has loaded, by name, so that the tracer links no CUDA library.
+ * Returns the call's status, or kNoSuchCall if this driver lacks it. */
 int call_driver(const char* name, uintptr_t first, uintptr_t second, uintptr_t third,
                 uintptr_t fourth) {
   static void* driver;

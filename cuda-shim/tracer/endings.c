@@ -20,7 +20,8 @@ static pid_t watched_process;
 static sem_t ending;
 static atomic_int finished;
 
-/* The thread that flushes now and then, and finishes once the process begins to end. */
+/* The thread that keeps the trace from being lost. It writes it out a few times a second, in case
+ * of SIGKILL, and a last time once the process begins to end. */
 static void* watch(void* unused) {
   for (;;) {
     struct timespec next;
@@ -36,15 +37,16 @@ static void* watch(void* unused) {
   return unused;
 }
 
-/* Has the watching thread finish, and waits for it. This is safe in a signal handler. The wait is
- * bounded, since this thread may hold a lock of CUPTI's. */
+/* Has the watching thread write out the rest of the trace before the process ends, and waits for
+ * it. This is safe in a signal handler. The wait is bounded, since this thread may hold a lock of
+ * CUPTI's. */
 static void end(void) {
   if (getpid() != watched_process) return;
   sem_post(&ending);
   for (int waited = 0; !finished && waited < kPatienceMs; ++waited) poll(NULL, 0, 1);
 }
 
-/* Finishes, and then lets the signal end the process as it would have. */
+/* Writes out the rest of the trace, and then lets the signal end the process as it would have. */
 static void end_by_signal(int number) {
   /* A handler that came later may call this one as its predecessor, and the process go on. */
   struct sigaction now;
@@ -54,6 +56,8 @@ static void end_by_signal(int number) {
   raise(number);
 }
 
+/* Takes the place of the C library's, so that a program that skips its exit handlers keeps its
+ * trace. */
 __attribute__((visibility("default"))) void _exit(int status) {
   end();
   for (;;) syscall(SYS_exit_group, status);
@@ -61,6 +65,9 @@ __attribute__((visibility("default"))) void _exit(int status) {
 
 __attribute__((visibility("default"))) void _Exit(int status) { _exit(status); }
 
+/* Sees that the trace is written however the program ends. `finishing` is called once, on an exit
+ * or on a fatal signal that the program does not handle. Nothing catches SIGKILL, so `flushing` is
+ * called a few times a second until then. */
 void watch_for_the_end(void (*flushing)(void), void (*finishing)(void)) {
   flush = flushing;
   finish = finishing;

@@ -10,7 +10,8 @@
 
 static pthread_mutex_t texts_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Gives a wide string in ASCII. The result lasts until this thread's next call. */
+/* Gives the name that a program passed to a wide form of an NVTX call in ASCII, as ranges are kept.
+ * The result lasts until this thread's next call. */
 static const char* narrow(const wchar_t* wide) {
   static __thread char text[kLongestName];
   size_t length = 0;
@@ -79,7 +80,8 @@ static const char* register_wide(const void* domain, const wchar_t* text) {
   return keep_wide(text);
 }
 
-/* Puts our functions into one of NVTX's tables, in the slots that this version of NVTX has. */
+/* Puts our functions into one of NVTX's tables, in the slots that this version of NVTX has. NVTX
+ * then passes the program's ranges on to the tracer. */
 static void install(const struct NvtxCallbacks* nvtx, int module, void* const* ours,
                     unsigned count) {
   void*** slots = NULL;
@@ -90,6 +92,8 @@ static void install(const struct NvtxCallbacks* nvtx, int module, void* const* o
   }
 }
 
+/* NVTX calls this once it has loaded the tracer. It hooks the calls that open and close ranges, so
+ * that GPU work can be put down to the range that launched it. Returns 0 on failure. */
 __attribute__((visibility("default"))) int InitializeInjectionNvtx2(
     const void* (*table)(uint32_t)) {
   static void* const core[] = {

@@ -23,6 +23,8 @@ struct Driver {
 
 static __thread void* new_context;
 
+/* Looks up the calls in the driver that the program has loaded, since the tracer links no CUDA
+ * library. Returns whether all are there. */
 static int load(struct Driver* driver) {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
 #define LOAD(function) (*(void**)& driver->function = dlsym(library, #function))
@@ -31,6 +33,8 @@ static int load(struct Driver* driver) {
          LOAD(cuModuleGetFunction);
 }
 
+/* Takes a random amount of GPU memory for data and for code, and never frees it, so that the
+ * program's own buffers and kernels lie elsewhere in each run. */
 static void take_memory(const struct Driver* driver) {
   /* It has a seed of its own, so that the program's random numbers stay as they are. */
   struct timespec now;
@@ -49,6 +53,8 @@ static void take_memory(const struct Driver* driver) {
 
 void placement_note_context(void* context) { new_context = context; }
 
+/* If this thread has just created a context, takes a random amount of memory in it. Where code and
+ * buffers lie moves a kernel's time by a percent or two, and this turns that bias into noise. */
 void placement_vary(void) {
   void* context = new_context;
   new_context = NULL;

@@ -58,6 +58,8 @@ static void open_window(void) {
   if (open_windows++ == 0) ++windows;
 }
 
+/* Follows cudaProfilerStart and cudaProfilerStop, with which a program marks the part to measure. A
+ * window is one such stretch. They are ignored if the user chose that part by an NVTX range. */
 void set_profiling(int is_on) {
   if (glob() || atomic_exchange(&profiling, is_on) == (unsigned)is_on) return;
   if (!is_on) {
@@ -74,7 +76,8 @@ void set_profiling(int is_on) {
   pthread_mutex_unlock(&lock);
 }
 
-/* Opens a window, and returns 1, if a range of this name is one that the user asked to measure. */
+/* Starts a measured stretch of the run, and returns 1, if the user asked to measure only NVTX
+ * ranges with names like this one. */
 static int open_if_measured(const char* name) {
   if (!name || !glob() || !*glob()) return 0;
   /* PyTorch adds a counter to each name, which the user's glob does not expect. */
@@ -109,7 +112,8 @@ static void generalise(const char* name, char* general) {
 }
 
 /* If `name` is that of one of PyTorch's operators, writes it as "@NAME@[SIZES]" and returns 1.
- * PyTorch writes "NAME, seq = 1, op_id = 2, sizes = [SIZES], input_op_ids = [...]". */
+ * PyTorch writes "NAME, seq = 1, op_id = 2, sizes = [SIZES], input_op_ids = [...]". Without its
+ * counters, all calls of an operator on the same sizes add up to one row of the report. */
 static int as_operator(const char* name, char* general) {
   const char* counter = strstr(name, ", op_id = ");
   if (!counter) return 0;
@@ -131,6 +135,8 @@ uint32_t operator_of(uint32_t range) {
   return range;
 }
 
+/* Whether this range is, or lies in, the one around Triton's autotuning, whose trial launches are
+ * left out of a program's times. */
 int is_tuning(uint32_t range) {
   while (range && strcmp(ranges[range].name, "cuda-compare: autotuning") != 0) {
     range = ranges[range].parent;
@@ -146,7 +152,8 @@ static int by_parent_and_name(const void* one, const void* other) {
   return strcmp(left->name, right->name);
 }
 
-/* Finds or adds the range of this name. Returns NULL if there is no room. The lock must be held. */
+/* Finds or adds the entry in which all visits to an NVTX range of this name and parent add up.
+ * Returns NULL if there is no room. The lock must be held. */
 static struct Range* find_or_add(uint32_t parent, const char* name) {
   struct Range wanted = {.parent = parent, .name = name};
   struct Range** found = tfind(&wanted, &by_name, by_parent_and_name);
@@ -159,8 +166,8 @@ static struct Range* find_or_add(uint32_t parent, const char* name) {
   return found ? *found : NULL;
 }
 
-/* Counts one entry into a range, and returns its number. With no room left for a new range, its
- * work is taken as its parent's. */
+/* Counts one entry into an NVTX range, and returns the number under which its GPU work is added up.
+ * With no room left for a new range, its work is taken as its parent's. */
 static uint32_t enter(uint32_t parent, const char* name) {
   char general[kLongestName];
   if (!as_operator(name, general)) {
@@ -175,6 +182,8 @@ static uint32_t enter(uint32_t parent, const char* name) {
   return range ? range - ranges : parent;
 }
 
+/* Adds the time of some GPU work to the NVTX range that launched it, for that range's row in a
+ * report. */
 void charge_range(uint32_t range, uint64_t nanoseconds) {
   if (!range) return;
   pthread_mutex_lock(&lock);
@@ -182,6 +191,8 @@ void charge_range(uint32_t range, uint64_t nanoseconds) {
   pthread_mutex_unlock(&lock);
 }
 
+/* Writes to the trace how often each NVTX range was entered since the last call, and its GPU time,
+ * followed by its name and those of the ranges around it. Returns how many writes failed. */
 int write_ranges(int file) {
   int lost = 0;
   pthread_mutex_lock(&lock);
@@ -200,6 +211,8 @@ int write_ranges(int file) {
   return lost;
 }
 
+/* Follows an NVTX push, so that the GPU work that this thread launches next is put down to the
+ * range. Returns the range's depth, as NVTX does. */
 int push_range(const void* domain, const char* name) {
   if (depth < kDeepest) {
     const int is_measured = open_if_measured(name);
@@ -209,6 +222,8 @@ int push_range(const void* domain, const char* name) {
   return depth++;
 }
 
+/* Follows an NVTX pop, and ends the measured stretch if that range began it. Returns the range's
+ * depth, or -1 if none is open, as NVTX does. */
 int pop_range(const void* domain) {
   if (depth > kDeepest) return --depth;
   /* Each domain has a stack of its own, so the range need not be on top of ours. */

@@ -13,6 +13,8 @@ static const char* const kLaunchers[][2] = {
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
 };
 
+/* Runs as the tracer loads. In a rank of an MPI or Slurm job, it leaves a file that names the rank,
+ * so that cuda-compare can tell if any rank ran untraced. */
 __attribute__((constructor)) static void sign_in(void) {
   const char* folder = getenv("CUDA_COMPARE_TRACE");
   for (size_t i = 0; folder && i < sizeof kLaunchers / sizeof *kLaunchers; ++i) {

@@ -109,6 +109,8 @@ static int limited;
 static atomic_int buffers_out;
 static int lent_file = -1, busy_file = -1, totals_file = -1;
 
+/* Orders the tree of totals, so that work of one name, PyTorch operator and launch shape adds
+ * up. */
 static int by_name_and_shape(const void* one, const void* other) {
   const struct Total *left = one, *right = other;
   const int by_name = left->name == right->name ? 0 : strcmp(left->name, right->name);
@@ -123,7 +125,8 @@ static int by_start(const void* one, const void* other) {
   return (left->start > right->start) - (left->start < right->start);
 }
 
-/* Adds one piece of work to the total that `key` names. Returns 0 if it could not be counted. */
+/* Adds one piece of work to the total that `key` names. Returns 0 if it could not be counted. Only
+ * totals are written out, so that a trace stays small however many launches there are. */
 static int add_to_total(struct Total key, uint64_t start, uint64_t end) {
   /* Work still running at the end has no times, and nor has any that CUPTI failed to time. */
   if (!key.name || !start || end < start) return 0;
@@ -140,7 +143,10 @@ static int add_to_total(struct Total key, uint64_t start, uint64_t end) {
   return 1;
 }
 
-/* Counts a kernel or a copy, which the call with this number started. Returns 0 if it is lost. */
+/* Counts a kernel or a copy in its total and its NVTX range, and keeps its interval, from which
+ * busy and idle time are worked out. The call that started it, found by number, tells whether to
+ * leave it out, as outside the measured part or as an autotuner's trial. Returns 0 if it is
+ * lost. */
 static int add_gpu_work(struct Total key, struct Interval work, uint32_t call_number) {
   const struct Call remembered = calls_with_work[call_number % kRememberedCalls];
   const struct Call call = remembered.number == call_number ? remembered : (struct Call){0};
@@ -165,6 +171,7 @@ static int add_gpu_work(struct Total key, struct Interval work, uint32_t call_nu
   return 1;
 }
 
+/* The name under which a copy or a memset is added up, and shown in a report. */
 static const char* transfer_name(const struct TransferRecord* transfer) {
   if (transfer->kind == kActivityMemset) return "memset";
   switch (transfer->direction) {
@@ -181,6 +188,8 @@ static const char* transfer_name(const struct TransferRecord* transfer) {
   }
 }
 
+/* Adds CUPTI's record of a kernel to the trace. Each launch shape has a total of its own, so that
+ * another mix of shapes is not taken for a slowdown. */
 static void count_kernel(const struct KernelRecord* kernel) {
   struct Total key = {.kind = "kernel", .name = kernel->name};
   memcpy(key.shape.grid, kernel->grid, sizeof kernel->grid);
@@ -190,6 +199,8 @@ static void count_kernel(const struct KernelRecord* kernel) {
   if (!add_gpu_work(key, work, kernel->call)) ++lost;
 }
 
+/* Adds CUPTI's record of a copy or a memset to the trace, flagged so that it is not taken for a
+ * kernel. */
 static void count_transfer(const struct TransferRecord* transfer) {
   const struct Total key = {.kind = "copy", .name = transfer_name(transfer)};
   const struct Interval work = {transfer->start, transfer->end, transfer->device | kCopyFlag};
@@ -197,6 +208,8 @@ static void count_transfer(const struct TransferRecord* transfer) {
   if (!add_gpu_work(key, work, call)) ++lost;
 }
 
+/* Adds the host's time in one runtime call to that function's total, unless only a part of the run
+ * is measured and the call lies outside it. */
 static void count_runtime_call(const struct CallRecord* record) {
   const struct Call call = calls[record->call % kRememberedCalls];
   if (limited && (call.number != record->call || !call.place.window)) return;
@@ -231,7 +244,8 @@ static void lend(uint8_t** buffer, size_t* size, size_t* most_records) {
   if (*buffer) ++buffers_out;
 }
 
-/* Writes the line of one total, as `twalk` visits the tree of them. */
+/* Writes one total as a line of the trace that cuda-compare reads. `twalk` calls it up to three
+ * times for a node of the tree, and only one of those counts. */
 static void write_total(const void* node, VISIT visit, int depth) {
   (void)depth;
   const struct Total* total = *(const struct Total* const*)node;
@@ -254,7 +268,9 @@ static void notice_limit(void) {
   dprintf(totals_file, "limited\n");
 }
 
-/* Adds up a buffer that CUPTI has filled, and writes out its totals and intervals. */
+/* Adds up a buffer that CUPTI has filled, and writes out its totals and intervals. CUPTI calls
+ * this. The last line says how many records were lost, so that cuda-compare does not take a trace
+ * with gaps for a whole one. */
 static void take_back(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t filled) {
   (void)size;
   size_t dropped = 0;
@@ -290,7 +306,8 @@ static void flush(void) {
   if (buffers_out) cupti.cuptiActivityFlushAll(0);
 }
 
-/* Waits a while for the work that is still running, and then takes back every buffer. */
+/* Completes the trace as the process ends. It waits a while for the work that is still running, and
+ * then takes back every buffer that CUPTI holds. */
 static void finish(void) {
   flush();
   for (int tries = 0; buffers_out && tries < kDrainTries; ++tries) {
@@ -321,7 +338,9 @@ static int gives_work(const char* function) {
   return strstr(function, "Launch") || strstr(function, "Memcpy") || strstr(function, "Memset");
 }
 
-/* Marks as a trial all that the operator which makes the call `last` has launched so far. */
+/* Leaves an autotuner's trials out of the program's times. `last` is a call in which one of
+ * PyTorch's operators reads an event's time, so all that it has launched so far was only being
+ * tried out. */
 static void discount_trial(struct Call last) {
   for (uint32_t number = last.number - 1; last.number - number < kLongestTrial; --number) {
     struct Call* call = &calls_with_work[number % kRememberedCalls];
@@ -331,14 +350,16 @@ static void discount_trial(struct Call last) {
   }
 }
 
-/* Notes a conditional node of a graph, if this CUPTI is too old to see the kernels inside one. */
+/* Notes a conditional node of a graph, if this CUPTI is too old to see the kernels inside one. The
+ * trace may then lack work, and must not let the gate pass. */
 static void meet_conditional(void) {
   uint32_t version = 0;
   cupti.cuptiGetVersion(&version);
   if (version < kFirstToSeeConditionals) dprintf(totals_file, "doubt\tconditional\n");
 }
 
-/* Handles a new context or a newly loaded cubin. */
+/* Handles CUPTI's notice of a loaded cubin, which a replay may need, or of a new context, in which
+ * a random amount of memory will be taken so that placement does not bias the times. */
 static void on_resource(uint32_t kind, const void* event) {
   static pthread_once_t gpus_named = PTHREAD_ONCE_INIT;
   if (kind == kModuleLoaded) {
@@ -351,7 +372,9 @@ static void on_resource(uint32_t kind, const void* event) {
     placement_note_context(((const struct ContextEvent*)event)->context);
 }
 
-/* Remembers where a call of the runtime or the driver is made, and acts on the few that matter. */
+/* Remembers in which NVTX range and part of the run a CUDA call is made, since CUPTI's record of
+ * its work comes later and bears only its number. It also acts on the few calls that affect the
+ * trace. */
 static void on_call_entered(int domain, uint32_t function, const struct CallSite* site) {
   const struct Place place = place_now();
   const struct Call call = {site->call, place, stretch_of(domain, site), is_tuning(place.range)};
@@ -370,7 +393,9 @@ static void on_call_entered(int domain, uint32_t function, const struct CallSite
   }
 }
 
-/* CUPTI calls this for everything that `watch_calls` asks for. */
+/* CUPTI's one callback, for everything that `watch_calls` asks for. It notes a fatal error of
+ * CUPTI's in the trace, and passes on new contexts, loaded code, and the start and return of
+ * calls. */
 static void on_call(void* ours, int domain, uint32_t function, const struct CallSite* site) {
   (void)ours;
   if (domain == kDomainState) {
@@ -455,6 +480,7 @@ static int try_cupti(const char* path) {
   return 0;
 }
 
+/* Opens one of the trace's files for appending. Returns its descriptor, or -1. */
 static int create(const char* folder, const char* name) {
   char* path;
   if (asprintf(&path, "%s/%s", folder, name) < 0) return -1;
@@ -463,7 +489,8 @@ static int create(const char* folder, const char* name) {
   return file;
 }
 
-/* Makes this process's own folder inside `parent`, and its files. Returns whether it can write. */
+/* Makes the files that this process writes its trace to. A program may have many processes, so each
+ * has its own folder inside `parent`. Returns whether it can write. */
 static int create_files(const char* parent) {
   char* folder;
   if (asprintf(&folder, "%s/XXXXXX", parent) < 0) return 0;
@@ -476,7 +503,8 @@ static int create_files(const char* parent) {
   return totals_file >= 0;
 }
 
-/* Tries the CUPTI library on each line of `paths` in turn. Returns whether one works. */
+/* Starts tracing with the first CUPTI library that works, of those on the lines of `paths`, since
+ * not every one suits this driver. Returns whether any does. */
 static int try_each_cupti(const char* paths) {
   char* copy = strdup(paths);
   int is_tracing = 0;
@@ -485,8 +513,8 @@ static int try_each_cupti(const char* paths) {
   return is_tracing;
 }
 
-/* The driver calls this. It always succeeds, since the program must run even if it cannot be
- * traced. */
+/* Starts tracing this process's GPU work; the driver calls it as CUDA starts. It always succeeds,
+ * since the program must run even if it cannot be traced. */
 __attribute__((visibility("default"))) int InitializeInjection(void) {
   const char* folder = getenv("CUDA_COMPARE_TRACE");
   const char* cupti_paths = getenv("CUDA_COMPARE_CUPTI");

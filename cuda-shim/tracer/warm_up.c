@@ -17,8 +17,9 @@ static int is_wanted(void) {
   return answer;
 }
 
-/* Whether this is the first time that `symbol` is seen. Each name has one address, so only
- * addresses are kept, in a hash table that needs no lock. */
+/* A kernel's or an operator's first use may follow a pause for compiling or loading. Whether this
+ * is the first time that `symbol` is seen. Each name has one address, so only addresses are kept,
+ * in a hash table that needs no lock. */
 static int is_first_sight(const char* symbol) {
   static _Atomic(const char*) seen[kSlots];
   if (!symbol) return 0;
@@ -31,6 +32,8 @@ static int is_first_sight(const char* symbol) {
   return 0;
 }
 
+/* Whether this call shows that the work before it was an autotuner's trial, which is left out of a
+ * script's times: one of PyTorch's own operators reads an event's time. */
 int ends_a_trial(const struct CallSite* site) {
   if (!is_wanted() || !strstr(site->function, "EventElapsedTime")) return 0;
   /* A script's `record_function` and an extension's operator look like PyTorch's own, but what
@@ -40,6 +43,9 @@ int ends_a_trial(const struct CallSite* site) {
   return in_operator && strncmp(name_of_range(in_operator), kOfPyTorch, strlen(kOfPyTorch)) == 0;
 }
 
+/* Numbers the stretches of a script's run between its pauses for compiling, loading and tuning, and
+ * starts a new one if this call ends such a pause. Idle time counts only within a stretch, so
+ * warm-up is not taken for a slowdown. */
 uint32_t stretch_of(int domain, const struct CallSite* site) {
   if (!is_wanted()) return 0;
   const int is_kernel = domain == kDomainDriver && strstr(site->function, "LaunchKernel");

@@ -61,7 +61,8 @@ fn explain_error(DriverError(code): DriverError) -> NoGpu {
     }
 }
 
-/// Describes the GPU that has this index. Returns `None` if no context may be created on it.
+/// Describes the GPU that has this index, for choosing where to measure and for the result. Returns
+/// `None` if no context may be created on it.
 fn describe(index: i32) -> Result<Option<Gpu>, DriverError> {
     let device = result::device::get(index)?;
     let attribute = |which| -> Result<u32, DriverError> {
@@ -109,7 +110,8 @@ fn format_uuid(uuid: sys::CUuuid) -> String {
     )
 }
 
-/// The value of `CUDA_VISIBLE_DEVICES` under which this GPU is a child process's only one.
+/// The value of `CUDA_VISIBLE_DEVICES` under which this GPU is a child process's only one. A
+/// measuring process uses the first GPU that it sees, so this is how it is given one.
 pub fn visible_alone(gpu: &Gpu) -> String {
     // If the variable is set already, the GPU's index counts within its list.
     if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES")
@@ -146,7 +148,9 @@ pub(crate) fn vary_placement() -> Result<(), DriverError> {
     Ok(())
 }
 
-/// Loads a new copy of the empty kernel into the current context, for good.
+/// Loads a new copy of the empty kernel into the current context, for good. It serves both as a
+/// kernel to launch through the driver, and as random padding before a benchmark's code, whose
+/// place in memory would otherwise bias its time.
 fn load_empty_kernel() -> Result<sys::CUfunction, DriverError> {
     // SAFETY: the PTX is a C string, and the module that it makes is never unloaded.
     unsafe {
@@ -156,7 +160,8 @@ fn load_empty_kernel() -> Result<sys::CUfunction, DriverError> {
 }
 
 /// Work that launches an empty kernel through `cuLaunchKernel`, in the context that the cell has
-/// made current.
+/// made current. No toolkit has a part in its time, so it shows how much of a launch's cost is the
+/// driver's.
 pub(crate) fn empty_launch() -> ForeignWork {
     const ONE_BLOCK: (u32, u32, u32) = (1, 1, 1);
     const ONE_THREAD: (u32, u32, u32) = (1, 1, 1);

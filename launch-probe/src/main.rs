@@ -72,6 +72,8 @@ struct Row {
     failed: bool,
 }
 
+/// Times the chosen benchmarks of one library, and prints their launch and execution times. Bad
+/// input and a failure to measure have different exit statuses.
 fn main() -> ExitCode {
     let options = Options::parse();
     let mut prober = match load_cell(options.cell.as_deref()) {
@@ -94,7 +96,8 @@ fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Loads the cell whose library is at `path`, or without a path, the built-in cell.
+/// Loads the benchmarks that `launch-probe` is to time: a cell, or one toolkit's build of them as a
+/// shared library. Without a `path`, it takes the cell that is built into this executable.
 fn load_cell(path: Option<&Path>) -> Result<Prober> {
     // The built-in cell is bytes in this executable, and the loader wants a file.
     let mut unpacked = tempfile::NamedTempFile::new()?;
@@ -109,8 +112,9 @@ fn load_cell(path: Option<&Path>) -> Result<Prober> {
     Ok(Prober::load(path.unwrap_or(unpacked.path()))?)
 }
 
-/// The names of the benchmarks that match a glob and can share this process. It is an error if
-/// there are none.
+/// The names of the benchmarks in the loaded library, `prober`, that match a glob. `launch-probe`
+/// times everything in one process, so it leaves out those that need a fresh one. It is an error if
+/// none is left.
 fn select_benchmarks(prober: &Prober, glob: &str) -> Result<Vec<String>> {
     let wanted = WildMatch::new(glob);
     let names: Vec<String> = prober
@@ -126,8 +130,8 @@ fn select_benchmarks(prober: &Prober, glob: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Times the named benchmarks and prints the report. If any failed, that is an error, which comes
-/// after the report.
+/// Times the named benchmarks of the library that `prober` has loaded, and prints the report. If
+/// any failed, that is an error, which comes after the report.
 fn time_and_print(prober: &mut Prober, names: &[String], format: Format) -> Result<()> {
     let report = time_all(prober, names)?;
     let printed = match format {
@@ -142,8 +146,8 @@ fn time_and_print(prober: &mut Prober, names: &[String], format: Format) -> Resu
     Ok(())
 }
 
-/// Times the named benchmarks on the first GPU. One that fails or is skipped gets a row that says
-/// why.
+/// Times the named benchmarks of the library that `prober` has loaded, on the first GPU. One that
+/// fails or is skipped gets a row that says why.
 fn time_all(prober: &mut Prober, names: &[String]) -> Result<Report> {
     let build = prober.cell.build();
     let [major, minor, patch] = build.compiler;
@@ -168,7 +172,8 @@ fn time_all(prober: &mut Prober, names: &[String]) -> Result<Report> {
     })
 }
 
-/// Times one benchmark. If it fails or is skipped, the row gives the reason in place of times.
+/// Times one benchmark of the library that `prober` has loaded, for a row of the printed table. If
+/// it fails or is skipped, the row gives the reason in place of times.
 fn row_for(prober: &mut Prober, name: &str) -> Row {
     match time_benchmark(prober, name) {
         Ok(row) => row,
@@ -181,7 +186,9 @@ fn row_for(prober: &mut Prober, name: &str) -> Row {
     }
 }
 
-/// Takes turns of one benchmark for a fixed time, runs its own checks, and returns the medians.
+/// Makes one row of the table that `launch-probe` prints when it is run by itself, for a quick look
+/// at launch costs with no comparison. It times batches of the benchmark for a fixed time, runs the
+/// benchmark's own checks, and gives the medians. `prober` holds the loaded library of benchmarks.
 fn time_benchmark(prober: &mut Prober, name: &str) -> Result<Row, Fault> {
     let plan = open_and_plan(prober, name)?;
     let mut samples: BTreeMap<Metric, Vec<f64>> = BTreeMap::new();
@@ -212,8 +219,9 @@ struct Plan {
     fallback_reason: Option<String>,
 }
 
-/// Opens a benchmark, and sizes its turns from one trial call. If the work cannot wait behind the
-/// blocker, the plan falls back to the metrics that need none.
+/// Opens a benchmark, and sizes its timed batches from one trial call. Launch and execution are
+/// told apart by queueing the work behind a kernel that blocks the stream. Work that synchronises
+/// cannot wait there, so its plan falls back to the round trip.
 fn open_and_plan(prober: &mut Prober, name: &str) -> Result<Plan, Fault> {
     let opened = prober.open(name)?;
     let uses_blocker = opened.metrics.contains(&Metric::Device);

@@ -23,7 +23,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Prepares to pin the current thread to `cpu`, but does not pin it yet.
+    /// Prepares to pin the current thread to `cpu`, but does not pin it yet. All workers time their
+    /// turns on one CPU, so that differences between CPUs do not enter a comparison.
     pub fn new(cpu: usize) -> io::Result<Self> {
         let mut timing_cpu = CpuSet::new();
         timing_cpu.set(cpu);
@@ -35,7 +36,8 @@ impl Placement {
     }
 
     /// Pins the current thread to the timing CPU, or frees it again. This makes no system call if
-    /// the thread is as asked already.
+    /// the thread is as asked already. A worker is pinned while it times, and free during set-up,
+    /// which runs beside that of other workers.
     pub fn pin(&mut self, should_pin: bool) -> io::Result<()> {
         if should_pin != self.is_pinned {
             let cpus = if should_pin {

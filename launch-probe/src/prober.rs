@@ -27,8 +27,8 @@ impl Prober {
         })
     }
 
-    /// The cell's benchmarks. If one is the empty launch, it is followed by its control, which
-    /// makes the same launch through the driver alone.
+    /// The cell's benchmarks. If one is the empty launch, it is followed by one that makes the same
+    /// launch through the driver alone, to show how much of the cost is not the toolkit's.
     pub fn benchmarks(&self) -> Vec<Benchmark> {
         let mut all = self.cell_benchmarks.clone();
         if let Some(empty_launch) = self.index_of(EMPTY_LAUNCH)
@@ -44,6 +44,8 @@ impl Prober {
     }
 
     /// Runs the set-up of the benchmark that has this name. One that the cell lacks is skipped.
+    /// Before the first, it takes a random amount of GPU memory, so that where code and buffers lie
+    /// does not bias the times.
     pub fn open(&mut self, name: &str) -> Result<Opened, Fault> {
         let index = self.index_of(name);
         // Varying the placement creates a context, which a benchmark that needs a process of its
@@ -57,6 +59,7 @@ impl Prober {
         }
         match index {
             Some(index) => self.cell.open(index as u32),
+            // This launch through the driver alone is in no cell's library, so it is made here.
             None if name == DRIVER_LAUNCH => self.cell.open_foreign(driver::empty_launch()),
             None => Err(Fault {
                 kind: FaultKind::Skipped,

@@ -26,18 +26,21 @@ pub fn call_ns(opened: &Opened, trial: &Sample) -> f64 {
 }
 
 /// A turn that lasts about a millisecond if each call takes `call_ns`, within the benchmark's limit
-/// on the size of a batch.
+/// on the size of a batch. That is short enough that the host's speed barely drifts between the
+/// turns of two cells that are compared.
 pub fn turn(opened: &Opened, metrics: Vec<Metric>, call_ns: f64) -> Turn {
     let batch = ((TURN_NS / call_ns) as u32).clamp(1, opened.largest_batch.max(1));
     Turn {
         metrics,
         batch,
+        // Short work is first run once untimed. Long work warms the caches by itself.
         warm_up: call_ns < WARM_UP_BELOW_NS,
     }
 }
 
-/// The metrics that are left to measure of work that cannot wait behind the blocker. The round trip
-/// comes first, and takes the place of the enqueue and device times, which need the blocker.
+/// The metrics that are left to measure of work that synchronises. The enqueue and device times
+/// need the work queued behind a kernel that blocks its stream, so the round trip takes their
+/// place, and comes first.
 pub fn unblocked(metrics: &[Metric]) -> Vec<Metric> {
     let others = metrics
         .iter()
@@ -65,6 +68,7 @@ mod tests {
         assert_eq!(sized(1e3).batch, 64);
         assert_eq!(sized(1e5).batch, 10);
         assert_eq!(sized(1e9).batch, 1);
+        // Only a short call needs an untimed one before its batch.
         assert!(sized(1e3).warm_up);
         assert!(!sized(1e9).warm_up);
     }

@@ -22,7 +22,9 @@ struct Slot {
 }
 
 /// Loads the libraries of some cells, and serves requests about them over the socket on standard
-/// input. Standard output is left to the cells' code. Turns are timed on `cpu`.
+/// input. Standard output is left to the cells' code. Turns are timed on `cpu`. This is the body of
+/// a worker: cuda-compare times benchmarks in child processes, so that each can load its own CUDA
+/// runtime and a crash costs only that process.
 pub fn serve(libraries: &[PathBuf], cpu: usize) -> io::Result<()> {
     // However the parent ends, no worker may stay behind with a kernel on the GPU.
     set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -46,8 +48,9 @@ pub fn serve(libraries: &[PathBuf], cpu: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Carries out one request about a library, and sends the answer. If the library did not load, that
-/// fault is the answer to everything but a request to load another.
+/// Carries out one of the parent process's requests about the library of benchmarks that is loaded
+/// in `slot`, and sends the answer. If the library did not load, that fault is the answer to
+/// everything but a request to load another.
 fn handle(request: Request, slot: &mut Slot, socket: &UnixStream) -> io::Result<()> {
     match (request, &mut slot.prober) {
         (Request::Load(library), _) => {
@@ -80,7 +83,9 @@ fn reply(mut socket: &UnixStream, answer: Result<impl Serialize, Fault>) -> io::
     socket.write_all(&line)
 }
 
-/// Runs the open benchmark's own checks, and then hashes each of its `output_count` marked buffers.
+/// Runs the own checks of the benchmark that is open in `prober`, a cell's loaded library, and then
+/// hashes each of the `output_count` buffers that it marked as outputs. The parent compares the
+/// hashes between cells, so that equal buffers need not be sent.
 fn check(prober: &mut Prober, output_count: u32) -> Result<Vec<OutputDigest>, Fault> {
     prober.cell.verify()?;
     let mut digests = Vec::new();
@@ -99,7 +104,8 @@ fn save_output(prober: &mut Prober, index: u32, path: &Path) -> Result<(), Fault
         .map_err(|error| Fault::failed(format!("cannot write {}: {error}", path.display())))
 }
 
-/// Closes the open benchmark, and says which build and runtime it ran with.
+/// Closes the benchmark that is open in `prober`, a cell's loaded library. It returns which build
+/// and CUDA runtime that really ran with, for the parent process.
 fn close(prober: &mut Prober) -> Result<Identity, Fault> {
     prober.cell.close()?;
     Ok(Identity {

@@ -9,6 +9,7 @@ struct Outcome {
     stderr: String,
 }
 
+/// Runs `launch-probe` with every GPU hidden, so that a test ends the same way on any machine.
 fn run_without_gpu(arguments: &[&str]) -> Outcome {
     let output = Command::new(env!("CARGO_BIN_EXE_launch-probe"))
         .args(arguments)
@@ -29,6 +30,9 @@ fn assert_fails_with(outcome: &Outcome, status: i32, message: &str) {
     );
 }
 
+/// `launch-probe` carries a library of benchmarks that was compiled with it, its "built-in cell".
+/// That must have been built with the flags that this crate's features ask for, which the error for
+/// a missing GPU quotes. Without nvcc there is no such library, and the error must say so.
 #[test]
 fn the_built_in_cell_knows_its_flags_or_its_absence_is_explained() {
     let outcome = run_without_gpu(&["--only", "kernel/call"]);

@@ -29,7 +29,9 @@ impl Cache {
         self.root.join(std::env::consts::ARCH).join(kind)
     }
 
-    /// The whole entries of a kind that are named by their version, newest first.
+    /// The toolkits, runtimes or other things of one kind that have been fetched into the cache,
+    /// newest first. Only folders that are named by a version count, which leaves out locks and
+    /// unfinished fetches.
     pub fn versions(&self, kind: &str) -> Vec<VersionedEntry> {
         let mut entries = Vec::new();
         for folder in children(&self.folder_for(kind)) {
@@ -44,7 +46,8 @@ impl Cache {
     }
 
     /// Returns the folder of an entry. If the entry is not there yet, `fill` first makes it in a
-    /// staging folder, while a lock keeps other processes from doing the same.
+    /// staging folder, while a lock keeps other processes from doing the same. The folder gets its
+    /// name only when it is whole, so an interrupted fetch is never used.
     pub fn entry(
         &self,
         kind: &str,

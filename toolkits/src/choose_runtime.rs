@@ -16,8 +16,9 @@ const CACHE_KIND: &str = "runtimes";
 const OLDEST: Version = Version::new(10, 2);
 
 impl Store {
-    /// The newest runtime that matches `version`, from a toolkit on this machine or from the cache.
-    /// Failing that, one is fetched from the channel.
+    /// The newest CUDA runtime library that matches `version`, for a cell that links another
+    /// runtime than its compiler's. It comes from a toolkit on this machine or from the cache.
+    /// Failing that, one is fetched from the conda channel.
     pub fn runtime(&self, version: Version) -> Result<Runtime, Error> {
         let mut candidates = self.runtimes_of_toolkits(version.release())?;
         for entry in self.cache.versions(CACHE_KIND) {
@@ -34,7 +35,8 @@ impl Store {
         }
     }
 
-    /// The runtimes of the installed and then the cached toolkits of one release.
+    /// The libcudart of each installed and then each cached toolkit of one release. Any of them
+    /// spares the download of that runtime.
     fn runtimes_of_toolkits(&self, release: Version) -> Result<Vec<Runtime>, Error> {
         let mut runtimes = Vec::new();
         let installed = self
@@ -53,7 +55,8 @@ impl Store {
         Ok(runtimes)
     }
 
-    /// Fetches the channel's newest runtime that matches `wanted`. Only libcudart is kept.
+    /// Downloads into the cache the conda channel's newest CUDA runtime that matches `wanted`, for
+    /// a machine that has none. Only libcudart is kept of its package.
     fn fetch_runtime(&self, wanted: Version) -> Result<Runtime, Error> {
         let packages = packages();
         let index = self
@@ -67,6 +70,7 @@ impl Store {
             .iter()
             .find_map(|name| index.newest(name, wanted))
             .ok_or_else(not_on_channel)?;
+        // A runtime before `OLDEST` lacks calls that every supported compiler emits.
         let version = version_of(record)
             .filter(|version| *version >= OLDEST)
             .ok_or_else(not_on_channel)?;
@@ -92,7 +96,8 @@ pub(crate) fn packages() -> Vec<String> {
     vec![format!("cuda-cudart_{PLATFORM}"), "cudatoolkit".to_owned()]
 }
 
-/// The versions of the runtime that can be fetched, oldest first.
+/// The versions of the CUDA runtime that can be fetched from the conda channel, oldest first, for
+/// telling the user what there is to choose from.
 pub(crate) fn versions(index: &Index) -> Vec<Version> {
     let mut versions: Vec<_> = packages()
         .iter()

@@ -90,8 +90,8 @@ impl Store {
         }
     }
 
-    /// The roots of the installed toolkits that match `version` but have no runtime.
-    /// [`Self::toolkit`] takes these only as a last resort.
+    /// The roots of the installed toolkits that match `version` but have no libcudart. They are
+    /// used only as a last resort, and a note tells the user which were passed over.
     pub fn partial_toolkits(&self, version: Version) -> Vec<PathBuf> {
         self.installed_matching(version)
             .filter_map(|nvcc| nvcc.describe(&self.cache).ok())
@@ -100,8 +100,10 @@ impl Store {
             .collect()
     }
 
-    /// The toolkit at a path, which may be its root folder, its `bin` folder or nvcc itself. With
-    /// no path, it is the one on `PATH`. Behind a wrapper, the path need not exist on this machine.
+    /// The toolkit at a path that the user gave, which may be its root folder, its `bin` folder or
+    /// nvcc itself. With no path, it is the one on `PATH`. `wrapper` is a command that its tools
+    /// run behind, such as one that enters a container, and then the path need not exist on this
+    /// machine.
     pub fn toolkit_at(&self, path: Option<&Path>, wrapper: &[String]) -> Result<Toolkit, Error> {
         let nvcc = match path {
             Some(path) if wrapper.is_empty() => identify_in(path)?,
@@ -136,7 +138,8 @@ impl Store {
         })
     }
 
-    /// Makes the cache's entry for a toolkit out of these packages, and returns its root.
+    /// Downloads the conda packages of a toolkit and installs them in the cache, unless it is there
+    /// already. Returns its root.
     fn install_toolkit(
         &self,
         version: Version,
@@ -164,9 +167,9 @@ fn identify_on_path() -> Result<Nvcc, Error> {
     identify_in(&path)
 }
 
-/// Identifies an nvcc behind a wrapper, where files cannot be looked for. It tries `place` as a
-/// toolkit's root, as its `bin` folder and as nvcc itself. If all fail, it reports the failure of
-/// the likeliest.
+/// Finds the nvcc at a path that the user gave behind a wrapper, such as a command that enters a
+/// container, where files cannot be looked for. So it runs nvcc with `place` as a toolkit's root,
+/// as its `bin` folder and as nvcc itself. If all fail, it reports the failure of the likeliest.
 fn identify_behind(place: &Path, wrapper: &[String]) -> Result<Nvcc, Error> {
     let place = std::path::absolute(place).map_err(|_| Error::NoNvcc(place.to_owned()))?;
     let mut paths = nvcc_paths(&place);
@@ -197,13 +200,14 @@ pub(crate) fn complete_versions(index: &Index) -> Vec<Version> {
     versions
 }
 
-/// The disassemblers and the extra packages for a release, as far as the channel has them. nvcc
-/// works without them. They stay out of the solve, so that a gap in the channel costs only that
-/// package.
+/// The conda packages that come with a fetched toolkit if the channel has them: the disassemblers,
+/// the stub for `-lcuda` and the profiler's header. nvcc works without them, so they are no
+/// requirements for the solver, and a gap in the channel costs only that package.
 fn optional_packages(index: &Index, release: Version) -> Vec<RepoDataRecord> {
     let mut records = Vec::new();
     for name in DISASSEMBLERS {
         let versions = index.versions(name);
+        // A disassembler reads the output of older releases, so a later one can stand in.
         if let Some(nearest) = versions.iter().find(|version| **version >= release)
             && let Some(record) = index.newest(name, nearest.release())
         {

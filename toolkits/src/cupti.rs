@@ -14,7 +14,7 @@ const LIBRARY: &str = "libcupti.so";
 
 impl Store {
     /// The path of CUPTI's library: the toolkit's own, or else the channel's for that release or
-    /// the nearest one after it.
+    /// the nearest one after it. It is needed to trace the kernels that a program launches.
     pub fn cupti(&self, release: Version, toolkit: Option<&Toolkit>) -> Result<PathBuf, Error> {
         if let Some(root) = toolkit.and_then(Toolkit::visible_root)
             && let Some(own) = layout::library(root, &[LIBRARY])
@@ -29,7 +29,9 @@ impl Store {
         Ok(folder.join(LIBRARY))
     }
 
-    /// Puts CUPTI's library for a release, or for the nearest one after it, into the staged entry.
+    /// Downloads CUPTI's library, which traces a program's kernels, into the staging folder of its
+    /// entry in the cache. It is that of this CUDA release, or of the nearest later one that the
+    /// conda channel has.
     fn fetch_cupti(&self, release: Version, staging: &Staging) -> Result<(), Error> {
         let label = format!("CUPTI for CUDA {release}");
         let index = self.channel.index(&label, &[PACKAGE.to_owned()])?;

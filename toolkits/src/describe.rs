@@ -29,7 +29,9 @@ pub(crate) struct Nvcc {
 }
 
 impl Nvcc {
-    /// Runs an nvcc, behind the wrapper if there is one, to learn its version and its root folder.
+    /// Runs an nvcc to learn its version and its root folder, which is enough to choose among
+    /// several toolkits. `wrapper` is any command that it must run behind, such as one that enters
+    /// a container.
     pub fn identify(path: &Path, wrapper: &[String]) -> Result<Self, Error> {
         let mut command = process::wrapped(wrapper, path);
         let version_text = process::stdout(command.arg("--version"))?.trim().to_owned();
@@ -91,7 +93,8 @@ impl Nvcc {
                 .is_ok_and(|outside| outside.version_text == self.version_text)
     }
 
-    /// A hash that changes when the compiler or its wrapper does.
+    /// A hash that changes when the compiler does, or the wrapper that it runs behind, such as a
+    /// container. Cached builds are keyed by it, so that they are not reused after such a change.
     fn fingerprint(&self) -> String {
         // A wrapper's files are its script or its container image.
         let wrapper_files = self

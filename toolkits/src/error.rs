@@ -110,8 +110,9 @@ fn offered(wanted: Version, available: &[Version]) -> String {
     }))
 }
 
-/// What to do about a release whose compiler the channel lacks. Swapping only the runtime is
-/// suggested for a release that is older than every `available` compiler, and for no other.
+/// The advice that ends the error for a CUDA release whose nvcc cannot be downloaded. For a release
+/// that is older than every `available` compiler, and for no other, it suggests linking just that
+/// release's runtime with a newer compiler.
 fn advice_without_compiler(release: Version, available: &[Version]) -> String {
     const USUAL_OLDEST_COMPILER: Version = Version::new(12, 0);
     let oldest = available

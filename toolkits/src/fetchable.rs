@@ -12,7 +12,9 @@ pub struct Fetchable {
 }
 
 impl Store {
-    /// Asks the channel which compilers and runtimes it can supply with all that they depend on.
+    /// Asks the conda channel which CUDA compilers and runtimes it can supply with all that they
+    /// depend on. The toolkit `latest` and the releases that `bisect` searches are chosen from
+    /// these.
     pub fn fetchable(&self) -> Result<Fetchable, Error> {
         let packages = [choose_toolkit::packages(), choose_runtime::packages()].concat();
         let index = self

@@ -76,10 +76,12 @@ impl HostCompiler {
 
 impl Store {
     /// The newest gcc that every toolkit accepts. It comes from the cache or the channel, or if the
-    /// channel cannot supply one, from this machine.
+    /// channel cannot supply one, from this machine. All toolkits then share it, which keeps the
+    /// host compiler out of their comparison.
     pub fn host_compiler(&self, toolkits: &[&Toolkit]) -> Result<HostCompiler, Error> {
         let limits = toolkits.iter().map(|toolkit| gcc_limit(toolkit));
         let limit = limits.min().unwrap_or(NEWEST_GCC);
+        // A cached gcc will do if it is at the limit, or was the channel's best under it before.
         let earlier_choice = self.remembered_choice(limit);
         let is_best = |version: Version| version.major == limit || Some(version) == earlier_choice;
         if let Some(compiler) = self.cached_gcc(is_best) {
@@ -104,7 +106,8 @@ impl Store {
         }
     }
 
-    /// The g++ on `PATH`, if every toolkit accepts its version and compiles a file with it.
+    /// The g++ on `PATH`, if every toolkit accepts its version and compiles a file with it. A
+    /// user's project is built with it where possible, in preference to a fetched gcc.
     pub fn own_host_compiler(&self, toolkits: &[&Toolkit]) -> Option<HostCompiler> {
         let compiler = HostCompiler::installed(self.find_program("g++")?).ok()?;
         let major = parse_digits(compiler.version.split('.').next()?)?;
@@ -161,8 +164,9 @@ impl Store {
         Some(HostCompiler::fetched(entry.version, &entry.folder))
     }
 
-    /// Fetches the newest wanted gcc that the channel can supply whole. `description` says in
-    /// messages which versions are wanted.
+    /// Downloads into the cache the newest wanted gcc for which the conda channel has every
+    /// package, to be nvcc's host compiler. `description` says in messages which versions are
+    /// wanted.
     fn fetch_gcc(
         &self,
         description: &str,
@@ -209,6 +213,7 @@ impl Store {
     }
 
     /// The newest cached gcc and each g++ on `PATH`, up to the major version `limit`, newest first.
+    /// These are the host compilers to fall back on when none can be downloaded.
     fn local_gccs(&self, limit: u32) -> Vec<HostCompiler> {
         let mut compilers = Vec::new();
         if let Some(cached) = self.cached_gcc(|version| version.major <= limit) {
@@ -244,7 +249,8 @@ impl Store {
     }
 }
 
-/// Compiles a small file that includes standard headers, in `folder`.
+/// Compiles a small file that includes standard headers, in `folder`. This shows whether an nvcc
+/// can parse the headers of this host compiler.
 fn compile_trial(toolkit: &Toolkit, compiler: &HostCompiler, folder: &Path) -> Result<(), Error> {
     let source = folder.join("check.cu");
     fs::write(&source, TRIAL_SOURCE).map_err(cache_error(&source))?;
@@ -283,6 +289,7 @@ fn gcc_limit(toolkit: &Toolkit) -> u32 {
 }
 
 /// The newest major version of gcc that a toolkit's own header lets through, if it can be read.
+/// nvcc refuses a newer host compiler.
 fn declared_limit(toolkit: &Toolkit) -> Option<u32> {
     let header = "crt/host_config.h";
     let folder = layout::include_dir(toolkit.visible_root()?, header)?;

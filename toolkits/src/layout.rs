@@ -4,7 +4,7 @@ use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
 /// The folders under `targets/` that can suit this machine, relative to a toolkit's root. On Arm,
-/// servers and Tegra have one each.
+/// servers and Tegra have one each. NVIDIA's installers and conda keep headers and libraries there.
 fn target_dirs() -> Vec<String> {
     let mut folders = Vec::new();
     if ARCH == "aarch64" {
@@ -35,8 +35,9 @@ fn prefixes(root: &Path) -> Vec<PathBuf> {
     prefixes
 }
 
-/// The folders of a toolkit in which to look for a file, in order. Within each prefix, the folder
-/// named `under_target` of each target comes first, and then the folders named in `under_prefix`.
+/// The folders of a toolkit in which to look for a header or a library, in order, since each way of
+/// packaging CUDA has its own. Below the root and each like folder, such as CUPTI's,
+/// `targets/TARGET/` with `under_target` comes first, and then the folders named in `under_prefix`.
 fn search_path(root: &Path, under_target: &str, under_prefix: &[&str]) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for prefix in prefixes(root) {

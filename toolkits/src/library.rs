@@ -83,7 +83,8 @@ pub fn libraries() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 /// The names of the libraries that a failed build's log says are missing. It understands the
-/// messages of gcc, clang, the linkers and CMake.
+/// messages of gcc, clang, the linkers and CMake. The caller supplies those CUDA libraries and
+/// builds again.
 pub fn missing_libraries(log: &str) -> Vec<&'static str> {
     KNOWN
         .iter()
@@ -103,8 +104,9 @@ impl Store {
         self.find_library(None, release.release(), name)
     }
 
-    /// Looks for a library under a toolkit's root if one is given, then in the cache, and then on
-    /// the channel.
+    /// Finds the headers and files of a CUDA library such as cuBLAS, for a build that needs it. It
+    /// looks under a toolkit's root if one is given, then in the cache, and then downloads it from
+    /// the conda channel.
     fn find_library(
         &self,
         toolkit_root: Option<&Path>,
@@ -124,7 +126,8 @@ impl Store {
         }
     }
 
-    /// Fetches a library for a CUDA release into the cache entry that is named `entry`.
+    /// Downloads a library such as cuBLAS for a CUDA release from the conda channel, for a build
+    /// whose toolkit lacks it. It goes into the cache under the name `entry`.
     fn fetch_library(
         &self,
         known: &KnownLibrary,
@@ -170,6 +173,7 @@ impl KnownLibrary {
             include_dirs.push(layout::include_dir(root, self.header)?);
         }
         let mut library_dirs = Vec::new();
+        // NVTX is only headers.
         if self.name != NVTX {
             // Of a library that comes with the driver, a toolkit has only a stub to link against.
             let file = format!("lib{}.so", self.name);
@@ -182,8 +186,9 @@ impl KnownLibrary {
         })
     }
 
-    /// The CUDA releases whose build of this library can serve `release`, best first. For a library
-    /// without code, the later releases of the same major version follow `release` itself.
+    /// The CUDA releases whose package of this library can be fetched for a toolkit of `release`,
+    /// best first. A library that is only headers and stubs, such as NVTX, may also come from a
+    /// later release of the same major version.
     fn usable_releases(&self, release: Version, index: &Index) -> Vec<Version> {
         let mut releases = vec![release];
         if WITHOUT_CODE.contains(&self.name) {
@@ -213,7 +218,8 @@ impl KnownLibrary {
         }
     }
 
-    /// Whether any line of a build's log says that this library, or a header of it, is missing.
+    /// Whether any line of a build's log says that this library, or a header of it, is missing. If
+    /// so, it can be fetched and the build tried again.
     fn is_reported_missing(&self, log: &str) -> bool {
         log.lines().any(|line| {
             self.compiler_lacks_header(line)
@@ -246,6 +252,7 @@ impl KnownLibrary {
     /// Whether a line starts with CMake's target or variable for this library, which is how CMake
     /// lists those that it did not find.
     fn cmake_lacks_target(&self, line: &str) -> bool {
+        // Only the driver's `cuda` has no prefix, and an empty one would match every target.
         if self.header_prefix.is_empty() {
             return false;
         }
@@ -290,6 +297,7 @@ mod tests {
                 "  Target \"app\" links to:\n\n    CUDA::cufft\n\n  but the target was not found.",
                 &["cufft"],
             ),
+            // The runtime is no library to fetch, and merely naming cuBLAS is no complaint of it.
             ("/usr/bin/ld: cannot find -lcudart\nnvcc a.cu -lcublas", &[]),
             (
                 "cublas_test.cu:1:10: fatal error: mpi.h: No such file or directory",

@@ -17,6 +17,7 @@ const LAYOUT_VERSION: u32 = 2;
 
 impl Store {
     /// A toolkit that is `front`, but with the ptxas of `back` and the tools that read its output.
+    /// Building with it tells whether the front end or ptxas changed a kernel's code.
     ///
     /// nvcc finds its parts beside the name that it was started by, so a folder of links will do.
     pub fn with_ptxas(&self, front: &Toolkit, back: &Toolkit) -> Result<Toolkit, Error> {
@@ -37,7 +38,9 @@ impl Store {
     }
 }
 
-/// Fills `root` with links to the back-end tools of `back`, and to everything else of `front`.
+/// Fills `root` with links that make up a toolkit with the ptxas of `back`, and the tools that read
+/// its output, and everything else of `front`. Building with it tells whether the front end or
+/// ptxas changed a kernel's code.
 fn link_mixed_toolkit(front: &Toolkit, back: &Toolkit, root: &Path) -> Result<(), Error> {
     let bin = root.join("bin");
     std::fs::create_dir(&bin).map_err(cache_error(&bin))?;
@@ -58,6 +61,7 @@ fn link_mixed_toolkit(front: &Toolkit, back: &Toolkit, root: &Path) -> Result<()
 }
 
 /// Makes a link in the folder `to` for everything in the folder `from` but the names in `except`.
+/// This mirrors a toolkit's folder without copying it, so that some of its tools can be replaced.
 fn link_children(from: &Path, to: &Path, except: &[&str]) -> Result<(), Error> {
     for child in children(from) {
         if !except.iter().any(|name| child.ends_with(name)) {

@@ -11,7 +11,8 @@ use crate::Error;
 const BUSY_RETRIES: u32 = 50;
 const BUSY_DELAY: Duration = Duration::from_millis(10);
 
-/// The command that runs `program`, through `wrapper` if there is one.
+/// The command that runs `program`, through `wrapper` if there is one. A wrapper is a command that
+/// a toolkit's programs run behind, such as one that enters a container.
 pub(crate) fn wrapped(wrapper: &[String], program: impl AsRef<OsStr>) -> Command {
     let Some((first, rest)) = wrapper.split_first() else {
         return Command::new(program);

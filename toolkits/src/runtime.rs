@@ -35,7 +35,8 @@ pub(crate) fn soname(version: Version) -> String {
     }
 }
 
-/// Describes the runtime whose file is `library`, and which is linked from `link_dir`.
+/// Describes the libcudart whose file is `library`, with what a build needs to link it: its soname,
+/// the folder `link_dir` to give to `-L`, and a hash that changes when the file does.
 pub(crate) fn describe(version: Version, library: PathBuf, link_dir: PathBuf) -> Runtime {
     let fingerprint = fingerprint(&version.to_string(), [&library]);
     Runtime {

@@ -35,8 +35,9 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store that `CUDA_COMPARE_CACHE` and `CUDA_COMPARE_CHANNEL` describe. Opening runs
-    /// nothing and fetches nothing. An offline store never uses the channel.
+    /// Opens the store through which toolkits are found or fetched. `CUDA_COMPARE_CACHE` names the
+    /// folder that keeps them, and `CUDA_COMPARE_CHANNEL` the conda channel that they come from.
+    /// Opening runs nothing and fetches nothing. An offline store never uses the channel.
     pub fn open(network: Network) -> Result<Store, Error> {
         let cache_dir = match discover::non_empty_variable("CUDA_COMPARE_CACHE") {
             Some(folder) => PathBuf::from(folder),
@@ -60,8 +61,9 @@ impl Store {
         self.channel.offline
     }
 
-    /// Makes a store with this cache and channel, which looks for installed toolkits at the paths
-    /// that `places` lists.
+    /// Makes a store of toolkits, which looks for installed ones at the paths that `places` lists,
+    /// and fetches others from the conda `channel` into `cache_dir`. It takes these as arguments so
+    /// that each test can have its own.
     pub(crate) fn new(
         cache_dir: PathBuf,
         channel: &str,
@@ -81,7 +83,8 @@ impl Store {
         &self.cache.root
     }
 
-    /// Every nvcc that this crate did not fetch itself. The search is made once.
+    /// Every nvcc that this crate did not fetch itself. The search is made once. Toolkits and
+    /// runtimes are chosen from among them.
     pub(crate) fn installed_nvccs(&self) -> &[Nvcc] {
         self.installed_nvccs.get_or_init(|| {
             let mut places = (self.places)();

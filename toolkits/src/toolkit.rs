@@ -67,6 +67,7 @@ impl Toolkit {
             return;
         };
         cuobjdump.env("NVDISASM_PATH", folder);
+        // Behind a wrapper, such as a container, the folder does not belong on this `PATH`.
         if !self.wrapper.is_empty() {
             return;
         }
@@ -77,7 +78,9 @@ impl Toolkit {
         }
     }
 
-    /// The path of one of the toolkit's programs, as seen behind the wrapper.
+    /// The path of one of the toolkit's programs, such as `ptxas`. If the toolkit runs behind a
+    /// wrapper, such as a container, it is the path in there, where files cannot always be looked
+    /// for, so the program is taken to lie beside nvcc.
     pub fn tool(&self, name: &str) -> PathBuf {
         let beside_nvcc = self.nvcc.with_file_name(name);
         let in_root = self.root.join("bin").join(name);
@@ -91,7 +94,8 @@ impl Toolkit {
     }
 
     /// The folders that hold the toolkit's libcudart, libcublas and the like. There are none if its
-    /// files cannot be seen from here.
+    /// files cannot be seen from here. They are searched for the libraries that a built binary
+    /// needs.
     pub fn library_dirs(&self) -> Vec<PathBuf> {
         let Some(root) = self.visible_root() else {
             return Vec::new();

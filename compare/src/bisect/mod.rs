@@ -115,7 +115,8 @@ struct CodeFigure {
 }
 
 impl Bisect {
-    /// Works out the candidates from a matrix or a bundle, searches them, and reports.
+    /// Runs `bisect`: works out the toolkits, commits or flags to search from a matrix or a bundle,
+    /// finds the one that a change comes with, and reports.
     pub fn run(mut self, store: &Store) -> Result<Exit> {
         self.check_options()?;
         self.metric = self.metric.map(|metric| metric.trim().to_lowercase());
@@ -165,7 +166,8 @@ impl Bisect {
         Ok(())
     }
 
-    /// The bundle that the input names, or else the matrix that it stands for.
+    /// Where the search gets its builds: from the bundle that the input names, or else by building
+    /// the matrix that it stands for.
     fn source(&self) -> Result<Source> {
         if let Some(path) = &self.input
             && Bundle::is_at(path)
@@ -188,7 +190,8 @@ impl Bisect {
         Ok(Source::Matrix(Box::new(building.matrix()?)))
     }
 
-    /// The figure of the code or of the build that `--metric` names, or `None` if it names no such
+    /// The figure of the code or of the build that `--metric` names, such as `registers` or
+    /// `build_time`, which can be searched with no GPU. It is `None` if `--metric` names no such
     /// figure. A figure that a program prints comes before a build's figure of the same name.
     fn code_figure(&self, source: &Source) -> Option<CodeFigure> {
         let metric = Metric::from(self.metric.as_ref()?);
@@ -206,7 +209,8 @@ impl Bisect {
 }
 
 impl Source {
-    /// The metrics of the figures that the programs print. A bundle that cannot be opened has none.
+    /// The metrics of the figures that the user's programs print, which `--metric` prefers to a
+    /// build's figure of the same name. A bundle that cannot be opened has none.
     fn printed_metrics(&self) -> Vec<Metric> {
         match self {
             Self::Matrix(matrix) => {

@@ -32,10 +32,10 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Searches with the user's command, by a figure of the code, or else by timing on the one GPU
-    /// in `gpus`. If there is `no_gpu` for that, it builds a bundle to carry to one.
-    ///
-    /// What it finds goes into a journal, from which the same command resumes after an interrupt.
+    /// Runs a bisection, which tests each step with the user's command, by a figure of the code
+    /// such as registers, or else by timing on the one GPU in `gpus`. If there is `no_gpu` for
+    /// that, it builds a bundle to carry to one. What it finds goes into a journal, from which the
+    /// same command resumes after an interrupt.
     pub fn run(&self, gpus: &[Gpu], no_gpu: Option<NoGpu>) -> Result<Exit> {
         interrupt::catch()?;
         let digest = digest_of_command()?;
@@ -66,17 +66,20 @@ impl Search<'_> {
         bisect::bisect(&self.supply.candidates, oracle, self.coverage)
     }
 
-    /// Searches for a change in a figure of the code or of the build. The last `--threshold` says
-    /// how much of one counts, whatever its selector.
+    /// Bisects for a change in a figure of the code or of the build, such as a kernel's registers,
+    /// which needs no GPU. The last `--threshold` says how much of a change counts, whatever metric
+    /// it names.
     fn search_by_figure(&self, figure: &CodeFigure) -> Result<Record> {
         let thresholds = &self.options.comparing.threshold;
         let threshold = thresholds.last().map(|(_, percent)| *percent);
         let metric = figure.metric.clone();
+        // This builds each toolkit or commit that the search asks about, and reads its figure.
         let mut oracle = Figures::new(self.supply, metric, &figure.kernels, threshold);
         self.search_with(&mut oracle)
     }
 
-    /// Searches for a change in a time or in the output, by running the candidates on `gpu`.
+    /// Bisects for a change in a time or in the output, by running the toolkits, commits or flags
+    /// in question on `gpu`. The `journal` keeps what is measured, so that the search can resume.
     fn search_by_timing(&self, gpu: &Gpu, journal: &mut Journal) -> Result<Record> {
         let options = self.options;
         let metric = match options.metric.as_deref() {
@@ -89,11 +92,13 @@ impl Search<'_> {
             .timed_as(&options.measuring.overrides());
         let only = &options.comparing.only;
         let times = Times::new(self.supply, journal, gpu, metric, only, &overrides);
+        // Where it can, `Replayed` times one captured launch in place of the whole program.
         self.search_with(&mut Replayed::new(times, self.store.cache_dir()))
     }
 
-    /// Builds a bundle of the candidates, and tells the user how to search it on a GPU machine.
-    /// That cannot be done for what is a bundle already, or for Python environments.
+    /// For a machine with no GPU, builds the toolkits or commits to be searched into one bundle,
+    /// and tells the user how to search it on a GPU machine. That cannot be done for what is a
+    /// bundle already, or for Python environments.
     fn build_to_carry(&self, no_gpu: NoGpu, digest: &str) -> Result<Exit> {
         let is_bundle = matches!(self.source, Source::Bundle(_));
         if is_bundle || self.supply.candidates.get(0).python.is_some() {
@@ -111,6 +116,7 @@ impl Search<'_> {
     }
 
     /// The arguments that make this search from its bundle on another machine, quoted for a shell.
+    /// A user with no GPU is given them to paste after `ssh`.
     fn command_for_bundle(&self) -> String {
         let options = self.options;
         let candidates = &self.supply.candidates;
@@ -144,8 +150,9 @@ impl Search<'_> {
         words.join(" ") + " -o result.json"
     }
 
-    /// Prints the report of a finished search, and saves its result. The command fails if every
-    /// search in it lacks an end, since nothing was compared then.
+    /// Prints the report of a finished bisection, and saves its result. The command fails if no
+    /// search in it could test both its first and its last toolkit or commit, since nothing was
+    /// compared then.
     fn report_and_save(&self, record: &Record) -> Result<Exit> {
         let options = self.options;
         let exit = options
@@ -172,8 +179,9 @@ fn can_be_reproduced(search: &Bisection) -> bool {
     !search.steps.is_empty() && search.over != SearchAxis::Commits
 }
 
-/// A digest of the command that the user typed and of the folder that it runs in. `--fresh` does
-/// not count, so that it finds the journal that it is to clear.
+/// A digest of the command that the user typed and of the folder that it runs in. It names the
+/// journal of the search's progress, so that the same command resumes after an interrupt. `--fresh`
+/// does not count, so that it finds the journal that it is to clear.
 fn digest_of_command() -> Result<String> {
     let mut pieces: Vec<String> = std::env::args()
         .skip(1)

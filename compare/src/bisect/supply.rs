@@ -29,8 +29,9 @@ struct FlagSet<'a> {
 }
 
 impl Bisect {
-    /// The candidates among the cells of the bundle at `path` that have the chosen flags and
-    /// environment.
+    /// Prepares a search among the cells of the bundle at `path`, which was built in advance. Only
+    /// cells with the chosen flags and environment take part, so that nothing varies but what is
+    /// searched.
     pub(super) fn supply_from_bundle(&self, path: &Path) -> Result<Supply<'static>> {
         let bundle = Bundle::open(path)?;
         let design = &bundle.manifest.design;
@@ -51,8 +52,9 @@ impl Bisect {
         Ok(Supply::carried(candidates, bundle, example))
     }
 
-    /// The candidates that the options give `matrix`, which are built in a temporary folder as the
-    /// search needs them. With a `figure`, they are built to be read and not to be timed.
+    /// Prepares a search among the toolkits, commits or flags that the options give `matrix`. Each
+    /// is built in a temporary folder when the search needs it. With a `figure`, such as registers,
+    /// they are built to be read and not to be timed.
     pub(super) fn supply_from_matrix<'a>(
         &self,
         matrix: &'a Matrix,
@@ -81,7 +83,8 @@ impl Bisect {
         Supply::building(candidates, builder)
     }
 
-    /// The ends, the list or the flags that the candidates are to come from, as the user gave them.
+    /// Gathers the options that limit what `bisect` searches, as the user gave them: the good and
+    /// bad ends, a list of toolkits, a fixed compiler, or flags to reduce.
     fn bounds(&self) -> Bounds {
         let ends = match (&self.good, &self.bad) {
             (Some(good), Some(bad)) => Some([good.clone(), bad.clone()]),
@@ -148,8 +151,9 @@ impl Bisect {
         Ok(Candidates::of_commits(repository.range(range)?))
     }
 
-    /// The request from which each candidate is built to be timed. It has only the chosen flag set
-    /// and environment, under the default name, so that cells are named after the candidates alone.
+    /// The build settings that all the toolkits or commits of a search share. They have only the
+    /// chosen flag set and environment, under the default name, so that cells are named after the
+    /// toolkit or commit alone.
     fn request<'a>(&self, matrix: &'a Matrix, store: &Store) -> Result<Request<'a>> {
         let mut request = Request::of(matrix);
         if self.commits.is_some() {
@@ -180,8 +184,9 @@ impl Bisect {
         })
     }
 
-    /// The flags that every candidate gets. `--flags` may name one of `sets`, or give the flags
-    /// themselves. Without it, they are those of the first set.
+    /// The nvcc flags that every build of the search gets, so that only what is searched varies.
+    /// `--flags` may name one of `sets`, or give the flags themselves. Without it, they are those
+    /// of the first set.
     fn chosen_flags(&self, sets: &[FlagSet]) -> Result<Vec<String>> {
         let Some(given) = &self.flags else {
             return Ok(sets.first().map_or(Vec::new(), |set| set.flags.to_vec()));
@@ -204,8 +209,8 @@ impl Bisect {
         ))
     }
 
-    /// The name of the environment that every candidate gets: the one of `names` that `--env`
-    /// chooses, or else the first.
+    /// The name of the set of environment variables that the whole search runs under, so that only
+    /// what is searched varies. It is the one of `names` that `--env` chooses, or else the first.
     fn chosen_environment(&self, names: Vec<&str>) -> Result<String> {
         let Some(given) = &self.env else {
             return Ok(names.first().copied().unwrap_or(DEFAULT).into());

@@ -43,7 +43,8 @@ impl Compiled {
         }
     }
 
-    /// The code in a bundle. If that was just built, its `plan` says with which toolkits.
+    /// Gathers a bundle's generated code for `explain`, with the paths of its binaries, which
+    /// `--diff` disassembles. If the bundle was just built, its `plan` says with which toolkits.
     pub fn of_bundle(bundle: Bundle, plan: Option<&Plan>) -> Self {
         let contents = bundle.manifest.contents;
         let mut binaries = Vec::new();
@@ -92,8 +93,8 @@ impl Compiled {
 }
 
 impl BinaryFile {
-    /// The binary at `path`, which was built elsewhere, as the only one of `cell`. It must hold
-    /// CUDA code.
+    /// Takes the binary at `path`, which was built elsewhere, as the only one of `cell`, for
+    /// `explain OLD NEW`. It must hold CUDA code.
     fn foreign(cell: &str, path: &Path, store: &Store) -> Result<Self> {
         let embedded = machine_code::embedded(path).map_err(|error| bad_input!("{error:#}"))?;
         if embedded.targets.is_empty() {
@@ -110,7 +111,8 @@ impl BinaryFile {
         })
     }
 
-    /// The binary as a build would describe it, though nothing is known of what building it cost.
+    /// The binary as a build would describe it, which is the form that `build::inspect` reads code
+    /// from. Nothing is known of what building it cost.
     fn as_linked(&self) -> LinkedFile {
         LinkedFile {
             library: self.library.clone(),

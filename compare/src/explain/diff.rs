@@ -79,6 +79,7 @@ struct Wanted<'a> {
 impl Differ<'_> {
     /// The diff between a pair of cells, or a sentence that says that there is no difference.
     fn describe(&self, pair: &Pair) -> Result<String> {
+        // A stored result has no binaries, but keeps some diffs.
         let diff = if self.compiled.binaries.is_empty() {
             self.stored_diff(pair)?
         } else {
@@ -95,7 +96,8 @@ impl Differ<'_> {
         Ok(diff)
     }
 
-    /// The code of the wanted kernels in `cell`, one after another, as read from its binaries.
+    /// The SASS or PTX in `cell` of the kernels that `--diff` names, one after another, as read
+    /// from its binaries. It is one side of the diff.
     fn listing(&self, cell: &CellId) -> Result<String> {
         let mut listings = Vec::new();
         for Wanted { name, binary } in self.wanted_in(cell) {
@@ -114,7 +116,8 @@ impl Differ<'_> {
         Ok(listings.join("\n"))
     }
 
-    /// The wanted kernels that `cell` has, once for each name, each with the binary that holds it.
+    /// The kernels in `cell` that `--diff` names, once for each name, each with the binary to
+    /// disassemble it from.
     fn wanted_in(&self, cell: &CellId) -> Vec<Wanted<'_>> {
         let all_binaries = self.compiled.binaries.iter();
         let binaries = all_binaries
@@ -144,8 +147,9 @@ impl Differ<'_> {
         wanted.into_iter().unique_by(|kernel| kernel.name).collect()
     }
 
-    /// The diffs of the wanted kernels that a result keeps for a pair of cells. They are of the
-    /// newest architecture that is no newer than the GPU, or else of the newest of all.
+    /// Answers `--diff` from the diffs that a result keeps for a pair of cells, since a result has
+    /// no binaries to disassemble. They are of the newest architecture that is no newer than the
+    /// GPU, or else of the newest of all.
     fn stored_diff(&self, pair: &Pair) -> Result<String> {
         let record = &self.compiled.record;
         let first_gpu = record.runs.iter().find_map(|run| run.gpu.as_ref());

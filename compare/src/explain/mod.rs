@@ -171,7 +171,8 @@ impl Explain {
         Ok(compiled)
     }
 
-    /// Refuses the options that ask for further builds, if the input was built without them.
+    /// Refuses `--try`, `--stages` and `--commits` if the input was built without the cells that
+    /// they ask for. A bundle or a result cannot be built again, so they would be silently ignored.
     fn check_options_took_effect(&self, record: &Record) -> Result<()> {
         if self.building.adds_cells() && record.contents.code.trials.is_empty() {
             return Err(bad_input!(
@@ -228,10 +229,11 @@ impl Explain {
         has_extension(path, "toml") || (path.is_dir() && !Bundle::is_at(path))
     }
 
-    /// Writes the report on the code. The command fails if nothing was built, or if no kernel was
-    /// found and it is not known that nothing changed.
+    /// Writes `explain`'s report on the generated code. The command fails if nothing was built, or
+    /// if no kernel was found.
     fn write_report(&self, record: Record) -> Result<Exit> {
         let contents = &record.contents;
+        // Commits that give the same binaries need no timing, which is an answer without kernels.
         let found_nothing = contents.code.builds.is_empty()
             || (!contents.code.has_kernels() && contents.needs_timing(&record.design));
         let exit = self

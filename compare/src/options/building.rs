@@ -75,6 +75,7 @@ impl Building {
         };
         if !matrix.commits.is_empty() {
             request.revisions = matrix.repository()?.revisions(&matrix.commits)?;
+            // Commits are compared under a single toolkit, unless the user has named toolkits.
             request.keep_to_one_toolkit(store);
         }
         let mut plan = plan::plan(&request, store, gpus)?;
@@ -89,8 +90,8 @@ impl Building {
         Ok(plan)
     }
 
-    /// Refuses `--cell` without `--try`, where it would do nothing. It is not for `explain --diff`,
-    /// which has a use for `--cell` too.
+    /// Refuses `--cell` without `--try`, whose flags are in `remedy`, since it would do nothing.
+    /// `explain --diff` skips this check, because it has its own use for `--cell`.
     pub fn check_cell(&self) -> Result<()> {
         if self.cell.is_some() && self.remedy.is_none() {
             return Err(bad_input!(
@@ -101,7 +102,7 @@ impl Building {
     }
 
     /// The arguments that give another command the same cells. Each is quoted for a shell, and has
-    /// a space in front.
+    /// a space in front. They go into the `remedy` command that `run` suggests after a slowdown.
     pub fn as_shell_arguments(&self) -> String {
         let mut words = Vec::new();
         if let Some(input) = &self.input {
@@ -128,7 +129,9 @@ impl Building {
         self.stages || self.remedy.is_some()
     }
 
-    /// The matrix that the input stands for, with the options in place of its keys.
+    /// The matrix, or description of what to build and compare, that the command line's input
+    /// stands for. Options such as `--toolkits` override its keys, and it gets the default toolkits
+    /// if neither names any.
     pub fn matrix(&self) -> Result<Matrix> {
         let mut matrix = self.matrix_of_input()?;
         if let Some(input) = &self.input
@@ -184,6 +187,7 @@ impl Building {
                 .iter()
                 .map(|name| absolute_if_path(name.trim()))
                 .try_collect()?;
+            // The user asked for these, so one that the GPU cannot use is reported, not dropped.
             matrix.leave_out_unsuitable = false;
             matrix.names_no_toolkit = false;
         }

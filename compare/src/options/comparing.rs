@@ -92,7 +92,8 @@ pub struct Limiting {
     limit: Vec<Limits>,
 }
 
-/// Parses `KEY=VALUE` as a `[limits]` table that has only that key.
+/// Parses a `--limit KEY=VALUE` as a matrix's `[limits]` table that has only that key, so that both
+/// take the same keys and values.
 fn parse_limit(text: &str) -> Result<Limits, String> {
     let (key, value) = text
         .split_once('=')

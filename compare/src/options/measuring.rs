@@ -68,6 +68,7 @@ impl Measuring {
         Overrides {
             budget: self.budget,
             timeout: self.timeout,
+            // With `--device`, a program sees only the GPU that is measured.
             keeps_to_one_gpu: !self.device.is_empty(),
             ..Overrides::default()
         }

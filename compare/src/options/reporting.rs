@@ -129,7 +129,8 @@ impl Reporting {
 }
 
 /// How many comparisons a report on `record` can hold: one for each pair of cells and each metric.
-/// A benchmark with no metrics counts as having one.
+/// A benchmark with no metrics counts as having one. The count serves to refuse a report that is
+/// too large, before anything is judged.
 fn comparisons_in(record: &Record) -> usize {
     let benchmarks = record.runs.iter().flat_map(|run| run.benchmarks.values());
     let metrics: usize = benchmarks

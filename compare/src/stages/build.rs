@@ -49,6 +49,7 @@ impl Build {
         };
         let mut plan = self.building.plan(&self.comparing, store, &gpus)?;
         self.limiting.apply(&mut plan.limits);
+        // The bundle may be copied anywhere, so the user's private files must stay out of it.
         plan.audience = Audience::Anyone;
         let output = match &self.output {
             Some(output) if !self.building.dry_run => output,

@@ -43,7 +43,8 @@ pub struct Measure {
 }
 
 impl Measure {
-    /// Measures the bundle and reports on it. It needs a GPU only if there is something to time.
+    /// Runs `measure`, which times a bundle of built code and reports on it. It needs no GPU if the
+    /// commits that are compared give the same binaries and data.
     pub fn run(&self) -> Result<Exit> {
         let output = self.output.as_deref();
         output::check_for_result(output)?;
@@ -56,7 +57,8 @@ impl Measure {
         measure_and_report(experiment, &gpus, output, &self.reporting, REMEDY_ADVICE)
     }
 
-    /// Opens the bundle, and applies all the options to it.
+    /// Opens the bundle of built code that `measure` is to time, and applies the command's options
+    /// to it: thresholds, the shard, limits on the code, and `--only`.
     fn experiment(&self) -> Result<Experiment> {
         let overrides = self
             .comparing

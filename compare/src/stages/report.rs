@@ -34,12 +34,14 @@ impl Report {
     pub fn run(&self) -> Result<Exit> {
         output::check_for_report(self.output.as_deref(), &self.inputs)?;
         let mut records = self.read_and_merge()?;
+        // A search is a result of `bisect`. Its report could hide a failure in another result.
         let mut are_searches = records.iter().map(|record| !record.bisections.is_empty());
         if !are_searches.all_equal() {
             return Err(bad_input!(
                 "a search cannot be judged beside other results; report on it by itself"
             ));
         }
+        // Options for comparing and for limits take the place of what the results have stored.
         self.comparing.apply_to(&mut records)?;
         for record in &mut records {
             self.limiting.apply(&mut record.contents.code.limits);

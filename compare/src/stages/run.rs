@@ -53,6 +53,7 @@ impl Run {
         {
             return Err(no_gpu).context(NO_GPU_HERE);
         }
+        // This refuses `--cell` without `--try`, where it would do nothing.
         self.building.check_cell()?;
         let mut plan = self.building.plan(&self.comparing, store, &gpus)?;
         self.limiting.apply(&mut plan.limits);
@@ -103,6 +104,7 @@ impl Run {
             .reporting
             .report_unmeasured(&experiment, no_gpu.to_string(), output)?;
         let bundle = experiment.bundle();
+        // With nothing to run, the bundle is not worth carrying, and the command has failed.
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(exit.without_success());
         }
@@ -111,7 +113,8 @@ impl Run {
     }
 }
 
-/// A digest of what `plan` asks for: its cells, benchmarks, source paths and programs.
+/// A digest of what `plan` asks for: its cells, benchmarks, source paths and programs. It names the
+/// bundle in the cache, so that asking for the same again replaces that bundle.
 fn digest_of(plan: &Plan) -> String {
     let sources = plan
         .modules

@@ -42,6 +42,8 @@ pub(super) fn measure_and_report(
     reporting: &Reporting,
     remedy_advice: &str,
 ) -> Result<Exit> {
+    // Rounds go on until each gated comparison has ruled out a large slowdown. A strict gate also
+    // spends rounds on showing that the others are the same.
     let schedule = Schedule {
         rigor: Rigor {
             thorough: reporting.is_strict(),
@@ -79,8 +81,9 @@ pub(super) fn measure_and_report(
     }
 }
 
-/// Measures `experiment`, adds what capturing its programs' kernels shows, and saves the result at
-/// `path`.
+/// Measures `experiment` and saves the result at `path`. If it has programs, their kernels are then
+/// captured, for `--stages` and to read the code that is compiled at run time, and the result is
+/// saved again.
 fn measure_into(experiment: &Experiment, gpus: &[Gpu], path: &Path) -> Result<Record> {
     let mut record = experiment.measure_into(gpus, path)?;
     if has_rounds(&record) && record.contents.has_parts() && !interrupt::interrupted() {
@@ -95,8 +98,9 @@ fn measure_into(experiment: &Experiment, gpus: &[Gpu], path: &Path) -> Result<Re
     Ok(record)
 }
 
-/// Adds to `record` what only capturing a program's kernels can show: their replayed times under
-/// mixed compiler stages, and the machine code of those that are compiled as the program runs.
+/// Adds to `record` what only capturing a program's kernels can show. For `--stages`, that is their
+/// replayed times, which tell which stage of the compiler changed them. For kernels that are
+/// compiled as the program runs, it is their machine code.
 fn add_captured_kernels(experiment: &Experiment, record: &mut Record) -> Result<()> {
     let store = cache_paths::offline_store()?;
     for run in &mut record.runs {
@@ -115,7 +119,8 @@ fn add_captured_kernels(experiment: &Experiment, record: &mut Record) -> Result<
     Ok(())
 }
 
-/// Whether every run of `record` has ended, and is of a shard that got no benchmarks.
+/// Whether every run of `record` has ended, and is of a shard that got no benchmarks. That happens
+/// when `--shard` makes more parts than there is work for, and is no failure.
 fn is_finished_empty_shard(record: &Record) -> bool {
     record
         .runs
@@ -128,7 +133,8 @@ fn has_rounds(record: &Record) -> bool {
     record.runs.iter().any(|run| run.rounds > 0)
 }
 
-/// Whether any benchmark gave a sample.
+/// Whether any benchmark gave a sample. A run with none measured nothing, so the command must not
+/// end in success.
 fn has_samples(record: &Record) -> bool {
     record
         .runs

@@ -32,6 +32,7 @@ fn an_accepted_regression_passes_the_gate_and_shows_in_every_format() {
         "Pass. Nothing else is slower than in 12.4. At worst: mock/",
     );
     assert_mentions(&report["answer"], "Accepted: 1 known regression.");
+    // Formats escape the entry's `REASON` differently, so only its last word is looked for.
     for format in ["text", "markdown", "html", "junit", "csv"] {
         lab.run(&format!("report result.json --gate --format {format}"))
             .exits(0)
@@ -73,6 +74,8 @@ fn an_accept_entry_covers_only_what_it_names_and_never_wrong_output() {
     wrong_output.run("run --gate").exits(1);
 }
 
+/// An `[[accept]]` entry excuses a known slowdown. Once that is gone, the entry could hide a new
+/// one, so the report asks for it to be removed. A shard measures only a part of the benchmarks.
 #[test]
 fn an_entry_that_is_no_longer_needed_is_pointed_out_but_not_by_a_shard() {
     let lab = lab_accepting_15_percent(1.0, "benchmark = 'mock/*'");
@@ -102,7 +105,8 @@ fn the_matrix_sets_thresholds_by_benchmark() {
     assert_eq!(steady["threshold"], 0.03);
 }
 
-/// The channel is empty, so the toolkit named `latest` is the one in `CUDA_HOME`.
+/// A nightly matrix names the toolkit `latest`, and its cell must keep that name as releases come.
+/// The channel is empty here, so the newest toolkit is the one in `CUDA_HOME`.
 #[test]
 fn latest_follows_new_releases_under_one_name() {
     let mut lab = Lab::mock(&["12.4", "98.0", "99.1"]).with_env("CUDA_COMPARE_CHANNEL", "channel");

@@ -7,8 +7,9 @@ use crate::support::*;
 const RELEASES: [&str; 6] = ["12.0", "12.2", "12.4", "12.6", "12.9", "13.0"];
 const BISECT_SUBJECT: &str = "bisect --only mock/subject";
 
-/// Describes each step that a search found as "metric from→to". Each release in between that could
-/// not be tested follows, with a question mark.
+/// Describes each change that a bisection found as "metric from→to", so that a test can compare the
+/// whole answer at once. Each release in between that could not be tested follows, with a question
+/// mark.
 fn steps(report: &Value) -> Vec<String> {
     let mut descriptions = Vec::new();
     for step in array(report, "steps") {
@@ -26,7 +27,8 @@ fn steps(report: &Value) -> Vec<String> {
     descriptions
 }
 
-/// Sets the mocks' variable `MOCK_{setting}` to `value` under each of these releases.
+/// Sets the mocks' variable `MOCK_{setting}` to `value` under each of these releases. That plants a
+/// change for a bisection to find.
 fn set_in_releases(mut lab: Lab, setting: &str, value: f64, releases: &[&str]) -> Lab {
     for release in releases {
         let variable = format!("MOCK_{setting}_{}", release.replace('.', "_"));
@@ -35,6 +37,8 @@ fn set_in_releases(mut lab: Lab, setting: &str, value: f64, releases: &[&str]) -
     lab
 }
 
+/// A step is a change between two neighbouring releases. Three are planted, and `bisect` must not
+/// stop at the first.
 #[test]
 fn every_step_is_reported_with_its_size_and_a_chart() {
     let lab = Lab::mock(&RELEASES).with_env("MOCK_DEVICE_13_0", 0.5);
@@ -62,6 +66,8 @@ fn every_step_is_reported_with_its_size_and_a_chart() {
     assert!(text.lines().all(|line| line.chars().count() <= 100));
 }
 
+/// The slowdown comes in 12.4 and goes in 12.9, so the oldest and newest releases are equally fast,
+/// and only `--all` finds it.
 #[test]
 fn ends_that_agree_stop_the_search_unless_all_are_asked_for() {
     let lab = set_in_releases(Lab::mock(&RELEASES), "DEVICE", 2.0, &["12.4", "12.6"]);
@@ -74,6 +80,7 @@ fn ends_that_agree_stop_the_search_unless_all_are_asked_for() {
         steps(&lab.json_report(&format!("{command} --all"))),
         ["device 12.2→12.4", "device 12.6→12.9"]
     );
+    // With the newer release as the good end, the search runs backwards and finds the fix.
     lab.run(&format!(
         "{command} --good 13.0 --bad 12.4 --toolkits ./12.4,./12.6,./12.9,./13.0"
     ))
@@ -94,6 +101,7 @@ fn a_release_that_does_not_build_or_crashes_widens_the_answer() {
     lab.run("report result.json")
         .says("It may have come with 12.4, 12.6 or 12.9")
         .says("broken on purpose");
+    // If the broken release is an end of the range, there is nothing to search.
     for flags in ["-DBROKEN_IN=13.0", "broken=-DBROKEN_IN=13.0"] {
         lab.run(&format!("{BISECT_SUBJECT} --flags {flags}"))
             .exits(4)
@@ -101,6 +109,7 @@ fn a_release_that_does_not_build_or_crashes_widens_the_answer() {
     }
 }
 
+/// The output changes in 12.4, and the time doubles in 13.0. Each must be found by its own metric.
 #[test]
 fn a_wrong_result_is_bisected_and_does_not_hide_a_time() {
     let lab = set_in_releases(Lab::mock(&RELEASES), "LAST_OUTPUT", 4.0, &RELEASES[2..]);
@@ -112,6 +121,7 @@ fn a_wrong_result_is_bisected_and_does_not_hide_a_time() {
     lab.run(&format!("{BISECT_SUBJECT} --metric Device"))
         .says("at 12.9 → 13.0")
         .says("Its output changes too");
+    // An output that changes in every process cannot be put down to any release.
     let racing = lab.with_env("MOCK_FAULT", "race");
     racing
         .run(&format!("{BISECT_SUBJECT} --metric wrong"))
@@ -119,6 +129,8 @@ fn a_wrong_result_is_bisected_and_does_not_hide_a_time() {
         .says("differs from itself");
 }
 
+/// A bisection that is built on one machine must run on a GPU machine that has no nvcc. The bundle
+/// lacks 12.3, so the answer must say that this release was not tested.
 #[test]
 fn a_bundle_is_searched_with_no_toolkit_and_its_gaps_are_named() {
     let lab = Lab::mock(&["12.0", "12.2", "12.4", "12.6"]);
@@ -147,6 +159,7 @@ fn a_bundle_is_searched_with_no_toolkit_and_its_gaps_are_named() {
         .says("13.0 cannot be an end");
 }
 
+/// Each misuse of `bisect` exits with the status for bad input, and says what is wrong.
 #[test]
 fn mistakes_are_named() {
     let lab = Lab::mock(&["12.4", "13.0"]);
@@ -182,11 +195,14 @@ fn lab_with_check_script(cases: &str) -> Lab {
     lab
 }
 
+/// As in `git bisect run`, 0 is good, 1 is bad, 125 is untestable, and a status above 127 stops the
+/// search.
 #[test]
 fn a_command_is_halved_with_the_exit_codes_of_git_bisect() {
     let lab = lab_with_check_script("12.6) exit 125;; 12.9|13.0) exit 1;;");
     let report = lab.json_report("bisect --command 'sh check.sh' -o result.json");
     assert_eq!(steps(&report), ["command 12.4→12.9 12.6?"]);
+    // The ends run first. The last two runs confirm the pair that was found.
     assert_eq!(
         lab.read("log").lines().collect::<Vec<_>>(),
         ["12.0", "13.0", "12.4", "12.6", "12.9", "12.4", "12.9"]
@@ -272,6 +288,8 @@ mod real_nvcc {
         assert_ne!(report["steps"][1]["worse"], true);
     }
 
+    /// The kernel needs more registers only with both macros, so `--reduce` must keep those two
+    /// flags and drop the third.
     #[test]
     fn flags_are_cut_down_to_those_that_matter() {
         let lab = lab_hungry_when("defined(ONE) && defined(TWO)");
@@ -281,6 +299,8 @@ mod real_nvcc {
         assert_eq!(steps(&report), ["registers no flags→-DONE -D TWO"]);
     }
 
+    /// These old releases of nvcc cannot be fetched, so the error suggests bisecting their runtimes
+    /// under one newer compiler.
     #[test]
     fn runtimes_are_offered_where_their_compilers_cannot_be_had() {
         Lab::real()

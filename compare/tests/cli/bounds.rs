@@ -16,7 +16,9 @@ fn noisy_copy_script(cell: &str, stride: u32, kernel: &str) -> String {
 }
 
 /// Makes a lab whose solver is mostly copies, which take up to 40% more or less from run to run.
-/// Its old version also launches `sort:10:150000`, and its new version launches `new_kernel`.
+/// Its old version also launches `sort:10:150000`, and its new version launches `new_kernel`. Such
+/// noise keeps the total undecided, which tests what the gate does when it cannot yet rule out a
+/// slowdown.
 fn mostly_copies(new_kernel: &str) -> Lab {
     let old = noisy_copy_script("old", 4, "sort:10:150000");
     let new = noisy_copy_script("new", 7, new_kernel);
@@ -30,6 +32,7 @@ fn gpu_time(report: &Value) -> &Value {
 
 #[test]
 fn noisy_copies_get_more_rounds_until_a_large_slowdown_is_ruled_out() {
+    // This is the kernel that the old version launches too, so only noise sets them apart.
     let report = mostly_copies("sort:10:150000")
         .run(&format!("{RUN_SOLVER} --gate --format json"))
         .exits(0)
@@ -47,6 +50,7 @@ fn noisy_copies_get_more_rounds_until_a_large_slowdown_is_ruled_out() {
 
 #[test]
 fn a_budget_that_ends_first_leaves_the_gate_incomplete_and_a_better_one_is_named() {
+    // Both versions launch this same kernel, but their copies are too noisy to show that quickly.
     mostly_copies("sort:10:150000")
         .run(&format!("{RUN_SOLVER} --gate --budget 1ms"))
         .exits(3)
@@ -54,6 +58,8 @@ fn a_budget_that_ends_first_leaves_the_gate_incomplete_and_a_better_one_is_named
         .says("rounds would settle it: --budget ");
 }
 
+/// Noisy memory copies swamp the program's total GPU time, so the time of its kernels alone must
+/// catch a slower replacement.
 #[test]
 fn noisy_copies_hide_no_replaced_kernel() {
     mostly_copies("other_sort:10:165000")
@@ -62,6 +68,8 @@ fn noisy_copies_hide_no_replaced_kernel() {
         .says("solver is slower in new (kernel_time +10.0%): `other_sort` replaced `sort`.");
 }
 
+/// The gate passes only once a large slowdown is ruled out. Here the estimate is within the limit,
+/// but the noise leaves room for more, so the gate is incomplete.
 #[test]
 fn an_estimate_below_the_bound_is_no_pass_while_its_interval_reaches_past_it() {
     let mut samples = String::from("round,cell,device_ns\n");
@@ -79,6 +87,7 @@ fn an_estimate_below_the_bound_is_no_pass_while_its_interval_reaches_past_it() {
 #[test]
 fn an_accepted_regression_must_rule_out_a_further_one() {
     let known = "[[accept]]\nbenchmark = 'solver'\nceiling = '5%'\nreason = 'known'";
+    // Both versions launch this same kernel, but their copies are too noisy to show that quickly.
     let lab = mostly_copies("sort:10:150000").with_matrix_lines(known);
     let report = lab
         .run(&format!("{RUN_SOLVER} --gate --budget 1ms --format json"))
@@ -90,6 +99,8 @@ fn an_accepted_regression_must_rule_out_a_further_one() {
     assert!(gpu_time(&report)["bound"].as_f64() < Some(1.05 * 1.1 - 1.0));
 }
 
+/// In this real result the program looks faster, but one round cannot rule out a slowdown of 25%,
+/// so the gate must not pass.
 #[test]
 fn one_round_of_a_transformers_upgrade_on_an_h200_is_incomplete() {
     let stored = format!("{PACKAGE}/tests/data/released-2/h200-transformers.json.gz");

@@ -53,6 +53,7 @@ fn a_damaged_bundle_is_refused() {
     lab.run("measure bundle")
         .exits(2)
         .says("kernel.so is not the file that was built");
+    // A bundle from a newer version is refused too.
     let manifest = lab.read("bundle/bundle.json");
     let from_newer_version = manifest.replacen("\"schema\":3", "\"schema\":4", 1);
     lab.write("bundle/bundle.json", &from_newer_version);
@@ -61,6 +62,7 @@ fn a_damaged_bundle_is_refused() {
         .says("in schema 4")
         .says("upgrade");
     lab.run("build -o bundle").exits(0);
+    // Built again, the bundle opens, and so gets as far as choosing its benchmarks.
     lab.run("measure bundle --only nothing")
         .exits(2)
         .says("no benchmark matches `nothing`");
@@ -70,6 +72,7 @@ fn a_damaged_bundle_is_refused() {
 fn building_never_replaces_what_is_not_a_bundle() {
     let lab = Lab::mock(&["12.4"]);
     lab.run("build -o bundle").exits(0);
+    // Even a bundle's folder is refused once it holds a file of the user's.
     for folder in ["bundle", "notes"] {
         lab.write(&format!("{folder}/result.json"), "mine");
         lab.run(&format!("build -o {folder}"))

@@ -6,8 +6,10 @@ use crate::support::*;
 
 const CALIBRATE: &str = "calibrate --runs 1";
 
-/// Returns a row for each trial of a calibration: its runs, false alarms, changes found, changes
-/// found at their right size, and undecided runs. A trial with no planted change has two nulls.
+/// Returns a row for each trial of a calibration, so that a test can compare them all at once. A
+/// trial repeats a comparison whose answer is known. The row has its runs, false alarms, changes
+/// found, changes found at their right size, and undecided runs. A trial with no planted change has
+/// two nulls.
 fn counts(report: &Value) -> Value {
     let mut rows = Vec::new();
     for trial in array(report, "trials") {
@@ -22,6 +24,8 @@ fn counts(report: &Value) -> Value {
     Value::Array(rows)
 }
 
+/// Each row is a trial of `calibrate`: its runs, false alarms, changes found, those of the right
+/// size, and undecided runs. The rows with nulls have no planted slowdown.
 #[test]
 fn planted_slowdowns_are_found_and_identical_cells_are_not_flagged() {
     let lab = Lab::mock(&["12.4"]);
@@ -37,12 +41,15 @@ fn planted_slowdowns_are_found_and_identical_cells_are_not_flagged() {
             [1, 0, 1, 1, 0]
         ])
     );
+    // The less noisy a metric is, the smaller the change that can be found in it.
     assert!(
         report["smallest_change"]["device"].as_f64()
             < report["smallest_change"]["enqueue"].as_f64()
     );
 }
 
+/// Each row is a trial of `calibrate`: its runs, false alarms, changes found, those of the right
+/// size, and undecided runs. The rows with nulls have no planted slowdown.
 #[test]
 fn a_run_too_short_to_decide_is_counted_as_undecided_and_not_as_found() {
     let lab = Lab::mock(&["12.4"]);
@@ -76,6 +83,8 @@ fn with_no_gpu_calibrate_builds_a_bundle_and_it_refuses_any_other_bundle() {
         .says("not for calibrating");
 }
 
+/// `calibrate` knows its trials by the names of a bundle's flag sets. This bundle has only an
+/// identical copy and one planted slowdown, and must get just those two rows.
 #[test]
 fn a_bundle_with_fewer_trials_gives_those_that_it_has() {
     let lab = Lab::mock(&["12.4"])

@@ -8,7 +8,7 @@ use crate::support::*;
 pub const SLOWER_KERNEL: &str = "// -DLONGER_KERNEL_PERCENT=6\n";
 
 /// Makes a lab with these mock toolkits and a repository `repo`, whose one commit has a matrix and
-/// a benchmark.
+/// a benchmark. Tests of `--commits` edit that benchmark, and compare the edit with this commit.
 fn kernel_repository(toolkits: &[&str]) -> Lab {
     let lab = Lab::mock(toolkits);
     lab.write(
@@ -21,7 +21,8 @@ fn kernel_repository(toolkits: &[&str]) -> Lab {
 }
 
 /// Makes a lab with a repository `repo`, whose one commit has a Python script `train.py`. The
-/// script passes the text of `steps.txt`, which is `steps`, to the mock of a CUDA program.
+/// script passes the text of `steps.txt`, which is `steps`, to the mock of a CUDA program. So a
+/// test changes a commit's GPU work by editing that file.
 fn script_repository(steps: &str) -> Lab {
     let lab = Lab::mock(&[]).with_mock_program();
     lab.write(
@@ -48,6 +49,7 @@ fn an_edit_that_slows_a_benchmark_fails_the_gate_whatever_axes_the_matrix_gates(
         .says("working-tree starts from")
         .says(": Start");
     assert_eq!(lab.json_report("report result.json")["timing_needed"], true);
+    // A reproducer builds a single source, so it cannot show a change between commits.
     lab.run("repro result.json -o repro")
         .exits(2)
         .says("several commits");
@@ -93,6 +95,8 @@ fn the_merge_base_leaves_out_what_main_has_done_since() {
     lab.run("run repo --commits .,main --gate").exits(1);
 }
 
+/// With both commits and toolkits compared, the report must say which of the two caused each
+/// slowdown. Only one that the commit caused fails the gate.
 #[test]
 fn the_report_tells_the_code_from_the_toolkit() {
     let lab = kernel_repository(&["12.4", "13.0"]).with_env("MOCK_ENQUEUE_13_0", 1.2);
@@ -106,6 +110,7 @@ fn the_report_tells_the_code_from_the_toolkit() {
 
 #[test]
 fn a_script_runs_with_its_own_commits_files_and_gpu_time_judges_new_kernels() {
+    // The mock launches KERNEL:LAUNCHES:NANOSECONDS. A new kernel passes unless it takes longer.
     let lab = script_repository("old:5:100000");
     let gate = "run repo --offline --commits main,. --gate";
     lab.write("repo/steps.txt", "new:5:100000");
@@ -158,6 +163,7 @@ fn a_timed_search_names_the_commit_and_never_times_the_same_binaries_twice() {
         .exits(0)
         .says(&found);
 
+    // Only the slower kernel has the word PERCENT, so a search by command finds the same commit.
     let by_command = format!("bisect --commits {first}.. --command '! grep -q PERCENT kernel.cu'");
     lab.run_in("repo", &by_command)
         .exits(0)
@@ -170,6 +176,7 @@ fn a_shallow_clone_and_a_linked_worktree_work_or_say_what_to_fetch() {
     lab.write("repo/kernel.cu", SLOWER_KERNEL);
     lab.commit("repo", "Slow down");
     lab.git("-C repo worktree add -q ../linked");
+    // The status 1 means that the comparison worked, and found the slowdown.
     lab.run("run linked --commits HEAD~1,. --gate").exits(1);
     let origin = format!("'file://{}'", lab.path("repo").display());
     lab.git(&format!(
@@ -178,9 +185,11 @@ fn a_shallow_clone_and_a_linked_worktree_work_or_say_what_to_fetch() {
     lab.run("run shallow --commits HEAD~1,.")
         .exits(2)
         .says("git fetch --unshallow");
+    // The worktree made a branch `linked`, which the clone has only as a remote one.
     lab.run("run shallow --commits linked,.")
         .exits(2)
         .says("did you mean `origin/linked`?");
+    // With both ends fetched, `bisect` still lacks the history that joins them.
     let start = lab.git("-C repo rev-parse HEAD~1");
     lab.git(&format!("-C shallow fetch -q --depth 1 origin {start}"));
     lab.run(&format!(
@@ -206,9 +215,11 @@ fn files_of_lfs_are_those_of_their_commit() {
         lab.commit("repo", "Change");
     }
     let gate = "run repo --commits HEAD~1,HEAD --gate";
+    // The slowdown shows only if each commit gets its real file, and not LFS's pointer to it.
     lab.run(gate).exits(1);
     Outcome::of(lab.cuda_compare(gate).env("GIT_LFS_SKIP_SMUDGE", "1")).exits(1);
 
+    // If the real file is not here, the gate is incomplete, and says how to fetch it.
     fs::remove_dir_all(lab.path("repo/.git/lfs/objects")).unwrap();
     lab.run("run repo --commits HEAD~1,. --gate")
         .exits(3)
@@ -305,6 +316,7 @@ fn a_renamed_script_runs_as_it_was_and_nothing_is_written_through_to_the_checkou
         &format!("toolkits = ['../12.4']\nhost_compiler = 'cc'\n{program}"),
     );
     lab.add_mock_toolkit("12.4");
+    // The build writes only text, so it is rejected, but not before it has run.
     lab.run("build repo --offline --commits main,. -o bundle")
         .says("made no executable");
     assert_eq!(lab.read("repo/app"), "the user's own");
@@ -323,6 +335,8 @@ fn in_a_hook_no_command_inherits_the_users_index() {
     assert_eq!(lab.read("seen"), "[]\n[]\n");
 }
 
+/// Each misuse of `--commits` or `--limit` exits with the status for bad input, and says what is
+/// wrong.
 #[test]
 fn mistakes_are_named() {
     let lab = kernel_repository(&["12.4"]);

@@ -31,7 +31,8 @@ const JSON_REPORT: Reader = Reader {
     format: "json",
 };
 
-/// Returns `report` in every format, and the other commands that report on a result.
+/// Returns `report` in every format, and the other commands that report on a result. Each damaged
+/// file is given to all of them, since any one might crash on it.
 fn readers() -> Vec<Reader> {
     let mut readers = Vec::new();
     for format in ["text", "json", "markdown", "html", "junit", "csv", "bmf"] {
@@ -69,7 +70,9 @@ struct Reading {
 }
 
 impl Reader {
-    /// Runs the command in a new lab, in which [`DAMAGED`] holds `result`.
+    /// Runs the command in a new lab, in which [`DAMAGED`] holds `result`. It records what the
+    /// command printed and wrote, so that a test can check that a damaged result was either
+    /// reported on or refused cleanly.
     fn read(&self, result: &str) -> Reading {
         let lab = Lab::empty();
         lab.write(DAMAGED, result);
@@ -132,7 +135,8 @@ impl Reading {
 }
 
 /// Tells whether a report is whole and valid in its format. Apart from the page, which is for a
-/// browser, it must also be free of terminal escapes.
+/// browser, it must also be free of terminal escapes. A command that accepts a damaged result must
+/// still write such a report.
 fn is_well_formed(report: &str, format: &str) -> bool {
     if format != "html" && report.contains('\u{1b}') {
         return false;
@@ -151,7 +155,8 @@ fn is_well_formed(report: &str, format: &str) -> bool {
     }
 }
 
-/// Returns the text of a result that `arguments` makes with mocks, of which 13.0 is slower.
+/// Returns the text of a result that `arguments` makes with mocks, of which 13.0 is slower. It is
+/// the valid file that tests then damage.
 fn mock_result(arguments: &str) -> String {
     let lab = Lab::mock(&["12.4", "12.9", "13.0"]).with_env("MOCK_ENQUEUE_13_0", 1.2);
     lab.run(&format!("{arguments} -o result.json")).exits(0);
@@ -167,7 +172,8 @@ fn mock_results() -> [String; 2] {
 }
 
 /// Changes one random value, at any depth, for another of its type. It usually descends to a
-/// number, a string or a flag, but sometimes changes which items an array or an object has.
+/// number, a string or a flag, but sometimes changes which items an array or an object has. The
+/// result then usually still parses, so the damage reaches the code behind the parser.
 fn alter(value: &mut Value, rng: &mut Rng) {
     const TEXTS: [&str; 6] = ["", "é<(", "12.4", "13.0", "\u{1b}[1m", "12.4 (control)"];
     match value {
@@ -190,7 +196,8 @@ fn alter(value: &mut Value, rng: &mut Rng) {
     }
 }
 
-/// Returns a copy of a result that differs from it in a random place after its `format` stamp.
+/// Returns a copy of a result with one random edit, to test that commands survive it. The `format`
+/// field is spared, so that the file is still taken for a result.
 fn altered_copy(result: &Value, rng: &mut Rng) -> Value {
     let mut copy = result.clone();
     while copy == *result {
@@ -427,6 +434,7 @@ fn samples_with_too_many_cells_or_comparisons_are_refused() {
         lab.write("wide.csv", &format!("benchmark,round,cell,a_ns\n{rows}"));
         lab.run("report wide.csv").exits(2).says(complaint);
     }
+    // The same file is accepted once `--only` cuts the comparisons down.
     lab.run("report wide.csv --only b1").exits(0);
 }
 

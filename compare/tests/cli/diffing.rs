@@ -10,6 +10,7 @@ fn diff_of_recordings(old: &str, new: &str) -> String {
 }
 
 /// Writes a file as Google Benchmark would, with these benchmarks and their times in nanoseconds.
+/// It is input for `diff`, which reads other tools' files.
 fn write_google_benchmark(lab: &Lab, file: &str, times: &[(&str, f64)]) {
     let rows: Vec<_> = times
         .iter()
@@ -26,6 +27,7 @@ fn two_runs_of_an_unchanged_program_raise_no_alarm() {
         ("gbench-same-001", "gbench-same-005"),
         ("hyperfine-same-011", "hyperfine-same-030"),
     ] {
+        // One run a side decides nothing, so the gate is incomplete (3), but it must not fail.
         let report = lab
             .run(&format!(
                 "{} --gate --format json",
@@ -44,6 +46,7 @@ fn two_runs_of_an_unchanged_program_raise_no_alarm() {
 
 #[test]
 fn known_noise_lets_one_run_show_a_planted_slowdown() {
+    // These are two real nvbench files. In the second, `fma_kernel` was made about 5% longer.
     let command = diff_of_recordings("nvbench-same-002", "nvbench-slow5-000")
         + " --only '*_kernel' --noise 0.3%";
     let slower = names_with_verdict(&Lab::empty().json_report(&command), "slower");
@@ -76,6 +79,7 @@ fn one_run_shows_a_doubling_and_several_show_a_small_change() {
         ["short real_time new"]
     );
 
+    // A copied file must not count as a sixth run.
     lab.write("new/copy.json", &lab.read("new/0.json"));
     lab.write("old/copy.json", &lab.read("old/0.json"));
     let report = lab.json_report("diff old new");
@@ -125,6 +129,7 @@ fn a_benchmark_may_be_added_but_not_lost() {
 fn results_from_two_occasions_are_compared_cell_by_cell() {
     let lab = Lab::mock(&["12.4", "13.0"]);
     lab.run("run -o monday.json").exits(0);
+    // On Tuesday the mock's device time is longer, but only in the cell 13.0.
     let lab = lab.with_env("MOCK_DEVICE_13_0", 3);
     lab.run("run -o tuesday.json").exits(0);
     for (file, driver) in [("monday.json", "570"), ("tuesday.json", "580")] {
@@ -189,6 +194,9 @@ fn what_cannot_be_compared_exits_with_2_and_says_why() {
         .says("did you mean `alpha`?");
 }
 
+/// `diff` must judge stored results as a run would. It keeps the floor, which is the least change
+/// in time that counts, and compares every cell with its old self. It refuses a result that was
+/// interrupted or is only one shard.
 #[test]
 fn two_results_keep_their_floors_and_all_their_cells_and_must_be_whole() {
     let lab = Lab::mock(&["12.4", "13.0"]);
@@ -196,6 +204,7 @@ fn two_results_keep_their_floors_and_all_their_cells_and_must_be_whole() {
     let mut result = lab.read_json("result.json");
     // A hundred kernels have a floor of 100 × 150 ns, which is 30% of the benchmark's 50 µs.
     result["runs"][0]["benchmarks"]["mock/subject"]["gpu_steps"] = json!(100.0);
+    // The cell 13.0 names a baseline of its own, and must still be compared with its old self.
     result["design"]["cells"][1]["against"] = json!(["12.4"]);
     lab.write_json("a.json", &result);
     let report = lab.json_report("diff a.json a.json");
@@ -228,6 +237,7 @@ fn pytorch_trace(kernel: &str, microseconds: u32) -> Value {
 #[test]
 fn pytorch_traces_are_judged_as_programs_even_if_gzipped() {
     let lab = Lab::empty();
+    // Each kernel starts 50 µs into another, so the GPU is busy for 150 µs and for 450 µs.
     lab.write_json("old.json", &pytorch_trace("fast", 100));
     lab.write_json("new.json", &pytorch_trace("slow", 400));
     lab.run_program("gzip", "new.json");

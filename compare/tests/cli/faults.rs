@@ -59,8 +59,9 @@ fn work_that_synchronises_in_any_cell_is_timed_as_a_round_trip_in_all() {
     assert_mentions(&report["comparisons"][0]["notes"], "cannot be told apart");
 }
 
-/// Under the fault `stall`, the blocker times out in the fifth turn of every process. That leaves a
-/// cell unmeasured if it alone has the fault, and costs only the one turn if all cells have it.
+/// The blocker is the kernel that holds a stream while timed work is queued. Under the fault
+/// `stall`, it times out in the fifth timed batch of every process. That leaves a cell unmeasured
+/// if it alone has the fault, and costs only the one batch if all cells have it.
 #[test]
 fn a_blocker_that_times_out_once_gives_a_note_and_no_sample() {
     lab_with_fault_in_13("stall")
@@ -78,6 +79,7 @@ fn a_blocker_that_times_out_once_gives_a_note_and_no_sample() {
 
 #[test]
 fn a_cell_that_loads_another_runtime_is_not_believed() {
+    // `mock/subject` claims the runtime 12.4 under both toolkits, which is wrong for 13.0.
     let report = Lab::mock(&["12.4", "13.0"])
         .with_env("MOCK_RUNTIME", 12040)
         .json_report("run");
@@ -92,12 +94,14 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     lab.run("build -o bundle")
         .exits(4)
         .says("12.9: did not build: kernel.cu(3): error: broken on purpose");
+    // Code that no longer builds is a regression, so the gate fails.
     let report = lab
         .run("measure bundle --gate --format json")
         .exits(1)
         .json();
     let reason = "kernel does not build under 12.9: kernel.cu(3): error: broken on purpose";
     assert_eq!(report["gate"]["reasons"], serde_json::json!([reason]));
+    // If it is the baseline that does not build, the gate is only incomplete.
     lab.run("measure bundle --gate --baseline 12.9")
         .exits(3)
         .says(reason);
@@ -108,6 +112,7 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
     );
     assert_eq!(names_with_verdict(&report, "same").len(), 5);
     assert_mentions(&report["problems"][0]["log"], "-DBROKEN_IN=12.9");
+    // If no cell builds, there is no rest to measure.
     Lab::mock(&["12.4"])
         .with_matrix_lines("[flags]\ndefault = '-DBROKEN'")
         .run("run")
@@ -115,8 +120,9 @@ fn a_cell_that_does_not_build_leaves_the_rest_of_the_bundle() {
         .says("Nothing was measured");
 }
 
-/// The fault `once` strikes whichever of 12.4 and its control starts first. That is up to chance,
-/// so the test runs four times. `MOCK_MARK` names the file that records that the fault has struck.
+/// The control is a second run of the baseline, 12.4, so its fault must be reported under that
+/// name. The fault `once` strikes whichever of the two starts first. That is up to chance, so the
+/// test runs four times. `MOCK_MARK` names the file that records that the fault has struck.
 #[test]
 fn a_fault_in_the_control_alone_is_blamed_on_the_baseline() {
     let mut lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_FAULT_12_4", "once");

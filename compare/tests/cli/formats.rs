@@ -17,7 +17,9 @@ pub const AWKWARD_NAMES: [&str; 7] = [
 ];
 
 /// Makes a lab with a file `samples.csv` of six rounds in the cells `a` and `<b>`. Each item of
-/// `benchmarks` is a name, and how many times as long that benchmark takes in `<b>`.
+/// `benchmarks` is a name, and how many times as long that benchmark takes in `<b>`. So a test of a
+/// format can get a report with any names and verdicts, without measuring. The second cell's name
+/// tests escaping.
 pub fn lab_with_samples(benchmarks: impl IntoIterator<Item = (impl ToString, f64)>) -> Lab {
     let mut writer = csv::Writer::from_writer(Vec::from("benchmark,round,cell,wall_ns\n"));
     for (name, ratio) in benchmarks {
@@ -66,7 +68,8 @@ struct JunitCounts {
     skipped: usize,
 }
 
-/// Counts the elements of a JUnit file, and asserts that the totals on its root agree with them.
+/// Counts the elements of a JUnit file, and asserts that the totals on its root agree with them. CI
+/// systems read both, so they must not differ.
 fn junit_counts(xml: &str) -> JunitCounts {
     let document = roxmltree::Document::parse(xml).unwrap();
     let nodes: Vec<_> = document.descendants().collect();
@@ -91,6 +94,8 @@ fn junit_counts(xml: &str) -> JunitCounts {
     counts
 }
 
+/// A benchmark's name may look like markup. A Markdown parser must read each one back as plain
+/// text.
 #[test]
 fn names_stay_text_in_markdown() {
     let markdown = report_with_awkward_names("markdown");
@@ -114,6 +119,8 @@ fn names_stay_text_in_markdown() {
     );
 }
 
+/// A benchmark's name may look like markup or a spreadsheet's formula, and must be read back as
+/// plain text. BMF is Bencher's JSON format.
 #[test]
 fn names_stay_text_in_junit_csv_and_bmf() {
     let xml = report_with_awkward_names("junit");
@@ -152,6 +159,7 @@ fn markdown_opens_with_the_answer_and_is_cut_to_fit_a_comment() {
         "| samples | enqueue | 13.0 → 13.0-host400-kernel5 | 5.78 µs | 6.36 µs | +10.0% |"
     ));
 
+    // Of 1500 slowdowns only 40 are listed, and with `--all` as many as fit in a comment.
     let lab = lab_with_samples((0..1500).map(|number| (format!("benchmark/{number}"), 1.5)));
     lab.run("report samples.csv --format markdown")
         .says("… and 1460 more");
@@ -220,6 +228,7 @@ fn names_too_long_for_bencher_are_cut_and_stay_distinct() {
 
 #[test]
 fn junit_fails_where_the_gate_does() {
+    // Three of the 36 comparisons in the recorded samples are slower.
     let three_failures = JunitCounts {
         tests: 36,
         failures: 3,
@@ -248,6 +257,7 @@ fn junit_fails_where_the_gate_does() {
     let nothing_timed = lab.run(&format!("{diff} --only skips")).exits(3);
     assert_eq!(junit_counts(&nothing_timed.stdout), one_error);
 
+    // A slowdown between environments is not gated, so it is no failure in JUnit either.
     let lab = Lab::mock(&["12.4", "13.0"])
         .with_matrix_lines("[env]\ndefault = {}\nslow = { MOCK_DEVICE = '2' }");
     let ungated = lab

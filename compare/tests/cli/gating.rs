@@ -8,7 +8,9 @@ use crate::support::*;
 const ACCEPT_MISSING: &str = "[[accept]]\nmissing = true\nreason = 'known'";
 
 /// Returns a CSV of samples in which the cell `new` takes `factor(round, turn)` times as long as
-/// the cell `old`. Rounds and turns count from 1.
+/// the cell `old`. Rounds and turns count from 1. `report` reads it, so a test can give the gate
+/// exactly the noise that it wants. A round is a fresh process, and a turn is one timed batch in
+/// it.
 fn samples(rounds: u32, turns: u32, factor: impl Fn(u32, u32) -> f64) -> String {
     let mut csv = String::from("round,turn,cell,enqueue_ns\n");
     for round in 1..=rounds {
@@ -21,6 +23,7 @@ fn samples(rounds: u32, turns: u32, factor: impl Fn(u32, u32) -> f64) -> String 
 }
 
 /// Returns a file as hyperfine would write it, with these commands and their times in seconds.
+/// Tests give it to `diff`, or have a program write it as its own results.
 fn hyperfine(times: impl IntoIterator<Item = (impl ToString, f64)>) -> String {
     let mut results = Vec::new();
     for (name, seconds) in times {
@@ -68,6 +71,8 @@ fn accepting_a_missing_benchmark_excuses_a_skip_but_no_crash_or_slowdown() {
         .with_env("MOCK_ENQUEUE_13_0", 1.1)
         .run("run --gate")
         .exits(1)
+        // The benchmark ran this time, so the entry that lets it be missing is reported as
+        // unneeded.
         .says("no longer needed");
 }
 
@@ -95,6 +100,7 @@ fn a_diff_that_lacks_a_whole_cell_is_incomplete() {
     lab.run("diff both.json one.json --gate")
         .exits(3)
         .says("13.0 is left out: only the old side has that cell");
+    // A cell that only the new side has is no loss, so the other way round passes.
     lab.run("diff one.json both.json --gate --noise 1%")
         .exits(0);
 }
@@ -180,6 +186,7 @@ fn a_finished_result_is_not_resumed_on_another_card_or_driver() {
         let lab = lab
             .with_env(change, 13020)
             .with_env("MOCK_ENQUEUE_13_0", 1.1);
+        // The run starts again, and so finds the new slowdown, which the saved result lacks.
         lab.run("measure bundle -o result.json --gate --resume")
             .exits(1)
             .says("on another card or driver");
@@ -208,12 +215,14 @@ fn a_large_change_does_not_pass_for_want_of_rounds() {
         .run("run --gate --budget 1ms")
         .says("mock/subject enqueue")
         .status;
+    // The budget cuts the run short, so the gate may fail (1) or be incomplete (3), but not pass.
     assert!(matches!(status, Some(1 | 3)));
 
     lab.write("one.csv", &samples(1, 1, |_, _| 1.2));
     lab.run("report one.csv --gate").exits(3).says(
         "Incomplete: a slowdown is not ruled out: samples enqueue in new (+20%, at worst +51%)",
     );
+    // Even a small change passes on one round only if the user says that the noise is small.
     lab.write("one.csv", &samples(1, 1, |_, _| 1.02));
     lab.run("report one.csv --gate").exits(3);
     lab.run("report one.csv --gate --noise 2%").exits(0);
@@ -245,6 +254,7 @@ fn among_few_benchmarks_the_headline_names_each_large_change() {
     let new = format!("'{PACKAGE}/tests/data/nvbench-new.json'");
     let report = Lab::empty()
         .run(&format!("diff {old} {new} --gate --format json"))
+        // One file a side with so few benchmarks cannot show the noise, so the gate is incomplete.
         .exits(3)
         .json();
     for change in ["+15.0%", "+30%", "+45%"] {

@@ -12,7 +12,7 @@ const SECONDS_IN_DAY: u64 = 86_400;
 const SECONDS_BETWEEN_SHARDS: u64 = 1200;
 
 /// Multiplies every time in a result's `metrics` by `factor`. Only the rounds' numbers are no
-/// times.
+/// times. That lets one measured result stand for many nights, some of them slower.
 fn scale_times(value: &mut Value, factor: f64) {
     match value {
         Value::Object(fields) => {
@@ -136,7 +136,8 @@ fn last_nights_jump_is_reported_as_unconfirmed() {
 }
 
 /// Returns a night's result for `mock/subject` from a [`nightly_lab`], changed so that every cell
-/// has `settings` as its `key`, which is `flags` or `env`, and takes twice as long.
+/// has `settings` as its `key`, which is `flags` or `env`, and takes twice as long. `history` must
+/// not mix it with results whose cells have the same names and other settings.
 fn twice_as_slow_with(lab: &Lab, night: u64, key: &str, settings: &Value) -> Value {
     let mut result = lab.read_json(&format!("nights/{night}/0.json"));
     for cell in result["design"]["cells"].as_array_mut().unwrap() {
@@ -158,6 +159,8 @@ fn device_series(history: &Value) -> Vec<Value> {
         .collect()
 }
 
+/// Two matrices may give one name to cells with different flags or environments. `history` must
+/// follow each by itself, or it would mix their times.
 #[test]
 fn cells_that_share_only_a_name_are_series_of_their_own() {
     let lab = nightly_lab(8, 8);
@@ -191,6 +194,7 @@ fn cells_that_share_only_a_name_are_series_of_their_own() {
 
 #[test]
 fn settings_that_change_for_good_are_named_and_those_that_come_back_are_kept_apart() {
+    // The driver stays the same on all 20 nights, so only the flags below change the times.
     let lab = nightly_lab(20, 20);
     let change_flags = |night| {
         let result = twice_as_slow_with(&lab, night, "flags", &json!(["-G"]));
@@ -224,6 +228,7 @@ fn a_folder_with_no_results_exits_with_2() {
 
 #[test]
 fn a_change_point_comes_with_the_command_that_bisects_its_commits() {
+    // Times step on night 12 of 20. So far no night has a commit of its own to bisect.
     let lab = nightly_lab(20, 12);
     lab.run("history nights").exits(0).stdout_lacks("bisect");
 
@@ -236,6 +241,7 @@ fn a_change_point_comes_with_the_command_that_bisects_its_commits() {
             lab.write_json(&name, &result);
         }
     }
+    // The step may be two nights off, so the range is from before night 10 to night 14.
     let command = "cuda-compare bisect --commits=c9..c14 --only=mock/subject --metric=";
     lab.run("history nights").exits(0).says(command);
     assert_mentions(

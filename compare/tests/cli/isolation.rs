@@ -13,6 +13,8 @@ fn an_empty_lab_has_no_toolkit_no_driver_and_nothing_to_fetch() {
     lab.run("doctor").says("no NVIDIA driver is installed");
 }
 
+/// A test's sandbox must hide this machine's real driver, or tests would differ between machines. A
+/// mock stands in for that driver here.
 #[test]
 fn a_driver_further_along_the_library_path_is_not_reached() {
     let lab_with_driver = Lab::mock(&[]);

@@ -11,7 +11,8 @@ use crate::support::*;
 
 const KILLS: usize = 40;
 
-/// Starts cuda-compare as the leader of a new process group, and discards what it prints.
+/// Starts cuda-compare as the leader of a new process group, and discards what it prints. A test
+/// can then kill it together with its children, and not itself.
 fn start_in_own_group(lab: &Lab, arguments: &str) -> Child {
     lab.cuda_compare(arguments)
         .process_group(0)
@@ -23,7 +24,8 @@ fn start_in_own_group(lab: &Lab, arguments: &str) -> Child {
 
 /// Runs a command again and again, until it has been killed [`KILLS`] times at random moments.
 /// Every other kill takes its children too. `prepare` is called before each run with the number of
-/// kills so far, and `check` examines what each run has left.
+/// kills so far, and `check` examines what each run has left. This shows that no moment of death
+/// leaves a half-written file or a false pass.
 fn kill_often(lab: &Lab, arguments: &str, prepare: impl Fn(usize), check: impl Fn()) {
     // An undisturbed run shows over how long to spread the kills.
     prepare(0);
@@ -48,6 +50,7 @@ fn kill_often(lab: &Lab, arguments: &str, prepare: impl Fn(usize), check: impl F
         if was_killed {
             kills += 1;
         } else {
+            // It ended before the kill, so later kills come sooner.
             duration = duration.mul_f64(0.95);
         }
         check();
@@ -88,6 +91,7 @@ mod real_nvcc {
             lab.write("project/my solver.cu", &source);
         };
         let check = || {
+            // One cell of this matrix spills, and only a whole bundle can show that.
             lab.run("explain bundle").exits(0).says("spills");
             assert_eq!(
                 lab.git("-C project status --porcelain"),
@@ -146,6 +150,7 @@ mod real_wheels {
             lab.run("cache clear python");
         };
         let check = || {
+            // The script is slower with the new runtime, so a failed gate shows that both work.
             lab.run("run project --gate --budget 1ms")
                 .exits(1)
                 .says(&format!("12.4.127 of {RUNTIME} → 12.8.90"));

@@ -11,7 +11,8 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 use crate::commits::SLOWER_KERNEL;
 use crate::support::*;
 
-/// Returns the fenced code blocks in this language on a page of the manual.
+/// Returns the fenced code blocks in this language on a page of the manual. Tests run them as they
+/// stand, so that the manual cannot go out of date.
 fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = read_from_repository(page);
     let events: Vec<Event> = Parser::new(&text).collect();
@@ -29,7 +30,8 @@ fn code_blocks(page: &str, language: &str) -> Vec<String> {
     blocks
 }
 
-/// Returns the lines of a page's shell blocks that run cuda-compare.
+/// Returns the lines of a page's shell blocks that run cuda-compare. Tests run them as they stand,
+/// to keep the manual true.
 fn commands_on(page: &str) -> Vec<String> {
     let script = code_blocks(page, "sh").concat();
     let commands = script
@@ -39,7 +41,7 @@ fn commands_on(page: &str) -> Vec<String> {
 }
 
 /// Returns the commands in the last column of the README's table. One of them is `cargo run`, which
-/// becomes a call of the executable that is already built.
+/// becomes a call of the executable that is already built. Tests run them, to keep the README true.
 fn readme_commands() -> Vec<String> {
     let mut commands = Vec::new();
     for line in read_from_repository("README.md").lines() {
@@ -52,7 +54,8 @@ fn readme_commands() -> Vec<String> {
     commands
 }
 
-/// Returns the one command that holds this text. Panics if there is none, or several.
+/// Returns the one command that holds this text. Panics if there is none, or several. A test picks
+/// its example from the manual this way, and so fails if that is removed or becomes ambiguous.
 #[track_caller]
 fn only_command_with(text: &str, commands: &[String]) -> String {
     let found: Vec<&String> = commands
@@ -104,6 +107,7 @@ fn release_version_1(lab: &Lab) {
 
 #[test]
 fn the_bisect_page_leads_to_a_bug_report() {
+    // The mock kernel takes 20% longer from 13.0 on, which the page's commands must find.
     let lab = readers_machine()
         .with_env("MOCK_DEVICE_13_0", 1.2)
         .with_env("MOCK_DEVICE_13_2", 1.2);
@@ -281,6 +285,7 @@ mod real_nvcc {
         );
         lab.write("kernel.cu", &kernels_hungry_when("0"));
         release_version_1(&lab);
+        // This edit gives `hungry` far more registers than the page's `--limit` allows.
         lab.write("kernel.cu", &kernels_hungry_when("1"));
         run_example(
             &lab,

@@ -43,6 +43,8 @@ fn a_slower_toolkit_is_named_on_the_metric_that_moved_and_fails_the_gate() {
     );
 }
 
+/// A slowdown between two sets of environment variables is reported, but fails the gate only if
+/// nothing else is compared or the matrix's `gate` names `env`.
 #[test]
 fn environments_inform_unless_they_are_the_only_axis_or_the_matrix_asks() {
     let env = "[env]\ndefault = {}\nslow = { MOCK_DEVICE = '2' }";
@@ -66,6 +68,8 @@ fn environments_inform_unless_they_are_the_only_axis_or_the_matrix_asks() {
         .exits(1);
 }
 
+/// Rounds are spent only where they are needed: the steady benchmark stops after 6, and the noisy
+/// one goes on to the limit of 30. That it stays undecided stops only the strict gate from passing.
 #[test]
 fn decided_benchmarks_drop_out_and_the_rest_end_undecided() {
     let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_SWINGS_13_0", "swings");
@@ -77,6 +81,7 @@ fn decided_benchmarks_drop_out_and_the_rest_end_undecided() {
     let noisy = comparison(&report, "mock/subject", "enqueue", "13.0");
     assert_eq!(noisy["verdict"], "undecided");
     assert_eq!(report["runs"][0]["rounds"], 30);
+    // The threshold for `subject` has no effect, since the full name is `mock/subject`.
     assert_mentions(&report["notes"], "`subject` matches no benchmark");
     lab.run("report result.json --gate").exits(0);
     lab.run("report result.json --gate=strict").exits(3);
@@ -96,8 +101,10 @@ fn the_budget_ends_a_run_between_rounds() {
     assert_eq!(
         names_with_verdict(&report, "same"),
         ["mock/first-use cold 13.0"],
+        // One round can show "same" only for `cold`, whose threshold is 30%.
         "only 30% is wide enough"
     );
+    // A note says that the noise had to be learnt from the control and other benchmarks.
     assert_mentions(
         &comparison(&report, "mock/subject", "device", "13.0")["notes"],
         "is learnt",
@@ -116,6 +123,7 @@ fn cells_run_one_after_another_where_contexts_cannot_coexist() {
         let lab = Lab::mock(&["12.4", "13.0"])
             .with_env("MOCK_COMPUTE_MODE", mode)
             .with_env("MOCK_DEVICE_13_0", 1.1);
+        // The mock then runs out of memory in any process while another has a context.
         let report = lab
             .with_env("MOCK_ONE_CONTEXT", "context")
             .json_report("run");
@@ -156,6 +164,8 @@ fn a_gpu_that_admits_no_program_is_passed_over() {
         .says("the compute mode is Prohibited");
 }
 
+/// At most nine cells take turns on the GPU at once. Each group needs the baseline, so that every
+/// cell is compared with times from the same moments.
 #[test]
 fn a_large_matrix_is_split_into_groups_that_hold_the_baseline() {
     let env: String = (1..=12)
@@ -210,6 +220,8 @@ fn one_toolkit_gives_times_side_by_side() {
         .says("81.9 MB/s");
 }
 
+/// The control is a second run of the baseline. If that reads 20% slower than the first, the
+/// measurement cannot be trusted, so even a real slowdown gets no verdict.
 #[test]
 fn a_control_that_differs_from_its_cell_withholds_the_benchmarks_verdicts() {
     let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_DEVICE_13_0", 1.5);
@@ -265,6 +277,7 @@ fn toolkits_that_do_not_suit_the_machine_are_named_before_building() {
 
 #[test]
 fn the_default_matrix_fetches_nothing_that_the_driver_cannot_run() {
+    // This driver is of CUDA 11.4, which is too old for every default toolkit.
     let lab = Lab::mock(&[]).with_env("MOCK_DRIVER", 11040);
     std::fs::remove_file(lab.path("matrix.toml")).unwrap();
     lab.run("run --offline")
@@ -284,5 +297,6 @@ fn each_process_allocates_random_padding_unless_it_times_first_use() {
 
     lab.run("run --only mock/subject").exits(0);
     let sizes = lab.read("allocations");
+    // Each of six rounds has three processes: the two cells and the baseline's second run.
     assert!(sizes.lines().unique().count() >= 18);
 }

@@ -15,6 +15,7 @@ fn a_gate_may_be_named_in_capitals() {
 #[test]
 fn a_searchs_result_is_refused_beside_another_whose_failure_it_could_hide() {
     let lab = lab_with_slower_13();
+    // The run's result holds a slowdown that would fail the gate. A search is a run of `bisect`.
     lab.run("run -o run.json").exits(0);
     lab.run("bisect --only mock/steady -o search.json").exits(0);
     lab.run("report run.json search.json --gate")
@@ -22,6 +23,8 @@ fn a_searchs_result_is_refused_beside_another_whose_failure_it_could_hide() {
         .says("by itself");
 }
 
+/// The matrix gates only on toolkits, and has just one. That would pass anything, so the slowdown
+/// between its environments must fail the gate instead.
 #[test]
 fn a_gate_on_an_axis_with_one_value_still_gates() {
     let lab = Lab::mock(&["12.4"]).with_matrix_lines(
@@ -48,6 +51,7 @@ fn options_that_would_do_nothing_are_refused() {
         .says("--format json");
 }
 
+/// Names of template kernels have commas, so `--only` must not take one for a list's separator.
 #[test]
 fn a_comma_may_be_part_of_a_name() {
     let lab = Lab::empty();

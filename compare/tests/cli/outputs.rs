@@ -9,6 +9,7 @@ fn three_toolkits() -> Lab {
 
 #[test]
 fn output_that_goes_wrong_after_the_first_launch_is_wrong_and_rounding_is_not() {
+    // The output of 13.0 is wrong, which outranks its being faster. That of 12.9 is only rounded.
     let lab = three_toolkits()
         .with_env("MOCK_LAST_OUTPUT_13_0", 3.5)
         .with_env("MOCK_DEVICE_13_0", 0.5)

@@ -14,6 +14,8 @@ fn gate(old: &str, new: &str, keys: &str) -> Outcome {
         .run(&format!("{RUN_SOLVER} --gate --budget 1ms"))
 }
 
+/// Even if the matrix has no `check` key, a line that the old program prints alike in every run
+/// must not change in the new one.
 #[test]
 fn with_no_check_a_steady_result_that_changes_is_wrong_unless_checking_is_off() {
     for (old, new) in [("sum = 2.76", "sum = 278.76"), ("PASSED", "FAILED")] {
@@ -26,9 +28,12 @@ fn with_no_check_a_steady_result_that_changes_is_wrong_unless_checking_is_off() 
             .says(&format!("in new, it prints `{new}`, against `{old}`"));
         gate(&old_script, &new_script, "check = false").exits(0);
     }
+    // A result that was steady and now varies is wrong too.
     gate("echo sum 1", "echo sum $$", "").exits(1);
 }
 
+/// Two versions of a program may differ in a printed time, a warning or a written file without
+/// being wrong. The gate passes, and the report lists those differences.
 #[test]
 fn a_time_is_excused_and_listed_and_so_are_warnings_and_files() {
     let old = "echo took 4 ms; echo 1 >field.bin; echo 1 >same.bin";
@@ -42,6 +47,8 @@ fn a_time_is_excused_and_listed_and_so_are_warnings_and_files() {
         .stdout_lacks("same.bin");
 }
 
+/// The old program prints a loss of about 2.3 and the new one of about 9.9. The last digit comes
+/// from the process id, so it varies from run to run.
 #[test]
 fn a_number_that_varies_and_moves_far_leaves_the_gate_incomplete() {
     let script = |loss| format!("echo loss {loss}$(($$ % 7 + 1))");
@@ -51,6 +58,8 @@ fn a_number_that_varies_and_moves_far_leaves_the_gate_incomplete() {
         .says("far more than it varies");
 }
 
+/// A figure is a printed number that is compared as a speed, and so may differ. That must not
+/// excuse a wrong answer on the same line, and nor may printing it to standard error.
 #[test]
 fn a_check_covers_the_rest_of_a_figures_line_and_standard_error() {
     let time = r"figures = [{ name = 'time', pattern = 'in (\d+) us', unit = 'us' }]";
@@ -66,7 +75,8 @@ fn a_check_covers_the_rest_of_a_figures_line_and_standard_error() {
 }
 
 /// Compares two versions that print other months of their build, and sums that differ by 0.1%.
-/// Returns why the new one is `wrong` under these keys of the program, or `None` if it is not.
+/// Returns why the new one is `wrong` under these keys of the program, or `None` if it is not. So a
+/// test can see which settings of `check` and `ignore` excuse each difference.
 fn reason_if_wrong(keys: &str) -> Option<String> {
     let report = solver_lab_with_kernel(
         "echo built in May; echo sum 1.000",
@@ -110,9 +120,12 @@ fn output_too_long_to_read_whole_is_not_taken_as_checked() {
     ] {
         gate(old, new, keys).exits(3).says("printed over 16 MB");
     }
+    // With no check and no figure to read, the output does not matter.
     gate(old, new, "check = false").exits(0);
 }
 
+/// A figure is a number that a pattern picks from a program's output. A pattern that catches only a
+/// part of one, or no plain number, would compare nonsense, so the gate must be incomplete.
 #[test]
 fn a_figure_that_is_only_part_of_a_number_gives_no_verdict() {
     for (pattern, old, new, complaint) in [
@@ -140,6 +153,8 @@ fn a_figure_that_is_only_part_of_a_number_gives_no_verdict() {
     }
 }
 
+/// A number that the program prints may be named like one that is traced, such as `gpu_time`. It
+/// then gets a prefix, so that the two stay apart.
 #[test]
 fn a_figure_may_have_the_name_of_a_total() {
     let keys = r"figures = [{ name = 'gpu_time', pattern = '(\d+) ms', unit = 'ms' }]";

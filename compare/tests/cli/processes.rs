@@ -26,6 +26,8 @@ struct Measurement {
 }
 
 /// Measures `mock/subject` in a [`lab_that_counts_processes`], and expects this status of the gate.
+/// It also tells which rounds put all cells in one process, and how many processes ran, so that a
+/// test can check when they are shared.
 #[track_caller]
 fn measure_subject(lab: &Lab, expected_status: i32) -> Measurement {
     let report = lab
@@ -171,7 +173,8 @@ fn a_fault_in_a_later_shared_round_is_blamed_on_its_cell() {
 }
 
 /// Measures only these benchmarks and probes, expects every comparison to be `same`, and returns
-/// how many processes that took.
+/// how many processes that took. Starting processes is most of a run's cost, so tests use this to
+/// see which benchmarks share them.
 fn processes_to_measure(benchmarks: &[&str]) -> usize {
     let lab = lab_that_counts_processes(&["12.4", "13.0"])
         .with_matrix_lines("probes = ['launch/pointer', 'startup/first-launch']");

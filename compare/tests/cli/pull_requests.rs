@@ -34,7 +34,7 @@ struct Request {
 }
 
 impl Request {
-    /// Reads one HTTP request from a connection.
+    /// Reads one HTTP request that the commenting workflow has sent to the mock of GitHub's API.
     fn read(stream: &TcpStream) -> Self {
         let mut reader = BufReader::new(stream);
         let head: Vec<String> = (&mut reader)
@@ -102,7 +102,9 @@ impl MockGitHub {
     /// How many comments there are at first. They fill more than a page.
     const FORGED_COMMENTS: usize = 120;
 
-    /// Starts the server, with comments in which another user has forged the workflow's mark.
+    /// Starts the server, with more than a page of comments in which another user has forged the
+    /// hidden text by which the workflow finds its own comment. The workflow must read past them,
+    /// and edit none.
     fn start() -> Self {
         let forged = (0..Self::FORGED_COMMENTS)
             .map(|id| json!({ "id": id, "user": { "login": "other" }, "body": MARK }))
@@ -141,6 +143,7 @@ impl MockGitHub {
         let workflow = read_workflow("ci/github-comment.yml");
         assert!(run_job(lab, &workflow, "comment", &env));
         let comments = self.comments.lock().unwrap();
+        // The mock starts with comments by another user, which imitate the workflow's own.
         assert_eq!(comments.len(), Self::FORGED_COMMENTS + 1);
         comments[Self::FORGED_COMMENTS]["body"].clone()
     }
@@ -168,6 +171,8 @@ struct Checks {
 }
 
 /// Commits this text as `kernel.cu`, and runs the jobs of the pull request's workflow in order.
+/// That stands for a push to a pull request. It returns whether the workflow asked for timing, and
+/// whether its verdict passed.
 fn push(lab: &Lab, kernel: &str, gpu_runner: GpuRunner) -> Checks {
     lab.write("kernel.cu", kernel);
     lab.commit(".", "Merge");

@@ -18,7 +18,8 @@ const PROFILER_MARKS: Marks = Marks {
 };
 
 /// Returns a script with two marked solves of ten launches each, and with other work and a pause
-/// around them. A launch takes `inside_ns` between the marks, and `outside_ns` elsewhere.
+/// around them. A launch takes `inside_ns` between the marks, and `outside_ns` elsewhere. So a test
+/// can slow either part, and see that only the marked one is measured.
 fn two_solves(marks: &Marks, inside_ns: u32, outside_ns: u32) -> String {
     let solve = format!("{} k:10:{inside_ns} {}", marks.start, marks.stop);
     let pause = format!("at={}", 1000 * outside_ns);
@@ -28,6 +29,7 @@ fn two_solves(marks: &Marks, inside_ns: u32, outside_ns: u32) -> String {
 #[test]
 fn a_slowdown_in_the_measured_part_is_found_and_one_outside_it_is_not_counted() {
     for (marks, keys) in [(NVTX_MARKS, "range = 'solve*'"), (PROFILER_MARKS, "")] {
+        // These are the nanoseconds of a launch inside the marked part, and of one outside it.
         let old = two_solves(&marks, 100_000, 50_000);
 
         let slower_outside = format!("sleep 0.3; {}", two_solves(&marks, 100_000, 90_000));
@@ -58,6 +60,8 @@ fn an_empty_range_measures_the_whole_run() {
     lab.run(&format!("{RUN_SOLVER} --gate")).exits(1);
 }
 
+/// If the part of a run that is to be measured holds no kernel, as when a range was renamed,
+/// nothing was compared, and the gate must be incomplete.
 #[test]
 fn a_part_with_no_kernel_is_no_pass() {
     let missed = solver_lab("gpu push=a k:1:9000 pop", "gpu push=b k:1:9000 pop")
@@ -74,6 +78,7 @@ fn a_part_with_no_kernel_is_no_pass() {
 
 #[test]
 fn a_range_is_a_row_that_includes_nested_ranges_and_is_compared_even_if_its_kernels_differ() {
+    // The mock `gpu` launches KERNEL:LAUNCHES:NANOSECONDS, and `push` and `pop` mark NVTX ranges.
     let steps = |kernel: &str| {
         let body = format!("big:1:9000000 push=mix {kernel} pop");
         format!("gpu 'push=step 1' {body} pop 'push=step 2' {body} pop")
@@ -84,6 +89,7 @@ fn a_range_is_a_row_that_includes_nested_ranges_and_is_compared_even_if_its_kern
         .says("solver's `range/mix` is 50% slower in new")
         .says("range/mix 2 +50% 200 µs +100 µs slower");
     let report = lab.json_report("report result.json");
+    // Both steps make one row, whose time is that of `big` and of the nested range.
     assert_near(
         &comparison(&report, "solver/range/step #", "device", "new")["cell_value"],
         9.15e6,

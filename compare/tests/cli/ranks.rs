@@ -35,6 +35,8 @@ fn a_program_sees_the_users_gpus_unless_one_is_chosen() {
     lab.run(&format!("{RUN_SOLVER} --device 1")).says("sees 1.");
 }
 
+/// A program's GPUs work side by side, so its `gpu_time` is that of the busiest one and not their
+/// sum.
 #[test]
 fn the_busiest_gpu_decides() {
     let idle_second = "gpu a:10:100000 at=0 gpu=1 b:10:1";
@@ -48,6 +50,7 @@ fn the_busiest_gpu_decides() {
 
 #[test]
 fn ranks_add_up_on_a_gpu_that_they_share_and_not_across_their_own() {
+    // Each of two ranks works for 1 ms, and they do not overlap. The mock adds a copy of 9 µs.
     let work = "gpu at=$((PMI_RANK * 5000000)) k:10:100000";
     assert_gpu_time(&lab_with_launcher(work, "mpirun {executable}"), 2.009e6);
     let on_own_gpus = format!("MOCK_FIRST_GPU=$PMI_RANK {work}");
@@ -60,6 +63,7 @@ fn ranks_add_up_on_a_gpu_that_they_share_and_not_across_their_own() {
 #[test]
 fn a_rank_that_ran_untraced_leaves_the_gate_incomplete() {
     let lab = lab_with_launcher("gpu k:10:100000", "./hidden {executable}");
+    // This launcher is not known as one, and its second rank loses the tracer's variables.
     lab.write_script(
         "hidden",
         "PMI_RANK=0 PMI_SIZE=2 \"$@\" && env -i PATH=\"$PATH\" \"$@\"",
@@ -71,6 +75,7 @@ fn a_rank_that_ran_untraced_leaves_the_gate_incomplete() {
 
 #[test]
 fn a_wrapper_applies_when_the_program_runs_and_its_start_is_not_timed() {
+    // The kernel takes twice as long behind the wrapper, which only the new cell is given.
     let script = "gpu k:10:${WRAPPED:-100000}";
     let lab = solver_lab(script, script);
     // Like a container, the wrapper is slow to start, and drops the folder and the environment.

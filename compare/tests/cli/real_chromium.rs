@@ -147,6 +147,8 @@ fn the_page_opens_with_the_answer_and_shows_the_rounds_behind_a_verdict() {
     assert_eq!(found["overflow"], false);
 }
 
+/// In the HTML report, a benchmark's name that looks like markup must add no element. Benchmarks
+/// that differ only in a parameter, such as `bytes=4`, are drawn as one curve.
 #[test]
 fn names_stay_text_and_sweeps_become_curves() {
     let Some(browser) = Browser::find() else {
@@ -221,6 +223,7 @@ fn history_and_diff_have_pages_too() {
     let Some(browser) = Browser::find() else {
         return;
     };
+    // There are 20 nights, and `mock/subject` gets slower after 12 of them.
     let lab = nightly_lab(20, 12);
     let script = r##"
         return {
@@ -317,6 +320,8 @@ fn the_address_restores_an_open_kernel_and_a_filter() {
     );
 }
 
+/// The HTML report's filter buttons must keep slowdowns outside the gate apart, as its headline
+/// does, or the two would give different counts.
 #[test]
 fn the_buttons_count_as_the_headline_does() {
     let Some(browser) = Browser::find() else {
@@ -348,6 +353,7 @@ fn showing_more_rows_focuses_the_first_new_one_and_no_row_scrolls_under_the_cont
         return { focusedRow, isBelowBar: all(".change")[20].getBoundingClientRect().top >= bar };
     "##;
     let found = browser.inspect(&lab, "report samples.csv", script);
+    // The page shows 15 rows at first, so the first new one has that index.
     assert_eq!(found, json!({ "focusedRow": 15, "isBelowBar": true }));
 }
 
@@ -401,6 +407,7 @@ fn history_needs_two_nights_for_a_trend_and_tells_its_cells_apart() {
     };
     let script = r##"
         return { charts: all("#trends .chart").length, note: texts("#trends .drawing")[0] };"##;
+    // The 12 is the night on which times would change, which these histories do not reach.
     let one_night = browser.inspect(&nightly_lab(1, 12), "history nights", script);
     assert_eq!(one_night["charts"], 0);
     assert_eq!(one_night["note"], "A trend takes a second night.");

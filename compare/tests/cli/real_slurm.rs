@@ -127,6 +127,9 @@ impl Drop for Cluster {
     }
 }
 
+/// Runs the nightly script twice on a real Slurm, with a task for each of two shards. On the first
+/// night 13.0 is 10% slower, which fails the gate. On the second a task is killed, which leaves it
+/// incomplete. Both nights must be in the history.
 #[test]
 fn a_job_array_is_merged_and_gated_and_a_killed_task_is_named() {
     let Some(cluster) = Cluster::start() else {

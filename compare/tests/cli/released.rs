@@ -37,14 +37,18 @@ fn in_a_result_of_the_first_release_gpu_time_is_the_sum_over_the_kernels() {
     );
     let report = gate_on_released_1("h200-solver.json", "--format json").json();
     let mut slower = names_with_verdict(&report, "slower");
+    // Apart from API calls, the slowdown above is the only one.
     slower.retain(|name| !name.contains("/api/"));
     assert_eq!(slower.len(), 1);
+    // This cell runs the same kernels with no overlap, which a sum does not notice.
     assert_eq!(
         comparison(&report, "solver", "gpu_time", "13.0/serial")["verdict"],
         "same"
     );
 }
 
+/// Results that the first release stored must still give their wrong outputs, races and left-out
+/// toolkits when they are read today.
 #[test]
 fn what_was_found_of_outputs_and_toolkits_is_kept() {
     gate_on_released_1("wrong.json", "--baseline 12.9")
@@ -62,7 +66,8 @@ fn what_was_found_of_outputs_and_toolkits_is_kept() {
         .says("13.0 is left out");
 }
 
-/// Turns every number such as `1.0` into `1`, at any depth, as other programs that write JSON do.
+/// Turns every number such as `1.0` into `1`, at any depth, as other programs that write JSON do. A
+/// result that has been through such a program must still pass its checksum.
 fn drop_zero_fractions(value: &mut Value) {
     match value {
         Value::Array(items) => {
@@ -108,6 +113,7 @@ fn the_first_releases_matrix_builds_and_its_bundle_is_measured() {
     }
     lab.run("build --offline -o bundle").exits(0);
 
+    // In the stored bundle, 13.0 runs `new.sh`, which prints a wrong norm and adds a kernel.
     let bundle = released_1("bundle");
     let only = only_portable("solver");
     let report = Lab::mock(&[])

@@ -24,6 +24,8 @@ fn assert_refuses_to_replace(lab: &Lab, command: &str, file: &str) {
     assert_eq!(lab.read(file), before, "{command} {file}");
 }
 
+/// A slip in `-o` must not destroy a source, an input or a stored result, and must be refused
+/// before any time is spent.
 #[test]
 fn a_file_of_another_kind_is_kept_and_no_work_is_begun() {
     let lab = lab_with_result();
@@ -72,6 +74,8 @@ fn a_file_of_another_kind_is_kept_and_no_work_is_begun() {
     assert_refuses_to_replace(&lab, "report ./report.txt", "report.txt");
 }
 
+/// `-o` refuses to overwrite files of other kinds, but must still know an earlier result that was
+/// reformatted, damaged or cut short.
 #[test]
 fn a_result_replaces_a_result_in_any_state() {
     let lab = lab_with_result();
@@ -109,6 +113,7 @@ fn a_report_replaces_a_report_in_any_format() {
     for command in reports.iter().chain(&histories).chain([&reports[0]]) {
         lab.run(&format!("{command} -o out")).exits(0);
         let is_prose = command.ends_with("text") || command.ends_with("markdown");
+        // A file of prose ends in a signature, by which a later `-o` knows it for a report.
         let signature = if is_prose {
             "\nWritten by cuda-compare.\n"
         } else {
@@ -120,6 +125,7 @@ fn a_report_replaces_a_report_in_any_format() {
             "{command}"
         );
     }
+    // Redirected output has no signature, but the name `report.txt` marks it as a report.
     lab.write("report.txt", &lab.run("history nights").stdout);
     lab.run("history nights -o report.txt").exits(0);
 }

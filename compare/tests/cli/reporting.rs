@@ -10,6 +10,8 @@ fn report_on_recording(options: &str) -> String {
 
 #[test]
 fn the_recordings_planted_cells_are_slower_and_its_copies_the_same() {
+    // In these samples from an H200, the cells named `host` were slowed down on purpose, and
+    // those named `copy` are the baseline over again.
     let report = Lab::empty().json_report(&report_on_recording(""));
     let expected = [
         "samples enqueue 13.0-host200-kernel2",

@@ -13,7 +13,8 @@ const LONG_RUN: &str =
     "run -o result.json --only mock/subject --threshold 0.01% --floor 0s --format json";
 
 /// Starts [`LONG_RUN`] on a slow and noisy benchmark, and returns once it has saved a round. Each
-/// of its workers leaves a file in `processes/`.
+/// of its workers leaves a file in `processes/`. The run is then still going, so a test can
+/// interrupt or kill it and see what is kept.
 fn start_long_run(lab: &Lab) -> Child {
     std::fs::create_dir(lab.path("processes")).unwrap();
     let mut command = lab.cuda_compare(LONG_RUN);
@@ -30,7 +31,9 @@ fn start_long_run(lab: &Lab) -> Child {
     child
 }
 
-/// Lists the process ids of the workers that have started. `MOCK_PROCESSES` must be `processes`.
+/// Lists the process ids of the measuring processes that cuda-compare has started, so that a test
+/// can signal them or see that they have ended. Each leaves a file in `processes`, if
+/// `MOCK_PROCESSES` names that folder.
 fn worker_ids(lab: &Lab) -> Vec<i32> {
     let mut ids = Vec::new();
     for file in lab.path("processes").read_dir().unwrap() {
@@ -40,7 +43,8 @@ fn worker_ids(lab: &Lab) -> Vec<i32> {
     ids
 }
 
-/// Tells whether all workers have ended. A zombie has ended, though nobody has reaped it yet.
+/// Tells whether all of cuda-compare's measuring processes have ended, as they must once it is
+/// stopped. A zombie has ended, though nobody has reaped it yet.
 fn workers_are_gone(lab: &Lab) -> bool {
     for id in worker_ids(lab) {
         if let Ok(stat) = std::fs::read_to_string(format!("/proc/{id}/stat"))

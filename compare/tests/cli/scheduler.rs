@@ -27,6 +27,8 @@ fn a_signalled_program_is_not_stored_as_failed() {
     assert!(!lab.path("result.json").exists());
 }
 
+/// A command that dies of a signal usually ends a bisection with an error. If a scheduler is ending
+/// the whole job, the status must be that of an interruption instead.
 #[test]
 fn a_search_by_command_is_interrupted_and_not_stopped() {
     let lab = Lab::mock(&["12.4", "13.0"]);
@@ -86,6 +88,7 @@ mod real_nvcc {
             &lab,
             "repro result.json --only kernel/call --cell 13.0/rdc -o repro",
         );
+        // With no exit status, the scheduler's signal ended it before it could report a failure.
         assert_eq!(outcome.status, None, "{}", outcome.stderr);
     }
 }

@@ -68,7 +68,8 @@ mod real_nvcc {
     use super::*;
 
     /// Makes a mock lab with a shard's result that has an accepted slowdown and a crash, the JSON
-    /// report on that, and one on recorded samples.
+    /// report on that, and one on recorded samples. Those fill the optional fields, so that
+    /// checking them covers more of the schemas.
     fn lab_with_measured_files() -> Lab {
         let lab = Lab::mock(&["12.4", "12.9", "13.0"])
             .with_matrix_lines("[[accept]]\nbenchmark = '*'\nceiling = '50%'\nreason = 'known'")
@@ -87,7 +88,7 @@ mod real_nvcc {
     }
 
     /// Adds `built.json` and `built-report.json` to a lab. They come from real toolkits, and so
-    /// have a program and its generated code.
+    /// have a program and its generated code. Mocks leave those parts of the schemas unchecked.
     fn add_built_files(lab: &Lab) {
         let real = Lab::real();
         let matrix = in_repository("examples/make/matrix.toml");

@@ -15,6 +15,7 @@ fn clearing_the_cache_keeps_results_and_whatever_is_not_ours() {
     );
     lab.run("cache clear").exits(0).says("builds 0 B");
     assert_eq!(lab.count_entries("cache/results"), 1);
+    // Results go only when they are named, and even then the user's file stays.
     lab.run("cache clear results toolkits")
         .exits(0)
         .says("results 0 B");

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 /// Makes a lab with a `bundle` that has been measured in `count` shards, into `1.json`, `2.json`
-/// and so on. Under 13.0, `mock/subject` takes `enqueue` times as long to enqueue.
+/// and so on. Under 13.0, `mock/subject` takes `enqueue` times as long to enqueue. A shard is a
+/// share of the benchmarks that one job measures, and tests put them together again.
 fn lab_with_shards(count: usize, enqueue: f64) -> Lab {
     let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_ENQUEUE_13_0", enqueue);
     lab.run("build -o bundle").exits(0);
@@ -18,6 +19,7 @@ fn lab_with_shards(count: usize, enqueue: f64) -> Lab {
 
 #[test]
 fn merged_shards_give_the_verdicts_of_the_whole_run() {
+    // This measures two shards, into `1.json` and `2.json`, with one benchmark 10% slower.
     let lab = lab_with_shards(2, 1.1);
     let merged = lab
         .run("report 2.json 1.json --gate --format json")
@@ -77,12 +79,16 @@ fn a_missing_shard_is_named_in_every_format_and_fails_the_gate() {
         &report["answer"],
         "Incomplete: shard 2 of 3 on Test Mock is missing.",
     );
+    // `--only` does not excuse the two shards that are missing here.
     lab.run("report 1.json --only mock/subject --gate --format junit")
         .exits(3)
         .says("errors=\"2\"");
+    // The job that measures one shard is gated on that shard alone.
     lab.run("measure bundle --shard 1/3 --gate").exits(0);
 }
 
+/// A job that was killed and resumed may leave both its unfinished result and its finished one.
+/// Given both, `report` must count only the finished one.
 #[test]
 fn a_shard_that_went_on_replaces_its_earlier_save() {
     let lab = lab_with_shards(2, 1.0);
@@ -100,10 +106,12 @@ fn a_shard_that_went_on_replaces_its_earlier_save() {
 
 #[test]
 fn a_second_try_of_a_shard_does_not_undo_a_failure() {
+    // The first try, `1.json`, saw a slowdown of 10%, which is then taken away for the second.
     let lab = lab_with_shards(2, 1.1).with_env("MOCK_ENQUEUE_13_0", 1);
     lab.run("measure bundle --shard 1/2 -o again.json --gate")
         .exits(0);
     lab.run("report 1.json 2.json again.json --gate").exits(1);
+    // The gate passes only if the first try is left out.
     lab.run("report again.json 2.json --gate").exits(0);
 }
 
@@ -141,12 +149,14 @@ fn a_shard_with_no_benchmarks_is_no_failure() {
 
 #[test]
 fn each_model_of_gpu_needs_all_its_shards() {
+    // Both shards are measured on the GPU "Test Mock", which then gives way to another model.
     let lab = lab_with_shards(2, 1.0).with_env("MOCK_NAME", "Another");
     lab.run("measure bundle --shard 1/2 -o another-1.json")
         .exits(0);
     lab.run("report 1.json 2.json another-1.json --gate")
         .exits(3)
         .says("shard 2 of 2 on Another is missing");
+    // A second card of that model may supply the missing shard, which the report then mentions.
     let lab = lab.with_env("MOCK_GPUS", 2);
     lab.run("measure bundle --shard 2/2 --device 1 -o another-2.json")
         .exits(0);
@@ -166,6 +176,7 @@ fn history_and_diff_take_shards_as_one_night() {
     assert_eq!(array(&history["gpus"][0], "nights").len(), 1);
     assert_eq!(array(&history["gpus"][0], "series").len(), 10);
     assert!(array(&history, "skipped").is_empty());
+    // `diff` finds all ten metrics on both sides, though one run a side is too few for a verdict.
     lab.run("measure bundle -o whole.json").exits(0);
     assert_eq!(
         names_with_verdict(&lab.json_report("diff night whole.json"), "undecided").len(),

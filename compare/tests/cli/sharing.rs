@@ -24,7 +24,8 @@ fn builds_at_once_share_a_cache_and_each_gets_a_whole_bundle() {
 }
 
 /// Rewrites the one round in `result.json` as if other programs had taken this share of the CPU,
-/// and this many had used the GPU. Returns the notes on the first comparison.
+/// and this many had used the GPU. Returns the notes on the first comparison. So a test can check
+/// the warnings about a busy machine without loading this one.
 fn notes_under_load(lab: &Lab, cpu_taken: f64, other_processes: u32) -> String {
     let mut result = lab.read_json("result.json");
     result["runs"][0]["conditions"] =
@@ -33,6 +34,8 @@ fn notes_under_load(lab: &Lab, cpu_taken: f64, other_processes: u32) -> String {
     lab.json_report("report result.json")["comparisons"][0]["notes"].to_string()
 }
 
+/// A budget of 1 ms leaves the comparison undecided. `notes_under_load` gives its notes as if other
+/// programs had taken this share of the CPU, and this many had used the GPU.
 #[test]
 fn what_stays_undecided_on_a_busy_machine_says_why() {
     let lab = Lab::mock(&["12.4", "13.0"]);

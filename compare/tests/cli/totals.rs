@@ -14,6 +14,8 @@ fn gate(old: &str, new: &str) -> Outcome {
 
 #[test]
 fn every_way_to_lose_time_fails_the_gate_and_the_headline_names_it() {
+    // Each word is `KERNEL:LAUNCHES:NANOSECONDS`, and `at=` sets when the next launch starts.
+    // `BASELINE` launches `a` 100 times in a row, for 10 ms in all.
     let overlapping = "gpu a:50:100000 at=0 a:50:100000";
     for (old, new, headline) in [
         (
@@ -53,8 +55,11 @@ fn every_way_to_lose_time_fails_the_gate_and_the_headline_names_it() {
     }
 }
 
+/// A report splits a program's lost GPU time into causes, such as slower kernels, more launches and
+/// less overlap. Each must have its right share, and together they must make the whole.
 #[test]
 fn the_rows_add_up_to_the_total() {
+    // Each word is `KERNEL:LAUNCHES:NANOSECONDS`, and `at=` sets when the next launch starts.
     let old = "gpu a:100:100000 gone:10:50000 at=0 side:20:100000 at=11000000 b:10:200000";
     let new = "gpu a:120:110000 come:10:90000 side:20:100000 at=20000000 b:10:150000";
     let lab = solver_lab(old, new);
@@ -108,6 +113,8 @@ fn a_kernel_is_judged_by_launch_shape_so_another_mix_of_shapes_is_no_slowdown() 
     gate(&mix(10, 100, 10000), &mix(10, 100, 15000))
         .exits(1)
         .says("solver's `k/<<<8,32x4>>>` is 50% slower in new");
+    // With no shape in common, the kernel's total time decides: 10 ms stays 10 ms, and then 5 ms
+    // becomes 5.5 ms.
     gate("gpu grid=8 k:200:50000", "gpu grid=16 k:100:100000").exits(0);
     gate("gpu grid=8 k:100:50000", "gpu grid=16 k:100:55000")
         .exits(1)
@@ -116,6 +123,7 @@ fn a_kernel_is_judged_by_launch_shape_so_another_mix_of_shapes_is_no_slowdown() 
 
 #[test]
 fn a_kernel_with_under_a_thousandth_of_the_time_in_both_cells_only_informs() {
+    // The rest of the program takes 10 ms, so `tiny` can fail the gate only above about 10 µs.
     let with_tiny = |ns| format!("{BASELINE} tiny:1:{ns}");
     gate(&with_tiny(2000), &with_tiny(9000)).exits(0);
     gate(&with_tiny(2000), &with_tiny(11000))
@@ -123,6 +131,9 @@ fn a_kernel_with_under_a_thousandth_of_the_time_in_both_cells_only_informs() {
         .says("`tiny` is 5.5× slower");
 }
 
+/// A kernel that only the old version launches is no gap while the program's total GPU time is
+/// compared. If `--only` leaves that total out, nothing covers the lost kernel, and the gate is
+/// incomplete.
 #[test]
 fn a_kernel_may_be_replaced_by_one_as_fast_but_not_vanish_where_no_total_speaks_for_it() {
     let lab = solver_lab(
@@ -177,6 +188,7 @@ fn with_no_whole_trace_the_gate_is_incomplete_and_the_wall_time_is_still_compare
         .says(why);
         assert!(solver_wall_time(&lab.json_report("report result.json"))["ratio"].is_number());
     }
+    // A matrix that asks for no trace lacks nothing, so the gate passes.
     let untraced = solver_lab_with_kernel("", "")
         .with_matrix_lines("trace = false")
         .with_env("MOCK_CUPTI_REFUSES", 1);
@@ -185,6 +197,7 @@ fn with_no_whole_trace_the_gate_is_incomplete_and_the_wall_time_is_still_compare
 
 #[test]
 fn accepting_a_slower_kernel_excuses_its_share_of_the_totals_and_no_more() {
+    // Each word is `KERNEL:LAUNCHES:NANOSECONDS`. The matrix accepts that `a` is 10% slower.
     let old = "gpu a:100:100000 b:10:100000";
     let only_a_is_slower = "gpu a:100:110000 b:10:100000";
     let b_runs_more_often_too = "gpu a:100:110000 b:20:100000";

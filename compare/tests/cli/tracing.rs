@@ -7,6 +7,7 @@ const ADVECT: &str = "_Z6advectIfEvPT_";
 
 #[test]
 fn a_slowdown_in_one_of_five_kernels_is_pinned_on_it() {
+    // The mock program `gpu` takes each kernel as NAME:LAUNCHES:NANOSECONDS.
     let five_kernels =
         |advect_ns| format!("gpu a:3:90000 b:3:80000 {ADVECT}:10:{advect_ns} c:3:70000 d:3:60000");
     let lab = solver_lab(&five_kernels(100_000), &five_kernels(105_000));
@@ -45,6 +46,7 @@ fn instances_with_many_template_arguments_are_told_apart_by_them() {
 
 #[test]
 fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset() {
+    // Both versions launch `step` a million times for 2000 ns, the new one from two processes.
     let lab = solver_lab(
         "gpu step:1000000:2000",
         "gpu step:600000:2000 cudaDeviceReset && gpu at=1200000000 step:400000:2000",
@@ -58,6 +60,7 @@ fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset()
     let report = lab.json_report("report result.json");
     assert_near(
         &comparison(&report, "solver", "gpu_time", "new")["cell_value"],
+        // The mock also starts with a copy of 9000 ns.
         2e9 + 9000.0,
         500.0,
     );
@@ -65,6 +68,7 @@ fn every_launch_counts_over_many_buffers_in_child_processes_and_before_a_reset()
 
 #[test]
 fn a_run_that_fails_hangs_or_launches_nothing_is_unmeasured() {
+    // Each case is the new version's script, further keys for the matrix, and the reason given.
     for (new, keys, reason) in [
         (
             "gpu step:1:9000; echo out of luck >&2; exit 7",
@@ -88,6 +92,7 @@ fn a_run_that_fails_hangs_or_launches_nothing_is_unmeasured() {
 
 #[test]
 fn a_launch_that_cupti_could_not_time_is_reported_and_not_counted() {
+    // The mock launches `step` three times for 9000 ns, and once with an end before its start.
     let script = "gpu step:3:9000 step:1:-1";
     let lab = solver_lab(script, script);
     lab.run(&format!("{RUN_SOLVER} --budget 1ms -o result.json --gate"))
@@ -107,11 +112,13 @@ fn records_after_one_of_an_unknown_kind_are_known_to_be_lost() {
 
 #[test]
 fn work_that_cupti_cannot_see_keeps_the_gate_from_passing() {
+    // A recent CUPTI sees into a graph's conditional nodes, so with that one the gate passes.
     let conditional = "gpu step:3:9000 cudaGraphConditionalHandleCreate";
     solver_lab(conditional, conditional)
         .run(&format!("{RUN_SOLVER} --gate"))
         .exits(0);
 
+    // `fatal` makes the mock of CUPTI fail, and `peer=-1` is a copy that it could not time.
     let with_old_cupti = format!("MOCK_OLD_CUPTI=1 {conditional}");
     for (script, reason) in [
         (
@@ -163,6 +170,8 @@ fn a_process_that_only_draws_counts_as_another_user_of_the_gpu() {
     );
 }
 
+/// Bencher's format needs a name for each measure, so a printed number that has no unit goes under
+/// `value`.
 #[test]
 fn a_figure_with_no_unit_gives_bencher_a_measure() {
     let lab = solver_lab_with_kernel("echo score 5", "echo score 5")
@@ -175,6 +184,8 @@ fn a_figure_with_no_unit_gives_bencher_a_measure() {
     assert!(measures.keys().eq(["value"]), "{bmf}");
 }
 
+/// A program prints a rate and a time, and both fall. That makes the rate slower and the time
+/// faster.
 #[test]
 fn printed_figures_are_judged_in_their_own_direction() {
     let figures = "figures = [\n\
@@ -219,6 +230,7 @@ fn the_benchmarks_in_a_results_file_get_verdicts_and_an_old_file_does_not_count(
 
 #[test]
 fn data_travels_in_the_bundle_and_every_run_finds_it_unchanged() {
+    // Each run fails unless it finds its input fresh, and then spoils it for the next.
     let script = "grep -qx fresh \"$1\" && grep -q fine 'my mesh/cells' && echo spoilt >\"$1\"";
     let lab = solver_lab_with_kernel(script, script)
         .with_matrix_lines("run = \"{executable} 'state file'\"\ndata = ['my mesh']");

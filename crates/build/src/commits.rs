@@ -59,6 +59,8 @@ impl Repository {
 
     /// The repository that holds the code in `folders`, for a matrix that lies in `matrix_folder`.
     pub(crate) fn holding(folders: &[PathBuf], matrix_folder: &Path) -> Result<Self> {
+        // There are no folders if only the built-in probes were asked for, and git tracks none of
+        // those.
         let Some(first) = folders.first() else {
             return Err(bad_input!(
                 "the probes are the same at every commit; name a .cu file, or run `cuda-compare init`"
@@ -109,7 +111,7 @@ impl Repository {
 
     /// Lists the commits for `GOOD..BAD`: the good end, the other commits that the range starts
     /// from, and then the range itself, parents first. Only those within the range have their
-    /// parents filled in.
+    /// parents filled in. `bisect --commits` searches this list.
     pub fn range(&self, text: &str) -> Result<Vec<Revision>> {
         let (good, bad) = split_range(text)?;
         let good = self.commit(good)?;
@@ -229,7 +231,8 @@ impl Repository {
 }
 
 impl LogEntry {
-    /// Reads a line in [`LOG_FORMAT`]. `None` for the other lines that git prints.
+    /// Reads a line that `git rev-list` printed in `LOG_FORMAT`: a boundary mark, the id, the
+    /// parents and the subject. `None` for the other lines that git prints.
     fn parse(line: &str) -> Option<Self> {
         let (mark, id, parents, subject) = line.split('\0').collect_tuple()?;
         let commit = Commit {
@@ -273,7 +276,8 @@ fn without_parents(commit: Commit) -> Commit {
 }
 
 impl Revision {
-    /// A short name that tells this revision's files from those of others.
+    /// A short name that tells this revision's files from those of others. It goes into the names
+    /// of a bundle's folders.
     pub(crate) fn key(&self) -> &str {
         if self.commit.is_working_tree {
             WORKING_TREE

@@ -27,8 +27,9 @@ pub struct PythonEnvironment {
 }
 
 impl PythonEnvironment {
-    /// Runs an environment's interpreter to learn about it. `path` is the environment's folder, an
-    /// interpreter, or the name of one on `PATH`.
+    /// Runs a Python environment's interpreter to learn its own path, prefix, version and folders
+    /// of packages, so that further packages can be installed on top of it. `path` is the
+    /// environment's folder, an interpreter, or the name of one on `PATH`.
     pub fn at(path: &Path) -> Result<Self> {
         // The interpreter's link is not resolved, since it leads out of the environment.
         let program = if path.is_dir() {
@@ -72,7 +73,8 @@ impl PythonEnvironment {
     }
 }
 
-/// Writes a shell script that runs `command` with its own arguments added.
+/// Writes a shell script that runs `command` with its own arguments added. This is how a command
+/// such as `pytest` is made to run with one environment's Python.
 pub fn write_command(path: &Path, command: &str) -> Result<()> {
     fs_err::write(path, format!("#!/bin/sh\n{command} \"$@\"\n"))?;
     Ok(fs_err::set_permissions(

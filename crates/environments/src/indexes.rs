@@ -36,7 +36,8 @@ impl Indexes {
             || option == TORCH_BACKEND
     }
 
-    /// Takes in one option of pip's or uv's. Those that are not about indexes are passed over.
+    /// Takes in one option of pip's or uv's that says where packages come from, such as
+    /// `--index-url`. Any other option is passed over.
     pub fn add(&mut self, option: &str, value: &str) {
         // uv lets an index have a name, as in `--index NAME=URL`.
         let value = match value.split_once('=') {
@@ -83,7 +84,8 @@ impl Indexes {
     }
 
     /// Merges two sets of indexes. The lists of `later` are appended, and its other settings count
-    /// only where these have none.
+    /// only where these have none. That is how settings from several places, such as variables and
+    /// files, are ranked.
     pub fn followed_by(self, later: &Self) -> Self {
         let joined = |first: &[String], second: &[String]| {
             first.iter().chain(second).unique().cloned().collect()
@@ -98,7 +100,9 @@ impl Indexes {
         }
     }
 
-    /// Each URL or folder that is in use, after the option that names it.
+    /// Each URL or folder that packages may come from, after the option of pip's that names it.
+    /// With `--no-index`, only those of `--find-links` remain. Both uv's input and a bundle's
+    /// record are written from this list.
     fn options_with_places(&self) -> Vec<(&'static str, &String)> {
         let mut places = Vec::new();
         if !self.is_offline {
@@ -124,8 +128,8 @@ impl Indexes {
         text
     }
 
-    /// The options that a requirements file cannot hold, for installing exact versions from
-    /// whichever index has them.
+    /// The options that a requirements file cannot hold, for when uv installs a bundle's exact
+    /// package versions again. They let it take each version from whichever index has it.
     pub(crate) fn options_for_pins(&self) -> Vec<String> {
         let mut options = Vec::new();
         if let Some(backend) = &self.torch_backend {
@@ -136,7 +140,7 @@ impl Indexes {
     }
 
     /// The indexes as options for a bundle to record, with no secrets. `relocate` gives each place
-    /// as the user knows it.
+    /// as the user knows it. The GPU machine installs from the same places.
     pub fn to_record(&self, relocate: impl Fn(&str) -> String) -> Vec<String> {
         let mut options = Vec::new();
         for (option, place) in self.options_with_places() {
@@ -170,6 +174,7 @@ impl Indexes {
             if let Some(with_secret) = known.iter().find(|known| masked(known) == *place) {
                 place.clone_from(with_secret);
             }
+            // A missing login is no error, since it may still come from `.netrc`.
             *place = without_masked_login(place);
             if place.contains(MASK) {
                 bail!(
@@ -181,6 +186,7 @@ impl Indexes {
         self.find_links
             .retain(|place| place.contains("://") || std::path::Path::new(place).exists());
         self.find_links.extend_from_slice(&own.find_links);
+        // With this variable, the user can replace even a default index that the bundle names.
         let from_variable = std::env::var("UV_DEFAULT_INDEX").ok();
         self.default = from_variable.or(self.default).or(own.default.clone());
         Ok(self)

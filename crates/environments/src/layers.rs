@@ -41,8 +41,9 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Makes a new environment in the cache's scratch space, with links to all of the packages of
-    /// `base`. `version` is that of Python, for a layer with no base.
+    /// Begins a layer: a new Python environment with links to all of the packages of `base`, so
+    /// that some can be replaced without touching `base`. It lies in the cache's scratch space
+    /// until it is whole. `version` is that of Python, for a layer with no base.
     pub fn start(
         base: Option<&PythonEnvironment>,
         version: Option<&str>,
@@ -73,6 +74,8 @@ impl Draft {
             }
             pass_commands_on(base, &environment)?;
         }
+        // This digest of what lies below the layer becomes part of its key in the cache. Bytecode
+        // is left out, since it comes and goes.
         let linked = linked.iter().filter(|path| !is_bytecode(path));
         let foundation = files::digest(linked.map(|path| path.as_os_str().as_encoded_bytes()));
         Ok(Self {
@@ -82,8 +85,9 @@ impl Draft {
         })
     }
 
-    /// Moves the finished layer to its place in the cache. If the cache has that layer already,
-    /// that one is kept instead, with the bytecode that it has gathered.
+    /// Moves this finished Python environment to its place in the cache, where later runs find it
+    /// by `key` and by the `base` that it lies over. If the cache has it already, that one is kept
+    /// instead, with the bytecode that it has gathered.
     pub fn keep(
         self,
         key: &str,
@@ -106,8 +110,9 @@ fn is_bytecode(path: &Path) -> bool {
     path.iter().any(|name| name == "__pycache__")
 }
 
-/// The cache's folder for the layer that has this key and lies over `base`. It changes when the
-/// base's packages do.
+/// The cache's folder for a layer: a Python environment that adds packages over `base`, and whose
+/// `key` is a digest that identifies them. The folder changes when the base's packages do, so that
+/// a stale layer is not used.
 fn folder_of(key: &str, base: Option<&PythonEnvironment>, cache: &Path) -> PathBuf {
     let below = match base {
         Some(base) => format!("{:?}", (&base.python, base.packages())),
@@ -118,7 +123,8 @@ fn folder_of(key: &str, base: Option<&PythonEnvironment>, cache: &Path) -> PathB
 }
 
 /// Rebuilds the folders of `from` in `to`, with a link for each file that is not there yet. It
-/// returns the files that it linked to.
+/// returns the files that it linked to. A new Python environment gets the packages of its base in
+/// this way, and can replace some without changing the base.
 fn link_files(from: &Path, to: &Path) -> Result<Vec<PathBuf>> {
     let mut linked = Vec::new();
     for entry in WalkDir::new(from).min_depth(1).sort_by_file_name() {
@@ -139,6 +145,7 @@ fn link_files(from: &Path, to: &Path) -> Result<Vec<PathBuf>> {
 fn pass_commands_on(base: &PythonEnvironment, layer: &PythonEnvironment) -> Result<()> {
     for package in base.packages().values() {
         for file in package.files() {
+            // A package lists its commands from `site-packages`, as `../../../bin/NAME`.
             if files::folder_of(&file).ends_with("../bin")
                 && let Ok(command) = file.canonicalize()
             {
@@ -149,8 +156,9 @@ fn pass_commands_on(base: &PythonEnvironment, layer: &PythonEnvironment) -> Resu
     Ok(())
 }
 
-/// Gives the layer a command that runs this Python script with the layer's interpreter. It does
-/// nothing for another kind of file, or if the layer has a command of that name.
+/// Gives `layer`, a Python environment that lies over another, its own version of a `command` of
+/// the one below. The original names the lower Python, and so would miss the layer's packages. It
+/// does nothing for a file that is no Python script, or if the layer has a command of that name.
 fn pass_command_on(command: &Path, layer: &PythonEnvironment) -> Result<()> {
     let mut start = Vec::new();
     fs_err::File::open(command)?
@@ -173,7 +181,8 @@ fn pass_command_on(command: &Path, layer: &PythonEnvironment) -> Result<()> {
     write_command(&own, &format!("exec \"${{0%/*}}/python\" {script}"))
 }
 
-/// Finds the user's own environment that an interpreter's layers lie over, if it has one.
+/// Finds the user's own Python environment, if a cell starts from one. The packages that the cell
+/// adds or replaces are laid over it.
 fn locate_existing(interpreter: &Interpreter) -> Result<Option<PythonEnvironment>> {
     interpreter
         .existing
@@ -182,8 +191,9 @@ fn locate_existing(interpreter: &Interpreter) -> Result<Option<PythonEnvironment
         .transpose()
 }
 
-/// Finds an environment that was resolved on this machine, so that all of its layers are in the
-/// cache.
+/// Finds a cell's Python environment on the machine that resolved it, and makes nothing. It is a
+/// stack of layers, each of which adds packages to the one below, and all must be in the cache.
+/// Returns the top one.
 pub fn in_cache(interpreter: &Interpreter, cache: &Path) -> Result<PythonEnvironment> {
     let mut top = locate_existing(interpreter)?;
     for layer in &interpreter.layers {
@@ -196,8 +206,9 @@ pub fn in_cache(interpreter: &Interpreter, cache: &Path) -> Result<PythonEnviron
     top.context("it names no Python")
 }
 
-/// Finds an environment of the `bundle` on this machine. A layer that the cache lacks is made
-/// again, from its pins.
+/// Finds a Python environment of the `bundle` on this machine, which need not be the one that built
+/// it. The environment is a stack of layers, each of which adds packages to the one below. A layer
+/// that the cache lacks is made again, from the exact versions that the bundle lists.
 pub fn find_or_recreate(
     interpreter: &Interpreter,
     bundle: &Path,
@@ -218,8 +229,9 @@ pub fn find_or_recreate(
     top.context("it names no Python")
 }
 
-/// Puts a layer's packages into an environment: from the bundle if it carries them, and otherwise
-/// from the layer's indexes.
+/// Puts the packages that a bundle lists for one `layer` of a Python environment into
+/// `environment`, to make it again on this machine. Those that were built from a local path come
+/// from the bundle, and the others from the layer's indexes.
 fn install_layer(
     layer: &Layer,
     environment: &PythonEnvironment,
@@ -245,19 +257,22 @@ fn install_layer(
     Ok(())
 }
 
-/// Has uv install exactly these packages, from the indexes that a bundle has `recorded`.
+/// Has uv install exactly these packages, from the indexes that a bundle has `recorded`. The
+/// machine that measures thus gets the versions that were chosen when the bundle was built.
 fn install_pins(
     pins: &[&String],
     recorded: &[String],
     environment: &PythonEnvironment,
     uv: Uv,
 ) -> Result<()> {
+    // A bundle masks the logins in its URLs, so this machine's own settings must supply them.
     let pins = pins
         .iter()
         .map(|pin| without_masked_login(pin))
         .collect_vec();
     let indexes = Indexes::of_options(recorded).for_this_machine(&uv.own_indexes()?)?;
     say(format_args!("Installing {}", some_of(&pins)));
+    // The indexes go in on standard input, since others could read a password on a command line.
     let mut install = uv.command(&["pip", "install", "--no-deps", "--constraint=-", "--python"])?;
     install
         .arg(&environment.python)
@@ -268,13 +283,15 @@ fn install_pins(
     Ok(())
 }
 
-/// Copies the files of local packages from their `folder` in a bundle into an environment.
+/// Copies the files of local packages from their `folder` in a bundle into an environment. They
+/// were installed from a path on the machine that built the bundle, so no index has them.
 fn unpack_carried_files(folder: &Path, environment: &PythonEnvironment) -> Result<()> {
     let carried_site = folder.join(CARRIED_SITE);
     for entry in WalkDir::new(folder).into_iter().flatten() {
         if !entry.file_type().is_file() {
             continue;
         }
+        // Modules go into `site-packages`, and other files, such as commands, below the prefix.
         let place = match entry.path().strip_prefix(&carried_site) {
             Ok(below) => environment.site()?.join(below),
             Err(_) => environment.prefix.join(entry.path().strip_prefix(folder)?),
@@ -287,8 +304,9 @@ fn unpack_carried_files(folder: &Path, environment: &PythonEnvironment) -> Resul
     Ok(())
 }
 
-/// Puts the installed files of each package that came from a path into the bundle, since no index
-/// has them. Each layer that has such packages records their folder.
+/// Puts into the bundle the installed files of each Python package that came from a local path,
+/// since the machine that measures can get them from no index. A layer is one step of the
+/// environment that adds packages, and each records the folder that holds its own.
 pub fn carry_local_packages(
     interpreter: &mut Interpreter,
     cache: &Path,
@@ -317,7 +335,7 @@ pub fn carry_local_packages(
 }
 
 /// Copies the installed files of the named packages from an environment into a `folder` of the
-/// bundle.
+/// bundle. No index has them, so the machine that measures can get them only from there.
 fn carry_packages(
     names: &[String],
     environment: &PythonEnvironment,

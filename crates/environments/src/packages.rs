@@ -59,7 +59,8 @@ fn egg_version(info: &Path) -> Option<String> {
     Some(version.trim().into())
 }
 
-/// The pins of the packages that `new` has and `old` has not, or has in another version.
+/// The exact requirements, such as `name==1.2`, for the packages that `new` has and `old` has not,
+/// or has in another version. A bisection tries them, to find which package made the difference.
 pub fn added(old: &BTreeMap<String, Package>, new: &BTreeMap<String, Package>) -> Vec<String> {
     let mut pins = Vec::new();
     for (name, package) in new {
@@ -96,7 +97,8 @@ impl Package {
         files::read_json(&self.info.join(ORIGIN))
     }
 
-    /// A requirement that only this very package meets.
+    /// A requirement that only this very package meets. A bundle lists these, so that another
+    /// machine can install the same packages.
     pub fn pin(&self, name: &str) -> String {
         let origin = self.origin().unwrap_or_default();
         let Some(url) = origin["url"].as_str() else {
@@ -142,6 +144,8 @@ impl Package {
     }
 
     /// Passes the record of where the package came from through `edit`, if there is such a record.
+    /// A package that was installed from a scratch copy of the project can thus name the user's own
+    /// path.
     pub fn edit_origin(&self, edit: impl Fn(&str) -> String) -> Result<()> {
         let path = self.info.join(ORIGIN);
         let Ok(text) = std::fs::read_to_string(&path) else {
@@ -155,7 +159,8 @@ impl Package {
         std::fs::read_to_string(self.info.join("RECORD")).unwrap_or_default()
     }
 
-    /// A digest of the package's name, its version and the files that it installed.
+    /// A digest of the package's name, its version and the files that it installed. What differs
+    /// from one install to the next is left out, so that it changes only when the package does.
     pub fn contents(&self) -> String {
         let record = self.record();
         let is_installers = |line: &str| INSTALLER_FILES.iter().any(|name| line.contains(name));

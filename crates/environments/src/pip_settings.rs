@@ -82,7 +82,8 @@ struct ConfigFile {
 }
 
 impl PipSettings {
-    /// Reads the settings that pip would use here, from its files and its `PIP_` variables.
+    /// Reads the settings that pip would use here, from its files and its `PIP_` variables. They
+    /// are passed on to uv, which makes the environments and does not read them itself.
     pub(crate) fn of_this_machine() -> Result<Self> {
         let mut configs = Vec::new();
         for path in config_paths().into_iter().filter(|path| path.is_file()) {
@@ -95,7 +96,8 @@ impl PipSettings {
         Self::of(&merged(&configs, variables)?)
     }
 
-    /// Translates pip's settings, given by key.
+    /// Translates pip's settings, given by key, into what uv takes. uv makes the environments, and
+    /// does not read pip's settings itself.
     fn of(values: &BTreeMap<String, String>) -> Result<Self> {
         let mut settings = Self::default();
         for (key, value) in values {
@@ -104,7 +106,8 @@ impl PipSettings {
         Ok(settings)
     }
 
-    /// Translates one of pip's settings. It is an error if that could change which packages are
+    /// Translates one of pip's settings into what uv takes, since uv makes the environments and
+    /// does not read them itself. It is an error if the setting could change which packages are
     /// installed, and uv has no counterpart.
     fn add(&mut self, key: &str, value: &str) -> Result<()> {
         let option = format!("--{key}");
@@ -163,8 +166,9 @@ impl PipSettings {
     }
 }
 
-/// The items in the value of a setting that takes a list. The paths of constraints are made
-/// absolute, and the names of packages may be parted by commas too.
+/// The items in the value of a setting of pip's that takes a list, so that each can be given to uv
+/// as an option. The paths of constraints are made absolute, since uv runs in another folder, and
+/// the names of packages may be parted by commas too.
 fn list_items(key: &str, value: &str) -> Vec<String> {
     let words = value.split_whitespace();
     match key {
@@ -181,7 +185,7 @@ fn list_items(key: &str, value: &str) -> Vec<String> {
 }
 
 /// A URL as it is, or a path made absolute. `None` for a path that is not there, which pip passes
-/// over.
+/// over. uv gets these from pip's settings, and may run in another folder.
 fn existing_place(given: &str) -> Option<String> {
     if given.contains("://") {
         return Some(given.into());
@@ -194,7 +198,7 @@ fn existing_place(given: &str) -> Option<String> {
 }
 
 /// The paths at which pip looks for its settings, in its order: a later file outranks an earlier
-/// one.
+/// one. They are read so that the user's settings can be passed on to uv.
 fn config_paths() -> Vec<PathBuf> {
     let chosen = path_in_variable("PIP_CONFIG_FILE");
     if chosen.as_deref() == Some(Path::new("/dev/null")) {
@@ -262,6 +266,7 @@ fn merged(
             values.insert(normal_key(key), value);
         }
     }
+    // A blank value counts as no setting, and so cancels one that it outranks.
     values.retain(|_, value| !value.trim().is_empty());
     Ok(values)
 }
@@ -295,6 +300,8 @@ mod tests {
 
     #[test]
     fn settings_rank_as_they_do_for_pip() {
+        // `FILE` names the index `a` under `[install]` and `b` under `[global]`. It also turns on
+        // `pre` and `no-index`, and has three `find-links`, of which one is a path that is absent.
         let found = settings(
             FILE,
             &[

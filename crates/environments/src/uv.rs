@@ -95,8 +95,9 @@ impl Uv<'_> {
         Ok(files::read_log(&mut stdout))
     }
 
-    /// Refuses a uv that is too old for layers. It would copy a file through a link, and so into
-    /// the user's environment.
+    /// Refuses a uv that is too old to install into an environment whose files are links to those
+    /// of the user's own. It would copy a file through a link, and so change the user's
+    /// environment.
     pub(crate) fn check_that_it_replaces_links(&self) -> Result<()> {
         let printed = self.run(&mut self.command(&["--version"])?, "")?;
         let version = printed
@@ -111,7 +112,8 @@ impl Uv<'_> {
     }
 
     /// The releases of a package that this interpreter can install, in order from the first end to
-    /// the second, which may be the older. uv cannot list them, so it is asked for each next one.
+    /// the second, which may be the older. uv cannot list them, so it is asked for each next one. A
+    /// bisection searches through them.
     pub fn releases(
         &self,
         package: &str,
@@ -150,7 +152,8 @@ impl Uv<'_> {
             .or_else(|_| self.lowest_release(&format!("{package}=={version}.*"), python))
     }
 
-    /// The lowest version that meets a requirement, and that this interpreter can install.
+    /// The lowest version that meets a requirement, and that this interpreter can install. uv
+    /// cannot list a package's releases, so they are found one by one in this way.
     fn lowest_release(&self, requirement: &str, python: &Path) -> Result<String> {
         let mut compile = self.command(&[
             "pip",

@@ -20,7 +20,8 @@ const INDEX_VARIABLES: [(&str, &str, char); 7] = [
 ];
 
 /// The indexes that uv's variables and files name, for a command that runs in `folder`. The
-/// variables come first.
+/// variables come first. A bundle records where its packages came from, so this must be known
+/// outside uv too.
 pub(crate) fn indexes(folder: &Path) -> Indexes {
     let mut indexes = Indexes::default();
     for (name, option, separator) in INDEX_VARIABLES {
@@ -40,7 +41,8 @@ pub(crate) fn unset_index_variables(command: &mut Command) {
 }
 
 /// The indexes that uv's files of settings name, for a command that runs in `folder`. The project's
-/// file comes first, then the user's, and then the system's.
+/// file comes first, then the user's, and then the system's. They are needed so that a bundle can
+/// record where its packages came from.
 pub fn indexes_in_uv_files(folder: &Path) -> Indexes {
     if let Some(chosen) = std::env::var_os("UV_CONFIG_FILE") {
         return indexes_in_file(Path::new(&chosen)).unwrap_or_default();
@@ -83,7 +85,8 @@ fn indexes_in_file(path: &Path) -> Option<Indexes> {
     Some(indexes_in_table(&pip_table, folder).followed_by(&indexes_in_table(&table, folder)))
 }
 
-/// The indexes in one table of uv's settings. Relative paths start at `folder`.
+/// The package indexes that one table of uv's settings names, such as `[tool.uv]` or its `pip`
+/// table. Relative paths start at `folder`.
 fn indexes_in_table(table: &Table, folder: &Path) -> Indexes {
     let mut indexes = Indexes::default();
     for (key, value) in table {
@@ -117,7 +120,8 @@ fn add_setting(indexes: &mut Indexes, key: &str, value: &Value, folder: &Path) {
     }
 }
 
-/// The command-line option that means the same as an `[[index]]` table.
+/// The command-line option of uv that means the same as an `[[index]]` table in its settings.
+/// Package indexes are kept in that one form, whether a file or a variable named them.
 fn option_for_index(index: &Table) -> &'static str {
     if index.get("format").and_then(Value::as_str) == Some("flat") {
         "--find-links"
@@ -128,7 +132,8 @@ fn option_for_index(index: &Table) -> &'static str {
     }
 }
 
-/// A URL as it is, or a path resolved against `folder`.
+/// Where a package index in uv's settings is: a URL as it is, or a path resolved against `folder`,
+/// which holds the settings file.
 fn locate(given: &str, folder: &Path) -> String {
     if given.contains("://") {
         given.to_owned()

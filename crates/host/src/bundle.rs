@@ -104,7 +104,8 @@ struct Content {
 }
 
 impl Staging {
-    /// Begins a bundle. It fails if `destination` holds anything but an earlier bundle.
+    /// Begins a bundle in a scratch folder beside `destination`, which it replaces only once it is
+    /// whole. It fails if `destination` holds anything but an earlier bundle.
     pub fn new(destination: &Path) -> Result<Self> {
         if destination.exists() && !is_replaceable(destination) {
             return Err(bad_input!(
@@ -150,7 +151,9 @@ impl Staging {
         })
     }
 
-    /// Has `write` make the file `name`, unless the bundle has it already. Returns its SHA-256.
+    /// Has `write` make the file `name`, unless the bundle has it already. Returns its SHA-256. The
+    /// manifest lists that, so that a damaged copy is noticed. A second digest, the file's
+    /// identity, leaves out what differs between two builds of the same code.
     fn add_with(
         &mut self,
         name: &str,
@@ -169,9 +172,9 @@ impl Staging {
         Ok(digest)
     }
 
-    /// Makes a file a hard link to an earlier one with the same content, since commits have most
-    /// files in common. This is only for files that are copied before use, because a loader takes
-    /// two links for one library.
+    /// Makes a bundle smaller by turning a file into a hard link to an earlier one with the same
+    /// content, since commits have most files in common. This is only for files that are copied
+    /// before use: the dynamic loader would take two links to one file for the same library.
     pub fn share(&mut self, name: &str) -> Result<()> {
         let path = self.root().join(name);
         let content = Content {
@@ -199,7 +202,8 @@ impl Staging {
         self.identities.get(name)
     }
 
-    /// The names and identities of the files in a folder of the bundle, at any depth.
+    /// The names of the files in a folder of the bundle, at any depth, each with a digest that is
+    /// the same for two builds of the same code. They show whether two cells built the same thing.
     pub fn identities_in(&self, folder: &str) -> impl Iterator<Item = (&String, &String)> {
         let start = format!("{folder}/");
         self.identities
@@ -207,7 +211,8 @@ impl Staging {
             .take_while(move |(name, _)| name.starts_with(&start))
     }
 
-    /// Adds the manifest and this executable, and moves the bundle to its destination.
+    /// Adds the manifest and this executable, and moves the bundle to its destination. With the
+    /// executable, a GPU machine needs nothing else installed to measure it.
     pub fn finish(self, mut manifest: Manifest) -> Result<Bundle> {
         let root = self.root();
         manifest.digest = self.build_digest(&manifest);
@@ -224,14 +229,17 @@ impl Staging {
     }
 
     /// The digest that tells one build from another: of its files, and of its Python environments.
+    /// A result records it, so that `--resume` can refuse the rounds of another build.
     fn build_digest(&self, manifest: &Manifest) -> String {
         let mut pieces = Vec::new();
+        // A file's identity is a digest that is equal for two builds of the same code.
         for (name, identity) in &self.identities {
             pieces.extend([name, identity]);
         }
         for program in &manifest.contents.programs {
             for installed in program.cells.values() {
                 if let Some(python) = &installed.python {
+                    // A layer is a set of installed packages, and its key is their digest.
                     pieces.extend(python.layers.iter().map(|layer| &layer.key));
                 }
             }

@@ -18,7 +18,8 @@ const HOOK_VARIABLES: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]
 pub struct Git(pub Command);
 
 /// If this process runs in a git hook, starts it again without the hook's variables. The function
-/// returns only if none of them is set, or if starting again fails.
+/// returns only if none of them is set, or if starting again fails. They name the user's
+/// repository, so a `git clone` in a build would write to it.
 pub fn leave_hook() -> std::io::Result<()> {
     let is_in_hook = HOOK_VARIABLES
         .iter()
@@ -33,7 +34,8 @@ pub fn leave_hook() -> std::io::Result<()> {
     Err(again.args(std::env::args_os().skip(1)).exec())
 }
 
-/// Prepares a git command in `folder` that runs no hooks and takes paths literally.
+/// Prepares a git command in `folder` that runs no hooks and takes paths literally. It is set up so
+/// that asking about the user's repository changes nothing in it.
 pub fn git<T: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = T>) -> Git {
     let mut command = Command::new("git");
     let is_git_dir = folder.join("HEAD").is_file() && folder.join("objects").is_dir();
@@ -58,6 +60,7 @@ impl Git {
     pub fn bytes(self) -> Result<Vec<u8>> {
         let Self(mut command) = self;
         let output = command.output().context("cannot run git; install it")?;
+        // If SIGTERM ended git, wait for it to arrive here too, so that git is not blamed.
         interrupt::wait_if_terminated(output.status);
         ensure!(
             output.status.success(),
@@ -89,7 +92,8 @@ pub fn enclosing_repository(folder: &Path) -> Result<PathBuf> {
     Ok(fs_err::canonicalize(top)?)
 }
 
-/// The top folder of the repository that tracks files of `folder`, if one does.
+/// The top folder of the repository that tracks files of `folder`, if one does. A project that
+/// merely lies untracked inside a repository has none.
 pub fn tracking_repository(folder: &Path) -> Option<PathBuf> {
     let tracked = git(folder, ["ls-tree", "HEAD"]).text().ok()?;
     if tracked.is_empty() {
@@ -103,7 +107,8 @@ fn own_path(repository: &Path, name: &str) -> Result<PathBuf> {
     Ok(repository.join(git(repository, ["rev-parse", "--git-path", name]).text()?))
 }
 
-/// Whether the repository that holds `folder` ignores it as a whole.
+/// Whether the repository that holds `folder` ignores it as a whole. Its ignore rules then say
+/// nothing about which files in it belong to the project.
 pub fn is_ignored(folder: &Path) -> bool {
     let mut check = Command::new("git");
     check
@@ -125,7 +130,8 @@ pub fn is_tracked(path: &Path) -> bool {
         .is_ok_and(|listed| !listed.is_empty())
 }
 
-/// The commit that is checked out, with `-dirty` if tracked files in `folder` have been changed.
+/// The commit that is checked out, with `-dirty` if tracked files in `folder` have been changed. A
+/// bundle records it, to say which code was built.
 pub fn revision(folder: &Path) -> Option<String> {
     let commit = git(folder, ["rev-parse", "--short=12", "HEAD"])
         .text()
@@ -159,12 +165,14 @@ pub fn mirror(top: &Path, copy: &Path, commit: Option<&str>) -> Result<()> {
         None => head_file(top)?,
     };
     fs_err::write(git_dir.join("HEAD"), head)?;
+    // This fills the index, without which git would take no file for tracked.
     git(copy, ["read-tree", "HEAD"]).text()?;
     Ok(())
 }
 
-/// Makes an empty repository in `copy`, with the same kind of hashes as the one at `top`. It keeps
-/// its references in plain files, so that they can be written without git.
+/// Makes an empty repository in `copy`, for a build that asks git for its version. It has the same
+/// kind of hashes as the one at `top`, whose objects it is to borrow, and keeps its references in
+/// plain files, so that they can be written without git.
 fn init_like(top: &Path, copy: &Path) -> Result<()> {
     let format = git(top, ["rev-parse", "--show-object-format"]).text()?;
     let format = format!("--object-format={format}");
@@ -174,7 +182,8 @@ fn init_like(top: &Path, copy: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The text of a `packed-refs` file that has the branches and tags of `repository`.
+/// The text of a `packed-refs` file that has the branches and tags of `repository`. With it, a copy
+/// of the project that is being built can ask git for its version.
 fn packed_refs(repository: &Path) -> Result<String> {
     let arguments = [
         "for-each-ref",

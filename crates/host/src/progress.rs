@@ -19,6 +19,7 @@ pub fn say(text: impl Display) {
         .map(model::terminal::printable)
         .join("\n");
     // A closed standard error must not end the job.
+    // A line that GitHub's runners would obey as a command is escaped.
     let _ = writeln!(
         std::io::stderr(),
         "{}",

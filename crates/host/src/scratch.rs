@@ -91,8 +91,9 @@ fn suits_builds(path: &Path) -> bool {
         .is_some_and(|text| quoted(text) == text && !text.contains([':', ',', '=']))
 }
 
-/// Finds or makes this user's own folder in `TMPDIR`, or in `/tmp` if that path would not do
-/// either.
+/// Finds or makes this user's own folder in `TMPDIR`, for builds that cannot work in the cache
+/// since its path holds a character such as a space or a colon. If `TMPDIR` has one too, `/tmp` is
+/// used.
 fn own_temporary_folder() -> Result<PathBuf> {
     let mut temporary = std::env::temp_dir();
     if !suits_builds(&temporary) {

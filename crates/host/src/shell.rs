@@ -14,6 +14,7 @@ pub fn quoted(word: &str) -> String {
     }
     match shlex::try_quote(word) {
         Ok(quoted) => quoted.into_owned(),
+        // Quoting fails only for a NUL, which no argument can hold anyway.
         Err(_) => word.to_owned(),
     }
 }
@@ -27,7 +28,8 @@ pub fn shell_line(command: &Command) -> String {
 }
 
 /// The value of a variable such as `PATH`, with `folders` put first. Empty entries are left out,
-/// since they would mean the current folder.
+/// since they would mean the current folder. A child process that gets this value finds a toolkit's
+/// or a bundle's files before the machine's own.
 pub fn search_first(
     variable: &str,
     folders: impl IntoIterator<Item = PathBuf>,
@@ -48,6 +50,7 @@ pub fn in_place_of_shell(line: &str) -> String {
     if is_compound {
         return line.to_owned();
     }
+    // A line that starts with a shell builtin or an assignment has no program to `exec`.
     match shlex::Shlex::new(line).next() {
         Some(program) if which::which(&program).is_ok() => format!("exec {line}"),
         _ => line.to_owned(),

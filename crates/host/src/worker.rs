@@ -51,7 +51,9 @@ struct Connection {
 }
 
 impl Worker {
-    /// Starts a worker. If it dies as it starts, [`Self::receive`] says so.
+    /// Starts a worker: this executable again, which loads cells' benchmark libraries and times
+    /// them on request over a socket. Being a process of its own, it can load any CUDA runtime, and
+    /// crash without ending the job. If it dies as it starts, `receive` says so.
     pub fn start(spec: &WorkerSpec) -> std::io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(POLL))?;
@@ -114,7 +116,8 @@ impl Worker {
         self.id.as_ref().ok().copied()
     }
 
-    /// Turns a fault into a cell's problem, with the last of what the worker printed.
+    /// Turns a worker's fault into the problem that a report shows for its cell, with the last of
+    /// what the worker printed.
     pub fn problem(&mut self, fault: Fault) -> Problem {
         let reason = fault.message;
         let log = files::tail_of(&mut self.log);
@@ -174,6 +177,7 @@ impl Connection {
         self.kill_worker();
         match self.supervisor.wait() {
             Ok(status) => {
+                // A scheduler's SIGTERM may reach the worker first, and must not pass for a crash.
                 interrupt::wait_if_terminated(status);
                 Fault::failed(format!("crashed ({status})"))
             }

@@ -48,6 +48,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Imported> {
     match text.trim_start().chars().next() {
         None => Err(no_benchmarks(path)),
         Some('{') => parse_json(&with_null_for_bare_words(text), path),
+        // Of the known tools, only Nsight Systems writes something other than JSON.
         Some(_) => match nsys::parse(text) {
             Some(Ok(imported)) => Ok(imported),
             Some(Err(error)) => Err(bad_input!("{}: {error}; make it again", path.display())),

@@ -26,7 +26,8 @@ pub fn json_files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
 }
 
 /// The files in a folder and in `depth` levels below it whose names, in lower case, have one of the
-/// `endings`. They are sorted by name, and hidden files and folders are left out.
+/// `endings`. They are sorted by name, and hidden files and folders are left out. This finds the
+/// inputs when `diff` or `history` is given a folder.
 pub fn files_ending(folder: &Path, depth: usize, endings: &[&str]) -> Result<Vec<PathBuf>> {
     let entries = WalkDir::new(folder)
         .min_depth(1)

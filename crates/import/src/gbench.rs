@@ -41,7 +41,8 @@ struct ClassifiedRow<'a> {
     row: &'a Row,
 }
 
-/// Makes one benchmark of all the rows that belong together.
+/// Imports Google Benchmark's JSON. The file has a row for each repetition and each statistic, and
+/// these are gathered into one time for each metric of each benchmark.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let mut names = Vec::new();
@@ -72,7 +73,9 @@ pub fn parse(text: &str) -> Result<Imported> {
     Ok(Imported::of_benchmarks(Tool::GoogleBenchmark, found))
 }
 
-/// Finds out which benchmark the row called `name` belongs to, and what kind of row it is.
+/// Finds out which benchmark a row of Google Benchmark's JSON belongs to, and whether it is one
+/// repetition or a statistic over them. Otherwise a row such as `a_stddev` would pass for a
+/// benchmark of its own.
 fn classify<'a>(row: &'a Row, name: &'a str, all_names: &HashSet<&str>) -> ClassifiedRow<'a> {
     let (stem, suffix) = name.rsplit_once('_').unwrap_or((name, ""));
     let (benchmark, kind) = match row.text("run_type") {
@@ -100,7 +103,8 @@ fn is_old_statistic(stem: &str, suffix: &str, all_names: &HashSet<&str>) -> bool
     STATISTICS.contains(&suffix) && ((has("mean") && has("stddev")) || (has("BigO") && has("RMS")))
 }
 
-/// The times of the benchmark that these rows belong to, or why it has none.
+/// The times of the benchmark that these rows of Google Benchmark's JSON belong to, or why it has
+/// none.
 fn outcome(rows: &[ClassifiedRow]) -> Result<Times, Problem> {
     let mut is_timed_manually = false;
     for ClassifiedRow { row, .. } in rows {
@@ -129,8 +133,8 @@ fn outcome(rows: &[ClassifiedRow]) -> Result<Times, Problem> {
     )
 }
 
-/// The best time that the rows have for a metric: the median of the repetitions, or else the stated
-/// median, or else the stated mean.
+/// The one time that stands for a metric in a file of Google Benchmark's: the median of the
+/// repetitions, or else the stated median, or else the stated mean.
 fn best_time(rows: &[ClassifiedRow], metric: &str) -> Option<Time> {
     Time::median(times_ns(rows, RowKind::Repetition, metric))
         .or_else(|| Time::median(times_ns(rows, RowKind::Median, metric)))
@@ -145,6 +149,8 @@ fn times_ns(rows: &[ClassifiedRow], kind: RowKind, metric: &str) -> impl Iterato
 }
 
 impl RowKind {
+    /// The kind of a row of Google Benchmark's JSON that holds this statistic. Only a mean or a
+    /// median is a time of the benchmark.
     fn of_statistic(name: &str) -> Self {
         match name {
             "mean" => Self::Mean,

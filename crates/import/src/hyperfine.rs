@@ -45,7 +45,7 @@ struct Quantity {
     unit: String,
 }
 
-/// Makes a benchmark of each command, with its time as the metric `wall`.
+/// Imports hyperfine's JSON. Each command becomes a benchmark, with its time as the metric `wall`.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let schema = file.schema_version.unwrap_or(1);
@@ -75,7 +75,8 @@ impl Command {
         self.name.as_ref().unwrap_or(&self.command)
     }
 
-    /// The name followed by each parameter, as in `make threads=4`.
+    /// The name followed by each parameter, as in `make threads=4`. This tells apart hyperfine's
+    /// commands that have the same name.
     fn name_with_parameters(&self) -> String {
         let mut name = self.name().to_owned();
         for (key, value) in &self.parameters {
@@ -102,7 +103,8 @@ impl Command {
         known_times([("wall", self.wall_time())])
     }
 
-    /// Fails the command if any of its runs did not exit with 0.
+    /// Fails a command that hyperfine timed if any of its runs did not exit with 0, since the time
+    /// of a failed run is not that of the work.
     fn check_exit_codes(&self) -> Result<(), Problem> {
         let mut codes = self.exit_codes.clone().unwrap_or_default();
         codes.extend(self.measurements().iter().map(|run| run.exit_code));
@@ -121,8 +123,8 @@ impl Command {
         )))
     }
 
-    /// The median of the runs' times. A file without them gives its stated median, or else its
-    /// mean.
+    /// The one time that stands for a command that hyperfine timed: the median of its runs. A file
+    /// that does not list the runs gives its stated median, or else its mean.
     fn wall_time(&self) -> Option<Time> {
         let times = self.times.as_deref().unwrap_or_default();
         let mut samples = times.iter().flatten().copied().collect_vec();

@@ -83,8 +83,9 @@ impl Tool {
 }
 
 impl Imported {
-    /// A run that names no GPU and is no profile. Benchmarks that share a name are told apart by
-    /// their order: `a`, `a #2`.
+    /// The import of a file from a tool such as hyperfine, which only lists benchmarks, with no GPU
+    /// and no kernels. Old and new files are matched by the benchmarks' names, so those that share
+    /// one are told apart by their order: `a`, `a #2`.
     pub(crate) fn of_benchmarks(tool: Tool, found: Vec<NamedOutcome>) -> Self {
         let mut benchmarks = Benchmarks::new();
         let mut last_numbers: HashMap<String, usize> = HashMap::new();
@@ -105,8 +106,8 @@ impl Imported {
         }
     }
 
-    /// A profile, whose one benchmark is the whole program. `totals` has the nanoseconds of each of
-    /// that benchmark's metrics.
+    /// The import of a profiler's file, whose one benchmark is the whole program that was profiled.
+    /// `totals` has the nanoseconds of each of that benchmark's metrics, such as `gpu_time`.
     pub(crate) fn of_profile(tool: Tool, profile: Profile, totals: &[(&'static str, f64)]) -> Self {
         let outcome = known_times(totals.iter().map(|&(metric, ns)| (metric, Time::mean(ns))));
         Self {
@@ -173,7 +174,9 @@ fn is_usable(ns: f64) -> bool {
     ns > 0.0 && (ns as f32).is_normal()
 }
 
-/// Keeps the metrics that have a time. A benchmark in which none has one counts as failed.
+/// Collects the times that another tool's file gives for one benchmark, without the metrics that
+/// have none. A benchmark with no time at all counts as failed, so that it is reported as
+/// unmeasured.
 pub(crate) fn known_times(
     metrics: impl IntoIterator<Item = (&'static str, Option<Time>)>,
 ) -> Result<Times, Problem> {

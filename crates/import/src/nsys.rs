@@ -28,7 +28,8 @@ struct Kernel<'a> {
     total_ns: f64,
 }
 
-/// Parses a summary of kernels, or returns `None` if the text has no such summary's header.
+/// Imports the CSV summary of kernels that `nsys stats` writes. Returns `None` if the text has no
+/// such summary's header, and so is some other kind of file.
 pub fn parse(text: &str) -> Option<Result<Imported>> {
     for separator in SEPARATORS {
         let mut rows = reader(text, separator).into_records();
@@ -44,7 +45,8 @@ pub fn parse(text: &str) -> Option<Result<Imported>> {
     None
 }
 
-/// Reads the rows below the header into a profile, with the kernels' sum as its `gpu_time`.
+/// Reads the rows of Nsight Systems' summary of kernels into each kernel's launches and total time.
+/// Their sum becomes the `gpu_time` of the profiled program.
 fn read_kernels(
     header: &Header,
     rows: impl Iterator<Item = csv::Result<StringRecord>>,
@@ -76,7 +78,8 @@ fn read_kernels(
     ))
 }
 
-/// Reads one kernel's row, which must have a time and at least one launch.
+/// Reads one kernel's row of Nsight Systems' summary. It must have a time and at least one launch,
+/// since kernels are compared by their time per launch.
 fn read_row<'a>(
     row: &'a StringRecord,
     header: &Header,

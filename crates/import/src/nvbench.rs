@@ -55,7 +55,8 @@ const METRICS: [Metric; 4] = [
     },
 ];
 
-/// Makes a benchmark `NAME/STATE` of each state of each of nvbench's benchmarks. Sample files are
+/// Imports nvbench's JSON. Each state, which is nvbench's word for one setting of a benchmark's
+/// parameters, becomes a benchmark `NAME/STATE`. The files of samples that `--jsonbin` writes are
 /// looked for below the folder of `path`.
 pub fn parse(text: &str, path: &Path) -> Result<Imported> {
     let file: Value = serde_json::from_str(text)?;
@@ -131,7 +132,8 @@ fn summary_field<'a>(state: &'a Value, tag: &str, field: &str) -> Option<&'a Val
     find_entry(fields, "name", field)?.get("value")
 }
 
-/// The time in a state's summary with this tag. nvbench gives seconds, as a number or as a string.
+/// The time in nanoseconds of the statistic ("summary") with this tag, for one setting of a
+/// benchmark's parameters ("state"). nvbench gives seconds, as a number or as a string.
 fn summary_ns(state: &Value, tag: &str) -> Option<f64> {
     let seconds = match summary_field(state, tag, "value")? {
         Value::String(text) => text.parse().ok()?,
@@ -140,7 +142,8 @@ fn summary_ns(state: &Value, tag: &str) -> Option<f64> {
     Some(seconds * NS_PER_SECOND)
 }
 
-/// A state's time for each metric, or why it has none.
+/// The time for each metric of an nvbench state, which is one setting of a benchmark's parameters,
+/// or why it has none.
 fn outcome(state: &Value, sample_files: &mut SampleFiles) -> Result<Times, Problem> {
     if state["is_skipped"] == true {
         let reason = state["skip_reason"].as_str().unwrap_or("it gave no reason");
@@ -157,8 +160,9 @@ fn outcome(state: &Value, sample_files: &mut SampleFiles) -> Result<Times, Probl
     )
 }
 
-/// The best time that a state has for a metric: the median that nvbench states, or else the median
-/// of its sample file, or else the mean.
+/// The one time that stands for a metric of an nvbench state (one setting of a benchmark's
+/// parameters): the median that nvbench states, or else the median of the samples that `--jsonbin`
+/// wrote, or else the mean.
 fn best_time(state: &Value, metric: &Metric, sample_files: &mut SampleFiles) -> Option<Time> {
     let prefix = metric.tag_prefix;
     if let Some(median_ns) = summary_ns(state, &format!("{prefix}/median"))
@@ -168,6 +172,7 @@ fn best_time(state: &Value, metric: &Metric, sample_files: &mut SampleFiles) -> 
     }
     let mean_ns = match summary_ns(state, &format!("{prefix}/mean")) {
         Some(ns) => ns,
+        // Older files have no tags, and know the mean only by its title.
         None => summary_ns(state, metric.mean_title?)?,
     };
     if let Some(tag) = metric.samples_tag
@@ -189,8 +194,9 @@ struct SampleFiles {
 }
 
 impl SampleFiles {
-    /// The median of a sample file. It is `None` unless the file is there and has the expected
-    /// mean, since another run may have written over it.
+    /// The median of a file of samples from nvbench's `--jsonbin`, for a JSON that states only
+    /// their mean. It is `None` unless the file is there and has that mean, since another run may
+    /// have written over it.
     fn median(&mut self, filename: &str, expected_mean_ns: f64) -> Option<Time> {
         let bytes = self.read(Path::new(filename))?;
         let (floats, leftover_bytes) = bytes.as_chunks();
@@ -206,7 +212,8 @@ impl SampleFiles {
         }
     }
 
-    /// The bytes of a sample file, if it is a regular file and there is allowance left for it.
+    /// The bytes of a file of samples that nvbench's JSON names, if it is a regular file. All such
+    /// files share one allowance of bytes, so that a JSON cannot cause reading without end.
     fn read(&mut self, filename: &Path) -> Option<Vec<u8>> {
         let path = self.locate(filename)?;
         let metadata = path.metadata().ok()?;
@@ -220,7 +227,8 @@ impl SampleFiles {
         Some(bytes)
     }
 
-    /// The real path of a sample file, unless it leads out of the JSON's folder.
+    /// The real path of a file of samples that nvbench's JSON names. It is `None` if that leads out
+    /// of the JSON's folder, so that a JSON from elsewhere cannot have any other file read.
     fn locate(&self, filename: &Path) -> Option<PathBuf> {
         let folder = self.folder.as_ref()?;
         // The name starts from wherever nvbench ran, so only its last two components count.

@@ -22,7 +22,8 @@ struct Statistics {
     median: Option<f64>,
 }
 
-/// Makes a benchmark of each test, with its median as the metric `wall`.
+/// Imports pytest-benchmark's JSON. Each test becomes a benchmark, with its median as the metric
+/// `wall`.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let mut found = Vec::new();

@@ -27,7 +27,8 @@ fn parsed(text: &str) -> Imported {
     parse(text, "absent/file.json".as_ref()).unwrap()
 }
 
-/// A line for each benchmark, with its first metric's time or with its problem.
+/// A line for each benchmark, with its first metric's time or with its problem. Tests compare these
+/// lines with the ones that they expect.
 fn outline(imported: &Imported) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, outcome) in &imported.benchmarks {
@@ -48,6 +49,7 @@ struct Known {
 }
 
 impl Known {
+    /// A row of the table of expected times, for a sample file that gives only a mean.
     const fn mean(file: &'static str, benchmark: &'static str, ns: f64) -> Self {
         let time = Time {
             ns,
@@ -60,6 +62,7 @@ impl Known {
         }
     }
 
+    /// A row of the table of expected times, for a sample file that gives a median.
     const fn median(file: &'static str, benchmark: &'static str, ns: f64) -> Self {
         let time = Time {
             ns,
@@ -120,6 +123,8 @@ fn public_benchmarks(file: &str) -> Benchmarks {
     read(&path).unwrap().benchmarks
 }
 
+/// Real files that other people published, from several releases of each tool, import with the
+/// times and the numbers of benchmarks that they are known to hold.
 #[test]
 fn public_files_give_their_known_values() {
     if !Path::new(PUBLIC).is_dir() {
@@ -161,6 +166,9 @@ fn public_files_give_their_known_values() {
     assert!(public_benchmarks("gbench-1.8-repetitions-errors")["BM_needs_a_file"].is_err());
 }
 
+/// Google Benchmark lists repetitions, statistics, complexity fits and errors as rows of one array,
+/// in JSON that may hold NaN. Each benchmark must come out once, with its median or its problem.
+/// `rolling_mean` only looks like a statistic, and the two `g` only share a name.
 #[test]
 fn google_benchmarks_rows_are_told_apart() {
     let text = r#"{"context": {}, "benchmarks": [
@@ -296,6 +304,8 @@ fn an_exception_in_nvbench_is_no_mere_skip() {
     );
 }
 
+/// Google Benchmark's `cpu_time` is dropped where a benchmark times itself, since it then also
+/// counts the set-up. Commands that hyperfine gives one name get their parameters added to it.
 #[test]
 fn a_manual_time_stands_alone_and_parameters_tell_commands_apart() {
     let file = json!({"benchmarks": [{"name": "k/manual_time", "real_time": 5, "cpu_time": 9}]});
@@ -312,7 +322,8 @@ fn a_manual_time_stands_alone_and_parameters_tell_commands_apart() {
     );
 }
 
-/// The JSON pointer of `value`, which is `pointer`, followed by that of everything inside it.
+/// The JSON pointer of `value`, which is `pointer`, followed by that of everything inside it. A
+/// property test picks one of them as the place to damage a file.
 fn pointers(value: &Value, pointer: &str) -> Vec<String> {
     let mut found = vec![pointer.to_owned()];
     match value {
@@ -331,7 +342,8 @@ fn pointers(value: &Value, pointer: &str) -> Vec<String> {
     found
 }
 
-/// Values that no tool would write in most places of its file.
+/// Values that no tool would write in most places of its file. A property test damages real files
+/// with them.
 fn odd_values() -> Vec<Value> {
     vec![
         json!(null),

@@ -52,8 +52,9 @@ struct Work {
     duration_us: f64,
 }
 
-/// Makes a profile of the trace's kernels and copies, with `gpu_time`, `kernel_time` and `span` as
-/// the metrics of the whole.
+/// Imports a trace of the PyTorch profiler. It totals each kernel and copy, and gives the whole
+/// program three times: `gpu_time` for all its work on the GPU, `kernel_time` for the kernels
+/// alone, and `span` from the first start to the last end.
 pub fn parse(text: &str) -> Result<Imported> {
     let file: File = serde_json::from_str(text)?;
     let mut profile = Profile::default();

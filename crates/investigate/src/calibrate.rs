@@ -150,9 +150,9 @@ pub struct Tally {
     pub median_rounds: f64,
 }
 
-/// Plans a build with the plain cell and one cell for each scenario.
-///
-/// Of `base`, only the first toolkit, the architectures and the host compiler are kept.
+/// Plans the build that `calibrate` measures: a benchmark in a plain cell, and again in a cell for
+/// each scenario, whose flags plant a known slowdown or none. Of `base`, only the first toolkit,
+/// the architectures and the host compiler are kept.
 pub fn plan(base: Matrix, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
     let kernels = Kernels {
         sources: vec![write_sources(store)?],
@@ -179,7 +179,7 @@ pub fn plan(base: Matrix, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
 }
 
 /// Writes the calibration benchmark's source and header to the cache, and returns the source's
-/// path.
+/// path. They are embedded in the executable, and nvcc needs them as files.
 fn write_sources(store: &Store) -> Result<PathBuf> {
     let folder = store
         .cache_dir()
@@ -194,7 +194,8 @@ fn write_sources(store: &Store) -> Result<PathBuf> {
 }
 
 impl Scenario {
-    /// Whether the bundle has exactly one plain cell, followed by one cell of this scenario.
+    /// Whether the bundle can run this calibration test: it has exactly one plain cell, followed by
+    /// one cell with this test's flags.
     pub fn is_in(&self, bundle: &Bundle) -> bool {
         let cells = bundle.manifest.design.cells.iter();
         cells
@@ -208,7 +209,9 @@ impl Scenario {
         [DEFAULT, self.flag_set].contains(&cell.flag_set())
     }
 
-    /// Measures and judges the scenario once. It returns `None` if the run was interrupted.
+    /// Measures and judges this comparison with a known answer once, as `run` would, so that
+    /// `calibrate` can count how often the verdict is right. It returns `None` if the run was
+    /// interrupted.
     pub fn attempt(
         &self,
         bundle: &Bundle,
@@ -240,7 +243,8 @@ impl Scenario {
         }))
     }
 
-    /// Counts how often the scenario's runs were right, wrong and undecided.
+    /// Counts how often the runs of this comparison with a known answer were right, wrong and
+    /// undecided, for its row in `calibrate`'s report.
     pub fn tally(&self, attempts: &[Attempt]) -> Tally {
         let runs = attempts.len();
         let mistaken = count_runs(attempts, |comparison| {
@@ -279,7 +283,8 @@ impl Scenario {
         tally
     }
 
-    /// The verdict that a comparison should have: slower in the planted metric, and else the same.
+    /// The verdict that a calibration run should give: slower in the metric that was slowed on
+    /// purpose, and else the same.
     fn true_verdict(&self, comparison: &Comparison) -> Verdict {
         match &self.planted {
             Some(planted) if planted.affects(comparison) => Verdict::Slower,
@@ -323,9 +328,9 @@ fn count_runs(attempts: &[Attempt], condition: impl Fn(&Comparison) -> bool) -> 
         .count()
 }
 
-/// The name of each metric, with the smallest change in it that a full run could show.
-///
-/// The noise is taken from `attempts`, which must be runs of identical cells.
+/// The name of each metric, with the smallest change in it that a full run could show. `calibrate`
+/// reports these, to say what this machine can resolve. The noise is taken from `attempts`, which
+/// must be runs of identical cells.
 pub fn smallest_changes(attempts: &[Attempt]) -> Vec<(String, f64)> {
     let mut logs_by_metric: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
     for comparison in attempts.iter().flat_map(|attempt| &attempt.comparisons) {

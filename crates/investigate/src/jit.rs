@@ -18,15 +18,16 @@ const MOST_KERNELS: usize = 20;
 /// A variable or a package whose name holds one of these words bears on how kernels are compiled.
 const COMPILER_WORDS: [&str; 5] = ["ptxas", "nvcc", "nvrtc", "triton", "nvjitlink"];
 
-/// Inspects the just-in-time kernels of `run` whose time moved or whose compiler differs.
-///
-/// It runs the programs once more in each cell, to take the code as they load it. It returns that
-/// code, and notes on what could not be read.
+/// Reads the machine code of the just-in-time kernels of `run` whose time moved or whose compiler
+/// differs, so that a report can explain them though no build holds them. It runs the programs once
+/// more in each cell, to take the code as they load it. It returns that code, and notes on what
+/// could not be read.
 pub fn code(experiment: &Experiment, run: &Run, store: &Store) -> Result<Inspection> {
     let design = experiment.design();
     let chosen = judge::verdicts_so_far(design, experiment.contents(), run)
         .into_iter()
         .filter(|comparison| is_worth_inspecting(comparison, experiment, run))
+        // The number is limited, so the worst verdicts go first.
         .sorted_by_key(Comparison::verdict)
         .take(MOST_KERNELS)
         .collect_vec();
@@ -61,7 +62,8 @@ pub fn code(experiment: &Experiment, run: &Run, store: &Store) -> Result<Inspect
 }
 
 /// Whether a comparison is of a just-in-time kernel whose time moved or whose compiler differs.
-/// Kernels that take next to no time, and those of known libraries, do not count.
+/// Kernels that take next to no time, and those of known libraries, do not count. Reading such a
+/// kernel's code takes another run of its program.
 fn is_worth_inspecting(comparison: &Comparison, experiment: &Experiment, run: &Run) -> bool {
     let is_kernel = comparison.part == Some(PartKind::Kernel);
     if !is_kernel || comparison.minor || comparison.ratio().is_none() {
@@ -82,6 +84,7 @@ fn is_worth_inspecting(comparison: &Comparison, experiment: &Experiment, run: &R
 
 /// The names and values of what decides how a workload's kernels are compiled in a cell: the
 /// environment variables that concern a compiler, and the versions of the compilers it loaded.
+/// Where these differ between two cells, a just-in-time kernel's code is worth comparing.
 fn compiler_settings<'a>(
     experiment: &'a Experiment,
     run: &'a Run,
@@ -113,8 +116,8 @@ fn is_built(code: &Code, kernel_name: &str) -> bool {
         .any(|kernel| kernel.name == kernel_name)
 }
 
-/// The launches to capture in a cell: one for each kernel that is compared in it, labelled with the
-/// name of the kernel's benchmark.
+/// The launches to capture in a cell, to get at the machine code of just-in-time kernels. There is
+/// one for each kernel that is compared in it, labelled with the name of the kernel's benchmark.
 fn requests_in(
     cell: &CellId,
     comparisons: &[Comparison],

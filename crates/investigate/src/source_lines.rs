@@ -11,9 +11,9 @@ use toolkits::Store;
 
 const LINE_INFO: &str = "-lineinfo";
 
-/// Adds source lines to the loops in `code`, by building `plan` again at `destination`.
-///
-/// Only the cells are built in which a cause of a change lies in a loop whose line is not known.
+/// Adds source lines to the loops in `code`, so that a report or a patch can point at the loop that
+/// changed. It builds `plan` again with `-lineinfo` at `destination`, but only the cells in which a
+/// cause of a change lies in a loop whose line is not known.
 pub fn add_source_lines(
     code: &mut Code,
     mut plan: Plan,
@@ -28,6 +28,7 @@ pub fn add_source_lines(
         .collect_vec();
     plan.variants
         .retain(|variant| cells.iter().any(|cell| variant.builds(cell)));
+    // The built-in probes are not the user's code, and are not built again.
     plan.modules.retain(|module| !module.built_in);
     if plan.variants.is_empty() || (plan.modules.is_empty() && plan.programs.is_empty()) {
         return Ok(());
@@ -40,8 +41,9 @@ pub fn add_source_lines(
     Ok(())
 }
 
-/// Gives each kernel in `code` the regions, and so the source lines, that it has in `annotated`.
-/// A kernel whose instructions differ between the two stays as it is.
+/// Gives each kernel in `code` the loops, with their source lines, that it has in `annotated`, a
+/// second build with `-lineinfo`. A kernel whose instructions differ between the two stays as it
+/// is, since those lines would be of other code.
 fn copy_regions(annotated: &Code, code: &mut Code) {
     let regions_by_kernel: HashMap<_, _> = annotated
         .builds

@@ -15,7 +15,8 @@ use crate::threshold;
 /// A loss of exactly the ceiling is accepted, whatever the rounding.
 const ROUNDING_SLACK: f64 = 1e-12;
 
-/// Whether an entry's benchmark, cell and GPU all match those of the comparison.
+/// Whether an `[[accept]]` entry of the matrix, which excuses a known regression from the gate, is
+/// meant for this comparison. Its benchmark, cell and GPU must all match.
 fn covers(entry: &Accept, comparison: &Comparison) -> bool {
     let matches_benchmark = entry.benchmark.as_ref().is_none_or(|selector| {
         threshold::covers(selector, &comparison.benchmark, comparison.metric.as_ref())
@@ -24,8 +25,8 @@ fn covers(entry: &Accept, comparison: &Comparison) -> bool {
     matches_benchmark && entry.applies(&comparison.cell, gpu)
 }
 
-/// The last entry that accepts that the whole toolkit or cell `name` is missing, on every GPU of
-/// the result. An entry for only some benchmarks does not.
+/// The last `[[accept]]` entry of the matrix that lets the gate pass without the whole toolkit or
+/// cell `name`, on every GPU of the result. An entry for only some benchmarks does not.
 pub(crate) fn entry_for_missing<'a>(name: &str, record: &'a Record) -> Option<&'a Accept> {
     let mut gpus: Vec<&str> = Vec::new();
     for run in &record.runs {
@@ -48,8 +49,9 @@ pub(crate) fn entry_for_missing<'a>(name: &str, record: &'a Record) -> Option<&'
     None
 }
 
-/// Applies to a gated comparison the last of `entries` that covers it. An unmeasured comparison
-/// takes only entries with `missing`, and any other only entries with a ceiling.
+/// Keeps a known regression from failing the gate, by applying to a gated comparison the last of
+/// the matrix's `[[accept]]` entries that covers it. An unmeasured comparison takes only entries
+/// with `missing`, and any other only entries with a ceiling on the loss.
 pub(crate) fn apply(entries: &[Accept], comparison: &mut Comparison) {
     if !comparison.gated {
         return;
@@ -72,8 +74,9 @@ pub(crate) fn apply(entries: &[Accept], comparison: &mut Comparison) {
     }
 }
 
-/// How a comparison stands against an entry with this ceiling, or `None` if the entry has no effect
-/// on it. Wrong output and failures are never accepted.
+/// Whether an `[[accept]]` entry that allows a loss of up to `ceiling` excuses a comparison from
+/// the gate, is exceeded, or is not needed. It is `None` if the entry has no effect on it. Wrong
+/// output and failures are never accepted.
 fn acceptance_state(comparison: &Comparison, ceiling: Option<f64>) -> Option<AcceptanceState> {
     let is_within = |ratio: Option<f64>| match (ratio, ceiling) {
         (Some(ratio), Some(ceiling)) => comparison.loss(ratio) <= ceiling + ROUNDING_SLACK,
@@ -89,6 +92,7 @@ fn acceptance_state(comparison: &Comparison, ceiling: Option<f64>) -> Option<Acc
         Verdict::Undecided if comparison.is_unproven() && is_within(comparison.ratio()) => {
             Some(AcceptanceState::Within)
         }
+        // This is for an entry with `missing`, which excuses what is absent and has no ceiling.
         Verdict::Unmeasured
             if comparison
                 .unmeasured_reason()
@@ -101,7 +105,8 @@ fn acceptance_state(comparison: &Comparison, ceiling: Option<f64>) -> Option<Acc
     }
 }
 
-/// Records an acceptance on a gated comparison, which stays gated unless it is within the entry.
+/// Records what an `[[accept]]` entry makes of a gated comparison, and notes it for the report. A
+/// comparison that is within the entry leaves the gate, and any other stays in it.
 fn accept(comparison: &mut Comparison, acceptance: Acceptance) {
     comparison.gated = acceptance.state != AcceptanceState::Within;
     if acceptance.state != AcceptanceState::Unneeded {
@@ -116,8 +121,9 @@ struct AcceptedLoss {
     reason: String,
 }
 
-/// Accepts a program's totals as far as its accepted kernels account for them. A total may lose
-/// what those kernels lost, and its own threshold on top.
+/// Excuses a program's totals, such as `gpu_time`, as far as kernels with an `[[accept]]` entry
+/// account for them. A known regression in a kernel would otherwise still fail the gate through the
+/// total. A total may lose what those kernels lost, and its own threshold on top.
 pub(crate) fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparison]) {
     let losses = accepted_kernel_losses(program, comparisons);
     if losses.is_empty() {
@@ -138,6 +144,7 @@ pub(crate) fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparis
             continue;
         };
         let ceiling = lost_ns / baseline_ns + threshold;
+        // An unproven total has not ruled out a large loss, which also keeps the gate from passing.
         let stops_gate = total.verdict() == Verdict::Slower || total.is_unproven();
         if stops_gate && total.loss(ratio) <= ceiling {
             let acceptance = Acceptance {
@@ -150,7 +157,8 @@ pub(crate) fn apply_to_totals(program: &Attribution, comparisons: &mut [Comparis
     }
 }
 
-/// The loss of each of a program's kernels that is accepted and did get slower.
+/// The time lost by each of a program's kernels that an `[[accept]]` entry excuses and that did get
+/// slower. The program's totals may lose that much without failing the gate.
 fn accepted_kernel_losses(program: &Attribution, comparisons: &[Comparison]) -> Vec<AcceptedLoss> {
     let accepted_kernels = comparisons.iter().filter(|comparison| {
         comparison.is_between(&program.baseline, &program.cell)
@@ -177,7 +185,8 @@ fn accepted_kernel_losses(program: &Attribution, comparisons: &[Comparison]) -> 
     losses
 }
 
-/// A note for each of the result's `[[accept]]` entries that could be removed.
+/// A note for each of the result's `[[accept]]` entries that could be removed. One that is left in
+/// the matrix would excuse a new regression.
 pub(crate) fn notes_on_needless_entries(
     record: &Record,
     comparisons: &[Comparison],
@@ -188,8 +197,10 @@ pub(crate) fn notes_on_needless_entries(
         .collect()
 }
 
-/// A note that an entry could be removed, if it covers nothing or if all that it covers is fine.
+/// A note that tells the user to remove an `[[accept]]` entry, which excuses a known regression or
+/// absence from the gate, if it covers nothing or if all that it covers is fine.
 fn note_if_needless(entry: &Accept, record: &Record, comparisons: &[Comparison]) -> Option<String> {
+    // An entry that excuses a toolkit which was left out is needed, though it has no comparisons.
     let mut left_out = record.design.left_out.iter();
     if left_out.any(|missing| entry_for_missing(&missing.name, record) == Some(entry)) {
         return None;

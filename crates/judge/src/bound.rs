@@ -40,11 +40,13 @@ impl Bound {
         high.max(self.with_stalls).exp_m1()
     }
 
-    /// The total number of rounds that would rule out `loss`, if the mean and the noise stayed as
-    /// they are. It is `None` if not even the last look would.
+    /// The total number of rounds that would rule out a slowdown by the fraction `loss`, if the
+    /// mean and the noise stayed as they are. It is `None` if not even the longest run would. The
+    /// gate advises a larger `--budget` from it.
     pub(crate) fn rounds_to_rule_out(&self, loss: f64) -> Option<usize> {
         let headroom = loss.ln_1p() - self.estimate.mean;
         let for_noise = rounds_needed(self.estimate, self.rounds, self.tail, headroom)?;
+        // A stall is a rare, very slow batch, which the estimate leaves out.
         // A stall that does not come again is spread over more and more rounds.
         let stalls = self.with_stalls - self.estimate.mean;
         let for_stalls = self.rounds as f64 * stalls / headroom;
@@ -58,7 +60,8 @@ mod tests {
 
     use super::*;
 
-    /// The bound on rounds with these log ratios, which have no stalls and are judged once.
+    /// The upper confidence bound on a slowdown, for rounds with these log ratios. They have no
+    /// stalls and are judged once, so a test can check it against the textbook interval.
     fn bound(rounds: &[f64]) -> Bound {
         let estimate = Estimate::of(rounds);
         Bound {
@@ -77,6 +80,8 @@ mod tests {
         assert!((found - 0.05038).abs() < 1e-5, "{found}");
     }
 
+    /// A rare, very slow batch is trimmed from the estimate but raises the plain mean. It must keep
+    /// the gate from ruling out a slowdown until further rounds have diluted it.
     #[test]
     fn a_stall_counts_until_enough_rounds_have_spread_it() {
         let stalled = Bound {
@@ -90,6 +95,8 @@ mod tests {
     proptest! {
         #![proptest_config(model::testing::seeded())]
 
+        /// After six noisy rounds, the gate says how many it needs to rule out a slowdown of 10%.
+        /// With that many of the same rounds, the upper confidence bound must indeed be below 10%.
         #[test]
         fn the_rounds_that_a_bound_asks_for_are_enough(
             centre in -0.05..0.05f64,

@@ -66,6 +66,7 @@ pub(crate) fn settle_unchanged(
             if !comparison.is_between(pair.baseline, pair.cell) {
                 continue;
             }
+            // A kernel or other part of a program is unchanged if its program is.
             let whole = match &run.benchmarks[&comparison.benchmark].part {
                 Some(part) => &part.program,
                 None => &comparison.benchmark,
@@ -80,8 +81,9 @@ pub(crate) fn settle_unchanged(
     }
 }
 
-/// What differs in each of a result's pairs of cells that are built from different source.
-/// `findings` are those on the result's generated code, if it has any.
+/// What a report lists for each pair of commits that a result compares: the programs whose binaries
+/// are the same, and the kernels and benchmarks that came, went or changed. `findings` are those on
+/// the result's generated code, if it has any.
 pub(crate) fn pairs(record: &Record, findings: Option<&Findings>) -> Vec<CommitPair> {
     let contents = &record.contents;
     let mut commit_pairs = Vec::new();
@@ -106,7 +108,8 @@ pub(crate) fn pairs(record: &Record, findings: Option<&Findings>) -> Vec<CommitP
     commit_pairs
 }
 
-/// The kernels that were changed, added, removed or renamed from the pair's baseline to its cell.
+/// The kernels that were changed, added, removed or renamed from the pair's baseline to its cell. A
+/// report on two commits lists them, to show what the change in the source touched.
 fn kernel_turnover(contents: &Contents, findings: &Findings, pair: &Pair) -> Turnover {
     let mut changed = Vec::new();
     let mut renamed = Vec::new();
@@ -134,7 +137,7 @@ fn kernel_turnover(contents: &Contents, findings: &Findings, pair: &Pair) -> Tur
 }
 
 /// The short names of the kernels that `cell` has and `other` lacks, including all those of any
-/// binary that `other` does not make.
+/// binary that `other` does not make. A report on two commits lists them as added or removed.
 fn kernels_only_in(
     contents: &Contents,
     findings: &Findings,
@@ -160,7 +163,8 @@ fn kernels_only_in(
     names.into_iter().unique().collect()
 }
 
-/// The benchmarks that were added, removed or renamed from the pair's baseline to its cell.
+/// The benchmarks that were added, removed or renamed from the pair's baseline to its cell. A
+/// report on two commits lists them, since one that only one commit has cannot be compared.
 fn benchmark_turnover(contents: &Contents, pair: &Pair) -> Turnover {
     let mut turnover = Turnover::default();
     for workload in contents.workloads() {
@@ -189,6 +193,7 @@ pub(crate) fn origins(design: &Design, comparisons: &[Comparison]) -> Vec<Origin
     let (Some(source), Some(compiler)) = (source, compiler) else {
         return Vec::new();
     };
+    // Details of a program, such as its copies and API calls, are not blamed on either.
     let counted = comparisons
         .iter()
         .filter(|comparison| !comparison.is_detail())
@@ -208,8 +213,9 @@ pub(crate) fn origins(design: &Design, comparisons: &[Comparison]) -> Vec<Origin
         .collect()
 }
 
-/// The values on the axis `across` at which a step `along` the other axis makes the subject's
-/// benchmark and metric slower, and then those at which it is shown not to.
+/// Helps to tell whether a commit or a toolkit is to blame for the slowdown in `subject`. It gives
+/// the values on the axis `across`, such as toolkits, at which a step `along` the other axis makes
+/// that benchmark and metric slower, and then those at which it is shown not to.
 fn where_slower(
     design: &Design,
     comparisons: &[&Comparison],

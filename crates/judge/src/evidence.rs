@@ -26,8 +26,10 @@ pub(crate) struct Evidence {
     pub plain: Rounds,
 }
 
-/// Gathers the evidence on `cell` against `baseline` from `blocks`, whose `levels` are given. It is
-/// paired if the two ever ran together, and `None` unless both have samples.
+/// Reduces the timed batches of `cell` and `baseline` to one number a round for the statistical
+/// test, since batches within a process are not independent. `levels` has the logarithm of each
+/// one's own value in each round of `blocks`. The numbers are ratios if the two ever ran together,
+/// and the result is `None` unless both have samples.
 pub(crate) fn gather(
     blocks: &[&Block],
     levels: &Levels,
@@ -51,8 +53,10 @@ pub(crate) fn gather(
     })
 }
 
-/// The evidence from the blocks in which both cells ran, or `None` if there are none. Where several
-/// blocks of one round hold both, only the first counts.
+/// The log ratio of `cell` to `baseline` in each round in which they ran side by side, so that the
+/// machine's drift cancels, or `None` if they never did. A block holds the samples of cells that
+/// ran together. Where several of one round hold both, only the first counts, since a round is one
+/// sample.
 fn gather_paired(
     blocks: &[&Block],
     cell: &Participant,
@@ -80,7 +84,8 @@ fn gather_paired(
     })
 }
 
-/// The trimmed mean of the log ratios of one round's paired turns. If no turn has a sample on both
+/// The one number that a round gives the statistical test: the mean of the log ratios of its turns,
+/// which are timed batches, trimmed so that spikes do not count. If no turn has a sample on both
 /// sides, it is the difference between the two sides' own trimmed means.
 fn typical_log_ratio(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64> {
     let mut log_ratios = Vec::new();
@@ -104,17 +109,20 @@ fn plain_log_ratio(cell: &[Option<f32>], baseline: &[Option<f32>]) -> Option<f64
     Some(plain_level(cell)? - plain_level(baseline)?)
 }
 
-/// The logarithm of a participant's plain mean in each of its rounds.
+/// The logarithm of a cell's untrimmed mean time in each of its rounds. It shows the stalls that a
+/// trimmed mean hides, for cells that never ran together and so have no ratios.
 fn plain_levels(blocks: &[&Block], participant: &Participant) -> Vec<f64> {
     blocks
         .iter()
         .filter(|block| block.turns.contains_key(participant))
+        // A cell may run in several groups in a round, but a round is only one sample.
         .unique_by(|block| block.round)
         .filter_map(|block| plain_level(&block.turns[participant]))
         .collect()
 }
 
-/// The logarithm of the plain mean of the turns that gave a sample, or `None` if none did.
+/// The logarithm of the plain mean of one round's timed batches, or `None` if none gave a sample.
+/// Nothing is trimmed, so that stalls count.
 fn plain_level(turns: &[Option<f32>]) -> Option<f64> {
     let mut sum = 0.0;
     let mut count = 0.0;
@@ -157,7 +165,8 @@ impl Rounds {
         }
     }
 
-    /// These rounds with every value replaced by its reciprocal, which negates its logarithm.
+    /// These rounds with every value replaced by its reciprocal, which negates its logarithm. The
+    /// test takes higher to be worse, so a metric such as a throughput is inverted first.
     fn inverted(&self) -> Self {
         match self {
             Self::Paired(log_ratios) => Self::Paired(negated(log_ratios)),

@@ -50,8 +50,9 @@ pub struct Judgement {
     pub notes: Vec<String>,
 }
 
-/// Judges `records`. `noise` is the standard deviation between runs to assume where there are too
-/// few rounds to measure it.
+/// Turns stored results into all that a report and the gate go by: verdicts, timings, likely causes
+/// and what is missing. `noise` is the standard deviation between runs to assume where there are
+/// too few rounds to measure it.
 ///
 /// Each run is judged by itself, so that no other GPU's or shard's result can change its verdicts.
 pub fn judge(records: &[Record], noise: Percent) -> Judgement {
@@ -79,6 +80,7 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
         .into_iter()
         .unique_by(|pair| (pair.baseline.clone(), pair.cell.clone()))
         .collect();
+    // The built-in probes answer practical questions, such as when a graph repays its set-up.
     judgement.answers = answers::derive(&judgement.timings);
     judgement.notes = judgement.gather_notes(records, &runs);
     judgement.gaps = gaps(records, &runs);
@@ -91,6 +93,8 @@ pub fn judge(records: &[Record], noise: Percent) -> Judgement {
 pub fn verdicts_so_far(design: &Design, contents: &Contents, run: &Run) -> Vec<Comparison> {
     let observed = Observed::all(design, run, None);
     let mut comparisons = compare(design, contents, run, &observed, USUAL_NOISE);
+    // A kernel's regression that the matrix accepts must not fail the gate through its program's
+    // totals.
     if !design.accepted.is_empty() {
         for program in attribution::attribute(run, &comparisons) {
             accepted::apply_to_totals(&program, &mut comparisons);
@@ -100,7 +104,8 @@ pub fn verdicts_so_far(design: &Design, contents: &Contents, run: &Run) -> Vec<C
 }
 
 impl Judgement {
-    /// Adds the verdicts, timings and problems of one run.
+    /// Judges the samples of one run on one GPU, and adds what a report needs of it: its verdicts,
+    /// each cell's timings, where each program lost its time, and the benchmarks that failed.
     fn add_run(&mut self, labelled: &LabelledRun, noise: Percent) {
         let LabelledRun { record, run, gpu } = *labelled;
         let observed = Observed::all(&record.design, run, gpu.as_deref());
@@ -114,9 +119,12 @@ impl Judgement {
                 &program.baseline,
                 &program.cell,
             );
+            // A kernel's regression that the matrix accepts must not fail the gate through its
+            // program's totals.
             accepted::apply_to_totals(program, &mut comparisons);
         }
         self.programs.extend(programs);
+        // Where both commits and toolkits vary, these say which of them caused each slowdown.
         self.origins
             .extend(commits::origins(&record.design, &comparisons));
         self.comparisons.extend(comparisons);
@@ -153,8 +161,9 @@ impl Judgement {
         self.code.push(findings);
     }
 
-    /// The doubts about the results as a whole, each told once. The comparisons and timings must
-    /// have been added first.
+    /// The caveats that a report gives on the results as a whole, such as a disturbed run or a
+    /// setting that matches nothing, each told once. The comparisons and timings must have been
+    /// added first.
     fn gather_notes(&self, records: &[Record], runs: &[LabelledRun]) -> Vec<String> {
         let mut notes = Vec::new();
         for record in records {
@@ -164,9 +173,11 @@ impl Judgement {
         for labelled in runs {
             notes.extend(runs::notes(labelled.run));
         }
+        // Shards that are shown as one GPU may have run on different physical cards.
         notes.extend(runs::note_on_cards(runs));
         for record in records {
-            // An entry may be needed for something that has not been measured here.
+            // An `[[accept]]` entry that excuses nothing here may be needed for what was not
+            // measured.
             if record.has_all_shards() && !self.timings.is_empty() {
                 notes.extend(accepted::notes_on_needless_entries(
                     record,
@@ -189,7 +200,7 @@ impl Judgement {
 }
 
 /// A sentence for each thing that was meant to be measured and was not, unless the matrix accepts
-/// that it is missing.
+/// that it is missing. The gate cannot pass while there are any.
 fn gaps(records: &[Record], runs: &[LabelledRun]) -> Vec<String> {
     let mut unaccepted = Vec::new();
     for record in records {
@@ -227,7 +238,9 @@ fn compare(
         .iter()
         .flat_map(|benchmark| benchmark.compare(&pairs, &rule, &peer_noise))
         .collect_vec();
+    // Commits that give the same binaries and data get the verdict `same`, whatever the noise.
     commits::settle_unchanged(contents, &pairs, run, &mut comparisons);
+    // The matrix's `[[accept]]` entries keep known regressions from failing the gate.
     for comparison in &mut comparisons {
         accepted::apply(&design.accepted, comparison);
     }

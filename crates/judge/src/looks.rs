@@ -21,9 +21,10 @@ pub fn is_look(round: u32) -> bool {
     all().any(|look| look == round)
 }
 
-/// The number of looks over which a run of so many rounds splits its error rate.
+/// The number of looks over which a run of so many rounds splits its error rate. A look is a round
+/// after which verdicts are given, and each is a chance for noise to pass for a change.
 ///
-/// All of [`LOOKS`] count, however early the run stopped. A look that the budget or Ctrl-C forces
+/// All of `LOOKS` count, however early the run stopped. A look that the budget or Ctrl-C forces
 /// takes the place of the next planned one.
 pub(crate) fn count(rounds: u32) -> usize {
     let earlier_looks = all().filter(|look| *look < rounds).count();

@@ -36,7 +36,8 @@ pub(crate) struct Noise {
 }
 
 impl Spread {
-    /// The spread of a comparison's rounds about their own mean.
+    /// The spread of a comparison's rounds about their own mean. It estimates the noise that a
+    /// change must stand out from.
     pub fn within(rounds: &Rounds) -> Self {
         match rounds {
             Rounds::Paired(log_ratios) => Self::about_mean(log_ratios, 1.0),
@@ -47,7 +48,8 @@ impl Spread {
         }
     }
 
-    /// The spread of `values` about their mean, with its variance multiplied by `weight`.
+    /// The sum of squares of `values` about their mean, with its degrees of freedom, so that
+    /// estimates of noise can be pooled by adding. The variance is multiplied by `weight`.
     fn about_mean(values: &[f64], weight: f64) -> Self {
         let freedom = values.len().saturating_sub(1) as f64;
         Self {
@@ -56,7 +58,8 @@ impl Spread {
         }
     }
 
-    /// The variance that this spread estimates, or 0 if it has no degrees of freedom.
+    /// The variance of one round's log ratio that this sum of squares estimates, from which a
+    /// verdict's interval is made. It is 0 if there are no degrees of freedom.
     pub fn variance(self) -> f64 {
         if self.freedom > 0.0 {
             self.squares / self.freedom
@@ -78,8 +81,9 @@ impl Add for Spread {
 }
 
 impl Noise {
-    /// The noise that a control shows, given the evidence on the baseline against itself. A control
-    /// that never ran together with the baseline shows nothing.
+    /// The noise that a control shows, which is the baseline timed against a second run of itself.
+    /// A change in another cell must stand out from it. A control that never ran together with the
+    /// baseline shows nothing.
     pub fn of_control(control: &Evidence) -> Self {
         let (Rounds::Paired(typical), Rounds::Paired(plain)) = (&control.typical, &control.plain)
         else {
@@ -117,10 +121,11 @@ impl Peers {
         self.spread = self.spread + Noise::of_control(control).control_spread;
     }
 
-    /// The noise that the peers show.
+    /// The noise that a run's benchmarks with one kind of metric show together, which a comparison
+    /// borrows if it has too few rounds to measure its own.
     ///
-    /// Where none of them has a spread, their changes are all there is to go by. Most benchmarks
-    /// are taken not to have changed, so the median size of those changes is noise.
+    /// Where none of them has a spread between rounds, their changes are all there is to go by.
+    /// Most benchmarks are taken not to have changed, so the median size of those changes is noise.
     pub fn into_noise(mut self) -> Noise {
         let mut noise = Noise {
             peers: self.spread,

@@ -20,8 +20,8 @@ pub struct ProblemGroup {
     pub problem: Problem,
 }
 
-/// Groups the problems of one run's benchmarks. Cells share a group where the same reason struck
-/// the same benchmarks in them.
+/// Groups the failures and skips of one run's benchmarks, so that a report tells each once. Cells
+/// share a group where the same reason struck the same benchmarks in them.
 pub(crate) fn groups(benchmarks: &[Observed]) -> Vec<ProblemGroup> {
     let mut by_reason_and_benchmarks: IndexMap<_, ProblemGroup> = IndexMap::new();
     for group in groups_of_single_cells(benchmarks) {
@@ -36,6 +36,7 @@ pub(crate) fn groups(benchmarks: &[Observed]) -> Vec<ProblemGroup> {
 }
 
 /// One group for each cell and reason, with all the benchmarks that the reason struck in that cell.
+/// It is the first step to telling each failure or skip only once in a report.
 fn groups_of_single_cells(benchmarks: &[Observed]) -> Vec<ProblemGroup> {
     let mut by_cell_and_reason = IndexMap::new();
     for observed in benchmarks {
@@ -68,6 +69,7 @@ pub(crate) fn build_failures(record: &Record) -> impl Iterator<Item = ProblemGro
         .map(|(cell, problem)| ProblemGroup {
             gpu: None,
             cells: vec![cell.clone()],
+            // Reports print this where they would name the benchmarks, as in "the code in 13.0".
             benchmarks: vec!["the code".into()],
             problem: problem.clone(),
         })

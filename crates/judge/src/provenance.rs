@@ -54,7 +54,8 @@ struct ProgramCode<'a> {
 }
 
 /// The share of a program's kernel time in `cell` that ran the same code as in `baseline`. It is
-/// `None` if the program was not traced, or if nothing is known of its code.
+/// `None` if the program was not traced, or if nothing is known of its code. A high share warns the
+/// user that the comparison may never have reached the code that was meant.
 pub(crate) fn same_code(
     record: &Record,
     run: &Run,
@@ -99,7 +100,8 @@ pub(crate) fn same_code(
 }
 
 impl SameCode {
-    /// Turns the times of the same code and of unknown code into shares of `total_ns`.
+    /// Works out, for a report, what share of a program's kernel time, `total_ns`, ran code that is
+    /// the same in both cells, by where it came from, and of what share that is unknown.
     fn from_times(
         same_ns_by_source: IndexMap<String, f64>,
         unknown_ns: f64,
@@ -124,7 +126,9 @@ impl SameCode {
 }
 
 impl<'a> ProgramCode<'a> {
-    /// Indexes a program's code in both cells, or gives `None` if either did not build it.
+    /// Indexes a program's device code in both cells, so that each kernel that it ran can be
+    /// checked for being the same code in both. It is `None` if either cell did not build the
+    /// program.
     fn of(
         record: &'a Record,
         run: &Run,
@@ -136,6 +140,7 @@ impl<'a> ProgramCode<'a> {
             .contents
             .workloads()
             .find(|workload| workload.has_parts() && workload.name() == program)?;
+        // A renamed kernel is indexed by its name in the design's baseline, as it is in traces.
         let index = |cell: &CellId| {
             let installed = built.installed(cell)?;
             Some(KernelIndex::new(
@@ -184,6 +189,7 @@ impl<'a> ProgramCode<'a> {
     /// Says whether both cells run the same code for a kernel that none of the project's files
     /// holds. That is known only if both use the same libraries.
     fn compare_library_kernel(&self, kernel: &str) -> Sameness {
+        // Only a Python script records its packages. A compiled program goes by its CUDA libraries.
         if let Some(has_same_packages) = self.has_same_packages {
             // A kernel of no known library may have been compiled as the script ran, from text that
             // differs.
@@ -203,8 +209,9 @@ impl<'a> ProgramCode<'a> {
         Sameness::SameFrom(format!("the same {libraries}"))
     }
 
-    /// The sorted, distinct digests of the versions of a kernel that the GPU would run. Where that
-    /// is not known, they are of all versions.
+    /// The sorted, distinct hashes of the machine code of a kernel that the GPU would run, by which
+    /// to tell whether two cells run the same code. Where it is not known which architecture's
+    /// version that is, they are of all versions.
     fn digests<'k>(&self, versions: &[&'k Kernel]) -> Vec<&'k String> {
         let archs = versions.iter().map(|version| version.arch);
         let chosen = self.gpu.and_then(|gpu| best_for(archs, gpu));

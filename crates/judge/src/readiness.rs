@@ -58,6 +58,7 @@ impl Obstacle {
         let Remark { name, cells, text } = &self.remark;
         let cause = text.trim_end_matches(['.', ':']);
         let mut sentence = format!("{name} does not build under {}: {cause}", some_of(cells));
+        // The build went on without the architectures that its nvcc rejects.
         if self.built_without {
             sentence += ". The rest was built";
         }
@@ -66,7 +67,9 @@ impl Obstacle {
 }
 
 impl Readiness {
-    /// Gathers what the builds of all workloads in `records` have shown.
+    /// Gathers what a report says of whether the user's code builds as it is written in each cell:
+    /// what fails, what had to be changed, which warnings are new, and which device code came
+    /// prebuilt.
     pub fn of(records: &[Record]) -> Self {
         let mut all = Self::default();
         for record in records {
@@ -101,6 +104,8 @@ impl CellsByText {
         self.0.entry(text).or_default().insert(cell.clone());
     }
 
+    /// Turns each text about the build of a program or library into one line for the report, which
+    /// names all the cells that it holds for.
     fn into_remarks(self, workload: &dyn Workload) -> Vec<Remark> {
         self.0
             .into_iter()
@@ -113,10 +118,13 @@ impl CellsByText {
     }
 }
 
-/// What keeps a workload from building as it is written, with one entry for each cause.
+/// What keeps a program or library from building as it is written, with one entry for each cause.
+/// It fails the gate if the baseline of a gated cell does build.
 fn obstacles(design: &Design, workload: &dyn Workload) -> Vec<Obstacle> {
     let mut causes = CellsByText::default();
     for cell in &design.cells {
+        // These are architectures that the project asks for and the cell's nvcc does not know. The
+        // build goes on without them.
         let rejected = rejected_architectures(workload, &cell.id);
         if let Some(Problem::Unbuilt { cause, .. }) = workload.failures().get(&cell.id) {
             causes.add(cause.clone(), &cell.id);
@@ -153,7 +161,9 @@ fn builds_whole(workload: &dyn Workload, cell: &CellId) -> bool {
     !workload.failures().contains_key(cell) && rejected_architectures(workload, cell).is_empty()
 }
 
-/// What was not done as the project does it, in the cells' builds of a workload.
+/// What cuda-compare did otherwise than the project does, in the cells' builds of a program or
+/// library. The report lists it, so that the user knows how what was measured differs from their
+/// own build.
 fn changes(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     let mut changes = CellsByText::default();
     for cell in &design.cells {
@@ -166,7 +176,8 @@ fn changes(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     changes.into_remarks(workload)
 }
 
-/// The files with device code that a workload carries, and that existed before its build.
+/// The files with device code that a program or library carries, and that existed before its build.
+/// The report names them, since no cell's toolkit compiled their kernels.
 fn prebuilt_files(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     let mut files = CellsByText::default();
     for cell in design.cells.iter().map(|cell| &cell.id).sorted() {
@@ -179,7 +190,8 @@ fn prebuilt_files(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     files.into_remarks(workload)
 }
 
-/// The warnings that a workload's build gives in a cell, and not in that cell's baseline.
+/// The compiler warnings that the build of a program or library gives in a cell, and not in that
+/// cell's baseline. They show the user what moving to that toolkit would bring.
 fn new_warnings(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     let mut warnings = CellsByText::default();
     for pair in design.pairs() {
@@ -194,7 +206,9 @@ fn new_warnings(design: &Design, workload: &dyn Workload) -> Vec<Remark> {
     warnings.into_remarks(workload)
 }
 
-/// The warnings of `new` whose wording is not among those of `old`, with each wording listed once.
+/// The compiler warnings that a cell's build, `new`, gives and its baseline's, `old`, does not, for
+/// the report. They are matched by their wording, since paths and line numbers differ between
+/// toolkits, and each wording is listed once.
 fn added_warnings(old: &Remarks, new: &Remarks) -> Vec<String> {
     let mut seen: HashSet<String> = old
         .warnings

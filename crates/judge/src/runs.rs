@@ -21,7 +21,8 @@ pub(crate) struct LabelledRun<'a> {
     pub gpu: &'a Option<String>,
 }
 
-/// All runs of `records`, each with its label from `gpus`, which [`gpu_labels`] has made.
+/// All runs of `records`, each with its label from `gpus`, which `gpu_labels` has made. A verdict
+/// names its GPU by that label, so it is what ties a verdict to its run.
 pub(crate) fn with_labels<'a>(
     records: &'a [Record],
     gpus: &'a [Option<String>],
@@ -67,10 +68,12 @@ struct GpuIdentity<'a> {
     repetition: usize,
 }
 
-/// The label of the GPU of each run in `records`.
+/// The label of the GPU of each run in `records`, which keeps the verdicts of different GPUs apart
+/// in a report and in the gate.
 ///
-/// A GPU goes by its model, and by a number too where there are several of one model. Shards share
-/// a label. A lone run whose GPU is not known has none.
+/// A GPU goes by its model, and by a number too where there are several of one model. Shards, which
+/// are the pieces of one split measurement, share a label. A lone run whose GPU is not known has
+/// none.
 pub(crate) fn gpu_labels(records: &[Record]) -> Vec<Option<String>> {
     let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
     let mut gpus = Vec::new();
@@ -94,7 +97,8 @@ pub(crate) fn gpu_labels(records: &[Record]) -> Vec<Option<String>> {
         .collect()
 }
 
-/// The label of `gpu`, which is numbered by its place in `of_same_model` unless it is alone there.
+/// The name that a report gives `gpu`, such as "H100 #1". It is numbered by its place in
+/// `of_same_model` unless it is alone there.
 fn label(gpu: &GpuIdentity, of_same_model: &[GpuIdentity]) -> Option<String> {
     if of_same_model.len() == 1 {
         return gpu.model.map(String::from);
@@ -112,8 +116,9 @@ fn does_same_work(one: &Run, other: &Run) -> bool {
     one.shard == other.shard && gpu_model(one) == gpu_model(other)
 }
 
-/// A sentence on why a run is not all that it was meant to be, or `None` if nothing is missing. An
-/// unfinished shard leaves no gap if another of `all_runs` has measured it to the end.
+/// A sentence on why a run is not all that it was meant to be, which keeps the gate from passing,
+/// or `None` if nothing is missing. An unfinished shard, which is one piece of a split measurement,
+/// leaves no gap if another of `all_runs` has measured it to the end.
 pub(crate) fn gap(labelled: &LabelledRun, all_runs: &[LabelledRun]) -> Option<String> {
     let run = labelled.run;
     let mut subject = run.shard.map_or("the run".into(), Shard::title);
@@ -163,7 +168,8 @@ pub(crate) fn notes(run: &Run) -> Vec<String> {
 }
 
 /// A sentence for each thing that made the run noisier than it need have been, with the number of
-/// rounds in which it was seen.
+/// rounds in which it was seen. A report gives them beside an undecided verdict, which they may
+/// explain.
 pub(crate) fn disturbances(run: &Run) -> Vec<String> {
     let mut rounds_by_cause: BTreeMap<String, usize> = BTreeMap::new();
     let mut record = |cause: String| *rounds_by_cause.entry(cause).or_default() += 1;
@@ -185,7 +191,8 @@ pub(crate) fn disturbances(run: &Run) -> Vec<String> {
         .collect()
 }
 
-/// A warning if shards that share a GPU's label ran on different physical cards.
+/// A warning if the shards of one measurement, which a report shows as one GPU, ran on different
+/// physical cards. The times of two benchmarks may then not be comparable.
 pub(crate) fn note_on_cards(runs: &[LabelledRun]) -> Option<String> {
     let cards = runs
         .iter()

@@ -41,7 +41,9 @@ mod tests {
 
     use super::*;
 
-    /// The scatter of one cell's `device` time, given each round's turns in milliseconds.
+    /// How much one cell's `device` time jumps between timed batches, as a multiple of its
+    /// threshold, given each round's batches in milliseconds. The tests check which kinds of noise
+    /// count in that.
     fn scatter_of(rounds: &[&[f64]]) -> Option<f64> {
         let mut benchmark = Benchmark::default();
         let cell = CellId::from("a").itself();
@@ -57,6 +59,8 @@ mod tests {
         scatter(&Design::of(Vec::new()), "b", &benchmark, &Metric::Device)
     }
 
+    /// Benchmarks that scatter more get more timed batches in each process. Those average out a
+    /// stall, but not a difference between processes, so only the first may count.
     #[test]
     fn stalls_count_and_the_levels_of_processes_do_not() {
         assert_eq!(scatter_of(&[&[1.0; 5], &[2.0; 5]]), Some(0.0));

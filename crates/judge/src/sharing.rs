@@ -25,8 +25,10 @@ pub fn rounds_to_share(has_host_times: bool) -> RangeInclusive<u32> {
     first..=LOOKS[0]
 }
 
-/// The blocks of a metric that count towards its verdicts. Those from a shared process are left out
-/// unless, for every pair of cells, they agree with those from separate processes.
+/// The samples of a metric that count towards its verdicts, in blocks of cells that ran together.
+/// Some rounds hold all cells in one process, which is cheap but hides what a cell does to a whole
+/// context. Those are left out unless, for every pair of cells, they agree with the rounds in
+/// separate processes.
 pub(crate) fn trusted_blocks<'a>(
     design: &Design,
     name: &str,
@@ -61,7 +63,8 @@ pub(crate) fn trusted_blocks<'a>(
 }
 
 /// Whether two sets of rounds agree on a change: within half the threshold by trimmed means, and
-/// within the whole of it by plain means, which show stalls and are much the noisier.
+/// within the whole of it by plain means, which show stalls and are much the noisier. Only then are
+/// the cheap rounds, with all cells in one process, trusted beside the others.
 fn show_same_change(one: &Evidence, other: &Evidence, threshold: f64) -> bool {
     let log_threshold = threshold.ln_1p();
     (one.typical.change() - other.typical.change()).abs() < log_threshold / 2.0

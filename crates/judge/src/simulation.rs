@@ -31,10 +31,12 @@ fn share_of(tries: usize, mut happens: impl FnMut() -> bool) -> f64 {
     (0..tries).filter(|_| happens()).count() as f64 / tries as f64
 }
 
-/// Runs one benchmark until a look decides all its cells, and returns their verdicts.
+/// Simulates one benchmark, to measure how often verdicts are wrong. As a real run does, it judges
+/// after certain rounds and stops once all its cells are decided.
 ///
-/// The cells share a baseline and its control, and each is slower by the log ratio `change`.
-/// `process_noise` draws how far one process is from its cell's true level, as a logarithm.
+/// The cells share a baseline, which also runs against itself, and each is slower by the log ratio
+/// `change`. `process_noise` draws how far one process is from its cell's true level, as a
+/// logarithm.
 fn run_benchmark(
     rule: &Rule,
     threshold: f64,
@@ -63,8 +65,10 @@ fn run_benchmark(
     verdicts
 }
 
-/// The share of runs of identical cells in which any of so many comparisons is slower or faster.
+/// The rate of false alarms: the share of simulated runs of identical cells in which any of so many
+/// comparisons is called slower or faster.
 fn alarm_rate(comparisons: usize, threshold: f64, mut process_noise: impl FnMut() -> f64) -> f64 {
+    // The chance of a false alarm is split over every comparison, each time that it is judged.
     let rule = Rule::new(comparisons * LOOKS.len(), USUAL_NOISE.0);
     share_of(RUNS, || {
         for _ in 0..comparisons / CELLS_PER_BENCHMARK {
@@ -117,7 +121,7 @@ fn timings_that_flip_between_two_levels_raise_an_alarm_in_at_most_one_run_of_twe
 }
 
 /// The share of runs that are called the same after so many rounds, although the cell is 6% slower
-/// in half of its processes.
+/// in half of its processes. It shows why a run gives no verdict before its sixth round.
 fn share_missed_after(rounds: u32) -> f64 {
     let noise = recorded_noise("fma_device");
     let rule = Rule::new(2 * LOOKS.len(), USUAL_NOISE.0);
@@ -137,6 +141,8 @@ fn share_missed_after(rounds: u32) -> f64 {
     })
 }
 
+/// A look is a round after which verdicts are given. This shows why the first comes after six
+/// rounds and not after four.
 #[test]
 fn an_earlier_first_look_would_call_more_real_changes_the_same() {
     let after_four = share_missed_after(4);
@@ -161,8 +167,9 @@ fn a_change_of_twice_the_threshold_is_found() {
     assert!(found >= comparisons * 99 / 100);
 }
 
-/// A random round of the recording's `enqueue` for its first two copies, in which the second copy
-/// is made slower by half in a fifth of its turns.
+/// A random round of real `enqueue` times of two identical cells, in which the second is made
+/// slower by half in a fifth of its timed batches. A median would hide that, and the verdict must
+/// not.
 fn round_with_stalls(round: u32, rng: &mut Rng) -> Block {
     let recorded = &RECORDING.runs[0].benchmarks[0].metrics[&Metric::Enqueue].blocks;
     let mut block = recorded[rng.usize(..recorded.len())].clone();
@@ -202,8 +209,9 @@ fn a_slowdown_of_half_in_a_fifth_of_the_turns_is_never_the_same() {
     }
 }
 
-/// A benchmark of [`MOST_ROUNDS`], of which the usual ones share a process. The second cell is
-/// slower by the fraction `change`, but only where it has a context of its own.
+/// A simulated benchmark in which the second cell is slower by the fraction `change`, but only
+/// where it has a CUDA context of its own. The usual rounds hold all cells in one process and so
+/// hide that, and a test checks that the verdict still shows it.
 fn with_shared_rounds(
     metric: &Metric,
     change: f64,
@@ -226,7 +234,9 @@ fn with_shared_rounds(
     benchmark
 }
 
-/// The verdict at the first look that decides a benchmark of one metric, if any look does.
+/// The verdict that a real run would end with, given `whole`, a simulated benchmark of one metric
+/// with all its rounds. It is judged after the same rounds as a real one, until it is decided, if
+/// it ever is.
 fn first_verdict(whole: &Benchmark, threshold: f64) -> Option<Verdict> {
     for rounds in LOOKS {
         let mut so_far = whole.clone();
@@ -251,8 +261,9 @@ fn first_verdict(whole: &Benchmark, threshold: f64) -> Option<Verdict> {
     None
 }
 
-/// The share of runs that end with one of `verdicts`, where some rounds share a process and so hide
-/// the cell's `change`. The noise is that of the recording's column `recorded`.
+/// The share of simulated runs that end with one of `verdicts`, where some rounds hold all cells in
+/// one process and so hide the cell's `change`. It measures what those cheap rounds cost in errors.
+/// The noise is that of the column `recorded` in a recording from a real GPU.
 fn share_ending_with(recorded: &str, threshold: f64, change: f64, verdicts: &[Verdict]) -> f64 {
     let metric = if recorded == "enqueue" {
         Metric::Enqueue
@@ -273,6 +284,8 @@ fn share_ending_with(recorded: &str, threshold: f64, change: f64, verdicts: &[Ve
     share
 }
 
+/// To save creating contexts, some rounds hold all cells in one process. They cannot see a slowdown
+/// that acts on a whole CUDA context, so the other rounds must still find it.
 #[test]
 fn rounds_in_one_process_raise_no_alarm_and_hide_no_change_of_a_whole_context() {
     for (metric, threshold) in [

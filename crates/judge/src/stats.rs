@@ -47,7 +47,8 @@ impl Estimate {
     }
 
     /// Welch's estimate of the difference between the means of two independent samples, whose
-    /// variances may differ. Each sample must have two values or more.
+    /// variances may differ. Each sample must have two values or more. It compares cells that never
+    /// ran together, and so have no ratio for each round.
     pub fn minus(self, other: Self) -> Self {
         let variance = self.error.powi(2) + other.error.powi(2);
         // The degrees of freedom come from the Welch–Satterthwaite equation, which is undefined
@@ -76,10 +77,11 @@ impl Estimate {
 }
 
 /// The total number of rounds after which the margin of an estimate's interval would be under
-/// `wanted_margin`, if the noise stayed as it was in the rounds so far.
+/// `wanted_margin`, if the noise stayed as it was. It tells a run, and the user, whether more
+/// rounds would decide a comparison.
 ///
-/// The answer is rounded up to a look, or to the fewest rounds that can measure noise. It is `None`
-/// if not even the last look would do.
+/// The answer is rounded up to a round after which verdicts are given, or to the fewest rounds that
+/// can measure noise. It is `None` if not even the longest run would do.
 pub(crate) fn rounds_needed(
     estimate: Estimate,
     rounds_so_far: usize,

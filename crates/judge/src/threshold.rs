@@ -21,7 +21,8 @@ const CONTEXT_SCATTER_NS: f64 = 100e6;
 const OTHER_FLOOR_NS: f64 = 50.0;
 
 /// Whether a selector covers this metric of this benchmark. A selector is the name of a metric, a
-/// glob over benchmarks, or `GLOB:METRIC`.
+/// glob over benchmarks, or `GLOB:METRIC`. The matrix says by selectors where a threshold or an
+/// `[[accept]]` entry applies.
 pub(crate) fn covers(selector: &str, benchmark: &str, metric: Option<&Metric>) -> bool {
     if names_metric(selector, metric) || selects(selector, benchmark) {
         return true;
@@ -68,8 +69,9 @@ pub(crate) fn notes_on_unmatched_selectors(record: &Record) -> Vec<String> {
     notes
 }
 
-/// The threshold, as a fraction, for one metric of the benchmark `name`. It depends on the
-/// baseline's value, since a time must also change by more than a floor in nanoseconds.
+/// The smallest change, as a fraction, that counts as slower or faster for one metric of the
+/// benchmark `name`. It depends on the baseline's value, since a time must also change by more than
+/// a floor in nanoseconds.
 pub(crate) fn of(
     design: &Design,
     name: &str,
@@ -111,14 +113,17 @@ struct Defaults {
     floor_count: f64,
 }
 
-/// The larger of a metric's relative threshold and its floor, as a fraction. Only a time has a
-/// `scale`, and so a floor. For each of the two, the last selector that matches sets it.
+/// The smallest change that counts as slower or faster, as a fraction. It is the larger of a
+/// percentage and a floor in nanoseconds, which keeps jitter in short times from counting. Only a
+/// time has a `scale`, and so a floor. For each of the two, the last of the user's settings that
+/// matches sets it.
 fn threshold(settings: &Thresholds, benchmark: &str, metric: &Metric, scale: Option<Scale>) -> f64 {
     let defaults = defaults(metric, scale);
     let fraction = last_match(&settings.relative, benchmark, metric)
         .map_or(defaults.fraction, |percent| percent.0);
     let floor_ns = last_match(&settings.floors, benchmark, metric)
         .map_or(defaults.floor_ns, |span| span.0.as_nanos() as f64);
+    // For a chain of kernels, the floor counts once for each of them.
     let floor_as_fraction = scale.map_or(0.0, |scale| {
         floor_ns * defaults.floor_count / scale.nanoseconds
     });
@@ -158,7 +163,8 @@ fn defaults(metric: &Metric, scale: Option<Scale>) -> Defaults {
     }
 }
 
-/// The value of the last setting whose selector covers this metric of this benchmark.
+/// The value of the last of the user's thresholds or floors whose pattern covers this metric of
+/// this benchmark. A later setting thus overrides an earlier one.
 fn last_match<'a, T>(
     settings: &'a [(String, T)],
     benchmark: &str,
@@ -176,6 +182,8 @@ mod tests {
 
     use super::*;
 
+    /// The smallest change that counts for a time of this metric and size, where the user has set
+    /// no threshold. The tests check the defaults by it.
     fn default_threshold(metric: &str, scale: Scale) -> f64 {
         threshold(
             &Thresholds::default(),
@@ -195,9 +203,11 @@ mod tests {
             };
             default_threshold(metric, scale)
         };
+        // Times of 100 µs get the default percentages.
         assert_eq!(at("device", 1e5), 0.02);
         assert_eq!(at("enqueue", 1e5), 0.03);
         assert_eq!(at("cold", 1e5), 0.3);
+        // The floors are 150 ns on the GPU, 50 ns on the host, and 100 ms for a whole program.
         assert_eq!(at("empty_device", 1500.0), 0.1);
         assert_eq!(at("enqueue", 500.0), 0.1);
         assert_eq!(at("wall", 5e8), 0.2);
@@ -211,6 +221,8 @@ mod tests {
             gpu_steps: 100.0,
             creates_a_context: false,
         };
+        // A hundred floors of 150 ns are 15% of the chain's 100 µs. The host's time keeps its usual
+        // 3%.
         assert_eq!(default_threshold("device", chain), 0.15);
         assert_eq!(default_threshold("round_trip", chain), 0.15);
         assert_eq!(default_threshold("enqueue", chain), 0.03);

@@ -34,7 +34,8 @@ pub struct Timing {
     pub(crate) estimate: Estimate,
 }
 
-/// A benchmark's timing for each metric in each cell that has samples and no problem.
+/// A benchmark's timing for each metric in each cell that has samples and no problem. A report
+/// shows these absolute figures beside the ratios.
 pub(crate) fn timings(observed: &Observed) -> Vec<Timing> {
     let mut timings = Vec::new();
     for metric in &observed.metrics {
@@ -47,7 +48,9 @@ pub(crate) fn timings(observed: &Observed) -> Vec<Timing> {
     timings
 }
 
-/// The geometric mean of a cell's rounds with its interval, or `None` if the cell has no samples.
+/// One cell's own figure for a report, as opposed to its ratio against a baseline: the geometric
+/// mean of its rounds, with its interval and any throughput. It is `None` if the cell has no
+/// samples.
 fn timing(observed: &Observed, metric: &ObservedMetric, cell: &CellId) -> Option<Timing> {
     let levels = metric.levels.get(&cell.itself())?;
     let estimate = Estimate::of(levels);

@@ -13,10 +13,10 @@ use crate::kernels::{self, is_user_kernel};
 use crate::ptxas_log::Log;
 use crate::symbols::Symbols;
 
-/// Reads a binary's machine code for every architecture that it has.
-///
-/// `build_log` is what nvcc printed under `-Xptxas=-v`, while compiling and then while linking. It
-/// may be empty.
+/// Reads how a binary was built, and figures such as the registers, spills and loops of each
+/// kernel, for every architecture that it has. `explain` compares these between two builds to name
+/// the cause of a slowdown. `build_log` is what nvcc printed under `-Xptxas=-v`, while compiling
+/// and then while linking, and may be empty.
 pub fn read(cuobjdump: &Cuobjdump, path: &Path, build_log: &str) -> Result<Binary> {
     let file = File::open(path)?;
     let is_lto = file.images_of(ImageKind::Intermediate).next().is_some();
@@ -51,7 +51,8 @@ pub fn read(cuobjdump: &Cuobjdump, path: &Path, build_log: &str) -> Result<Binar
     Ok(binary)
 }
 
-/// Whether any PTX that the driver may compile was built for debugging, with `-G`.
+/// Whether any PTX that the driver may compile was built for debugging, with `-G`. That would
+/// explain a slowdown, and a binary with no machine code shows it nowhere else.
 fn has_debug_ptx(file: &File) -> Result<bool> {
     let mut is_debug = false;
     for image in embedded::ptx_images(file)? {

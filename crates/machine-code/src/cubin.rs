@@ -63,7 +63,8 @@ impl Cubin {
     }
 
     /// Whether a host program that was compiled with `other` finds every kernel and variable that
-    /// it needs in this cubin.
+    /// it needs in this cubin. `remedy` checks this before it tries an older toolkit's code in its
+    /// place.
     pub fn has_symbols_of(&self, other: &Self) -> bool {
         for needed in &other.entries {
             if !self.entries.iter().any(|own| own.symbol == needed.symbol) {
@@ -87,7 +88,8 @@ pub(crate) fn is_kernel(symbol: &Sym) -> bool {
     symbol.is_function() && symbol.st_other & ENTRY_POINT != 0
 }
 
-/// The kernels whose code is in a cubin, in the order of its symbol table.
+/// The kernels whose code is in a cubin, in the order of its symbol table. Each has a digest of its
+/// instructions, which tells whether two builds gave it the same code.
 fn read_kernels(elf: &Elf, bytes: &[u8]) -> Vec<CubinKernel> {
     let mut section_ranges = BTreeMap::new();
     for (index, header) in elf.section_headers.iter().enumerate() {
@@ -115,6 +117,8 @@ fn read_kernels(elf: &Elf, bytes: &[u8]) -> Vec<CubinKernel> {
 }
 
 /// The symbol of each `__device__` or `__constant__` variable of a cubin, by its readable name.
+/// Replaying a captured launch with another build's cubin needs this, to fill the same variables
+/// there.
 fn read_variables(elf: &Elf) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     for entry in &elf.syms {
@@ -130,7 +134,8 @@ fn read_variables(elf: &Elf) -> BTreeMap<String, String> {
     variables
 }
 
-/// The releases of the ptxas and the nvlink that made a cubin.
+/// The CUDA releases of the ptxas and the nvlink that made a cubin, which show whether a build
+/// really used the toolkit that it was meant to.
 pub fn releases(cubin: &[u8]) -> Vec<Version> {
     if cubin_header::has_old_layout(cubin) {
         // The header holds a release such as 12.4 as the number 124.

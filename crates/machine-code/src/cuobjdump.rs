@@ -33,8 +33,9 @@ pub struct Cuobjdump {
 }
 
 impl Cuobjdump {
-    /// Disassembles a file's machine code for one architecture, and returns a module for each
-    /// cubin. With `only`, just those symbols are needed, and the text of their SASS is kept.
+    /// Disassembles a file's machine code for one architecture, and returns the figures of each
+    /// cubin's functions. `only` is for listings and diffs: just those symbols are needed, and the
+    /// text of their SASS is kept too.
     pub(crate) fn dump(
         &self,
         file: &File,
@@ -48,6 +49,7 @@ impl Cuobjdump {
             .cubins()
             .filter(|image| image.arch == arch)
             .collect_vec();
+        // A wrapper, such as a container, may not see the temporary files of a parallel dump.
         let mut modules = if cubins.len() > 1 && only.is_none() && !self.is_wrapped {
             self.dump_in_parallel(file, &cubins, symbols)
                 .with_context(|| format!("in {}", path.display()))?
@@ -83,6 +85,7 @@ impl Cuobjdump {
     }
 
     /// Disassembles one cubin of a file, by way of a temporary file that holds only that cubin.
+    /// That lets several cuobjdumps share the work on one large library.
     fn dump_cubin(&self, file: &File, image: &Image, symbols: &Symbols) -> Result<Vec<Module>> {
         let cubin = tempfile::Builder::new().suffix(".cubin").tempfile()?;
         std::fs::write(&cubin, file.unpack(image)?)?;
@@ -124,6 +127,7 @@ impl Cuobjdump {
             None => Ok(Vec::new()),
         };
         let status = child.wait()?;
+        // This hook lets the caller notice that the whole job is being stopped, before any error.
         (self.after_exit)(status);
         ensure!(
             status.success(),
@@ -137,8 +141,10 @@ impl Cuobjdump {
         Ok(parsed?)
     }
 
-    /// The command that dumps resource usage and SASS, still without the file to read. It names the
-    /// symbols in `only` if they are few and short enough; otherwise it dumps every function.
+    /// The cuobjdump command that dumps resource usage and SASS, still without the file to read. It
+    /// names the symbols in `only` if they are few and short enough. Otherwise it dumps every
+    /// function, since cuobjdump reads the whole cubin again for each name, and Linux limits an
+    /// argument's length.
     fn dump_command(&self, arch: Option<Arch>, only: Option<&[&str]>) -> Command {
         let mut command = (self.command)();
         command.args(["-res-usage", "-sass"]);

@@ -69,10 +69,11 @@ pub fn diff(old: &str, new: &str, [old_label, new_label]: [&str; 2]) -> String {
     diff.unified_diff().header(old_label, new_label).to_string()
 }
 
-/// Diffs the SASS of the kernels that changed most, on the newest architecture of both builds.
-///
-/// `with_spares` adds a spare diff for every other changed kernel of every architecture, since any
-/// of them may turn out slower. cuobjdump runs at most once for each side and architecture.
+/// Diffs the SASS of the kernels that changed most, on the newest architecture of both builds. The
+/// diffs are stored, so that a machine with no toolkit can show them. `with_spares` adds a spare
+/// diff for every other changed kernel of every architecture, since any of them may turn out
+/// slower; a result keeps a spare only if its kernel ran. cuobjdump runs at most once for each side
+/// and architecture.
 pub fn changed_kernels(old: Side, new: Side, with_spares: bool) -> Result<Vec<Diff>> {
     let views = matching::views(&old.build.binary, &new.build.binary, &[]);
     let newest_first = views.iter().rev().filter_map(|view| {
@@ -94,7 +95,9 @@ pub fn changed_kernels(old: Side, new: Side, with_spares: bool) -> Result<Vec<Di
     Ok(diffs)
 }
 
-/// Diffs as many of one architecture's kernels as `quota` allows, the most changed first.
+/// Diffs the SASS of one architecture's changed kernels between two builds, the most changed first,
+/// up to `quota.total`. The diffs are stored in results, so each is cut short, and those after the
+/// first `quota.kept` are marked as spares, which are kept only if their kernel runs.
 fn diffs_for_arch(old: Side, new: Side, archs: ArchPair, quota: Quota) -> Result<Vec<Diff>> {
     let mut changed = most_changed_first(old.build, new.build, archs);
     changed.truncate(quota.total);
@@ -126,7 +129,9 @@ fn diffs_for_arch(old: Side, new: Side, archs: ArchPair, quota: Quota) -> Result
     Ok(diffs)
 }
 
-/// The kernels that both builds have with different code, by how much their figures changed.
+/// The kernels that both builds have with different code, sorted by how much figures such as their
+/// registers and instructions changed. Only so many diffs are stored, and they go to the first of
+/// these.
 fn most_changed_first<'a>(
     old: &'a Build,
     new: &'a Build,
@@ -147,8 +152,9 @@ fn most_changed_first<'a>(
 }
 
 impl Side<'_> {
-    /// The normalised SASS of each of `kernels`, in their order, from one run of cuobjdump. A
-    /// kernel that is not found in the binary gets `None`.
+    /// The SASS of each of `kernels` in this build, without addresses and register numbers, ready
+    /// to be diffed against the other build's. They come in the kernels' order, from one run of
+    /// cuobjdump. A kernel that is not found in the binary gets `None`.
     fn listings(&self, arch: Arch, kernels: &[&Kernel]) -> Result<Vec<Option<String>>> {
         let file = File::open(self.path)?;
         let symbols = Symbols::read(&file, arch.sm)?;

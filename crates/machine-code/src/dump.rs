@@ -55,7 +55,9 @@ pub(crate) enum SassText {
     Discard,
 }
 
-/// Parses cuobjdump's output into one module for each cubin that has functions.
+/// Parses the output of `cuobjdump -res-usage -sass` into a `Module` for each cubin that has
+/// functions, which holds their resource usage, counts of instructions and loops. `symbols` comes
+/// from the cubins' ELF tables, and `text` says whether to keep the SASS for a listing.
 pub(crate) fn parse(
     mut output: impl BufRead,
     symbols: &Symbols,
@@ -92,7 +94,8 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    /// Takes in the next line of the dump. Lines of an unknown kind are ignored.
+    /// Takes in the next line of the output of `cuobjdump -res-usage -sass`, and adds what it says
+    /// to the cubin or the function that is being read. Lines of an unknown kind are ignored.
     fn read_line(&mut self, untrimmed: &str) {
         let line = untrimmed.trim_ascii();
         if line.starts_with("/*")
@@ -124,7 +127,9 @@ impl Parser<'_> {
         }
     }
 
-    /// Reduces the function that is being read, if any, to its figures, and adds it to the module.
+    /// Reduces the function whose SASS has just been read, if any, to what builds are compared by:
+    /// its counts of instructions, its loops and a digest of its code. It adds that to the current
+    /// cubin's functions.
     fn end_function(&mut self) {
         let Some(partial) = self.function.take() else {
             return;
@@ -144,7 +149,8 @@ impl Parser<'_> {
         self.module.functions.insert(partial.symbol, function);
     }
 
-    /// Finishes the module that is being read, and keeps it if it has any functions.
+    /// Finishes the cubin whose part of cuobjdump's output has just ended, and keeps it if it has
+    /// any functions.
     fn end_module(&mut self) {
         self.end_function();
         let module = std::mem::take(&mut self.module);
@@ -196,7 +202,8 @@ impl PartialFunction {
 }
 
 /// Divides a function's SASS into its loops and the code outside them. Where there is line
-/// information, each loop gets the source line of the branch that closes it.
+/// information, each loop gets the source line of the branch that closes it. A report can then
+/// point to the loop that got worse.
 fn regions_with_lines(symbol: &str, sass: &str, symbols: &Symbols) -> Vec<Region> {
     let is_rare = |address| symbols.is_rare_subroutine(symbol, address);
     let mut regions = Vec::new();
@@ -210,7 +217,8 @@ fn regions_with_lines(symbol: &str, sass: &str, symbols: &Symbols) -> Vec<Region
     regions
 }
 
-/// Parses a function's SASS into instructions with their stall counts.
+/// Parses a function's SASS into instructions with their stall counts. Their sum estimates the
+/// cycles that a pass through a loop takes.
 ///
 /// From Volta on, an instruction takes 16 bytes, and the line after it shows the second word of its
 /// encoding, which holds the count. An instruction without such a line counts as one cycle.
@@ -307,10 +315,12 @@ mod tests {
     #[test]
     fn the_digest_sees_scheduling_but_not_link_addresses() {
         let digest = |dump: &str| first_module(dump).functions["k"].digest;
+        // This moves an offset that the linker chose, in the text and in the encoding.
         let moved = DUMP
             .replace("c[0x4][0x8]", "c[0x4][0x18]")
             .replace("0x01000200", "0x01000600");
         assert_eq!(digest(&moved), digest(DUMP));
+        // These change an instruction's scheduling bits, and then the rest of its encoding.
         assert_ne!(digest(&DUMP.replace("0x001ea2", "0x001ea4")), digest(DUMP));
         assert_ne!(
             digest(&DUMP.replace("0x00000404", "0x00000406")),
@@ -331,6 +341,7 @@ mod tests {
             let damaged = format!("{}{noise}{rest}", &DUMP[..cut]);
             let modules = parse(damaged.as_bytes(), &Symbols::default(), SassText::Keep).unwrap();
             let functions = modules.iter().flat_map(|module| module.functions.values());
+            // The whole dump has four instructions, with its padding.
             prop_assert!(functions.map(|function| function.instructions).sum::<u32>() <= 4);
         }
     }

@@ -33,13 +33,16 @@ pub struct Embedded {
     pub targets: Vec<Target>,
 }
 
-/// Finds the CUDA releases that compiled a binary's device code, and the GPUs that it targets.
+/// Finds the CUDA releases that compiled a binary's device code, and the GPUs that it targets. It
+/// needs no toolkit, so it can tell which one to disassemble a binary with, and whether a project's
+/// build used the one that it was given.
 pub fn embedded(binary: &Path) -> Result<Embedded> {
     let file = File::open(binary)?;
     let mut compilers = BTreeSet::new();
     for image in file.cubins() {
         compilers.extend(cubin::releases(&file.unpack(image)?));
     }
+    // Where no cubin names its release, the version of the PTX language stands in.
     if compilers.is_empty() {
         for image in ptx_images(&file)? {
             if let Some(release) = ptx_release(&file.text(image)?) {
@@ -53,7 +56,8 @@ pub fn embedded(binary: &Path) -> Result<Embedded> {
     })
 }
 
-/// The readable names of the kernels in a binary, an archive or a file of PTX.
+/// The readable names of the kernels in a binary, an archive or a file of PTX. It needs no toolkit,
+/// and tells which of the files that a build made hold kernels.
 pub fn kernel_names(path: &Path) -> Result<BTreeSet<String>> {
     if path.extension().is_some_and(|extension| extension == "ptx") {
         return Ok(kernel_names_in_ptx(&fs_err::read_to_string(path)?));

@@ -91,7 +91,8 @@ impl<'a> Instruction<'a> {
     }
 
     /// Whether this is one of the instructions by which the precise forms of division, sinf, expf,
-    /// logf and powf can be recognised.
+    /// logf and powf can be recognised. A build that newly has them may be slower for having lost
+    /// the fast forms.
     pub fn marks_precise_math(&self) -> bool {
         const TELLTALE_CONSTANTS: [&str; 4] =
             ["0x3f2aaaab", "0xc0d55555", "0x3f3504f3", "0xc0cafb0d"];
@@ -137,8 +138,9 @@ pub(crate) struct LinkedOperand<'a> {
 }
 
 impl<'a> LinkedOperand<'a> {
-    /// Finds an instruction's first operand in a constant bank that the linker lays out. Returns
-    /// `None` if there is none, or if its offset is computed at run time.
+    /// Finds an instruction's first operand in a constant bank that the linker lays out. Its offset
+    /// moves between builds of the same code, so digests and diffs leave it out. Returns `None` if
+    /// there is no such operand, or if its offset is computed at run time.
     pub fn find(text: &'a str) -> Option<Self> {
         for (start, _) in text.match_indices('c') {
             let (before, rest) = text.split_at(start);

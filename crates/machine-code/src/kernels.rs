@@ -55,7 +55,9 @@ pub(crate) fn is_user_kernel(symbol: &str) -> bool {
     !is_from_shim && !symbol.contains(DEVICE_RUNTIME)
 }
 
-/// The user's kernels in the dumped modules of one architecture, in the order of their names.
+/// The user's kernels in the cubins that cuobjdump dumped for one architecture, each with figures
+/// that cover the functions it calls, in the order of their names. These are what two builds are
+/// compared by.
 pub(crate) fn in_modules<'a>(
     modules: &'a [Module],
     symbols: &'a Symbols,
@@ -90,6 +92,7 @@ pub(crate) fn in_modules<'a>(
 
 /// Tells apart kernels that have the same name, and sorts them by their labels. Each is labelled
 /// with its source file if all have different ones, and otherwise with a number, as in `#2`.
+/// Private kernels of different files can share a name, and reports must show which is which.
 fn label_twins(twins: &mut [DumpedKernel]) {
     let files = twins
         .iter()
@@ -113,8 +116,9 @@ fn source_file(symbol: &str) -> Option<String> {
     Some(file.as_str().into())
 }
 
-/// Gathers what the dump, the cubin's tables and ptxas's log say of one kernel and its callees.
-/// Returns `None` if the dump does not give the kernel's resource usage.
+/// Makes the record of a kernel that is compared between builds, from what cuobjdump's dump, the
+/// cubin's ELF tables and ptxas's log say of it and its callees. Returns `None` if the dump does
+/// not give the kernel's resource usage.
 fn describe_kernel<'a>(
     module: &'a Module,
     symbols: &'a Symbols,
@@ -140,6 +144,7 @@ fn describe_kernel<'a>(
     let callee_names = callees.into_iter().map(|callee| callee.name);
     let kernel = Kernel {
         name: names::readable(symbol),
+        // Kernels that share a name get this label later, once all are known.
         twin: None,
         arch,
         figures: figures(module, usage, &functions, logged_spills),
@@ -156,7 +161,8 @@ fn describe_kernel<'a>(
     })
 }
 
-/// The function of a kernel and then those of its callees, as far as the module has them.
+/// The disassembled function of a kernel and then those of its callees, as far as the dump of their
+/// cubin has them. A kernel's figures and its listing cover all of these.
 fn functions_of<'a>(
     module: &'a Module,
     kernel: &'a str,
@@ -172,8 +178,9 @@ fn functions_of<'a>(
     functions
 }
 
-/// The figures of a kernel that is made of `functions`. `logged_spills` is `None` if ptxas's log
-/// does not have the kernel.
+/// The figures by which a kernel is compared between builds, such as its registers, spills and
+/// instructions. `functions` are the kernel's own and its callees. `logged_spills` is `None` if
+/// ptxas's log does not have the kernel.
 fn figures(
     module: &Module,
     usage: &Usage,
@@ -204,9 +211,9 @@ fn figures(
     }
 }
 
-/// Joins the regions of a kernel and its callees into one list, which starts with all the code
-/// outside loops. A callee's loops count as the kernel's. The compiler's own functions for rare
-/// inputs are left out.
+/// Joins the loops of a kernel and its callees into one list, after a first entry that sums all
+/// their code outside loops. So a loop counts as the kernel's whether or not its function was
+/// inlined. The compiler's own functions for rare inputs are left out.
 fn merge_regions(functions: &[NamedFunction]) -> Vec<Region> {
     let mut regions: Vec<Region> = Vec::new();
     for named in functions {

@@ -33,7 +33,9 @@ struct SequenceOwner<'a> {
     base_address: u64,
 }
 
-/// Reads a cubin's DWARF line programs, up to any damage. Returns `None` if it has none.
+/// Reads which source line each address of a cubin's functions came from, so that a report can
+/// point to the loop that got worse. It reads the DWARF line programs up to any damage. Returns
+/// `None` if there are none, as without `-lineinfo`.
 pub(crate) fn read(elf: &Elf, bytes: &[u8]) -> Option<LineTable> {
     let section_index = (0..elf.section_headers.len())
         .find(|&index| section_name(elf, index) == Some(".debug_line"))?;
@@ -84,7 +86,8 @@ fn sequence_owners<'a>(elf: &Elf<'a>, debug_line_index: usize) -> Vec<SequenceOw
         .collect()
 }
 
-/// The source line of a row as `FILE:LINE`, without the file's folder.
+/// The source line that a row of a DWARF line table names, as a report shows it: `FILE:LINE`,
+/// without the file's folder.
 fn location(
     header: &LineProgramHeader<EndianSlice<LittleEndian>>,
     row: &LineRow,

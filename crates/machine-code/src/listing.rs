@@ -49,8 +49,9 @@ struct PtxKernel {
     text: String,
 }
 
-/// Lists every kernel of a binary that `pattern` names. The code is that which a GPU of the
-/// architecture `gpu` would use, or without one, that for the newest architecture in the binary.
+/// Lists the SASS or PTX of every kernel of a binary that `pattern` names, for `explain --diff` or
+/// a bug report. The code is that which a GPU of the architecture `gpu` would use, or without one,
+/// that for the newest architecture in the binary.
 pub fn listing(
     cuobjdump: &Cuobjdump,
     binary: &Path,
@@ -136,7 +137,8 @@ pub(crate) fn sass_of_symbols(
     Ok(listings)
 }
 
-/// The SASS of one function, under a comment that names it.
+/// The SASS of one function, under a comment that names it. It is as cuobjdump printed it for a bug
+/// report, and otherwise loses its addresses and register numbers, which would clutter a diff.
 fn function_sass(named: &NamedFunction, form: Form) -> String {
     let raw = &named.function.text;
     if form == Form::RawSass {
@@ -172,6 +174,7 @@ fn list_ptx(file: &File, pattern: &str, gpu: Option<Arch>, form: Form) -> Result
 }
 
 /// The user's kernels in all of a file's PTX, or in the PTX that `gpu` can run if one is given.
+/// These are what a listing of PTX chooses from.
 fn ptx_kernels(file: &File, gpu: Option<Arch>) -> Result<Vec<PtxKernel>> {
     let mut kernels = Vec::new();
     for image in file.images_of(ImageKind::Ptx) {
@@ -179,6 +182,7 @@ fn ptx_kernels(file: &File, gpu: Option<Arch>) -> Result<Vec<PtxKernel>> {
             continue;
         }
         let module = file.text(image)?;
+        // This is NVIDIA's device runtime, whose kernels are not the user's.
         if module.contains(DEVICE_RUNTIME) {
             continue;
         }

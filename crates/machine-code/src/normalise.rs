@@ -33,7 +33,8 @@ static PTX_PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b\w+_(param_[0-9]+)\b").expect("a valid pattern"));
 
 /// Rewrites one function's SASS, as cuobjdump prints it, without addresses, encodings, padding or
-/// the numbers of registers. The target of each jump is marked with `label:`.
+/// the numbers of registers. The target of each jump is marked with `label:`. A diff of two builds
+/// then shows only real changes.
 pub(crate) fn sass(raw: &str) -> String {
     let instructions = raw
         .lines()
@@ -63,7 +64,7 @@ pub(crate) fn sass(raw: &str) -> String {
 }
 
 /// The text of an instruction, with a word in angle brackets in place of an address of code or an
-/// offset that the linker chose.
+/// offset that the linker chose. Those move whenever other code does, and would clutter a diff.
 fn without_addresses(instruction: &Instruction, return_addresses: &HashSet<u64>) -> String {
     if let Some(word) = word_for_address(instruction, return_addresses)
         && let Some((before, _address)) = instruction.text.rsplit_once("0x")
@@ -77,7 +78,8 @@ fn without_addresses(instruction: &Instruction, return_addresses: &HashSet<u64>)
 }
 
 /// The word that stands for an instruction's last operand, if that is an address of code: `back` or
-/// `ahead` for a jump, and `return` for a `MOV` that sets the return address of a later call.
+/// `ahead` for a jump, and `return` for a `MOV` that sets the return address of a later call. A
+/// diff shows the word, since the address moves whenever other code does.
 fn word_for_address(
     instruction: &Instruction,
     return_addresses: &HashSet<u64>,
@@ -97,7 +99,8 @@ fn word_for_address(
 }
 
 /// Rewrites one function of a PTX module without comments, declarations of registers, debug
-/// information, or the numbers of registers and labels. Symbols become readable names.
+/// information, or the numbers of registers and labels. Symbols become readable names. A diff of
+/// two builds then shows only real changes.
 pub(crate) fn ptx(raw: &str) -> String {
     let mut listing = String::new();
     for line in raw.lines() {
@@ -121,6 +124,7 @@ pub(crate) fn ptx(raw: &str) -> String {
 mod tests {
     use super::*;
 
+    /// SASS is normalised for diffs, in which addresses and register numbers would only be clutter.
     #[test]
     fn sass_keeps_operations_and_values_but_no_places() {
         let raw =

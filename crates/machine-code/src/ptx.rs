@@ -66,10 +66,10 @@ fn find_closing_brace(text: &str) -> Option<usize> {
 }
 
 impl Ptx {
-    /// Changes the directives of the kernels with these symbols.
-    ///
-    /// Each kernel loses the directives that start with any of `removed`, such as `.maxnreg`, and
-    /// gains the directives in `added`. `body_start` becomes the first text inside its braces.
+    /// Changes the PTX directives of the kernels with these symbols, so that `remedy` can try a cap
+    /// on registers or other launch bounds without compiling the source again. Each kernel loses
+    /// the directives that start with any of `removed`, such as `.maxnreg`, and gains those in
+    /// `added`. `body_start` becomes the first text inside its braces.
     pub fn direct(&mut self, kernels: &[&str], removed: &[&str], added: &str, body_start: &str) {
         let heads = definitions(&self.text)
             .filter(|definition| kernels.contains(&definition.symbol))
@@ -88,7 +88,8 @@ impl Ptx {
     }
 
     /// A copy of the module with only the kernel that has this symbol. The other kernels are left
-    /// out, and so are the functions that only they call.
+    /// out, and so are the functions that only they call. A reproducer for a bug report then holds
+    /// no more of the user's code than it needs.
     pub fn only(&self, kernel: &str) -> Self {
         let unused = self.definitions_unused_by(kernel);
         let mut text = self.text_without(&unused);
@@ -104,7 +105,7 @@ impl Ptx {
     }
 
     /// The definitions that neither `kernel` nor a variable's initialiser refers to, directly or
-    /// not.
+    /// not. They can be cut out when the module is reduced to that one kernel.
     fn definitions_unused_by(&self, kernel: &str) -> Vec<Definition<'_>> {
         let mut unused = definitions(&self.text).collect_vec();
         // What lies outside all bodies declares functions, which is no use of them. But an
@@ -149,7 +150,8 @@ fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
-/// Removes from a PTX module the forward declarations of the function that has this symbol.
+/// Removes from a PTX module the forward declarations of the function that has this symbol. Its
+/// definition has been cut out, and nothing should name it any more.
 fn remove_declarations(module: String, symbol: &str) -> String {
     let symbol = regex::escape(symbol);
     let declaration =

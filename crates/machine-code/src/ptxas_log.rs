@@ -92,8 +92,9 @@ impl<'a> Log<'a> {
         Some(total)
     }
 
-    /// The spills of a function that `kernel` calls, from the last report on it under that kernel.
-    /// If there is none, the reports that may be for the kernel's architecture must all agree.
+    /// The spills of a function that `kernel` calls, which count towards the kernel's own. ptxas's
+    /// log may report a function several times, so the last report under that kernel is taken. If
+    /// there is none, the reports that may be for the kernel's architecture must all agree.
     fn callee_spills(&self, callee: &str, kernel: CompiledKernel) -> Option<Spills> {
         let reports = self.reports_on(callee);
         if let Some(report) = reports.iter().rfind(|report| report.kernel == Some(kernel)) {
@@ -125,7 +126,9 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Takes in the next line of a build's output. Lines of an unknown kind are ignored.
+    /// Takes in the next line of a build's output under `-Xptxas=-v`, and records what it says of a
+    /// function's spills, registers or warnings on speed, which the binary itself does not tell in
+    /// full. Lines of an unknown kind are ignored.
     fn read_line(&mut self, line: &'a str) {
         if let Some((_, rest)) = line.split_once("Potential Performance Loss: ") {
             if let Some(warning) = parse_warning(rest) {
@@ -155,6 +158,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Moves the warnings on the current kernel into the log, now that its architecture is known.
+    /// ptxas prints a warning before the line that names the kernel's architecture.
     fn file_pending_warnings(&mut self) {
         let Some(kernel) = self.kernel else {
             return;
@@ -222,6 +226,8 @@ mod tests {
 
     #[test]
     fn the_architecture_and_the_registers_pick_the_report_and_callees_add_to_it() {
+        // Each report gives the sm, the bytes stored and the registers. That of `f` follows the one
+        // for sm_90, and so adds only to that.
         let text = [
             kernel_report(80, 16, 24),
             kernel_report(80, 32, 40),
@@ -251,6 +257,7 @@ mod tests {
         ) {
             let text = format!("{noise}{}{noise}", kernel_report(80, stores, 24));
             let spills = Log::parse(&text).spills("k", 80, 24, &BTreeSet::new());
+            // Every made-up report has 4 bytes of spill loads.
             prop_assert_eq!(spills, Some(Spills { store_bytes: stores, load_bytes: 4 }));
         }
     }

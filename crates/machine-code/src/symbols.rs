@@ -37,7 +37,9 @@ struct Subroutine {
 }
 
 impl Symbols {
-    /// Reads the tables of every cubin in the file whose architecture has the number `sm`.
+    /// Reads what cuobjdump's listing does not tell from the ELF tables of every cubin in the file
+    /// whose architecture has the number `sm`: which functions are kernels, who calls whom, launch
+    /// bounds and source lines.
     pub fn read(file: &File, sm: u32) -> Result<Self> {
         let mut symbols = Self::default();
         for image in file.cubins().filter(|image| image.arch.sm == sm) {
@@ -53,7 +55,9 @@ impl Symbols {
         Ok(symbols)
     }
 
-    /// Notes whether a cubin is a debug build, and the launch bounds of its kernels.
+    /// Notes whether a cubin is a debug build, and the launch bounds of its kernels. The first
+    /// explains a slowdown by itself, and the second gives the block size at which to work out
+    /// occupancy.
     fn read_sections(&mut self, elf: &Elf, bytes: &[u8]) {
         for (index, header) in elf.section_headers.iter().enumerate() {
             let Some(name) = section_name(elf, index) else {
@@ -71,6 +75,7 @@ impl Symbols {
 
     /// Notes a cubin's kernels, and the calls that its symbol table shows. Without `-rdc`, a
     /// kernel's section holds its own copy of each function that it calls, named `$kernel$callee`.
+    /// The calls are needed because a kernel's figures cover its callees.
     fn read_symbol_table(&mut self, elf: &Elf) {
         for symbol in elf.syms.iter().filter(|symbol| symbol.is_function()) {
             let name = elf.strtab.get_at(symbol.st_name).unwrap_or_default();
@@ -80,6 +85,8 @@ impl Symbols {
                 && let Some(caller) = function_of_section(elf, symbol.st_shndx)
             {
                 self.add_call(caller, callee);
+                // Also noted is where code starts that usual inputs never reach, such as the slow
+                // path of a division.
                 if names::is_for_rare_inputs(callee) {
                     self.rare_subroutines.insert(Subroutine {
                         function: caller.into(),
@@ -91,7 +98,8 @@ impl Symbols {
     }
 
     /// Notes the calls that a cubin's relocations show: a function is taken to call every device
-    /// function that its code refers to.
+    /// function that its code refers to. The calls are needed because a kernel's figures cover its
+    /// callees.
     fn read_relocations(&mut self, elf: &Elf) {
         for (index, relocations) in &elf.shdr_relocs {
             // `sh_info` is the index of the section that the relocations apply to.
@@ -142,7 +150,8 @@ impl Symbols {
         Some(latest.location.clone())
     }
 
-    /// The symbols of the functions that a kernel calls, directly or not.
+    /// The symbols of the functions that a kernel calls, directly or not. A kernel's figures and
+    /// its listing cover all of them.
     pub fn reached_from<'a>(&'a self, kernel: &'a str) -> BTreeSet<&'a str> {
         let mut reached = BTreeSet::new();
         let mut to_visit = vec![kernel];

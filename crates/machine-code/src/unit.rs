@@ -29,7 +29,9 @@ impl Unit {
     }
 }
 
-/// The units of a binary that a GPU would load whose architecture has the number `sm`.
+/// The cubins of a binary that a GPU would load whose architecture has the number `sm`, each with
+/// its PTX. There is one for each source file, or under `-rdc` one for all. `remedy` changes and
+/// replaces them one by one.
 pub fn units(binary: &Path, sm: u32) -> Result<Vec<Unit>> {
     let file = File::open(binary)?;
     let gpu = Arch { sm, suffix: None };
@@ -43,8 +45,9 @@ pub fn units(binary: &Path, sm: u32) -> Result<Vec<Unit>> {
     Ok(units)
 }
 
-/// The unit that the driver picks for `gpu` among the images of one container. Returns `None` if
-/// none of their machine code runs on it.
+/// The cubin that the driver picks for `gpu` among the fatbin images of one source file, together
+/// with the PTX that it was made from, if that is there. Returns `None` if none of their machine
+/// code runs on the GPU.
 fn unit_for(gpu: Arch, file: &File, images: &[&Image]) -> Result<Option<Unit>> {
     let cubins = images.iter().filter(|image| image.kind == ImageKind::Cubin);
     let Some(arch) = best_for(cubins.map(|image| image.arch), gpu) else {
@@ -73,7 +76,8 @@ fn find_image<'a>(images: &[&'a Image], kind: ImageKind, arch: Arch) -> Option<&
         .find(|image| image.kind == kind && image.arch == arch)
 }
 
-/// Reads an image of PTX, along with the options that ptxas was given for it.
+/// Reads an image of PTX, along with the options that ptxas was given for it. `remedy` needs both
+/// to compile it again with one change.
 fn read_ptx(file: &File, image: &Image) -> Result<Ptx> {
     let options = file.ptxas_options(image)?;
     Ok(Ptx {

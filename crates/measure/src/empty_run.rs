@@ -14,7 +14,8 @@ use crate::experiment::Experiment;
 use crate::machine::Monitor;
 
 /// A run that lists the experiment's benchmarks, or those of one shard. Each has the problems that
-/// are known before anything is measured.
+/// are known before anything is measured. Rounds add their samples to it, and pass over the cells
+/// that have a problem.
 pub fn empty_run(experiment: &Experiment, gpu: Option<&Gpu>, shard: Option<Shard>) -> Run {
     let design = experiment.design();
     let mut run = Run {
@@ -49,7 +50,8 @@ pub fn empty_run(experiment: &Experiment, gpu: Option<&Gpu>, shard: Option<Shard
     run
 }
 
-/// The cells that cannot run on this GPU, each with the reason.
+/// The cells that cannot run on this GPU, each with the reason. They are reported as unavailable,
+/// and never started.
 fn unfit_cells(design: &Design, gpu: &Gpu) -> BTreeMap<CellId, Problem> {
     let mut problems = BTreeMap::new();
     for cell in &design.cells {
@@ -62,6 +64,7 @@ fn unfit_cells(design: &Design, gpu: &Gpu) -> BTreeMap<CellId, Problem> {
 
 /// Why a cell that was built elsewhere cannot run on this GPU and its driver, if it cannot.
 fn why_unfit(cell: &Cell, gpu: &Gpu) -> Option<String> {
+    // With no record of a compiler or of targets, there is nothing to hold against the cell.
     let toolchain = cell.toolchain.as_ref()?;
     if toolchain.targets.is_empty() {
         return None;
@@ -79,7 +82,8 @@ fn why_unfit(cell: &Cell, gpu: &Gpu) -> Option<String> {
     Some(refusal.to_string())
 }
 
-/// The target that this GPU would run: the last machine code that fits, or else the first PTX.
+/// The target that this GPU would run: the last machine code that fits, or else the first PTX. It
+/// decides whether a cell that was built elsewhere can be measured here.
 ///
 /// Only PTX that was asked for as a target counts. With the PTX that comes beside machine code, the
 /// driver's compiler would be timed in place of the toolkit's.

@@ -61,7 +61,8 @@ pub struct Experiment {
 }
 
 impl Overrides {
-    /// These overrides, with the budget, the time-out and the choice of GPUs of `other`.
+    /// These overrides, with the budget, the time-out and the choice of GPUs of `other`. A command
+    /// thus joins its options for comparing to its options for measuring.
     #[must_use]
     pub fn timed_as(self, other: &Self) -> Self {
         Self {
@@ -170,7 +171,8 @@ impl Experiment {
         Self { design, ..self }
     }
 
-    /// Compares these cells in place of its own, by the same thresholds.
+    /// Compares these cells in place of its own, by the same thresholds. `remedy` starts from one
+    /// cell in this way, and adds the changed builds that it tries.
     #[must_use]
     pub fn with_cells(self, cells: Vec<Cell>) -> Self {
         let thresholds = self.design.thresholds.clone();
@@ -215,7 +217,9 @@ impl Experiment {
         self
     }
 
-    /// Keeps only the generated code of the cells and the pairs that the design has.
+    /// Drops what is known of the generated code of any cell or pair that the design does not
+    /// compare. A step of a bisection uses only a few of a bundle's cells, and must be judged on
+    /// those alone.
     #[must_use]
     pub fn with_only_compared_code(mut self) -> Self {
         let pairs = self.design.pairs();
@@ -229,6 +233,8 @@ impl Experiment {
             .retain(|diff| is_compared(&diff.baseline, &diff.cell));
         code.builds
             .retain(|build| self.design.cell(&build.cell).is_some());
+        // These describe cells that were added to test an explanation, which a bisection does not
+        // do.
         code.trials.clear();
         self
     }
@@ -244,18 +250,21 @@ impl Experiment {
     }
 
     /// Traces every program, whatever its matrix says, and times only what it does on the GPU.
+    /// `remedy` changes only kernels, so it has no use for wall times.
     #[must_use]
     pub fn with_only_traces(mut self) -> Self {
         self.schedule.traced_only = true;
         for program in &mut self.contents.programs {
             program.trace = true;
+            // Nor does it read the timings that a program writes to its own results file.
             program.results = None;
         }
         self
     }
 
     /// Adds a cell that is compared with `original`, and is the same but for the binaries in the
-    /// folder `overlay`. That folder is laid out as the bundle is.
+    /// folder `overlay`. That folder is laid out as the bundle is. `remedy` times its changed
+    /// binaries in this way, without building another bundle.
     #[must_use]
     pub fn with_overlaid_cell(mut self, id: &CellId, original: &Cell, overlay: &Path) -> Self {
         let against = Some(vec![original.id.clone()]);
@@ -280,7 +289,8 @@ impl Experiment {
     }
 }
 
-/// The same program, but each of its folders is looked for in `overlay` before the bundle.
+/// The same program, but each of its folders is looked for in `overlay` before the bundle. A
+/// changed binary there thus takes the place of the bundle's.
 fn overlaid_program(installed: &ProgramInCell, overlay: &Path) -> ProgramInCell {
     ProgramInCell {
         folders: overlay_first(&installed.folders, overlay),

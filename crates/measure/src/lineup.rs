@@ -19,7 +19,8 @@ pub fn anchor(design: &Design, works: impl Fn(&CellId) -> bool) -> Option<&Cell>
     }
 }
 
-/// The cells of these pairs, each once, without those that have a problem with `benchmark`.
+/// The cells of these pairs, each once, without those that have a problem with `benchmark`. They
+/// are the ones worth running in the next round.
 pub fn working_cells<'a>(
     design: &'a Design,
     pairs: &[[&CellId; 2]],
@@ -34,8 +35,9 @@ pub fn working_cells<'a>(
         .collect()
 }
 
-/// These cells, the anchor and its control, in shuffled order. A design with one cell compares
-/// nothing, and so gets no control.
+/// The participants of a round, in shuffled order so that none gains from its place: these cells,
+/// `anchor`, and a second run of `anchor` as the control, which shows the noise. A design with one
+/// cell compares nothing, and so gets no control.
 pub fn shuffled<'a>(
     design: &Design,
     anchor: &'a Cell,

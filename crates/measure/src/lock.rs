@@ -19,7 +19,7 @@ pub struct CpuClaim {
 }
 
 /// Waits until no other run has the GPU, and locks it until the returned file is dropped. Returns
-/// `None` if Ctrl-C ended the wait.
+/// `None` if Ctrl-C ended the wait. Two runs on one GPU would spoil each other's times.
 pub fn wait_for(gpu: &Gpu) -> Result<Option<File>> {
     let file = open_lock_file(FOLDER.as_ref(), &gpu.uuid)?;
     let mut has_told = false;
@@ -64,7 +64,8 @@ fn claim_among(cpus: &[usize], folder: &Path) -> CpuClaim {
     }
 }
 
-/// Opens the lock file for `name`, and makes it if need be. It does not lock it.
+/// Opens the lock file for `name`, and makes it if need be. It does not lock it. All users of the
+/// machine share these files, so that two runs do not time on the same GPU or CPU.
 fn open_lock_file(folder: &Path, name: &str) -> Result<File> {
     let path = folder.join(format!("cuda-compare-{name}.lock"));
     // Whoever made the file, others can lock it as long as they can read it.

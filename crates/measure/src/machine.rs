@@ -23,6 +23,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
+    /// Prepares to read this GPU's clocks, heat and other users through NVML, which are recorded
+    /// with each round. Where NVML is missing, those are simply unknown.
     pub fn new(gpu: &Gpu) -> Self {
         let nvml = Nvml::builder()
             .lib_path("libnvidia-ml.so.1".as_ref())

@@ -18,7 +18,7 @@ struct Hardware<'a> {
 }
 
 /// Puts the runs that were saved at `path`, if any were, in place of the record's empty ones. It
-/// fails if they are of another experiment.
+/// fails if they are of another experiment. `--resume` goes on from them.
 pub fn restore_saved_runs(record: &mut Record, path: &Path) -> Result<()> {
     if !path.is_file() {
         return Ok(());
@@ -40,7 +40,8 @@ pub fn restore_saved_runs(record: &mut Record, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Puts a saved run in place of an empty one, unless it ran on other hardware, and says which.
+/// For `--resume`, puts a saved run in place of an empty one, unless it ran on other hardware. It
+/// tells the user whether the run starts again, is kept as it ended, or goes on.
 fn restore_run(run: &mut Run, saved: Run) {
     let rounds = count(saved.rounds as usize, "round");
     if hardware_of(&saved) != hardware_of(run) {
@@ -59,7 +60,8 @@ fn restore_run(run: &mut Run, saved: Run) {
     }
 }
 
-/// If a saved record is not of the same experiment as the new one, says what it is from.
+/// If a saved record is not of the same experiment as the new one, says what it is from. `--resume`
+/// refuses such a record, since their rounds must not be mixed.
 fn other_origin(saved: &Record, new: &Record) -> Option<&'static str> {
     if saved.bundle != new.bundle {
         Some("another build")
@@ -85,7 +87,9 @@ fn shards(record: &Record) -> Vec<Option<Shard>> {
     record.runs.iter().map(|run| run.shard).collect()
 }
 
-/// The names of each run's benchmarks, without the parts that are found only as a program runs.
+/// The names of each run's benchmarks, by which `--resume` tells whether a saved record measures
+/// the same things. Those that are found only as a program runs, such as its kernels, are left out,
+/// since a new record has none yet.
 fn listed_benchmarks(record: &Record) -> Vec<&String> {
     record
         .runs
@@ -96,6 +100,7 @@ fn listed_benchmarks(record: &Record) -> Vec<&String> {
         .collect()
 }
 
+/// The card and the driver of a run. A saved run is resumed only on the same ones.
 fn hardware_of(run: &Run) -> Option<Hardware<'_>> {
     let gpu = run.gpu.as_ref()?;
     let machine = run.machine.as_ref();

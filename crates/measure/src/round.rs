@@ -23,8 +23,9 @@ pub trait Measurable {
 
 /// Runs a workload's part of each round. It lives through all rounds.
 pub trait Runner {
-    /// Measures those of its benchmarks that are wanted, and adds one round's samples, outputs and
-    /// problems to `run`. What it sees of the machine's state goes into `conditions`.
+    /// Measures those of this workload's benchmarks that are still `wanted`, and adds one round's
+    /// samples, outputs and problems to `run`. What it sees of the machine's state goes into
+    /// `conditions`.
     fn run_round(
         &mut self,
         site: &Site,
@@ -36,7 +37,8 @@ pub trait Runner {
 
 /// A workload whose launches can be captured.
 pub trait Capturable {
-    /// Runs it once under the tracer, and returns what went wrong with it, if anything did.
+    /// Runs this program or library once in `cell` under the tracer, so that its launches can be
+    /// saved and replayed by themselves. Returns what went wrong with it, if anything did.
     fn run_for_capture(
         &self,
         site: &Site,

@@ -58,19 +58,22 @@ impl Experiment {
         judged(self, &workloads::measurable(self.contents()), gpu)
     }
 
-    /// The result of an experiment that was not timed, for this reason.
+    /// The result of an experiment that was not timed, for this reason. A report can still be made
+    /// of it, with what the build found.
     pub fn not_measured(&self, reason: String) -> Record {
         let mut record = self.empty_record();
         record.runs.push(Run {
             ending: Ending::NotMeasured(reason),
             ..empty_run(self, None, None)
         });
+        // Some code diffs are kept only in case their kernel runs, and here none did.
         drop_spare_diffs(&mut record);
         record
     }
 }
 
-/// Measures and judges `workloads` on one GPU. An interruption is an error.
+/// Measures and judges `workloads` on one GPU without saving a result. It serves commands that act
+/// on the verdicts at once, as `remedy` does with its trial builds. An interruption is an error.
 pub fn judged(
     experiment: &Experiment,
     workloads: &[Box<dyn Measurable + '_>],
@@ -116,6 +119,7 @@ fn measure(
         })?;
         match outcome {
             Some(result) => result?,
+            // Ctrl-C came while waiting for another run to free the GPU.
             None => record.runs[index].ending = Ending::Interrupted,
         }
     }
@@ -128,7 +132,9 @@ fn measure(
 }
 
 impl<'a> Rounds<'a> {
-    /// Prepares the rounds for those `workloads` that have benchmarks in `run`.
+    /// Prepares to measure, round after round, those `workloads` (benchmark libraries or programs)
+    /// that have benchmarks in `run`. The `Goal` decides after each round what is still worth
+    /// measuring.
     fn new(site: &'a Site<'a>, workloads: &'a [Box<dyn Measurable + '_>], run: &Run) -> Self {
         let experiment = site.experiment;
         let rigor = experiment.schedule().rigor;
@@ -161,6 +167,8 @@ impl<'a> Rounds<'a> {
             match self.hold_one(&wanted, run) {
                 Ok(()) => {}
                 Err(Stop::Broken(error)) => return Err(error),
+                // The unfinished round is dropped. `Crowded` means that workers could not share a
+                // process or the GPU, and the runners normally deal with that themselves.
                 Err(Stop::Interrupted | Stop::Crowded) => {
                     run.forget_later_rounds();
                     run.ending = Ending::Interrupted;
@@ -169,6 +177,7 @@ impl<'a> Rounds<'a> {
             }
             run.rounds = round;
             run.seconds = spent().as_millis() as f64 / 1000.0;
+            // It is now known which kernels run, so the others' code diffs are not needed.
             if round == 1 {
                 drop_spare_diffs(record);
             }
@@ -220,7 +229,9 @@ impl<'a> Rounds<'a> {
         status
     }
 
-    /// Holds one round, in which the workloads run in shuffled order.
+    /// Holds one round, in which each workload times those of its benchmarks that are `wanted`.
+    /// Their order is shuffled, so that none always comes first. The GPU's conditions, such as its
+    /// clocks and heat, are recorded with the round.
     fn hold_one(&mut self, wanted: &Wanted, run: &mut Run) -> Result<(), Stop> {
         let mut conditions = self.site.monitor.before_round();
         fastrand::shuffle(&mut self.runners);
@@ -243,9 +254,9 @@ impl<'a> Rounds<'a> {
             .min(schedule.most_rounds.unwrap_or(u32::MAX))
     }
 
-    /// Asks the judge what is still wanted after the latest round of `run`, which measured
-    /// `wanted`. The judge's notes go into the run, and after a look at the verdicts, progress is
-    /// reported.
+    /// Asks the judge which comparisons are still undecided after the latest round of `run`, which
+    /// measured `wanted`, so that the next round measures only those. The judge's notes go into the
+    /// run, and after a round at which verdicts are given, progress is reported.
     fn wanted_next(
         &self,
         wanted: Wanted<'a>,
@@ -270,7 +281,8 @@ impl<'a> Rounds<'a> {
     }
 }
 
-/// How a run ends after `round`, or `None` if it goes on.
+/// How a run ends after `round`, or `None` if it goes on. `wanted` has the benchmarks that are
+/// still undecided, and so need more rounds.
 fn ending_after(round: u32, last_affordable_round: u32, wanted: &Wanted) -> Option<Ending> {
     if wanted.is_empty() || round >= LAST_ROUND {
         Some(Ending::Complete)
@@ -292,6 +304,7 @@ fn drop_spare_diffs(record: &mut Record) {
         .map(|launch| names::readable(&launch.kernel))
         .collect();
     record.contents.code.diffs.retain(|diff| {
+        // A label such as `step [solver]` loses the mark that tells it from its namesakes.
         let kernel = names::without_twin(&diff.kernel).name;
         !diff.is_spare || launched.contains(kernel)
     });

@@ -26,7 +26,9 @@ pub struct Site<'a> {
     pub cpu: usize,
 }
 
-/// Waits until the GPU is free, and does `work` on it. Returns `None` if Ctrl-C ended the wait.
+/// Waits until no other run has the GPU, and does `work` with that GPU, a CPU to time on and a
+/// scratch folder, so that runs do not disturb each other's times. Returns `None` if Ctrl-C ended
+/// the wait.
 pub fn with_site<T>(
     experiment: &Experiment,
     gpu: &Gpu,
@@ -68,6 +70,7 @@ impl Site<'_> {
 
     /// The variables under which a process sees this site's GPU and no other.
     pub fn gpu_env(&self) -> [(String, OsString); 2] {
+        // The GPU's index holds only in this process's order, of which this is CUDA's default.
         let order = std::env::var_os(DEVICE_ORDER).unwrap_or("FASTEST_FIRST".into());
         let visible = driver::visible_alone(self.gpu);
         [

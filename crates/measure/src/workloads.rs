@@ -7,7 +7,8 @@ use crate::library::Libraries;
 use crate::program::{Program, Script};
 use crate::round::{Capturable, Measurable};
 
-/// All the workloads in `contents`, ready to be measured.
+/// All the libraries of benchmarks, programs and scripts in a bundle's `contents`, behind the one
+/// trait through which a run measures them round by round.
 pub fn measurable(contents: &Contents) -> Vec<Box<dyn Measurable + '_>> {
     // The libraries are measured as one, since they share their processes.
     let libraries = &contents.libraries;
@@ -22,7 +23,8 @@ pub fn measurable(contents: &Contents) -> Vec<Box<dyn Measurable + '_>> {
     all
 }
 
-/// The program, script or library with this name, ready to have its launches captured.
+/// The program, script or library with this name, ready to be run once so that its kernel launches
+/// are captured, for replay without it.
 pub fn capturable<'a>(contents: &'a Contents, name: &str) -> Option<&'a dyn Capturable> {
     if let Some(program) = contents
         .programs

@@ -49,6 +49,7 @@ impl Axis {
     }
 
     /// The command-line option that chooses values on a standard axis, without its dashes.
+    /// `history` needs it to write the `bisect` command that it suggests.
     pub fn option(&self) -> Option<&'static str> {
         let options = [
             (Self::TOOLKIT, "toolkits"),
@@ -72,7 +73,8 @@ impl Axis {
 pub struct Point(IndexMap<Axis, String>);
 
 impl Default for Point {
-    /// The point with the default value on every standard axis.
+    /// The place in the matrix of a cell that varies nothing: it has the default toolkit, flags and
+    /// environment.
     fn default() -> Self {
         Self(
             Axis::standard()
@@ -107,10 +109,9 @@ impl Point {
         other_axes.all(|own| self.value(own) == other.value(own))
     }
 
-    /// The name of a cell at this point: its values, without those that are the default.
-    ///
-    /// So that no name is empty, one axis is named whatever its value. That is the first optional
-    /// axis that the point has, or else the toolkit.
+    /// The name that reports give a cell at this point, such as `13.0/rdc`: its values, without
+    /// those that are the default. So that no name is empty, one axis is named whatever its value.
+    /// That is the Python environment or the commit if the point has one, or else the toolkit.
     pub fn name(&self) -> String {
         let optional = self.axes().find(|axis| !Axis::standard().contains(axis));
         let always_named = optional.unwrap_or(&Axis::TOOLKIT);

@@ -93,7 +93,8 @@ pub struct Toolchain {
 }
 
 impl Cell {
-    /// A cell at `point`, with the name that its values give it.
+    /// A cell with these values on the matrix's axes, such as its toolkit and its flag set, and
+    /// with the name that they give it.
     pub fn at(point: Point) -> Self {
         Self {
             id: point.name().into(),
@@ -204,6 +205,7 @@ impl From<String> for Participant {
 }
 
 impl From<Participant> for String {
+    /// The name that a stored result gives a cell, or its second run as the control for noise.
     fn from(participant: Participant) -> Self {
         if participant.is_control {
             format!("{}{CONTROL_SUFFIX}", participant.cell)

@@ -40,7 +40,8 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 }
 
 /// Reads text as [`read_text`] does, from a source that has no size to check beforehand. `path`
-/// only names the source in errors.
+/// only names the source in errors. The limit thus also holds for a file that is decompressed as it
+/// is read.
 pub fn text_from(reader: impl Read, path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let length = reader
@@ -70,7 +71,8 @@ fn too_large(path: &Path, limit: u64) -> anyhow::Error {
 }
 
 /// The start of a file, as text. It is `None` if the file cannot be read, or is a pipe, which
-/// reading would drain.
+/// reading would drain. It is enough to tell what kind of file this is, as before `-o` replaces
+/// one.
 pub fn head_of(path: &Path) -> Option<String> {
     if !path.is_file() {
         return None;
@@ -92,7 +94,8 @@ pub fn read_log(log: &mut File) -> String {
     last_bytes_of(log, LONGEST_LOG)
 }
 
-/// The last `length` bytes of a log as text, or as much of them as can be read.
+/// The last `length` bytes of a log as text, or as much of them as can be read. A command may print
+/// without limit, and the cause of a failure is at the end.
 fn last_bytes_of(log: &mut File, length: u64) -> String {
     let size = log.metadata().map_or(0, |metadata| metadata.len());
     let start = size.saturating_sub(length);
@@ -133,7 +136,8 @@ fn write_in_place(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>)
     write(&mut file)
 }
 
-/// Lets `write` fill a temporary file beside `path`, and then renames that to `path`.
+/// Lets `write` fill a temporary file beside `path`, and then renames that to `path`. A crash or a
+/// full disk thus never leaves half a file there.
 fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     // If the path is a link, its target is replaced and the link stays.
     let path = path.canonicalize().unwrap_or(path.to_owned());
@@ -152,7 +156,7 @@ fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -
 }
 
 /// Moves the folder `new` to `place`. What was there goes to `aside`, and comes back if the move
-/// fails.
+/// fails. A new bundle thus takes the place of an old one without the risk of losing both.
 pub fn replace_folder(new: &Path, place: &Path, aside: &Path) -> io::Result<()> {
     if place.exists() {
         fs_err::rename(place, aside)?;
@@ -200,7 +204,8 @@ pub fn digest<T: AsRef<[u8]>>(pieces: impl IntoIterator<Item = T>) -> String {
     hex::encode(hasher.finalize())
 }
 
-/// The SHA-256 of a file, as `sha256sum` prints it.
+/// The SHA-256 of a file, as `sha256sum` prints it. Caches and bundles tell by it whether a file's
+/// contents have changed.
 pub fn file_digest(path: &Path) -> io::Result<String> {
     let mut file = fs_err::File::open(path)?;
     let mut hasher = Sha256::new();
@@ -221,7 +226,8 @@ pub fn folder_of(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-/// The deepest folder that is, or holds, each of `folders`.
+/// The deepest folder that is, or holds, each of `folders`. Source files are named relative to it,
+/// so that their names hold on another machine.
 pub fn common_folder<'a>(mut folders: impl Iterator<Item = &'a Path>) -> Option<&'a Path> {
     let mut common = folders.next()?;
     for folder in folders {
@@ -232,7 +238,8 @@ pub fn common_folder<'a>(mut folders: impl Iterator<Item = &'a Path>) -> Option<
     Some(common)
 }
 
-/// Resolves the `.` and `..` in `path` without asking the file system.
+/// Resolves the `.` and `..` in `path` without asking the file system. It thus works for a path
+/// that does not exist, and follows no links.
 pub fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {

@@ -12,7 +12,9 @@ pub fn selects(glob: &str, benchmark: &str) -> bool {
             .any(|(end, _)| glob.matches(&benchmark[..end]))
 }
 
-/// Whether `glob` selects `program`, or could select a benchmark that is found inside it.
+/// Whether `glob` selects `program`, or could select a benchmark that is found inside it. A
+/// program's kernels, named like `PROGRAM/KERNEL`, are known only once it has run, so it must be
+/// kept for such a glob.
 pub fn reaches(glob: &str, program: &str) -> bool {
     selects(glob, program)
         || glob

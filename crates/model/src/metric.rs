@@ -109,6 +109,7 @@ impl Metric {
 }
 
 impl<T: AsRef<str>> From<T> for Metric {
+    /// The built-in metric of this name, or else a metric that is known only by its name.
     fn from(text: T) -> Self {
         let text = text.as_ref();
         match NAMES.iter().find(|(_, name)| *name == text) {

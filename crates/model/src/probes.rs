@@ -49,7 +49,8 @@ pub type Axis = (&'static str, &'static [i64]);
 
 impl Probe {
     /// The name of the benchmark at each point of the probe's sweep, such as
-    /// `fusion/atomic/size=1024/fused=2`.
+    /// `fusion/atomic/size=1024/fused=2`. A probe is a built-in benchmark, and this lets users list
+    /// and choose them before anything is compiled.
     pub fn benchmarks(&self) -> Vec<String> {
         let mut names = vec![self.name.to_owned()];
         for (axis, values) in self.axes {
@@ -102,7 +103,8 @@ pub const STANDARD: &[&str] = &[
     FIRST_LAUNCH,
 ];
 
-/// An entry of the catalogue for a probe that goes through the CUDA runtime.
+/// An entry of the catalogue of built-in benchmarks, for one that goes through the CUDA runtime.
+/// `axes` are the parameters that it sweeps, and `question` is what it answers.
 const fn probe(name: &'static str, axes: &'static [Axis], question: &'static str) -> Probe {
     Probe {
         name,

@@ -88,6 +88,8 @@ pub enum ProblemKind {
 }
 
 impl From<Flat> for Problem {
+    /// Reads a problem from the form in which results store it, which has the same keys for every
+    /// kind.
     fn from(flat: Flat) -> Self {
         let Flat { reason, log, .. } = flat;
         match flat.kind {
@@ -104,6 +106,8 @@ impl From<Flat> for Problem {
 }
 
 impl From<Problem> for Flat {
+    /// Puts a problem in the form in which results store it, which has the same keys for every
+    /// kind.
     fn from(problem: Problem) -> Self {
         Self {
             kind: problem.kind(),
@@ -192,7 +196,8 @@ fn reports_error(line: &str) -> bool {
     !line.contains("-werror ") && ERROR_SIGNS.iter().any(|sign| line.contains(sign))
 }
 
-/// The message of the error that the first of these lines of a build's output reports.
+/// The message of the error that the first of these lines of a build's output reports. A report
+/// gives it as the reason why the build failed.
 fn error_message(lines: &[&str]) -> String {
     let Some((first, following)) = lines.split_first() else {
         return "it printed nothing".into();

@@ -31,8 +31,9 @@ pub struct Figure {
 }
 
 impl Figure {
-    /// The metric that the figure's samples are stored under. It has the figure's name, with
-    /// `printed_` in front if a metric of the tracer's has that name already.
+    /// The metric under which the samples of this figure, a number that a program prints, are
+    /// stored. It has the figure's name, with `printed_` in front if that is the name of a traced
+    /// total such as `gpu_time`.
     pub fn metric(&self) -> Metric {
         let metric = Metric::from(&self.name);
         if metric.is_traced() {
@@ -131,6 +132,8 @@ pub struct RelativePath(pub PathBuf);
 impl FromStr for RelativePath {
     type Err = String;
 
+    /// Reads a path that a matrix gives within a project, and refuses one that could lead out of
+    /// it.
     fn from_str(text: &str) -> Result<Self, String> {
         let mut inside = PathBuf::new();
         for component in Path::new(text).components() {

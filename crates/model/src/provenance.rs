@@ -18,7 +18,8 @@ pub struct KernelIndex<'a> {
 }
 
 impl<'a> KernelIndex<'a> {
-    /// Indexes the kernels of a program that is `installed` in `cell`. A kernel that was renamed
+    /// Indexes the kernels of a program that is `installed` in `cell`, so that each kernel in a
+    /// trace of it can be followed back to the file that holds its code. A kernel that was renamed
     /// goes by its name in `baseline`, as it does in traces.
     pub fn new(
         code: &'a Code,
@@ -69,7 +70,8 @@ impl<'a> KernelIndex<'a> {
     }
 
     /// Whether the cell's build or its toolkit supplied `kernel`, so that the cell can have changed
-    /// it.
+    /// it. If no kernel that ran is such, the program's timings say nothing about the cell's
+    /// compiler.
     pub fn is_of_the_cell(&self, kernel: &str) -> bool {
         if let Some(file) = self.file(kernel) {
             return file.maker != CodeOrigin::Prebuilt;

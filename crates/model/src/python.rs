@@ -41,6 +41,7 @@ impl Interpreter {
         if let Some(existing) = &self.existing {
             needs.push(format!("the Python environment {}", existing.display()));
         }
+        // Each layer is a set of packages that must be installed on that machine.
         if !self.layers.is_empty() {
             needs.push("uv with its package index".into());
         }

@@ -132,7 +132,7 @@ fn factor(factor: f64) -> String {
 }
 
 /// Writes a percentage with one decimal, or with none if it rounds to 20 or more. It has a sign
-/// unless it rounds to zero.
+/// unless it rounds to zero. Reports show a small change in this form.
 fn signed_percentage(percent: f64) -> String {
     if percent.abs() < 0.05 {
         "0.0%".into()
@@ -153,6 +153,7 @@ mod tests {
         for text in ["3%", " 3 % ", "0.03"] {
             assert_eq!(text.parse(), Ok(Percent(0.03)), "{text}");
         }
+        // A bare `3` lacks the percent sign. The others are malformed or out of range.
         for text in ["3", "0%", "-1%", "NaN%", "inf%", "3,5%", "1e40%", ""] {
             assert!(text.parse::<Percent>().is_err(), "{text}");
         }

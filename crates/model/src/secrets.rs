@@ -69,7 +69,8 @@ fn looks_like_token(part: &str) -> bool {
     part.len() >= SHORTEST_TOKEN && part.split(['-', '_']).any(looks_random)
 }
 
-/// Whether `word` is a long run of small letters that are mixed with digits or capitals.
+/// Whether `word` is a long run of small letters that are mixed with digits or capitals. Such a
+/// word in the URL of a package index is taken for an access token, and is masked.
 fn looks_random(word: &str) -> bool {
     word.len() >= SHORTEST_TOKEN / 2
         && word.chars().all(|letter| letter.is_ascii_alphanumeric())
@@ -90,7 +91,8 @@ fn mask_url(url: &str, tokens: &[&str]) -> String {
     url
 }
 
-/// The replacement for a match of [`LOGIN`]. The user `git` and placeholders are no secrets.
+/// Masks the `user:password@` that the `LOGIN` pattern found in a URL, so that it is not stored or
+/// shown. The user `git` and placeholders such as `${TOKEN}` are no secrets.
 fn mask_login(found: &Captures) -> String {
     let login = &found[1];
     let secret = match login.split_once(':') {
@@ -104,7 +106,8 @@ fn mask_login(found: &Captures) -> String {
     format!("://{MASK}@")
 }
 
-/// The replacement for a match of [`PATH_TOKEN`]. Forum topics and placeholders are no secrets.
+/// Masks the access token in a conda channel's `/t/TOKEN/`, as the `PATH_TOKEN` pattern found it in
+/// a URL. A forum's `/t/TITLE/NUMBER` and placeholders such as `${TOKEN}` are no secrets.
 fn mask_path_token(found: &Captures) -> String {
     let (whole, [token, next_part]) = found.extract();
     let is_forum_topic = next_part.starts_with(|letter: char| letter.is_ascii_digit());
@@ -114,7 +117,8 @@ fn mask_path_token(found: &Captures) -> String {
     format!("/t/{MASK}/{next_part}")
 }
 
-/// The replacement for a match of [`QUERY_SECRET`]. A placeholder is no secret.
+/// Masks the value of a URL's parameter such as `access_token=`, as the `QUERY_SECRET` pattern
+/// found it. A placeholder such as `${TOKEN}` is no secret.
 fn mask_query_value(found: &Captures) -> String {
     let (whole, [key, value]) = found.extract();
     if PLACEHOLDER.is_match(value) {

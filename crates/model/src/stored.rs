@@ -40,7 +40,8 @@ pub trait Stored: Serialize + DeserializeOwned {
     /// Finishes the reading of an older schema, whose `text` may hold keys that this one lacks.
     fn migrate(&mut self, text: &str) -> serde_json::Result<()>;
 
-    /// The stamp of a value that this version of the tool makes.
+    /// The header for a file that this version of the tool writes, by which a reader tells its kind
+    /// and schema. The checksum is added when it is saved.
     fn new_stamp() -> Stamp {
         Stamp {
             kind: Self::KIND.into(),
@@ -93,7 +94,8 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
-/// Reads only the stamp of a JSON object, whatever its other keys hold.
+/// Reads only the header that gives a stored file's kind and schema, whatever its other keys hold.
+/// A file that is too new to parse can then be told from a damaged one.
 fn parse_stamp_alone(text: &str) -> serde_json::Result<Option<Stamp>> {
     #[derive(Deserialize)]
     struct Stamped {
@@ -102,7 +104,8 @@ fn parse_stamp_alone(text: &str) -> serde_json::Result<Option<Stamp>> {
     Ok(serde_json::from_str::<Stamped>(text)?.format)
 }
 
-/// Returns the stamp of the file at `path`, if it has one of `T`'s kind whose schema can be read.
+/// Returns the stamp, the header of the stored file at `path`, if it says that the file is of `T`'s
+/// kind and has a schema that can be read. Otherwise the error tells the user what to do.
 fn check_stamp<T: Stored>(stamp: Option<Stamp>, path: &Path) -> Result<Stamp> {
     let name = path.display();
     let Some(stamp) = stamp.filter(|stamp| stamp.kind == T::KIND) else {
@@ -133,7 +136,8 @@ fn has_checksum(text: &str, value: &impl Serialize, expected: u32) -> bool {
     fits(text) || original_layout(text, value).is_ok_and(|original| fits(&original))
 }
 
-/// Lays out the JSON `text`, from which `value` was read, as it was when it was saved.
+/// Lays out the JSON `text`, from which `value` was read, as it was when it was saved. Its checksum
+/// can then be verified even after another program has reformatted the file.
 fn original_layout(text: &str, value: &impl Serialize) -> serde_json::Result<String> {
     let ours = serde_json::value::to_raw_value(value)?;
     // This refuses JSON that is nested too deeply for the recursion below. Raw values have no limit
@@ -145,7 +149,8 @@ fn original_layout(text: &str, value: &impl Serialize) -> serde_json::Result<Str
 }
 
 /// Appends the JSON value `stored` to `out` without white space, keeping its own keys whatever
-/// schema they are of.
+/// schema they are of. This restores the bytes over which a stored file's checksum was taken, after
+/// another program has reformatted it.
 ///
 /// `ours` is the same value as this tool writes it. It lends only the spelling of numbers, since
 /// other programs write 1.0 as 1.
@@ -168,8 +173,9 @@ fn write_compact(
     Ok(())
 }
 
-/// Appends the JSON object `stored` to `out` without white space. Numbers are spelt as they are
-/// under the same key of `ours`.
+/// Appends the JSON object `stored` to `out` without white space, to restore the bytes over which a
+/// reformatted file's checksum was taken. Numbers are spelt as they are under the same key of
+/// `ours`, which is the same value as this tool writes it.
 fn write_compact_object(
     stored: &RawValue,
     ours: Option<&RawValue>,
@@ -190,8 +196,9 @@ fn write_compact_object(
     Ok(())
 }
 
-/// Appends the JSON array `stored` to `out` without white space. Numbers are spelt as they are at
-/// the same index of `ours`.
+/// Appends the JSON array `stored` to `out` without white space, to restore the bytes over which a
+/// reformatted file's checksum was taken. Numbers are spelt as they are at the same index of
+/// `ours`, which is the same value as this tool writes it.
 fn write_compact_array(
     stored: &RawValue,
     ours: Option<&RawValue>,

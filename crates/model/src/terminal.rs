@@ -29,7 +29,8 @@ fn is_bidi_control(letter: char) -> bool {
 }
 
 /// Spells out the characters that change the direction of text, as in `\u{202e}`, so that the text
-/// shows in its true order. Each such escape gets `prefix` in front.
+/// shows in its true order. Each such escape gets `prefix` in front, since within JSON its
+/// backslash needs a second one.
 pub fn escape_bidi(text: &str, prefix: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {

@@ -54,6 +54,7 @@ struct Edit {
 
 impl Edit {
     /// Generates an edit of a short stretch, which inserts an awkward text or a few letters.
+    /// Property tests damage a valid input with such edits, to see that a parser copes.
     fn any() -> impl Strategy<Value = Self> {
         let awkward = select(AWKWARD_TEXTS.map(String::from).to_vec());
         let insertion = prop_oneof![awkward, "[ -~]{1,3}"];
@@ -66,7 +67,8 @@ impl Edit {
         })
     }
 
-    /// Replaces the stretch of `text` with the insertion and the copies of the stretch.
+    /// Replaces the stretch of `text` with the insertion and the copies of the stretch. This
+    /// damages a valid input for a parser's property test.
     fn apply_to(&self, text: &mut Vec<char>) {
         let start = self.start.index(text.len() + 1);
         let stretch = start..text.len().min(start + self.length);

@@ -102,6 +102,7 @@ impl Workload for Library {
         &self.name
     }
 
+    /// The library's benchmarks, each with whether it can share a process with others.
     fn benchmarks(&self) -> Vec<(&String, Process)> {
         if self.benchmarks.is_empty() {
             // A library that built nowhere could not list its benchmarks, so it stands for them.
@@ -117,6 +118,8 @@ impl Workload for Library {
         self.benchmarks.contains_key(benchmark)
     }
 
+    /// The name that a benchmark has in a cell, or `None` if the cell's commit lacks it. Where
+    /// commits are compared, a benchmark may have been added, removed or renamed between them.
     fn name_in<'a>(&'a self, cell: &CellId, benchmark: &'a str) -> Option<&'a str> {
         if let Some(lacking) = self.lacks.get(cell)
             && let Some(other_name) = lacking.get(benchmark)
@@ -157,6 +160,8 @@ impl Workload for Library {
         }
     }
 
+    /// The path within the bundle of this cell's build of the library, if `binary` is its name. A
+    /// library is a single binary.
     fn path_of(&self, cell: &CellId, binary: &str) -> Option<&String> {
         if self.name == binary {
             self.paths.get(cell)
@@ -179,6 +184,8 @@ impl Workload for BuiltProgram {
         self.name == benchmark
     }
 
+    /// The program's one benchmark keeps its name in every cell. It is `None` where the program was
+    /// skipped, as when the cell's commit lacks it.
     fn name_in<'a>(&'a self, cell: &CellId, benchmark: &'a str) -> Option<&'a str> {
         match self.failures.get(cell) {
             Some(Problem::Skipped(_)) => None,
@@ -190,6 +197,8 @@ impl Workload for BuiltProgram {
         true
     }
 
+    /// What one more round costs, which the judge weighs before it asks for one. A Python script's
+    /// run is mostly spent in starting up.
     fn round_cost(&self) -> RoundCost {
         if self.is_script() {
             RoundCost::SlowRun
@@ -198,6 +207,8 @@ impl Workload for BuiltProgram {
         }
     }
 
+    /// Whether a slowdown in this metric can fail `--gate`. Some of a Python script's metrics say
+    /// little about its GPU work, so they only inform.
     fn gates_metric(&self, metric: &Metric) -> bool {
         match metric {
             // A script's first run fills its caches.
@@ -220,6 +231,8 @@ impl Workload for BuiltProgram {
         !self.cells.is_empty()
     }
 
+    /// The paths within the bundle of the program's files that hold device code in this cell. There
+    /// are none if it was not built there.
     fn binaries(&self, cell: &CellId) -> Vec<&String> {
         let Some(installed) = self.cells.get(cell) else {
             return Vec::new();
@@ -249,6 +262,8 @@ impl Workload for BuiltProgram {
         self.cells.get(cell).map(|installed| &installed.remarks)
     }
 
+    /// What the GPU machine must have beside the driver to run the program in every cell, so that
+    /// the user can be told before taking the bundle there.
     fn needs(&self) -> Vec<&String> {
         self.cells
             .values()
@@ -291,7 +306,8 @@ impl Contents {
     }
 
     /// Keeps only the benchmarks that one of `globs` selects or that `names` lists, and the
-    /// programs that such a benchmark could be found inside.
+    /// programs that such a benchmark could be found inside. An experiment is narrowed in this way,
+    /// so that nothing else is measured.
     pub fn retain_benchmarks(&mut self, globs: &[String], names: &[String]) {
         for library in &mut self.libraries {
             library
@@ -333,6 +349,7 @@ impl Contents {
     }
 
     /// The benchmarks of the workloads to which a pair of commits give the same binaries and data.
+    /// No timing could tell those apart, so they need no rounds.
     pub fn unchanged_benchmarks(&self, pair: &Pair) -> Vec<&String> {
         self.workloads()
             .filter(|workload| self.is_unchanged(workload.name(), pair))

@@ -54,8 +54,9 @@ struct Template<'a> {
 }
 
 impl Templates {
-    /// Finds the words that vary between the baseline's runs, and makes a template of each line of
-    /// the first run that has some.
+    /// Finds the words that vary by themselves between the baseline's runs of a program, such as a
+    /// temporary folder's name, and makes a template with gaps of each line of the first run that
+    /// has some. The rest of such a line can then still be compared between cells.
     pub fn learn(baseline: &[Printout]) -> Self {
         let Some((first, others)) = baseline.split_first() else {
             return Self::default();
@@ -69,6 +70,7 @@ impl Templates {
         for (index, gaps) in find_gaps(first, others, &steady) {
             let line = &first.lines[index];
             let shapes = by_length.entry(line.fields.len()).or_default();
+            // Each set of gaps is later tried on every line of this length, so few are kept.
             if shapes.len() < MOST_SHAPES_OF_A_LENGTH || shapes.contains_key(&gaps) {
                 let wording = wording_with_gaps(line, &gaps);
                 shapes.entry(gaps).or_default().insert(wording);
@@ -80,8 +82,10 @@ impl Templates {
         }
     }
 
-    /// Groups a run's lines by their wording, without the words that vary. Of the run's optional
-    /// lines, it takes those whose wording is in `steady_optional`.
+    /// Groups the lines that a run printed by their wording, which is their text without numbers
+    /// and words that vary. Lines are compared within these groups, so that one more or less does
+    /// not shift the others. Of the optional lines, which are logged warnings and overwritten text,
+    /// it takes those whose wording is in `steady_optional`.
     pub fn group<'a>(&'a self, run: &'a Printout, steady_optional: &HashSet<&str>) -> Grouped<'a> {
         let mut grouped = Grouped {
             by_wording: IndexMap::new(),
@@ -105,8 +109,10 @@ impl Templates {
         grouped
     }
 
-    /// The template that a line fits, unless its wording is steady. If it fits several, the one
-    /// with most gaps is taken, so that lines of one kind all get the same.
+    /// The template that a printed line fits, which has a gap for each word that varies between
+    /// runs, so that the rest can be compared. A line whose words are the same in all of the
+    /// baseline's runs needs none. If it fits several, the one with most gaps is taken, so that
+    /// lines of one kind all get the same.
     fn template_for(&self, line: &Line) -> Option<Template<'_>> {
         let shapes = self.by_length.get(&line.fields.len())?;
         if self.steady.contains(&line.wording) {
@@ -126,10 +132,11 @@ fn wordings_of(run: &Printout) -> HashSet<&str> {
     run.lines.iter().map(|line| &*line.wording).collect()
 }
 
-/// The fields that vary in lines of the `first` run, by the index of each line.
-///
-/// A line whose wording is not `steady` is a stray. The strays of the first run are paired, in
-/// their order, with those of each other run that have the same number of fields.
+/// Finds the words that vary by themselves between runs of one program, such as a temporary
+/// folder's name, so that they are not taken for a changed result. Returns their positions by the
+/// index of each line of the `first` run. A line is a stray unless its wording, its text without
+/// the numbers, is among the `steady` ones that all runs print. The first run's strays are paired,
+/// in their order, with those of each other run that have as many fields.
 fn find_gaps(
     first: &Printout,
     others: &[Printout],
@@ -152,7 +159,9 @@ fn find_gaps(
     gaps_by_line
 }
 
-/// The indices of a run's lines whose wording is not `steady`, by their number of fields.
+/// The indices of a run's lines whose wording, their text without the numbers, is not among the
+/// `steady` ones that all runs print. They are grouped by their number of fields, so that each can
+/// be paired with a like line of another run to find the word that varies.
 fn strays_by_length(run: &Printout, steady: &HashSet<&str>) -> HashMap<usize, Vec<usize>> {
     let mut strays: HashMap<usize, Vec<usize>> = HashMap::new();
     for (index, line) in run.lines.iter().enumerate() {
@@ -164,7 +173,8 @@ fn strays_by_length(run: &Printout, steady: &HashSet<&str>) -> HashMap<usize, Ve
 }
 
 /// The positions at which two lines have different words. Returns `None` if there are none, or if
-/// more than half of the fields differ, since the lines are then of different kinds.
+/// more than half of the fields differ, since the lines are then of different kinds. The lines come
+/// from two runs of the baseline, so these words vary by themselves and are not compared.
 fn gaps_between(one: &Line, other: &Line) -> Option<Gaps> {
     let gaps: Gaps = one
         .fields
@@ -176,7 +186,9 @@ fn gaps_between(one: &Line, other: &Line) -> Option<Gaps> {
     are_alike.then_some(gaps)
 }
 
-/// A line's wording, with a mark for any word at each of the positions in `gaps`.
+/// A line's words, with one mark for each number and another at each of the positions in `gaps`,
+/// where a word varies between runs. Lines that differ only in those places get the same text, by
+/// which they are matched for comparison.
 fn wording_with_gaps(line: &Line, gaps: &Gaps) -> String {
     let mut words = line.fields.iter().enumerate().map(|(position, field)| {
         if gaps.contains(&position) {
@@ -203,7 +215,8 @@ impl<'a> Row<'a> {
         self.line.spelling(&self.line.fields[position])
     }
 
-    /// Each field of the line, with `None` in place of one that varies.
+    /// Each word or number of a printed line, with `None` in place of a word that varies between
+    /// the baseline's own runs, and so is not to be compared between cells.
     pub fn fields(&self) -> impl Iterator<Item = Option<&'a Field>> + use<'a> {
         let gaps = self.gaps;
         let fields = self.line.fields.iter().enumerate();
@@ -236,8 +249,9 @@ impl<'a> Grouped<'a> {
         self.by_wording.get(wording).map_or(&[], Vec::as_slice)
     }
 
-    /// The wording of each line that has one of these `wordings`, in the order in which the lines
-    /// were printed.
+    /// The wording, which is the text without its numbers, of each line that has one of these
+    /// `wordings`, in the order in which the lines were printed. It shows whether two runs print
+    /// their lines in the same order.
     pub fn order_of(&self, wordings: &HashSet<&str>) -> impl Iterator<Item = &str> {
         self.order
             .iter()

@@ -20,7 +20,8 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
 static GROUPED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?"));
 
-/// Splits `text` from the offset `start` on, and adds the parts to `fields`.
+/// Splits a line that a program printed into words, signs and numbers, from the offset `start` on,
+/// and adds them to `fields`. Between cells, words must be equal, while numbers have a tolerance.
 pub(crate) fn split(text: &str, mut start: usize, fields: &mut Vec<Field>) {
     while let Some(character) = text[start..].chars().next() {
         let rest = &text[start..];
@@ -45,7 +46,8 @@ pub(crate) fn split(text: &str, mut start: usize, fields: &mut Vec<Field>) {
 }
 
 /// The length in bytes of the word that `text` starts with. Two dots end a word, and a full stop at
-/// its end is not part of it.
+/// its end is not part of it. This is for splitting a program's output, where `out.bin` is one word
+/// and a row of dots is only padding.
 fn word_length(text: &str) -> usize {
     let word = text
         .split(|character| !is_word_character(character))
@@ -55,8 +57,9 @@ fn word_length(text: &str) -> usize {
     before_dots.trim_end_matches('.').len()
 }
 
-/// The field of the number that starts at the offset `start` of a line, if one does. The field
-/// includes any unit of time, size or rate that follows the number.
+/// Reads the number that starts at the offset `start` of a printed line, if one does, with its
+/// value and its precision. It takes in any unit of time, size or rate that follows, since such a
+/// number may differ between cells without being a wrong result.
 fn number_field(line: &str, start: usize) -> Option<Field> {
     let digits = leading_digits(&line[start..])?;
     let rest = &line[start + digits.len()..];
@@ -106,7 +109,8 @@ fn runs_into_a_word(digits: &str, rest: &str) -> bool {
 }
 
 /// What one in the last digit of a number in lower case is worth, such as 0.01 for `2.76` and 10
-/// for `1.5e2`. It is 0 for a number without decimals.
+/// for `1.5e2`. It is 0 for a number without decimals. Two printed results may differ by that much
+/// through rounding alone.
 fn worth_of_last_digit(number: &str) -> Option<f64> {
     let (mantissa, exponent) = number.split_once('e').unwrap_or((number, "0"));
     let (_, decimals) = mantissa.split_once('.').unwrap_or_default();

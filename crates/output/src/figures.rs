@@ -22,7 +22,9 @@ pub struct Reading {
     is_ambiguous: bool,
 }
 
-/// Widens a range of a line so that it takes in the whole of any number that it cuts.
+/// Widens a range of a line so that it takes in the whole of any number that it cuts. This shows
+/// when a user's pattern has captured only a part of a printed number, such as the `06` of
+/// `2.5e+06`.
 pub fn whole_number(line: &str, captured: Range<usize>) -> Range<usize> {
     let from = line[..captured.start]
         .trim_end_matches(can_be_in_a_number)
@@ -66,8 +68,8 @@ fn only_adds_a_hyphen(line: &str, number: &Range<usize>, captured: &Range<usize>
         && *number == (captured.start.saturating_sub(1)..captured.end)
 }
 
-/// Reads the first group of every match of `pattern` in what a program printed. The error says why
-/// one of them cannot be trusted.
+/// Reads the numbers by which a program times itself: the first group of every match of the user's
+/// `pattern` in what it printed. The error says why one of them cannot be trusted.
 pub fn read(pattern: &Regex, printed: &str) -> Result<Vec<Reading>, String> {
     let mut readings = Vec::new();
     for line in printed.lines() {

@@ -19,6 +19,8 @@ enum Written<'a> {
 }
 
 impl<'a> Written<'a> {
+    /// Whether none of a cell's runs wrote the file at `path`, all wrote the same contents, or they
+    /// differ among themselves. Only a file that is steady can show a difference between cells.
     fn by(runs: &'a [WrittenFiles], path: &str) -> Self {
         match runs.iter().map(|run| run.get(path)).all_equal_value() {
             Ok(None) => Self::Never,
@@ -29,7 +31,8 @@ impl<'a> Written<'a> {
 }
 
 /// Compares the files that the runs of a baseline and of a cell wrote. Returns a sentence for each
-/// kind of difference, which names some of its files.
+/// kind of difference, which names some of its files. The report only lists these, since a file may
+/// hold a result or just a log.
 pub fn differences(baseline: &[WrittenFiles], cell: &[WrittenFiles]) -> Vec<String> {
     let paths: BTreeSet<&String> = baseline
         .iter()

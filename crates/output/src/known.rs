@@ -65,11 +65,14 @@ impl KnownValues {
 }
 
 impl Known {
-    /// Works out which texts name one cell's own path, setting, version or commit.
+    /// Works out which texts name one cell's own path, setting, version or commit. A program that
+    /// prints these has not changed its result, so they are left out when outputs are compared.
     pub fn new(cells: BTreeMap<CellId, CellFacts>) -> Self {
         let mut patterns = Vec::new();
         let mut setting_words = HashSet::new();
         for setting in not_in_all(&cells, |cell| cell.settings.values().collect()) {
+            // A value such as `1` or `PASSED` could be the program's answer, so it is still
+            // compared.
             if could_be_a_result(setting) {
                 continue;
             }
@@ -94,7 +97,8 @@ impl Known {
     }
 
     /// The ranges of a line that name a cell's path, setting, version or commit. A match that
-    /// follows a digit or a point is left out, since it is only the end of another number.
+    /// follows a digit or a point is left out, since it is only the end of another number. The
+    /// cells are known to differ in these, so they are left out when outputs are compared.
     pub fn ranges_in(&self, line: &str) -> Vec<Range<usize>> {
         let Some(texts) = &self.texts else {
             return Vec::new();
@@ -112,9 +116,9 @@ impl Known {
         !self.setting_words.is_empty() && self.setting_words.contains(&word.to_lowercase())
     }
 
-    /// The pairs of numbers that one setting or version is printed as, in a baseline and in a cell.
-    /// A plain number could be a result, so it is excused only if each prints its own value of such
-    /// a pair.
+    /// The pairs of numbers that one setting or version is printed as in a baseline and in a cell,
+    /// such as 12040 and 13000 for their toolkits. A printed number that differs is usually a wrong
+    /// result, but not if each cell prints its own value of such a pair.
     pub fn values(&self, baseline: &CellId, cell: &CellId) -> KnownValues {
         let mut values = KnownValues::default();
         let (Some(old), Some(new)) = (self.cells.get(baseline), self.cells.get(cell)) else {
@@ -143,7 +147,8 @@ impl Known {
     }
 }
 
-/// The texts that `texts_of` gives for some of the cells, but not for all.
+/// The texts that `texts_of` gives for some of the cells, but not for all. These settings, versions
+/// or commits set the cells apart, so output may differ in them without being wrong.
 fn not_in_all(
     cells: &BTreeMap<CellId, CellFacts>,
     texts_of: fn(&CellFacts) -> BTreeSet<&String>,
@@ -166,8 +171,9 @@ fn match_any(mut patterns: Vec<String>) -> Option<Regex> {
     Regex::new(&patterns.join("|")).ok()
 }
 
-/// Whether a setting's value is empty, or is a number or a verdict such as `PASSED`. A program
-/// could print those as its result, so they are not left out of its lines.
+/// Whether the value of a cell's variable or macro is empty, or is a number or a verdict such as
+/// `PASSED`. Other values are left out when outputs are compared, but a program could print these
+/// as its result.
 fn could_be_a_result(setting: &str) -> bool {
     let word = setting.to_lowercase();
     let is_verdict = ["true", "false", "yes", "no", "ok"].contains(&&*word)
@@ -177,7 +183,8 @@ fn could_be_a_result(setting: &str) -> bool {
 }
 
 /// A pattern for a cell's folder, together with the interpreter or the library folder of a Python
-/// inside it, whose names hold Python's version. A path with fewer than two slashes gets none.
+/// inside it, whose names hold Python's version. A path with fewer than two slashes gets none. It
+/// keeps the path from counting as a difference in a program's output.
 fn path_pattern(path: &str) -> Option<String> {
     if path.matches('/').count() < 2 {
         return None;
@@ -205,7 +212,8 @@ fn without_cuda_suffix(name: &str) -> &str {
 }
 
 /// Patterns for the forms of a version that cannot be taken for a number, such as `2.8.0+cu126`,
-/// `V12.4.131`, `cuda-12.4` and `cu124`.
+/// `V12.4.131`, `cuda-12.4` and `cu124`. They keep a printed version from counting as a changed
+/// result.
 fn version_patterns(version: &str) -> Vec<String> {
     let before_plus = version.split('+').next().unwrap_or(version);
     let parts = before_plus.split('.').collect_vec();
@@ -227,7 +235,8 @@ fn version_patterns(version: &str) -> Vec<String> {
 }
 
 /// The ways in which a version such as 12.4.5 is printed as a number: as 12.4, as CUDA's 12040, and
-/// as cuDNN's and cuBLAS's 120405. There are none unless it starts with two numbers.
+/// as cuDNN's and cuBLAS's 120405. There are none unless it starts with two numbers. Such a number
+/// may differ between cells without being a changed result.
 fn as_numbers(version: &str) -> Vec<String> {
     let mut parts = version
         .split(['.', '+'])

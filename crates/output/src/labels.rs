@@ -16,9 +16,11 @@ static STATISTIC: LazyLock<Regex> = LazyLock::new(|| {
 static COLUMN_BREAK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\s*[|\t]\s*|\s*[,;]\s*|\s{2,}"));
 
 impl Label {
-    /// The label of a number that has a unit. `text` is that unit, or words that end in it.
+    /// Classifies a printed number that has a unit, by how surely it is a measurement and not a
+    /// result that must agree between cells. `text` is that unit, or words that end in it.
     pub fn of_unit(text: &str) -> Self {
         static BYTES: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(?:^|[^a-z])bytes?\W*$"));
+        // A count of bytes may be a size, but also a result, such as how many of them differ.
         if BYTES.is_match(text) {
             Self::Bytes
         } else {
@@ -26,7 +28,9 @@ impl Label {
         }
     }
 
-    /// The label that these words give to the number after them or below them.
+    /// Classifies a printed number by the words before it or above it: by how surely they say that
+    /// it is a time, a size or a rate. Those may differ between cells, while any other number is a
+    /// result that must agree.
     fn of(words: &str) -> Self {
         if vocabulary::ends_in_unit(words) {
             Self::of_unit(words)
@@ -49,8 +53,10 @@ struct PreviousNumber {
     has_unit: bool,
 }
 
-/// Gives each number of a line the label that stands before it or above it, unless its own unit
-/// says more. `header` is the heading of the table that the line may be a row of.
+/// Marks each number of a printed line with how surely it is a time, a size or a rate, which may
+/// differ between cells, rather than a result. That comes from the words before it or above it,
+/// unless its own unit says more. `header` is the heading of the table that the line may be a row
+/// of.
 pub(crate) fn assign(text: &str, fields: &mut [Field], header: Option<&Header>) {
     let columns = match header {
         Some(header) => header.columns_of(text),
@@ -85,8 +91,9 @@ pub(crate) fn assign(text: &str, fields: &mut [Field], header: Option<&Header>) 
     }
 }
 
-/// The label of the number at this range of a line, from the text between it and the previous
-/// number.
+/// How surely the number at this range of a printed line is a time, a size or a rate, going by the
+/// text between it and the previous number. Those may differ between cells, while any other number
+/// is a result that must agree.
 fn label_from_line(text: &str, number: &Range<usize>, previous: &PreviousNumber) -> Label {
     let before = &text[previous.end..number.start];
     let last_clause = before
@@ -113,7 +120,8 @@ fn label_from_line(text: &str, number: &Range<usize>, previous: &PreviousNumber)
 }
 
 /// Whether the number that ends at `end` is followed by a deviation whose unit holds for both, as
-/// in `12.3 ± 0.2 ms`. `later_fields` are the fields after that number.
+/// in `12.3 ± 0.2 ms`. `later_fields` are the fields after that number. The number is then a
+/// measurement too, and not a result that must agree between cells.
 fn shares_unit_of_deviation(text: &str, end: usize, later_fields: &[Field]) -> bool {
     for field in later_fields {
         if let Some(next_number) = field.number {
@@ -138,7 +146,8 @@ struct Column {
 }
 
 impl Header {
-    /// Takes a line for the heading of a table, if it names a time or a unit.
+    /// Takes a printed line for the heading of a table, if it names a time or a unit. The numbers
+    /// below such a heading can then be told from results, which must agree between cells.
     pub fn of(text: &str) -> Option<Self> {
         let mut parts = split_at_breaks(text)
             .into_iter()
@@ -150,9 +159,10 @@ impl Header {
         }
     }
 
-    /// The columns of a row of this table. There are none unless the line splits into as many parts
-    /// as the heading does, at wide breaks or else at spaces. A line with labels of its own is no
-    /// row.
+    /// Where each column starts in a printed row of this table, and whether its heading marks it as
+    /// a time or a size, which may differ between cells. There are none unless the line splits into
+    /// as many parts as the heading does, at wide breaks or else at spaces. A line with labels of
+    /// its own is no row.
     fn columns_of(&self, row: &str) -> Vec<Column> {
         if row.contains('=') || row.contains(": ") {
             return Vec::new();
@@ -177,8 +187,9 @@ impl Header {
     }
 }
 
-/// The label that a column's heading gives to its numbers. The table is known to be about times, so
-/// a bare statistic such as `Max` may be one of a time.
+/// How surely a column's heading says that its numbers are times or sizes, and so no results to
+/// compare. The table is known to be about times, so a bare statistic such as `Max` may be one of a
+/// time.
 fn label_of_heading(heading: &str) -> Label {
     if STATISTIC.is_match(heading) {
         Label::HasTimeWord

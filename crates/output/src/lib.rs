@@ -63,7 +63,9 @@ pub struct Transcripts {
 }
 
 impl Transcripts {
-    /// Starts with no runs. `cells` says what is known to differ between the cells.
+    /// Starts a record of what a program prints in each cell, for finding wrong output. `rules` are
+    /// the matrix's for comparing it, and `cells` has what is meant to differ, such as paths and
+    /// versions.
     pub fn new(rules: Rules, cells: BTreeMap<CellId, CellFacts>) -> Self {
         Self {
             rules,
@@ -72,8 +74,10 @@ impl Transcripts {
         }
     }
 
-    /// Adds one run's standard output and standard error.
+    /// Adds the standard output and the standard error of one run of the program in a cell, to be
+    /// compared later with what the baseline printed.
     pub fn add(&mut self, cell: &CellId, streams: [&str; 2]) {
+        // The text is split into lines, without what the matrix ignores or is known to differ.
         let reader = Reader {
             rules: &self.rules,
             known: &self.known,
@@ -85,6 +89,7 @@ impl Transcripts {
     /// Compares a cell's output with its baseline's. This goes by all runs so far, since a later
     /// one can show that something varies by itself. Returns `None` until both cells have run.
     pub fn compare(&self, cell: &CellId, baseline: &CellId) -> Option<Comparison> {
+        // Numbers that are meant to differ, such as each toolkit's version, are no wrong output.
         let known_values = self.known.values(baseline, cell);
         Some(comparison::compare(
             self.runs.get(baseline)?,
@@ -107,7 +112,9 @@ impl Transcripts {
     }
 }
 
-/// How many of a cell's first runs fit within the limits on their number and their size.
+/// How many of a cell's first runs keep their output in memory for later comparisons, within the
+/// limits on their number and their size. The first ones are enough to show what varies from run to
+/// run.
 fn runs_to_keep(runs: &[Printout]) -> usize {
     let mut bytes = 0;
     for (index, run) in runs.iter().enumerate() {

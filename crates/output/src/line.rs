@@ -65,7 +65,8 @@ impl Line {
         &self.text[field.range.clone()]
     }
 
-    /// What a field adds to the line's wording: its text, or a mark if it is a number.
+    /// The text of a field of this printed line, or a fixed mark if it is a number. Two runs' lines
+    /// that have the same words are thus matched up, whatever their numbers.
     pub fn word(&self, field: &Field) -> &str {
         if field.number.is_some() {
             NUMBER_MARK

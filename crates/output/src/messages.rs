@@ -30,8 +30,8 @@ static PART: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// Quotes a line in backticks. Of a long one, it quotes only the part around the field at
-/// `position`.
+/// Quotes a line of a program's output in backticks, for a message. Of a long one, it quotes only
+/// the part around the word or number at `position`, which is the one that the message is about.
 pub(crate) fn quote(line: &Line, position: usize) -> String {
     let field = line.fields.get(position).or(line.fields.last());
     let field_start = field.map_or(0, |field| field.range.start);
@@ -52,7 +52,8 @@ pub(crate) fn quote(line: &Line, position: usize) -> String {
     )
 }
 
-/// The position of the first field at which the wordings of two lines differ.
+/// The position of the first word at which two printed lines differ, with all numbers counting as
+/// equal. A message quotes the lines around that place.
 pub(crate) fn first_difference(one: &Line, other: &Line) -> usize {
     one.fields
         .iter()
@@ -61,8 +62,9 @@ pub(crate) fn first_difference(one: &Line, other: &Line) -> usize {
         .count()
 }
 
-/// The `ignore` entry for the matrix that matches each of these lines, by the text near the field
-/// at `position`.
+/// The `ignore` setting to suggest to a user whose program prints these lines differently in two
+/// cells, in case they hold no result. Its pattern matches each line by the text near the word or
+/// number at `position`.
 pub(crate) fn ignore_entry(rows: &[Row], position: usize) -> String {
     let pattern = rows
         .iter()
@@ -73,9 +75,10 @@ pub(crate) fn ignore_entry(rows: &[Row], position: usize) -> String {
     format!("ignore = ['{}']", pattern.replace('\'', r"\x27"))
 }
 
-/// A pattern that matches a line by its label: the last steady words before the field at
-/// `position`, or else the first ones after it. A line with no steady words is matched by its
-/// shape.
+/// A regular expression to suggest for the `ignore` setting, which leaves a line of output out of
+/// the comparison. It must match in every run, so it takes words that do not vary: the last ones
+/// before the field at `position`, or else the first ones after it. A line with no such words is
+/// matched by its shape.
 fn pattern_for(row: &Row, position: usize) -> String {
     let phrases = steady_phrases(row, position);
     let words = if let Some(before) = phrases.iter().rfind(|phrase| phrase.position < position) {
@@ -95,8 +98,10 @@ struct Phrase<'a> {
     words: Vec<&'a str>,
 }
 
-/// The phrases of a line that have a letter in them. A number, a word that varies or excused text
-/// ends a phrase, and a new one always starts at the position `break_at`.
+/// The runs of words in a printed line that are the same in every run and have a letter in them.
+/// The `ignore` pattern that a message suggests is made of one. A number, a word that varies or
+/// skipped text such as a date ends a phrase, and a new one always starts at the position
+/// `break_at`.
 fn steady_phrases<'a>(row: &Row<'a>, break_at: usize) -> Vec<Phrase<'a>> {
     let text = &row.line.text;
     let mut phrases: Vec<Phrase> = Vec::new();
@@ -125,8 +130,9 @@ fn steady_phrases<'a>(row: &Row<'a>, break_at: usize) -> Vec<Phrase<'a>> {
     phrases
 }
 
-/// A pattern for a line with no steady word. It matches the line's start, with any number in the
-/// place of each of its own, and any word in the place of one that may vary.
+/// The regular expression to suggest for ignoring a line of output that has no fixed word to know
+/// it by, such as a row of numbers. It matches the line's start, with any number in the place of
+/// each of its own, and any word in the place of one that may vary.
 fn shape_of(row: &Row) -> String {
     let mut parts = PART
         .captures_iter(&row.line.text)
@@ -137,7 +143,8 @@ fn shape_of(row: &Row) -> String {
     format!(r"^\s*{start}{end}")
 }
 
-/// The pattern for one number, word or sign of a row, which [`PART`] has matched.
+/// The regular expression for one number, word or sign of a printed line, as a piece of the
+/// `ignore` pattern that a message suggests. Whatever may change from run to run gets a wildcard.
 fn pattern_for_part(part: &Captures, row: &Row) -> String {
     let text = &part[0];
     let is_number = part.name("number").is_some();

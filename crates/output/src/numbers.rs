@@ -59,8 +59,10 @@ impl Finding {
     }
 }
 
-/// Judges one number from its value in each run of the baseline (`old`) and of the cell (`new`).
-/// Neither may be empty.
+/// Decides whether one number that a program prints shows a changed result, from its value in each
+/// run of the baseline (`old`) and of the cell (`new`). Neither may be empty. `check` is the user's
+/// tolerance, and `known_values` has the settings and versions that the cells are known to differ
+/// in.
 pub(crate) fn judge(
     old: &[Sample],
     new: &[Sample],
@@ -109,8 +111,9 @@ fn varies(samples: &[Sample]) -> bool {
     !samples.iter().map(|sample| sample.spelling).all_equal()
 }
 
-/// Whether a number is a time, a size or a rate, going by the weakest label that it has in any run.
-/// A unit is enough, but a word excuses only a number that has shown that it varies by itself.
+/// Whether a printed number is a time, a size or a rate, and so may differ between cells without
+/// being a wrong result. It goes by the weakest sign of that in any run. A unit is enough, but a
+/// word such as `elapsed` counts only if the number has shown that it varies by itself.
 fn is_time_or_size(old: &[Sample], new: &[Sample]) -> bool {
     let labels = old.iter().chain(new).map(|sample| sample.number.label);
     match labels.min().unwrap_or(Label::Other) {
@@ -130,9 +133,11 @@ fn is_new_nan_or_infinity(sample: &Sample, old: &[Sample]) -> bool {
     !value.is_finite() && !old.iter().any(|old| is_same(old.number.value))
 }
 
-/// Judges a number on which the baseline's runs agree, within the tolerance.
+/// Decides whether the cell prints the same value, in all its runs, some or none, for a number on
+/// which the baseline's runs agree within the tolerance. Such a number is taken to be a result.
 fn judge_steady(old: &[Sample], new: &[Sample], check: Option<Check>) -> Finding {
     let expected = old[0];
+    // The cell may also be off by a multiple of what the baseline's own runs differ by.
     let wobble = old
         .iter()
         .map(|sample| (sample.number.value - expected.number.value).abs())
@@ -149,7 +154,8 @@ fn judge_steady(old: &[Sample], new: &[Sample], check: Option<Check>) -> Finding
 }
 
 /// Judges a number that varies between the baseline's runs, by whether the cell's values lie far
-/// outside the range of the baseline's.
+/// outside the range of the baseline's. A printed value such as an unseeded loss cannot be checked
+/// for equality, but a far move still puts the cell's result in doubt.
 fn judge_varying(old: &[Sample], new: &[Sample], check: Option<Check>) -> Finding {
     let finite = old.iter().filter(|sample| sample.number.value.is_finite());
     let extremes = finite.minmax_by(|a, b| a.number.value.total_cmp(&b.number.value));

@@ -27,7 +27,9 @@ pub(crate) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Reads the standard output and the standard error of one run.
+    /// Splits the standard output and the standard error of one run into lines of words and
+    /// numbers, ready to be compared between cells. Warnings and overwritten text are set apart,
+    /// since they may come and go.
     pub fn read(&self, streams: [&str; 2]) -> Printout {
         let mut printout = Printout {
             lines: Vec::new(),
@@ -49,8 +51,9 @@ impl Reader<'_> {
         printout
     }
 
-    /// Adds as optional lines the texts, separated by carriage returns, that one line held before
-    /// it was overwritten for the last time.
+    /// Adds the texts, separated by carriage returns, that one line of output held before it was
+    /// overwritten for the last time. They are optional lines, which are compared between cells
+    /// only if every run prints them.
     fn add_overwritten(&self, texts: &str, printout: &mut Printout) {
         for text in texts.split('\r').filter(|text| self.is_compared(text)) {
             let mut line = self.parse_line(text, None);
@@ -68,7 +71,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds the lines of one stream, each as an ordinary line or as a warning.
+    /// Adds the lines of one stream of a program's output, each as an ordinary line, which must
+    /// agree between cells, or as a warning, whose coming and going is only listed.
     fn add_visible(&self, texts: &[&str], printout: &mut Printout) {
         // A line without numbers may be the heading of a table, which lasts until a blank line.
         let mut header = None;
@@ -106,8 +110,9 @@ impl Reader<'_> {
         !is_rule && !ignored.any(|Pattern(regex)| regex.is_match(text))
     }
 
-    /// Splits a line into fields, and labels its numbers. `header` is the heading of the table that
-    /// the line may be a row of.
+    /// Prepares a printed line for comparison between cells. It splits the line into words and
+    /// numbers, drops what is known to differ, and marks the numbers that are times or sizes and so
+    /// no results. `header` is the heading of the table that the line may be a row of.
     fn parse_line(&self, text: &str, header: Option<&Header>) -> Line {
         let mut fields = self.split_around_excused(text);
         fields.retain(|field| {
@@ -125,8 +130,9 @@ impl Reader<'_> {
         line
     }
 
-    /// Splits a line into fields, but leaves out dates and times of day, counts of warnings, and
-    /// the paths, settings, versions and commits that are known to differ between the cells.
+    /// Splits a printed line into the words and numbers that are compared between cells. It leaves
+    /// out what is no result: dates and times of day, counts of warnings, and the paths, settings,
+    /// versions and commits that are known to differ between the cells.
     fn split_around_excused(&self, text: &str) -> Vec<Field> {
         let mut excused = self.known.ranges_in(text);
         excused.extend(CLOCK.find_iter(text).map(|clock| clock.range()));
@@ -145,8 +151,8 @@ impl Reader<'_> {
         fields
     }
 
-    /// Labels as a time each number of a line that one of the program's `figures` patterns
-    /// captures.
+    /// Labels as a time each number of a line that one of the user's `figures` patterns captures.
+    /// The program is timed by those numbers, so a change in them is no wrong result.
     fn mark_figures(&self, text: &str, fields: &mut Vec<Field>) {
         for Pattern(regex) in &self.rules.figures {
             for group in regex.captures_iter(text).filter_map(|groups| groups.get(1)) {
@@ -156,8 +162,9 @@ impl Reader<'_> {
     }
 }
 
-/// Joins the fields that overlap `figure`, a range of the text, into one number that is labelled as
-/// a time, however its digits are grouped. Nothing changes unless those fields make up a number.
+/// Marks as a time the number at `figure`, the range of a printed line that the user's pattern
+/// reads a timing from, so that it may differ between cells. Grouped digits were split into several
+/// fields, which are joined into one. Nothing changes unless those fields make up a number.
 fn mark_figure(text: &str, fields: &mut Vec<Field>, figure: Range<usize>) {
     let first = fields.partition_point(|field| field.range.end <= figure.start);
     let end = fields
@@ -176,6 +183,7 @@ fn mark_figure(text: &str, fields: &mut Vec<Field>, figure: Range<usize>) {
     let joined = Field {
         range: fields[first].range.start..fields[end - 1].range.end,
         number: Some(Number {
+            // This is the label of a number with a unit, such as `5 ms`, which is no result.
             label: Label::Unit,
             ..number
         }),

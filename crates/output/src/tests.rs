@@ -15,7 +15,8 @@ fn string_map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// The facts of two cells, `old` and `new`, which differ in everything.
+/// The paths, settings, versions and commits of two cells, `old` and `new`, which differ in all of
+/// them. The tests check that printing these is not taken for a changed result.
 fn cells() -> BTreeMap<CellId, CellFacts> {
     let old = CellFacts {
         paths: vec!["/home/me/.venv-old".into()],
@@ -145,6 +146,8 @@ fn a_steady_result_that_changes_materially_differs() {
     assert_all_differ(&Rules::default(), &pairs);
 }
 
+/// A number that is the same in all of the baseline's runs is a result, even beside a word such as
+/// `rate` or `runtime` that suggests a timing. So a change in it makes the output differ.
 #[test]
 fn no_word_of_a_label_excuses_a_steady_value() {
     let pairs = [
@@ -197,12 +200,15 @@ fn a_new_nan_or_infinity_is_always_wrong() {
             );
         }
     }
+    // One that the baseline prints too is not new, and a NaN's sign means nothing.
     assert_all_agree(
         &Rules::default(),
         &[("best inf, fill nan", "best inf, fill -nan")],
     );
 }
 
+/// A word or number that is new in each run, as `RANDOM` and `{run}` are here, is no difference,
+/// but the rest of its line is still compared.
 #[test]
 fn what_varies_between_runs_hides_only_itself() {
     let pairs = [
@@ -223,6 +229,7 @@ fn what_varies_between_runs_hides_only_itself() {
 
 #[test]
 fn a_result_that_stops_being_steady_differs() {
+    // `{run}` stands for the run's number, and texts that `¦` separates take turns between runs.
     let pairs = [
         ("sum 1", "sum {run}"),
         ("PASSED", "PASSED¦FAILED"),
@@ -235,6 +242,7 @@ fn a_result_that_stops_being_steady_differs() {
 #[test]
 fn a_number_that_varies_and_moves_far_is_in_doubt_unless_it_is_a_time() {
     let agreement = |old, new| compare(&Rules::default(), old, new).agreement;
+    // `{run}` stands for the run's number, and texts that `¦` separates take turns between runs.
     for (old, new) in [
         ("loss 2.30¦loss 2.33", "loss 9.9"),
         ("sentiment 0.9{run}", "sentiment 0.1"),
@@ -245,6 +253,7 @@ fn a_number_that_varies_and_moves_far_is_in_doubt_unless_it_is_a_time() {
             "{old}"
         );
     }
+    // These agree, since each number is a time or a speed, or stays near its usual scatter.
     let pairs = [
         ("loss 2.30¦loss 2.33", "loss 2.36"),
         ("Elapsed: 0.2{run}", "Elapsed: 5.{run}"),
@@ -304,6 +313,7 @@ fn units_and_what_is_known_to_differ_are_excused() {
     for rules in [Rules::default(), with_check(Check::Exact)] {
         assert_all_agree(&rules, &pairs);
     }
+    // Each excused difference is still listed for the user, as one that was not judged.
     for (old, new) in pairs {
         assert_ne!(
             compare(&Rules::default(), old, new).unjudged,
@@ -359,6 +369,7 @@ fn a_warning_is_listed_and_is_not_wrong() {
             "Dec 31 12:00:01 [rank 0] trainer - WARNING - slow\nok",
         )],
     );
+    // A result that merely has a warning's word on its line is still compared.
     assert_all_differ(
         &Rules::default(),
         &[(
@@ -378,6 +389,7 @@ fn a_warning_is_listed_and_is_not_wrong() {
         "a new warning: `a.py:3: FutureWarning: `f` will go.`"
     );
 
+    // pytest's summary of warnings is excused, but a result that follows a warning is not.
     let summary = "=== warnings summary ===\nt.py::a\n  t.py:3: UserWarning: x\n\n-- Docs: there\n=== 3 passed, 1 warning in 0.5s ===";
     assert_all_agree(
         &Rules::default(),
@@ -440,6 +452,8 @@ fn a_tolerance_replaces_the_usual_one_and_exact_is_exact() {
     );
 }
 
+/// A number that a `figures` pattern captures is a timing, and may differ between cells. The other
+/// words and numbers of its line must still agree.
 #[test]
 fn the_rest_of_a_line_that_holds_a_figure_is_compared() {
     let rules = Rules {
@@ -456,6 +470,8 @@ fn the_rest_of_a_line_that_holds_a_figure_is_compared() {
     );
 }
 
+/// If the user sets a tolerance, but all that the program prints varies from run to run, the output
+/// is reported as unchecked, and does not pass.
 #[test]
 fn a_check_that_finds_nothing_steady_is_no_check() {
     let rules = with_check(Check::Within(1e-5));
@@ -463,6 +479,7 @@ fn a_check_that_finds_nothing_steady_is_no_check() {
         compare(&rules, "sum {run}", "sum {run}").agreement,
         Agreement::Unchecked(_)
     ));
+    // One steady line beside the varying one is enough to pass.
     assert_all_agree(&rules, &[("pid {run}\nsum 1", "pid {run}\nsum 1")]);
 }
 

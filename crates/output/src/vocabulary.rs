@@ -81,7 +81,8 @@ pub(crate) static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Lu}?\p{Ll}+|\p{Lu}+"));
 
 /// The length of the unit of time, of size or of work in a time that the text after a number starts
-/// with, if that unit belongs to the number.
+/// with, if that unit belongs to the number. A printed number with such a unit is a measurement,
+/// and not a result that must agree between cells.
 pub(crate) fn unit_after_number(text: &str) -> Option<usize> {
     let unit = UNIT_AFTER.find(text)?;
     // In `loss 2.3 ms = 4` and `2.3 tokens/s: 90`, the unit labels the number after it.
@@ -104,8 +105,9 @@ pub(crate) fn is_only_a_unit(label: &str) -> bool {
         .is_some_and(|unit| !label[unit.end()..].contains(char::is_alphanumeric))
 }
 
-/// Whether a label ends in a unit of time, size or rate, as `kernel_time_ms` and
-/// `Bandwidth (GB/s):` do.
+/// Whether a label ends in a unit of time, size or rate, as `kernel_time_ms` and `Bandwidth
+/// (GB/s):` do. The number after such a label is a measurement, and not a result that must agree
+/// between cells.
 pub(crate) fn ends_in_unit(label: &str) -> bool {
     let label = label.replace('_', " ");
     // A lone `s` is seconds only in brackets or after a word for a time. Otherwise it may be a

@@ -34,7 +34,8 @@ pub(crate) enum Warning {
     Logged,
 }
 
-/// Says for each line what kind of warning it is or is a part of, if any.
+/// Says for each line what kind of warning it is or is a part of, if any. Libraries add and drop
+/// warnings from release to release, so that alone does not make a program's output wrong.
 pub(crate) fn classify(lines: &[&str]) -> Vec<Option<Warning>> {
     let mut kinds = vec![None; lines.len()];
     let mut index = 0;
@@ -51,8 +52,9 @@ pub(crate) fn classify(lines: &[&str]) -> Vec<Option<Warning>> {
     kinds
 }
 
-/// If a line starts a [`Warning::Notice`], returns how many of the `following` lines belong to it
-/// too.
+/// If a line of output starts a Python warning, pytest's summary of warnings or a notice of
+/// deprecation, returns how many of the `following` lines belong to it too. All of them are set
+/// apart from the program's results.
 fn notice_continuation(line: &str, following: &[&str]) -> Option<usize> {
     if line.starts_with('=') && line.contains(" warnings summary ") {
         Some(rest_of_pytest_summary(following))
@@ -75,7 +77,7 @@ fn is_logged_warning(line: &str) -> bool {
 
 /// How many of the lines after the heading of pytest's summary of warnings belong to it. It ends
 /// with its link to the docs, or before the next heading. If there is neither, no lines belong to
-/// it.
+/// it. Those lines are set apart from the program's results.
 fn rest_of_pytest_summary(following: &[&str]) -> usize {
     for (index, line) in following.iter().enumerate() {
         if line.starts_with("-- Docs:") {
@@ -90,7 +92,7 @@ fn rest_of_pytest_summary(following: &[&str]) -> usize {
 
 /// How many of the lines after the first of a Python warning belong to it. They run up to the
 /// quoted call of `warn`, if that comes soon and before the next warning. Otherwise only an
-/// indented line of source belongs to it.
+/// indented line of source belongs to it. Those lines are set apart from the program's results.
 fn rest_of_python_warning(following: &[&str]) -> usize {
     let mut length = 0;
     for (index, line) in following.iter().take(MOST_LINES).enumerate() {

@@ -67,7 +67,8 @@ pub fn render(report: &Report) -> Result<String> {
 }
 
 impl BencherFile {
-    /// Adds one cell's own value, under a measure that is named after its unit.
+    /// Adds one cell's own value, under a measure that is named after its unit. Bencher, a service
+    /// that tracks benchmarks over time, files each value under a benchmark and a measure.
     fn add_timing(&mut self, timing: &Timing) {
         // Bencher has `latency` built in, in nanoseconds. A measure must have a name.
         let measure = match timing.unit.trim() {
@@ -80,7 +81,8 @@ impl BencherFile {
         self.add(name, timing.gpu.as_deref(), measure, value);
     }
 
-    /// Adds a comparison's ratio, if it has one, and for a known regression the accepted ceiling.
+    /// Adds a comparison's ratio, if it has one, for the Bencher service to track. For a known
+    /// regression it also adds the largest ratio that the user has accepted.
     fn add_comparison(&mut self, comparison: &Comparison) {
         let (Some(metric), Some(ratio)) = (&comparison.metric, comparison.ratio()) else {
             return;

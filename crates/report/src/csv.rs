@@ -61,6 +61,8 @@ fn inert(text: &str) -> String {
     }
 }
 
+/// The CSV row of a comparison. Its text goes through `inert`, so that a spreadsheet cannot take a
+/// name for a formula.
 fn comparison_row(comparison: &Comparison) -> Row {
     Row {
         benchmark: inert(&comparison.benchmark),

@@ -144,7 +144,7 @@ pub struct Footnotes {
 
 #[cfg(test)]
 impl Document {
-    /// A passing document that holds nothing but these sections.
+    /// A passing document that holds nothing but these sections. Tests render sections through it.
     pub fn of(sections: Vec<Section>) -> Self {
         Self {
             headline: String::new(),
@@ -231,7 +231,8 @@ impl Column {
 }
 
 impl Link {
-    /// A link to a benchmark or kernel that names neither a metric nor a GPU.
+    /// What the HTML report opens when a table's row is selected: a benchmark or kernel in a pair
+    /// of cells. It names neither a metric nor a GPU.
     pub fn to(name: &str, baseline: &CellId, cell: &CellId) -> Self {
         Self {
             name: name.into(),

@@ -48,8 +48,9 @@ pub(crate) fn document(history: &History, show_all: bool) -> Document {
     }
 }
 
-/// The outcome that colours the headline: a failure if anything got slower at a change point, and
-/// otherwise incomplete while a last night is unconfirmed.
+/// The outcome that colours the headline of `history`, which follows nightly results. It is a
+/// failure if anything got lastingly slower on some night, and otherwise incomplete while the last
+/// night stands out and later ones have yet to confirm it.
 fn outcome(history: &History) -> Outcome {
     let got_slower = history
         .gpus
@@ -75,8 +76,8 @@ pub(crate) fn gpu_heading(gpu_history: &GpuHistory) -> String {
     format!("{}: {}", gpu_history.gpu, gpu_history.span())
 }
 
-/// The sections on one model of GPU: a heading, the nights that changed from the newest back, and
-/// the trends.
+/// The sections of `history` on one model of GPU: a heading, the nightly runs on which times
+/// changed, from the newest back, and the trends.
 fn gpu_sections(gpu_history: &GpuHistory, most_rows: usize) -> Vec<Section> {
     let night_section = |night: &ChangePoint, caveat: &str, place: Place| {
         let title = format!("{}{caveat}: {}", night.night, night.tally());
@@ -101,7 +102,8 @@ fn gpu_sections(gpu_history: &GpuHistory, most_rows: usize) -> Vec<Section> {
     sections
 }
 
-/// What else changed on a night, the figures that moved, and how to find the commit.
+/// What `history` says of a nightly run on which times changed: what else changed then, such as the
+/// driver, the figures that moved, and how to find the commit.
 fn night_blocks(night: &ChangePoint, most_rows: usize) -> Vec<Block> {
     let mut blocks = vec![
         Block::Paragraph(night.describe_conditions()),
@@ -114,7 +116,7 @@ fn night_blocks(night: &ChangePoint, most_rows: usize) -> Vec<Block> {
     blocks
 }
 
-/// A table of the first `most_rows` figures that moved on one night.
+/// The table in `history` of the first `most_rows` figures that changed with one nightly run.
 fn moves_table(moves: &[Move], most_rows: usize) -> Table {
     let mut table = Table {
         omitted: moves.len().saturating_sub(most_rows),
@@ -136,7 +138,8 @@ fn moves_table(moves: &[Move], most_rows: usize) -> Table {
     table
 }
 
-/// A table of the `most_rows` series that changed most, in either direction, over all the nights.
+/// The table in `history` of the `most_rows` figures that changed most, in either direction, over
+/// all the nightly runs. It shows a slow drift, which no single night would.
 fn trends_table(trends: &[Trend], most_rows: usize) -> Table {
     let size = |trend: &Trend| trend.ratio.ln().abs();
     let largest_first = trends
@@ -192,7 +195,8 @@ fn sparkline(values: &[Option<f64>]) -> String {
         .collect()
 }
 
-/// The mean of the logarithms of the values that are present, if any are.
+/// The mean of the logarithms of the values that are present, if any are. It is the height of a
+/// sparkline's bar that stands for several nights.
 fn mean_logarithm(values: &[Option<f64>]) -> Option<f64> {
     let logs = values
         .iter()

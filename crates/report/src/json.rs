@@ -71,7 +71,8 @@ pub fn render(report: &Report) -> Result<String> {
     Ok(serde_json::to_string_pretty(&json)? + "\n")
 }
 
-/// Where, when and for how long a run was held, without its samples.
+/// Where, when and for how long a run was held, without its samples. The JSON report has this in
+/// place of the whole run.
 fn summarise(run: &Run) -> RunSummary<'_> {
     RunSummary {
         started: &run.started,

@@ -39,6 +39,7 @@ enum Status {
 }
 
 impl Status {
+    /// The JUnit status for an outcome of `--gate`. Missing evidence is an error and not a failure.
     fn of(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Fail => Self::Failure,
@@ -75,7 +76,8 @@ pub fn render(report: &Report) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner())? + "\n")
 }
 
-/// Makes a case of each comparison, and of each other reason why the gate does not pass.
+/// Makes a JUnit test case of each comparison, and of each other reason why `--gate` would not
+/// pass, so that a CI system shows a failure exactly when it would not.
 fn suites(report: &Report) -> Suites {
     let mut suites = Suites::new();
     if !report.gate.policy.ignores_timings {
@@ -126,7 +128,8 @@ fn whole_run_case(report: &Report, status: Status) -> Case {
     }
 }
 
-/// The case of a comparison. One that the gate lets pass without a firm verdict counts as skipped.
+/// The JUnit test case of a comparison. One that the gate lets pass without a firm verdict counts
+/// as skipped, so that it does not read as a success.
 fn comparison_case(comparison: &Comparison, gate: &Gate) -> Case {
     let verdict = comparison.verdict();
     let is_open = matches!(verdict, Verdict::Unmeasured | Verdict::Undecided);
@@ -142,6 +145,7 @@ fn comparison_case(comparison: &Comparison, gate: &Gate) -> Case {
     let mut details = Vec::from_iter(describe_change(comparison));
     details.extend(comparison.reason());
     details.extend_from_slice(&comparison.notes);
+    // The user is told of an `[[accept]]` entry for a slowdown that has gone.
     if let Some(acceptance) = &comparison.accepted
         && acceptance.state == AcceptanceState::Unneeded
     {
@@ -193,6 +197,7 @@ fn count_with(status: Status, cases: &[&Case]) -> String {
     number.to_string()
 }
 
+/// Writes a JUnit `testsuite` element with its counts and its cases.
 fn write_suite(writer: &mut Writer<Vec<u8>>, name: &str, cases: &[Case]) -> io::Result<()> {
     let cases = cases.iter().collect_vec();
     with_counts(writer.create_element("testsuite"), name, &cases)

@@ -107,7 +107,8 @@ impl Table {
     }
 
     /// Divides the columns after the first into groups that each fit beside the names. Empty
-    /// columns are left out, and there is always at least one group.
+    /// columns are left out, and there is always at least one group. A table that is too wide for a
+    /// terminal is printed one group below the other.
     fn panels(&self, widths: &[usize]) -> Vec<Vec<Column>> {
         let name_width = widths[0].min(ROOM_FOR_NAMES);
         let mut panels = Vec::new();
@@ -208,6 +209,7 @@ mod tests {
             }
             let letters_given = rows.concat().concat().matches('x').count();
             let letters_shown = lines.concat().matches('x').count();
+            // There may be more, since a table that is split into panels repeats its names in each.
             prop_assert!(letters_shown >= letters_given);
         }
     }

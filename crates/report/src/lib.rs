@@ -62,7 +62,8 @@ mod tests {
 
     use super::*;
 
-    /// The outcome's name in JSON and the exit status that a headline's first word promises.
+    /// The outcome's name in JSON and the exit status that a headline's first word promises. A test
+    /// checks that the report keeps that promise.
     fn promised_by(headline: &str) -> (&'static str, u8) {
         match headline.split([' ', ':', '.']).next() {
             Some("Pass") => ("pass", 0),

@@ -56,7 +56,8 @@ pub fn render(document: &Document) -> String {
 
 impl Comment {
     /// Adds as many `lines` as fit, between `head` and `tail`, and then a blank line. If not even
-    /// one line fits, it adds nothing.
+    /// one line fits, it adds nothing. GitHub limits the size of a comment, and `tail` still closes
+    /// a block of code that is cut short.
     fn add_lines(&mut self, head: &str, lines: impl IntoIterator<Item = String>, tail: &str) {
         let taken = self.text.len() + head.len() + tail.len() + "\n".len() + CUT_NOTICE.len();
         let room = MOST_BYTES.saturating_sub(taken);
@@ -228,6 +229,7 @@ mod tests {
     }
 
     /// Parses Markdown into the text of each block. It panics if a block holds anything but text.
+    /// Tests thus see that escaped text reads back as itself, and never as markup.
     fn parse_blocks(markdown: &str) -> Vec<String> {
         let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
         let mut blocks = Vec::new();
@@ -247,7 +249,8 @@ mod tests {
     }
 
     /// A section that holds `text` seven times: as its title, a paragraph, a table's header and
-    /// field, a log's summary and excerpt, and a diff.
+    /// field, a log's summary and excerpt, and a diff. It tests the escaping in each of those
+    /// places.
     fn section_full_of(text: &str) -> Section {
         let mut table = Table::default();
         table.add_columns(ColumnKind::Text, [text]);

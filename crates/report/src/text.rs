@@ -8,7 +8,8 @@ use model::terminal::{escape_runner_commands, printable};
 use crate::document::{Block, ColumnKind, Document, Place, Section, Table};
 use crate::layout::{self, wrap};
 
-/// The document as wrapped text, without its appendix. It has escape codes only with `colour`.
+/// A report as wrapped text for a terminal or a log, without its appendix. It has escape codes only
+/// with `colour`.
 pub fn render(document: &Document, colour: bool) -> String {
     let bold = Style::new().bold().force_styling(colour);
     let headline_style = match document.outcome {
@@ -32,6 +33,7 @@ pub fn render(document: &Document, colour: bool) -> String {
         .filter(|lines| !lines.is_empty())
         .map(|lines| lines.join("\n") + "\n")
         .join("\n");
+    // In a CI log, GitHub's runner would obey some lines as commands.
     escape_runner_commands(&text)
 }
 
@@ -145,8 +147,9 @@ fn table_lines(table: &Table, title: &str) -> Vec<String> {
     layout.lines()
 }
 
-/// Starts the layout of a table with the alignments and the headers of the `inline_columns`.
-/// Columns of names have no header, except that a first one has the `title`.
+/// Starts the layout of a table for the terminal with its alignments and headers. `inline_columns`
+/// are the indices of those that stand side by side, unlike captions and remarks. Columns of names
+/// have no header, except that a first one has the `title`.
 fn layout_with_header(table: &Table, inline_columns: &[usize], title: &str) -> layout::Table {
     let mut alignments = String::new();
     let mut headers = Vec::new();

@@ -10,7 +10,8 @@ const ONE_DECIMAL_BELOW: f64 = 9.95;
 /// A count below this is written in full. From here on it would round to five digits.
 const IN_FULL_BELOW: f64 = 9999.5;
 
-/// What follows a comparison's name if it does not decide `--gate`. It is empty if it does.
+/// What follows a comparison's name if it does not decide `--gate`. It is empty if it does. A
+/// reader can then tell why a slowdown did not fail the run.
 pub(crate) fn gate_suffix(comparison: &Comparison) -> &'static str {
     if comparison.gated {
         ""
@@ -39,6 +40,7 @@ pub fn change_magnitude(comparison: &Comparison) -> f64 {
 }
 
 /// A line on the GPU, the shard, the driver and the length of a run, as far as they are known.
+/// Reports show it below their headline.
 pub(crate) fn describe_conditions(run: &Run) -> Option<String> {
     let rounds = count(run.rounds as usize, "round");
     let Some(gpu) = &run.gpu else {
@@ -109,7 +111,9 @@ pub(crate) fn throughput(timing: &Timing) -> String {
     }
 }
 
-/// A derived answer with its rank and its uncertainty, or that the sweep has no crossing.
+/// The text of an answer that the built-in probes give, such as how many blocks fill the GPU, with
+/// its rank and its uncertainty. If it is the point in a sweep of a parameter from which something
+/// holds, and there is no such point, it says whether that holds everywhere or nowhere.
 pub(crate) fn reading(answer: &Answer) -> String {
     if matches!(answer.reading, Reading::Always) {
         return "whole sweep".into();
@@ -125,7 +129,8 @@ pub(crate) fn reading(answer: &Answer) -> String {
     format!("{rank}{figure} {uncertainty}").trim_end().into()
 }
 
-/// A value in one of the units that an answer can have: a time, a fraction, a factor or a count.
+/// Writes a value that the built-in probes give in answer to a question, in one of the units that
+/// it can have: a time, a fraction, a factor or a count.
 fn answer_figure(value: f64, unit: &str) -> String {
     let is_written_in_full =
         (ONE_DECIMAL_BELOW..IN_FULL_BELOW).contains(&value) || value.fract() == 0.0;
@@ -139,8 +144,9 @@ fn answer_figure(value: f64, unit: &str) -> String {
     }
 }
 
-/// The uncertainty of an answer's `value`: a margin for a time, and otherwise an interval in which
-/// "…" is an end outside the sweep. It is empty if both ends would read the same.
+/// The uncertainty of a `value` that the built-in probes give in answer to a question. It is a
+/// margin for a time, and otherwise an interval in which "…" is an end beyond the range of the
+/// parameter that was tried. It is empty if both ends would read the same.
 fn answer_uncertainty(answer: &Answer, value: f64) -> String {
     if answer.unit == NANOSECONDS && answer.low.is_some() && answer.high.is_some() {
         return margin(value, answer.high);
@@ -172,7 +178,8 @@ pub struct FigureTexts {
     pub threshold: String,
 }
 
-/// Writes each of a comparison's figures as text.
+/// A comparison's figures as text, so that the HTML page and the other reports show them alike. One
+/// that is not known is empty.
 pub fn figures(comparison: &Comparison) -> FigureTexts {
     let values = &comparison.values;
     let before = values.baseline.map(|value| amount(value, &values.unit));

@@ -28,8 +28,9 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    /// Makes an index of all these records but those for Tegra. On Arm there are builds for servers
-    /// (sbsa) and for Tegra, whose toolkit comes with the board.
+    /// Makes an index of a conda channel's packages to choose downloads from, without those for
+    /// Tegra. On Arm there are builds for servers (sbsa) and for Tegra, whose toolkit comes with
+    /// the board.
     pub(super) fn new(mut records: Vec<RepoDataRecord>) -> Self {
         records.retain(|record| !is_for_tegra(record));
         Self {

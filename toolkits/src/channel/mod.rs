@@ -63,8 +63,9 @@ impl Channel {
         }
     }
 
-    /// Loads the records of every build of `packages`, and of all that they may depend on.
-    /// `purpose` says in messages what they are for.
+    /// Loads what the conda channel lists of every build of `packages`, and of all that they may
+    /// depend on, so that a version can be chosen before anything is downloaded. `purpose` says in
+    /// messages what they are for.
     pub fn index(&self, purpose: &str, packages: &[String]) -> Result<Index, Error> {
         let Connection {
             channel,
@@ -84,8 +85,8 @@ impl Channel {
         Ok(Index::new(records.collect()))
     }
 
-    /// Downloads packages side by side, and links their files into the staged entry. `label` names
-    /// the entry in messages.
+    /// Downloads conda packages side by side, and links their files into the staging folder that
+    /// will become a toolkit, a library or a gcc in the cache. `label` names that in messages.
     pub fn install(
         &self,
         label: &str,
@@ -106,7 +107,8 @@ impl Channel {
     }
 
     /// Downloads a package and keeps only the file whose name starts with `stem`, as `destination`.
-    /// `label` names that file in messages.
+    /// `label` names that file in messages. This is for a library such as libcudart, whose package
+    /// can hold gigabytes that are not needed.
     pub fn extract_file(
         &self,
         label: &str,
@@ -146,7 +148,8 @@ impl Channel {
             .map_err(|cause| self.unreadable(cause.clone()))
     }
 
-    /// Sets up TLS, the reader of the index and its threads. It sends no request yet.
+    /// Sets up what it takes to fetch from the conda channel: TLS, the reader of its index and that
+    /// reader's threads. It sends no request yet.
     fn connect(&self) -> Result<Connection, AnyError> {
         let channel = self.parse_location()?;
         // This fails only if a provider is installed already, and that one will do.
@@ -180,7 +183,8 @@ impl Channel {
     /// Reads the channel's location as a folder if one is there, and otherwise as a name or a URL.
     fn parse_location(&self) -> Result<rattler_conda_types::Channel, AnyError> {
         let path = Path::new(&self.location);
-        // Rattler would take a bare relative folder for the name of a public channel.
+        // Every conda channel has a `noarch` folder. Rattler would take a bare relative folder for
+        // the name of a public channel.
         if path.join("noarch").is_dir() {
             return Ok(rattler_conda_types::Channel::try_from_directory(
                 &path.canonicalize()?,
@@ -208,7 +212,7 @@ impl Channel {
 }
 
 /// Runs `fetch` for all packages at once, and returns the folders that it made, in their order. If
-/// any fail, the error is that of the first.
+/// any fail, the error is that of the first. This lets a toolkit's packages download side by side.
 fn on_a_thread_each(
     records: &[RepoDataRecord],
     fetch: impl Fn(&RepoDataRecord) -> Result<PathBuf, Error> + Sync,

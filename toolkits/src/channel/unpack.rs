@@ -25,8 +25,8 @@ pub(super) fn extract(record: &RepoDataRecord, archive: &Path) -> Result<PathBuf
     Ok(folder)
 }
 
-/// Links the files of an unpacked package into the staged entry. Files that name their own location
-/// get the entry's final path.
+/// Links the files of an unpacked conda package into the staging folder that will become its entry
+/// in the cache. Files that name their own location get the entry's final path.
 pub(super) fn link(
     record: &RepoDataRecord,
     package: &Path,
@@ -35,8 +35,9 @@ pub(super) fn link(
     link_files(package, staging).map_err(|error| download_error(record, &*error))
 }
 
-/// Links or copies each path that a package lists into the staged entry. A path that would lead out
-/// of the entry is an error.
+/// Installs an unpacked conda package, by linking or copying each path that it lists into the
+/// staging folder that will become its entry in the cache. A path that would lead out of that
+/// folder is an error.
 fn link_files(package: &Path, staging: &Staging) -> Result<(), AnyError> {
     let prefix = Prefix::create(&staging.folder)?;
     let final_path = staging
@@ -111,6 +112,7 @@ pub(super) fn extract_file(
 }
 
 /// Copies to `destination` the first regular file of a tar archive whose name starts with `stem`.
+/// This takes one library, such as libcudart, out of a conda package without unpacking the rest.
 fn copy_first(
     mut archive: tar::Archive<impl Read>,
     stem: &str,

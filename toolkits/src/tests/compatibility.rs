@@ -85,6 +85,7 @@ fn a_driver_runs_its_whole_major_version_but_no_newer_ptx() {
 
 #[test]
 fn known_gcc_faults_lower_the_declared_limit() {
+    // `declared` is the newest gcc that nvcc's own header admits. With none, a table gives it.
     for (compiler, declared, expected) in [
         ("10.2.89", None, 8),
         ("11.2.152", Some(10), 9),

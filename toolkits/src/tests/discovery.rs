@@ -14,8 +14,10 @@ use crate::{Origin, discover, process};
 fn each_working_toolkit_is_listed_once() {
     let machine = TestMachine::new();
     let real = machine.install("cuda-12.4", "12.4.131");
+    // The cache is always searched, but a name with a leading dot marks an unfinished download.
     machine.install("cache/debian/11.8", "11.8.89");
     machine.install("cache/debian/.11.2.partial", "11.2.152");
+    // The link and the launcher both lead to 12.4 again.
     symlink(&real, machine.root.join("cuda")).unwrap();
     write(
         &machine.root.join("launcher/nvcc"),
@@ -134,6 +136,7 @@ fn a_failing_wrapper_is_quoted() {
 fn an_nvcc_that_cannot_list_architectures_gets_the_table() {
     let machine = TestMachine::new();
     let root = machine.install("cuda", "10.2.89");
+    // The mock of nvcc answers `--list-gpu-arch` with `printf`, so this makes that option fail.
     write(
         &root.join("bin/nvcc"),
         &nvcc_script("10.2.89").replace("printf", "false"),

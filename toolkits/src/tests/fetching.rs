@@ -20,6 +20,7 @@ fn a_fetched_toolkit_is_whole_and_needs_the_channel_only_once() {
     for file in ["bin/ptxas", "include/cuda_runtime.h", "lib64/libcudart.so"] {
         assert!(toolkit.root.join(file).is_file(), "{file}");
     }
+    // The package had a placeholder in this file, which must now be the toolkit's own path.
     let profile = fs::read_to_string(toolkit.root.join("bin/nvcc.profile")).unwrap();
     assert_eq!(profile, toolkit.root.to_str().unwrap());
 
@@ -35,6 +36,7 @@ fn a_fetched_toolkit_is_whole_and_needs_the_channel_only_once() {
 fn incomplete_patches_are_neither_offered_nor_fetched() {
     let mut machine = TestMachine::new();
     machine.publish_nvcc("12.4.99", &[]);
+    // These two versions of nvcc depend on a package that the channel lacks.
     machine.publish_nvcc("12.4.131", &["absent"]);
     machine.publish_nvcc("13.3.33", &["absent"]);
     let store = machine.online_store(&[]);
@@ -48,6 +50,7 @@ fn incomplete_patches_are_neither_offered_nor_fetched() {
         "(it has: 12.4.99); choose one of those",
     );
     assert_fails_with(
+        // For a release this old, the error suggests its runtime under a newer compiler.
         store.toolkit(version("10.2")),
         r#"[custom."10.2-runtime"] compiler = "12.4" runtime"#,
     );
@@ -57,6 +60,8 @@ fn incomplete_patches_are_neither_offered_nor_fetched() {
 fn missing_disassemblers_come_from_the_next_release() {
     let mut machine = TestMachine::new();
     machine.publish_nvcc("12.0.76", &[]);
+    // The channel has no cuobjdump for 12.0. The later ones can read its output, and their
+    // dependency on a missing package must not matter.
     for release in ["11.8.86", "12.1.111", "12.4.127"] {
         machine.publish(
             "cuda-cuobjdump",
@@ -158,6 +163,7 @@ fn only_libcudart_is_kept_of_a_runtime_package() {
         ("lib/libcudart.so.11.8.89", "old"),
     ];
     machine.publish("cudatoolkit", "11.8.0", &[], &old);
+    // This one is older than the oldest runtime that is fetched, so it is not offered.
     machine.publish("cudatoolkit", "9.2.148", &[], &old);
     machine.publish(
         &format!("cuda-cudart_{PLATFORM}"),

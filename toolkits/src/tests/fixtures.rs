@@ -22,7 +22,8 @@ pub fn write(path: &Path, text: &str) {
 }
 
 /// A script that stands in for nvcc. Like the real one, it compiles with some host compilers only:
-/// it refuses one whose file contains the word `unusable`.
+/// it refuses one whose file contains the word `unusable`. Under `--verbose` it names its own
+/// folder, as the real one does.
 pub fn nvcc_script(version: &str) -> String {
     let (release, _) = version.rsplit_once('.').unwrap();
     format!(
@@ -51,6 +52,8 @@ pub struct TestMachine {
 }
 
 impl TestMachine {
+    /// Makes a temporary folder that stands for a machine with no toolkit, and an empty conda
+    /// channel in it.
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let machine = Self {
@@ -89,7 +92,8 @@ impl TestMachine {
         store
     }
 
-    /// Installs a toolkit in NVIDIA's layout, and returns its root.
+    /// Lays out a mock toolkit as NVIDIA's installer would, for a test to find as an installed one.
+    /// Returns its root.
     pub fn install(&self, place: &str, version: &str) -> PathBuf {
         let root = self.root.join(place);
         write(&root.join("bin/nvcc"), &nvcc_script(version));
@@ -100,8 +104,9 @@ impl TestMachine {
         root
     }
 
-    /// Adds a package to the channel, and returns the path of its archive. Each of `files` is a
-    /// path and its text.
+    /// Adds a made-up conda package to the channel in the test's folder, so that fetching can be
+    /// tested with no network. Each of `files` is a path and its text. Returns the path of the
+    /// archive.
     pub fn publish(
         &mut self,
         name: &str,
@@ -122,7 +127,8 @@ impl TestMachine {
         path
     }
 
-    /// Adds nvcc with a runtime and a header to the channel, and returns the path of its archive.
+    /// Adds a package with a mock nvcc, a runtime and a header to the test's conda channel, as a
+    /// toolkit to fetch. Returns the path of its archive.
     pub fn publish_nvcc(&mut self, version: &str, depends: &[&str]) -> PathBuf {
         let files = [
             ("bin/nvcc", &*nvcc_script(version)),
@@ -137,7 +143,8 @@ impl TestMachine {
         fs::remove_dir_all(self.root.join("channel")).unwrap();
     }
 
-    /// Writes the channel's index, which lists every package that has been published.
+    /// Writes the `repodata.json` files that make the test's folder a conda channel. They list
+    /// every package that has been published.
     fn write_index(&self) {
         for (subdir, packages) in [(PLATFORM, &self.packages), ("noarch", &Map::new())] {
             let index = json!({ "info": { "subdir": subdir }, "packages": packages });
@@ -149,8 +156,8 @@ impl TestMachine {
     }
 }
 
-/// The text of `info/paths.json`, in which a package lists its files. Each of `files` is a path and
-/// its text.
+/// The text of `info/paths.json`, in which a made-up conda package lists its files for the
+/// installer. Each of `files` is a path and its text.
 fn paths_json(files: &[(&str, &str)]) -> String {
     let mut entries = Vec::new();
     for (path, text) in files {
@@ -165,6 +172,7 @@ fn paths_json(files: &[(&str, &str)]) -> String {
 }
 
 /// The bytes of a package in conda's `.tar.bz2` format. Each of `files` is a path and its text.
+/// Tests put it on their channel to be fetched.
 fn archive(files: &[(&str, &str)]) -> Vec<u8> {
     let encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
     let mut builder = tar::Builder::new(encoder);

@@ -5,7 +5,8 @@ use super::fixtures::{TestMachine, write};
 use crate::channel::PLATFORM;
 use crate::{Origin, Toolkit};
 
-/// A machine whose channel has these versions of gcc.
+/// A test machine whose conda channel offers empty stand-ins for these versions of gcc, to see
+/// which is chosen as the host compiler.
 fn machine_with_gcc(versions: &[&str]) -> TestMachine {
     let mut machine = TestMachine::new();
     machine.publish(&format!("sysroot_{PLATFORM}"), "2.17", &[], &[]);
@@ -24,6 +25,8 @@ fn install_toolkit(machine: &TestMachine, version: &str) -> Toolkit {
         .unwrap()
 }
 
+/// All toolkits share one host compiler, so it is the newest gcc that each of them accepts. A limit
+/// in a toolkit's `host_config.h` counts before the built-in table.
 #[test]
 fn the_strictest_toolkit_sets_the_limit() {
     let machine = machine_with_gcc(&["12.4.0", "13.3.0", "13.4.0", "15.2.0"]);
@@ -48,6 +51,8 @@ fn the_strictest_toolkit_sets_the_limit() {
     );
 }
 
+/// If the channel's newest gcc is older than the toolkit allows, that one stays the host compiler,
+/// so that later runs need not ask the channel again.
 #[test]
 fn a_choice_below_the_limit_is_remembered() {
     let mut machine = machine_with_gcc(&["12.4.0"]);
@@ -66,6 +71,9 @@ fn a_choice_below_the_limit_is_remembered() {
     );
 }
 
+/// With no conda channel to fetch a gcc from, the host compiler must be one of the machine's own.
+/// Here 14 is too new for CUDA 12.4, and the mock nvcc refuses a compiler that is marked
+/// `unusable`.
 #[test]
 fn without_a_channel_the_newest_installed_one_that_works_is_taken() {
     let machine = machine_with_gcc(&[]);

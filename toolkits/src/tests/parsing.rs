@@ -89,6 +89,7 @@ fn what_a_toolkit_says_of_itself_is_read() {
         [90, 103, 110]
     );
     assert_eq!(
+        // This is how `host_config.h` gives the newest gcc that the toolkit takes.
         parse_limit("#if defined(__GNUC__)\n#if __GNUC__ > 13\n"),
         Some(13)
     );
@@ -117,6 +118,7 @@ proptest! {
         if let Ok(parsed) = text.parse::<Arch>() {
             prop_assert_eq!(arch(&parsed.to_string()), parsed);
         }
+        // In the output of `nvcc --version`, the text must read as the same version as by itself.
         prop_assert_eq!(parse_version(&format!(", release {text}")), text.trim().parse().ok());
     }
 }

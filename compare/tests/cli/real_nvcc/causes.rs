@@ -17,6 +17,7 @@ fn explain(arguments: &str) -> Outcome {
 }
 
 /// Runs [`explain`], and returns the sentence of each kernel's first cause in each cell, sorted.
+/// The first cause is the one that a report leads with, so tests check that it is the right one.
 fn causes(arguments: &str) -> Vec<String> {
     let report = explain(&format!("{arguments} --format json"))
         .exits(0)
@@ -92,6 +93,8 @@ fn an_array_in_local_memory_is_no_spill_and_nvidias_functions_are_not_the_users_
     explain(&format!("{command} --all")).stdout_lacks("__forceinline__");
 }
 
+/// One toolkit writes this kernel's output with a single vector store, and the other with four
+/// scalar ones. `explain` must name that as the cause.
 #[test]
 fn stores_lose_their_width() {
     assert_contains_all(
@@ -120,6 +123,9 @@ fn lost_fast_math_is_not_taken_for_the_doubles_of_its_slow_path() {
         .stdout_lacks("local memory");
 }
 
+/// The kernel has `__launch_bounds__(128, 1)`, so its occupancy is worked out for blocks of 128.
+/// Bounds overrule `-maxrregcount`, so the advice must be to change them, and not to `--try` a
+/// flag.
 #[test]
 fn a_kernel_with_launch_bounds_is_judged_at_them_and_gets_advice_that_can_work() {
     explain("hop.cu --toolkits 12.9,13.0 --try=-maxrregcount=64")
@@ -161,6 +167,8 @@ fn the_first_line_says_if_nothing_is_optimised_or_a_toolkit_does_not_compile_it(
     assert!(broken.starts_with("Fail. breaks does not build under 13.0"));
 }
 
+/// `explain` shortens the names of template kernels. The short names must stay distinct, and work
+/// when pasted into `--only` and `--diff`.
 #[test]
 fn long_names_are_told_apart_and_taken_as_printed() {
     let command = "total.cu --toolkits 12.4,13.0";

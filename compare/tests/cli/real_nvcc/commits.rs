@@ -87,6 +87,7 @@ fn timing_is_needed_just_where_binaries_or_data_differ() {
         .exits(3)
         .says("refusing to compare")
         .says("repo/held.h");
+    // That is found without Linux's Landlock sandbox too.
     let lab = lab.with_env("CUDA_COMPARE_NO_LANDLOCK", 1);
     lab.run(&format!("{explain} --gate"))
         .exits(3)
@@ -94,7 +95,8 @@ fn timing_is_needed_just_where_binaries_or_data_differ() {
 }
 
 /// Returns a source with the benchmark functions `f`, `g` and `h`, followed by `registrations`, in
-/// which `@` stands for `CUDA_COMPARE_BENCHMARK`.
+/// which `@` stands for `CUDA_COMPARE_BENCHMARK`. So a test can add, remove and rename benchmarks
+/// between commits. The functions only skip, since no time of theirs is needed.
 fn benchmark_source(registrations: &str) -> String {
     let mut source = String::from(
         "#include <cuda_compare.h>\n\
@@ -146,7 +148,9 @@ struct Tip {
 
 impl Tip {
     /// Moves the tip to a new commit "Change NUMBER", which may also merge another branch. Returns
-    /// that commit as input for `git fast-import`. One commit in 17 does not compile.
+    /// that commit as input for `git fast-import`. One commit in 17 does not compile. So a
+    /// bisection of the generated history must cope with merges and broken commits, on its way to
+    /// the one that raises a kernel's registers.
     fn advance(&mut self, number: u32, merged: Option<&Tip>) -> String {
         let mut parents = format!("from {}\n", self.commit);
         if let Some(merged) = merged {
@@ -174,7 +178,8 @@ impl Tip {
 }
 
 /// Adds a branch `grown` to `repo`, with 199 commits on top of `main`. In every ten of them, three
-/// are on a side branch, and a later one merges that.
+/// are on a side branch, and a later one merges that. It is a history of realistic size and shape
+/// for `bisect --commits` to search.
 fn grow_history(lab: &Lab) {
     let mut trunk = Tip {
         commit: "main^0".into(),
@@ -197,7 +202,8 @@ fn grow_history(lab: &Lab) {
 }
 
 /// Describes all that a user could lose in `repo`: its status, its stash, and the size and time of
-/// every file, including git's own.
+/// every file, including git's own. Equal states before and after show that a search left the
+/// checkout alone.
 fn checkout_state(lab: &Lab) -> String {
     let status = lab.git("-C repo --no-optional-locks status");
     let stash = lab.git("-C repo stash list");

@@ -31,10 +31,13 @@ fn a_plain_source_gives_its_changed_kernel_the_cause_and_both_diffs() {
     lab.run(&format!("explain {BUILD} --diff hungry --ptx"))
         .exits(0)
         .says("ld.volatile");
+    // A misspelt name gets the right one as a suggestion.
     lab.run(&format!("explain {BUILD} --diff hungyr"))
         .says("hungry");
 }
 
+/// `--stages` also assembles the old toolkit's PTX with the new ptxas, to say which half of the
+/// compiler changed a kernel.
 #[test]
 fn stages_tell_the_front_end_from_ptxas() {
     let lab = lab_hungry_when("__CUDACC_VER_MAJOR__ >= 13");
@@ -55,6 +58,7 @@ fn limits_fail_the_gate_with_no_gpu() {
         lab.run("explain --toolkits 12.4,13.0 --arch sm_90 --gate")
     };
     gate("registers = '10%'").exits(1).says("hungry");
+    // The kernel takes more registers under 13.0 but does not spill, so it keeps to this limit.
     gate("new_spills = false").exits(0);
 }
 

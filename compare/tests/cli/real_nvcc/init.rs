@@ -86,6 +86,8 @@ fn with_no_cuda_code_the_probes_run() {
     init_and_dry_run(&project(&[("README", "")])).says("probes.so");
 }
 
+/// The matrix that `init` writes suggests further keys in comments. A user who uncomments them must
+/// get a matrix that works.
 #[test]
 fn every_commented_key_is_valid() {
     let lab = project(&[("a.cu", MAIN), ("Makefile", "all:\n"), ("input/mesh", "")]);
@@ -113,6 +115,7 @@ fn assert_drafts(files: &[(&str, &str)], expected: &str) {
 
 #[test]
 fn other_build_systems_get_a_command_and_a_guess_is_called_one() {
+    // Each case gives a project's files, and text that the matrix from `init` must then hold.
     assert_drafts(
         &[("a.cu", MAIN), ("configure.ac", "")],
         "build = \"autoreconf -i && ./configure && make\"",
@@ -127,6 +130,8 @@ fn other_build_systems_get_a_command_and_a_guess_is_called_one() {
     );
 }
 
+/// `init` guesses the command to run from CMake's `add_test`, and the options from its release
+/// preset, and marks both as guesses.
 #[test]
 fn cmakes_tests_and_presets_give_guesses() {
     let lists = "project(a CUDA)\nadd_executable(a a.cu)\nadd_executable(b a.cu)\n\
@@ -163,6 +168,7 @@ fn a_makefile_is_preferred_to_a_cmake_file_that_declares_no_project() {
 
 #[test]
 fn a_build_that_reaches_above_the_project_gets_the_parent_as_its_source() {
+    // Each case gives a project's files, and text that the matrix from `init` must then hold.
     assert_drafts(
         &[
             ("a.cu", MAIN),

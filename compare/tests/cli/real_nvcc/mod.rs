@@ -156,6 +156,7 @@ fn every_probe_builds_as_cpp11_and_for_sm_72_where_nvcc_has_it() {
 fn the_examples_build_and_lto_works_for_several_architectures() {
     let lab = Lab::real();
     let examples = in_repository("examples");
+    // This example has a cell with `-dlto`, and with no `--arch` it gets several architectures.
     lab.run(&format!("build '{examples}/rdc.toml' -o bundle"))
         .exits(0)
         .says("sm_75, sm_80, sm_90");
@@ -179,6 +180,7 @@ fn the_examples_build_and_lto_works_for_several_architectures() {
 #[test]
 fn every_probe_links_against_the_10_2_runtime() {
     let lab = Lab::real();
+    // The example links nvcc 12.0's code against older runtimes. It is widened to all probes.
     let example = read_from_repository("examples/10.2-to-11.toml");
     lab.write(
         "matrix.toml",

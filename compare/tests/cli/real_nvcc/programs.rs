@@ -58,7 +58,8 @@ fn assert_built_for_sm_90(builds: &[Value], cells: &[&str]) {
 }
 
 /// Measures the lab's `bundle` on the mock of the driver, and returns why `program` is unmeasured
-/// in `cell`. That mock only describes a GPU, so every CUDA call of a real program fails.
+/// in `cell`. That mock only describes a GPU, so every CUDA call of a real program fails. The
+/// reason still shows how far the bundled program got, and so that it can be started without a GPU.
 fn reason_on_mock_driver(lab: &Lab, program: &str, cell: &str) -> Value {
     let measure = format!(
         "measure '{}' --gate --format json",
@@ -72,6 +73,8 @@ fn reason_on_mock_driver(lab: &Lab, program: &str, cell: &str) -> Value {
     row["reason"].clone()
 }
 
+/// The example exits with 0 even when its CUDA calls fail, as they do on the mock of the driver. It
+/// must then be unmeasured, since no kernel ran.
 #[test]
 fn the_make_example_is_built_by_each_cells_nvcc_and_cannot_hide_its_errors() {
     let lab = Lab::real();
@@ -105,12 +108,14 @@ fn the_cmake_example_builds_with_separable_compilation() {
     assert_eq!(array(&builds[0]["binary"], "kernels").len(), 5);
     assert_mentions(&builds[0]["binary"]["kernels"], "limit(float)");
 
+    // The flag set `planted` makes one kernel run longer, but changes no machine code.
     let report = lab.json_report("explain bundle");
     assert!(
         array(&report, "kernels")
             .iter()
             .all(|kernel| kernel["same_code"] == true)
     );
+    // The bundled program starts, and then fails since the mock of the driver runs no CUDA call.
     let reason = reason_on_mock_driver(&lab, "solver", "13.0/planted");
     assert_mentions(&reason, "failed (exit status: 1)");
 }
@@ -160,6 +165,7 @@ fn any_command_can_build() {
         "build = 'mkdir out && $NVCC -arch=sm_75 scale.cu -o \"out/my scale\"'",
     );
     lab.run("build -o bundle").exits(0);
+    // The matrix's sm_90 takes the place of the command's own `-arch`.
     assert_built_for_sm_90(&builds(&lab, "bundle"), &["13.0"]);
     let manifest = lab.read_json("bundle/bundle.json");
     assert_eq!(
@@ -191,6 +197,8 @@ fn a_makefile_gets_the_cells_nvcc_however_it_names_its_own_and_old_products_do_n
     assert_built_for_sm_90(&builds(&lab, "bundle"), &["12.4"]);
 }
 
+/// A build that calls another nvcc than its cell's, or makes no CUDA code, would give times that
+/// say nothing about the cell's toolkit.
 #[test]
 fn a_build_that_escapes_the_cells_choices_is_refused_with_what_to_change() {
     let nvcc = super::nvcc("13.0");

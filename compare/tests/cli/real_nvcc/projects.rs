@@ -70,6 +70,7 @@ fn a_change_to_a_header_outside_the_project_is_compiled() {
         build_in(&lab, "proj").exits(0);
         first_kernel(&lab)["instructions"].as_u64().unwrap()
     };
+    // The kernel unrolls a loop `N` times, so a stale build would have no more instructions.
     let few = instructions_with(4);
     let many = instructions_with(8);
     assert!(2 * many > 3 * few, "{few} {many}");
@@ -77,7 +78,8 @@ fn a_change_to_a_header_outside_the_project_is_compiled() {
 
 /// Makes a Make project of two sources, of which `k.cu` unrolls a loop as often as `count.h` says.
 /// That header is looked for in `outside/first`, and then in `outside`. Each compilation adds a
-/// byte to `outside/log`.
+/// byte to `outside/log`. So a test can change a header, and see from the log which sources the
+/// cache spared.
 fn project_that_counts_compilations(outside: &Path) -> Lab {
     let lab = drafted("nvml", "13.0");
     std::fs::create_dir(outside.join("first")).unwrap();
@@ -115,6 +117,7 @@ fn a_second_build_compiles_only_what_changed() {
     std::fs::write(outside.join("count.h"), "#define COUNT 1\n").unwrap();
     let few = build_and_count_instructions();
     assert_eq!(build_and_count_instructions(), few);
+    // The project has two sources, and only one of them includes the header.
     assert_eq!(compilations(), 2);
 
     std::fs::write(outside.join("count.h"), "#define COUNT 30\n").unwrap();
@@ -130,6 +133,7 @@ fn a_second_build_compiles_only_what_changed() {
 #[test]
 fn a_python_extension_is_built_by_its_setup_script_and_its_copy_is_not_counted() {
     let lab = Lab::real();
+    // The script builds `core.so` and copies it among the sources, so there are two of it.
     let setup = "import os\nos.makedirs('build/lib')\n\
                  os.system('nvcc -shared -Xcompiler -fPIC ops/core.cu -o build/lib/core.so \
                  && cp build/lib/core.so ops')\n";
@@ -152,6 +156,8 @@ fn a_python_extension_is_built_by_its_setup_script_and_its_copy_is_not_counted()
 
 #[test]
 fn an_extension_is_compared_across_the_versions_of_python_in_its_name() {
+    // The kernel `hungry` needs more registers for Python 3.12. The report names it only if
+    // the two files, whose names differ, are compared with each other.
     let lab = lab_hungry_when("PYTHON == 312");
     let compile =
         "nvcc -shared -Xcompiler -fPIC -DPYTHON=$V kernels.cu -o _C.cpython-$V-x86_64-linux-gnu.so";
@@ -189,6 +195,7 @@ fn cmake_links_the_cells_runtime_wherever_the_environment_points_and_any_other_i
     assert!(program.contains("cudaGetDeviceProperties_v2"));
     assert!(!program.contains("cudaLogsDumpToFile"));
 
+    // Now the matrix gets a build command that links the runtime of 13.0 by its path.
     let linking_other =
         format!("build = 'nvcc -c main.cu && g++ main.o -L{other}/lib64 -lcudart_static' #");
     lab.replace_in("p/matrix.toml", "# options =", &linking_other);
@@ -213,6 +220,7 @@ fn link_time_optimisation_is_kept() {
 
 #[test]
 fn an_architectures_suffix_is_kept_and_the_binary_is_that_of_a_build_by_hand() {
+    // The project's Makefile asks for sm_90a, which `--arch sm_90` must not replace.
     let lab = drafted("hopper", "13.0");
     let shown = lab.run("build p --arch sm_90 --dry-run").exits(0).stdout;
     build(&lab).exits(0);
@@ -222,6 +230,7 @@ fn an_architectures_suffix_is_kept_and_the_binary_is_that_of_a_build_by_hand() {
         "{shown}"
     );
 
+    // Now the project is built by hand, and its program `w` is compared with the bundle's.
     let path = format!(
         "{}/bin:{}",
         toolkit_root("13.0"),
@@ -244,6 +253,7 @@ fn an_architectures_suffix_is_kept_and_the_binary_is_that_of_a_build_by_hand() {
 
 #[test]
 fn a_removed_architecture_opens_the_report_and_fails_the_gate_and_the_rest_is_compared() {
+    // The project's Makefile asks for sm_90, and for sm_70, which CUDA 13 has dropped.
     let lab = drafted("old-arch", "12.4,13.0");
     let report = lab
         .run("explain p --arch sm_90 --gate --format json")
@@ -269,6 +279,7 @@ fn a_removed_architecture_opens_the_report_and_fails_the_gate_and_the_rest_is_co
 fn a_removed_api_fails_the_gate_with_its_first_error_and_a_new_warning_is_listed() {
     let lab = drafted("nvml", "12.4,13.0");
     lab.write("p/Makefile", "app:\n\tnvcc k.cu -o app\n");
+    // CUDA 13 has removed `clockRate`, and deprecates the `double4` that is used further down.
     let main = "__global__ void k() {}\nint main() { k<<<1, 1>>>(); return";
     lab.write(
         "p/k.cu",
@@ -293,6 +304,7 @@ fn a_removed_api_fails_the_gate_with_its_first_error_and_a_new_warning_is_listed
 }
 
 /// Returns the name of the library of NVRTC's built-ins that the lab's `bundle` has for a cell.
+/// That name holds the release, so it shows which NVRTC the cell got.
 fn bundled_nvrtc_builtins(lab: &Lab, cell: &str) -> String {
     let contents = bundle_contents(lab);
     for folder in array(&contents["programs"][0]["cells"][cell], "library_folders") {
@@ -307,6 +319,8 @@ fn bundled_nvrtc_builtins(lab: &Lab, cell: &str) -> String {
     panic!("the bundle has no built-ins for {cell}")
 }
 
+/// A custom toolkit may swap one library, here NVRTC, for another release. If the program never
+/// loads that library, both cells would be the same, so the build is refused.
 #[test]
 fn a_library_is_swapped_only_where_it_is_loaded() {
     let matrix = "toolkits = ['12.4', 'newer']\n\
@@ -335,6 +349,7 @@ fn a_library_is_swapped_only_where_it_is_loaded() {
 fn an_mpi_wrapper_stays_the_compiler_and_the_linker() {
     for case in ["mpi-ccbin", "mpi-link"] {
         let lab = drafted(case, "13.0").with_first_on_path("mpi");
+        // Only the fake `mpicxx` knows where `mpi.h` is, so both cases would fail without it.
         lab.write(
             "mpi/mpi.h",
             "inline void MPI_Init(int*, char***) {}\ninline void MPI_Finalize() {}\n",
@@ -346,6 +361,7 @@ fn an_mpi_wrapper_stays_the_compiler_and_the_linker() {
 
 #[test]
 fn a_build_finds_the_toolkit_in_whatever_way_it_looks() {
+    // Each case is a sample project whose build looks for CUDA or the GPU in another way.
     for case in [
         "native-arch",
         "find-cuda",
@@ -372,6 +388,8 @@ fn git_describes_the_copy_as_it_does_the_project_which_is_left_as_it_was() {
     assert_eq!(lab.snapshot("p"), before);
 }
 
+/// A fetched toolkit starts without libraries such as cuBLAS. Those that a project needs must be
+/// fetched, and go into the bundle, since the GPU machine has only a driver.
 #[test]
 fn what_a_build_lacks_is_fetched_and_what_it_loads_is_carried() {
     for (case, carried) in [
@@ -457,6 +475,7 @@ fn code_is_found_in_an_archive_a_fatbin_and_a_library_beside_its_program() {
 #[test]
 fn executables_get_a_cupti_that_knows_the_newest_of_their_runtimes() {
     let lab = drafted("hopper", "13.0");
+    // This build only supplies a ready-made executable of CUDA 13 for the matrix below.
     build(&lab).exits(0);
     lab.write(
         "matrix.toml",
@@ -473,6 +492,7 @@ fn executables_get_a_cupti_that_knows_the_newest_of_their_runtimes() {
 fn a_character_that_a_shell_would_take_works_in_a_project_and_is_named_for_a_bare_source() {
     let lab = drafted("hopper", "13.0");
     std::fs::rename(lab.path("p"), lab.path("$a`b,\"c")).unwrap();
+    // A project is built in a copy, whereas nvcc gets a bare source by its awkward path.
     lab.run("build '$a`b,\"c' --arch sm_90 -o bundle").exits(0);
     lab.run("explain '$a`b,\"c/w.cu' --toolkits 13.0 --arch sm_90a")
         .exits(4)

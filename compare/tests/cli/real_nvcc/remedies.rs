@@ -28,7 +28,9 @@ pub const CROWDED_MATRIX: &str =
     "toolkits = ['13.0']\nflags = { default = '-DBLOCKS=1', crowded = '-DBLOCKS=8' }";
 
 /// Makes a lab with real toolkits, the simulator as its driver, and a program `solver` that is
-/// built from `source`. `matrix` gives the top-level keys of the matrix.
+/// built from `source`. `matrix` gives the top-level keys of the matrix. The simulator takes as
+/// long for a kernel as its code is, so tests can capture, replay and time real machine code
+/// without a GPU.
 pub fn simulator_lab(matrix: &str, source: &str) -> Lab {
     let lab = Lab::real().with_mock_gpu();
     for name in ["libcuda.so", "libcuda.so.1"] {
@@ -58,6 +60,7 @@ fn a_planted_regression_is_won_back_by_a_patch_that_applies_and_builds() {
     // The patch must cope with a byte order mark and with Windows line ends.
     let source = format!("\u{feff}{}", SOLVER_SOURCE.replace('\n', "\r\n"));
     let lab = simulator_lab(CROWDED_MATRIX, &source);
+    // The floor of an hour keeps the noisy wall time from deciding anything.
     lab.run("run --floor wall=1h --gate")
         .exits(1)
         .says("To look for a fix: cuda-compare remedy -o remedy.patch");
@@ -79,8 +82,9 @@ fn a_planted_regression_is_won_back_by_a_patch_that_applies_and_builds() {
         .says("No kernel is slower");
 }
 
-/// ptxas records its options in each cubin, so the simulator can be told to fault, hang or give
-/// wrong output for the candidates that have certain options.
+/// A candidate is one changed build of a kernel that `remedy` tries as a fix. ptxas records its
+/// options in each cubin, so the simulator can be told to fault, hang or give wrong output for the
+/// candidates that have certain options.
 #[test]
 fn a_bundle_needs_no_toolkit_and_a_candidate_that_faults_or_hangs_costs_only_itself() {
     let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE);
@@ -96,6 +100,7 @@ fn a_bundle_needs_no_toolkit_and_a_candidate_that_faults_or_hangs_costs_only_its
         .says("by changing the PTX")
         .says("+__global__ void __launch_bounds__(256")
         .stdout_lacks("Not replayed");
+    // The captured launches must not be left behind in the cache.
     assert_eq!(lab.count_entries("cache/captures"), 0);
 
     // Now every candidate gives wrong output.
@@ -110,6 +115,7 @@ fn a_bundle_needs_no_toolkit_and_a_candidate_that_faults_or_hangs_costs_only_its
 
 #[test]
 fn what_cannot_be_replayed_is_named_and_searched_in_whole_programs() {
+    // A launch that reads a texture cannot be captured, so `remedy` cannot time it by itself.
     let textured = SOLVER_SOURCE.replace("+ increment", "+ tex1Dfetch<float>(increment, 0)");
     simulator_lab(CROWDED_MATRIX, &textured)
         .run("remedy")
@@ -123,6 +129,7 @@ fn what_cannot_be_replayed_is_named_and_searched_in_whole_programs() {
 
 #[test]
 fn of_two_kernels_with_one_name_the_one_that_ran_is_captured() {
+    // The program also loads a twin of its kernel, which gives wrong output if it is replayed.
     let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE)
         .with_env("MOCK_HAS_TWIN", 1)
         .with_env("MOCK_IS_WRONG", "in another module");
@@ -132,6 +139,8 @@ fn of_two_kernels_with_one_name_the_one_that_ran_is_captured() {
         .stdout_lacks("Not replayed");
 }
 
+/// CUPTI does not trace kernels that are launched from the GPU, so a slowdown in them cannot be
+/// ruled out.
 #[test]
 fn a_kernel_that_launches_others_keeps_the_gate_from_passing() {
     let child = "__global__ void child() {}\n__device__ unsigned";
@@ -150,6 +159,7 @@ fn a_kernel_that_launches_others_keeps_the_gate_from_passing() {
 
 #[test]
 fn a_kernel_with_nothing_to_gain_gets_no_patch_and_a_misspelt_one_is_an_error() {
+    // The kernel holds one value and does not spill, so `remedy` has nothing to improve.
     let lab = simulator_lab(
         "toolkits = ['13.0']",
         &SOLVER_SOURCE.replace("BLOCKS", "1").replace("<48>", "<1>"),
@@ -182,7 +192,8 @@ fn lost_inlining_is_mended_in_the_source() {
 }
 
 /// Tells whether any file in a folder holds the simulated program's data. The simulator fills that
-/// with "CRET", and the five launches before the captured one turn it into "CWET".
+/// with "CRET", and the five launches before the captured one turn it into "CWET". A reproducer is
+/// sent to others, so it must hold a program's memory only if the user asks.
 fn holds_program_data(lab: &Lab, folder: &str) -> bool {
     for entry in walkdir::WalkDir::new(lab.path(folder))
         .into_iter()
@@ -216,6 +227,7 @@ fn a_reproducer_holds_a_launch_and_by_default_none_of_its_memory() {
     let mut script = lab.command(lab.path("plain/launch/run.sh"), &format!("{nvcc} {nvcc}"));
     Outcome::of(&mut script).says("change: +");
 
+    // With no GPU nothing can be captured, which is an error only if the data was asked for.
     let lab = lab.with_env("MOCK_GPUS", 0);
     lab.run("repro result.json -o plain")
         .exits(0)
@@ -248,8 +260,11 @@ fn code_that_no_build_made_is_taken_as_it_is_loaded() {
         .says("the launch shows the change");
 }
 
+/// Both `bisect` and `--stages`, which tells nvcc's front end from ptxas, time a captured launch by
+/// itself. What they find that way must also be checked in the whole program.
 #[test]
 fn a_search_and_the_stages_replay_a_kernel_and_confirm_it_in_its_program() {
+    // From 12.5 on, the launch bounds ask for 8 blocks, so the kernel spills and is slower.
     let blocks = "(__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 4 ? 8 : 1)";
     let lab = simulator_lab(
         "toolkits = ['12.4', '13.0']",

@@ -38,7 +38,8 @@ fn run_before_launching(lab: &Lab, code: &str) {
 }
 
 /// Makes the script of a [`script_lab`] count the runs of its cell in the variable `run`, from 1.
-/// Each run adds a byte to the file `runsFalse` in the old cell, or `runsTrue` in the new one.
+/// Each run adds a byte to the file `runsFalse` in the old cell, or `runsTrue` in the new one. So a
+/// test can make a time vary from run to run, or count how many runs a verdict took.
 fn with_run_counter(lab: Lab) -> Lab {
     lab.prepend(
         "project/train.py",
@@ -114,6 +115,8 @@ fn an_operators_autotuning_is_not_counted_and_its_varying_picks_are_noted() {
     );
 }
 
+/// Launches that are followed by `cudaEventElapsedTime` in a library's operator are left out as
+/// autotuning. In a range that the script names itself, they are real work.
 #[test]
 fn work_that_a_script_times_in_its_own_record_function_counts() {
     for range in ["my_step", "my_extension::fused"] {
@@ -127,6 +130,8 @@ fn work_that_a_script_times_in_its_own_record_function_counts() {
     }
 }
 
+/// Launches within this NVTX range are an autotuner's trials. They take far longer in the new cell,
+/// which must not fail the gate.
 #[test]
 fn tritons_trials_are_left_out_and_the_report_says_how_much() {
     let trials = "'push=cuda-compare: autotuning', 'k:9:900000' if slow else 'k:1:1000', 'pop'";
@@ -200,7 +205,8 @@ fn triton_compilation(release: u32) -> String {
 }
 
 /// Runs the gate on a script that runs `compilation`, and whose new cell has the lab's file `ptxas`
-/// as Triton's ptxas. The lab has one such file, named "ptxas", which is of release 12.4.
+/// as Triton's ptxas. The lab has one such file, named "ptxas", which is of release 12.4. Tests use
+/// it to check that a cell counts only if Triton really compiled with the ptxas that it was given.
 fn gate_with_swapped_ptxas(ptxas: &str, compilation: &str) -> Outcome {
     let lab = script_lab("['k:1:9000']");
     run_before_launching(&lab, compilation);
@@ -227,6 +233,9 @@ fn a_swap_of_tritons_ptxas_that_does_not_take_effect_is_unmeasured() {
         .says("missing does not run here");
 }
 
+/// Each cell's first run sleeps for a second, which must not pass for a noisy machine and cost the
+/// verdicts. The large `bulk` kernel hides the operator's slowdown in the total, so only more
+/// rounds of the operator can show it.
 #[test]
 fn a_slow_first_run_withholds_nothing_and_an_operator_that_may_be_slower_gets_more_rounds() {
     let steps = format!("[{CONVOLUTION}, {NOISY_SLOWER_KERNEL}, 'pop', 'pop', 'bulk:1:50000000']");
@@ -246,7 +255,7 @@ fn a_slow_first_run_withholds_nothing_and_an_operator_that_may_be_slower_gets_mo
 
 /// Runs the gate on a script whose autotuner, left to itself, picks a grid that is 10% slower in
 /// the new cell. It caches its pick under `code_hash`, a Python expression for the kernel's
-/// identity.
+/// identity. So a test can see that cells share a pick only where they tuned the same code.
 fn gate_with_unlucky_tuner(code_hash: &str) -> Outcome {
     let lab = script_lab("[f'grid={pick}', f'k:5:{pick}0000']");
     let tuning = format!(
@@ -295,6 +304,7 @@ fn a_script_gets_its_arguments_its_files_and_caches_that_no_other_cell_has() {
     }
     let in_new_venv = distinct.iter().filter(|line| line.contains("/.new "));
     assert_eq!(in_new_venv.count(), 1);
+    // A script needs no toolkit, so none was fetched.
     assert!(!lab.path("cache/x86_64/toolkits").exists());
 }
 
@@ -302,6 +312,7 @@ fn a_script_gets_its_arguments_its_files_and_caches_that_no_other_cell_has() {
 fn a_run_that_goes_to_another_python_is_unmeasured() {
     let lab = script_lab("['k:1:9000']");
     lab.add_venv("other");
+    // The command names an interpreter by its path, and so bypasses the one that the cell chose.
     let run = format!("'\"{}\" train.py'", lab.path("other/bin/python").display());
     lab.replace_in("project/matrix.toml", "'python train.py'", &run);
     lab.run("run project --offline --gate")
@@ -334,6 +345,8 @@ fn mistakes_in_the_python_axis_are_named() {
         .says("this machine has no Python at");
 }
 
+/// `init` writes a first matrix. The CUDA source inside `.venv` must not keep it from seeing a
+/// Python project, with an environment, requirements and a script.
 #[test]
 fn init_drafts_the_python_axis_from_what_the_project_has() {
     let lab = Lab::empty();

@@ -11,6 +11,7 @@ pub const RUNTIME: &str = "nvidia-cuda-runtime-cu12";
 /// and `environments` adds others to the matrix. Returns `None` if uv is not installed.
 pub fn lab_with_runtime_wheel(environments: &str) -> Option<Lab> {
     required_program("uv")?;
+    // The script has a mock program launch a kernel `k` 5 times, for so many nanoseconds each.
     let lab =
         script_lab("[f'k:5:{200000 if version.value >= 12050 else 100000}']").with_package_index();
     lab.prepend(
@@ -29,6 +30,8 @@ pub fn lab_with_runtime_wheel(environments: &str) -> Option<Lab> {
     Some(lab)
 }
 
+/// Each Python environment must really load the CUDA runtime that it installed, and the report
+/// names that. One that uv cannot install costs only its own cell.
 #[test]
 fn each_cell_proves_its_library_and_one_that_cannot_be_made_is_unmeasured() {
     let new = format!("new = {{ from = 'old', install = ['{RUNTIME}==12.8.90'] }}");
@@ -47,6 +50,7 @@ fn each_cell_proves_its_library_and_one_that_cannot_be_made_is_unmeasured() {
         .says("train in none: uv:")
         .says("no version of nvidia-cuda-runtime-cu12==99");
 
+    // With the cache cleared, a bundle must install the same versions again.
     lab.run("build project --python old,new -o bundle")
         .exits(0)
         .says("uv with its package index");
@@ -101,6 +105,9 @@ fn a_lock_file_gives_the_versions_and_pytest_runs_in_each_environment() {
         .says(&format!("12.4.127 of {RUNTIME} → 12.6.77"));
 }
 
+/// A layer is an environment that installs packages on top of another, through `from`. A command
+/// from the lower one must see the layer's packages. If the project's uv settings force the old
+/// version, that is an error, and not two equal cells.
 #[test]
 fn a_packages_command_runs_in_the_layer_and_an_override_does_not_undo_it_silently() {
     let new = format!("new = {{ from = 'old', install = ['{RUNTIME}==12.8.90'] }}");
@@ -127,6 +134,8 @@ fn a_packages_command_runs_in_the_layer_and_an_override_does_not_undo_it_silentl
         .says("train in new: uv:");
 }
 
+/// A layer is an environment that installs packages on top of another, through `from`. When a
+/// bundle has to make it again, it must find a wheel that was named by its path.
 #[test]
 fn a_layer_that_is_made_again_takes_a_wheel_from_where_it_came() {
     let Some(lab) =
@@ -146,6 +155,7 @@ fn a_layer_that_is_made_again_takes_a_wheel_from_where_it_came() {
         "python3",
         "-m zipfile -c slow-1-py3-none-any.whl slow.pth slow-1.dist-info",
     );
+    // The script's speed now depends on `$SLOW`, which the wheel sets, and not on the runtime.
     lab.replace_in("project/train.py", "version.value >= 12050", "slow");
     lab.run("build project -o bundle").exits(0);
     lab.run("cache clear python").exits(0);
@@ -156,6 +166,7 @@ fn a_layer_that_is_made_again_takes_a_wheel_from_where_it_came() {
 
 #[test]
 fn a_search_finds_the_package_and_then_its_release() {
+    // `six` and `idna` are harmless packages, from which the search must tell the runtime apart.
     let Some(lab) = lab_with_runtime_wheel(&format!(
         "new = {{ install = ['{RUNTIME}==12.8.90', 'six', 'idna'] }}"
     )) else {

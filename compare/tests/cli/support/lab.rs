@@ -118,7 +118,8 @@ impl Lab {
         self
     }
 
-    /// Passes on the variables that tell pip and uv where this machine gets its packages.
+    /// Passes on the variables that tell pip and uv where this machine gets its packages. A lab
+    /// otherwise inherits none, and tests that install real wheels need them.
     pub fn with_package_index(mut self) -> Self {
         const PREFIXES: [&str; 3] = ["UV_", "PIP_", "SSL_CERT_"];
         for (name, value) in env::vars() {
@@ -296,6 +297,7 @@ impl Lab {
         let mut shell = self.command("sh", "-c");
         shell
             .arg(format!(r#"echo $$ >"$TOOL"; {prelude} exec "$@""#))
+            // `job` is only the shell's `$0`. What follows it is `$@`.
             .args(["job", EXECUTABLE])
             .args(shlex::split(arguments).unwrap())
             .env("TOOL", self.path("tool"));
@@ -333,7 +335,8 @@ impl Lab {
         self.git(&format!("-C {folder} rev-parse --short=12 HEAD"))
     }
 
-    /// Makes a Python virtual environment with no packages. Returns its `site-packages` folder.
+    /// Makes a Python virtual environment with no packages. Returns its `site-packages` folder. A
+    /// test writes modules there, to make two environments differ without installing anything.
     pub fn add_venv(&self, folder: &str) -> String {
         self.run_program("python3", &format!("-m venv --without-pip {folder}"));
         let python = self.path(folder).join("bin/python");

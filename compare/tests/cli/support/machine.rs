@@ -120,6 +120,7 @@ fn mock_sources() -> Vec<Vec<u8>> {
 
 /// Returns a folder for `PATH` that has the programs of `folder` apart from CUDA's. A folder such
 /// as `/usr/bin` may hold both nvcc and programs that tests need, so one of links replaces it.
+/// Tests must not find this machine's own toolkit.
 pub fn without_cuda(folder: PathBuf) -> PathBuf {
     const HIDDEN: [&str; 3] = ["nvcc", "cuobjdump", "nvdisasm"];
     if !HIDDEN.iter().any(|name| folder.join(name).exists()) {

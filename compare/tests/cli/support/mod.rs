@@ -96,6 +96,7 @@ fn assert_test_is_in_module(module: &str) {
 /// Finds a program that `ci/test` installs. If it is missing, this panics in CI. Elsewhere it
 /// returns `None`, and the test should return early.
 pub fn required_program(program: &str) -> Option<PathBuf> {
+    // Tests with these programs belong in modules that `ci/test --quick` skips.
     match program {
         "chromium" => assert_test_is_in_module("real_chromium"),
         "slurmctld" | "slurmd" => assert_test_is_in_module("real_slurm"),

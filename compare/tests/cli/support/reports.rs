@@ -26,7 +26,8 @@ pub fn comparison<'a>(report: &'a Value, benchmark: &str, metric: &str, cell: &s
 }
 
 /// Names each of a report's comparisons that has this verdict, as "benchmark metric cell", in
-/// sorted order. A part that a comparison lacks is written as `-`.
+/// sorted order. A part that a comparison lacks is written as `-`. So one assertion can say exactly
+/// which comparisons got it.
 pub fn names_with_verdict(report: &Value, verdict: &str) -> Vec<String> {
     let mut names = Vec::new();
     for row in array(report, "comparisons") {

@@ -39,6 +39,8 @@ fn a_change_to_any_file_that_the_run_reads_is_timed() {
     }
 }
 
+/// The program is slow if it finds `tuned.txt`. The older commit must not borrow that file from the
+/// checkout, or both would be slow and the gate would pass.
 #[test]
 fn a_data_file_that_a_commit_adds_is_missing_from_the_one_before() {
     let run = format!("python -c pass; gpu $(cat tuned* || echo {FAST})");
@@ -51,6 +53,8 @@ fn a_data_file_that_a_commit_adds_is_missing_from_the_one_before() {
         .says("runs without tuned.txt, which the commit lacks");
 }
 
+/// The second commit changes no file's text, only where a link leads. It must not be passed without
+/// timing, as a commit that changes nothing would be.
 #[test]
 fn a_link_that_gets_another_target_is_timed() {
     let lab = script_repository("run = 'python -c pass; gpu $(cat current*)'");
@@ -83,6 +87,7 @@ fn a_branch_named_like_the_working_tree_is_that_branch() {
     });
     lab.run("run repo --offline --commits main,working-tree --gate")
         .exits(1);
+    // `.` is the real working tree, so the branch must go by a longer name beside it.
     lab.run("run repo --offline --commits .,working-tree --gate")
         .exits(1)
         .says("heads/working-tree");
@@ -91,6 +96,8 @@ fn a_branch_named_like_the_working_tree_is_that_branch() {
 /// Makes a lab in which `repo/bench/train.py` imports the package `model` from `repo/python`. The
 /// second of two commits makes that package launch a slower kernel. The virtual environment `env`
 /// has a `.pth` file with the line `pth_line`, in which `TOP` stands for the repository's path.
+/// That is how `pip install -e` points at a checkout, which could make both commits run the same
+/// code.
 fn lab_with_editable_package(pth_line: &str) -> Lab {
     let lab = script_repository("");
     let site = lab.add_venv("env");
@@ -135,6 +142,7 @@ fn an_editable_package_is_each_commits_own() {
 
 #[test]
 fn a_package_that_cannot_be_the_commits_own_is_never_compared_with_itself() {
+    // Python finds `model` outside the repository, so both commits would run that one copy.
     let lab = lab_with_editable_package("TOP/../elsewhere");
     lab.write("elsewhere/model/__init__.py", &format!("STEPS = '{FAST}'"));
     run_from_bench(&lab)
@@ -147,6 +155,7 @@ fn a_package_that_cannot_be_the_commits_own_is_never_compared_with_itself() {
 fn an_extension_that_was_built_by_hand_does_not_serve_a_commit_with_other_sources() {
     let lab = script_repository(&format!("run = 'python -c pass; gpu {FAST}'"));
     lab.write("repo/.gitignore", "*.so");
+    // Any shared library will do as the compiled extension, which git ignores.
     std::fs::copy(lab.path("libcupti.so.13"), lab.path("repo/_C.so")).unwrap();
     lab.write("repo/ops.cu", "// one");
     commit_twice(&lab, || lab.write("repo/ops.cu", "// another"));

@@ -66,7 +66,8 @@ pub mod real_wheels {
 
     impl Wheel<'_> {
         /// Builds the wheel into `folder` of the lab, and lists it in the `index.html` there. So
-        /// `folder` can serve as a flat list of wheels, and its parent as an index.
+        /// `folder` can serve as a flat list of wheels, and its parent as an index. Tests install
+        /// from there, and so need no network.
         pub fn publish(&self, lab: &Lab, folder: &str) {
             let Self {
                 package,
@@ -101,7 +102,8 @@ pub mod real_wheels {
         }
     }
 
-    /// Publishes a [`Wheel`] of `package` in `folder`. Its release N takes N times 100 µs.
+    /// Publishes a [`Wheel`] of `package` in `folder`. Its release N takes N times 100 µs. So the
+    /// measured time shows which release was installed.
     pub fn publish_release(lab: &Lab, folder: &str, package: &str, release: u32) {
         let wheel = Wheel {
             package,
@@ -118,7 +120,7 @@ pub mod real_wheels {
     }
 
     /// Builds `repo` into a bundle, and returns the exact versions that the bundle holds for the
-    /// environment `env`, as a JSON array.
+    /// environment `env`, as a JSON array. Those are what a GPU machine would install.
     fn pinned_versions(lab: &Lab) -> String {
         lab.run("build repo -o bundle").exits(0);
         let manifest = lab.read_json("bundle/bundle.json");
@@ -147,6 +149,7 @@ pub mod real_wheels {
             lab.run_program("uv", "lock --directory repo");
             lab.commit("repo", "Pin");
         }
+        // Release 3 of `speed` is the slower one, so the gate fails if each commit got its own.
         let gate = "run repo --commits HEAD~1,HEAD --gate";
         lab.run(gate).exits(1).says("speed: 1 → 3");
         let requirements = "install = ['-r', 'requirements.txt']";
@@ -221,6 +224,7 @@ pub mod real_wheels {
             }
             lab.run("build repo --commits HEAD~1,HEAD -o bundle")
                 .exits(0);
+            // With the cache and the project gone, the package can only come from the bundle.
             lab.run("cache clear python").exits(0);
             std::fs::remove_dir_all(lab.path("repo")).unwrap();
             lab.run("measure bundle --gate")
@@ -285,6 +289,7 @@ pub mod real_wheels {
             ),
         );
         lab.run("build repo -o bundle").exits(0);
+        // Like a GPU machine, `measure` must now install anew. Release 3 is the slower one.
         lab.run("cache clear python").exits(0);
         lab.run("measure bundle --gate")
             .exits(1)

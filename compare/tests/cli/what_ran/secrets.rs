@@ -5,7 +5,7 @@ use crate::support::*;
 
 /// Makes a lab whose project has files that are ignored, hidden or outside it. The two that its
 /// matrix names hold `NAMED`, and all the others hold `PRIVATE`. Its script reads two of those
-/// others.
+/// others. A bundle is copied to other machines, so tests search it for those two words.
 fn lab_with_private_files() -> Lab {
     let lab = script_repository("run = 'python train.py weights.bin'\ndata = ['sets']");
     lab.write(
@@ -37,6 +37,7 @@ fn assert_only_named_files_travel(lab: &Lab) {
     lab.run("build repo --offline -o bundle")
         .exits(0)
         .says("The bundle carries")
+        // The first list is of the named files that travel, and the second of those left out.
         .says("outside the project: sets/a.bin, weights.bin")
         .says("config/service-account.json, home, id_rsa");
     assert_eq!(bundled_files_with(lab, "PRIVATE"), "");
@@ -107,7 +108,8 @@ mod real_wheels {
     }
 
     impl Server {
-        /// Starts the server on a free port, and waits until it takes connections.
+        /// Serves the lab's folder `served` on a free port, as a package index whose URL can hold a
+        /// secret. It waits until the server takes connections.
         fn start(lab: &Lab) -> Self {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let port = listener.local_addr().unwrap().port();
@@ -136,7 +138,8 @@ mod real_wheels {
 
     /// Writes a matrix with three environments that use pip's `index_options`. `good` has them in
     /// the matrix, and `in-file` in a requirements file. `bad` has a wrong path after the `port`,
-    /// so that uv fails and quotes the URL.
+    /// so that uv fails and quotes the URL. The options hold a secret, and these are the ways in
+    /// which it could leak into a bundle or a report.
     fn write_matrix_using(lab: &Lab, index_options: &str, port: u16) {
         let words = index_options
             .split(' ')

@@ -52,6 +52,7 @@ fn a_build_ends_with_cuda_compare_and_the_next_cell_is_not_begun() {
     lab.write("matrix.toml", &matrix);
     lab.write("project/k.cu", "");
 
+    // The helper signals cuda-compare in mid-build, and asserts that the build's processes end.
     let interrupted = run_until_signalled(&lab, "build -o bundle", Signal::INT).exits(130);
     let progress = interrupted.stderr;
     assert_eq!(progress.matches("Building").count(), 1, "{progress}");

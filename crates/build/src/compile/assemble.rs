@@ -29,8 +29,9 @@ struct StagedLibrary {
     benchmarks: Option<Vec<Benchmark>>,
 }
 
-/// Puts the linked libraries into the bundle, and describes them for its manifest. `linked` has an
-/// entry for each variant and module, variant by variant.
+/// Puts the linked libraries of benchmarks into the bundle, the folder that a GPU machine measures
+/// from, and describes them for its manifest. `linked` has an entry for each variant (a build that
+/// several cells may share) and module (the sources of one library), variant by variant.
 pub(super) fn assemble(
     plan: &Plan,
     linked: &[Result<Linked, Problem>],
@@ -62,8 +63,9 @@ pub(super) fn assemble(
     Ok(built)
 }
 
-/// Copies each library into the bundle, and then asks them all, in parallel, for their benchmarks.
-/// The result has one entry for each entry of `linked`.
+/// Copies each library into the bundle. If the bundle is to be measured, it then asks them all, in
+/// parallel, for their benchmarks, which the manifest must list. The result has one entry for each
+/// entry of `linked`.
 fn stage_all(
     plan: &Plan,
     linked: &[Result<Linked, Problem>],
@@ -88,8 +90,10 @@ fn stage_all(
     Ok(staged.collect())
 }
 
-/// One entry of the manifest for each module, with its library or its failure in each cell.
-/// `staged` has an entry for each variant and module, variant by variant.
+/// The libraries for the bundle's manifest, which tell the measuring machine what to load in each
+/// cell, or why that cell did not build. There is one for each module, which is a set of benchmark
+/// sources. `staged` has an entry for each variant (a build that several cells may share) and
+/// module, variant by variant.
 fn describe_libraries(
     plan: &Plan,
     staged: &[Result<StagedLibrary, Problem>],
@@ -130,7 +134,7 @@ fn path_in_bundle(linked: &Linked) -> String {
 }
 
 /// Copies a library into the bundle with the shared libraries that it loads, and returns its path
-/// there.
+/// there. The machine that measures it may have no CUDA toolkit.
 fn stage(linked: &Linked, staging: &mut Staging) -> Result<String> {
     let job = linked.job;
     let loaded = elf::libraries_to_carry(&linked.library, &job.library_folders())?
@@ -142,6 +146,7 @@ fn stage(linked: &Linked, staging: &mut Staging) -> Result<String> {
         job.variant.toolkit,
         job.variant.commit_suffix()
     );
+    // A custom toolkit may swap a library, such as cuBLAS, for that of another release.
     for SharedLibrary { name, path } in with_swaps(&loaded, job.nvcc.tools)? {
         staging.add(&format!("{folder}/{name}"), &path)?;
     }
@@ -150,7 +155,8 @@ fn stage(linked: &Linked, staging: &mut Staging) -> Result<String> {
     Ok(path)
 }
 
-/// Loads a library in a worker process, and asks it which benchmarks it registers.
+/// Loads a library in a worker process, and asks it which benchmarks it registers. The bundle's
+/// manifest lists them, so that it is known what to measure.
 fn list_benchmarks(library: &Path, plan: &Plan) -> Result<Vec<Benchmark>, Problem> {
     let spec = WorkerSpec {
         libraries: &[library],
@@ -159,13 +165,15 @@ fn list_benchmarks(library: &Path, plan: &Plan) -> Result<Vec<Benchmark>, Proble
         timeout: plan.timeout.0,
     };
     let mut worker = Worker::start(&spec).map_err(Problem::failed)?;
+    // The 0 is the index of the worker's only library.
     worker
         .ask(0, &Request::List)
         .map_err(|fault| worker.problem(fault))
 }
 
-/// Adds to `library` the wanted ones among the benchmarks that a build of its module registers. It
-/// is an error if the build registers none, or one name twice.
+/// Lists in `library`, an entry of the bundle's manifest, those `registered` benchmarks that the
+/// user chose to measure. They come from one build of the sources in `module`. It is an error if
+/// the build registers none, or one name twice.
 fn add_benchmarks(
     library: &mut Library,
     module: &Module,

@@ -33,7 +33,8 @@ struct Listing<'a> {
     own_names: BTreeMap<String, String>,
 }
 
-/// Builds each commit's part of the plan in turn, and joins the parts into one bundle.
+/// Builds a plan that compares git commits. Each commit's cells are built in turn, from that
+/// commit's files, and all are joined into one bundle so that they can be measured side by side.
 pub(super) fn build_each(context: &Context, staging: &mut Staging) -> Result<Built> {
     let plan = context.plan;
     let mut whole = Built::default();
@@ -54,6 +55,7 @@ pub(super) fn build_each(context: &Context, staging: &mut Staging) -> Result<Bui
         let contents = match outcome? {
             Ok(built) => {
                 whole.linked_files.extend(built.linked_files);
+                // These are the names of all benchmarks in the libraries, selected or not.
                 whole.offered.extend(built.offered);
                 whole.compiled_count += built.compiled_count;
                 Ok(built.contents)
@@ -98,7 +100,9 @@ fn build_commit(
     }
 }
 
-/// Merges the libraries, programs, sources and fingerprints of all commits.
+/// Merges what each commit has built into the contents of one bundle, so that the commits can be
+/// measured side by side. Fingerprints are the digests by which two commits are known to need no
+/// timing.
 fn join_contents(plan: &Plan, parts: Vec<Part>) -> Contents {
     let libraries = plan
         .modules
@@ -129,7 +133,8 @@ fn join_contents(plan: &Plan, parts: Vec<Part>) -> Contents {
     whole
 }
 
-/// Records each library's fingerprints, by which two commits are known to have built the same.
+/// Records a digest of each library in each cell. Two commits with equal digests have built the
+/// same, and need no timing.
 fn add_library_fingerprints(contents: &mut Contents, staging: &Staging) {
     for library in &contents.libraries {
         // A library and a program may have one name, and then neither is known to be unchanged.
@@ -159,7 +164,8 @@ impl Part {
         found.cloned().unwrap_or_default()
     }
 
-    /// The texts of the files that one of this commit's libraries was built from.
+    /// The texts of the files that one of this commit's libraries was built from. Renamed
+    /// benchmarks are recognised from them.
     fn sources_of(&self, library: &Library) -> Vec<&String> {
         let Ok(contents) = &self.contents else {
             return Vec::new();
@@ -219,7 +225,8 @@ fn join_library(name: &str, parts: &[Part]) -> Option<Library> {
 }
 
 /// Records which of the library's benchmarks a commit lacks or has under another name, for each of
-/// its cells that did not fail.
+/// its cells that did not fail. Measuring can then ask each commit for a benchmark by its own name,
+/// and a new or removed one is no failure.
 fn record_lacks(library: &mut Library, listing: &Listing) {
     let mut lacks = BTreeMap::new();
     for name in library.benchmarks.keys() {
@@ -258,6 +265,7 @@ fn join_program(program: &Program, parts: &[Part]) -> BuiltProgram {
         whole.failures.extend(own.failures.clone());
         whole.cupti.extend_from_slice(&own.cupti);
     }
+    // These are the CUPTI libraries that trace the program, which commits may share.
     whole.cupti = whole.cupti.into_iter().unique().collect();
     whole
 }

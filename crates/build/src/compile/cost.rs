@@ -58,9 +58,9 @@ impl Failure {
     }
 }
 
-/// Runs a command of a build, and returns its cost or, as the inner error, its failure. `rules` is
-/// the file of a saved confinement to run it under. Ctrl-C ends the command at once, and gives the
-/// outer error.
+/// Runs a command of a build, and returns the time and memory that it took, which reports compare
+/// between cells. The inner error is its failure. `rules` is a file of Landlock rules that limit
+/// where it may write. Ctrl-C ends the command at once, and gives the outer error.
 pub(super) fn run(command: &Command, rules: Option<&Path>) -> Result<Result<Cost, Failure>> {
     let mut log = tempfile::tempfile()?;
     let mut supervised = match rules {

@@ -23,7 +23,8 @@ struct Candidate<'a> {
     toolkit: Option<&'a Toolkit>,
 }
 
-/// Adds CUPTI for these files to the bundle, and returns the paths there, newest first.
+/// Adds NVIDIA's tracing library, CUPTI, to the bundle, so that the kernels in these files can be
+/// timed on a machine that has only the driver. It returns the paths there, newest first.
 ///
 /// One CUPTI for all cells keeps it out of the comparison. The newest knows every runtime, and the
 /// newest of each earlier major version serves a driver that is too old for that one.
@@ -33,6 +34,7 @@ pub(super) fn carry(
     staging: &mut Staging,
 ) -> Result<Vec<String>> {
     let mut candidates = files.iter().map(candidate_for).collect_vec();
+    // A program with no built files of its own, such as a script, may load any runtime.
     if candidates.is_empty() {
         for release in DEFAULT_CUPTI {
             candidates.push(Candidate {
@@ -60,8 +62,9 @@ pub(super) fn carry(
     Ok(carried)
 }
 
-/// The CUPTI that goes with the toolkit that built a file. For a file from elsewhere, that is the
-/// newest compiler that the file names, but no older than [`OLDEST_CUPTI`].
+/// The CUPTI release that a bundle would need to trace a file's kernels: that of the toolkit that
+/// built it. For a file from elsewhere, that is the newest compiler that the file names, but no
+/// older than `OLDEST_CUPTI`.
 fn candidate_for(file: &LinkedFile) -> Candidate<'_> {
     let release = if let Some(toolkit) = &file.toolkit {
         toolkit.version.release()

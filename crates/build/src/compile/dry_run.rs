@@ -34,7 +34,7 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
     Ok(lines.join("\n") + "\n")
 }
 
-/// One line with a cell's name, its toolchain and its variables.
+/// The line that `--dry-run` prints for a cell, with its name, its toolchain and its variables.
 fn cell_line(cell: &Cell, plan: &Plan) -> String {
     let mut facts = Vec::new();
     if let Some(toolchain) = &cell.toolchain {
@@ -54,7 +54,8 @@ fn cell_line(cell: &Cell, plan: &Plan) -> String {
     format!("  {}: {}", cell.id, facts.join(", "))
 }
 
-/// The commands that would build a program, under a heading for each variant.
+/// The lines that `--dry-run` prints to show how a program would be built by hand. They have a
+/// heading for each variant, which is a build that several cells may share.
 fn program_lines(
     program: &Program,
     plan: &Plan,
@@ -84,6 +85,7 @@ fn program_lines(
                     plan,
                     store,
                 };
+                // If the project asks for the cell's architectures itself, the commands need not.
                 let has_own_targets = by_hand::names_its_targets(&builder);
                 lines.extend(by_hand::commands(&builder, has_own_targets)?);
             }

@@ -16,7 +16,8 @@ use super::project_files::ProjectFiles;
 use crate::snapshot::{GitStatus, Kind, is_documentation, is_executable};
 
 /// The digest of a library in each cell, with the shared libraries that it loads. A benchmark is
-/// given no files of the project, so nothing else counts.
+/// given no files of the project, so nothing else counts. Two commits with equal digests need no
+/// timing.
 pub(super) fn of_library(library: &Library, staging: &Staging) -> BTreeMap<CellId, String> {
     let mut by_cell = BTreeMap::new();
     for (cell, path) in &library.paths {
@@ -31,8 +32,9 @@ pub(super) fn of_library(library: &Library, staging: &Staging) -> BTreeMap<CellI
     by_cell
 }
 
-/// The digest of all that one cell's program runs and may read. `compiled` holds the sources that
-/// its build read, by their paths in the snapshot.
+/// The digest of all that one cell's program runs and may read. Two commits with equal digests need
+/// no timing. `compiled` holds the sources that its build read, by their paths in the project's
+/// snapshot.
 pub(super) fn of_program(
     installed: &ProgramInCell,
     project: &ProjectFiles,
@@ -43,6 +45,7 @@ pub(super) fn of_program(
     let mut parts = folders
         .map(|folder| describe_folder(folder, staging))
         .collect_vec();
+    // The `borrowed` files are those that the commit lacks, and that come from the user's checkout.
     parts.push(format!(
         "{:?}",
         (&installed.run, &installed.python, &project.chosen.borrowed)
@@ -77,8 +80,9 @@ pub(super) fn of_program(
     files::digest(parts)
 }
 
-/// A line with the name and identity of each file in a folder of the bundle. Archives are left out,
-/// since they are not run, and what is linked from one counts where it is linked.
+/// A line with the name and digest of each file in a folder of the bundle, for telling whether two
+/// commits built the same. Archives are left out, since they are not run, and what is linked from
+/// one counts where it is linked.
 fn describe_folder(folder: &str, staging: &Staging) -> String {
     staging
         .identities_in(folder)
@@ -88,6 +92,7 @@ fn describe_folder(folder: &str, staging: &Staging) -> String {
 }
 
 /// A text that changes with a file's content, its executable bit, and the target if it is a link.
+/// It helps to tell whether two commits give a program the same files.
 fn describe_file(path: &Path) -> String {
     let target = path.read_link().ok();
     let content = if path.is_file() {
@@ -99,7 +104,8 @@ fn describe_file(path: &Path) -> String {
 }
 
 /// Whether the program may compile kernels with NVRTC. That may be linked statically or loaded by
-/// name, so the program's files are searched for the name of its function.
+/// name, so the program's files are searched for the name of its function. Such a program may read
+/// a source as it runs, so equal binaries do not prove that two commits run the same code.
 fn uses_nvrtc(installed: &ProgramInCell, staging: &Staging) -> bool {
     let function = regex::bytes::Regex::new("nvrtcCompileProgram").expect("the pattern is valid");
     for folder in &installed.folders {

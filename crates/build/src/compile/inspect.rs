@@ -79,7 +79,9 @@ pub fn toolkit_for(binary: &Path, store: &Store) -> Result<Toolkit> {
     store.toolkit(late_release).map_err(|_| first_error.into())
 }
 
-/// How to run this toolkit's cuobjdump.
+/// Tells the code that reads machine code how to run this toolkit's cuobjdump, which may be behind
+/// a wrapper such as a container. If SIGTERM ends it, that is to count as an interruption and not
+/// as its failure.
 pub fn cuobjdump(toolkit: &Toolkit) -> Cuobjdump {
     let owned = toolkit.clone();
     Cuobjdump {
@@ -169,8 +171,9 @@ fn unreadable_note(file: &LinkedFile, error: &anyhow::Error) -> String {
     format!("the code of {} could not be read: {error:#}", file.library)
 }
 
-/// One build for each cell that uses the file. The cost is left out if it is not that of a whole
-/// build.
+/// The records that a result keeps of a binary's code and of the time and memory that building it
+/// took, one for each cell that uses the file. The cost is left out if cached objects made it less
+/// than that of a whole build.
 fn cell_builds<'a>(inspected: &'a Inspected<'a>) -> Vec<CellBuild<'a>> {
     let file = inspected.file;
     let cost = file.cost.as_ref().filter(|cost| !cost.is_partial);
@@ -189,7 +192,8 @@ fn cell_builds<'a>(inspected: &'a Inspected<'a>) -> Vec<CellBuild<'a>> {
     builds
 }
 
-/// For each comparison of the design, the two builds of each library that both of its cells have.
+/// The builds whose machine code is to be diffed. For each two cells that the design compares,
+/// these are the two builds of each library that both have.
 fn build_pairs<'a>(
     builds: &'a [CellBuild<'a>],
     linked_files: &[LinkedFile],
@@ -219,7 +223,8 @@ fn build_pairs<'a>(
 }
 
 impl CellBuild<'_> {
-    /// This build as one side of a comparison.
+    /// What the diffing of two builds' machine code needs of this one: its file, its kernels, and
+    /// the cuobjdump that can disassemble it.
     fn side(&self) -> Side<'_> {
         Side {
             cuobjdump: &self.inspected.cuobjdump,
@@ -238,6 +243,7 @@ impl BuildPair<'_> {
     /// How the kernels differ between the two builds. The answer is kept in the `cache` folder.
     fn changed_kernels(&self, scope: DiffScope, cache: &Path) -> Result<Vec<Diff>> {
         let key = files::digest([self.old.key_parts(), self.new.key_parts()].concat());
+        // Spares are the diffs of all other changed kernels, beyond those that changed most.
         let with_spares = scope == DiffScope::AllChanged;
         cached(cache, &format!("{key}-{with_spares}"), || {
             machine_code::changed_kernels(self.old.side(), self.new.side(), with_spares)
@@ -245,13 +251,15 @@ impl BuildPair<'_> {
     }
 }
 
-/// Reads the generated code of one file, unless the `cache` folder has it, and remembers a copy of
-/// the file.
+/// Reads the generated code of one file with cuobjdump, for comparing it between cells, unless the
+/// `cache` folder has the answer. It also keeps a copy of the file, which `repro` needs once the
+/// bundle has gone.
 fn inspect_file<'a>(file: &'a LinkedFile, store: &Store, cache: &Path) -> Result<Inspected<'a>> {
     let cuobjdump = match &file.toolkit {
         Some(toolkit) => cuobjdump(toolkit),
         None => cuobjdump(&toolkit_for(&file.path, store)?),
     };
+    // The build's log holds ptxas's figures for each kernel.
     let log = file.cost.as_ref().map_or("", |cost| &cost.log);
     // Two links of the same objects differ in the names of temporary files. Those are no part of
     // what is read, so only the loaded part of the file counts.
@@ -259,6 +267,7 @@ fn inspect_file<'a>(file: &'a LinkedFile, store: &Store, cache: &Path) -> Result
     let content = files::digest([loaded, file.path.metadata()?.len().to_string()]);
     remember(&file.path, &content, store)?;
 
+    // `METHOD` is raised whenever the same binary would be read differently.
     let key = files::digest([env!("CARGO_PKG_VERSION"), METHOD, &content, log]);
     let binary = cached(cache, &key, || {
         machine_code::read(&cuobjdump, &file.path, log)
@@ -281,6 +290,7 @@ fn remember(binary: &Path, content: &str, store: &Store) -> Result<()> {
             Ok(())
         })?;
     }
+    // The copy is later asked for by the digest of the whole file, so a link gets that name.
     let link = cached_binary(store, &files::file_digest(binary)?);
     let _ = std::fs::remove_file(&link);
     let _ = std::os::unix::fs::symlink(copy, link);
@@ -288,7 +298,7 @@ fn remember(binary: &Path, content: &str, store: &Store) -> Result<()> {
 }
 
 /// The value that the `cache` folder has for `key`. If it has none, `make` computes it and it is
-/// stored.
+/// stored. This spares disassembling the same binaries in every run.
 fn cached<T: Serialize + DeserializeOwned>(
     cache: &Path,
     key: &str,

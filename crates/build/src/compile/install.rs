@@ -35,14 +35,17 @@ pub(super) struct Installer<'a> {
 }
 
 impl Installer<'_> {
-    /// Puts the products and their shared libraries into the bundle, and says how to run them. The
-    /// inner error is why the variant cannot be run as the matrix asks.
+    /// Puts the files that a program's build made, and their shared libraries, into the bundle. It
+    /// returns what the measuring machine needs to know to run them. The inner error is why this
+    /// build cannot be run as the matrix asks.
     pub(super) fn install(&self, staging: &mut Staging) -> Result<Result<ProgramInCell, Problem>> {
         let products = self.products;
         let run = match self.run_command() {
             Ok(run) => run,
             Err(reason) => return Ok(Err(Problem::failed(reason))),
         };
+        // A custom toolkit may swap a CUDA library for another release's, which the program must
+        // load.
         if let Some(tools) = self.tools()
             && let Some(name) = swaps::unused_swap(&products.libraries, tools)
         {
@@ -90,6 +93,7 @@ impl Installer<'_> {
             .iter()
             .map(Path::new)
             .filter(|path| path.is_absolute());
+        // A commit's run must not reach the user's checkout through an absolute path.
         if let Some(objection) = self.variant.checkout_objection(absolute_paths) {
             return Err(objection);
         }
@@ -98,6 +102,8 @@ impl Installer<'_> {
             let path = format!("{{build}}/{}", quoted(&executable.to_string_lossy()));
             return Ok(run.replace("{executable}", &path));
         }
+        // No executable was singled out, which matters only if the command needs one and is to be
+        // run.
         if self.plan.purpose == Purpose::Inspect || !run.contains("{executable}") {
             return Ok(run.to_owned());
         }
@@ -111,7 +117,8 @@ impl Installer<'_> {
         ))
     }
 
-    /// Copies the build's files into the bundle, and returns the binaries among them by name.
+    /// Copies the build's files into the bundle, and returns the binaries among them by name. The
+    /// names are the same in every cell, so that a binary can be compared with its counterparts.
     fn stage_products(&self, staging: &mut Staging) -> Result<BTreeMap<String, BundledFile>> {
         let mut binaries = BTreeMap::new();
         for product in &self.products.files {
@@ -165,7 +172,8 @@ impl Installer<'_> {
         Ok(folders.into_iter().unique().collect())
     }
 
-    /// The binaries whose generated code is to be read, once they are installed in `bundle`.
+    /// The binaries whose generated code is to be read, once they are installed in `bundle`. Their
+    /// kernels are compared between cells to explain a slowdown.
     pub(super) fn linked_files(&self, bundle: &Path) -> Vec<LinkedFile> {
         // An executable from elsewhere was not built by the variant's toolkit.
         let tools = if self.program.is_built() {

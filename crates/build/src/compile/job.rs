@@ -42,7 +42,8 @@ pub(super) struct Compile<'a> {
     arguments: Vec<OsString>,
 }
 
-/// One job for each of the plan's variants and each of these modules, variant by variant.
+/// Works out the nvcc commands for each library of benchmarks (a module) in each of the plan's ways
+/// of building (a variant), variant by variant.
 pub(super) fn all_jobs<'a>(
     plan: &'a Plan,
     modules: &'a [Module],
@@ -54,6 +55,7 @@ pub(super) fn all_jobs<'a>(
 }
 
 impl<'a> Nvcc<'a> {
+    /// The nvcc of these tools, to be run in `folder`.
     fn new(tools: &'a Tools, folder: &'a Path) -> Self {
         let mut compiler = Compiler::of(tools);
         // This variable would change every cell's host compiler without the matrix saying so.
@@ -78,7 +80,8 @@ impl<'a> Nvcc<'a> {
 }
 
 impl<'a> Compile<'a> {
-    /// The command that compiles `source` with these arguments.
+    /// The command that compiles `source` with these arguments. It is named by a digest of the
+    /// command, so that libraries which need the same object compile it only once.
     fn new(nvcc: &Nvcc<'a>, mut arguments: Vec<OsString>, source: &Path) -> Self {
         arguments.extend(["-c".into(), source.into()]);
         let digest = files::digest([format!("{:?}", (nvcc.tools.fingerprint(), &arguments))]);
@@ -97,7 +100,8 @@ impl<'a> Compile<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// Works out the commands for a module in a variant. The error fails only that variant's cells.
+    /// Works out the nvcc commands that build one library of benchmarks, `module`, with the toolkit
+    /// and flags of `variant`. The error fails only the cells that share this build.
     pub(super) fn new(
         variant: &'a Variant,
         module: &'a Module,
@@ -142,7 +146,8 @@ impl<'a> Job<'a> {
     }
 
     /// The folders in which the linker looks for libraries, in order: those of `-L` among the
-    /// flags, the recipe's, and the toolkit's.
+    /// flags, the recipe's, and the toolkit's. The shared libraries that the bundle must carry are
+    /// looked for there too.
     pub(super) fn library_folders(&self) -> Vec<PathBuf> {
         let mut folders = Vec::new();
         for folder in self.option_values("-L") {
@@ -164,7 +169,8 @@ impl<'a> Job<'a> {
         folders
     }
 
-    /// Each value that the flags give a short option, whether as `-I dir`, `-Idir` or `-I=dir`.
+    /// Each value that the flags give a short option, whether as `-I dir`, `-Idir` or `-I=dir`. It
+    /// finds the include and library folders that the user's flags add.
     fn option_values(&self, option: &str) -> Vec<&str> {
         let flags = &self.recipe.flags;
         let mut values = Vec::new();
@@ -178,7 +184,8 @@ impl<'a> Job<'a> {
         values
     }
 
-    /// The job's commands as lines for a shell, which write into the current folder.
+    /// The job's commands as lines for a shell, which write into the current folder. `--dry-run`
+    /// prints them.
     pub(super) fn shell_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let mut objects = Vec::new();
@@ -194,7 +201,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// The variant's recipe, with the module's flags and include folders added.
+/// The settings for nvcc with which one library of benchmarks is built: the toolkit and flags of
+/// `variant`, and the flags and include folders that the sources in `module` need.
 fn module_recipe(
     variant: &Variant,
     tools: &Tools,
@@ -203,6 +211,7 @@ fn module_recipe(
 ) -> Result<Recipe, Problem> {
     let mut recipe = variant.recipe(tools);
     recipe.flags.extend_from_slice(&module.flags);
+    // An `--options-file` may hide options that the cell must override, such as architectures.
     recipe.flags = options_file::lift_options(&recipe.flags, &plan.folder, &module.support)
         .map_err(Problem::failed)?;
     if plan.purpose == Purpose::Inspect {
@@ -217,7 +226,8 @@ fn module_recipe(
     Ok(recipe)
 }
 
-/// Adds a library to the recipe. One of CUDA's is fetched if the toolkit lacks it.
+/// Adds a library that the user's benchmarks need, such as `cublas`, to the settings for nvcc in
+/// `recipe`. One of CUDA's is fetched if the toolkit lacks it.
 fn add_library(
     recipe: &mut Recipe,
     name: &str,

@@ -21,8 +21,9 @@ use crate::snapshot::{Audience, GitStatus, Snapshots, is_c_family};
 /// declared only through a macro of the project's.
 const DEVICE_CODE_SIGNS: [&str; 3] = ["__global__", "__device__", "threadIdx"];
 
-/// Makes the bundle's kit: each toolkit's ptxas, and the sources of each module and program.
-/// `cupti` holds the paths of the CUPTI libraries that are in the bundle already.
+/// Makes the bundle's kit, with which `remedy` recompiles kernels and finds their definitions on a
+/// GPU machine that has no toolkit. It holds each toolkit's ptxas, and the user's sources. `cupti`
+/// holds the paths of the CUPTI libraries that are in the bundle already.
 pub(super) fn pack(
     plan: &Plan,
     linked: &[Result<Linked, Problem>],
@@ -49,8 +50,9 @@ pub(super) fn pack(
     })
 }
 
-/// Adds each toolkit's ptxas to the bundle, and returns its path there for each cell. A toolkit
-/// behind a wrapper has none that can be copied.
+/// Adds each toolkit's ptxas to the bundle, so that `remedy` can recompile kernels where there is
+/// no toolkit. It returns the path there for each cell. A toolkit behind a wrapper, such as a
+/// container, has none that can be copied.
 fn carry_ptxas(plan: &Plan, staging: &mut Staging) -> Result<BTreeMap<CellId, String>> {
     let mut by_cell = BTreeMap::new();
     for variant in &plan.variants {
@@ -70,7 +72,8 @@ fn carry_ptxas(plan: &Plan, staging: &mut Staging) -> Result<BTreeMap<CellId, St
     Ok(by_cell)
 }
 
-/// The user's files that were read for these builds of one module.
+/// The user's files that were read for these builds of one library of benchmarks. The bundle
+/// carries their text, so that `remedy` can find and patch a kernel's definition.
 fn module_sources(builds: &[&Linked], plan: &Plan) -> Sources {
     let paths = sources::files_read(builds).users;
     let folders = paths.iter().map(|path| files::folder_of(path));
@@ -82,8 +85,9 @@ fn module_sources(builds: &[&Linked], plan: &Plan) -> Sources {
     }
 }
 
-/// The files of a program's project that may hold device code. Those that git ignores are left out
-/// of a bundle that may leave this machine.
+/// The files of a program's project that may hold device code, in which `remedy` finds and patches
+/// a kernel's definition. Those that git ignores are left out of a bundle that may leave this
+/// machine.
 fn program_sources(program: &Program, plan: &Plan, snapshots: &Snapshots) -> Result<Sources> {
     let (snapshot, source) = snapshots.holding(&program.source_in(&plan.matrix_folder))?;
     let mut paths = Vec::new();
@@ -112,8 +116,8 @@ fn may_hold_device_code(path: &Path, text: &str) -> bool {
         || DEVICE_CODE_SIGNS.iter().any(|sign| text.contains(sign))
 }
 
-/// Reads the files byte for byte, since a patch must match them. It leaves out those that are too
-/// large, or whose name or content is not UTF-8.
+/// Reads source files byte for byte, since the patches that `remedy` proposes must match them. It
+/// leaves out those that are too large, or whose name or content is not UTF-8.
 fn read_texts(paths: &[PathBuf]) -> BTreeMap<PathBuf, String> {
     let mut texts = BTreeMap::new();
     for path in paths {

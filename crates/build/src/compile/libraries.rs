@@ -76,7 +76,9 @@ struct Lookup<'a> {
 type Objects<'a> = HashMap<&'a str, Result<Object, Problem>>;
 
 impl LibraryBuilder<'_> {
-    /// Compiles what the cache lacks, and links a library for each job. All of it runs in parallel.
+    /// Builds the shared libraries of benchmarks, one for each job. It compiles the objects that
+    /// the cache lacks and then links them, all in parallel. A job that is a problem already stays
+    /// one.
     pub(super) fn build<'j>(
         &self,
         jobs: &'j [Result<Job<'j>, Problem>],
@@ -112,7 +114,8 @@ impl LibraryBuilder<'_> {
         })
     }
 
-    /// Preprocesses a source, and takes its object from the cache if that has it.
+    /// Preprocesses a source, and takes its object from the cache if that has it. The cache goes by
+    /// the preprocessed text, so that a changed header is noticed.
     fn look_up<'c>(&self, compile: &'c Compile<'c>) -> Lookup<'c> {
         let path = self.scratch.join(format!("{}.o", compile.name));
         let preprocessed = if interrupt::interrupted() {
@@ -131,7 +134,8 @@ impl LibraryBuilder<'_> {
         }
     }
 
-    /// Gets the object for each lookup, in parallel. `miss_count` is how many of them the cache
+    /// Compiles, in parallel, the objects that were not found in the cache, and shows the progress.
+    /// It returns all objects by name, for linking. `miss_count` is how many of them the cache
     /// lacked.
     fn compile_all<'c>(&self, lookups: Vec<Lookup<'c>>, miss_count: usize) -> Result<Objects<'c>> {
         if miss_count > 0 {
@@ -180,8 +184,9 @@ impl LibraryBuilder<'_> {
     }
 }
 
-/// Links a job's objects into the shared library at `library`. The inner error says that an object
-/// did not compile, that a commit read the user's checkout, or that the link failed.
+/// Links the objects of one library of benchmarks into the shared library at `library`, which a
+/// worker will load to time them. The inner error says that an object did not compile, that a
+/// commit's build read the user's checkout in place of its own files, or that the link failed.
 fn link<'j>(
     job: &'j Job<'j>,
     objects: &Objects,
@@ -210,6 +215,7 @@ fn link<'j>(
         Err(failure) => return Ok(Err(failure.problem())),
     };
     costs.push(&link_cost);
+    // The library is to find its toolkit's libraries in the bundle, wherever that is copied.
     elf::set_library_path(&library, LIBRARY_PATH)?;
     Ok(Ok(Linked {
         job,

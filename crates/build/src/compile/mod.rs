@@ -76,8 +76,9 @@ pub fn build(plan: &Plan, store: &Store, destination: &Path) -> Result<Bundle> {
     build_in(&Session::for_one_bundle(store), plan, store, destination)
 }
 
-/// Builds a plan into a bundle as [`build`] does, and reuses what earlier builds in the `session`
-/// have made.
+/// Builds a plan into a bundle at `destination`, the folder that a GPU machine measures from. It
+/// reuses what earlier builds in the `session` have made, since a bisection makes a bundle for each
+/// of its steps.
 pub fn build_in(
     session: &Session,
     plan: &Plan,
@@ -108,6 +109,7 @@ pub fn build_in(
         .notes
         .extend(add_generated_code(&context, &mut built));
     built.contents.revision = host::git::revision(&plan.folder);
+    // A build may have failed because a path has a character that nvcc mishandles.
     paths::explain_failures(plan, store.cache_dir(), &mut built.contents);
     anyhow::ensure!(
         !host::interrupt::interrupted(),
@@ -131,11 +133,13 @@ pub fn build_in(
     Ok(bundle)
 }
 
-/// Reads the generated code of all that was built, and adds it to the bundle's contents. It returns
-/// a note for each file that could not be read.
+/// Reads the machine code of all that was built, and adds its figures and diffs to the bundle's
+/// contents, so that a report can explain a slowdown without a toolkit. It returns a note for each
+/// file that could not be read.
 fn add_generated_code(context: &Context, built: &mut Built) -> Vec<String> {
     let plan = context.plan;
     context.status.show("reading the generated code".into());
+    // In code that is still to be timed, any changed kernel may turn out slower and need its diff.
     let scope = if plan.purpose == Purpose::Measure {
         DiffScope::AllChanged
     } else {
@@ -151,8 +155,9 @@ fn add_generated_code(context: &Context, built: &mut Built) -> Vec<String> {
     notes
 }
 
-/// Builds the plan's libraries and programs from one state of the user's files. If a library fails
-/// for lack of a CUDA library, that one is added to its module and the libraries are built again.
+/// Builds the plan's libraries of benchmarks and its programs from one commit, or from the user's
+/// files as they lie. If benchmarks fail for lack of a CUDA library such as cuBLAS, that one is
+/// added and they are built again, so the user need not list it.
 fn build_part(context: &Context, staging: &mut Staging) -> Result<Built> {
     let Context {
         plan,
@@ -186,8 +191,9 @@ fn build_part(context: &Context, staging: &mut Staging) -> Result<Built> {
     }
 }
 
-/// Builds the plan's programs, and puts them into the bundle with the `linked` libraries. It adds a
-/// kit if the plan asks for one.
+/// Builds the plan's programs, and puts them into the bundle with the `linked` libraries of
+/// benchmarks. If the plan asks for a kit, it adds that too: the ptxas, CUPTI and sources with
+/// which kernels are recompiled and timed on the GPU machine.
 fn fill_bundle(
     context: &Context,
     linked: &[Result<Linked, Problem>],
@@ -206,8 +212,10 @@ fn fill_bundle(
     Ok(built)
 }
 
-/// The modules, each with the CUDA libraries added that its failed builds say are missing. `None`
-/// if that adds nothing. `linked` has an entry for each variant and module, variant by variant.
+/// Prepares another try at building the modules, which are the libraries of benchmarks. It returns
+/// them with the CUDA libraries added that their failed builds say are missing, or `None` if that
+/// adds nothing. `linked` has an entry for each module in each way of building, so the modules
+/// repeat in order.
 fn with_missing_libraries(
     modules: &[Module],
     linked: &[Result<Linked, Problem>],

@@ -20,7 +20,8 @@ pub(super) struct PrivateFiles {
 }
 
 impl PrivateFiles {
-    /// These files, and all that is in these folders.
+    /// Indexes these private files, and all that is in these folders, by size. A copy that a build
+    /// makes of one can then be found quickly, and kept out of the bundle.
     pub(super) fn below(paths: impl Iterator<Item = PathBuf>) -> Self {
         let mut by_size: HashMap<u64, Vec<PathBuf>> = HashMap::new();
         for entry in paths.flat_map(WalkDir::new).flatten() {
@@ -32,8 +33,9 @@ impl PrivateFiles {
         Self { by_size }
     }
 
-    /// Whether `file` has the content of a private file other than `except`. An empty file is no
-    /// copy.
+    /// Whether `file`, which a build made, has the content of one of the user's files that a bundle
+    /// must not carry. Such a copy must stay out too. An empty file is no copy, and `except` is the
+    /// file that the build wrote over, which it may well equal.
     pub(super) fn has_copy_at(&self, file: &Path, except: Option<&Path>) -> bool {
         let Some(same_size) = self.by_size.get(&file_size(file)) else {
             return false;
@@ -54,7 +56,8 @@ fn file_size(path: &Path) -> u64 {
 }
 
 /// The file's text with the passwords and tokens in its URLs masked. `None` if it is not text, or
-/// has nothing to mask.
+/// has nothing to mask. A bundle that may leave this machine carries this text in place of the
+/// file's.
 pub(super) fn masked_text(path: &Path) -> Option<String> {
     if path.metadata().ok()?.len() > MAX_TEXT_BYTES {
         return None;
@@ -63,6 +66,7 @@ pub(super) fn masked_text(path: &Path) -> Option<String> {
     // Text from Windows may be in UTF-16, or in a code page that the check for UTF-8 would fail.
     let text = files::read_text(path, MAX_TEXT_BYTES)
         .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned());
+    // The text is owned only if something was masked, and a NUL marks a binary file.
     match secrets::mask(&text) {
         Cow::Owned(masked) if !text.contains('\0') => Some(masked),
         _ => None,
@@ -70,7 +74,7 @@ pub(super) fn masked_text(path: &Path) -> Option<String> {
 }
 
 /// Whether the file holds the value of a secret environment variable, or a URL with a password or a
-/// token.
+/// token. A build's output that does is kept out of a bundle that may leave this machine.
 pub(super) fn holds_a_secret(path: &Path) -> bool {
     let text = files::read_text(path, MAX_TEXT_BYTES).unwrap_or_default();
     for (name, value) in std::env::vars_os() {

@@ -78,7 +78,8 @@ pub(super) fn build_all(context: &Context, staging: &mut Staging) -> Result<Buil
     Ok(all)
 }
 
-/// Makes each Python environment of the plan, and puts its local packages into the bundle.
+/// Makes each Python environment of the plan, and puts its local packages into the bundle. The GPU
+/// machine makes the environments again, and cannot get those packages from an index.
 fn make_environments(context: &Context, staging: &mut Staging) -> Result<Environments> {
     let Context {
         plan,
@@ -139,8 +140,9 @@ pub(super) fn check_source(program: &Program, plan: &Plan, snapshots: &Snapshots
 }
 
 impl<'a> ProgramBuild<'a> {
-    /// Builds the program in every variant, puts it into the bundle with the files that it runs
-    /// with, and adds its description to `all`.
+    /// Builds the program for every cell, puts it into the bundle with the files that it runs with,
+    /// and adds its description for the manifest to `all`. Cells that differ only in their
+    /// environment variables share one build, called a variant.
     fn add_to(mut self, all: &mut BuiltPrograms, staging: &mut Staging) -> Result<()> {
         let plan = self.context.plan;
         let mut built = self.program.unbuilt();
@@ -180,7 +182,8 @@ impl<'a> ProgramBuild<'a> {
         Ok(())
     }
 
-    /// The digest of all that a variant runs and reads. `None` unless commits are compared.
+    /// The digest of all that one build of the program runs and reads. Two commits with equal
+    /// digests need no timing. `None` unless commits are compared.
     fn fingerprint(&self, success: &InstalledVariant, staging: &Staging) -> Option<String> {
         success.variant.revision.as_ref()?;
         Some(fingerprint::of_program(
@@ -191,8 +194,9 @@ impl<'a> ProgramBuild<'a> {
         ))
     }
 
-    /// Builds the program in one variant, and puts the products into the bundle. The inner error
-    /// fails only that variant's cells.
+    /// Builds the program with the toolkit, flags, Python and commit of `variant`, and puts what
+    /// the build made into the bundle, apart from private files. The inner error fails only the
+    /// cells that share this build.
     fn build_and_install(
         &mut self,
         variant: &'a Variant,
@@ -205,6 +209,8 @@ impl<'a> ProgramBuild<'a> {
                 Err(reason) => return Ok(Err(Problem::Unavailable(reason.clone()))),
             }
         }
+        // A script's commit must not run with a Python extension that was compiled from other
+        // sources.
         if let Some(objection) = self.project.stale_extension_objection() {
             return Ok(Err(Problem::failed(objection)));
         }
@@ -226,6 +232,7 @@ impl<'a> ProgramBuild<'a> {
             Err(problem) => return Ok(Err(problem)),
         };
         let linked_files = installer.linked_files(&staging.root());
+        // A run might load binaries that the user once built by hand in place of these.
         self.project.leave_out_earlier_products(&products);
         Ok(Ok(InstalledVariant {
             variant,
@@ -235,8 +242,9 @@ impl<'a> ProgramBuild<'a> {
         }))
     }
 
-    /// The files that make up the program in one variant. A script has none, an executable from
-    /// elsewhere is taken as it is, and a project is built. The inner error is why there are none.
+    /// Gets the compiled files that the bundle needs to run the program in the cells that share the
+    /// build `variant`. A script has none, an executable from elsewhere is taken as it is, and a
+    /// project is built. The inner error is why there are none.
     fn products(
         &mut self,
         variant: &Variant,

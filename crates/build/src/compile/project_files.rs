@@ -47,10 +47,12 @@ pub(super) struct ProjectFiles<'a> {
 }
 
 impl<'a> ProjectFiles<'a> {
-    /// Takes a snapshot of the program's project, and chooses the files that its runs get.
+    /// Takes a snapshot of the program's project, and chooses which of its files, such as scripts
+    /// and input data, the bundle carries for the program to read as it runs.
     pub(super) fn choose(program: &'a Program, context: &Context) -> Result<Self> {
         let plan = context.plan;
         let given = program.source_in(&plan.matrix_folder);
+        // A program whose executables are built already has no project to copy.
         let (snapshot, source) = if program.executables.is_empty() {
             context.snapshots.holding(&given)?
         } else {
@@ -67,6 +69,7 @@ impl<'a> ProjectFiles<'a> {
         };
         let subfolder = without_dots(&source.strip_prefix(&project)?.join(&program.folder.0));
         let chosen = choose_files(program, &snapshot, &project, &subfolder, plan.audience)?;
+        // Each commit keeps its files in a folder of its own in the bundle.
         let commit_suffix = plan
             .variants
             .first()
@@ -112,9 +115,10 @@ impl<'a> ProjectFiles<'a> {
         ))
     }
 
-    /// Drops the chosen files that are left from an earlier build of the user's. Those are the
-    /// compiled files at a product's place, and those that the program does not name and that share
-    /// a file name or a kernel with a product.
+    /// Keeps binaries that the user once built by hand out of the bundle, or a run might load those
+    /// in place of the cell's `products`. They are the compiled files that lie where this build put
+    /// one, and those that the program does not name and that share a file name or a kernel with
+    /// what this build made.
     pub(super) fn leave_out_earlier_products(&mut self, products: &Products) {
         let chosen = &mut self.chosen.files;
         let places: BTreeSet<PathBuf> = products
@@ -151,8 +155,9 @@ impl<'a> ProjectFiles<'a> {
         });
     }
 
-    /// Takes from a build's products those that would give away what the bundle is not to have:
-    /// copies of private files, and text with a secret of the environment's or of a URL.
+    /// Keeps a build's outputs from giving away secrets in a bundle that may leave this machine. It
+    /// takes out of `products` the copies of private files, such as those that git ignores, and
+    /// text with a secret of the environment's or of a URL.
     pub(super) fn leave_out_private_products(&mut self, products: &mut Products) {
         if self.audience == Audience::ThisMachine {
             return;
@@ -170,8 +175,8 @@ impl<'a> ProjectFiles<'a> {
         }
     }
 
-    /// Whether a product is a copy of a private file, or holds a secret. A compiled file is
-    /// neither.
+    /// Whether a file that the build made must stay out of a bundle that may leave this machine,
+    /// since it is a copy of a private file or holds a secret. A compiled file is neither.
     fn is_private(&self, product: &Product, private_files: &PrivateFiles) -> bool {
         if snapshot::is_compiled(&product.path) {
             return false;
@@ -187,18 +192,22 @@ impl<'a> ProjectFiles<'a> {
             || privacy::holds_a_secret(&product.path)
     }
 
-    /// Adds the chosen files to the bundle, records them in each of the program's `installs`, and
-    /// tells the user what was taken and what was left out.
+    /// Adds to the bundle the project's files that the program may read as it runs. It records them
+    /// in `installs`, the program's entries in the manifest for each build, and tells the user what
+    /// was taken and what was left out.
     pub(super) fn carry<'i>(
         &self,
         installs: impl Iterator<Item = &'i mut ProgramInCell>,
         staging: &mut Staging,
     ) -> Result<()> {
+        // A bundle whose code is only to be read needs no files. `masked` lists the copies from
+        // which secrets were removed.
         let masked = if self.is_to_be_run {
             self.stage(staging)?
         } else {
             Vec::new()
         };
+        // The report lists the device code in these files, since no cell compiled it.
         let prebuilt = self.prebuilt_code();
         let changes = self.remarks_on_data();
         for installed in installs {
@@ -222,7 +231,9 @@ impl<'a> ProjectFiles<'a> {
         Ok(())
     }
 
-    /// The chosen files that hold device code which no cell has compiled.
+    /// Those of the project's files in the bundle that hold device code which no cell has compiled,
+    /// such as a vendor's library. The report lists them, since that code cannot differ between
+    /// cells.
     fn prebuilt_code(&self) -> Vec<CodeFile> {
         self.chosen
             .files
@@ -250,7 +261,9 @@ impl<'a> ProjectFiles<'a> {
         remarks
     }
 
-    /// Copies the chosen files into the bundle, and returns those in which a secret was masked.
+    /// Copies into the bundle the project's files that the program may read as it runs. If the
+    /// bundle may leave this machine, passwords and tokens in their URLs are masked. It returns the
+    /// files that were masked, so that the user can be told.
     fn stage(&self, staging: &mut Staging) -> Result<Vec<&PathBuf>> {
         let in_bundle = |path: &Path| format!("{}/{}", self.bundle_folder, path.display());
         for folder in &self.chosen.folders {
@@ -271,7 +284,9 @@ impl<'a> ProjectFiles<'a> {
             } else {
                 staging.add(&name, &file.content)?;
             }
+            // Commits have most files in common, so equal files become hard links to one.
             staging.share(&name)?;
+            // A stray file, such as a job's log, must not make two builds count as different.
             if file.is_incidental(path) {
                 staging.disregard(&name);
             }
@@ -295,7 +310,8 @@ impl<'a> ProjectFiles<'a> {
         }
     }
 
-    /// Says how many of the project's files the bundle carries, and names those at the top.
+    /// Says how many of the project's files the bundle carries, and names those at the top. The
+    /// user can then check what leaves the machine.
     fn announce_contents(&self) {
         let files = &self.chosen.files;
         if files.is_empty() {
@@ -326,6 +342,8 @@ impl<'a> ProjectFiles<'a> {
     }
 
     /// Names the private files that the bundle carries, leaves out, or has `masked` secrets in.
+    /// Private files are those that are ignored, hidden or outside the project. The user must know
+    /// both what leaves the machine and what a run will lack.
     fn announce_private_files(&self, masked: &[&PathBuf]) {
         let chosen = &self.chosen;
         let carried = chosen
@@ -363,7 +381,8 @@ impl<'a> ProjectFiles<'a> {
 }
 
 /// Chooses the files below `project` in the snapshot that the program's runs get. A run starts in
-/// `subfolder` of that. A missing `data` file is an error, unless it is a commit that lacks it.
+/// `subfolder` of that. A missing `data` file is an error, unless it is a commit that lacks it. The
+/// bundle carries these files.
 fn choose_files(
     program: &Program,
     snapshot: &Snapshot,
@@ -401,8 +420,9 @@ fn choose_files(
     Ok(chosen)
 }
 
-/// The path below the project that a word of `run` would name, for a run that starts in
-/// `subfolder`. `None` if the word would lead outside the project.
+/// The path below the project that a word of the `run` command would name, for a run that starts in
+/// `subfolder`. A file that the command names is put into the bundle even if git ignores it. `None`
+/// if the word would lead outside the project.
 fn path_in_project(word: &str, subfolder: &Path) -> Option<PathBuf> {
     // The shell's punctuation may stick to a path, as in `<input.txt;`.
     let word = word

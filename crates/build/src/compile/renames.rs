@@ -41,7 +41,8 @@ struct Match<'a> {
 
 impl Registrations {
     /// Takes in the sources of a commit that is older than those so far, and returns what its
-    /// benchmarks are called in the newest.
+    /// benchmarks are called in the newest. A benchmark that was only renamed can then still be
+    /// compared between the commits.
     pub(super) fn add_older(&mut self, texts: &[&String]) -> Renames {
         let older: BTreeMap<_, _> = texts.iter().flat_map(|text| registered_in(text)).collect();
         let mut by_old_name: BTreeMap<String, String> = older
@@ -65,8 +66,8 @@ impl Registrations {
         Renames { by_old_name }
     }
 
-    /// Pairs each name that only the `older` commit has with each that only the newer ones have,
-    /// where their code is alike.
+    /// Finds the benchmarks that may have been renamed. It pairs each name that only the `older`
+    /// commit has with each that only the newer ones have, where their code is alike.
     fn matches<'a>(&'a self, older: &'a BTreeMap<String, Registered>) -> Vec<Match<'a>> {
         let mut matches = Vec::new();
         for (old, old_code) in older {
@@ -107,7 +108,8 @@ impl Renames {
     }
 }
 
-/// The benchmarks that a source registers, by name.
+/// The benchmarks that a source registers, by name. The code behind each name lets a renamed
+/// benchmark be recognised in another commit.
 fn registered_in(text: &str) -> BTreeMap<String, Registered> {
     let mut by_name = BTreeMap::new();
     for found in REGISTRATION.captures_iter(text) {
@@ -122,7 +124,8 @@ fn registered_in(text: &str) -> BTreeMap<String, Registered> {
     by_name
 }
 
-/// The body of a `void` function without its spaces. `None` if `text` does not define it.
+/// The body of a `void` function without its spaces. `None` if `text` does not define it. Equal
+/// bodies show that a benchmark of another commit is the same one under a new name.
 fn body_of(function: &str, text: &str) -> Option<String> {
     let header = Regex::new(&format!(r"\bvoid\s+{function}\s*\([^(){{;]*\)\s*\{{")).ok()?;
     let start = header.find(text)?.end();
@@ -157,6 +160,9 @@ mod tests {
         registrations.add_older(&[&expand(old)]).apply(benchmark)
     }
 
+    /// An older commit's benchmark `a` is taken to be the newer `b` only if `a` is gone, and `b`
+    /// alone has its arguments and its function's name or body. `@` stands for the macro that
+    /// registers one.
     #[test]
     fn a_name_changes_only_where_one_registration_has_the_code_of_one_other() {
         let old = r#"void f(State& s) { go(1); } @("a", f).axis("n", {1, 2});"#;

@@ -49,7 +49,9 @@ impl Session {
         })
     }
 
-    /// Calls `build`, unless this session has done so for the same program, tools and files.
+    /// Calls `build`, unless this session has done so for the same program, tools and files. A
+    /// bisection makes a bundle for each of its steps, and would otherwise build the same toolkit
+    /// or commit again.
     pub(super) fn build_once(
         &self,
         builder: &Builder,
@@ -71,7 +73,8 @@ impl Session {
     }
 }
 
-/// A digest of all that can make two builds within one session differ.
+/// A digest of all that can make two builds within one session differ. A bisection reuses an
+/// earlier build of a program that has the same digest.
 fn build_key(builder: &Builder) -> String {
     let inputs = (
         builder.program,

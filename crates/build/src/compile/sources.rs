@@ -24,7 +24,9 @@ pub(super) struct FilesRead {
     pub users: Vec<PathBuf>,
 }
 
-/// The files that were read for these builds of one module.
+/// The sources and headers that nvcc read for these builds of one library of benchmarks, sorted
+/// into the user's and cuda-compare's own. They are kept for reproducers and patches, so the
+/// toolkit's and the system's are left out.
 pub(super) fn files_read(builds: &[&Linked]) -> FilesRead {
     let mut read = FilesRead::default();
     let Some(first) = builds.first() else {
@@ -59,8 +61,9 @@ fn real_path(job: &Job, path: &Path) -> Option<PathBuf> {
     job.nvcc.folder.join(path).canonicalize().ok()
 }
 
-/// The folders whose headers are not the user's: the toolkits, the host compilers' prefixes, the
-/// cache and `/usr`. `support` is the folder of the shim's sources.
+/// The folders whose headers are not the user's, and so are not kept with a result: the toolkits,
+/// the host compilers' prefixes, the cache and `/usr`. `support` is the folder of cuda-compare's
+/// own C++ sources.
 fn foreign_folders(builds: &[&Linked], support: &Path) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for Linked { job, .. } in builds {
@@ -83,7 +86,8 @@ fn foreign_folders(builds: &[&Linked], support: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// The depth of the deepest of these folders that holds `path`. `None` if none does.
+/// The depth of the deepest of these folders that holds `path`. `None` if none does. The nearer
+/// folder decides whether a header is the user's or the system's.
 fn deepest_holding(folders: &[PathBuf], path: &Path) -> Option<usize> {
     folders
         .iter()
@@ -102,8 +106,9 @@ struct Namer<'a> {
 }
 
 impl Namer<'_> {
-    /// The name of a file or folder in a result. The shim's lie in one fixed folder, and the user's
-    /// in one that is named for the module. `None` for any other path.
+    /// The name of a source file or folder in a result, which must not tell where it lies on this
+    /// machine. cuda-compare's own sources lie in one fixed folder, and the user's in one that is
+    /// named for their library. `None` for any other path.
     fn name(&self, path: &Path) -> Option<String> {
         let path = real_path(self.job, path)?;
         let name = match path.strip_prefix(&self.support) {
@@ -116,8 +121,9 @@ impl Namer<'_> {
     }
 }
 
-/// Says what these builds of one module were made of, and adds the text of each file to `texts`
-/// under its name.
+/// Says which files, flags and libraries one library of benchmarks was built from, and adds the
+/// text of each file to `texts` under its name. The result keeps these, so that `repro` can write a
+/// project that builds the library elsewhere.
 pub(super) fn collect(builds: &[&Linked], texts: &mut BTreeMap<String, String>) -> BuildInputs {
     let Some(first) = builds.first() else {
         return BuildInputs::default();

@@ -7,8 +7,9 @@ use machine_code::elf;
 use super::program::SharedLibrary;
 use crate::plan::Tools;
 
-/// These libraries, with each that the tools swap replaced by the other release's. A swapped
-/// library brings along those that it loads in turn.
+/// The shared libraries to put into a bundle, where a custom toolkit may swap one, such as cuBLAS,
+/// for that of another release in order to compare the two. A swapped library brings along those
+/// that it loads in turn.
 pub(super) fn with_swaps(libraries: &[SharedLibrary], tools: &Tools) -> Result<Vec<SharedLibrary>> {
     let mut all = Vec::new();
     for library in libraries {
@@ -26,7 +27,9 @@ pub(super) fn with_swaps(libraries: &[SharedLibrary], tools: &Tools) -> Result<V
         .collect())
 }
 
-/// The name of a swap that replaces none of these libraries, and so would have no effect.
+/// The name of a library that a custom toolkit swaps for another release's, but that is not among
+/// the `libraries` which the program loads. The cell would seem to test that release without doing
+/// so.
 pub(super) fn unused_swap<'a>(libraries: &[SharedLibrary], tools: &'a Tools) -> Option<&'a String> {
     let used = libraries
         .iter()

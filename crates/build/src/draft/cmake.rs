@@ -16,9 +16,9 @@ const EXECUTABLE: &str = r"(?m)^\s*(?:cuda_)?add_executable\s*\(\s*([\w.+-]+)";
 /// Captures the command of each test in a CMakeLists.txt, if it has only plain words.
 const TEST_COMMAND: &str = r"(?m)^\s*add_test\s*\(\s*NAME\s+\S+\s+COMMAND\s+([-\w.+=\s]+)\)";
 
-/// The lines of a `[[programs]]` table for the CMakeLists.txt in `lists_folder`, which may be only
-/// a part of a larger CMake project. `location` holds the `source` and `folder` lines to use unless
-/// that project starts above the matrix's folder.
+/// Drafts, for `cuda-compare init`, the lines of a `[[programs]]` table for the CMakeLists.txt in
+/// `lists_folder`, which may be only a part of a larger CMake project. `location` holds the
+/// `source` and `folder` lines to use unless that project starts above the matrix's folder.
 pub(super) fn keys(matrix_folder: &Path, lists_folder: &Path, location: &str) -> String {
     let root = lists_folder
         .ancestors()
@@ -39,8 +39,9 @@ pub(super) fn keys(matrix_folder: &Path, lists_folder: &Path, location: &str) ->
     source + &options + &run_key(root, lists_folder)
 }
 
-/// The `run` line for the CMakeLists.txt in `lists_folder`, within the CMake project at `root`. It
-/// runs the first test of one of the executables, or else the first executable.
+/// The `run` line that `cuda-compare init` drafts for the CMakeLists.txt in `lists_folder`, within
+/// the CMake project at `root`. It runs the first test of one of the executables, or else the first
+/// executable.
 fn run_key(root: &Path, lists_folder: &Path) -> String {
     let lists = text_or_empty(&lists_folder.join("CMakeLists.txt"));
     let executables = captures(EXECUTABLE, &lists);
@@ -59,6 +60,7 @@ fn run_key(root: &Path, lists_folder: &Path) -> String {
         }
         // The rest of the project may make other executables, so this one must be named.
         (None, [only]) if root != lists_folder => key("run", &in_build(only)),
+        // This line runs `{executable}`, which stands for the only one that the project makes.
         _ => DEFAULT_RUN.into(),
     }
 }
@@ -79,6 +81,7 @@ fn captures(pattern: &str, text: &str) -> Vec<String> {
 }
 
 /// The name of the project's first configure preset for an optimised build, if it has one.
+/// `cuda-compare init` puts it into the matrix that it drafts.
 fn release_preset(root: &Path) -> Option<String> {
     let text = text_or_empty(&root.join("CMakePresets.json"));
     let presets: Value = serde_json::from_str(&text).ok()?;

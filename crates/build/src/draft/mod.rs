@@ -14,7 +14,8 @@ use crate::matrix::MAX_NAME_LENGTH;
 use sources::Source;
 
 /// The text of a `matrix.toml` for the project in `folder`, which compares these toolkits. A Python
-/// project without CUDA code compares Python environments instead.
+/// project without CUDA code compares Python environments instead. `cuda-compare init` writes it as
+/// a draft for the user to edit.
 pub fn matrix_for(folder: &Path, toolkits: Vec<String>) -> String {
     let sources = sources::find_all(folder);
     let is_python =
@@ -34,6 +35,7 @@ pub fn matrix_for(folder: &Path, toolkits: Vec<String>) -> String {
     if let Some(table) = program_table(folder, &others) {
         tables.push(table);
     }
+    // A CUDA extension that `setup.py` builds also needs Python environments to run in.
     if is_python
         && tables
             .iter()
@@ -61,7 +63,7 @@ pub fn matrix_for(folder: &Path, toolkits: Vec<String>) -> String {
     )
 }
 
-/// The `[[kernels]]` table for a source that has benchmarks.
+/// The `[[kernels]]` table that `cuda-compare init` drafts for a source that has benchmarks.
 fn kernels_table(source: &Source) -> String {
     let paths = toml::Value::from(vec![source.path.as_str()]);
     let mut table = format!("\n[[kernels]]\nsources = {paths}\n");
@@ -84,7 +86,8 @@ fn program_name(folder: &Path) -> String {
     }
 }
 
-/// The `[[programs]]` table for the project. `None` if these sources make no program.
+/// The `[[programs]]` table that `cuda-compare init` drafts for the project. `None` if these
+/// sources make no program.
 fn program_table(folder: &Path, sources: &[&Source]) -> Option<String> {
     let name = program_name(folder);
     let keys = program::keys(folder, sources)?;

@@ -48,7 +48,8 @@ const BUILD_FILES: [&str; 5] = [
 ];
 
 /// The lines of a `[[programs]]` table that say where the project is, and how to build and run it.
-/// `None` if the sources make no program.
+/// `None` if the sources make no program. `cuda-compare init` puts them into the matrix that it
+/// drafts.
 pub(super) fn keys(project: &Path, sources: &[&Source]) -> Option<String> {
     let Some(folder) = build_folder(project, sources) else {
         let build = commented_key("build", &plain_nvcc_command(sources)?, "a guess");
@@ -68,6 +69,7 @@ pub(super) fn keys(project: &Path, sources: &[&Source]) -> Option<String> {
         }
         _ => format!("{location}# options = \"NAME=value target\"  # for Make\n{DEFAULT_RUN}"),
     };
+    // The rest are comments in the matrix, for the user who looks it over.
     if !sources.iter().any(|source| source.is_cu_file()) {
         keys += "# a guess: that the build uses CUDA unasked, though it has no .cu file; if not, set `options`\n";
     }
@@ -88,7 +90,7 @@ fn shell_build(folder: &Path) -> Option<ShellBuild> {
 }
 
 /// The highest folder of the project that has a build system, and CUDA code in or below it. The
-/// path is relative to the project.
+/// path is relative to the project. A drafted matrix starts the build there.
 fn build_folder<'a>(project: &Path, sources: &[&'a Source]) -> Option<&'a Path> {
     sources
         .iter()
@@ -102,8 +104,9 @@ fn build_folder<'a>(project: &Path, sources: &[&'a Source]) -> Option<&'a Path> 
         })
 }
 
-/// The `source` and `folder` lines for a build that starts in `folder` of the project. `source`
-/// lies as high as the build's files reach, but within the repository.
+/// The `source` and `folder` lines of a drafted matrix, for a build that starts in `folder` of the
+/// project. Only `source` is copied for a build, so it lies as high as the build's files reach, but
+/// within the repository.
 fn location_keys(project: &Path, folder: &Path, sources: &[&Source]) -> String {
     let levels_to_repository = project
         .ancestors()
@@ -128,7 +131,8 @@ fn location_keys(project: &Path, folder: &Path, sources: &[&Source]) -> String {
 }
 
 /// How many levels above `folder` its build files and the `#include` lines of its sources reach,
-/// judging by the longest run of `../` that comes first on a line.
+/// judging by the longest run of `../` that comes first on a line. A drafted matrix must set
+/// `source` that high, since only that folder is copied for a build.
 fn upward_reach(project: &Path, folder: &Path, sources: &[&Source]) -> usize {
     let mut texts = Vec::new();
     for name in BUILD_FILES {
@@ -152,7 +156,8 @@ fn upward_reach(project: &Path, folder: &Path, sources: &[&Source]) -> usize {
         .unwrap_or(0)
 }
 
-/// An nvcc command for sources that have no build system. `None` if they make no CUDA program.
+/// Guesses the `build` command of a drafted matrix, for sources that have no build system. `None`
+/// if they make no CUDA program.
 ///
 /// If one file has a `main`, all files are compiled together. If several have, each is taken for a
 /// whole program, and the first that has CUDA code is built.

@@ -25,7 +25,8 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 /// A `[python]` table with the project's environment as it is, and the same with its requirements
-/// upgraded.
+/// upgraded. `cuda-compare init` drafts it, so that the first comparison shows whether an upgrade
+/// is slower.
 pub(super) fn axis_table(folder: &Path) -> String {
     let own_environment = names_in(folder)
         .into_iter()
@@ -47,8 +48,8 @@ pub(super) fn axis_table(folder: &Path) -> String {
     )
 }
 
-/// The `run` and `data` lines for the project in `folder`. They run its likeliest script, or else
-/// its tests, and list its packages as data.
+/// The `run` and `data` lines that `cuda-compare init` drafts for the Python project in `folder`.
+/// They run its likeliest script, or else its tests, and list its packages as data.
 pub(super) fn run_keys(folder: &Path) -> String {
     let names = names_in(folder);
     let script = names

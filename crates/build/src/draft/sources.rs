@@ -53,6 +53,7 @@ impl Source {
 }
 
 /// Reads the C, C++ and CUDA files near the top of a project, in the order of their names.
+/// `cuda-compare init` drafts a matrix from what they hold.
 pub(super) fn find_all(project: &Path) -> Vec<Source> {
     WalkDir::new(project)
         .max_depth(MAX_DEPTH)
@@ -89,7 +90,8 @@ pub(super) fn text_or_empty(path: &Path) -> String {
     files::read_text(path, MAX_FILE_BYTES).unwrap_or_default()
 }
 
-/// The names of the CUDA libraries whose headers any of these sources includes.
+/// The names of the CUDA libraries whose headers any of these sources includes. A drafted matrix
+/// links them.
 pub(super) fn included_libraries(sources: &[&Source]) -> Vec<&'static str> {
     let mut names = Vec::new();
     for (name, header) in toolkits::libraries() {

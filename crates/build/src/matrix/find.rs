@@ -51,7 +51,8 @@ impl Matrix {
         Ok(matrix)
     }
 
-    /// A matrix that builds one `.cu` file with the default toolkits and no flags.
+    /// A matrix that builds one `.cu` file from the command line with the default matrix's
+    /// toolkits, but without its flag sets and its time budget.
     fn of_source(source: &Path) -> Result<Self> {
         fs_err::metadata(source).map_err(|error| bad_input!("{error}"))?;
         let source = fs_err::canonicalize(files::folder_of(source))?
@@ -69,12 +70,14 @@ impl Matrix {
         })
     }
 
-    /// Whether the matrix has only scripts, and executables that are built already.
+    /// Whether the matrix has only scripts, and executables that are built already. No toolkit has
+    /// to be found or fetched for such a matrix.
     pub fn builds_nothing(&self) -> bool {
         let has_probes = self
             .probes
             .as_ref()
             .is_some_and(|probes| !probes.is_empty());
+        // A matrix with no programs builds its kernels, or else the built-in probes.
         if has_probes || !self.kernels.is_empty() || self.programs.is_empty() {
             return false;
         }
@@ -84,7 +87,8 @@ impl Matrix {
     }
 
     /// Fills in `toolkits` if it is empty. A matrix that builds nothing gets the names of its
-    /// executables, and any other the toolkits of the default matrix.
+    /// executables, and any other the toolkits of the default matrix. The toolkits name the cells,
+    /// so there must be at least one.
     pub fn with_default_toolkits(mut self) -> Result<Self> {
         if !self.toolkits.is_empty() {
             return Ok(self);
@@ -96,10 +100,12 @@ impl Matrix {
                 .flat_map(|program| program.executables.keys());
             self.toolkits = names.unique().cloned().collect();
             if self.toolkits.is_empty() {
+                // Scripts name no executables, so their cell gets the default name.
                 self.toolkits.push(DEFAULT.into());
             }
         } else {
             self.toolkits = Self::built_in()?.toolkits;
+            // The user did not ask for these, so one that the GPU cannot use is simply dropped.
             self.leave_out_unsuitable = true;
             self.names_no_toolkit = true;
         }

@@ -101,7 +101,8 @@ pub struct CustomToolkit {
 }
 
 impl CustomToolkit {
-    /// Checks that the keys say which nvcc this is, and in only one way.
+    /// Checks that a matrix file's table for a custom toolkit says which nvcc it is, and in only
+    /// one way: by its release, or by where it is.
     pub(super) fn check_keys(&self) -> Result<(), &'static str> {
         let has_location = self.path.is_some() || !self.wrapper.0.is_empty();
         if self.compiler.is_some() && has_location {

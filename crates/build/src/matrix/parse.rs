@@ -37,6 +37,8 @@ pub(super) fn parse(text: &str, file: &str) -> Result<Matrix> {
     parse_and_check(text).map_err(|mistake| bad_input!("{}", mistake.show(text, file)))
 }
 
+/// Parses the text of a `matrix.toml`, and checks that its keys fit together. The text is also read
+/// for where its keys stand, so that a mistake can point at its line.
 fn parse_and_check(text: &str) -> Result<Matrix, Mistake> {
     // The version is checked first, since errors about a newer file's keys would only mislead.
     let places: Places = toml::from_str(text)?;
@@ -191,7 +193,8 @@ fn with_advice(message: &str) -> String {
 }
 
 /// Whether the matrix itself has this key. serde is asked with a date as the value, which no key
-/// takes, so a known key fails for its value and an unknown one for its name.
+/// takes, so a known key fails for its value and an unknown one for its name. An error can then say
+/// that the key was put under a table by mistake.
 fn is_top_level_key(key: &str) -> bool {
     toml::from_str::<Matrix>(&format!("{key:?} = 1979-05-27"))
         .is_err_and(|error| !error.message().starts_with("unknown field"))
@@ -301,6 +304,7 @@ mod tests {
         ]);
     }
 
+    /// The order matters because the first flag set is the one that the others are compared with.
     #[test]
     fn flag_sets_keep_their_order_and_their_quoting() {
         let matrix = parse("[flags]\nz = \"-DNAME='a b'\"\na = ['-DX=1 2']", "m.toml").unwrap();
@@ -312,7 +316,8 @@ mod tests {
         assert_eq!(sets, [("z", "-DNAME=a b"), ("a", "-DX=1 2")]);
     }
 
-    /// Every TOML example in the pages that describe the matrix.
+    /// Every TOML example in the pages that describe the matrix. The tests parse them, so that the
+    /// manual cannot go out of date, and damage them to try the parser.
     fn in_the_manual() -> Vec<String> {
         let pages = [
             "explain", "kernels", "matrix", "nightly", "programs", "toolkits",
@@ -336,6 +341,7 @@ mod tests {
         for text in &in_the_manual() {
             parse(text, "m.toml").expect(text);
         }
+        // Deep nesting is refused, and so is a no-break space between two options.
         assert!(parse(&format!("probes = {}", "[".repeat(100_000)), "m.toml").is_err());
         assert!(
             parse(

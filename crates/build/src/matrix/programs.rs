@@ -95,6 +95,7 @@ impl Program {
     }
 
     /// The words of `run`, any of which may be a path. Of `--option=value`, only the value is kept.
+    /// The files that they name are put into the bundle.
     pub(crate) fn arguments(&self) -> Vec<String> {
         let words = self
             .run
@@ -174,6 +175,7 @@ impl Program {
         names.extend([Metric::Wall, Metric::Output].map(String::from));
         // These are taken too, since `bisect --metric` accepts them.
         names.extend(Metric::OF_CODE.into_iter().map(String::from));
+        // `bisect --metric wrong` searches for a change in the output.
         names.push("wrong".into());
         match names.iter().duplicates().next() {
             Some(name) => Err(format!("two metrics are named `{name}`; rename the figure")),

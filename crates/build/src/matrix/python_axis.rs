@@ -31,12 +31,13 @@ impl Matrix {
         Ok(matrix)
     }
 
-    /// Makes the axis consist of the `given` environments. Each is a name in `[python]`, or else a
-    /// path or an interpreter, which is added to `[python]`.
+    /// Makes the matrix compare the Python environments that `--python` has `given`. Each is a name
+    /// in `[python]`, or else a path or an interpreter, which is added to `[python]`.
     pub fn choose_pythons(&mut self, given: &[String]) -> Result<()> {
         let mut chosen = Vec::new();
         for word in given {
             let name = Name(word.trim().into());
+            // A name that is given again is taken as a path or an interpreter, and gets a new name.
             if self.python.contains_key(&name) && !chosen.contains(&name) {
                 chosen.push(name);
             } else {
@@ -48,7 +49,8 @@ impl Matrix {
     }
 
     /// Adds an environment to `[python]`, and returns the name that it got. `given` is its path, or
-    /// the name of an interpreter on `PATH`.
+    /// the name of an interpreter on `PATH`. The name goes into the names of cells, so it is made
+    /// unique.
     fn add_existing_python(&mut self, given: &str) -> Result<Name> {
         let mut location = PathBuf::from(given);
         let mut label = given.to_owned();
@@ -72,7 +74,8 @@ impl Matrix {
         Ok(name)
     }
 
-    /// The values of the axis: each environment's name, with how to make it.
+    /// The Python environments to compare, each by its name with how to make it. They are those
+    /// that the command line chose, or else all in `[python]`.
     pub fn pythons(&self) -> Result<IndexMap<String, EnvironmentRecipe>> {
         let names = if self.chosen_pythons.is_empty() {
             self.python.keys().collect_vec()
@@ -100,6 +103,8 @@ impl Matrix {
             Some(base) if base != *name && self.python.contains_key(&base) => {
                 self.recipe(&base, depth + 1)?
             }
+            // Any other `from`, even the entry's own name, is an existing environment or
+            // interpreter.
             Some(Name(given)) => EnvironmentRecipe {
                 existing: Some(self.locate_python(&given)),
                 ..EnvironmentRecipe::default()

@@ -29,7 +29,8 @@ pub(super) struct Keys {
 }
 
 impl Python {
-    /// An environment or an interpreter that is used as it is.
+    /// An entry of the matrix's `[python]` that is only the path of an environment or an
+    /// interpreter, which is used as it is, with nothing installed.
     pub(super) fn existing(path: String) -> Self {
         let keys = Keys {
             from: Some(path),
@@ -42,6 +43,8 @@ impl Python {
 impl TryFrom<toml::Value> for Python {
     type Error = String;
 
+    /// Reads an entry of the matrix's `[python]`: a path, or a table that says what to start `from`
+    /// and what to install. It refuses a table that names two Pythons, or asks for nothing.
     fn try_from(value: toml::Value) -> Result<Self, String> {
         if let toml::Value::String(path) = value {
             return Ok(Self::existing(path));

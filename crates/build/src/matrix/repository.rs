@@ -8,8 +8,9 @@ use super::Matrix;
 use crate::commits::Repository;
 
 impl Matrix {
-    /// The git repository that holds the matrix's code. It is an error if a program is given as
-    /// executables, since no commit changes those.
+    /// The git repository that holds the matrix's code, in which the commits to compare or bisect
+    /// are looked up. It is an error if a program is given as executables, since no commit changes
+    /// those.
     pub fn repository(&self) -> Result<Repository> {
         let mut code_folders = Vec::new();
         for program in &self.programs {

@@ -23,6 +23,8 @@ pub struct Name(pub String);
 impl FromStr for Name {
     type Err = String;
 
+    /// Checks a name that a matrix gives, as to a set of flags. It becomes part of a cell's name
+    /// and of a folder's, so it must be safe in a path.
     fn from_str(text: &str) -> Result<Self, String> {
         let is_plain = text
             .chars()
@@ -45,6 +47,8 @@ pub struct AxisName(pub Axis);
 impl FromStr for AxisName {
     type Err = String;
 
+    /// Checks that a matrix names an axis that exists. An axis is something in which cells differ,
+    /// such as the toolkit or the flags.
     fn from_str(text: &str) -> Result<Self, String> {
         let axes = [Axis::standard(), Axis::optional()].concat();
         // The matrix's keys for these two axes are plural, so the plural is accepted too.
@@ -68,6 +72,7 @@ pub struct Words(pub Vec<String>);
 impl FromStr for Words {
     type Err = String;
 
+    /// Splits a string from a matrix, such as a set of flags, into words as a shell would.
     fn from_str(text: &str) -> Result<Self, String> {
         let words =
             shlex::split(text).ok_or(format!("`{text}` has a quote that is never closed"))?;
@@ -82,6 +87,8 @@ impl FromStr for Words {
 }
 
 impl<'de> Deserialize<'de> for Words {
+    /// Lets a matrix give words, such as flags, as a list or as one string that is split as a shell
+    /// would split it.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let split = |text: &str| text.parse().map(|Words(words)| words);
         deserializer
@@ -119,6 +126,9 @@ impl FromStr for Flags {
 impl TryFrom<Words> for Flags {
     type Error = String;
 
+    /// Checks that a matrix's set of flags starts with an nvcc flag. If it does not, it may be a
+    /// key of the whole matrix that was written below `[flags]`, where TOML takes it for one more
+    /// set.
     fn try_from(Words(words): Words) -> Result<Self, String> {
         match words.first() {
             Some(word) if !word.starts_with('-') => Err(format!(
@@ -138,6 +148,8 @@ pub struct ProbePattern(pub String);
 impl FromStr for ProbePattern {
     type Err = String;
 
+    /// Checks that a pattern picks at least one of the built-in probes, so that a misspelt one is
+    /// an error at its line of the matrix.
     fn from_str(text: &str) -> Result<Self, String> {
         let pattern = Self(text.into());
         if probes::all()
@@ -157,6 +169,8 @@ impl ProbePattern {
     /// The pattern that stands for the standard set of probes.
     pub(crate) const STANDARD: &str = "standard";
 
+    /// Whether this pattern picks a built-in probe's benchmark. It is a glob, or else `standard`
+    /// for the standard set of probes.
     pub(crate) fn matches(&self, benchmark: &str) -> bool {
         if self.0 == Self::STANDARD {
             probes::STANDARD.contains(&benchmark)

@@ -21,8 +21,9 @@ impl Plan {
             .collect()
     }
 
-    /// The part of the plan that is built from this commit. It leaves out the modules and programs
-    /// that the commit does not have.
+    /// The part of the plan that is built from this commit, with its paths pointed at the commit's
+    /// files and not at the user's checkout. It leaves out the benchmark sources and programs that
+    /// the commit does not have.
     pub(crate) fn at_commit(&self, commit: &Snapshot) -> Result<Self> {
         let variants = self
             .variants
@@ -43,6 +44,7 @@ impl Plan {
             .filter(|program| is_built_at(program, commit, &self.matrix_folder))
             .cloned()
             .collect();
+        // nvcc runs in the matrix's folder, which the commit may not have yet.
         let folder = commit.place_of(&self.matrix_folder);
         fs_err::create_dir_all(&folder)?;
         Ok(Self {
@@ -63,9 +65,10 @@ fn redirect_flags(flags: &[String], commit: &Snapshot) -> Vec<String> {
         .collect()
 }
 
-/// The module with the commit's files in place of the user's. `None` if the commit has none of its
-/// sources.
+/// The same library of benchmarks, to be built from the commit's files in place of the user's
+/// checkout. `None` if the commit has none of its sources.
 fn module_at(module: &Module, commit: &Snapshot) -> Option<Module> {
+    // The built-in probes come with cuda-compare, and are the same at every commit.
     if module.built_in {
         return Some(module.clone());
     }
@@ -77,6 +80,7 @@ fn module_at(module: &Module, commit: &Snapshot) -> Option<Module> {
     if sources.is_empty() {
         return None;
     }
+    // An include folder that the commit lacks is still read from where the matrix names it.
     let include = module
         .include
         .iter()

@@ -67,8 +67,9 @@ pub struct Plan {
     pub audience: Audience,
 }
 
-/// Resolves a request into a plan, and fetches the toolkits that it needs. `gpus` are the GPUs that
-/// will be measured on, if they are known.
+/// Works out all that is needed to build a bundle: the cells to compare, their compilers, and the
+/// benchmarks and programs to build for each. It fetches the toolkits that are missing. `gpus` are
+/// the GPUs that will be measured on, if they are known.
 pub fn plan(request: &Request, store: &Store, gpus: &[Gpu]) -> Result<Plan> {
     let matrix = request.matrix;
     let pythons = match &request.pythons {
@@ -148,6 +149,7 @@ fn resolve_toolkits(
     gpus: &[Gpu],
     design: &mut Design,
 ) -> Result<ToolsByName> {
+    // Scripts and ready-made executables need no compiler, so toolkits only name their cells.
     let toolkits = if request.matrix.builds_nothing() {
         toolchains::names_only(request)?
     } else {
@@ -162,7 +164,8 @@ fn resolve_toolkits(
     Ok(toolkits)
 }
 
-/// Every combination of a toolkit, a flag set, a Python environment and a commit.
+/// Every combination of a toolkit, a flag set, a Python environment and a commit. Each is one
+/// build, which the cells that differ only in their environment variables share.
 fn all_variants(
     request: &Request,
     toolkits: &ToolsByName,
@@ -199,7 +202,8 @@ fn all_variants(
     variants
 }
 
-/// One cell for each variant in each environment. It is an error if two get the same name.
+/// The cells to compare: each build in `variants` with each set of environment variables. It is an
+/// error if two get the same name, since results tell cells apart by name.
 fn all_cells(request: &Request, variants: &[Variant]) -> Result<Vec<Cell>> {
     let cells: Vec<Cell> = iproduct!(variants, &request.environments)
         .map(|(variant, (name, variables))| variant.cell(name, variables))
@@ -212,7 +216,8 @@ fn all_cells(request: &Request, variants: &[Variant]) -> Result<Vec<Cell>> {
     Ok(cells)
 }
 
-/// Sets the axes whose comparisons decide `--gate`. The design must have its cells already.
+/// Sets the axes, such as toolkits or flags, along which a slowdown makes `--gate` fail. The design
+/// must have its cells already.
 fn choose_gate(matrix: &Matrix, design: &mut Design) {
     design.gate = match &matrix.gate {
         Some(names) => names.iter().map(|name| name.0.clone()).collect(),
@@ -233,8 +238,9 @@ fn choose_gate(matrix: &Matrix, design: &mut Design) {
 }
 
 impl Plan {
-    /// Refuses a key of a program's `executables` that names no cell. Call this only on a plan of
-    /// the whole matrix, since a smaller one lacks some cells.
+    /// Refuses a key of a program's `executables`, the matrix's table of ready-made binaries by
+    /// cell, that names no cell. Call this only on a plan of the whole matrix, since a smaller one
+    /// lacks some cells.
     pub fn check_executables(&self) -> Result<()> {
         let names = self.variants.iter().map(Variant::name).collect_vec();
         for program in &self.programs {
@@ -259,7 +265,8 @@ impl Plan {
         self.variants.iter().find(|variant| variant.builds(cell))
     }
 
-    /// The cells that share a variant's binaries.
+    /// The cells that run the binaries of one build, since they differ only in their environment
+    /// variables.
     pub(crate) fn cells_of(&self, variant: &Variant) -> Vec<CellId> {
         self.design
             .cells

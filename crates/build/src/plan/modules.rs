@@ -37,7 +37,9 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Selects the matrix's probes and all of the user's benchmarks, narrowed by the `only` globs.
+    /// Selects the matrix's probes (built-in benchmarks) and all of the user's benchmarks, narrowed
+    /// by the `only` globs. A matrix that lists no probes gets the standard ones, unless it has
+    /// code of its own.
     pub(super) fn new(matrix: &Matrix, only: &[String]) -> Self {
         let has_own_code = !matrix.kernels.is_empty() || !matrix.programs.is_empty();
         let probes = match &matrix.probes {
@@ -75,8 +77,9 @@ impl Selection {
     }
 }
 
-/// The modules to build: the libraries that hold wanted probes, and one for each `[[kernels]]`
-/// table. It is an error if there is neither a module nor a program.
+/// The shared libraries of benchmarks that each cell must build: those that hold wanted built-in
+/// probes, and one for each `[[kernels]]` table. It is an error if there is neither such a library
+/// nor a program.
 pub(super) fn choose(
     request: &Request,
     selection: &Selection,
@@ -132,8 +135,9 @@ pub(super) fn programs(matrix: &Matrix, selection: &Selection) -> Vec<Program> {
         .collect()
 }
 
-/// The module for the families of a probe library that hold a wanted benchmark. `None` if no family
-/// does.
+/// Says how to build one shared library of cuda-compare's built-in benchmarks, the probes. They
+/// come in families that share sources, and only families with a wanted benchmark are compiled.
+/// `None` if no family has one.
 fn probe_module(
     library: &probes::Library,
     selection: &Selection,
@@ -167,8 +171,9 @@ fn probe_module(
     }))
 }
 
-/// Writes one source that includes the first source of each family, and returns its path. That
-/// compiles faster, since nvcc spends most of its time on the headers.
+/// Writes one source that includes the first source of each family of built-in probes, and returns
+/// its path. That compiles faster than the files one by one, since nvcc spends most of its time on
+/// the headers.
 fn write_unity_source(families: &[&probes::Family], support: &Path) -> Result<PathBuf> {
     let text = families
         .iter()
@@ -181,7 +186,9 @@ fn write_unity_source(families: &[&probes::Family], support: &Path) -> Result<Pa
     Ok(path)
 }
 
-/// The module for a `[[kernels]]` table. It is named after the table's first source.
+/// Says how to build the shared library of the user's benchmarks that a `[[kernels]]` table lists.
+/// It is named after the table's first source. `support` is the folder of cuda-compare's own C++
+/// sources.
 fn kernels_module(kernels: &Kernels, request: &Request, support: &Path) -> Result<Module> {
     let sources = locate_all(&kernels.sources, request)?;
     let Some(first) = sources.first() else {
@@ -214,8 +221,9 @@ fn locate_all(paths: &[PathBuf], request: &Request) -> Result<Vec<PathBuf>> {
     Ok(located)
 }
 
-/// Writes the embedded sources of the shim and the probes where nvcc can read them, and returns
-/// that folder. It is named for their content.
+/// Writes the C++ sources that are embedded in this executable, the timing code and the built-in
+/// benchmarks, where each cell's nvcc can read them. It returns that folder, which is named for
+/// their content so that two versions do not mix.
 fn unpack_support(store: &Store) -> Result<PathBuf> {
     let digest = files::digest(sources::FILES.iter().flat_map(|(path, text)| [path, text]));
     let folder = store.cache_dir().join("builds/sources").join(&digest[..12]);

@@ -48,7 +48,8 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// The request for all of a matrix but its commits, in order to measure it.
+    /// The request to plan and measure all that a matrix lists. Commits are left for the caller to
+    /// add, since git must look them up.
     pub fn of(matrix: &'a Matrix) -> Self {
         let mut toolkits = Vec::new();
         for name in &matrix.toolkits {
@@ -94,6 +95,7 @@ impl<'a> Request<'a> {
             Some(toolkit) => self.toolkits = vec![(toolkit.version.release().to_string(), None)],
             None => self.toolkits.truncate(1),
         }
+        // If the one toolkit does not suit the GPU, dropping it would leave none.
         self.leave_out_unsuitable = false;
     }
 }

@@ -44,7 +44,8 @@ pub(crate) struct SwappedLibrary<'a> {
 }
 
 impl Tools {
-    /// The same tools with the ptxas of another toolkit.
+    /// The same tools with the ptxas of another toolkit. Comparing the two shows what ptxas alone
+    /// has changed.
     pub(crate) fn with_ptxas(
         self,
         other: &Toolkit,
@@ -57,7 +58,8 @@ impl Tools {
         })
     }
 
-    /// The file that takes the place of the shared library `soname`, if a swap has one.
+    /// The file that a bundle gets in place of the shared library `soname`, if the matrix has this
+    /// toolkit load that library from another CUDA release.
     pub(crate) fn swap_for(&self, soname: &str) -> Option<SwappedLibrary<'_>> {
         for (name, library) in &self.swaps {
             if !soname.starts_with(&format!("lib{name}")) {
@@ -73,7 +75,8 @@ impl Tools {
         None
     }
 
-    /// The description of these tools that a result records.
+    /// What a result records of the compilers and runtime that built a cell. A wrapper is a command
+    /// that the toolkit runs behind, such as one that enters a container.
     pub(crate) fn describe(&self) -> Toolchain {
         let toolkit = &self.toolkit;
         let source = if toolkit.wrapper.is_empty() {

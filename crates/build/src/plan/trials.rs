@@ -20,7 +20,8 @@ struct ToolkitPair {
 
 impl Plan {
     /// Adds a copy of the named cell that is built with further flags. With no name, it does so for
-    /// every cell but the baseline, or for the only cell.
+    /// every cell but the baseline, or for the only cell. This tests whether those flags undo a
+    /// slowdown.
     pub fn try_flags(&mut self, flags: &[String], cell: Option<&str>) -> Result<()> {
         let design = &self.design;
         let chosen = match cell {
@@ -39,8 +40,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Adds a copy of a cell that is built with further flags. The copy is compared with the
-    /// original, and with each of the original's baselines.
+    /// Adds a copy of a cell that is built with further flags, to test whether they undo a
+    /// slowdown. The copy is compared with the original, and with each of the original's baselines.
     fn try_flags_on(&mut self, original: Cell, flags: &[String]) -> Result<()> {
         let Some(mut variant) = self.variant_of(&original).cloned() else {
             return Ok(());
@@ -68,7 +69,8 @@ impl Plan {
     }
 
     /// For each pair of toolkits, adds a cell that has the older front end and the newer ptxas. The
-    /// reverse cannot work, since an older ptxas cannot read newer PTX.
+    /// reverse cannot work, since an older ptxas cannot read newer PTX. `--stages` uses it to tell
+    /// which of the two made a change.
     pub fn add_stages(&mut self, store: &Store) -> Result<()> {
         let pairs = self.toolkit_pairs();
         if pairs.is_empty() {
@@ -82,7 +84,8 @@ impl Plan {
         Ok(())
     }
 
-    /// The design's comparisons along the toolkit axis.
+    /// The pairs of cells that are compared and differ only in their toolkit. `--stages` adds a
+    /// cell between the two of each.
     fn toolkit_pairs(&self) -> Vec<ToolkitPair> {
         let mut pairs = Vec::new();
         for pair in self.design.pairs() {
@@ -99,8 +102,8 @@ impl Plan {
         pairs
     }
 
-    /// Adds a cell that has the old cell's front end and the new cell's ptxas. It adds nothing if
-    /// either toolkit is unusable.
+    /// Adds a cell that has the old cell's front end and the new cell's ptxas, which shows which of
+    /// the two stages made a change. It adds nothing if either toolkit is unusable.
     fn add_stage(&mut self, pair: ToolkitPair, store: &Store) -> Result<()> {
         let ToolkitPair { old, new } = pair;
         let (Some(front), Some(back)) = (self.variant_of(&old), self.variant_of(&new)) else {
@@ -130,7 +133,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Adds the variant's cell in the environment of `original`, and returns its name. It is
+    /// Adds a cell that tests an explanation, such as another flag or ptxas, and returns its name.
+    /// It is built as `variant` says, runs with the environment variables of `original`, and is
     /// compared only with the cells in `against`.
     fn add_trial_cell(
         &mut self,

@@ -41,7 +41,8 @@ impl Variant {
         self.bare_cell(DEFAULT).id.to_string()
     }
 
-    /// The variant's cell in the named environment, with only its position and commit filled in.
+    /// The cell that runs this build with the named set of environment variables. Only its commit
+    /// and its value on each axis are filled in, which is enough to name it.
     fn bare_cell(&self, environment: &str) -> Cell {
         let mut point = Point::default()
             .with(Axis::TOOLKIT, &self.toolkit)
@@ -61,7 +62,8 @@ impl Variant {
         }
     }
 
-    /// The variant's cell in the environment that has this name and these variables.
+    /// The cell that runs this build with these environment variables, as a result records it.
+    /// `environment` is the name of that set of variables.
     pub(super) fn cell(&self, environment: &str, variables: &BTreeMap<String, String>) -> Cell {
         let mut toolchain = self.tools.as_ref().ok().map(|tools| tools.describe());
         // Flags that name architectures take the place of the toolchain's targets.
@@ -111,7 +113,8 @@ impl Variant {
             && revision.is_none_or(|revision| revision.name == cell.point.value(&Axis::COMMIT))
     }
 
-    /// How this variant builds anything, before a module adds its own needs.
+    /// The settings for nvcc that all code of this build shares: host compiler, architectures,
+    /// flags and runtime. Each library or project then adds its own.
     pub(crate) fn recipe(&self, tools: &Tools) -> Recipe {
         let runtime = tools.runtime.as_ref().map(|runtime| SharedRuntime {
             folder: runtime.link_dir.clone(),
@@ -136,7 +139,8 @@ impl Variant {
     }
 }
 
-/// Converts a target to the form in which a build recipe names it.
+/// Converts a GPU target to the form from which nvcc's `-arch` and `-gencode` flags are written:
+/// machine code or PTX, for a bare architecture such as `90a`.
 pub fn code_for(target: Target) -> Code {
     match target {
         Target::MachineCode(arch) => {

@@ -27,8 +27,10 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    /// Makes a mirror of an install's inputs and of uv's settings. Projects are copied, files of
-    /// requirements are rewritten, and what uv only reads is linked to.
+    /// Makes a scratch folder that holds what a Python install reads, each at its own path below
+    /// the top. uv runs there, so that a commit gets its own files and nothing is built in the
+    /// user's folders. Projects are copied, files of requirements are rewritten, and what uv only
+    /// reads is linked to.
     pub(super) fn of(
         inputs: &InstallInputs,
         matrix_folder: &Path,
@@ -84,7 +86,8 @@ impl Mirror {
     }
 
     /// Copies one of the user's folders into the mirror from its snapshot, with the compiled files
-    /// that may be a vendor's.
+    /// that may be a vendor's. uv builds local packages in this copy, so the user's folder is not
+    /// written to.
     fn copy_folder(&self, top: &Path, snapshots: &Snapshots) -> Result<()> {
         let (snapshot, folder) = snapshots.holding(top)?;
         let options = CopyOptions {
@@ -104,7 +107,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Copies uv's files of settings from the matrix's folder, and from each folder above it.
+    /// Copies uv's files of settings from the matrix's folder, and from each folder above it. uv
+    /// runs in the mirror, and must find the same settings there as it would for the user.
     fn copy_settings(&self, matrix_folder: &Path, snapshots: &Snapshots) -> Result<()> {
         for folder in matrix_folder.ancestors() {
             for name in SETTINGS {
@@ -119,8 +123,9 @@ impl Mirror {
         Ok(())
     }
 
-    /// Gives the mirror a link for one of the user's paths, unless it has something there already
-    /// or the path does not exist.
+    /// Lets uv read one of the user's paths, such as a wheel, through a link in the scratch folder
+    /// that it runs in. It does nothing if something is there already, or if the path does not
+    /// exist.
     fn link(&self, path: &Path, snapshots: &Snapshots) -> Result<()> {
         let place = self.place_of(path);
         if !place.exists()
@@ -132,7 +137,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Writes `text` as the mirror's version of the user's file at `path`.
+    /// Writes `text` into the scratch folder in which uv runs, where uv will read it in place of
+    /// the user's file at `path`.
     fn write(&self, path: &Path, text: &str) -> Result<()> {
         let place = self.place_of(path);
         fs_err::create_dir_all(files::folder_of(&place))?;
@@ -153,7 +159,8 @@ impl Mirror {
             .join(path.strip_prefix("/").unwrap_or(&path))
     }
 
-    /// Points the install's absolute paths, in an argument or a file's text, into the mirror.
+    /// Rewrites the user's absolute paths, in an argument or a file of a Python install, to point
+    /// into the scratch folder in which uv runs. uv then reads the copies there.
     pub(super) fn with_own_paths(&self, text: &str) -> String {
         let Some(absolute_paths) = &self.absolute_paths else {
             return text.into();
@@ -170,7 +177,8 @@ impl Mirror {
 }
 
 /// A pattern for the absolute paths that an install names, wherever a path can start. Its groups
-/// are what comes before the path, and the path. `None` if the install names none.
+/// are what comes before the path, and the path. `None` if the install names none. It serves to
+/// point those paths into the scratch folder in which uv runs.
 fn absolute_path_pattern(inputs: &InstallInputs) -> Result<Option<Regex>> {
     if inputs.absolute_paths.is_empty() {
         return Ok(None);

@@ -63,7 +63,9 @@ struct Scanner<'a> {
 }
 
 impl InstallInputs {
-    /// Finds what a step names, for a uv that runs in `folder`.
+    /// Finds the files, local packages and indexes that one step of a Python install names, for a
+    /// uv that runs in `folder`. uv is given a copy of those files, and the bundle records the
+    /// indexes.
     pub(super) fn of(step: &Step, folder: &Path, snapshots: &Snapshots) -> Result<Self> {
         let mut scanner = Scanner {
             folder,
@@ -79,8 +81,9 @@ impl InstallInputs {
 }
 
 impl Scanner<'_> {
-    /// Notes what arguments of `uv pip install` name. `file` is the file of requirements that the
-    /// words are a line of, if they are not from the command line.
+    /// Notes the files, local packages and indexes that arguments of `uv pip install` name, since
+    /// uv runs in a scratch folder that must be given them. `file` is the file of requirements that
+    /// the words are a line of, if they are not from the command line.
     fn scan_arguments(&mut self, words: &[String], file: Option<&Path>) -> Result<()> {
         let beside_file = file.map_or(self.folder, files::folder_of);
         let mut words = words.iter().map(String::as_str);
@@ -104,6 +107,7 @@ impl Scanner<'_> {
                 self.scan_find_links(take_value(), beside_file);
             } else if Indexes::takes_value(option) {
                 self.inputs.indexes.add(option, take_value());
+                // uv must then choose among the indexes as pip would.
                 self.inputs.has_index_in_a_file |= file.is_some() && option == "--extra-index-url";
             } else {
                 self.inputs.indexes.add(option, "");
@@ -113,7 +117,8 @@ impl Scanner<'_> {
     }
 
     /// Notes the value of `--find-links`. A relative path is looked for in the folder `beside_file`
-    /// first, and then in uv's.
+    /// first, and then in uv's. The scratch folder in which uv runs must be given a local folder of
+    /// wheels.
     fn scan_find_links(&mut self, value: &str, beside_file: &Path) {
         for folder in [beside_file, self.folder] {
             if let Some(path) = self.local_path(value, folder)
@@ -130,11 +135,13 @@ impl Scanner<'_> {
     }
 
     /// Notes a file of requirements, and all that its lines name. A relative path starts at
-    /// `folder`. A file on another machine is left to uv.
+    /// `folder`. A file on another machine is left to uv. The others are copied into the scratch
+    /// folder in which uv runs.
     fn scan_requirements_file(&mut self, given: &str, folder: &Path) -> Result<()> {
         let Some(path) = self.local_path(given, folder) else {
             return Ok(());
         };
+        // Given a file such as `pyproject.toml`, uv reads the whole project around it.
         if PROJECT_FILES.iter().any(|name| path.ends_with(name)) {
             self.inputs.projects.insert(files::folder_of(&path).into());
             return Ok(());
@@ -173,7 +180,7 @@ impl Scanner<'_> {
     }
 
     /// Notes a requirement if it is a path, as in `./pkg[gpu]` or `pkg @ file:///pkg ; sys_platform
-    /// == "linux"`.
+    /// == "linux"`. Such a local package must be put into the scratch folder in which uv runs.
     fn scan_requirement(&mut self, text: &str) {
         let without_marker = text.split(';').next().unwrap_or_default();
         let without_name = match without_marker.split_once('@') {
@@ -196,6 +203,8 @@ impl Scanner<'_> {
     }
 
     /// Notes a package on this machine, as a project if it is a folder and as an archive otherwise.
+    /// For the install, a project is copied, since building it writes there, and an archive is only
+    /// linked to.
     fn add_local_package(&mut self, path: PathBuf) {
         // uv will report one that is missing.
         let Some(found) = self.snapshots.find(&path) else {
@@ -208,8 +217,9 @@ impl Scanner<'_> {
         }
     }
 
-    /// The absolute path that a path or a `file:` URL stands for, starting at `folder`. `None` for
-    /// a URL of another machine. One that is given as absolute is noted, to be rewritten later.
+    /// The absolute path that a path or a `file:` URL in a Python install stands for, starting at
+    /// `folder`. `None` for a URL of another machine. One that is given as absolute is noted, so
+    /// that it can be pointed into the scratch folder in which uv runs.
     fn local_path(&mut self, given: &str, folder: &Path) -> Option<PathBuf> {
         let in_file_url = given
             .strip_prefix("file://")
@@ -228,7 +238,8 @@ impl Scanner<'_> {
         Some(without_dots(&folder.join(&*path)))
     }
 
-    /// Notes a lock file, its project, and where its packages come from.
+    /// Notes a lock file, its project, and where its packages come from. The local ones must be put
+    /// into the scratch folder in which uv runs, and the bundle records the indexes.
     fn scan_lock(&mut self, path: &Path) -> Result<()> {
         let text = self.read(path)?;
         let lock: toml::Table = text.parse().unwrap_or_default();
@@ -258,7 +269,8 @@ impl Scanner<'_> {
     }
 
     /// Notes where one package of a lock comes from, as in `source = { KIND = "PLACE" }`. A
-    /// relative path starts at the lock's `project`.
+    /// relative path starts at the lock's `project`. The GPU machine needs the indexes to install
+    /// the packages again, and uv needs the local files.
     fn scan_locked_source(&mut self, kind: &str, place: &str, project: &Path) {
         match (kind, self.local_path(place, project)) {
             ("registry", None) if !place.contains("://pypi.org/") => {
@@ -343,6 +355,8 @@ mod tests {
         (folder, inputs)
     }
 
+    /// `OUTER` is a file of requirements that names `./pkg` and `sub/inner.txt`. That one names the
+    /// wheels, the index, and the outer file again.
     #[test]
     fn nested_files_give_their_packages_and_indexes() {
         let (folder, inputs) = scan(OUTER);
@@ -365,6 +379,7 @@ mod tests {
             proptest::prelude::ProptestConfig { cases: 64, ..model::testing::seeded() }
         )]
 
+        /// `OUTER` is a valid file of requirements, which is scanned after a few random edits.
         #[test]
         fn damage_gives_only_paths_that_exist_or_names_the_missing_file(
             text in model::testing::damaged(OUTER)

@@ -54,9 +54,10 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Installs each step of a recipe as a layer in the cache, and describes the result for a
-    /// bundle. An existing environment with no steps is not looked at, since it may be on another
-    /// machine.
+    /// Makes the Python environment that a recipe describes, and returns what a bundle needs to
+    /// make it again on the GPU machine. Each step is installed as a layer: a cached environment
+    /// that links to the packages of the one before. An existing environment with no steps is not
+    /// looked at, since it may be on another machine.
     pub fn resolve(&mut self, recipe: &EnvironmentRecipe) -> Result<Interpreter> {
         let mut base = match &recipe.existing {
             Some(path) if !recipe.steps.is_empty() => Some(PythonEnvironment::at(path)?),
@@ -86,8 +87,10 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Installs `step`, the last one of `recipe`, into a new layer over `base`. The layer is kept
-    /// in the cache under a digest of what was installed.
+    /// Installs `step`, the last one of `recipe`, into a layer: a new Python environment that links
+    /// to the packages of `base`, which stays unchanged. The layer is kept in the cache under a
+    /// digest of what was installed. Its exact versions and indexes are recorded, so that the GPU
+    /// machine can make it again.
     fn make_layer(
         &self,
         recipe: EnvironmentRecipe,
@@ -111,6 +114,8 @@ impl<'a> Resolver<'a> {
         let mut key_parts = vec![draft.foundation.clone()];
         key_parts.extend(added.values().map(Package::contents));
         let indexes = inputs.indexes.followed_by(&uv.own_indexes()?);
+        // Packages that are named over a base are meant to replace its own, so a run checks that
+        // their libraries are the ones loaded. A tentative step is excused from that.
         let is_a_swap = base.is_some() && !step.is_tentative;
         let layer = Layer {
             key: files::digest(key_parts),
@@ -135,8 +140,9 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// The packages that were installed into a layer itself, by name. The record of where each came
-/// from is rewritten to name the user's paths in place of the mirror's.
+/// The packages that were installed into a Python environment itself, and not linked from its base,
+/// by name. uv ran in `mirror`, a scratch folder that will be gone, so the record of where each
+/// came from is rewritten to name the user's paths.
 fn adopt_new_packages(
     layer: &PythonEnvironment,
     mirror: &Mirror,
@@ -169,8 +175,8 @@ fn announce(step: &Step) {
     }
 }
 
-/// The packages that a step asks for by name. Over another environment, those are the ones that its
-/// layer is there to swap.
+/// The packages that a step of a Python install asks for by name, and not by path. If the step
+/// builds on another environment, these are the ones that it is meant to replace there.
 fn named_packages(step: &Step) -> Vec<String> {
     step.install
         .iter()
@@ -179,7 +185,8 @@ fn named_packages(step: &Step) -> Vec<String> {
         .collect()
 }
 
-/// Has uv install a step into an environment: first its lock, and then its requirements.
+/// Has uv install one step of a Python environment's recipe: first its lock, and then its
+/// requirements. uv runs in `mirror`, a scratch copy of the user's files.
 fn install(
     step: &Step,
     inputs: &InstallInputs,
@@ -190,6 +197,7 @@ fn install(
     if let Some(lock) = &step.lock {
         install_lock(&mirror.place_of(files::folder_of(lock)), environment, uv)?;
     }
+    // A bisection that adds no packages gives only `--no-deps`, which leaves nothing to install.
     if step.install.iter().any(|word| word != "--no-deps") {
         install_requirements(&step.install, inputs, mirror, environment, uv)?;
     }
@@ -236,9 +244,11 @@ fn install_requirements(
     if (inputs.has_index_in_a_file || !from_pip.extra.is_empty()) && !uv.has_index_strategy() {
         install.env("UV_INDEX_STRATEGY", "unsafe-best-match");
     }
+    // A default index that the step names takes the place of pip's.
     if inputs.indexes.default.is_some() {
         from_pip.default = None;
     }
+    // These lines go to uv's standard input, which `--constraint=-` reads.
     let mut constraints = from_pip.lines();
     for found in arguments
         .iter()

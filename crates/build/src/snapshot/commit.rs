@@ -27,7 +27,8 @@ struct CommitSource<'a> {
     id: &'a str,
 }
 
-/// Writes the commit `id` of the repository at `top` into `folder`.
+/// Writes the commit `id` of the repository at `top` into `folder`. It can then be built there,
+/// without touching the user's checkout.
 pub(super) fn write(top: &Path, id: &str, folder: &Path) -> Result<()> {
     let source = CommitSource {
         repository: top,
@@ -38,7 +39,7 @@ pub(super) fn write(top: &Path, id: &str, folder: &Path) -> Result<()> {
 }
 
 /// The path, below the top, that one of the checkout's files had in this commit, if git finds it
-/// renamed.
+/// renamed. The matrix names files as they are called today, and must serve older commits too.
 pub(super) fn former_name(revision: &Revision, path: &Path) -> Option<PathBuf> {
     let arguments = [
         "diff-index",
@@ -59,10 +60,12 @@ pub(super) fn former_name(revision: &Revision, path: &Path) -> Option<PathBuf> {
 
 impl CommitSource<'_> {
     /// Writes the commit into `folder`: its own files, git's metadata, its submodules, and the
-    /// content behind its LFS pointers.
+    /// content behind its LFS pointers. The commit can then be built without touching the user's
+    /// checkout.
     fn write(&self, folder: &Path) -> Result<()> {
         fs_err::create_dir_all(folder)?;
         self.write_own_files(folder)?;
+        // Only builds that ask git for their version need the metadata, so a failure is ignored.
         let _ = git::mirror(self.repository, folder, Some(self.id));
         for line in git(self.repository, ["ls-tree", "-rz", "--full-tree", self.id]).entries()? {
             let line = line.to_string_lossy();
@@ -139,6 +142,7 @@ impl CommitSource<'_> {
         if !is_lfs_pointer(&written) || !users.is_file() || is_lfs_pointer(&users) {
             return Ok(());
         }
+        // The user's file may be of another commit, so LFS is asked for this one's, unfiltered.
         let words = [
             "-c",
             "lfs.fetchexclude=",
@@ -194,7 +198,8 @@ impl CommitSource<'_> {
     }
 }
 
-/// The name that the `.gitmodules` in `folder` gives the submodule at `path`.
+/// The name that the `.gitmodules` in `folder` gives the submodule at `path`. git keeps the
+/// submodule's repository under that name, even after it was moved or removed.
 fn submodule_name(folder: &Path, path: &str) -> Option<String> {
     let query = [
         "config",

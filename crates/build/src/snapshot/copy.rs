@@ -40,7 +40,7 @@ pub struct Checkout {
 
 impl Checkout {
     /// Makes a writable copy of a commit. It has no compiled file that git does not track, since
-    /// that would be another commit's.
+    /// that would be another commit's. `bisect --command` builds and runs the user's command in it.
     pub fn of(revision: &Revision, cache: &Path) -> Result<Self> {
         let snapshot = Snapshot::of_revision(revision, cache)?;
         let copy = Scratch::reserved(cache, &format!("commands in {:?}", snapshot.root))?;
@@ -57,8 +57,8 @@ impl Checkout {
         Ok(Self { snapshot, copy })
     }
 
-    /// Where one of the user's folders lies in the checkout. One outside the repository stays as it
-    /// is.
+    /// Where one of the user's folders lies in this copy of a commit, so that `bisect --command`
+    /// can start there. One outside the repository stays as it is.
     pub fn place_of(&self, folder: &Path) -> PathBuf {
         let place = self.snapshot.place_of(folder);
         match place.strip_prefix(&self.snapshot.root) {
@@ -90,11 +90,13 @@ struct CopiedSource {
 }
 
 impl Copier<'_> {
-    /// Puts the entry at `path` in the snapshot into the copy, unless an earlier build may have
-    /// left it.
+    /// Puts the entry at `path` in the project's snapshot into the copy that one cell builds in. It
+    /// leaves out what an earlier build may have left, since that would give every cell the same
+    /// code.
     fn add(&mut self, path: &Path, entry: &ListedFile) -> Result<()> {
         let snapshot = self.snapshot;
         let is_withheld = entry.kind == Kind::Compiled && !self.options.prebuilt.contains(path);
+        // A stamp is an empty file by which an earlier build marked a step as done.
         if is_withheld || is_stamp(path, entry) {
             return Ok(());
         }
@@ -144,6 +146,8 @@ impl Copier<'_> {
         }
 
         let modified = from.metadata()?.modified()?;
+        // What an earlier build may have made must look old. CUDA sources, and the scripts that
+        // generate them, are set aside to be made the newest files.
         if entry.kind == Kind::Compiled || entry.status == GitStatus::Ignored {
             set_times(&to, long_before(modified))?;
         } else if file_types::is_cuda_source(path) || file_types::is_generator(path) {
@@ -157,7 +161,7 @@ impl Copier<'_> {
 
 impl Snapshot {
     /// Copies `folder` to the same path below `place`, with its git metadata, and returns where it
-    /// then is.
+    /// then is. Each build gets such a copy to write in, so that cells share no outputs.
     pub(crate) fn copy(
         &self,
         folder: &Path,
@@ -179,6 +183,7 @@ impl Snapshot {
             copier.add(path, entry)?;
         }
         make_newest(copier.sources)?;
+        // A build may ask git for its version, so each repository around or in it is mirrored.
         for other in self.folders() {
             let is_above_or_below = other.starts_with(folder) || folder.starts_with(other);
             if is_above_or_below && self.root.join(other).join(".git").exists() {
@@ -188,8 +193,9 @@ impl Snapshot {
         Ok(copy)
     }
 
-    /// What the entry links to, or `None` for a file that is to be copied. A compiled file is
-    /// copied even where the snapshot only links to it.
+    /// What an entry of the snapshot is to link to in a build's copy of the project, or `None` for
+    /// a file that is to be copied. A compiled file is copied even where the snapshot only links to
+    /// it, since the build may write over it.
     fn link_target(&self, path: &Path, entry: &ListedFile) -> Option<PathBuf> {
         let target = self.root.join(path).read_link().ok()?;
         let is_uncopied_binary = entry.kind == Kind::Compiled && target == self.origin.join(path);
@@ -200,8 +206,9 @@ impl Snapshot {
         }
     }
 
-    /// Leads the paths in `text` that name the user's `folder` to its `copy`, and those that name
-    /// the rest of a commit's repository to that commit's files.
+    /// Rewrites the paths in a build file's `text`, so that a build does not read the user's own
+    /// files. Those below the user's `folder` then lead to its `copy`, and those in the rest of a
+    /// commit's repository to that commit's files.
     pub(crate) fn redirect_to_copy(&self, text: &str, folder: &Path, copy: &Path) -> String {
         let text = self.replace_folder(text, folder, copy);
         if self.revision.is_some() {
@@ -219,7 +226,8 @@ impl Snapshot {
     }
 
     /// The compiled files in `folder` that the project may have been given and not have made, such
-    /// as a vendor's library.
+    /// as a vendor's library. A build's copy of the project may be given these, and gets no other
+    /// compiled file.
     pub(crate) fn possibly_prebuilt<'a>(
         &'a self,
         folder: &'a Path,
@@ -228,7 +236,8 @@ impl Snapshot {
             .filter(|path| !file_types::is_always_a_product(&self.root.join(path)))
     }
 
-    /// The texts of the files in `folder` that say how it is built.
+    /// The texts of the files in `folder` that say how it is built. They are searched for the GPU
+    /// architectures that the project asks for.
     pub(crate) fn build_files<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = String> {
         let describes_build = |path: &&Path| {
             file_types::is_build_file(path)
@@ -243,8 +252,8 @@ impl Snapshot {
     }
 }
 
-/// Copies a file with its time of modification. Its owner can write to the copy, even if the
-/// original is read-only.
+/// Copies a file with its time of modification, by which Make decides what to rebuild. Its owner
+/// can write to the copy, even if the original is read-only.
 pub(super) fn file_with_its_time(from: &Path, to: &Path) -> std::io::Result<()> {
     let original = from.metadata()?;
     std::fs::copy(from, to)?;

@@ -53,7 +53,8 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 }
 
 /// Whether a compiler or a linker made this file. A build that was killed leaves empty objects, so
-/// their names count too.
+/// their names count too. Such files are kept from a cell's build, or it might reuse code that
+/// another toolkit made.
 pub(crate) fn is_compiled(path: &Path) -> bool {
     if has_extension(path, &["o", "cubin", "fatbin"]) {
         return true;
@@ -120,7 +121,8 @@ pub(super) fn is_code_or_settings(path: &Path) -> bool {
     has_extension(path, &SCRIPTS_AND_SETTINGS) || is_cuda_source(path)
 }
 
-/// Whether this is a file of Make's, CMake's or the shell's.
+/// Whether this is a file of Make's, CMake's or the shell's. Paths to the project and to the
+/// toolkit are rewritten in such files.
 pub fn is_build_file(path: &Path) -> bool {
     let name = path
         .file_name()
@@ -134,7 +136,7 @@ pub fn is_build_file(path: &Path) -> bool {
 }
 
 /// Whether this is a README or the like, or a page or picture in a `docs` folder. Other text does
-/// not count, since it may be a program's input.
+/// not count, since it may be a program's input. A change to documentation alone needs no timing.
 pub(crate) fn is_documentation(path: &Path) -> bool {
     let name = path
         .file_name()

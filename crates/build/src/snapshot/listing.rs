@@ -17,8 +17,9 @@ const MAX_FILES: usize = 200_000;
 /// An ignored folder with more files is taken for a data set, and is not listed.
 const MAX_FILES_OF_DATA: usize = 20_000;
 
-/// The entries of the user's `folder`, by their paths below `origin`. cuda-compare's own `cache` is
-/// left out, should it lie there.
+/// Lists what a snapshot of the user's `folder` is to hold, by the paths below `origin`. Each entry
+/// has its kind and its status in git, which decide whether builds and bundles get it.
+/// cuda-compare's own `cache` is left out, should it lie there.
 pub(super) fn of_folder(
     origin: &Path,
     folder: &Path,
@@ -40,6 +41,7 @@ pub(super) fn of_folder(
         let status = status_of(&found, &tracked, &not_ignored);
         let below = path.strip_prefix(origin)?;
         let mut kind = if path == cache { None } else { kind_of(&found) };
+        // An ignored folder with very many files is taken for data, and is read where it lies.
         if kind == Some(Kind::Folder)
             && status == GitStatus::Ignored
             && !has_ignored_parent(below, &entries)
@@ -73,7 +75,8 @@ pub(super) fn of_folder(
     Ok(entries)
 }
 
-/// What git makes of an entry. The folder that is being listed counts as tracked.
+/// What git makes of an entry. The folder that is being listed counts as tracked. Ignored files are
+/// kept out of a bundle that may leave this machine.
 fn status_of(
     found: &DirEntry,
     tracked: &HashSet<PathBuf>,
@@ -102,12 +105,14 @@ pub(super) fn is_data_set(folder: &Path) -> bool {
         .is_some()
 }
 
-/// The entries that git has written into `root`.
+/// Lists the files of a commit that git has checked out into `root`, as the entries of that
+/// commit's snapshot.
 pub(super) fn of_commit(root: &Path) -> Result<BTreeMap<PathBuf, ListedFile>> {
     let mut entries = BTreeMap::new();
     let walk = WalkDir::new(root).min_depth(1).into_iter();
     for found in walk.filter_entry(|found| kind_of(found).is_some()) {
         let found = found?;
+        // All of a commit's folders are listed in full, even one that looks like an installation.
         let kind = if found.file_type().is_dir() {
             Kind::Folder
         } else {
@@ -123,7 +128,8 @@ pub(super) fn of_commit(root: &Path) -> Result<BTreeMap<PathBuf, ListedFile>> {
     Ok(entries)
 }
 
-/// The size of a regular file, and 0 for anything else.
+/// The size of a regular file, and 0 for anything else. The sizes decide which of a project's files
+/// are too large to copy for a build.
 fn size_of(found: &DirEntry) -> u64 {
     found
         .metadata()
@@ -139,7 +145,9 @@ fn too_large(folder: &Path) -> anyhow::Error {
     )
 }
 
-/// The kind of an entry. `None` for what is no part of a project, such as a cache or a socket.
+/// The kind of an entry in the user's project, which decides whether a snapshot copies it, links to
+/// it or keeps it from builds. `None` for what is no part of a project, such as a cache or a
+/// socket.
 fn kind_of(found: &DirEntry) -> Option<Kind> {
     let path = found.path();
     let file_type = found.file_type();
@@ -149,6 +157,7 @@ fn kind_of(found: &DirEntry) -> Option<Kind> {
     if is_left_out(path, file_type.is_dir()) {
         return None;
     }
+    // A Python environment or a toolkit works only where it was installed, so it is not copied.
     if file_type.is_dir() && is_installation(path) {
         Some(Kind::Elsewhere)
     } else if file_type.is_dir() {
@@ -171,7 +180,8 @@ pub(super) fn is_installation(folder: &Path) -> bool {
         || (folder.join("bin/nvcc").is_file() && !folder.join(".git").exists())
 }
 
-/// Whether snapshots leave out this file or folder.
+/// Whether this file or folder is no part of the user's project, as a cache is not, and so stays
+/// out of the snapshot from which builds are made.
 pub(super) fn is_left_out(path: &Path, is_folder: bool) -> bool {
     if is_folder {
         is_left_out_folder(path)
@@ -188,7 +198,7 @@ fn is_left_out_file(path: &Path) -> bool {
 }
 
 /// Whether a folder holds history, a cache, the state of a build system, or what cuda-compare
-/// wrote.
+/// wrote. Those are no part of a project, so snapshots leave them out.
 fn is_left_out_folder(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let has = |file: &str| path.join(file).exists();
@@ -204,7 +214,8 @@ fn is_left_out_folder(path: &Path) -> bool {
     is_known_by_name || is_build_folder || is_tagged_cache || is_own_cache || Bundle::is_at(path)
 }
 
-/// Whether setuptools made this `build` folder, going by the names in it.
+/// Whether setuptools made this `build` folder, going by the names in it. If so, it holds an
+/// earlier build's output, and snapshots leave it out.
 fn is_of_setuptools(build_folder: &Path) -> bool {
     let Ok(entries) = build_folder.read_dir() else {
         return false;
@@ -246,6 +257,7 @@ fn paths_not_ignored(folder: &Path, cache: &Path) -> Result<HashSet<PathBuf>> {
     if let Ok(excludes) = git(folder, ["config", "--path", "core.excludesFile"]).text() {
         walk.current_dir(folder).add_ignore(folder.join(excludes));
     }
+    // A snapshot does not look into these folders, so they need not be walked.
     walk.filter_entry(move |found| {
         let is_folder = found
             .file_type()

@@ -84,7 +84,8 @@ pub enum GitStatus {
 
 impl Snapshot {
     /// Takes a snapshot of a folder as it is now. Its paths start at the top of the folder's
-    /// repository, if there is one.
+    /// repository, if there is one. All cells are built from this frozen copy, so an edit during a
+    /// long build cannot reach only some of them.
     pub fn of_folder(folder: &Path, cache: &Path) -> Result<Self> {
         let folder = match folder.canonicalize() {
             Ok(real) if real.is_dir() => real,
@@ -103,8 +104,9 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// A snapshot of a folder that holds none of its files, for a program that is given only the
-    /// files that it names.
+    /// An empty snapshot, of no commit, that stands for `folder`. It is for a program whose
+    /// executables are built already, so that no project need be copied. The files that its `run`
+    /// and `data` name are taken from the folder itself.
     pub(crate) fn of_nothing(folder: &Path, cache: &Path) -> Result<Self> {
         Self::empty(
             folder.canonicalize().unwrap_or(folder.into()),
@@ -117,12 +119,14 @@ impl Snapshot {
     /// ignores in the user's checkout. Every commit of a repository lies at the same path in turn.
     pub(crate) fn of_revision(revision: &Revision, cache: &Path) -> Result<Self> {
         let top = &revision.top;
+        // Compilers write paths into binaries, so equal sources must lie at equal paths.
         let scratch = Scratch::reserved(cache, &format!("commits of {top:?} for {cache:?}"))?;
         let mut snapshot = Self::empty(top.clone(), Some(revision.clone()), scratch)?;
         let mut in_checkout = listing::of_folder(top, top, cache)?;
         if !revision.commit.is_working_tree {
             commit::write(top, &revision.commit.id, &snapshot.root)?;
             snapshot.entries = listing::of_commit(&snapshot.root)?;
+            // An ignored file is left out if it would clash with a file of the commit.
             in_checkout.retain(|path, entry| {
                 entry.status == GitStatus::Ignored && snapshot.has_room_for(path)
             });
@@ -144,7 +148,8 @@ impl Snapshot {
         })
     }
 
-    /// Whether nothing lies at this path yet, and only folders lie above it.
+    /// Whether nothing lies at this path yet, and only folders lie above it. Only then can an
+    /// ignored file of the user's checkout be added to a commit's snapshot.
     fn has_room_for(&self, path: &Path) -> bool {
         let mut above = path
             .ancestors()
@@ -154,7 +159,7 @@ impl Snapshot {
     }
 
     /// Copies these entries of the user's folder into the snapshot, with the metadata of each git
-    /// repository among them.
+    /// repository among them. Builds read only this copy, so the user can go on editing.
     fn freeze(&mut self, entries: BTreeMap<PathBuf, ListedFile>) -> Result<()> {
         let largest_copied = largest_to_copy(&entries);
         for (path, entry) in entries {
@@ -214,7 +219,8 @@ impl Snapshot {
         self.entries.contains_key(path) || above.any(|entry| entry.kind != Kind::Folder)
     }
 
-    /// The top, and every folder below it, by their paths below `root`.
+    /// The snapshot's top and every folder below it, by their paths below `root`. Any of them may
+    /// be a git repository, whose metadata a copy needs too.
     fn folders(&self) -> impl Iterator<Item = &Path> {
         let below = self
             .entries
@@ -263,7 +269,8 @@ impl Snapshot {
     }
 
     /// Where one of the user's files lies in the snapshot, even if it had another name in this
-    /// commit. `None` if the commit lacks it.
+    /// commit. `None` if the commit lacks it. A matrix names sources as they are today, and an
+    /// older commit must be built from its own versions of them.
     pub(crate) fn find(&self, path: &Path) -> Option<PathBuf> {
         let place = self.place_of(path);
         if place.exists() {
@@ -279,7 +286,8 @@ impl Snapshot {
     }
 
     /// Replaces the absolute path of the user's `folder` in `text` with `copy`, except before files
-    /// that only the user has. `folder` is relative to `origin`.
+    /// that only the user has. `folder` is relative to `origin`. A build file that spells out the
+    /// project's path would otherwise lead the build out of its copy.
     fn replace_folder(&self, text: &str, folder: &Path, copy: &Path) -> String {
         let original = without_dots(&self.origin.join(folder));
         let Some(original) = original.to_str().filter(|original| text.contains(original)) else {
@@ -329,7 +337,9 @@ fn freeze_entry(
     }
 }
 
-/// The size up to which all untracked files together stay within [`MAX_COPIED_BYTES`].
+/// The size of the largest untracked file that a snapshot copies, chosen so that all such copies
+/// together stay within `MAX_COPIED_BYTES`. Larger files are only linked to, since copying a data
+/// set would be slow.
 fn largest_to_copy(entries: &BTreeMap<PathBuf, ListedFile>) -> u64 {
     let untracked = entries
         .values()

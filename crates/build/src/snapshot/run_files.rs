@@ -104,14 +104,17 @@ impl Snapshot {
         for path in &wanted.data {
             self.add_data(path, wanted, &mut chosen)?;
         }
+        // These are the words of its `run` command that could be paths.
         for path in &wanted.words {
             self.add_word(path, wanted, &mut chosen)?;
         }
+        // A file that was left out at first, and then named, needs no warning.
         chosen.forget_omissions_that_are_named(wanted);
         Ok(chosen)
     }
 
-    /// Adds a file or folder that `data` lists, or notes that it is missing.
+    /// Gives a program's runs a file or folder that its `data` key lists, or notes that it is
+    /// missing.
     fn add_data(&self, path: &Path, wanted: &Wanted, chosen: &mut RunFiles) -> Result<()> {
         let in_checkout = self.origin.join(wanted.project).join(path);
         if let Some(content) = self.find_named(&wanted.project.join(path)) {
@@ -127,7 +130,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Adds the file that a word of `run` names, if there is such a file.
+    /// Gives a program's runs the file that a word of its `run` command names, if there is such a
+    /// file. The user then need not list it in `data`.
     fn add_word(&self, path: &Path, wanted: &Wanted, chosen: &mut RunFiles) -> Result<()> {
         let in_checkout = self.origin.join(wanted.project).join(path);
         if let Some(content) = self.find_named(&wanted.project.join(path)) {
@@ -151,6 +155,7 @@ impl Snapshot {
             return Some(in_snapshot);
         }
         let original = self.origin.join(path);
+        // The commit may have the file under an earlier name.
         if let Some(found) = self.find(&original) {
             return Some(found);
         }
@@ -166,8 +171,8 @@ impl Snapshot {
         }
     }
 
-    /// Adds a file that the program names, or a folder with all that is in it. `path` is its place
-    /// below the project, and `content` is where it can be read.
+    /// Gives a program's runs a file that its `data` or `run` key names, or a folder with all that
+    /// is in it. `path` is its place below the project, and `content` is where it can be read.
     fn add_named(
         &self,
         path: &Path,
@@ -202,6 +207,7 @@ impl Snapshot {
     }
 
     /// Walks the whole project, and adds what a run gets even though the program does not name it.
+    /// A program may open files that neither its `data` key nor its `run` command mentions.
     fn add_unnamed(&self, wanted: &Wanted, chosen: &mut RunFiles) {
         let top = self.root.join(wanted.project);
         let mut walk = WalkDir::new(&top)
@@ -239,11 +245,14 @@ impl Snapshot {
         }
     }
 
-    /// Decides on an entry that the program does not name. It lies at `place` below the project,
-    /// and `file` describes it.
+    /// Decides whether a program's runs get a file or folder of its project that neither its `data`
+    /// key nor its `run` command names. Private files stay out of a bundle that may leave this
+    /// machine. The entry lies at `place` below the project, and `file` describes it.
     fn decide(&self, found: &DirEntry, place: &Path, file: &RunFile, wanted: &Wanted) -> Decision {
         let path = found.path();
         let is_folder = found.file_type().is_dir();
+        // A Python environment or a toolkit works only where it was installed, and objects and CUDA
+        // executables are left over from an earlier build.
         if listing::is_left_out(path, is_folder)
             || (is_folder && listing::is_installation(path))
             || found.file_name() == model::files::MATRIX_NAME
@@ -260,6 +269,7 @@ impl Snapshot {
         {
             return Decision::Withhold;
         }
+        // A link to a folder of very many files is taken for a data set.
         if is_folder && found.path_is_symlink() && file.is_private && listing::is_data_set(path) {
             return Decision::TooLarge;
         }
@@ -270,9 +280,10 @@ impl Snapshot {
         }
     }
 
-    /// Whether `word` names a private folder that is or holds `place`. A word such as `python` or
-    /// `tests` may name one of the project's own folders by chance, so that does not give away the
-    /// ignored files in it.
+    /// Whether `word`, of a program's `run` command, names a private folder, such as one that git
+    /// ignores, that is or holds `place`. The bundle then carries `place` although it is private. A
+    /// word such as `python` or `tests` may name one of the project's own folders by chance, so
+    /// that does not give away the ignored files in it.
     fn is_named_folder(&self, word: &Path, place: &Path, wanted: &Wanted) -> bool {
         let folder = self.root.join(wanted.project).join(word);
         let holds_place = place
@@ -284,8 +295,8 @@ impl Snapshot {
             && self.describe(&folder).is_private
     }
 
-    /// Describes what a path leads to, after any links. What the snapshot does not list counts as
-    /// ignored, and so as private.
+    /// Describes what a path leads to, after any links, for deciding whether a bundle may carry it.
+    /// What the snapshot does not list counts as ignored, and so as private.
     fn describe(&self, path: &Path) -> RunFile {
         let real = path.canonicalize().unwrap_or(path.into());
         let mut status = GitStatus::Ignored;
@@ -297,6 +308,7 @@ impl Snapshot {
         } else {
             file_types::is_compiled(&real)
         };
+        // A hidden file that git does not track, such as `.env`, is private too.
         RunFile {
             is_private: status == GitStatus::Ignored
                 || (status == GitStatus::Untracked && is_hidden),
@@ -311,6 +323,7 @@ impl Snapshot {
     /// The path below `root` and the entry of the file at a real path. That may lie in the user's
     /// folder too, since a large file is only linked to from the snapshot.
     fn entry_at<'p>(&self, real: &'p Path) -> Option<(&'p Path, &ListedFile)> {
+        // `Elsewhere` marks a folder that the snapshot does not hold, such as a Python environment.
         for top in [&self.root, &self.origin] {
             if let Ok(below) = real.strip_prefix(top)
                 && let Some(entry) = self.entries.get(below)
@@ -333,8 +346,9 @@ impl SizeGroup {
 }
 
 impl RunFiles {
-    /// Leaves out the data of the largest top-level entries, until the rest is within the limit. It
-    /// goes by whole entries, since a program would run without complaint on half of a data set.
+    /// Leaves out the data of the project's largest top-level entries until the rest is within the
+    /// limit, since every run starts in a fresh copy of these files. It goes by whole entries,
+    /// since a program would run without complaint on half of a data set.
     fn keep_within_limit(&mut self) {
         let mut sizes: BTreeMap<SizeGroup, u64> = BTreeMap::new();
         for (path, file) in &self.files {
@@ -359,7 +373,7 @@ impl RunFiles {
     }
 
     /// Takes out of `withheld` and `too_large` what a run gets after all, since the program names
-    /// it.
+    /// it. The user is warned of what is in those two lists.
     fn forget_omissions_that_are_named(&mut self, wanted: &Wanted) {
         let mut named: BTreeSet<&PathBuf> = wanted.data.iter().collect();
         named.extend(

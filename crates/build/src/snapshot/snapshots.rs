@@ -19,6 +19,9 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
+    /// Starts a build's set of snapshots, the copies of the user's folders that it reads. It has
+    /// only that of the `commit` being built, if any. Others are taken in `cache` when first
+    /// needed.
     pub fn new(cache: &Path, commit: Option<Snapshot>) -> Self {
         Self {
             cache: cache.into(),
@@ -30,6 +33,8 @@ impl Snapshots {
     /// The snapshot that holds the user's `folder`, and the path of that folder in it. The snapshot
     /// is taken now if this is the first time that it is needed.
     pub(crate) fn holding(&self, folder: &Path) -> Result<(Rc<Snapshot>, PathBuf)> {
+        // The snapshot of the commit being built serves any folder that it holds and does not just
+        // link to.
         if let Some(commit) = &self.commit
             && let Ok(below) = commit.place_of(folder).strip_prefix(&commit.root)
             && !commit.root.join(below).is_symlink()

@@ -41,7 +41,8 @@ impl Confinement {
         files::read_json(path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// Confines this process, and all that it starts, for good.
+    /// Confines this process, and all that it starts, for good. A build can then write only in its
+    /// own folders, and cannot read the originals of files that it has copies of.
     pub(super) fn enforce(&self) -> Result<()> {
         let all = AccessFs::from_write(ABI::V3) | AccessFs::ReadFile;
         let mut ruleset = Ruleset::default().handle_access(all)?.create()?;

@@ -65,7 +65,8 @@ pub(crate) fn supervised_worker(command: &Command) -> Command {
     supervisor
 }
 
-/// A command that starts this executable as the supervisor of `command`.
+/// A command that starts this executable as the supervisor of `command`. The supervisor ends all
+/// that the command has started, even if this process is killed.
 fn below_supervisor(command: &Command, supervision: Supervision) -> Command {
     let mut supervisor = executable::command();
     supervisor
@@ -136,6 +137,7 @@ pub fn run(command: &mut Command, timeout: Option<Duration>) -> io::Result<Endin
         }
     };
     let usage = usage?;
+    // A scheduler's SIGTERM may reach the command first, which is then no failure of its own.
     interrupt::wait_if_terminated(usage.status);
     if interrupt::interrupted() {
         return Ok(Ending::Interrupted);

@@ -45,7 +45,7 @@ pub struct Arguments {
 
 /// Runs a command, and kills all its descendants once it ends or this process is told to stop.
 /// Returns the command's exit status. If a signal ended the command, the same signal ends this
-/// process.
+/// process. Builds, programs and workers run below this, so that none outlives cuda-compare.
 pub fn supervise(given: &Arguments) -> Result<u8> {
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     system::set_child_subreaper(Some(system::getpid()))?;
@@ -54,12 +54,14 @@ pub fn supervise(given: &Arguments) -> Result<u8> {
         // The parent died before the kernel was asked to report that.
         return Ok(die_of(SIGTERM));
     }
+    // The command inherits these limits on what it may reach.
     if let Some(rules) = &given.rules {
         Confinement::load(rules)?.enforce()?;
     }
     let Some(command) = start(given) else {
         return Ok(NOT_FOUND);
     };
+    // A worker is a process that times benchmarks, and the parent is told its process id.
     if given.worker {
         // This fails only if the parent has gone, and then a signal follows.
         let _ = announce(command);
@@ -86,6 +88,7 @@ pub fn supervise(given: &Arguments) -> Result<u8> {
 
 /// Starts the supervised command, or says on standard error why it cannot be started.
 fn start(given: &Arguments) -> Option<Pid> {
+    // cuda-compare itself is run through `/proc/self/exe`, and should keep its usual name.
     let mut command = if given.program == executable::PATH {
         executable::command()
     } else {
@@ -110,6 +113,7 @@ fn announce(worker: Pid) -> std::io::Result<()> {
 }
 
 /// Collects every child that has ended, and returns the status of `command` if it is among them.
+/// The supervisor inherits the command's orphans, so it has other children too.
 fn reap(command: Pid) -> Option<WaitStatus> {
     let mut found = None;
     while let Ok(Some((child, status))) = system::wait(WaitOptions::NOHANG) {
@@ -120,7 +124,8 @@ fn reap(command: Pid) -> Option<WaitStatus> {
     found
 }
 
-/// Sends the command SIGTERM, and waits until it has ended or its time of grace is up.
+/// Sends the command SIGTERM, and waits until it has ended or its time of grace is up. A
+/// container's client needs that time to stop its container.
 fn ask_to_stop(command: Pid) {
     let _ = system::kill_process(command, Signal::TERM);
     let asked = Instant::now();
@@ -158,7 +163,8 @@ fn kill_descendants() {
     }
 }
 
-/// The children of this process, as `/proc` lists them.
+/// The children of this process, as `/proc` lists them. They include the orphans that the
+/// supervisor has inherited, and must kill.
 fn children() -> Vec<Pid> {
     let Ok(entries) = std::fs::read_dir("/proc") else {
         return Vec::new();
@@ -192,7 +198,8 @@ fn end_like(status: WaitStatus) -> u8 {
     }
 }
 
-/// Ends this process by `signal`. If it survives, returns the status that a shell would report.
+/// Ends this process by `signal`. If it survives, returns the status that a shell would report. The
+/// supervisor ends as its command did, so that its parent sees the true cause.
 fn die_of(signal: i32) -> u8 {
     // A core dump of the supervisor would only replace that of the command.
     let no_core_dump = Rlimit {

@@ -29,7 +29,8 @@ pub enum WatchedEnding {
 }
 
 /// Runs a supervised command, and hands each line of its standard output to `react`. Its first sign
-/// of progress must come within `patience`.
+/// of progress must come within `patience`. A command that stops making progress is ended as hung,
+/// however long its whole work may rightly take.
 pub fn run_watched(
     command: &mut Command,
     patience: Duration,
@@ -43,6 +44,7 @@ pub fn run_watched(
     }
     let status = child.wait()?;
     if early_ending.is_none() {
+        // A scheduler's SIGTERM may reach the child first, and must not pass for its failure.
         interrupt::wait_if_terminated(status);
     }
     if interrupt::interrupted() {

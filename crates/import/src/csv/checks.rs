@@ -51,8 +51,9 @@ pub fn check_lost_samples(table: &Table, columns: &Columns) -> Result<(), String
     Ok(())
 }
 
-/// Checks each cell of one benchmark for lost times and, if the cells share rounds, for having
-/// under half the rows of another cell.
+/// Refuses one benchmark of a CSV if a cell has lost many times or, where the cells share rounds,
+/// has under half the rows of another. The lost samples may be the slow ones, which would flatter
+/// that cell.
 fn check_benchmark(
     benchmark: &str,
     rounds: &[&Round],
@@ -87,8 +88,9 @@ fn check_benchmark(
     Ok(())
 }
 
-/// Refuses the rows of one cell, which `subject` names, if too many lack the time of some metric. A
-/// cell with no times at all is left to the judge, which calls it unmeasured.
+/// Refuses the rows of one cell, which `subject` names, if too many lack the time of some metric,
+/// since the lost times may be the slow ones. A cell with no times at all is let through, and is
+/// later reported as unmeasured.
 fn check_lost_times(subject: &str, rounds: &[&CellRows], columns: &Columns) -> Result<(), String> {
     let rows = count_rows(rounds);
     for (index, metric) in columns.metrics.iter().enumerate() {

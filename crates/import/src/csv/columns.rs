@@ -49,8 +49,8 @@ fn normalise(name: &str) -> String {
 }
 
 impl MetricColumn {
-    /// Takes a column for a metric if its normalised name ends in a unit of time, and does not
-    /// start with the `#` that leaves it out.
+    /// Takes a CSV column for one of times to compare if its normalised name ends in a unit of
+    /// time, as `enqueue_us` does. A user puts `#` before a name to leave that column out.
     fn of(column: usize, normalised_name: &str) -> Option<Self> {
         if normalised_name.starts_with('#') {
             return None;
@@ -64,6 +64,7 @@ impl MetricColumn {
     }
 
     /// Whether the name could mean an amount per unit of time, as `bytes_per_ns` and `img_s` do.
+    /// Such a column is refused, since a higher rate would be judged as a longer time.
     fn could_be_rate(&self) -> bool {
         static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new("^(per|.*/|[kmgt]i?b|[kmgt]?(bytes|bits|flops?|ops)|items|elements|tokens)$")
@@ -76,7 +77,8 @@ impl MetricColumn {
 }
 
 impl Columns {
-    /// Reads a row as the header, or returns `None` if it lacks `round` or `cell`.
+    /// Reads a row as the header of a CSV of samples, and works out which column holds what.
+    /// Returns `None` if it lacks the column `round` or `cell`, as a title above the header does.
     pub fn of(row: &StringRecord) -> Option<Self> {
         let normalised = row.iter().map(normalise).collect_vec();
         let find = |wanted| normalised.iter().position(|name| name == wanted);

@@ -37,7 +37,8 @@ pub fn parse(text: &str, path: &Path) -> Result<Record> {
     read(text).map_err(|message| bad_input!("{}: {message}", path.display()))
 }
 
-/// A reader that gives every row as it is, the header too, however many fields it has.
+/// A CSV reader that gives every row as it is, however many fields it has. Callers find the header
+/// themselves, since a title may stand above it.
 pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .delimiter(separator)
@@ -62,7 +63,8 @@ fn read(text: &str) -> Result<Record, String> {
     record::from_table(table, &header.columns)
 }
 
-/// Finds the first line near the top that is a header under any of the separators.
+/// Finds the first line near the top that is a header under any of the separators. Spreadsheets
+/// differ in their separator, and may put a title above the header.
 fn find_header(text: &str) -> Option<Header> {
     let mut end = 0;
     // A line that ends in "\r\n" comes as two pieces here.
@@ -103,8 +105,8 @@ fn read_rows(text: &str, header: &Header) -> Result<Table, String> {
     Ok(table)
 }
 
-/// The number of the line on which a row starts, given the row's `offset` in bytes. The reader puts
-/// that offset before any blank lines that it skipped.
+/// The number of the line on which a CSV row starts, for an error message, given the row's `offset`
+/// in bytes. The CSV reader puts that offset before any blank lines that it skipped.
 fn line_number(text: &str, offset: usize) -> usize {
     let from_row_on = text[offset..].trim_start_matches(['\r', '\n']);
     let before_row = &text[..text.len() - from_row_on.len()];

@@ -7,7 +7,8 @@ pub fn is_missing(field: &str) -> bool {
         .any(|missing| field.eq_ignore_ascii_case(missing))
 }
 
-/// Whether a field is a number, however its digits are grouped, and with or without a unit.
+/// Whether a field is a number, however its digits are grouped, and with or without a unit. This
+/// spots measurements in a column that would otherwise be passed over in silence.
 pub fn is_number(field: &str) -> bool {
     let without_unit = field
         .trim_end_matches(|character: char| character.is_alphabetic() || "%/ ".contains(character));
@@ -67,7 +68,8 @@ pub struct PointEvidence {
 }
 
 impl PointEvidence {
-    /// Takes note of how one more time of the column is written.
+    /// Notes what one more time of a CSV column shows of the meaning of a point. Once all rows are
+    /// read, this decides whether a time such as `1.900` is safe to read as 1.9, or could be 1900.
     pub fn observe(&mut self, time: &str) {
         let Some((before, after)) = time.split_once('.') else {
             self.has_time_without_point = true;

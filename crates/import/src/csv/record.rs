@@ -12,7 +12,8 @@ use super::table::{CellRows, Round, Table};
 /// cannot fill the memory, a cell may span this many turns for each of its rows, and as many more.
 const MOST_TURNS_PER_ROW: usize = 16;
 
-/// Makes a result with one run, whose baseline is the first cell in the file.
+/// Turns the rows of a CSV of samples into a result, so that they are judged like cuda-compare's
+/// own measurements. It has one run, whose baseline is the first cell in the file.
 pub fn from_table(table: Table, columns: &Columns) -> Result<Record, String> {
     let mut benchmarks: IndexMap<String, Benchmark> = IndexMap::new();
     for (key, round) in table.by_round {
@@ -50,7 +51,8 @@ pub fn from_table(table: Table, columns: &Columns) -> Result<Record, String> {
     })
 }
 
-/// Refuses a round in which a cell has a turn twice, or has few of the turns that others have.
+/// Refuses a round of a CSV whose samples cannot be paired between cells by their `turn` column:
+/// one in which a cell has a turn twice, or has few of the turns that others have.
 fn check_turns(round: &Round, round_label: &str, cells: &IndexSet<String>) -> Result<(), String> {
     for (&cell, rows) in &round.by_cell {
         let cell = &cells[cell];
@@ -86,7 +88,8 @@ fn times_by_turn(rows: &CellRows, metric: usize, columns: &Columns) -> Vec<Optio
     times
 }
 
-/// A design that compares each cell with the first, with a note on each column that was not read.
+/// Says what to compare in an imported CSV: each cell with the first. It adds a note on each column
+/// that was not read, which the report shows.
 fn design(cells: &IndexSet<String>, columns: &Columns) -> Design {
     let mut design = Design::of_names(cells.iter().map(String::as_str));
     for &column in &columns.unread {

@@ -92,6 +92,7 @@ impl Table {
 
         let round = self.by_round.entry(key).or_default();
         let rows = round.by_cell.entry(cell).or_default();
+        // A cell's first row in a round adds an entry for each metric, and those are limited.
         if rows.turns.is_empty() {
             self.levels += columns.metrics.len();
         }
@@ -111,6 +112,7 @@ impl Table {
             let time = parse_time(text, metric.nanoseconds_per_unit)
                 .map_err(|why| format!("`{text}` in `{}` {why}", columns.names[metric.column]))?;
             if time.is_some() {
+                // The whole column later shows whether a point, as in `1.900`, groups thousands.
                 evidence.observe(text);
             }
             rows.times.push(time);
@@ -160,7 +162,7 @@ fn is_comment(row: &StringRecord, columns: &Columns) -> bool {
 }
 
 /// Refuses a row that ends before the header's last named column, or that has anything beyond the
-/// header's end.
+/// header's end. Its fields may have shifted, as after an unquoted decimal comma.
 fn check_field_count(row: &StringRecord, columns: &Columns) -> Result<(), String> {
     let expected = columns.names.len();
     let last_named = columns
@@ -196,7 +198,8 @@ fn check_unread_fields(row: &StringRecord, columns: &Columns) -> Result<(), Stri
     Ok(())
 }
 
-/// Refuses a file that has grown to more cells, benchmarks or levels than can be judged.
+/// Refuses a CSV that has grown too large to judge. `levels` counts the combinations of benchmark,
+/// metric, cell and round, each of which takes a kilobyte or so of memory.
 fn check_size(cells: usize, benchmarks: usize, levels: usize) -> Result<(), String> {
     if cells > MOST_CELLS {
         return Err(format!(
@@ -217,7 +220,8 @@ fn check_size(cells: usize, benchmarks: usize, levels: usize) -> Result<(), Stri
     Ok(())
 }
 
-/// The index of a name among `names`, to which it is added if it is new.
+/// The index of a name among `names`, to which it is added if it is new. Rows refer to their
+/// benchmark, round and cell by this index, so that each name is stored once.
 fn intern(names: &mut IndexSet<String>, name: &str) -> usize {
     if let Some(index) = names.get_index_of(name) {
         return index;

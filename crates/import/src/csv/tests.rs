@@ -19,7 +19,8 @@ fn old_times(text: &str) -> Vec<f32> {
     turns.iter().flatten().copied().collect()
 }
 
-/// Every sample in a result, in nanoseconds.
+/// Every sample in a result, in nanoseconds, for checking that an import lost none and let no bad
+/// one in.
 fn all_times(record: &Record) -> Vec<f32> {
     record
         .runs
@@ -86,6 +87,8 @@ fn a_rate_is_never_read_as_a_time() {
     }
 }
 
+/// A column of numbers that is not named as a time is refused, since the user probably expects it
+/// to be judged. Putting `#` before its name leaves it out.
 #[test]
 fn numbers_are_left_out_only_on_request() {
     let with_column =
@@ -105,6 +108,7 @@ fn numbers_are_left_out_only_on_request() {
     for name in ["#size", "# items_s", "#b_ns"] {
         assert_eq!(read(&with_column(name, "9")), read(&with_column("", "")));
     }
+    // A first column with no name only numbers the rows, and needs no `#`.
     assert_eq!(old_times(",round,cell,a_ns\n0,1,old,5\n"), [5.0]);
     for words in ["2026-01-01", "H200", "NaN"] {
         let record = read(&with_column("Remark", words)).unwrap();
@@ -112,6 +116,9 @@ fn numbers_are_left_out_only_on_request() {
     }
 }
 
+/// Lost samples may be the slow ones, so a cell is refused if over a fifth of its times are
+/// missing, or if it has under half the rows of a cell in the same rounds. A cell with no times at
+/// all is let through, to be reported as unmeasured.
 #[test]
 fn a_cell_may_lose_few_of_its_samples() {
     // Each cell has ten rows, but `lost` of those of `new` are replaced.
@@ -140,6 +147,8 @@ fn a_cell_may_lose_few_of_its_samples() {
     }
 }
 
+/// The file `CLEAN` is in microseconds, and lists the second turn of `new` before its first. Its
+/// samples must still line up with those of `old`.
 #[test]
 fn turns_are_paired_by_their_label_in_nanoseconds() {
     let record = read(CLEAN).unwrap();
@@ -203,6 +212,8 @@ fn what_cannot_be_read_is_named_with_its_line() {
     }
 }
 
+/// `1.900` could be 1.9 or 1900. It is read as 1.9 only where the column's other times, or the
+/// file's separator and unit, make that the likely meaning.
 #[test]
 fn a_point_that_could_group_thousands_is_refused() {
     let file = |separator, unit, old, new| {

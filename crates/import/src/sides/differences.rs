@@ -7,8 +7,9 @@ use model::result::Record;
 
 use super::side::Sides;
 
-/// A note for each thing that is not the same on the two sides: the driver, the source revision,
-/// and each cell's compiler and settings.
+/// A note for each thing that changed between the old and the new results that `diff` compares, and
+/// so could explain a change in time: the driver, the source revision, and each cell's compiler and
+/// settings.
 pub fn differences(sides: &Sides<Record>, cells: &[CellId]) -> Vec<String> {
     let mut notes = Vec::new();
     notes.extend(difference(sides, "the driver", drivers));
@@ -26,8 +27,9 @@ pub fn differences(sides: &Sides<Record>, cells: &[CellId]) -> Vec<String> {
     notes
 }
 
-/// Says how `subject` changed, if both sides know it and they differ. `values_of` gives the values
-/// that one result has for it, of which there may be any number.
+/// A note for the report on how `subject`, such as the driver, changed from the old results to the
+/// new, if both sides know it and they differ. `values_of` gives the values that one result has for
+/// it, of which there may be any number.
 fn difference<Values: IntoIterator<Item = String>>(
     sides: &Sides<Record>,
     subject: &str,
@@ -57,7 +59,8 @@ fn difference<Values: IntoIterator<Item = String>>(
     ))
 }
 
-/// The version of the driver in each of a result's runs that recorded it.
+/// The version of the driver in each of a result's runs that recorded it. `diff` notes a change of
+/// driver, since that could explain a change in time.
 fn drivers(record: &Record) -> Vec<String> {
     record
         .runs

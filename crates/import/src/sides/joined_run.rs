@@ -20,7 +20,9 @@ pub fn gpu_model(run: &Run) -> &str {
     run.gpu.as_ref().map_or("none", |gpu| &gpu.name)
 }
 
-/// Makes one run of all that the two sides measured of these `cells` on this `model` of GPU.
+/// Makes one run of all that the old and the new result files measured of these `cells` on this
+/// `model` of GPU. Each file becomes a round, so that `diff` can judge old against new as it would
+/// any two cells.
 pub fn joined_run(
     model: &str,
     sides: &Sides<Record>,
@@ -68,15 +70,16 @@ fn benchmark_names<'a>(runs: &[&'a Run]) -> Vec<&'a String> {
         .collect()
 }
 
-/// How many runs a side's files amount to: the most files that hold any one benchmark. Shards are
-/// several files and still one run.
+/// How many independent runs the old or the new files amount to: the most files that hold any one
+/// benchmark. A run that was split by benchmark into shards is several files, and still counts
+/// once.
 fn count_runs(files: &[FileRuns]) -> usize {
     let files_by_benchmark = files.iter().flat_map(|runs| benchmark_names(runs)).counts();
     files_by_benchmark.into_values().max().unwrap_or(0)
 }
 
-/// Adds one file to the joined run as a round. The joined run takes the GPU and the machine of the
-/// last run that is added.
+/// Adds what one stored result measured, as a round, to the `joined` run in which `diff` compares
+/// old results with new. That run takes the GPU and the machine of the last one that is added.
 fn add_file(joined: &mut Run, round: &Round<FileRuns>, cells: &[CellId]) {
     let runs = round.run;
     joined.seconds += runs.iter().map(|run| run.seconds).sum::<f64>();
@@ -100,8 +103,10 @@ fn add_file(joined: &mut Run, round: &Round<FileRuns>, cells: &[CellId]) {
     }
 }
 
-/// Copies into the `joined` benchmark what a `stored` one says beside its samples: its properties,
-/// its figures as a part of a program, its wrong outputs and its problems.
+/// Copies what a `stored` benchmark says beside its samples into the `joined` one, in which `diff`
+/// compares old results with new: its properties, its calls and total time if it is a kernel or a
+/// copy inside a program, its wrong outputs and its problems. Cells get their side's name, as in
+/// `old/12.4`.
 fn add_all_but_samples(joined: &mut Benchmark, stored: &Benchmark, side: Side) {
     joined.informs = stored.informs;
     joined.bytes = stored.bytes;
@@ -134,8 +139,9 @@ fn add_all_but_samples(joined: &mut Benchmark, stored: &Benchmark, side: Side) {
     }
 }
 
-/// Appends each cell's `stored` figures to those of the same cell on this side of the joined
-/// result. The control's figures are left out.
+/// Appends each cell's `stored` figures, such as a kernel's counts of calls, to the result that
+/// joins old and new, under a name such as `old/12.4`. Those of the control, a cell's second run
+/// that only shows the noise, are left out.
 fn append_by_cell(
     joined: &mut BTreeMap<Participant, Vec<u64>>,
     stored: &BTreeMap<Participant, Vec<u64>>,
@@ -149,8 +155,10 @@ fn append_by_cell(
     }
 }
 
-/// Adds one sample of a metric for each cell: the geometric mean over all of a file's rounds and
-/// GPUs. These share their day, so they are not independent enough to give more than one value.
+/// Adds what one result file measured of a metric to the `joined` benchmark, in which `diff`
+/// compares old with new. Each cell gets one sample: the geometric mean over all of the file's
+/// rounds and GPUs. These share their day, so they are not independent enough to give more than one
+/// value.
 fn add_samples(
     joined: &mut Benchmark,
     metric: &Metric,
@@ -173,6 +181,7 @@ fn add_samples(
 
     let mut logs_by_cell: BTreeMap<&Participant, Vec<f64>> = BTreeMap::new();
     for series in stored {
+        // The reasons why a cell gave no samples are kept too.
         for (cell, reason) in &series.lacking {
             joined_series
                 .lacking

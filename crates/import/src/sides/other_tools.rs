@@ -17,8 +17,9 @@ use super::rounds::{add_problem, empty_run, explain_absence, single_sample};
 use super::side::{Round, Side, Sides};
 use crate::imported::{Imported, PROGRAM, PartTotal, Tool};
 
-/// Makes one result of the old files and the new files, in that order. Each side must have a file,
-/// and all the files must come from one tool.
+/// Makes one result of another tool's old files and new files, in that order, so that `diff` can
+/// judge them as two cells named `old` and `new`. Each side must have a file, and all the files
+/// must come from one tool.
 pub fn join_imported(sides: [Vec<Imported>; 2]) -> Result<Record> {
     let tools = sides
         .iter()
@@ -65,7 +66,9 @@ fn cell_of(side: Side) -> CellId {
     side.name().into()
 }
 
-/// Makes one run in which each file is a round.
+/// Makes one run of another tool's old and new files, so that they can be judged like
+/// cuda-compare's own measurements. Each file is a round, which gives one sample to the cell `old`
+/// or `new`.
 fn joined_run(sides: &Sides<Imported>, notes: &mut Vec<String>) -> Run {
     let mut run = empty_run(sides.old.len(), sides.new.len(), notes);
     for round in sides.rounds() {
@@ -77,13 +80,15 @@ fn joined_run(sides: &Sides<Imported>, notes: &mut Vec<String>) -> Run {
                 "some files give a median and others only a mean, which can differ by itself",
             );
         }
+        // A benchmark that only one side has is marked as skipped in the other.
         explain_absence(benchmark, cell_of(Side::Old), cell_of(Side::New));
     }
     add_profiles(&mut run, sides);
     run
 }
 
-/// Adds one file's times to the run, and the problems of its benchmarks that have none.
+/// Adds the times in one file of another tool to the run that compares old with new, each as one
+/// sample of the cell for the file's side. A benchmark with no times gets its problem recorded.
 fn add_benchmarks(run: &mut Run, round: &Round<Imported>) {
     let cell = cell_of(round.side);
     for (name, outcome) in &round.run.benchmarks {
@@ -105,7 +110,8 @@ fn add_benchmarks(run: &mut Run, round: &Round<Imported>) {
     }
 }
 
-/// Whether some metric of a benchmark is a median in one file and a mean in another.
+/// Whether some metric of a benchmark is a median in one file and a mean in another. The two can
+/// differ though nothing changed, so the report warns of it.
 fn mixes_medians_and_means(sides: &Sides<Imported>, benchmark: &str) -> bool {
     let mut medians = HashSet::new();
     let mut means = HashSet::new();
@@ -124,7 +130,8 @@ fn mixes_medians_and_means(sides: &Sides<Imported>, benchmark: &str) -> bool {
     !medians.is_disjoint(&means)
 }
 
-/// Adds the kernels and copies of the files that are profiles, as the parts of one program.
+/// Adds a benchmark for each kernel and copy in the files that come from a profiler, named as in
+/// `program/KERNEL`, so that each is compared between old and new by itself.
 fn add_profiles(run: &mut Run, sides: &Sides<Imported>) {
     let all_names = sides
         .all()
@@ -151,11 +158,13 @@ fn add_profiles(run: &mut Run, sides: &Sides<Imported>) {
             add_part(benchmark, part.kind, &name, total, &round);
         }
     }
+    // Kernels that take too little of the program's time are marked, and do not fail the gate.
     run.find_minor_kernels(PROGRAM);
 }
 
 /// Adds to the benchmark of a kernel or a copy what one profile shows of it: its time per launch,
-/// how often it ran, and for how long in all.
+/// how often it ran, and for how long in all. The first is the sample that is compared between the
+/// old and the new profiles.
 fn add_part(
     benchmark: &mut Benchmark,
     kind: PartKind,

@@ -22,8 +22,9 @@ struct Remarks {
     left_out: Vec<LeftOut>,
 }
 
-/// Makes one result of the old results and the new results, in that order. It compares each cell
-/// that both sides have with itself, on each model of GPU that both sides have.
+/// Makes one result of cuda-compare's old results and its new ones, in that order, for `diff` to
+/// judge. It compares each cell that both sides have with itself, as `old/12.4` with `new/12.4`, on
+/// each model of GPU that both sides have.
 pub fn join_results(sides: [Vec<Record>; 2]) -> Result<Record> {
     let [old, new] = sides;
     check_complete(&old, Side::Old)?;
@@ -60,7 +61,8 @@ pub fn join_results(sides: [Vec<Record>; 2]) -> Result<Record> {
     })
 }
 
-/// Refuses a side that lacks one of its shards, or that has a run that did not finish.
+/// Refuses the old or the new results of a `diff` if they would give only a part of the comparison:
+/// if a run did not finish, or was split by benchmark into shards of which one is missing.
 fn check_complete(records: &[Record], side: Side) -> Result<()> {
     let side = side.name();
     let runs = records.iter().flat_map(|record| &record.runs).collect_vec();
@@ -111,8 +113,9 @@ fn gpu_models(records: &[Record]) -> IndexSet<&str> {
     runs.map(gpu_model).collect()
 }
 
-/// The names that both sides have, of cells or of whatever `noun` says. There must be one. A name
-/// on the new side alone gets a note, and one on the old side alone is recorded as left out.
+/// The names, of cells or of whatever `noun` says, that both the old and the new results have,
+/// since only those can be compared. There must be one. A name on the new side alone gets a note,
+/// and one on the old side alone is recorded as left out.
 fn shared<'a>(
     noun: &str,
     old: &IndexSet<&'a str>,
@@ -141,8 +144,9 @@ fn shared<'a>(
     Ok(old.intersection(new).copied().collect())
 }
 
-/// The design of the joined result. It has each of the `cells` once for each side, and takes from
-/// the last new result its thresholds and what it accepts as missing.
+/// Says what is compared with what when `diff` joins old and new results: each of the `cells`
+/// appears once for each side. The thresholds, and the entries that accept a missing measurement,
+/// come from the last new result.
 fn joined_design(sides: &Sides<Record>, cells: &[CellId], remarks: Remarks) -> Design {
     let mut joined_cells = Vec::new();
     for name in cells {
@@ -172,8 +176,9 @@ fn joined_design(sides: &Sides<Record>, cells: &[CellId], remarks: Remarks) -> D
     design
 }
 
-/// The cell called `name` as one side has it in the last of its `records`, renamed and placed so
-/// that it is compared only with its namesake on the other side.
+/// The cell called `name` as the last of the old or the new `records` has it, for the result in
+/// which `diff` joins both sides. It is renamed, as in `old/12.4`, and placed so that it is
+/// compared only with its namesake on the other side.
 fn joined_cell(name: &CellId, side: Side, records: &[Record]) -> Option<Cell> {
     let original = records
         .iter()

@@ -8,8 +8,8 @@ use model::result::{Benchmark, Block, Ending, Run};
 /// With fewer runs than this on a side, the report says how to get a finer verdict.
 const ENOUGH_RUNS: usize = 5;
 
-/// Starts the run that will hold so many old and new runs as its rounds. If they are few, it adds
-/// advice to `notes`.
+/// Starts the run in which `diff` compares so many old and new runs, each of which will be one of
+/// its rounds. If they are too few to show a small change, it adds advice to `notes`.
 pub fn empty_run(old_runs: usize, new_runs: usize, notes: &mut Vec<String>) -> Run {
     let fewest = old_runs.min(new_runs);
     if fewest < ENOUGH_RUNS {
@@ -21,13 +21,15 @@ pub fn empty_run(old_runs: usize, new_runs: usize, notes: &mut Vec<String>) -> R
         ));
     }
     Run {
+        // The number of rounds that is reported is that of the side with fewer runs.
         rounds: fewest as u32,
         ending: Ending::Imported,
         ..Run::default()
     }
 }
 
-/// A round's block of samples in which one cell has one value, and no other cell takes part.
+/// A round's block of samples in which one cell has one value, and no other cell takes part. This
+/// is how `diff` stores a file's time, since it was not measured alongside any other.
 pub fn single_sample(round: u32, cell: &CellId, value: f64) -> Block {
     Block {
         round,
@@ -46,7 +48,8 @@ pub fn add_problem(benchmark: &mut Benchmark, cell: CellId, problem: &Problem) {
 }
 
 /// If only one of the two cells has samples of a benchmark, marks it as skipped in the other,
-/// unless that already has a problem to explain the lack.
+/// unless that already has a problem to explain the lack. The report can then say why old and new
+/// were not compared.
 pub fn explain_absence(benchmark: &mut Benchmark, old: CellId, new: CellId) {
     let (lacking, reason) = match (has_samples(benchmark, &old), has_samples(benchmark, &new)) {
         (false, true) => (old, "only the new side has it"),
@@ -59,6 +62,7 @@ pub fn explain_absence(benchmark: &mut Benchmark, old: CellId, new: CellId) {
         .or_insert(Problem::Skipped(reason.into()));
 }
 
+/// Whether any round measured the benchmark in this cell, on any metric.
 fn has_samples(benchmark: &Benchmark, cell: &CellId) -> bool {
     let participant = cell.itself();
     benchmark

@@ -51,7 +51,8 @@ impl<T> Sides<T> {
         self.old.iter().chain(&self.new)
     }
 
-    /// The runs of both sides, the old ones first, each as a round of its own, numbered from 1.
+    /// The old runs and then the new ones, each as a round of its own, numbered from 1. They were
+    /// measured apart, so no two share a number, which would have their samples compared as pairs.
     pub fn rounds(&self) -> Vec<Round<'_, T>> {
         let mut rounds = Vec::new();
         for side in Side::BOTH {
@@ -75,7 +76,8 @@ impl<T: PartialEq> Sides<T> {
     }
 }
 
-/// Keeps the first of each set of equal runs, and adds a note for each run that it drops.
+/// Keeps the first of each set of equal runs, and adds a note for each run that it drops. A copied
+/// file would make the noise look smaller than it is.
 fn distinct<T: PartialEq>(runs: Vec<T>, notes: &mut Vec<String>) -> Vec<T> {
     let mut distinct = Vec::new();
     for run in runs {

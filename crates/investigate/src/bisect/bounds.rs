@@ -50,7 +50,8 @@ struct BuiltCell<'a> {
 }
 
 impl Bounds {
-    /// Finds the candidates among the toolkits that are installed or can be fetched.
+    /// Works out the toolkits, runtimes or sets of flags that a bisection is to search, from the
+    /// toolkits that are installed or can be fetched.
     pub fn in_store(&self, matrix: &Matrix, store: &Store) -> Result<Candidates> {
         if let Some(flags) = &self.reduce {
             let name = self.toolkit_for_flags(matrix, store);
@@ -75,7 +76,8 @@ impl Bounds {
         checked_sequence(over, setups)
     }
 
-    /// Finds the candidates among the cells of a bundle's design. They all have the flags and the
+    /// Works out the toolkits, runtimes, commits or sets of flags that a bisection is to search,
+    /// from the cells of a bundle that was built in advance. They all have the flags and the
     /// environment of the cell `like`.
     pub fn in_bundle(&self, design: &Design, like: &Cell) -> Result<Candidates> {
         if design.axes.contains(&Axis::COMMIT) {
@@ -100,7 +102,8 @@ impl Bounds {
         checked_sequence(over, setups)
     }
 
-    /// The toolkits of a bundle's cells: those that `--toolkits` lists, in its order, or else all.
+    /// The toolkits that a bisection may search among a bundle's cells: those that `--toolkits`
+    /// lists, in its order, or else all.
     fn listed_among(&self, cells: &[&Cell]) -> Result<Vec<Setup>> {
         let all = cells
             .iter()
@@ -117,6 +120,8 @@ impl Bounds {
     }
 
     /// The cells that were built by the compiler of `--compiler`, or without it, by any compiler.
+    /// That option holds nvcc fixed while runtimes are bisected, so the other cells cannot take
+    /// part.
     fn built_by_the_compiler<'a>(&self, cells: &[&'a Cell]) -> Vec<BuiltCell<'a>> {
         let mut built = Vec::new();
         for cell in cells {
@@ -132,6 +137,7 @@ impl Bounds {
     }
 
     /// Whether a bundle's cells are different runtimes under one compiler, or different toolkits.
+    /// That decides which of a cell's two versions places it between `--good` and `--bad`.
     fn what_varies(&self, cells: &[BuiltCell]) -> SearchAxis {
         let mut compilers = cells.iter().map(|built| built.toolchain.compiler);
         let mut runtimes = cells.iter().map(|built| built.toolchain.runtime);
@@ -144,7 +150,8 @@ impl Bounds {
         }
     }
 
-    /// The good and the bad version, if the user asked for every release between two versions.
+    /// The versions that `--good` and `--bad` give, if a bisection is to search every release
+    /// between them. It is `None` if `--toolkits` lists what to search, or if an end is no version.
     fn version_range(&self) -> Option<[Version; 2]> {
         if !self.list.is_empty() {
             return None;
@@ -153,7 +160,9 @@ impl Bounds {
         Some([good.parse().ok()?, bad.parse().ok()?])
     }
 
-    /// The name of the one toolkit under which subsets of flags are searched.
+    /// The name of the one toolkit under which `--reduce` searches subsets of flags: the first of
+    /// `--toolkits`, or the newest installed one if the matrix's are only defaults, or else the
+    /// matrix's first.
     fn toolkit_for_flags(&self, matrix: &Matrix, store: &Store) -> String {
         if let Some(listed) = self.list.first() {
             return listed.clone();
@@ -182,9 +191,11 @@ impl Bounds {
         }
     }
 
-    /// A candidate for every release from `good` to `bad`, even for those that cannot be had.
+    /// Every release from `good` to `bad`, for a bisection to search. Those that cannot be had are
+    /// included, so that the result can say that the change may have come with one of them.
     fn releases(&self, good: Version, bad: Version, store: &Store) -> Result<Vec<Setup>> {
         let available = Available::in_store(store);
+        // `--compiler` holds nvcc fixed, so the releases are then those of the runtime.
         let versions = if self.compiler.is_some() {
             &available.runtimes
         } else {
@@ -203,7 +214,8 @@ impl Bounds {
         Ok(setups.collect())
     }
 
-    /// Makes a candidate of each of the toolkits that `names` stand for, each with a unique name.
+    /// Looks up the toolkits that the user listed for a bisection. Each gets a unique name, since
+    /// that becomes the name of its cell.
     fn resolve_all(&self, names: &[String], matrix: &Matrix, store: &Store) -> Result<Vec<Setup>> {
         let mut setups: Vec<Setup> = Vec::new();
         for given in names {
@@ -215,9 +227,10 @@ impl Bounds {
         Ok(setups)
     }
 
-    /// Makes a candidate of a version, a path, `latest`, or a name from the matrix's `[custom]` or
-    /// `executables`.
+    /// Looks up one toolkit that the user listed for a bisection: a version, a path, `latest`, or a
+    /// name from the matrix's `[custom]` or `executables`.
     fn resolve(&self, name: &str, matrix: &Matrix, store: &Store) -> Result<Setup> {
+        // Scripts and ready-built executables need no toolkit, so the name is only a label.
         if matrix.builds_nothing() {
             return Ok(Setup::named(name));
         }
@@ -246,7 +259,8 @@ impl Bounds {
         setup_at(matrix.folder.join(name), store)
     }
 
-    /// The part of a list that runs from the good end to the bad one. With no ends, it is all.
+    /// The part of a list of toolkits that a bisection searches, in order from `--good` to `--bad`.
+    /// Without those options, it is the whole list.
     fn between_ends(&self, setups: Vec<Setup>) -> Result<Vec<Setup>> {
         let Some([good, bad]) = &self.ends else {
             return Ok(setups);
@@ -260,7 +274,8 @@ impl Bounds {
         }
     }
 
-    /// The subsets of the flags in `words`, as candidates under the first of `toolkits`.
+    /// What `--reduce` searches for the fewest flags that show a change: every subset of the flags
+    /// in `words`, under the first of `toolkits`.
     fn subsets_of(&self, words: &[String], mut toolkits: Vec<Setup>) -> Result<Candidates> {
         let flags = cuda_shim::recipe::group(words)
             .into_iter()
@@ -343,7 +358,8 @@ fn includes(versions: &[Version], wanted: Version) -> bool {
     versions.iter().any(|version| wanted.matches(*version))
 }
 
-/// The candidate for the toolkit that is installed at `path`. It is named for its release.
+/// Describes the toolkit that is installed at `path`, so that a bisection can build with it. It is
+/// named for its release.
 fn setup_at(path: PathBuf, store: &Store) -> Result<Setup> {
     let found = store
         .toolkit_at(Some(&path), &[])
@@ -356,7 +372,8 @@ fn setup_at(path: PathBuf, store: &Store) -> Result<Setup> {
     Ok(Setup::new(&name, Ok(toolkit)))
 }
 
-/// The commits of a bundle that `bisect --commits` built. Only such a bundle knows their parents.
+/// The commits to search in a bundle that `bisect --commits` built. A bisection needs their
+/// parents, which only such a bundle knows.
 fn commits_in_bundle(design: &Design) -> Result<Candidates> {
     let mut revisions = Vec::new();
     for cell in &design.cells {
@@ -364,6 +381,7 @@ fn commits_in_bundle(design: &Design) -> Result<Candidates> {
             revisions.push(Revision {
                 name: cell.id.to_string(),
                 commit: commit.clone(),
+                // The commits are built already, so there is no checkout to point at.
                 top: PathBuf::new(),
             });
         }
@@ -379,8 +397,9 @@ fn commits_in_bundle(design: &Design) -> Result<Candidates> {
     Ok(Candidates::of_commits(revisions))
 }
 
-/// A candidate for every release from `good` to `bad`, even for those that no cell was built with.
-/// `over` says whether these are releases of the runtime or of the compiler.
+/// Every release from `good` to `bad`, for a bisection of a bundle. Those that no cell was built
+/// with are included, so that the result can name them as untested. `over` says whether these are
+/// releases of the runtime or of the compiler.
 fn releases_in_bundle(
     good: Version,
     bad: Version,
@@ -418,7 +437,8 @@ fn position(setups: &[Setup], name: &str) -> Result<usize> {
     })
 }
 
-/// Makes candidates of `setups`, provided that there are two ends and that both can be had.
+/// Makes `setups`, in order from good to bad, the toolkits that a bisection searches. It starts by
+/// comparing the two ends, so there must be two, and both must be available.
 fn checked_sequence(over: SearchAxis, setups: Vec<Setup>) -> Result<Candidates> {
     let [good, .., bad] = &setups[..] else {
         return Err(bad_input!(

@@ -37,10 +37,9 @@ pub(super) struct Planned {
 }
 
 impl Builder<'_> {
-    /// Fixes the host compiler and the architectures to those that the two ends are built with.
-    ///
-    /// What suits both ends suits all candidates between, and fixing it keeps it from differing in
-    /// any comparison.
+    /// Fixes the host compiler and the architectures of a bisection to those that its good and bad
+    /// ends are built with. What suits both ends suits all toolkits or commits between, and fixing
+    /// it keeps it from differing in any comparison.
     pub(super) fn pin_tools(&mut self, candidates: &Candidates) -> Result<()> {
         let ends = self.plan(candidates, &candidates.ends(), &[])?.plan;
         let tools = ends
@@ -49,6 +48,7 @@ impl Builder<'_> {
             .filter_map(|variant| variant.tools.as_ref().ok())
             .collect_vec();
 
+        // The machine's own compiler is not pinned, since a project is left to find that itself.
         let shared_host = tools
             .iter()
             .filter(|tools| tools.host_choice != HostChoice::Own)
@@ -60,6 +60,7 @@ impl Builder<'_> {
             self.request.host_compiler = Some(path.display().to_string());
         }
 
+        // Where `--arch` or a GPU decides the architectures, they are fixed already.
         if self.request.arch.is_empty() && self.gpus.is_empty() {
             for target in tools.iter().flat_map(|tools| &tools.targets) {
                 if let Target::MachineCode(arch) = target
@@ -72,7 +73,9 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Plans one cell for each of the `chosen` candidates, with `pairs` as the only comparisons.
+    /// Plans the build for one step of a bisection: a cell for each of the `chosen` toolkits,
+    /// commits or sets of flags, which are numbers in `candidates`. `pairs` are the only
+    /// comparisons.
     pub(super) fn plan(
         &self,
         candidates: &Candidates,
@@ -93,7 +96,8 @@ impl Builder<'_> {
         Ok(Planned { plan, cells })
     }
 
-    /// Builds a plan at `destination`, or with `None`, in the scratch folder.
+    /// Builds the toolkits or commits that one step of a bisection has planned, as a bundle at
+    /// `destination`, or with `None`, in the scratch folder.
     pub(super) fn build(&self, plan: &Plan, destination: Option<&Path>) -> Result<Bundle> {
         let in_scratch = self.scratch.path().join("bundle");
         let destination = destination.unwrap_or(&in_scratch);
@@ -105,8 +109,9 @@ impl Builder<'_> {
         bundle
     }
 
-    /// The request in which one axis has a value for each of the `chosen` candidates: the Python
-    /// environments, the flag sets, the commits or the toolkits.
+    /// The build request for one step of a bisection. The axis that is searched has a value for
+    /// each of the `chosen` numbers in `candidates`: a Python environment, a flag set, a commit or
+    /// a toolkit. All else has one value, so that nothing else varies.
     fn request_for(&self, candidates: &Candidates, chosen: &[usize]) -> Result<Request<'_>> {
         let setups = chosen
             .iter()
@@ -125,6 +130,7 @@ impl Builder<'_> {
 
         let named_toolkit = |setup: &Setup| (setup.name.clone(), setup.toolkit.clone().ok());
         if let Candidates::Subsets { base, .. } = candidates {
+            // The request's one flag set is the base to which each candidate adds its own flags.
             let (_, shared) = request.flag_sets.pop().unwrap_or_default();
             request.flag_sets = chosen
                 .iter()
@@ -137,13 +143,15 @@ impl Builder<'_> {
         } else {
             request.toolkits.truncate(1);
         }
+        // Python is not what is searched here, so only the matrix's first environment is used.
         request.pythons = Some(request.matrix.pythons()?.into_iter().take(1).collect());
         Ok(request)
     }
 }
 
-/// For each of the `chosen` candidates, a Python environment with its packages installed on top.
-/// It is `None` if the search is not over Python packages.
+/// The environments for one step of a bisection over Python packages. Each of the `chosen` numbers
+/// in `candidates` stands for some package versions, which are installed on top of the base
+/// environment. It is `None` if the search is not over Python packages.
 fn python_environments(
     candidates: &Candidates,
     chosen: &[usize],
@@ -152,9 +160,11 @@ fn python_environments(
     for candidate in chosen {
         let setup = candidates.get(*candidate);
         let mut recipe = setup.python?;
+        // In a search over Python, a candidate's `flags` are its packages.
         recipe.steps.push(Step {
             install: [vec!["--no-deps".into()], setup.flags].concat(),
             lock: None,
+            // In a search among subsets, it is no error if a package goes unused.
             is_tentative: matches!(candidates, Candidates::Subsets { .. }),
         });
         environments.insert(format!("candidate{candidate}"), recipe);

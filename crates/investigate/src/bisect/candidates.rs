@@ -42,7 +42,8 @@ pub enum Candidates {
 }
 
 impl Setup {
-    /// A candidate that is built with `toolkit`, or that cannot be had for the reason given.
+    /// Describes how to build one release that `bisect` may test: with `toolkit` and nothing else
+    /// changed. An error in its place says why that release cannot be had.
     pub(super) fn new(name: &str, toolkit: Result<CustomToolkit, String>) -> Self {
         Self {
             name: name.into(),
@@ -60,8 +61,8 @@ impl Setup {
 }
 
 impl Candidates {
-    /// One candidate for each commit. They must be in the order in which
-    /// [`Repository::range`](build::commits::Repository::range) lists them.
+    /// The commits that `bisect --commits` searches. They must be in the order in which
+    /// `Repository::range` lists them, since a search knows each by its index.
     pub fn of_commits(revisions: Vec<Revision>) -> Self {
         let setups = revisions.into_iter().map(|revision| {
             let mut setup = Setup::named(&revision.name);
@@ -74,7 +75,8 @@ impl Candidates {
         }
     }
 
-    /// Which candidates each one comes from. Sets of flags have no such order.
+    /// Which release or commit follows from which, so that a bisection can halve the range. Sets of
+    /// flags have no such order.
     pub(super) fn lineage(&self) -> Option<Lineage> {
         match self {
             Self::Sequence {
@@ -86,7 +88,8 @@ impl Candidates {
         }
     }
 
-    /// What kind of thing the candidates are.
+    /// What a bisection searches through, such as toolkits, commits, flags or Python packages. The
+    /// way to search and the report's wording depend on it.
     pub(super) fn over(&self) -> SearchAxis {
         match self {
             Self::Sequence { over, .. } => *over,
@@ -125,7 +128,8 @@ impl Candidates {
         format!("{} → {}", self.name(from), self.name(to))
     }
 
-    /// The candidates whose toolkits cannot be had, each with the reason.
+    /// The releases in the searched range whose toolkits cannot be had, by index, each with the
+    /// reason. The search steps over them, and reports them as untested.
     pub(super) fn missing(&self) -> BTreeMap<usize, String> {
         let Self::Sequence { setups, .. } = self else {
             return BTreeMap::new();
@@ -139,7 +143,9 @@ impl Candidates {
         missing
     }
 
-    /// The candidates to build in advance, for a search on a machine that cannot build.
+    /// The numbers of the toolkits, commits or sets of flags to build in advance, for a search on a
+    /// GPU machine that cannot build. Subsets of flags are too many, so only the usual ones are
+    /// taken.
     pub(super) fn to_carry(&self) -> Vec<usize> {
         match self {
             Self::Sequence { setups, .. } => setups
@@ -151,7 +157,8 @@ impl Candidates {
     }
 }
 
-/// The graph of the candidates' commits. Parents that are not candidates are left out.
+/// The graph of the commits that are searched, with each one's parents by index, so that a
+/// bisection can halve a history that has merges. Parents outside the range are left out.
 fn lineage_of_commits(setups: &[Setup]) -> Lineage {
     let commits = setups
         .iter()
@@ -168,7 +175,8 @@ fn lineage_of_commits(setups: &[Setup]) -> Lineage {
     Lineage::of(parents)
 }
 
-/// The candidate that adds to `base` those of `all_flags` whose bits are set in `bits`.
+/// The build that adds to `base` those of `all_flags` whose bits are set in `bits`. A search for
+/// the fewest flags or Python packages that show a change knows each subset only by such a number.
 fn subset(base: &Setup, all_flags: &[Vec<String>], bits: usize) -> Setup {
     let mut flags = Vec::new();
     for (index, words) in all_flags.iter().enumerate() {
@@ -179,6 +187,7 @@ fn subset(base: &Setup, all_flags: &[Vec<String>], bits: usize) -> Setup {
     let name = if !flags.is_empty() {
         flags.iter().map(|word| quoted(word)).join(" ")
     } else if base.python.is_some() {
+        // In Python the "flags" are packages, which are swapped into the environment.
         "no swap".into()
     } else {
         "no flags".into()

@@ -31,8 +31,8 @@ impl Cells {
         self.by_candidate.values()
     }
 
-    /// Leaves only these cells in `design`, in the candidates' order, and only the comparisons in
-    /// `pairs`. The first cell becomes the baseline.
+    /// Cuts `design` down to one step of a bisection: only these cells, in the search's order, and
+    /// only the comparisons in `pairs`. The first cell becomes the baseline.
     pub fn narrow(&self, design: &mut Design, pairs: &[CandidatePair]) {
         let mut kept = Vec::new();
         for (candidate, id) in &self.by_candidate {

@@ -38,6 +38,7 @@ impl Journal {
         find_out: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let key = files::digest([env!("CARGO_PKG_VERSION"), &serde_json::to_string(question)?]);
+        // A search that asks again wants a fresh measurement, so each asking has its own file.
         let times = self.times_asked.entry(key.clone()).or_insert(0);
         *times += 1;
         let path = self.folder.join(format!("{key}-{times}.json"));

@@ -42,13 +42,17 @@ pub enum Coverage {
     EveryCandidate,
 }
 
-/// Compares the two ends, and then searches between them for each subject that the oracle reports.
+/// Finds the toolkits, commits or flags among `candidates` that a change comes with. `oracle` is
+/// what compares two of them, as by timing their builds. It first compares the good and the bad
+/// end, and then the search goes between them for each subject found there, such as one metric of
+/// one benchmark.
 pub fn bisect(
     candidates: &Candidates,
     oracle: &mut dyn Oracle,
     coverage: Coverage,
 ) -> Result<Record> {
     let at_ends = compare_ends(candidates, oracle)?;
+    // Where builds are cheap, all candidates are compared together. Otherwise the range is halved.
     let strategy = if coverage == Coverage::EveryCandidate {
         Strategy::All
     } else if oracle.is_cheap() && candidates.over() != SearchAxis::Commits {
@@ -64,6 +68,7 @@ pub fn bisect(
         surveys: HashMap::new(),
     };
 
+    // Toolkits and commits have an order to search along. Sets of flags have none, and are reduced.
     let lineage = candidates.lineage();
     let mut bisections = Vec::new();
     let mut tested = BTreeSet::from(candidates.ends());
@@ -89,6 +94,7 @@ pub fn bisect(
         };
         bisections.push(outcome.to_bisection());
     }
+    // With no change found, the report still shows how the two ends compare.
     if reported_pairs.is_empty() {
         reported_pairs.insert(candidates.ends());
     }
@@ -98,7 +104,9 @@ pub fn bisect(
     })
 }
 
-/// Compares the good end with the bad one, which also finds out what subjects there are.
+/// Starts a bisection by having `oracle`, which builds and compares toolkits or commits, compare
+/// the good end with the bad one. That also finds out what subjects there are to search, such as
+/// each metric of each benchmark.
 fn compare_ends(candidates: &Candidates, oracle: &mut dyn Oracle) -> Result<Answers> {
     let ends = candidates.ends();
     announce(candidates, &[ends], Purpose::Ends);
@@ -112,8 +120,9 @@ fn compare_ends(candidates: &Candidates, oracle: &mut dyn Oracle) -> Result<Answ
     Ok(answers)
 }
 
-/// The subjects that a survey of all candidates measures: those that were not shown to be alike at
-/// the two ends, or if every candidate is to be compared, all that could be compared there.
+/// The benchmarks and metrics to measure when a bisection compares all its releases at once, in
+/// place of halving. They are those that were not shown to be alike at the good and bad ends, or
+/// under `--all`, all that could be compared there.
 fn subjects_to_survey(at_ends: &Answers, ends: CandidatePair, coverage: Coverage) -> Vec<Subject> {
     let mut subjects = Vec::new();
     for (subject, observations) in at_ends {
@@ -138,8 +147,9 @@ struct Questioner<'a> {
 }
 
 impl Questioner<'_> {
-    /// Compares `pairs` in one subject. The ends, and a survey that was made for an earlier
-    /// subject, are not compared again.
+    /// Answers a bisection's question of how `pairs` of toolkits or commits differ in one subject,
+    /// such as a benchmark's metric. Comparing is slow, so the answers for the ends, and those of a
+    /// survey of all pairs for an earlier subject, are reused.
     fn ask(
         &mut self,
         subject: &Subject,
@@ -167,7 +177,7 @@ impl Questioner<'_> {
     }
 }
 
-/// Tells the user which candidates are about to be compared, and why.
+/// Tells the user which toolkits, commits or flags a bisection is about to compare, and why.
 fn announce(candidates: &Candidates, pairs: &[CandidatePair], purpose: Purpose) {
     let named = pairs.iter().map(|pair| candidates.label(*pair)).join(", ");
     match purpose {

@@ -21,7 +21,8 @@ pub struct Outcome<'a, 'ask> {
 }
 
 impl Outcome<'_, '_> {
-    /// Describes the search with the candidates' names in place of their numbers.
+    /// Describes a finished search as a result stores it, with the names of the toolkits, commits
+    /// or flags in place of the numbers that the search knew them by.
     pub fn to_bisection(&self) -> Bisection {
         let values = self.log.values();
         let candidates = self.listed().into_iter().map(|candidate| Candidate {
@@ -33,6 +34,7 @@ impl Outcome<'_, '_> {
             .steps
             .iter()
             .map(|lead| self.step(lead.pair, &lead.finding));
+        // The report says so if the first comparison, that of the two ends, found no change.
         let ends_agree = self.log.findings.first().is_some_and(|(pair, finding)| {
             *pair == self.candidates.ends() && finding.shift == Shift::Same
         });
@@ -58,8 +60,9 @@ impl Outcome<'_, '_> {
         self.lineage.is_some() && self.candidates.over() != SearchAxis::Commits
     }
 
-    /// The candidates that the result lists, in order. Every release is listed, but of commits and
-    /// of sets of flags, only those that the search met.
+    /// The numbers of the toolkits, commits or sets of flags that a bisection's result lists, in
+    /// order. Every release is listed, but of commits and of sets of flags, which can be very many,
+    /// only those that the search met.
     fn listed(&self) -> Vec<usize> {
         if self.is_linear() {
             return (0..=self.candidates.last()).collect();
@@ -75,7 +78,8 @@ impl Outcome<'_, '_> {
         listed
     }
 
-    /// Describes the change that `finding` shows between a pair of candidates.
+    /// Describes, for the result, a change that the bisection found between two toolkits, commits
+    /// or sets of flags: its size, its direction, and what lies untested between them.
     fn step(&self, [from, to]: CandidatePair, finding: &Finding) -> Step {
         Step {
             benchmark: self.subject.name.clone(),
@@ -90,8 +94,11 @@ impl Outcome<'_, '_> {
         }
     }
 
-    /// The candidates, other than `to`, that may have brought the change between `from` and `to`.
+    /// The releases or commits, other than `to`, that may have brought the change between `from`
+    /// and `to`. The search could not rule them out, so the report names them as untested.
     fn other_suspects(&self, [from, to]: CandidatePair) -> Vec<CellId> {
+        // They are those that halving left over, or else what the ancestry puts between the two.
+        // Sets of flags have no ancestry.
         let suspects = match (self.log.suspects.get(&[from, to]), self.lineage) {
             (Some(left_by_halving), _) => left_by_halving.clone(),
             (None, Some(lineage)) => lineage.suspects([from, to]).ones().collect(),
@@ -104,7 +111,8 @@ impl Outcome<'_, '_> {
             .collect()
     }
 
-    /// The oracle's doubts without repeats, and a sentence on the pairs that stayed undecided.
+    /// The caveats to print with a bisection's result: those that came up while comparing, without
+    /// repeats, and a sentence on the pairs that stayed undecided.
     fn doubts(&self) -> Vec<String> {
         let mut doubts = self.log.doubts.clone();
         let unsettled = self.unsettled_pairs();
@@ -118,7 +126,9 @@ impl Outcome<'_, '_> {
         doubts.into_iter().unique().collect()
     }
 
-    /// The pairs that were not shown to be alike, and that no step or other finding accounts for.
+    /// The pairs of releases or commits that may still hide a change, of which the report warns.
+    /// They were not shown to be alike, and no change that was found or other comparison accounts
+    /// for them.
     fn unsettled_pairs(&self) -> Vec<CandidatePair> {
         let compared = self.log.findings.iter().map(|(pair, _)| *pair);
         let (alike, others): (Vec<CandidatePair>, Vec<CandidatePair>) =
@@ -134,9 +144,11 @@ impl Outcome<'_, '_> {
             .collect()
     }
 
-    /// Whether the result says enough about a pair that was not shown to be alike.
-    ///
-    /// The pairs that were compared are split into those shown to be `alike` and the `others`.
+    /// Whether a bisection's report can omit its warning about a pair that was not shown to be
+    /// alike. Among releases, it can if the pair holds or lies within a change that was found, lies
+    /// within a pair that is alike, or was narrowed further. Among commits or flags, it can if the
+    /// pair differs and the search found a change. The pairs that were compared are split into
+    /// those shown to be `alike` and the `others`.
     fn is_accounted_for(
         &self,
         pair: CandidatePair,

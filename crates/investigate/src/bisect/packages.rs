@@ -17,7 +17,8 @@ use super::candidates::{Candidates, Setup};
 /// How the names start of the packages that are most likely to change a time on the GPU.
 const LIKELY_PREFIXES: [&str; 6] = ["nvidia-", "cuda", "torch", "triton", "cupy", "jax"];
 
-/// One candidate for each release of `package` between the two `ends`, installed over `base`.
+/// What `bisect --package` searches: each release of `package` between the two `ends`, installed
+/// over the Python environment `base`.
 pub fn releases(
     base: &EnvironmentRecipe,
     package: &str,
@@ -43,7 +44,8 @@ pub fn releases(
     })
 }
 
-/// The subsets of the packages that `bad` has and `good` lacks, as candidates on top of `good`.
+/// What a search for the fewest Python packages that show a change chooses from: the subsets of the
+/// package versions that `bad` has and `good` lacks, each installed on top of `good`.
 pub fn differences(
     [good, bad]: [&EnvironmentRecipe; 2],
     uv: Uv,
@@ -51,6 +53,7 @@ pub fn differences(
 ) -> Result<Candidates> {
     let old = locate(good, uv, cache)?.packages();
     let new = locate(bad, uv, cache)?.packages();
+    // The packages that are likely to change a time on the GPU come first.
     let mut pins = environments::packages::added(&old, &new)
         .into_iter()
         .sorted_by_key(|pin| !is_likely(pin))
@@ -66,6 +69,7 @@ pub fn differences(
     if !rest.is_empty() {
         groups.push(rest);
     }
+    // The search for the fewest nvcc flags is reused, with each group of packages as one flag.
     Ok(Candidates::Subsets {
         base: Box::new(installed_over(good, "", Vec::new())),
         flags: groups,
@@ -83,7 +87,8 @@ fn locate(recipe: &EnvironmentRecipe, uv: Uv, cache: &Path) -> Result<PythonEnvi
     environments::in_cache(&interpreter, cache)
 }
 
-/// The candidate that installs `packages` over the environment `base`.
+/// One of the setups that a bisection over Python packages compares: `packages` installed over the
+/// environment `base`. They take the place that nvcc flags have in other searches.
 fn installed_over(base: &EnvironmentRecipe, name: &str, packages: Vec<String>) -> Setup {
     Setup {
         flags: packages,

@@ -24,8 +24,9 @@ pub fn known() -> impl Iterator<Item = Version> {
         .filter(|release| model::cuda::known_archs(*release).is_some())
 }
 
-/// The releases from `good` to `bad`, whichever of the two is older. Known releases that are not
-/// `available` are among them. An end with no patch number means its newest patch.
+/// The releases that a bisection searches from `good` to `bad`, whichever of the two is older.
+/// Known releases that are not `available` are among them, so that the result can name them as
+/// untested. An end with no patch number means its newest patch.
 pub fn between(good: Version, bad: Version, available: &[Version]) -> Vec<Release> {
     let good = newest_patch(good, available).unwrap_or(good);
     let bad = newest_patch(bad, available).unwrap_or(bad);
@@ -52,7 +53,8 @@ pub fn between(good: Version, bad: Version, available: &[Version]) -> Vec<Releas
 }
 
 impl Release {
-    /// Names a version, and notes whether it is among the `available` ones.
+    /// Names a version for a bisection's report, and notes whether it is among the `available`
+    /// ones. The newest patch of 12.4 is just `12.4`, and any other has its whole version.
     fn of(version: Version, available: &[Version]) -> Self {
         let name = if newest_patch(version.release(), available) == Some(version) {
             version.release().to_string()
@@ -98,6 +100,8 @@ mod tests {
             .join(" ")
     }
 
+    /// `listed` names the releases that a bisection searches between two ends. A newest patch has
+    /// no patch number, and a question mark follows a release that cannot be fetched.
     #[test]
     fn patches_count_and_missing_releases_are_named() {
         // There never was a 12.7.
@@ -116,12 +120,15 @@ mod tests {
         );
     }
 
+    /// `listed` names the releases that a bisection searches between two ends, with a question mark
+    /// after each that cannot be fetched.
     #[test]
     fn an_end_that_cannot_be_had_is_still_the_end() {
         assert_eq!(
             listed("12.1.66", "12.4.100"),
             "12.1.66? 12.2 12.3? 12.4.99 12.4.100?"
         );
+        // 12.4.131 is the newest patch of 12.4, so both ends are the same release.
         assert_eq!(listed("12.4", "12.4.131"), "12.4");
     }
 }

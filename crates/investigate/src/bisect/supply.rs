@@ -44,7 +44,8 @@ pub(super) struct Supplied {
 }
 
 impl<'a> Supply<'a> {
-    /// Takes the candidates from a bundle. They have the flags and the environment of `like`.
+    /// Supplies a bisection from a bundle that was built in advance, for a machine that cannot
+    /// build. Only its cells with the flags and the environment of `like` take part.
     pub fn carried(candidates: Candidates, bundle: Bundle, like: Cell) -> Self {
         let experiment = Experiment::of(bundle);
         Self {
@@ -53,7 +54,8 @@ impl<'a> Supply<'a> {
         }
     }
 
-    /// Builds the candidates when they are needed, all with one host compiler and architectures.
+    /// Supplies a bisection by building each toolkit or commit when it is needed. All get one host
+    /// compiler and the same architectures, so that these differ in no comparison.
     pub fn building(candidates: Candidates, mut builder: Builder<'a>) -> Result<Self> {
         builder.pin_tools(&candidates)?;
         Ok(Self {
@@ -90,7 +92,8 @@ impl<'a> Supply<'a> {
         self.experiment_at(chosen, pairs, None)
     }
 
-    /// A result that describes the `chosen` candidates and their `pairs`, with no run in it.
+    /// The start of a bisection's result, to which the caller adds measurements. It describes the
+    /// `chosen` toolkits or commits and their `pairs`, and has no run in it.
     pub(super) fn record(&self, chosen: &[usize], pairs: &[CandidatePair]) -> Result<Record> {
         let experiment = self.experiment(chosen, pairs)?.experiment;
         // Each step of a search has a bundle of its own, so the result is of none of them.
@@ -100,7 +103,9 @@ impl<'a> Supply<'a> {
         })
     }
 
-    /// Builds a bundle that the whole search can be made from, on another machine.
+    /// Builds a bundle that the whole search can be made from, on another machine. Its own
+    /// comparisons are of each release or commit with the one before, or of each set of flags with
+    /// the empty one.
     pub fn to_carry(&self, destination: &Path) -> Result<Experiment> {
         let chosen = self.candidates.to_carry();
         let pairs = match self.candidates {
@@ -115,8 +120,9 @@ impl<'a> Supply<'a> {
         Ok(supplied.experiment)
     }
 
-    /// An experiment that compares `pairs` of the `chosen` candidates. If they have to be built,
-    /// the bundle is put at `destination`, or else in a scratch folder.
+    /// The experiment for one step of a bisection, which compares `pairs` of the `chosen` toolkits,
+    /// commits or sets of flags. If they have to be built, the bundle is put at `destination`, or
+    /// else in a scratch folder.
     fn experiment_at(
         &self,
         chosen: &[usize],
@@ -135,7 +141,8 @@ impl<'a> Supply<'a> {
 }
 
 impl Carried {
-    /// The part of the bundle's experiment that compares `pairs` of the `chosen` candidates.
+    /// The part of a ready-built bundle that one step of a bisection measures: the cells for the
+    /// `chosen` numbers in `candidates`, with `pairs` as the only comparisons.
     fn narrowed(
         &self,
         candidates: &Candidates,
@@ -159,7 +166,9 @@ impl Carried {
         Supplied { experiment, cells }
     }
 
-    /// The bundle's cell that has a candidate's commit or toolkit, its flags and its environment.
+    /// Finds the cell of a ready-built bundle that stands for the bisection's toolkit, commit or
+    /// set of flags with the number `candidate`. It must also have the flags and the environment
+    /// that the whole search shares.
     fn cell_of(&self, candidates: &Candidates, candidate: usize) -> Option<&Cell> {
         let setup = candidates.get(candidate);
         let toolkit = match candidates {

@@ -41,8 +41,9 @@ pub struct FamilyResult<'a> {
 }
 
 impl Findings<'_> {
-    /// Writes the summary and the patch. The summary has a headline, a table of launches, a
-    /// paragraph for each family, and how to apply the patch.
+    /// Writes what the `remedy` command gives the user: a patch with the changes that made kernels
+    /// faster, and a summary. The summary has a headline, a table of launches, a paragraph for each
+    /// kernel with its instances, and how to apply the patch.
     pub fn answer(&self) -> Answer {
         let confirmed = self.confirmed();
         let edited = self.rebuilder.edited(&confirmed);
@@ -73,7 +74,8 @@ impl Findings<'_> {
         }
     }
 
-    /// The changes that held in the real build.
+    /// The changes that were still faster when built into the real program. Only these go into the
+    /// patch.
     fn confirmed(&self) -> Vec<Choice<'_>> {
         let mut confirmed = Vec::new();
         for result in &self.results {
@@ -84,7 +86,8 @@ impl Findings<'_> {
         confirmed
     }
 
-    /// The summary's first sentence, which says for how many kernels a remedy was found.
+    /// The first sentence of the summary of `remedy`, the command that tries changes to make
+    /// kernels faster. It says for how many kernels one was `found`.
     fn headline(&self, found: usize) -> String {
         let kernels = count(self.results.len(), "kernel");
         let cell = &self.rebuilder.cell.id;
@@ -96,10 +99,11 @@ impl Findings<'_> {
         }
     }
 
-    /// The folder that the patch's paths start from: the deepest one that holds every project with
-    /// an edited file.
+    /// The folder that the paths in `remedy`'s patch start from: the deepest one that holds every
+    /// project with an edited file.
     fn patch_root(&self, edited: &Files) -> &Path {
         let mut roots = Vec::new();
+        // The kit is the part of the bundle that carries each project's sources.
         if let Some(kit) = self.rebuilder.kit() {
             for sources in kit.sources.values() {
                 if edited.keys().any(|path| sources.files.contains_key(path)) {
@@ -125,8 +129,10 @@ impl Findings<'_> {
         patch
     }
 
-    /// The closing paragraph, which says how the patch was confirmed and where to apply it.
+    /// The closing paragraph of `remedy`'s summary, which says how its patch was confirmed to make
+    /// kernels faster, and where to apply it.
     fn how_to_apply(&self, root: &Path) -> String {
+        // There is a plan only if the project can be built on this machine.
         let how = if self.rebuilder.plan.is_some() {
             "A copy of the source was built with the patch to confirm it."
         } else {
@@ -135,7 +141,8 @@ impl Findings<'_> {
         format!("{how} Use `git apply` in {}.", root.display())
     }
 
-    /// The lines of a table with a row for each launch. A family's first row also has its result.
+    /// The table in `remedy`'s summary, with a row for each captured launch. The first row of each
+    /// kernel also says how many changes were tried, and what the best gained.
     fn table(&self) -> Vec<String> {
         let mut table = Table::new("<>>>>>");
         table.row([
@@ -164,7 +171,8 @@ impl Findings<'_> {
         table.lines()
     }
 
-    /// The paragraph on one family, or `None` if the table says all. Paths are relative to `root`.
+    /// The paragraph of `remedy`'s summary on one kernel and its instances: the change that helped,
+    /// or why none did. It is `None` if the table says all. Paths are relative to `root`.
     fn paragraph_on(&self, result: &FamilyResult, root: &Path) -> Option<String> {
         let family = result.family;
         let mut sentences = match &result.confirmation {
@@ -193,7 +201,8 @@ impl Findings<'_> {
         Some(format!("{}: {}", family.name, sentences.join(" ")))
     }
 
-    /// A sentence on why a family had no candidates, if that is because it could not be compiled.
+    /// A sentence for `remedy`'s summary on why no change was tried on a kernel, if that is because
+    /// it could not be compiled again.
     fn why_nothing_was_tried(&self, result: &FamilyResult) -> Option<String> {
         if result.family.members.is_empty() {
             Some("The build did not make its machine code.".into())
@@ -207,8 +216,9 @@ impl Findings<'_> {
         }
     }
 
-    /// The sentences on a confirmed remedy: what it is, what it gains, and what it assumes. `ratio`
-    /// is that of the family's time in the real build, and paths are relative to `root`.
+    /// The summary's sentences on a confirmed remedy: what it is, what it gains, and what it
+    /// assumes. `family` is the kernel with all its instances, `ratio` is that of their time in the
+    /// real build, and paths are relative to `root`.
     fn remedy_in_words(
         &self,
         family: &Family,
@@ -255,7 +265,8 @@ impl Findings<'_> {
         sentences
     }
 
-    /// The first of the slowdowns that is in a benchmark of this family.
+    /// The first measured slowdown in a benchmark of this kernel or its instances, so that the
+    /// summary can say how much of it a remedy wins back.
     fn loss_of(&self, family: &Family) -> Option<&Comparison> {
         let benchmarks = family
             .requests
@@ -269,8 +280,8 @@ impl Findings<'_> {
 }
 
 impl FamilyResult<'_> {
-    /// The table's columns for the family as a whole: how many candidates were tried, and for a
-    /// confirmed remedy, its gain on replay and in the real build.
+    /// The columns of `remedy`'s table for a kernel with all its instances: how many changes were
+    /// tried, and for a confirmed remedy, its gain on replay and in the real build.
     fn columns(&self) -> Vec<String> {
         let mut columns = vec![self.tried.to_string()];
         if let Confirmation::Confirmed { winner, ratio } = &self.confirmation {
@@ -285,10 +296,12 @@ impl FamilyResult<'_> {
     }
 }
 
-/// A sentence on how the remedies change a program's `gpu_time`.
+/// A sentence for `remedy`'s summary on how the changes that it found alter a program's `gpu_time`.
+/// It can say that nothing else got slower, since a change is confirmed only then.
 fn total_in_words(total: &Comparison) -> String {
     let amount = change(total.ratio().unwrap_or(1.0));
     let interval = report::words::interval(total);
+    // The gain is in doubt if the ratio's confidence interval reaches 1.
     let doubt = if total.high().is_none_or(|high| high < 1.0) {
         ""
     } else {

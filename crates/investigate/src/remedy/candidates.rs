@@ -34,10 +34,10 @@ struct Trials {
     to_build: Vec<Change>,
 }
 
-/// Compiles the candidates of each family. Changes that do not compile are left out, as are those
-/// that give the same machine code as the original or as an earlier candidate.
-///
-/// `code` must have the source lines of the loops in which one of the `causes` lies.
+/// Compiles the changes that may speed up each family, which is a kernel with all its instances, so
+/// that they can be timed. Changes that do not compile are left out, as are those that give the
+/// same machine code as the original or as an earlier change. `code` must have the source lines of
+/// the loops in which one of the `causes` lies.
 pub fn compile(
     rebuilder: &Rebuilder,
     families: &[Family],
@@ -63,7 +63,9 @@ pub fn compile(
 }
 
 impl Trials {
-    /// Sorts changes by how they can be compiled, and drops those that cannot be.
+    /// Sorts the changes to try on a kernel into those that ptxas alone can make, which is quick,
+    /// and those that take a build of the project, of which only a few are kept. Those that neither
+    /// can make are dropped.
     fn of(rebuilder: &Rebuilder, family: &Family, changes: Vec<Change>) -> Self {
         let mut trials = Self::default();
         for change in changes {
@@ -87,7 +89,8 @@ fn assemble_all(rebuilder: &Rebuilder, family: &Family, changes: &[Change]) -> V
         .collect()
 }
 
-/// Makes a candidate with ptxas alone. To save time, its cubins hold only the kernels that ran.
+/// Compiles one proposed change to a kernel with ptxas alone, so that it can be timed against the
+/// original. To save time, its cubins hold only the kernels that ran.
 fn assemble(rebuilder: &Rebuilder, choice: Choice) -> Result<Candidate> {
     let symbols_by_code_unit = choice
         .family
@@ -104,10 +107,10 @@ fn assemble(rebuilder: &Rebuilder, choice: Choice) -> Result<Candidate> {
     Ok(Candidate { change, cubins })
 }
 
-/// Adds to each family's candidates those that take a build of the project.
-///
-/// One build serves a change of every family: the first build their first changes, and so on. If a
-/// build fails, all its changes are left out.
+/// Compiles the proposed changes that ptxas alone cannot make, by building the patched project, and
+/// adds their machine code to each kernel's `candidates` for timing. Builds are slow, so one serves
+/// a change of every kernel: the first build their first changes, and so on. If a build fails, all
+/// its changes are left out.
 fn add_built(
     rebuilder: &Rebuilder,
     families: &[Family],
@@ -136,8 +139,8 @@ fn add_built(
     }
 }
 
-/// Keeps only the candidates that have all the family's launched kernels, with instructions that
-/// neither the original nor an earlier candidate has.
+/// Drops the changed versions of a kernel that are not worth timing: those that lack an instance
+/// that ran, and those with the same instructions as the original or an earlier version.
 fn drop_duplicates(family: &Family, candidates: &mut Vec<Candidate>) {
     let original = family
         .launched()
@@ -151,7 +154,8 @@ fn drop_duplicates(family: &Family, candidates: &mut Vec<Candidate>) {
 }
 
 impl Candidate {
-    /// The digest of the new instructions of each member that ran, or `None` if one is missing.
+    /// The digest of the changed instructions of each instance of the kernel that ran, or `None` if
+    /// one is missing. Two changes with the same digests need not both be timed.
     fn digests(&self, family: &Family) -> Option<Vec<String>> {
         let mut digests = Vec::new();
         for member in family.launched() {

@@ -78,7 +78,8 @@ pub struct LargestBlock {
     pub is_declared: bool,
 }
 
-/// The changes to try on one kernel that `compiler` supports, the likeliest first.
+/// The register caps and launch bounds that `remedy` tries on one kernel, the likeliest first. All
+/// leave room for its largest `block`, and are supported by `compiler`.
 pub fn for_kernel(block: LargestBlock, compiler: Version) -> Vec<Change> {
     let mut caps = Vec::new();
     // nvcc refuses a cap beside bounds.
@@ -91,6 +92,7 @@ pub fn for_kernel(block: LargestBlock, compiler: Version) -> Vec<Change> {
             .collect();
     }
 
+    // A kernel that declares bounds keeps its own number of threads.
     let threads = if block.is_declared {
         None
     } else {
@@ -101,6 +103,7 @@ pub fn for_kernel(block: LargestBlock, compiler: Version) -> Vec<Change> {
         .filter(|blocks| blocks * block.threads <= THREADS_PER_MULTIPROCESSOR)
         .map(Some)
         .collect_vec();
+    // Bounds with no minimum of blocks are tried too.
     block_counts.push(None);
     let bounds = block_counts.iter().map(|&blocks| {
         Change::Bounds(Bounds {
@@ -125,7 +128,8 @@ pub fn for_kernel(block: LargestBlock, compiler: Version) -> Vec<Change> {
     changes
 }
 
-/// The changes to try on a whole file. `older` is a cell with an older toolkit, if there is one.
+/// The changes that `remedy` tries on a slow kernel's whole file: ptxas options, and going back to
+/// an older compiler. `older` is a cell with an older toolkit, if there is one.
 pub fn for_file(older: Option<&CellId>) -> Vec<Change> {
     let mut changes = Vec::from(PTXAS_OPTIONS.map(Change::PtxasOption));
     if let Some(cell) = older {
@@ -154,8 +158,9 @@ impl Change {
         matches!(self, Self::Bounds(bounds) if bounds.spills_to_shared)
     }
 
-    /// Makes the change to the kernels with these symbols in `ptx`. A change that is not one of
-    /// PTX directives or of ptxas's options does nothing here.
+    /// Makes the change to the kernels with these symbols in `ptx`. A change that is not one of PTX
+    /// directives or of ptxas's options does nothing here. This lets ptxas try a change without a
+    /// build of the source.
     pub fn apply(&self, ptx: &mut Ptx, symbols: &[&str]) {
         match self {
             Self::Cap(registers) => {
@@ -208,7 +213,9 @@ impl Change {
         assumptions
     }
 
-    /// The limit that the change puts on the threads in a block, if it sets a new one.
+    /// The limit that the change puts on the threads in a block, if it sets a new one. A cap on
+    /// registers sets one too, since a block's registers must fit on one multiprocessor. The user
+    /// is warned that larger launches will fail.
     fn most_threads(&self) -> Option<u32> {
         match self {
             Self::Cap(registers) => {
@@ -317,6 +324,7 @@ mod tests {
                 }
             }
         }
+        // nvcc 12.0 has neither caps on a kernel's registers nor spills to shared memory.
         for change in for_unbounded(128, Version::new(12, 0)) {
             assert!(matches!(change, Change::Bounds(bounds) if !bounds.spills_to_shared));
         }

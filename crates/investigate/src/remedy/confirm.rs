@@ -61,8 +61,10 @@ struct Attempt {
     doubted_workloads: Vec<String>,
 }
 
-/// Builds each family's best winner into the real programs, and measures them. Changes that fail
-/// there are dropped, and the rest are tried again. `requests` are the launches of all kernels.
+/// Checks that the changes which won the first timings hold in the real programs, since a replay's
+/// caches are not a program's. It builds in the best change of each family, which is a kernel with
+/// all its instances, and measures. Changes that fail there are dropped, and the rest are tried
+/// again. `requests` are the launches of all kernels.
 pub fn confirm(
     rebuilder: &Rebuilder,
     families: &[Family],
@@ -70,6 +72,7 @@ pub fn confirm(
     requests: &[CaptureRequest],
 ) -> Result<Confirmations> {
     let mut queues = winners.into_iter().map(Queue::from).collect_vec();
+    // A change to a whole file rules out those to its other kernels, so one side must go first.
     settle_whole_files(rebuilder, families, &mut queues, requests)?;
     let mut by_family = vec![Confirmation::NothingFaster; families.len()];
     let mut totals = Vec::new();
@@ -108,8 +111,9 @@ pub fn confirm(
     Ok(Confirmations { by_family, totals })
 }
 
-/// Drops a refused winner from the front of its queue. After the first attempt the runners-up stay,
-/// but for changes to a whole file. After any later attempt, the family is given up.
+/// Drops a change that failed in the real build from the front of its kernel's queue of changes to
+/// confirm. Each attempt takes a build, so a runner-up gets its turn only after the first attempt,
+/// and only if it is no change to a whole file. After any later attempt, the kernel is given up.
 fn give_way(queue: &mut Queue, attempt_number: usize) {
     queue.pop_front();
     if attempt_number == FIRST_ATTEMPT {
@@ -120,7 +124,8 @@ fn give_way(queue: &mut Queue, attempt_number: usize) {
 }
 
 impl Attempt {
-    /// Builds all the changes together, and measures the workloads that they reach.
+    /// Builds all the proposed remedies together, measures the programs and libraries that they
+    /// reach against the unchanged ones, and notes what speaks against each remedy.
     fn make(rebuilder: &Rebuilder, choices: &[Choice]) -> Result<Self> {
         let overlay = match rebuilder.make(choices, Prefer::PatchedSource) {
             Ok(overlay) => overlay,
@@ -149,7 +154,9 @@ impl Attempt {
         Ok(Self::new(choices, objections, judged.comparisons))
     }
 
-    /// Notes which workloads are in doubt, given the objection to each of the `choices`.
+    /// Records a trial build with several changes in it, given the objection to each of the
+    /// `choices`. A program or library that holds a refused change is in doubt, and confirms none
+    /// of its other changes.
     fn new(
         choices: &[Choice],
         objections: Vec<Option<String>>,
@@ -173,7 +180,10 @@ impl Attempt {
         !self.comparisons.is_empty() && !self.doubted_workloads.contains(workload)
     }
 
-    /// The ratio of a family's time in the changed build, if all its workloads passed.
+    /// The gain that `remedy` reports for a kernel, as the real program showed it: the time of the
+    /// kernel, over all instances of its template, with the remedy, divided by that without. It is
+    /// `None` if a program or library that runs the kernel was not measured, or had a remedy in it
+    /// that failed this check, since that casts doubt on its other times.
     fn confirmed_ratio(&self, family: &Family) -> Option<f64> {
         if !family.workloads().all(|workload| self.has_passed(workload)) {
             return None;
@@ -208,10 +218,10 @@ fn build_errors(
     errors
 }
 
-/// Decides between a family's change to a whole file and the changes of other families in it.
-///
-/// Such a change rules out the others. So it stays only if it is its family's best, gains more than
-/// all of them together, and leaves the output of every other kernel as it is.
+/// Decides between a change that speeds up one kernel by compiling its whole file differently, and
+/// the changes that are queued for other kernels in that file. Such a change rules out the others.
+/// So it stays only if it is its kernel's best, gains more than all of them together, and leaves
+/// the output of every other kernel as it is.
 fn settle_whole_files(
     rebuilder: &Rebuilder,
     families: &[Family],

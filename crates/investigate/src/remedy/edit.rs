@@ -37,8 +37,9 @@ impl Replacement {
     }
 }
 
-/// The edits that make a change to the kernel with this definition. It is `None` for a change that
-/// can be given only in words.
+/// The source edits for a `change` that `remedy` proposes to undo a slowdown of `kernel`. It is
+/// `None` if there can be no patch, so that the change is given only in words: it is an option or
+/// another toolkit, or the source to edit was not found.
 pub fn edits_for(change: &Change, kernel: Option<&Definition>, files: &Files) -> Option<Vec<Edit>> {
     let mut replacements = Vec::new();
     let path = match change {
@@ -76,6 +77,7 @@ pub fn edits_for(change: &Change, kernel: Option<&Definition>, files: &Files) ->
 /// It is `None` if the text and the binary disagree on whether the kernel has bounds. Bounds that
 /// only the binary has come from a macro, and bounds that only the text has are not compiled.
 fn set_limit(change: &Change, head: &Head, text: &str) -> Option<Vec<Replacement>> {
+    // `remedy` gives no number of threads exactly where the compiled kernel has its own bound.
     let binary_has_bounds = matches!(change, Change::Bounds(Bounds { threads: None, .. }));
     let text_has_bounds = head.limits.iter().any(|limit| !limit.is_cap);
     if binary_has_bounds != text_has_bounds {
@@ -103,7 +105,8 @@ fn set_limit(change: &Change, head: &Head, text: &str) -> Option<Vec<Replacement
     Some(replacements)
 }
 
-/// The source text of a register cap or of launch bounds, to replace a limit with `old_arguments`.
+/// The `__maxnreg__(…)` or `__launch_bounds__(…)` that `remedy`'s patch puts on a kernel.
+/// `old_arguments` are those of the limit that it replaces, if there is one.
 fn spell_limit(change: &Change, old_arguments: &[&str]) -> String {
     let Change::Bounds(bounds) = change else {
         return change.to_string();
@@ -127,8 +130,8 @@ fn spell_limit(change: &Change, old_arguments: &[&str]) -> String {
     format!("{BOUNDS}({})", arguments.join(", "))
 }
 
-/// Starts a kernel's body with the pragma that allows spills to shared memory. It gets a line of
-/// its own if the opening brace ends a line.
+/// The edit for `remedy`'s patch that starts a kernel's body with the pragma that allows spills to
+/// shared memory. It gets a line of its own if the opening brace ends a line.
 fn allow_shared_spills(head: &Head, text: &str) -> Replacement {
     let body = &text[head.body..];
     let lead = if body.starts_with("\r\n") {
@@ -142,7 +145,8 @@ fn allow_shared_spills(head: &Head, text: &str) -> Replacement {
 }
 
 /// Puts `#pragma unroll` above the loop whose line starts at the offset `start`, with that line's
-/// indentation and ending. A pragma that is there already is replaced.
+/// indentation and ending. A pragma that is there already is replaced. `remedy` tries this on a
+/// loop that may have lost its unrolling.
 fn unroll(text: &str, start: usize, times: u32) -> Replacement {
     static PRAGMA_AT_END: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+unroll[^\n]*\n\z").expect("the pattern is valid")
@@ -158,6 +162,7 @@ fn unroll(text: &str, start: usize, times: u32) -> Replacement {
 }
 
 /// Puts `__forceinline__` on one definition of a function, in place of any other word on inlining.
+/// `remedy` tries this on a function that may no longer be inlined.
 fn force_inline(head: &Head, text: &str) -> Replacement {
     static INLINING_WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\b(?:inline|__inline__|__noinline__|__forceinline__)\b")
@@ -176,6 +181,7 @@ fn force_inline(head: &Head, text: &str) -> Replacement {
 }
 
 /// The files that `edits` change, as they are afterwards. Of edits that overlap, only one is made.
+/// They are what a trial build compiles, and what the patch is made from.
 pub fn edited(files: &Files, edits: impl IntoIterator<Item = Edit>) -> Files {
     let by_path = edits
         .into_iter()
@@ -206,6 +212,8 @@ mod tests {
     use super::super::source::{FUNCTION, Index, KERNEL, tests::sources};
     use super::*;
 
+    /// New launch bounds for a test to apply. With no `threads`, the kernel keeps its own bound on
+    /// them.
     fn bounds(threads: Option<u32>, blocks: Option<u32>) -> Change {
         Change::Bounds(Bounds {
             threads,
@@ -253,6 +261,8 @@ mod tests {
         );
     }
 
+    /// `remedy` makes no patch, and only describes the change, where a macro hides a kernel's
+    /// bounds or where those in its text are not compiled.
     #[test]
     fn bounds_that_the_text_and_the_binary_disagree_on_are_left_to_words() {
         assert_eq!(

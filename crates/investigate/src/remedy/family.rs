@@ -45,9 +45,10 @@ struct Key {
     name: String,
 }
 
-/// The families that have a capture request that `is_wanted`, with those that take most time first.
-///
-/// Each is given all the `requests` of its kernels, wanted or not, since a change reaches them all.
+/// Groups the kernels that `remedy` is to speed up into families: all instances and overloads of
+/// one definition in the source. It returns those with a launch that `is_wanted`, with those that
+/// take most time first. Each is given all the `requests` to capture its kernels, wanted or not,
+/// since a change to the source reaches them all.
 pub fn families(
     code_units: &[CodeUnit],
     kit: Option<&Kit>,
@@ -88,8 +89,9 @@ pub fn families(
         .collect()
 }
 
-/// Groups the kernels in `code_units` that have one of the wanted bare names by their definitions.
-/// The families have their members, and no capture requests yet.
+/// Groups the compiled kernels in `code_units` into families by the definition that they come from,
+/// since one edit to it changes all its instances and overloads. `wanted_names` have no namespaces
+/// or arguments. The families have their kernels, and no launches to capture yet.
 fn built_families(
     code_units: &[CodeUnit],
     kit: Option<&Kit>,
@@ -98,10 +100,13 @@ fn built_families(
     let mut families = IndexMap::new();
     let numbered = code_units.iter().enumerate();
     for (workload, own_code_units) in &numbered.chunk_by(|(_, code_unit)| &code_unit.workload) {
+        // The kit has the source files that the bundle carries, in which definitions are looked up.
         let sources = kit.and_then(|kit| kit.sources.get(workload));
         let index = sources.map(|sources| Index::new(sources, KERNEL));
         for (code_unit_index, code_unit) in own_code_units {
             let mut by_name = members_by_name(code_unit, code_unit_index);
+            // If several files define a name, the kernels that were compiled with it tell which is
+            // meant.
             let neighbours = by_name.keys().cloned().collect_vec();
             by_name.retain(|name, _| wanted_names.contains(name));
             for (name, members) in by_name {
@@ -127,7 +132,8 @@ fn built_families(
     families
 }
 
-/// The kernels of one code unit, grouped by their bare names.
+/// The kernels of one compiled file, grouped by their names without namespaces or arguments. That
+/// brings together the instances and overloads that one edit to the source would reach.
 fn members_by_name(code_unit: &CodeUnit, code_unit_index: usize) -> BTreeMap<String, Vec<Member>> {
     let mut by_name: BTreeMap<String, Vec<Member>> = BTreeMap::new();
     for kernel in &code_unit.unit.cubin.entries {
@@ -154,7 +160,9 @@ impl Family {
         })
     }
 
-    /// Takes the family's own launches, and its largest block, from what a capture found.
+    /// Takes from a capture of many kernels the launches of this kernel and its instances, on which
+    /// changes are then timed. It also notes their largest block, which new launch bounds must
+    /// allow.
     pub fn take_launches(&mut self, captured: &Launches) {
         self.launches = self
             .requests
@@ -207,8 +215,9 @@ impl Family {
         self.requests.iter().any(|request| request.kernel == name)
     }
 
-    /// The ratio by which its whole time changes: the weighted mean of the ratio of each capture
-    /// request. It is `None` if a capture request has no ratio.
+    /// The ratio by which the whole time of this kernel and its instances changes, by which a
+    /// remedy is ranked. It is the mean of the ratio of each launch, weighted by its share of the
+    /// time. It is `None` if a launch has no ratio.
     pub fn ratio(&self, ratio_of: impl Fn(&CaptureRequest) -> Option<f64>) -> Option<f64> {
         let changed_time: Option<f64> = self
             .requests

@@ -71,6 +71,7 @@ fn is_of_a_probe(comparison: &Comparison) -> bool {
 /// Looks for changes that make the slow kernels of an experiment faster, and confirms them.
 pub fn find(experiment: Experiment, request: &Request) -> Result<Answer> {
     let experiment = experiment.with_only_traces();
+    // A first run chooses the cell to speed up, and shows which of its kernels are slower.
     let Some(survey) = Survey::take(&experiment, request)? else {
         let summary =
             "No kernel is slower. --only KERNEL looks for a gain even so, and --only '*' in all.\n";
@@ -79,6 +80,7 @@ pub fn find(experiment: Experiment, request: &Request) -> Result<Answer> {
             patch: String::new(),
         });
     };
+    // Launches of those kernels are captured, so that changes can be timed without their program.
     let requests = survey.requests(experiment.contents());
     let wanted = survey.wanted_requests(&requests, request.only)?;
     let rebuilder = Rebuilder::new(&experiment, &survey.cell, request);
@@ -87,6 +89,7 @@ pub fn find(experiment: Experiment, request: &Request) -> Result<Answer> {
     say("Compiling candidates");
     let code = code_with_loop_lines(&experiment, request)?;
     let causes = causes_in(experiment.design(), &code);
+    // Changed versions of each kernel are compiled and timed, and then the best are confirmed.
     let candidates = candidates::compile(&rebuilder, &families, &code, &causes)?;
     let winners = screen::winners(&rebuilder, &families, &candidates)?;
     let confirmations = confirm::confirm(&rebuilder, &families, winners, &requests)?;
@@ -108,7 +111,9 @@ pub fn find(experiment: Experiment, request: &Request) -> Result<Answer> {
     Ok(findings.answer())
 }
 
-/// Finds the families of the `wanted` kernels, and captures every launch of theirs in `requests`.
+/// Groups the `wanted` kernels with the other instances of their definitions, which an edit would
+/// change too. It captures every launch of theirs in `requests`, so that changes can be timed on
+/// replay without running the program.
 fn capture_families(
     rebuilder: &Rebuilder,
     requests: &[CaptureRequest],
@@ -139,7 +144,8 @@ fn capture_families(
 }
 
 /// The experiment's generated code. If a loop is no longer unrolled and its line is not known, the
-/// project is built once more to find the line, where that is possible.
+/// project is built once more to find the line, where that is possible. A patch needs that line to
+/// place `#pragma unroll`.
 fn code_with_loop_lines(experiment: &Experiment, request: &Request) -> Result<Code> {
     let mut code = experiment.contents().code.clone();
     let needs_line = |cause: &Cause| cause.kind == CauseKind::LostUnrolling && cause.lacks_line;

@@ -21,8 +21,9 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// For each of the changes in the build, why it must go, or `None` if nothing speaks against
-    /// it.
+    /// For each of the proposed remedies in a measured build, why it must go, or `None` if nothing
+    /// speaks against it. Each is judged by its own kernels first. If all in a program pass and
+    /// something else in it got worse, one of them is blamed.
     pub fn objections(&self, choices: &[Choice]) -> Vec<Option<String>> {
         let mut objections = choices
             .iter()
@@ -53,8 +54,9 @@ impl Evidence<'_> {
         objections
     }
 
-    /// Why the change to a family must go, judging by its own kernels: they were not timed, they
-    /// are not faster, or their output was checked neither on replay nor in the program.
+    /// Why a proposed remedy must go, judging only by the kernels that it changes, which are
+    /// `family`: they were not timed, they are not faster, or their output was checked neither on
+    /// replay nor in the program.
     fn objection_to(&self, family: &Family) -> Option<String> {
         let timing_of = |request: &CaptureRequest| {
             kernel_timing(self.comparisons, &request.benchmark, self.changed)
@@ -78,12 +80,13 @@ impl Evidence<'_> {
     }
 
     /// The first thing that got worse anywhere in a workload: an output, a time, or how often a
-    /// kernel is launched.
+    /// kernel is launched. A remedy that speeds up one kernel is refused if it does such harm.
     fn harm_to(&self, workload: &str) -> Option<String> {
         let in_a_verdict = self
             .comparisons
             .iter()
             .filter(|comparison| self.is_inside(&comparison.benchmark, workload))
+            // Copies, API calls, replays and kernels with next to no time do not count.
             .filter(|comparison| !comparison.is_detail())
             .find_map(harm_in);
         if in_a_verdict.is_some() {
@@ -98,10 +101,10 @@ impl Evidence<'_> {
         None
     }
 
-    /// Whether the run's benchmark `name` belongs to a workload.
-    ///
-    /// A program has a benchmark of its own name, and parts. A library has no such benchmark, and
-    /// is taken to hold every benchmark that is not a traced program or a part of one.
+    /// Whether the run's benchmark `name` belongs to the program or library `workload`, so that
+    /// harm to it counts against a remedy there. A program has a benchmark of its own name, and
+    /// parts such as its kernels. A library has no such benchmark, and is taken to hold every
+    /// benchmark that is not a traced program or a part of one.
     fn is_inside(&self, name: &str, workload: &str) -> bool {
         let benchmark = &self.run.benchmarks[name];
         if let Some(part) = &benchmark.part {
@@ -112,7 +115,8 @@ impl Evidence<'_> {
     }
 
     /// Whether the benchmark is a kernel that the original build always launches equally often, and
-    /// that the changed build launches less often than that in every run.
+    /// that the changed build launches less often than that in every run. That betrays launches
+    /// which new bounds made fail, and which the program did not notice.
     fn has_lost_launches(&self, benchmark: &Benchmark) -> bool {
         let calls = match &benchmark.part {
             Some(part) if part.kind == PartKind::Kernel => &part.calls,
@@ -128,13 +132,15 @@ impl Evidence<'_> {
         };
         match calls.get(&self.changed.itself()) {
             Some(counts) => counts.iter().all(|count| count < usual),
+            // The changed build never launched it.
             None => true,
         }
     }
 }
 
-/// The harm that one comparison shows, if any. A program's total `gpu_time` must have been
-/// measured, and should have fallen. Anything else must only not be wrong, broken or slower.
+/// The harm that one comparison of a remedied build with the original shows, if any, as a reason to
+/// refuse the remedy. A program's total `gpu_time` must have been measured, and should have fallen.
+/// Anything else must only not be wrong, broken or slower.
 fn harm_in(comparison: &Comparison) -> Option<String> {
     let name = &comparison.benchmark;
     let verdict = comparison.verdict();

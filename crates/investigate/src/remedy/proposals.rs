@@ -28,7 +28,8 @@ struct LoopStart {
     line: usize,
 }
 
-/// The changes to try on a family: first those that `causes` point at, and then the usual ones.
+/// The changes that may speed up a kernel and its instances: first those that would undo the
+/// `causes` of its slowdown, and then the usual ones.
 pub fn for_family(
     rebuilder: &Rebuilder,
     family: &Family,
@@ -43,8 +44,9 @@ pub fn for_family(
     changes
 }
 
-/// The changes that are tried whatever the cause: limits on the kernel if it is the user's, and
-/// then the changes to its whole file.
+/// The changes that `remedy` tries on a slow kernel whatever the cause: register caps and launch
+/// bounds if the kernel is the user's to edit, and then the changes to how its whole file is
+/// compiled.
 fn usual(rebuilder: &Rebuilder, family: &Family) -> Vec<Change> {
     let Some(first) = family.members.first() else {
         return Vec::new();
@@ -70,8 +72,10 @@ fn is_from_a_library(readable_name: &str) -> bool {
         .any(|namespace| name.starts_with(namespace))
 }
 
-/// The block size to choose a family's limits for: the smallest bound of the members that ran, or
-/// with no bounds, the largest launch. It is `None` if only some of the members have bounds.
+/// The block size that a new register cap or launch bounds must allow, for a kernel and its
+/// instances. It is the smallest `__launch_bounds__` of the instances that ran, or with no bounds,
+/// the largest launch. It is `None` if only some instances have bounds, since no one edit then
+/// suits all.
 fn largest_block(family: &Family) -> Option<LargestBlock> {
     let is_declared = family
         .members
@@ -93,8 +97,8 @@ fn largest_block(family: &Family) -> Option<LargestBlock> {
     })
 }
 
-/// The changes to the source that would undo a cause, if it is a loss of unrolling or of inlining
-/// in one of the family's kernels.
+/// The changes to the source that would undo a diagnosed cause of a slowdown, if it is a loss of
+/// unrolling or of inlining in one of the kernels in `family`.
 fn for_cause(rebuilder: &Rebuilder, family: &Family, code: &Code, cause: &Cause) -> Vec<Change> {
     if cause.cell != rebuilder.cell.id {
         return Vec::new();
@@ -115,8 +119,9 @@ fn for_cause(rebuilder: &Rebuilder, family: &Family, code: &Code, cause: &Cause)
     }
 }
 
-/// The kernel that a cause is about, as `cell` has it, provided that it is a family member that
-/// ran.
+/// The kernel that a diagnosed cause of a slowdown is about, as `cell` has it, whose loops and
+/// calls show what to edit. It is `None` unless the kernel ran and is among those being remedied,
+/// in `family`.
 fn kernel_of<'a>(
     cause: &Cause,
     cell: &CellId,
@@ -132,7 +137,8 @@ fn kernel_of<'a>(
         .find(|kernel| Some(kernel.label()) == cause.kernel && launched.contains(&&kernel.name))
 }
 
-/// A change for each unroll factor, for each of the kernel's loops that the cause's evidence names.
+/// The `#pragma unroll` changes to try where the compiler has stopped unrolling: one for each
+/// factor, for each of the kernel's loops that the cause's evidence names.
 fn unrollings(cause: &Cause, kernel: &Kernel, family: &Family, sources: &Sources) -> Vec<Change> {
     let locations = kernel
         .regions
@@ -159,8 +165,8 @@ fn unrollings(cause: &Cause, kernel: &Kernel, family: &Family, sources: &Sources
     changes
 }
 
-/// The path of the source with the same file name as `file`. Of several, the one that defines the
-/// family is preferred.
+/// Finds the source to edit for a `file` that a loop's line information names, going by the file
+/// name alone. Of several, the one that defines the kernel is preferred.
 fn source_named<'a>(file: &Path, family: &Family, sources: &'a Sources) -> Option<&'a PathBuf> {
     let own_path = family.definition.as_ref().map(|own| &own.path);
     sources
@@ -171,7 +177,8 @@ fn source_named<'a>(file: &Path, family: &Family, sources: &'a Sources) -> Optio
 }
 
 /// A change that forces inlining, for each function that the kernel calls and did not call in the
-/// baseline. With no kernel `in_baseline`, that is every function that it calls.
+/// baseline. With no kernel `in_baseline`, that is every function that it calls. These undo a
+/// slowdown that comes from the compiler no longer inlining.
 fn inlinings(kernel: &Kernel, in_baseline: Option<&Kernel>, sources: &Sources) -> Vec<Change> {
     let index = Index::new(sources, FUNCTION);
     let mut changes = Vec::new();
@@ -185,6 +192,7 @@ fn inlinings(kernel: &Kernel, in_baseline: Option<&Kernel>, sources: &Sources) -
 }
 
 /// The nearest line that starts a loop, at or above the line that has the number `last_line`.
+/// `#pragma unroll` must go above it, and the machine code gives only the line that ends the loop.
 fn loop_start(text: &str, last_line: usize) -> Option<LoopStart> {
     let mut offsets = vec![0];
     offsets.extend(text.match_indices('\n').map(|(newline, _)| newline + 1));
@@ -198,7 +206,8 @@ fn loop_start(text: &str, last_line: usize) -> Option<LoopStart> {
     None
 }
 
-/// Whether the first word on the text's first line is `for`, `while` or `do`.
+/// Whether the first word on the text's first line is `for`, `while` or `do`. `#pragma unroll` can
+/// go only above such a line.
 fn starts_with_a_loop(text: &str) -> bool {
     let first_word = text
         .trim_start_matches([' ', '\t'])

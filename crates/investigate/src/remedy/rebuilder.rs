@@ -78,7 +78,9 @@ impl<'a> Choice<'a> {
 }
 
 impl<'a> Rebuilder<'a> {
-    /// Reads the device code of a cell from the experiment's bundle, and looks for its ptxas.
+    /// Gathers what it takes to compile a slow cell's kernels again with changes: its device code
+    /// and sources from the experiment's bundle, its ptxas, and the code of a baseline with an
+    /// older toolkit.
     pub fn new(experiment: &'a Experiment, cell: &'a Cell, request: &Request<'a>) -> Self {
         let ptxas = find_ptxas(experiment, &cell.id, request.store);
         let code_units = code_units_in_bundle(experiment, &cell.id, request.gpu);
@@ -87,6 +89,7 @@ impl<'a> Rebuilder<'a> {
             code_units: code_units_in_bundle(experiment, cell, request.gpu),
         });
         let mut files = Files::new();
+        // Only a bundle that was built for `remedy` has a kit, which holds the sources.
         if let Some(kit) = &experiment.bundle().manifest.kit {
             for sources in kit.sources.values() {
                 files.extend(sources.files.clone());
@@ -110,7 +113,9 @@ impl<'a> Rebuilder<'a> {
         self.experiment.bundle().manifest.kit.as_ref()
     }
 
-    /// The sources of the first of the family's workloads whose sources the bundle carries.
+    /// The sources in which to look for loops and functions to edit for these kernels. They are
+    /// those of the first program or library that launches them and whose sources the bundle
+    /// carries.
     pub fn sources_of(&self, family: &Family) -> Option<&'a Sources> {
         let kit = self.kit()?;
         family
@@ -141,10 +146,10 @@ impl<'a> Rebuilder<'a> {
         self.ptxas.is_some() && family.code_units().all(has_ptx)
     }
 
-    /// Assembles one code unit with these changes. `code_unit_index` is its place among the cell's
-    /// code units.
-    ///
-    /// With `only`, the cubin has just the kernels with those symbols, which is quicker.
+    /// Makes the cubin of one compiled file with these changes, by editing its PTX and running
+    /// ptxas, which is quicker than building the project. `code_unit_index` is the file's place
+    /// among the cell's. With `only`, the cubin has just the kernels with those symbols, which is
+    /// quicker still.
     pub fn assemble(
         &self,
         code_unit: &CodeUnit,
@@ -153,6 +158,8 @@ impl<'a> Rebuilder<'a> {
         only: Option<&[&str]>,
     ) -> Result<Cubin> {
         let mut ptx = &code_unit.unit.ptx;
+        // Going back to the older toolkit takes its cubin as it is, and going back to only its
+        // front end starts from its PTX.
         for choice in choices {
             match choice.change {
                 Change::OlderToolkit(_) => {
@@ -177,8 +184,9 @@ impl<'a> Rebuilder<'a> {
         self.run_ptxas(ptx, code_unit.unit.arch, only)
     }
 
-    /// The older toolkit's version of a code unit: the one of the same workload with the same
-    /// symbols.
+    /// The older toolkit's version of a compiled file: the one of the same program or library with
+    /// the same symbols. A remedy that goes back to that toolkit takes its PTX or machine code from
+    /// there.
     fn older_code_unit(&self, code_unit: &CodeUnit) -> Result<&CodeUnit> {
         let candidates = self
             .older
@@ -192,6 +200,7 @@ impl<'a> Rebuilder<'a> {
     }
 
     /// Assembles PTX for `arch`. With `only`, just the kernels with those symbols are assembled.
+    /// `remedy` makes a changed kernel in this way without building the project.
     fn run_ptxas(&self, ptx: Ptx, arch: Arch, only: Option<&[&str]>) -> Result<Cubin> {
         let folder = tempfile::tempdir()?;
         fs_err::write(folder.path().join("in.ptx"), ptx.text)?;
@@ -205,6 +214,7 @@ impl<'a> Rebuilder<'a> {
         }
         command.args(["in.ptx", "-o", "out.cubin"]);
         let output = command.output().context("cannot run ptxas")?;
+        // If the whole job is being stopped, that must not be taken for a failure of ptxas.
         host::interrupt::wait_if_terminated(output.status);
         ensure!(
             output.status.success(),
@@ -214,10 +224,9 @@ impl<'a> Rebuilder<'a> {
         Cubin::parse(fs_err::read(folder.path().join("out.cubin"))?)
     }
 
-    /// Makes the cell's binaries with all these changes in them.
-    ///
-    /// Some changes are built from the patched source. The others are then assembled with ptxas,
-    /// and put into copies of the binaries.
+    /// Makes a slow cell's binaries with the changes that `remedy` tries as a fix, so that they can
+    /// be timed against the originals. Some changes are built from the patched source. The others
+    /// are then assembled with ptxas, and put into copies of the binaries.
     pub fn make(&self, choices: &[Choice], prefer: Prefer) -> Result<Overlay> {
         let overlay = Overlay::new_in(&self.store.cache_dir().join("builds/scratch"))?;
         let (to_build, to_assemble): (Vec<Choice>, Vec<Choice>) =
@@ -238,8 +247,9 @@ impl<'a> Rebuilder<'a> {
         Ok(overlay)
     }
 
-    /// The cell's device code with the overlay laid over it, in the same order as its own code
-    /// units.
+    /// The device code of each of the cell's compiled files, read from the changed binaries in
+    /// `overlay` where it has them, and else from the originals. The order is that of the original
+    /// code, so that indices into that stay valid.
     pub fn code_units_of(&self, overlay: &Overlay) -> Result<Vec<CodeUnit>> {
         let locate = |binary: &str| overlay.locate(binary, self.experiment.root());
         let code_units =
@@ -251,8 +261,9 @@ impl<'a> Rebuilder<'a> {
         Ok(code_units)
     }
 
-    /// Assembles each code unit that the changes reach, and puts it into the overlay's copy of its
-    /// binary.
+    /// Makes these changes without building the project. It runs ptxas on each compiled file that
+    /// they reach, and swaps the new machine code into a copy of its binary in `overlay`, the
+    /// folder of changed binaries.
     fn assemble_into(&self, overlay: &Overlay, choices: &[Choice]) -> Result<()> {
         let code_units = self.code_units_of(overlay)?;
         let mut choices_by_code_unit: BTreeMap<usize, Vec<Choice>> = BTreeMap::new();
@@ -273,14 +284,16 @@ impl<'a> Rebuilder<'a> {
         Ok(())
     }
 
-    /// Builds the workloads that the changes reach from patched sources, and adds their binaries to
-    /// the overlay.
+    /// Makes these changes as the user would, by building the programs and libraries that they
+    /// reach from patched sources. The binaries go into `overlay`, the folder of changed binaries
+    /// that is timed against the originals.
     fn build_into(&self, overlay: &Overlay, plan: &Plan, choices: &[Choice]) -> Result<()> {
         let scratch = tempfile::tempdir_in(overlay.path())?;
         let reached = choices
             .iter()
             .flat_map(|choice| choice.family.workloads())
             .collect_vec();
+        // The plan is cut down to this one cell, and to what the changes reach.
         let mut plan = plan.clone();
         plan.variants.retain(|variant| variant.builds(self.cell));
         plan.design = Design::of(vec![self.cell_as_baseline()]);
@@ -289,6 +302,7 @@ impl<'a> Rebuilder<'a> {
         plan.modules
             .retain(|module| reached.contains(&&module.name));
         plan.edits = self.edited(choices);
+        // Libraries are built from edited copies, since the user's own files must not be written.
         self.mirror_modules(&mut plan, scratch.path())?;
 
         let bundle = build::build(&plan, self.store, &scratch.path().join("@bundle"))?;
@@ -302,10 +316,9 @@ impl<'a> Rebuilder<'a> {
         Ok(())
     }
 
-    /// Writes the edited sources of the plan's modules below `mirror`, and has the plan build
-    /// those.
-    ///
-    /// Programs need no such step, since every build copies them and makes the plan's edits.
+    /// Writes edited copies of the sources of the plan's benchmark libraries below `mirror`, and
+    /// has the plan build those, since the user's own files must never be written. Programs need no
+    /// such step, since every build copies them and makes the plan's edits.
     fn mirror_modules(&self, plan: &mut Plan, mirror: &Path) -> Result<()> {
         let mirrored = |path: &Path| mirror.join(path.strip_prefix("/").unwrap_or(path));
         for module in &plan.modules {
@@ -329,8 +342,9 @@ impl<'a> Rebuilder<'a> {
         Ok(())
     }
 
-    /// An experiment on these workloads that compares each overlay with the cell as it is, in at
-    /// most `rounds` rounds. Each overlay makes a cell with the name beside it.
+    /// An experiment that times changed binaries against the cell's own, on these workloads and in
+    /// at most `rounds` rounds. Each overlay is a folder of changed binaries, and makes a cell with
+    /// the name beside it.
     pub fn comparing(
         &self,
         overlays: &[(CellId, Overlay)],
@@ -383,7 +397,8 @@ impl Overlay {
         Ok(())
     }
 
-    /// The path of a binary in the overlay, or if it has none, in the folder `bundle`.
+    /// The path of a binary in this folder of changed binaries, or else that of the unchanged one
+    /// in the folder `bundle`.
     fn locate(&self, binary: &str, bundle: &Path) -> PathBuf {
         let own = self.path().join(binary);
         if own.exists() {
@@ -405,7 +420,8 @@ fn compiler_of(design: &Design, cell: &CellId) -> Option<Version> {
     Some(design.cell(cell)?.toolchain.as_ref()?.compiler)
 }
 
-/// The first cell that `cell` is compared with and that was built by an older nvcc.
+/// The first cell that `cell` is compared with and that was built by an older nvcc. `remedy` tries
+/// that cell's PTX and machine code as a fix.
 fn older_baseline<'a>(design: &'a Design, cell: &CellId) -> Option<&'a CellId> {
     let own_compiler = compiler_of(design, cell)?;
     for pair in design.pairs() {
@@ -420,7 +436,8 @@ fn older_baseline<'a>(design: &'a Design, cell: &CellId) -> Option<&'a CellId> {
 }
 
 /// The ptxas that built a cell: the one that the bundle carries, or else an installed one of the
-/// very same version.
+/// very same version. With any other, a gain could come from the assembler and not from the change
+/// that is tried.
 fn find_ptxas(experiment: &Experiment, cell: &CellId, store: &Store) -> Option<PathBuf> {
     if let Some(kit) = &experiment.bundle().manifest.kit
         && let Some(carried) = kit.ptxas.get(cell)

@@ -62,7 +62,9 @@ struct AlteredLaunch<'a> {
     cubin: Cubin,
 }
 
-/// For each family, the best few changes that made it faster with the same output, the best first.
+/// Times the changed versions of each family, which is a kernel with all its instances, to choose
+/// those worth confirming in a real build. It returns for each the best few changes that made it
+/// faster with the same output, the best first.
 pub fn winners(
     rebuilder: &Rebuilder,
     families: &[Family],
@@ -95,7 +97,8 @@ pub fn winners(
 }
 
 impl<'a> Contest<'a> {
-    /// The contest on replay. All of a family's candidates enter it, if it can be replayed.
+    /// Chooses which changed versions of a kernel are timed by replaying its captured launches: all
+    /// of them, or none if it cannot be replayed.
     fn on_replay(family: &'a Family, candidates: &'a [Candidate]) -> Self {
         let mut entrants = Vec::new();
         if family.is_replayable() {
@@ -108,8 +111,9 @@ impl<'a> Contest<'a> {
         }
     }
 
-    /// The contest in whole programs, for a family that cannot be replayed. Its first few
-    /// candidates enter, but for changes to a whole file.
+    /// Chooses which changed versions of a kernel are timed by running whole programs, which is
+    /// done only if it cannot be replayed. That is slow, so only the first few enter, and no change
+    /// to a whole file.
     fn in_programs(family: &'a Family, candidates: &'a [Candidate]) -> Self {
         let mut entrants = Vec::new();
         if !family.is_replayable() {
@@ -123,8 +127,9 @@ impl<'a> Contest<'a> {
         }
     }
 
-    /// The few most promising entrants, the best first. `ratio_in` gives the ratio of the family's
-    /// time in an entrant's cell, or `None` to rule the entrant out.
+    /// The few changes to a kernel that were timed and gain most, the best first, which go on to
+    /// the next stage. `ratio_in` gives the ratio of the kernel's time in a change's cell to the
+    /// original's, or `None` to rule the change out.
     fn best(&self, ratio_in: impl Fn(&CellId) -> Option<f64>) -> Vec<Score> {
         let mut scores = Vec::new();
         for &index in &self.entrants {
@@ -141,8 +146,9 @@ impl<'a> Contest<'a> {
         scores
     }
 
-    /// A replay of one launch with the kernel's own code and with that of each entrant. It is
-    /// `None` if the captured code is not that of any member of the family.
+    /// Prepares a replay that times one captured launch with the kernel's own code and with each
+    /// changed version that is still in the running, and checks their output. It is `None` if the
+    /// captured code is not that of any instance of this kernel.
     fn replay_of(&self, launch: &ProvedLaunch) -> Result<Option<Replay>> {
         let ProvedLaunch {
             request, capture, ..
@@ -168,7 +174,7 @@ impl<'a> Contest<'a> {
 
 impl Winner {
     /// The gain by which winners are ranked. It counts for less if the change takes a whole file or
-    /// a recent toolkit.
+    /// a recent toolkit. Such a change is harder for the user to live with.
     fn worth(&self) -> f64 {
         let gain = 1.0 - self.ratio;
         if self.change.is_for_file() || self.change.spills_to_shared() {
@@ -191,7 +197,7 @@ fn replay_name(family: &Family, request: &CaptureRequest) -> String {
 }
 
 /// The comparison that times the kernels of a benchmark in a cell: that of its device time, or else
-/// that of its round trip.
+/// that of its round trip. A remedy's gain is read from it.
 pub fn kernel_timing<'a>(
     comparisons: &'a [Comparison],
     benchmark: &str,
@@ -212,7 +218,8 @@ fn ratio_if_right(comparison: &Comparison) -> Option<f64> {
     Some(comparison.change.as_ref()?.ratio)
 }
 
-/// The ratio of a family's replayed time in a candidate's cell, if every launch gave right output.
+/// The replayed time of a kernel and its instances with the change in `cell`, divided by the
+/// original's, by which changes are ranked. It is `None` unless every launch gave the right output.
 fn replayed_ratio(family: &Family, comparisons: &[Comparison], cell: &CellId) -> Option<f64> {
     family.ratio(|request| {
         let name = replay_name(family, request);
@@ -220,7 +227,9 @@ fn replayed_ratio(family: &Family, comparisons: &[Comparison], cell: &CellId) ->
     })
 }
 
-/// The ratio of a family's replayed time in a candidate's cell, if some launch was judged faster.
+/// The replayed time of a kernel and its instances with the change in `cell`, divided by the
+/// original's. It is `None` unless some launch was judged faster, so that noise cannot make a
+/// change a winner.
 fn proven_replayed_ratio(
     family: &Family,
     comparisons: &[Comparison],
@@ -237,8 +246,9 @@ fn proven_replayed_ratio(
     replayed_ratio(family, comparisons, cell)
 }
 
-/// The ratio of a family's time in whole programs in a candidate's cell, if their output was
-/// compared and is the same.
+/// The time of a kernel and its instances in whole programs with the change in `cell`, divided by
+/// the original's. No replay has checked such a change, so it is `None` unless the programs' output
+/// was compared and is the same.
 fn checked_program_ratio(family: &Family, judged: &Judged, cell: &CellId) -> Option<f64> {
     if !outputs_agree(family, &judged.run, cell) {
         return None;
@@ -252,8 +262,9 @@ fn checked_program_ratio(family: &Family, judged: &Judged, cell: &CellId) -> Opt
     })
 }
 
-/// Whether the output of every program or benchmark that launches the family was compared in this
-/// cell, and is the same.
+/// Whether the output of every program or benchmark that launches these kernels was compared in
+/// this cell, and is the same. For kernels that cannot be replayed, that is the only evidence that
+/// a change keeps them correct.
 pub fn outputs_agree(family: &Family, run: &Run, cell: &CellId) -> bool {
     family
         .requests
@@ -261,8 +272,8 @@ pub fn outputs_agree(family: &Family, run: &Run, cell: &CellId) -> bool {
         .all(|request| output_agrees(request, run, cell))
 }
 
-/// Whether the output of the capture request's program or benchmark was compared in this cell, and
-/// is the same.
+/// Whether the program or benchmark that makes this launch had its output compared in `cell`, a
+/// build with a remedy in it, and gave the same. An output that was not compared does not count.
 fn output_agrees(request: &CaptureRequest, run: &Run, cell: &CellId) -> bool {
     // Only a trace gives a launch's total time, and only programs are traced.
     let is_in_a_program = request.nanoseconds.is_some();
@@ -280,8 +291,9 @@ fn output_agrees(request: &CaptureRequest, run: &Run, cell: &CellId) -> bool {
         .any(|output| output.cell == *cell && output.agreement == Agreement::Agrees)
 }
 
-/// Replays every captured launch with each entrant's code. With no number of `rounds`, the rounds
-/// go on until the verdicts are in.
+/// Times the changed versions of each kernel against its own code, by replaying every captured
+/// launch, so that they can be ranked. With no number of `rounds`, the rounds go on until the
+/// verdicts are in.
 fn time_on_replay(
     rebuilder: &Rebuilder,
     contests: &[Contest],
@@ -321,8 +333,9 @@ fn compare_replays(
     Ok(judged.comparisons)
 }
 
-/// Builds the entrants into whole programs, and times those. One build holds every family's
-/// candidate with the same index. Builds that fail are left out.
+/// Times the changes to kernels that cannot be replayed, by building them into whole programs. To
+/// save builds, each holds one change of every kernel: those with the same index. Builds that fail
+/// are left out.
 fn time_in_programs(rebuilder: &Rebuilder, contests: &[Contest]) -> Result<Judged> {
     let indices = contests.iter().flat_map(|contest| &contest.entrants);
     let mut overlays = Vec::new();
@@ -332,6 +345,8 @@ fn time_in_programs(rebuilder: &Rebuilder, contests: &[Contest]) -> Result<Judge
             .filter(|contest| contest.entrants.contains(&index))
             .map(|contest| Choice::new(contest.family, &contest.candidates[index].change))
             .collect_vec();
+        // An overlay is a folder of changed binaries. Assembling changed PTX is the quickest way to
+        // it.
         if let Ok(overlay) = rebuilder.make(&choices, Prefer::Ptxas) {
             overlays.push((candidate_cell(index), overlay));
         }
@@ -349,8 +364,9 @@ fn time_in_programs(rebuilder: &Rebuilder, contests: &[Contest]) -> Result<Judge
         .judged(rebuilder.gpu)
 }
 
-/// Whether a change to a family's whole files leaves the output of every other kernel in them as
-/// it is. `requests` are the launches of all kernels. One that cannot be checked counts against it.
+/// Whether a remedy that compiles a kernel's whole file differently leaves the output of every
+/// other kernel in that file as it is, which replays show. `requests` are the launches of all
+/// kernels. One that cannot be checked counts against it.
 pub fn spares_neighbours(
     rebuilder: &Rebuilder,
     choice: Choice,
@@ -400,8 +416,9 @@ pub fn spares_neighbours(
         .all(|comparison| ratio_if_right(comparison).is_some()))
 }
 
-/// Assembles a change to a family's whole files, and returns those of `requests` that are not the
-/// family's own and whose kernels' instructions it alters.
+/// The launches among `requests` whose output must be checked before a change to a whole file is
+/// accepted. It assembles the change, and returns those of other kernels than the one being
+/// remedied whose instructions it alters.
 fn altered_launches<'a>(
     rebuilder: &Rebuilder,
     choice: Choice,

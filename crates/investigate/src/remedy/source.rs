@@ -69,7 +69,7 @@ struct ArgumentList {
 
 impl<'a> Index<'a> {
     /// Indexes the functions that have `marker`, such as `__global__`, or a macro that stands for
-    /// it.
+    /// it. `remedy` looks up in it where to edit a function's source.
     pub fn new(sources: &'a Sources, marker: &str) -> Self {
         let codes = sources
             .files
@@ -137,8 +137,9 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// A pattern for `marker`, and for every macro in `codes` that is defined to hold it. The codes
-/// come from [`blanked`], in which a `#define` stands between semicolons.
+/// A pattern that finds where functions start: it matches `marker`, such as `__global__`, and every
+/// macro in `codes` that is defined to hold it. The codes come from `blanked`, in which a `#define`
+/// stands between semicolons.
 fn marker_pattern(codes: &[String], marker: &str) -> Regex {
     let alias = pattern(&format!(r";\s*define\s+(\w+)[^;{{]*\b{marker}\b[^;{{]*;"));
     let mut words = Vec::new();
@@ -151,6 +152,7 @@ fn marker_pattern(codes: &[String], marker: &str) -> Regex {
 
 /// The text with spaces in place of its comments, literals and directives, so that every offset
 /// stays valid. A `#define` is kept, with semicolons in place of its `#` and its line's end.
+/// Patterns can then look for function definitions without matching inside any of those.
 fn blanked(text: &str) -> String {
     /// Comments, strings, characters, line continuations and byte-order marks.
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
@@ -174,7 +176,8 @@ fn blanked(text: &str) -> String {
 }
 
 /// Splits what the parenthesis at the offset `open` holds at its own commas. It is `None` if a
-/// semicolon or the end of the code comes before the closing parenthesis.
+/// semicolon or the end of the code comes before the closing parenthesis. That reads a function's
+/// parameters, or the arguments of a `__launch_bounds__` that is to be edited.
 fn parse_arguments(code: &str, open: usize) -> Option<ArgumentList> {
     let mut arguments = Vec::new();
     let mut argument_start = open + 1;
@@ -231,6 +234,7 @@ fn parse_head(code: &str, marker: Range<usize>) -> Option<Head> {
                 body: end + opening.end(),
             });
         }
+        // Each `__launch_bounds__` or `__maxnreg__` is noted, since a remedy may have to edit it.
         if name == BOUNDS || name == CAP {
             limits.push(Limit {
                 range: call.start()..end,
@@ -248,7 +252,8 @@ pub mod tests {
 
     use super::*;
 
-    /// Sources that are built in the folder `here`, from the name and the text of each file.
+    /// A test's stand-in for a project that is built in the folder `here`, from the name and the
+    /// text of each file.
     pub fn sources(files: &[(&str, &str)]) -> Sources {
         let files = files
             .iter()
@@ -268,6 +273,8 @@ pub mod tests {
 
     #[test]
     fn only_definitions_are_found() {
+        // `FILE` names `k` in a comment, a declaration and a string, and defines it only on line 8.
+        // It marks `j` as a kernel through a macro.
         let sources = sources(&[("a.cu", FILE)]);
         let index = Index::new(&sources, KERNEL);
         let Definition { line: 8, heads, .. } = index.find("k", &[]).unwrap() else {
@@ -293,9 +300,13 @@ pub mod tests {
             index.find("j", &[]).map(|definition| definition.line),
             Some(9)
         );
+        // A kernel whose name a macro pastes together cannot be found.
         assert_eq!(index.find("m_1", &[]), None);
     }
 
+    /// `remedy` must patch the right file where two define a kernel of one name. The neighbours are
+    /// the kernels that were compiled with it, and `here` is the folder in which the project is
+    /// built.
     #[test]
     fn namesakes_are_told_apart_by_their_neighbours_and_their_folder_or_not_at_all() {
         let (one, two) = (
@@ -321,6 +332,8 @@ pub mod tests {
     proptest! {
         #![proptest_config(model::testing::seeded())]
 
+        /// `remedy` edits a kernel's source at the offsets in its head, so they must be right
+        /// whatever the text.
         #[test]
         fn whatever_is_found_in_damaged_source_lies_where_it_is_said_to(text in model::testing::damaged(FILE)) {
             let sources = sources(&[("a.cu", &text)]);

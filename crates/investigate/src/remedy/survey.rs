@@ -28,9 +28,9 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Runs the experiment to choose a cell and to see which kernels run in it.
-    ///
-    /// It returns `None` if the request is for the kernels that are slower, and none is.
+    /// Starts `remedy` by running the experiment, to choose the cell to speed up and to see which
+    /// kernels run in it and are slower. It returns `None` if the request is for the kernels that
+    /// are slower, and none is.
     pub fn take(experiment: &Experiment, request: &Request) -> Result<Option<Self>> {
         let design = experiment.design();
         let asked = request
@@ -38,6 +38,7 @@ impl Survey {
             .map(|name| design.cell_named(name))
             .transpose()?;
         let fallback = asked.or(default_cell(design));
+        // Kernels that `--only` names need not be slower, so it is enough to see them run.
         let names_kernels = !request.only.is_empty();
         let Judged { run, comparisons } = if names_kernels {
             one_round_of(experiment, fallback).judged(request.gpu)?
@@ -53,6 +54,7 @@ impl Survey {
             };
             is_in_scope && is_loss(comparison, &run)
         });
+        // The cell to speed up is the one with the worst slowdown, if there is any.
         let worst = losses
             .iter()
             .max_by(|a, b| change_magnitude(a).total_cmp(&change_magnitude(b)));
@@ -65,6 +67,7 @@ impl Survey {
             .benchmarks
             .values()
             .all(|benchmark| benchmark.launches.is_empty());
+        // Finding nothing must not pass for good news if some kernels failed to run.
         let has_nothing_to_work_on = losses.is_empty() && (!names_kernels || saw_no_launch);
         if has_nothing_to_work_on && !problems.is_empty() {
             bail!(
@@ -84,10 +87,12 @@ impl Survey {
         Ok(Some(Self { cell, run, losses }))
     }
 
-    /// The launches that could be captured of all the kernels that ran in the chosen cell.
+    /// The launches that could be captured of all the kernels that ran in the chosen cell. `remedy`
+    /// chooses among them which to capture and replay.
     pub fn requests(&self, contents: &Contents) -> Vec<CaptureRequest> {
         let mut requests = Vec::new();
         for (name, benchmark) in &self.run.benchmarks {
+            // Other parts of a program, such as its copies and ranges, are no kernels to capture.
             let part = benchmark.part.as_ref();
             if part.is_none_or(|part| part.kind == PartKind::Kernel) {
                 requests.extend(CaptureRequest::all(
@@ -101,7 +106,8 @@ impl Survey {
         requests
     }
 
-    /// Those of `requests` that the patterns in `only` name, or with none, those that are slower.
+    /// The launches among `requests` that `remedy` is to speed up: those that the patterns of
+    /// `--only` name, or with none, those that were measured to be slower.
     pub fn wanted_requests<'a>(
         &self,
         requests: &'a [CaptureRequest],
@@ -120,8 +126,9 @@ impl Survey {
         Ok(wanted)
     }
 
-    /// The capture requests whose benchmark or kernel matches `pattern`. Kernels with next to none
-    /// of their program's time are passed over, unless the pattern matches no others.
+    /// The launches whose benchmark or kernel matches one `pattern` of `remedy --only`. Kernels
+    /// with next to none of their program's time have little to gain, and are passed over unless
+    /// the pattern matches no others.
     fn named<'a>(
         &self,
         pattern: &str,
@@ -204,7 +211,8 @@ fn one_round_of(experiment: &Experiment, cell: Option<&Cell>) -> Experiment {
         .with_schedule(schedule)
 }
 
-/// A line for each failure in a run, and then one for each reason why samples are missing.
+/// A line for each failure in a run, and then one for each reason why samples are missing. `remedy`
+/// shows them, so that a kernel that could not be timed does not pass for one that is fine.
 fn problems_in(run: &Run) -> Vec<String> {
     let mut failures = Vec::new();
     for (name, benchmark) in &run.benchmarks {

@@ -89,7 +89,8 @@ impl<'a> Origin<'a> {
         }
     }
 
-    /// The library or the program. A command has neither.
+    /// The library or the program that a reproducer is made from, which knows the cells in which it
+    /// failed to build. A bare command has neither.
     pub fn workload(self) -> Option<&'a dyn Workload> {
         match self {
             Self::Library { library, .. } => Some(library),
@@ -98,7 +99,8 @@ impl<'a> Origin<'a> {
         }
     }
 
-    /// Whether it has, in any cell, the binary whose generated code goes by this name.
+    /// Whether this library or program has, in any cell, the binary whose generated code goes by
+    /// this name. That tells which of a result's kernels belong in its reproducer.
     pub fn has_binary(self, name: &str) -> bool {
         match self {
             Self::Library { library, .. } => library.name == name,
@@ -142,6 +144,7 @@ impl<'a> Case<'a> {
 
     /// The change in time that the reproducer's script is to look for, if one was found.
     pub fn timed_change(&self) -> Option<TimedChange<'a>> {
+        // A change that `bisect` found counts only if it is in a time, and not in registers, say.
         if let Some(SearchStep { step, .. }) = self.step {
             let metric = step.metric.name();
             let is_timed = cuda_shim::Metric::ALL
@@ -153,6 +156,7 @@ impl<'a> Case<'a> {
             let ratio = step.ratio?;
             return Some(TimedChange { metric, ratio });
         }
+        // The comparisons are in order, worst first.
         let worst = self.comparisons.first()?;
         if !matches!(worst.verdict(), Verdict::Slower | Verdict::Faster) {
             return None;
@@ -176,8 +180,9 @@ impl<'a> Case<'a> {
         gpu.is_none_or(|gpu| sm <= gpu.sm)
     }
 
-    /// The one of a side's targets that the GPU ran, or with no GPU, the newest. For the same
-    /// architecture, machine code goes before PTX.
+    /// The architecture that the reproducer compiles one side for: the one of that side's targets
+    /// that the GPU ran, or with no GPU, the newest. For the same architecture, machine code goes
+    /// before PTX.
     pub fn target(&self, side: &Side) -> Option<Target> {
         let targets = side.toolchain()?.targets.iter().copied();
         targets.max_by_key(|target| {
@@ -187,8 +192,9 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// A side's value of each variable that bears on the finding. Those that only the other side
-    /// sets have no value.
+    /// The environment variables that the reproducer sets for one side of the comparison: only
+    /// those that bear on the finding. Those that only the other side sets have no value, and are
+    /// to be unset.
     pub fn environment(&self, side: &Side<'a>) -> BTreeMap<&'a str, Option<&'a str>> {
         self.variables()
             .filter(|name| self.is_related(name))
@@ -218,9 +224,11 @@ impl<'a> Case<'a> {
         before.chain(after).map(String::as_str).unique()
     }
 
-    /// Whether a variable bears on the finding: it differs between the sides, it steers CUDA or
-    /// OpenMP, or the subject names it.
+    /// Whether an environment variable belongs in the reproducer: it differs between the two sides,
+    /// it steers CUDA or OpenMP, or the code or command names it. The rest are left out, since a
+    /// reproducer is sent to others.
     fn is_related(&self, variable: &str) -> bool {
+        // These only describe the machine that measured, such as which of its GPUs were visible.
         if LOCAL_VARIABLES.contains(&variable) {
             return false;
         }
@@ -231,7 +239,8 @@ impl<'a> Case<'a> {
         differs || steers || self.names_variable(variable)
     }
 
-    /// Whether a variable's name is a string in a library's sources, or is in a command line.
+    /// Whether a variable's name is a string in a library's sources, or is in a command line. The
+    /// code may then read that environment variable, so the reproducer keeps it.
     fn names_variable(&self, variable: &str) -> bool {
         match self.origin {
             Origin::Library { library, .. } => {

@@ -25,7 +25,8 @@ pub struct Changes<'a> {
 }
 
 impl<'a> Changes<'a> {
-    /// Picks from a judgement what concerns the case's kernels and its two sides.
+    /// Picks from a result's findings on generated code what a bug report shows: those on the
+    /// kernels that it is about, between its two cells.
     pub fn of(case: &Case, judgement: &'a Judgement) -> Self {
         let Some(findings) = judgement.code.first() else {
             return Self::default();
@@ -36,13 +37,15 @@ impl<'a> Changes<'a> {
         Self {
             sentences: sentences_on(case, findings, &kernels),
             diffs: diffs.collect(),
+            // Where it is not known which kernels ran, the binary's changed ones stand in for them.
             guessed: kernels_run.is_none(),
             kernels,
         }
     }
 }
 
-/// The names of the kernels that the case's subject runs, or `None` if that is not known.
+/// The names of the kernels that the reported benchmark runs, so that a bug report shows only their
+/// code. It is `None` if that is not known.
 fn kernels_run(case: &Case) -> Option<Vec<String>> {
     if let Some(kernel) = case.origin.kernel() {
         return Some(vec![kernel.into()]);
@@ -70,8 +73,9 @@ fn holds_only_probes(library: &Library) -> bool {
     sources.iter().all(|source| source.starts_with(&folder))
 }
 
-/// The first few rows of the kernels that the case runs, or if `kernels_run` is not known, of those
-/// that changed. They are all for one architecture: the newest that the GPU can run.
+/// The few kernels whose figures a bug report shows: those that the reported benchmark runs, or if
+/// `kernels_run` is not known, those that changed. They are all for one architecture: the newest
+/// that the GPU can run.
 fn rows_to_show<'a>(
     case: &Case,
     findings: &'a Findings,
@@ -112,8 +116,9 @@ fn diff_of<'a>(row: &KernelRow, findings: &'a Findings) -> Option<&'a Diff> {
     })
 }
 
-/// The sentences of the findings that concern the case or the `shown` kernels, each once: causes,
-/// changes with no known cause, remedies that were tried, and the compiler stages to blame.
+/// The explanations that a bug report quotes, each once: causes, changes with no known cause,
+/// remedies that were tried, and the compiler stages to blame. Only those on its own benchmark or
+/// the `shown` kernels, between its two cells, are taken.
 fn sentences_on<'a>(case: &Case, findings: &'a Findings, shown: &[&KernelRow]) -> Vec<&'a str> {
     let is_shown = |kernel: &String| shown.iter().any(|row| row.name == *kernel);
     let mut sentences: Vec<&str> = Vec::new();

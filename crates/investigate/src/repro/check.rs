@@ -41,7 +41,8 @@ pub struct Built {
 }
 
 impl Compilers {
-    /// Finds tools for both sides among those that are installed, or says what is missing.
+    /// Finds installed compilers with which to check that a reproducer builds, both before and
+    /// after the change, or says what is missing.
     pub fn at_hand(case: &Case, store: &Store) -> Result<Self, String> {
         let installed = store.installed();
         let before = Tools::for_side(&case.before, &installed, store)?;
@@ -60,7 +61,8 @@ impl Compilers {
         })
     }
 
-    /// Writes the package to a temporary folder, and compiles both of its sides there.
+    /// Checks that a reproducer compiles before it is sent to anyone, by writing its files to a
+    /// temporary folder and building both sides there as its reader would.
     pub fn build(self, case: &Case, package: &Package, store: &Store) -> Result<Built> {
         let versions = self
             .sides
@@ -89,6 +91,7 @@ impl Compilers {
                 let libraries = &library.ingredients.libraries;
                 run(&self.script_build(libraries, scratch.path(), store)?)?;
             }
+            // A finding of `bisect --command` has no sources of its own to compile.
             Origin::Command => {}
         }
         Ok(Built {
@@ -98,8 +101,8 @@ impl Compilers {
         })
     }
 
-    /// The command that has the reproducer's script in `folder` build both sides. `libraries` are
-    /// the names of the CUDA libraries that they link.
+    /// The command that checks a reproducer, by having its own script in `folder` build both sides
+    /// without running them. `libraries` are the names of the CUDA libraries that they link.
     fn script_build(&self, libraries: &[String], folder: &Path, store: &Store) -> Result<Command> {
         let mut command = Command::new("bash");
         command
@@ -122,7 +125,7 @@ impl Compilers {
     }
 
     /// The command that runs a program's own build `commands` with `toolkit`, on the sources of the
-    /// reproducer in `folder`.
+    /// reproducer in `folder`. It checks that the reproducer's reader will be able to build them.
     fn program_build(&self, commands: &str, toolkit: &Toolkit, folder: &Path) -> Result<Command> {
         let path = search_first("PATH", [files::folder_of(&toolkit.nvcc).into()])?;
         let host_flag = format!("-ccbin={}", self.host_compiler.display());
@@ -142,8 +145,9 @@ impl Compilers {
 }
 
 impl Tools {
-    /// Chooses an installed toolkit of the side's release, or says what is missing. One that has a
-    /// runtime is preferred, and then the very version that built the side.
+    /// Chooses an installed toolkit to test-compile one side of a reproducer with, or says what is
+    /// missing. It must be of the side's release. One that has a runtime is preferred, and then the
+    /// very version that built the side.
     fn for_side(side: &Side, installed: &[Toolkit], store: &Store) -> Result<Self, String> {
         let Some(toolchain) = side.toolchain() else {
             return Err(format!("{} was built elsewhere", side.cell.id));
@@ -181,6 +185,8 @@ impl Tools {
     fn library_flags(&self, names: &[String], folder: &Path, store: &Store) -> Result<Vec<String>> {
         let mut flags = Vec::new();
         for name in names {
+            // A library that cannot be had gets no flags, and the build shows whether it was
+            // needed.
             let Ok(library) = store.library(&self.toolkit, name) else {
                 continue;
             };
@@ -212,7 +218,8 @@ fn run(command: &Command) -> Result<()> {
 }
 
 impl Built {
-    /// The binary that the reproducer's script made for each side.
+    /// The binary that the reproducer's script made for each side, from which the attached PTX and
+    /// SASS are listed.
     pub fn binaries(&self) -> Vec<Binary> {
         let build_folder = self.scratch.path().join("build");
         let binaries = self.sides.iter().map(|tools| Binary {

@@ -18,8 +18,9 @@ use model::workload::Workload;
 use super::case::{Case, Origin, Side};
 use super::leads::{self, Lead, Severity};
 
-/// Chooses the worst finding of a result. `only` keeps to a benchmark or a kernel, and `cell` to
-/// the cell that shows the finding. Without `only`, the finding must be one for the worse.
+/// Chooses what a reproducer is to show: the worst finding of a result. `only` keeps to a benchmark
+/// or a kernel, and `cell` to the cell that shows the finding. Without `only`, the finding must be
+/// one for the worse.
 pub fn choose<'a>(
     record: &'a Record,
     judgement: &'a Judgement,
@@ -55,9 +56,11 @@ pub fn choose<'a>(
     case_of(record, judgement, worst_of(&leads)?)
 }
 
-/// The leads that `pattern` names. Benchmarks go before kernels, and among either, an exact name
-/// goes before a glob. The steps of a search count as both.
+/// The findings that could be reproduced, or leads, that `repro --only PATTERN` names. Benchmarks
+/// go before kernels, and among either, an exact name goes before a glob. The changes that `bisect`
+/// found count as both.
 fn named<'a>(leads: &[Lead<'a>], pattern: &str) -> Result<Vec<Lead<'a>>> {
+    // A lead with a `step` is a change that `bisect` found.
     let mut benchmarks = leads.to_vec();
     benchmarks.retain(|lead| !lead.is_kernel || lead.step.is_some());
     let mut kernels = leads.to_vec();
@@ -78,7 +81,8 @@ fn named<'a>(leads: &[Lead<'a>], pattern: &str) -> Result<Vec<Lead<'a>>> {
     ))
 }
 
-/// The leads that have a spelling of their name that `matches`.
+/// The findings whose name `matches` in any form that a user may type, such as a kernel's full or
+/// short name.
 fn spelled<'a>(leads: &[Lead<'a>], matches: impl Fn(&String) -> bool) -> Vec<Lead<'a>> {
     leads
         .iter()
@@ -87,8 +91,9 @@ fn spelled<'a>(leads: &[Lead<'a>], matches: impl Fn(&String) -> bool) -> Vec<Lea
         .collect()
 }
 
-/// The lead to reproduce, of `leads` that are sorted with the worst first. It is an error if there
-/// is none, or if there are several and none of them changed.
+/// The finding to reproduce, of `leads` that are sorted with the worst first. It is an error if
+/// there is none, or if there are several and none of them changed, since the user must then
+/// choose.
 fn worst_of<'a>(leads: &[Lead<'a>]) -> Result<Lead<'a>> {
     let Some(worst) = leads.first() else {
         return Err(bad_input!(
@@ -116,7 +121,7 @@ fn worst_of<'a>(leads: &[Lead<'a>]) -> Result<Lead<'a>> {
 }
 
 /// Whether `lead` is a kernel inside `program` that is slower between the same two cells, and by at
-/// least half as much.
+/// least half as much. `repro` then takes the kernel, which can be reproduced without the program.
 fn accounts_for(lead: &Lead, program: &Lead) -> bool {
     let is_inside = lead.name.starts_with(&format!("{}/", program.name));
     let has_same_cells = lead.before == program.before && lead.after == program.after;
@@ -130,7 +135,8 @@ fn accounts_for(lead: &Lead, program: &Lead) -> bool {
         && lead.size >= program.size / 2.0
 }
 
-/// Gathers all that the result knows of a lead: its cells, its comparisons and its run.
+/// Gathers all that a reproducer needs to know of the finding that was chosen: its two cells, what
+/// it was built from, its comparisons and its run.
 fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> Result<Case<'a>> {
     let before = side(record, "before", lead.before)?;
     let after = side(record, "after", lead.after)?;
@@ -162,7 +168,8 @@ fn case_of<'a>(record: &'a Record, judgement: &'a Judgement, lead: Lead<'a>) -> 
     })
 }
 
-/// The side of a case that has this role and is the result's cell `id`.
+/// Looks up the result's cell `id` as one of the two that a reproducer compares. `role` is `before`
+/// or `after`.
 fn side<'a>(record: &'a Record, role: &'static str, id: &CellId) -> Result<Side<'a>> {
     match record.design.cell(id) {
         Some(cell) => Ok(Side { role, cell }),
@@ -192,7 +199,8 @@ fn run_on<'a>(record: &'a Record, label: Option<&str>) -> Option<&'a Run> {
     })
 }
 
-/// Where a lead's subject comes from. It is an error if it was not built in both of its cells.
+/// The library, program or command that the chosen finding comes from, which decides what its
+/// reproducer holds. It is an error if that was not built in both of its cells.
 fn origin_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Origin<'a>> {
     if let Some(found) = lead.step
         && found.search.metric == Metric::Command
@@ -219,8 +227,8 @@ fn origin_of<'a>(record: &'a Record, lead: &Lead<'a>) -> Result<Origin<'a>> {
     Ok(origin)
 }
 
-/// The library or the program that holds a lead's kernel or benchmark. The two kinds are told apart
-/// here because their reproducers differ.
+/// The library or the program that holds the kernel or benchmark to be reproduced. The two kinds
+/// are told apart here because their reproducers differ.
 fn library_or_program<'a>(record: &'a Record, lead: &Lead<'a>) -> Option<Origin<'a>> {
     let contents = &record.contents;
     let kernel = lead.is_kernel.then_some(lead.name);
@@ -255,7 +263,8 @@ fn library_or_program<'a>(record: &'a Record, lead: &Lead<'a>) -> Option<Origin<
     None
 }
 
-/// The name of the first of a cell's binaries that has a kernel with this label.
+/// The name of the first of a cell's binaries that has a kernel with this label. That traces a
+/// kernel to the library or program that its reproducer must build.
 fn binary_with<'a>(label: &str, code: &'a Code, cell: &CellId) -> Option<&'a str> {
     let has_the_label = |kernel: &Kernel| kernel.label() == label;
     code.builds

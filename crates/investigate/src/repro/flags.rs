@@ -30,8 +30,9 @@ struct PathFlag<'a> {
 }
 
 impl Flags {
-    /// Sorts flags by kind, and points their paths at the user's files in the reproducer, whose
-    /// names are `packed`.
+    /// Sorts nvcc flags by kind, and points their paths at the copies of the user's files in the
+    /// reproducer, whose names are `packed`. A reproducer is built on another machine, where the
+    /// original paths mean nothing.
     pub fn sort(flags: &[String], packed: &[String]) -> Self {
         let mut sorted = Self::default();
         for words in cuda_shim::recipe::group(flags) {
@@ -51,8 +52,9 @@ impl Flags {
         sorted
     }
 
-    /// Adds one value of an option that names folders, headers or libraries. An include folder that
-    /// is neither the system's nor among the `packed` files is dropped.
+    /// Adds one value of an option that names folders, headers or libraries, with its path pointed
+    /// at the files that are `packed` into the reproducer. An include folder that is neither the
+    /// system's nor among those is dropped, since the reader's machine will not have it.
     fn add_path(&mut self, option: &str, path: &str, packed: &[String]) {
         if FOLDER_OPTIONS.contains(&option) {
             if path.starts_with("/usr/") {
@@ -68,7 +70,7 @@ impl Flags {
         }
     }
 
-    /// All the flags, as words of a command line for nvcc.
+    /// All the flags with which a reproducer is built, as words of a command line for nvcc.
     pub fn for_nvcc(&self) -> Vec<String> {
         let mut words = self.others.clone();
         for folder in &self.include_folders {
@@ -84,7 +86,9 @@ impl Flags {
 
 impl<'a> PathFlag<'a> {
     /// Reads a word such as `-Iinclude`, `-isystem=include` or `-I`. It is `None` for other flags.
+    /// The paths in such flags must be rewritten for a reproducer.
     fn parse(word: &'a str) -> Option<Self> {
+        // Flags such as `-lineinfo` only look like `-l` with the name of a library.
         if NOT_LIBRARIES.contains(&word) {
             return None;
         }
@@ -108,9 +112,10 @@ impl<'a> PathFlag<'a> {
     }
 }
 
-/// The packed file or folder whose path ends most like `original`, and of those the shallowest.
-///
-/// It is `None` if no path ends like it. A path with no names in it, such as `.`, is like any.
+/// Where the user's path `original` lies in a reproducer, which is built on another machine. Of the
+/// files `packed` into it and their folders, that is the one whose path ends most like `original`,
+/// and of those the shallowest. It is `None` if no path ends like it. A path with no names in it,
+/// such as `.`, is like any.
 fn relocated(original: &str, packed: &[String]) -> Option<String> {
     let names = Path::new(original)
         .components()
@@ -129,7 +134,8 @@ fn relocated(original: &str, packed: &[String]) -> Option<String> {
     Some(best.display().to_string())
 }
 
-/// How many components at the end of `path` are the same as those at the end of `other`.
+/// How many components at the end of `path` are the same as those at the end of `other`. It shows
+/// which of a reproducer's copies stands for a path in the user's flags.
 fn shared_ending(path: &Path, other: &[Component]) -> usize {
     path.components()
         .rev()
@@ -142,6 +148,8 @@ fn shared_ending(path: &Path, other: &[Component]) -> usize {
 mod tests {
     use super::*;
 
+    /// A reproducer is built on another machine, so paths in flags must lead to the copies of the
+    /// user's files that it holds.
     #[test]
     fn paths_lead_to_packed_files_and_other_flags_keep_their_order() {
         let packed = ["src/k/k.cu", "src/k/third party/inc/a.h", "src/k/first.h"].map(String::from);

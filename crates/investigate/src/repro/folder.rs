@@ -18,7 +18,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// The destination at `folder`. It is an error if writing there would destroy something.
+    /// Where `repro` is to write a reproducer: `folder`, and an archive of the same name beside it.
+    /// It is an error if writing there would destroy something.
     pub fn new(folder: &Path) -> Result<Self> {
         let absolute = folder
             .canonicalize()
@@ -89,7 +90,8 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// Whether a file is the archive of a reproducer, going by the comment in its gzip header.
+/// Whether a file is the archive of a reproducer, going by the comment in its gzip header. `repro`
+/// may replace such a file, and never packs one as part of a source.
 pub fn is_archive(path: &Path) -> bool {
     if !path.is_file() {
         return false;
@@ -102,7 +104,8 @@ pub fn is_archive(path: &Path) -> bool {
 }
 
 /// The first thing in `folder` that is not as an earlier reproducer left it. That is `folder`
-/// itself if it is no folder, or cannot be read.
+/// itself if it is no folder, or cannot be read. If there is one, replacing the folder would
+/// destroy something of the user's.
 fn foreign_file(folder: &Path) -> Option<PathBuf> {
     if !folder.is_dir() {
         return Some(folder.into());
@@ -126,7 +129,8 @@ fn foreign_file(folder: &Path) -> Option<PathBuf> {
 }
 
 /// Whether an entry of a folder is a reproducer's own: a file that still has its listed digest, a
-/// folder above such a file, or the list of `digests` itself, which lies at `list_path`.
+/// folder above such a file, or the list of `digests` itself, which lies at `list_path`. Only such
+/// entries may be lost when a new reproducer replaces the folder.
 fn is_of_reproducer(entry: &DirEntry, digests: &HashMap<PathBuf, &str>, list_path: &Path) -> bool {
     let path = entry.path();
     if let Some(listed) = digests.get(path) {

@@ -55,7 +55,9 @@ const FOR_INSPECTING: [FixedFile; 2] = [
     },
 ];
 
-/// All the text that a reproducer may hold and that is the same for every user.
+/// All the text that a reproducer may hold and that is the same for every user. A user or host name
+/// that is a word of this text is not hidden, since these files are packed unchanged and must still
+/// fit the rest.
 pub fn fixed_text() -> String {
     let mut texts = Vec::new();
     texts.extend(FOR_TIMING.iter().map(|file| file.text));
@@ -66,13 +68,16 @@ pub fn fixed_text() -> String {
     texts.join("\n")
 }
 
-/// Packs a project's sources, with the scripts and the settings that build and run them.
+/// Adds to a reproducer the sources of a benchmark or a kernel, with the scripts and the settings
+/// with which its reader builds and runs them.
 pub fn pack(case: &Case, project: &Project, package: &mut Package) -> Result<()> {
+    // A kernel's reproducer only prints the figures of its code. A benchmark's also times it.
     let fixed_files: &[FixedFile] = if project.kernel.is_some() {
         &FOR_INSPECTING
     } else {
         &FOR_TIMING
     };
+    // These files are the same for every user, so they hold no names to be replaced.
     for file in fixed_files {
         package.add_unscrubbed(file.name, file.text);
     }
@@ -99,7 +104,8 @@ fn assignment(name: &str, value: &str) -> String {
     format!("{name}={}\n", quoted(value))
 }
 
-/// How to call the reproducer's script, with a placeholder for each path.
+/// The usage line of the reproducer's script, for its reader. It has a placeholder for each nvcc,
+/// and for the runtime of a side that links another release's than its compiler's.
 fn invocation(case: &Case) -> String {
     let mut runtimes = String::new();
     for side in case.sides() {
@@ -115,13 +121,15 @@ fn invocation(case: &Case) -> String {
     format!("{runtimes}./{SCRIPT} [--build-only] {compilers}")
 }
 
-/// The text of `settings.sh`: variables that say what is compared, and a function `choose` that
-/// sets those of one side.
+/// The text of a reproducer's `settings.sh`, which holds all that its fixed `run.sh` needs to know:
+/// variables that say what is compared, and a function `choose` that sets those of one side.
 fn shell_settings(case: &Case, project: &Project) -> String {
     let mut text = String::from(
         "# shellcheck shell=bash disable=SC2034\n# What run.sh builds and compares.\n",
     );
+    // The script either reads one kernel's code, or times a benchmark.
     if let Some(kernel) = project.kernel {
+        // A label such as `step [solver]` has a mark that is no part of the name in the binary.
         let unmarked = names::without_twin(kernel).name;
         let bare_name = names::unqualified(unmarked).bare;
         text += &assignment("kernel", &bare_name);
@@ -143,7 +151,8 @@ fn shell_settings(case: &Case, project: &Project) -> String {
     text + "  esac\n}\n"
 }
 
-/// The branch of the shell's `case` statement that sets the variables of one side.
+/// The branch of the `case` statement in a reproducer's `settings.sh` that sets the compiler, the
+/// flags and the environment of one side, `before` or `after`.
 fn shell_branch(case: &Case, build: &Build) -> String {
     let Build {
         side,
@@ -170,8 +179,10 @@ fn shell_branch(case: &Case, build: &Build) -> String {
     format!("    {})\n      {}", side.role, lines.join("      "))
 }
 
-/// The part of `CMakeLists.txt` that defines the target, with a branch for each side.
+/// The part of a reproducer's `CMakeLists.txt` that defines the target. It has a branch for the
+/// build before the change and one for that after it, which the reader chooses with `SIDE`.
 fn cmake_settings(project: &Project) -> String {
+    // A kernel whose code is only to be read needs no executable.
     let target = if project.kernel.is_some() {
         "add_library(repro SHARED"
     } else {
@@ -191,7 +202,8 @@ fn cmake_settings(project: &Project) -> String {
     text + "else()\n  message(FATAL_ERROR \"SIDE must be before or after\")\nendif()\n"
 }
 
-/// The CMake commands that give the target the flags of one side.
+/// The commands in a reproducer's `CMakeLists.txt` that give its target the flags of one side,
+/// before or after the change.
 fn cmake_commands(build: &Build) -> Vec<String> {
     let flags = &build.flags;
     // CMake copies this line into a Makefile or a Ninja file as it is, and there `$` is special.
@@ -209,6 +221,7 @@ fn cmake_commands(build: &Build) -> Vec<String> {
         format!("target_include_directories(repro PRIVATE {include_folders})"),
         format!("target_link_libraries(repro PRIVATE {linking})"),
     ];
+    // These headers are read before each source. Those in `src/` come with the reproducer.
     for header in &flags.headers {
         let is_packed = header.starts_with("src/");
         let folder = if is_packed {

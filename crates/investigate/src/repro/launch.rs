@@ -51,8 +51,10 @@ struct File {
     bytes: Vec<u8>,
 }
 
-/// Captures a typical launch of the case's kernel by running `program`, and packs it with each
-/// side's code. It returns a sentence on whether that launch alone shows the change.
+/// Adds to a reproducer one launch of the reported kernel, so that its reader can time it without
+/// the program. It captures a typical launch by running `program`, and packs it with the code from
+/// before and after the change. It returns a sentence on whether that launch alone shows the
+/// change.
 pub fn pack(
     case: &Case,
     program: &str,
@@ -66,6 +68,7 @@ pub fn pack(
     };
     let gpu = &choose_gpu(run)?;
     let scratch = tempfile::tempdir()?;
+    // With no bundle given, the program is built again, unless `--no-compile` forbids that.
     let bundle = match request.bundle {
         Some(bundle) => bundle.clone(),
         None if request.compile => build_here(case, program, gpu, store, scratch.path())?,
@@ -101,7 +104,8 @@ pub fn pack(
     Ok(finding(case, replayed, request.with_data))
 }
 
-/// The first GPU here of the model that `run` was timed on, or failing that, the first of all.
+/// The GPU on which to capture a launch for a reproducer: the first here of the model that `run`
+/// was timed on, or failing that, the first of all.
 fn choose_gpu(run: &Run) -> Result<Gpu> {
     let Ok(gpus) = driver::gpus() else {
         bail!("that takes a GPU; run this there, with --bundle");
@@ -112,8 +116,9 @@ fn choose_gpu(run: &Run) -> Result<Gpu> {
     Ok(gpu.clone())
 }
 
-/// Builds both sides of a program below `scratch`, from the matrix in the current folder. The
-/// binaries keep their PTX.
+/// Builds a program as it was before and after the change, so that a launch can be captured when
+/// the user gave no bundle. It builds below `scratch`, from the matrix in the current folder. The
+/// binaries keep their PTX, which the reproducer holds.
 fn build_here(
     case: &Case,
     program: &str,
@@ -140,6 +145,7 @@ fn build_here(
         only: vec![program.into()],
         ..plan::Request::of(&matrix)
     };
+    // A build that packs the kit for `remedy` is one whose binaries keep their PTX.
     let plan = Plan {
         packs_kit: true,
         ..plan::plan(&request, store, std::slice::from_ref(gpu))?
@@ -147,7 +153,8 @@ fn build_here(
     build::build(&plan, store, &scratch.join("bundle"))
 }
 
-/// A design that compares just the case's two sides, by the result's thresholds.
+/// A design that compares just the case's two sides, by the result's thresholds. It serves to check
+/// whether the reproducer's one launch still shows the change.
 fn design_of(case: &Case) -> Design {
     let before = Cell {
         against: None,
@@ -163,7 +170,8 @@ fn design_of(case: &Case) -> Design {
     }
 }
 
-/// Whether `contents` has the program for both sides, with no kernel that the result lacks.
+/// Whether `contents` has the program for both sides, with no kernel that the result lacks. The
+/// source may have changed since, and a reproducer must hold the code that was measured.
 fn is_as_measured(case: &Case, contents: &Contents, program: &str) -> bool {
     let Some(workload) = contents.workload(program) else {
         return false;
@@ -180,7 +188,8 @@ fn is_as_measured(case: &Case, contents: &Contents, program: &str) -> bool {
     true
 }
 
-/// The digest of the instructions of each of a program's kernels in one cell.
+/// The digest of the instructions of each of a program's kernels in one cell. They tell whether a
+/// new build has the code that was measured.
 fn kernel_digests<'a>(contents: &'a Contents, cell: &CellId, program: &str) -> Vec<&'a String> {
     let prefix = format!("{program}/");
     contents
@@ -193,8 +202,8 @@ fn kernel_digests<'a>(contents: &'a Contents, cell: &CellId, program: &str) -> V
 }
 
 impl LaunchFiles {
-    /// Makes the files for a captured launch: each side's code from `replay`, the replayer's
-    /// instructions in `launch.txt`, and `settings.sh`.
+    /// Makes the files with which a reproducer's reader replays a captured launch: each side's code
+    /// from `replay`, the replayer's instructions in `launch.txt`, and `settings.sh`.
     fn of(
         case: &Case,
         experiment: &Experiment,
@@ -229,6 +238,7 @@ impl LaunchFiles {
                 version: code,
             });
         }
+        // The launch is timed as often as fits in a fixed allowance of GPU time, within limits.
         let turns = ((ALLOWANCE_NS / launch.replayed_ns) as u32).clamp(LEAST_TURNS, MOST_TURNS);
         let instructions = script::opening(std::iter::once(capture))
             + &script::launch(capture, &versions, data, "data/", turns)?;
@@ -243,7 +253,8 @@ impl LaunchFiles {
         self.texts.push(File { name, bytes });
     }
 
-    /// Adds the PTX of one side's kernel, and the flags that assemble it as its build did.
+    /// Adds the PTX of one side's kernel, and the flags that assemble it as its build did. The
+    /// reproducer's reader assembles it with their own toolkit.
     fn add_ptx(&mut self, role: &str, code_unit: &CodeUnit, code: &KernelVersion) -> Result<()> {
         let ptx = code_unit.unit.ptx.as_ref().context(
             "its binaries hold no PTX of it; those that `remedy` builds do, unless under -rdc",
@@ -255,7 +266,8 @@ impl LaunchFiles {
         Ok(())
     }
 
-    /// Packs the files. It packs none if the machine code holds something that should be scrubbed.
+    /// Adds the launch's files to the reproducer. It adds none if the machine code holds the user's
+    /// name or home folder, which can be replaced only in text.
     fn add_to(self, package: &mut Package) -> Result<()> {
         ensure!(
             self.cubins
@@ -273,7 +285,8 @@ impl LaunchFiles {
     }
 }
 
-/// Packs the arguments of a captured launch, and `with_memory`, the memory that it had too.
+/// Adds to a reproducer the arguments of a captured launch. The GPU memory that it had is the
+/// user's data, so that is added only `with_memory`.
 fn add_data(capture: &Capture, with_memory: bool, package: &mut Package) -> Result<()> {
     for file in capture.files() {
         if with_memory || *file == capture.arguments {

@@ -45,8 +45,9 @@ pub struct Lead<'a> {
     pub is_kernel: bool,
 }
 
-/// Every lead of a result that a reproducer could show: the steps of its searches, its comparisons,
-/// its kernels, and every benchmark in every pair of cells, whether or not that was timed.
+/// Lists everything in a result that a reproducer could show, for `repro` to choose from: the
+/// changes that `bisect` found, its comparisons, its kernels, and every benchmark in every pair of
+/// cells, whether or not that was timed.
 pub fn all<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
     let mut leads = Vec::new();
     for search in &record.bisections {
@@ -66,6 +67,7 @@ pub fn all<'a>(record: &'a Record, judgement: &'a Judgement) -> Vec<Lead<'a>> {
             ..Lead::new(name, pair.baseline, pair.cell, Severity::NoChange)
         });
     }
+    // Left out are probes in which no toolkit has a part, and cells that nvcc alone cannot build.
     leads.retain(|lead| {
         !probes::measures_only_the_driver(lead.name)
             && !mixes_toolkits(&record.design, lead.before)
@@ -82,7 +84,8 @@ fn mixes_toolkits(design: &Design, cell: &CellId) -> bool {
 }
 
 impl<'a> Lead<'a> {
-    /// A lead on a benchmark, of which nothing more is known.
+    /// A benchmark between two cells, as something that `repro` could choose to reproduce. Nothing
+    /// more is known of it, and the other constructors fill in the rest.
     fn new(name: &'a str, before: &'a CellId, after: &'a CellId, severity: Severity) -> Self {
         Self {
             name,
@@ -97,8 +100,8 @@ impl<'a> Lead<'a> {
         }
     }
 
-    /// The lead for a change that `bisect` found. One with no ratio, such as a command that starts
-    /// to fail, counts as the largest.
+    /// Rates a change that `bisect` found, so that `repro` can choose the worst thing to reproduce.
+    /// One with no ratio, such as a command that starts to fail, counts as the largest.
     fn of_step(record: &Record, search: &'a Bisection, step: &'a Step) -> Self {
         let severity = if step.worse {
             Severity::StepForTheWorse
@@ -113,12 +116,14 @@ impl<'a> Lead<'a> {
         Self {
             size: step.ratio.map_or(f64::MAX, |ratio| ratio.ln().abs()),
             step: Some(SearchStep { search, step }),
+            // A figure such as registers is a kernel's, unless its name is a timed benchmark's.
             is_kernel: is_figure && !is_timed,
             ..Self::new(&step.benchmark, &step.from, &step.to, severity)
         }
     }
 
-    /// The lead for one comparison of a benchmark, as severe as its verdict.
+    /// Rates one comparison of a benchmark by its verdict, so that `repro` can choose the worst
+    /// thing to reproduce.
     fn of_comparison(comparison: &'a Comparison) -> Self {
         let severity = match comparison.verdict() {
             // A program's calls and copies only follow its kernels.
@@ -142,8 +147,10 @@ impl<'a> Lead<'a> {
         }
     }
 
-    /// The lead for a kernel's generated code. Its size is the change in its instruction count.
+    /// Rates the change in a kernel's generated code, so that `repro` can choose the worst thing to
+    /// reproduce. Its size is the change in its instruction count.
     fn of_kernel(row: &'a KernelRow, findings: &Findings) -> Self {
+        // Code is suspect if it shows a known cause of slowdowns on which no timing bears.
         let is_suspect = findings.causes.iter().any(|cause| {
             let is_of_the_row = cause.baseline == row.baseline
                 && cause.cell == row.cell
@@ -166,7 +173,8 @@ impl<'a> Lead<'a> {
         }
     }
 
-    /// The names by which a user may ask for it. A kernel also has a short and a bare name.
+    /// The names by which `repro --only` may ask for this finding. A kernel also has a short name,
+    /// and one without namespaces or arguments.
     pub fn spellings(&self) -> Vec<String> {
         let mut spellings = vec![self.name.to_owned()];
         if self.is_kernel {
@@ -176,7 +184,7 @@ impl<'a> Lead<'a> {
         spellings
     }
 
-    /// The name that messages give it.
+    /// The name that `repro`'s messages give this benchmark or kernel. A kernel's is shortened.
     pub fn label(&self) -> String {
         if self.is_kernel {
             names::short(self.name)

@@ -32,8 +32,9 @@ struct KernelInBinary<'a> {
     name: String,
 }
 
-/// Packs the differences in SASS, and each side's PTX and SASS. It returns a remark on the listings
-/// that could not be had, if there are any.
+/// Adds to a reproducer the kernels' PTX and SASS from before and after the change, and the
+/// differences in SASS, so that its reader sees them without building. It returns a remark on the
+/// listings that could not be had, if there are any.
 pub fn pack(
     case: &Case,
     changes: &Changes,
@@ -86,7 +87,8 @@ pub fn pack(
     )))
 }
 
-/// Pairs the kernel of each row with those of a side's binaries that should have it.
+/// Works out what to disassemble for one side of a reproducer. It pairs the kernel of each row with
+/// those of the side's binaries that should have it, under the name that it has there.
 fn kernels_of<'a>(
     side: &Side,
     rows: &[&'a KernelRow],
@@ -100,6 +102,7 @@ fn kernels_of<'a>(
                 Some(old_name) if side.cell.id == row.baseline => old_name,
                 _ => &row.name,
             };
+            // Kernels of one name have labels such as `step [solver]`, but the binary has `step`.
             let name = names::without_twin(label).name;
             let name = match &binary.library {
                 Some(library) if *library != row.library => continue,

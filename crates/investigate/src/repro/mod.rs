@@ -105,8 +105,9 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// Packs the sources. Those of a library come with scripts that build them, and are returned as
-    /// a project. Those of a program are packed only if the user named their folder.
+    /// Adds the sources to the reproducer. Those of a benchmark library come with scripts that
+    /// build them, and are returned as a project. Those of a program are added only if the user
+    /// named their folder with `--source`.
     fn add_sources(&mut self) -> Result<Option<Project<'a>>> {
         if let Some(source) = self.request.source {
             if !matches!(self.case.origin, Origin::Program { .. }) {
@@ -127,8 +128,9 @@ impl<'a> Draft<'a> {
         Ok(Some(project))
     }
 
-    /// Packs one launch if the case is a program's kernel, and returns a sentence on whether that
-    /// launch shows the change. Failing to capture it is an error only with `--with-data`.
+    /// If the reproducer is of a program's kernel, adds one captured launch that runs without the
+    /// program, and returns a sentence on whether that launch shows the change. Failing to capture
+    /// it is an error only with `--with-data`.
     fn add_launch(&mut self) -> Result<Option<String>> {
         let Self {
             case,
@@ -166,7 +168,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Compiles a copy of what is packed so far. If a compiler is missing, it only remarks on that.
+    /// Compiles a copy of the reproducer's files so far, to check that its reader will be able to.
+    /// If a compiler is missing, it only remarks on that.
     fn compile(&mut self) -> Result<Option<Built>> {
         match Compilers::at_hand(self.case, self.store) {
             Ok(compilers) => compilers
@@ -179,8 +182,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Packs the kernels' PTX and SASS. A program's come from the binaries that were measured, and
-    /// a library's from the reproducer's own build.
+    /// Adds the kernels' PTX and SASS to the reproducer, for its reader to compare. A program's
+    /// come from the binaries that were measured, and a library's from the reproducer's own build.
     fn add_listings(&mut self, changes: &Changes, built: Option<&Built>) -> Result<()> {
         let Self {
             case,

@@ -42,6 +42,8 @@ struct Entry<'a> {
 }
 
 impl Package {
+    /// A reproducer with no files yet. It is sent to others, so `scrubber` replaces names and home
+    /// folders in each file of the user's that is added.
     pub(super) fn new(scrubber: Scrubber) -> Self {
         Self {
             scrubber,
@@ -55,8 +57,8 @@ impl Package {
         self.scrubber.scrub(text)
     }
 
-    /// Whether a file is safe to pack. One that is not text cannot be scrubbed, so it is safe only
-    /// if it holds nothing that would be replaced.
+    /// Whether a file can go into a reproducer without telling who made it. Names and home folders
+    /// can be replaced only in text, so any other file is safe only if it holds none.
     pub(super) fn can_hold(&self, bytes: &[u8]) -> bool {
         if as_text(bytes).is_some() {
             return true;
@@ -65,8 +67,9 @@ impl Package {
         self.scrub(&lossy) == lossy
     }
 
-    /// Adds a file of the user's. Its name is scrubbed, and so is its content if that is text. A
-    /// name that leads out of the reproducer, or has control characters, is an error.
+    /// Adds a file of the user's to the reproducer. That is sent to others, so user names, host
+    /// names and home folders are replaced in the file's name, and in its content if that is text.
+    /// A name that leads out of the reproducer, or has control characters, is an error.
     pub(super) fn add(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         let stays_inside = Path::new(name)
             .components()
@@ -104,7 +107,8 @@ impl Package {
     }
 
     /// Every file to write, with the list of their digests last. Scripts and programs are
-    /// executable.
+    /// executable. The list lets a later `repro` see that the folder is an unchanged reproducer,
+    /// which it may replace.
     fn entries(&self) -> Vec<Entry<'_>> {
         let mut entries = Vec::new();
         let mut digests = String::new();

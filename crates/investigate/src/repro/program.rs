@@ -22,7 +22,8 @@ use super::package::{DIGESTS, Package};
 /// The reproducer's folder that holds a program's source.
 pub const SOURCE: &str = "source";
 
-/// The lines of shell that build and run one side of a program, in a fresh copy of its project.
+/// The lines of shell that build and run one side of a program, in a fresh copy of its project. The
+/// bug report gives them to its reader to run.
 pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) -> Vec<String> {
     let Some(installed) = program.cells.get(&side.cell.id) else {
         return Vec::new();
@@ -54,7 +55,8 @@ pub fn commands<'a>(case: &Case<'a>, program: &BuiltProgram, side: &Side<'a>) ->
     lines
 }
 
-/// The binaries of both sides of a program that can still be found just as they were measured.
+/// The binaries of both sides of a program that can still be found just as they were measured. The
+/// reproducer's PTX and SASS are listed from them.
 pub fn binaries(
     case: &Case,
     program: &BuiltProgram,
@@ -81,7 +83,7 @@ pub fn binaries(
 }
 
 /// The path of a file with the digest of the binary that was measured: in the bundle, or else in
-/// the cache of what was built here.
+/// the cache of what was built here. A reproducer must list the very code that was measured.
 fn locate(measured: &BundledFile, bundle: Option<&Bundle>, store: &Store) -> Option<PathBuf> {
     if let Some(bundle) = bundle {
         let path = bundle.root.join(&measured.path);
@@ -93,11 +95,10 @@ fn locate(measured: &BundledFile, bundle: Option<&Bundle>, store: &Store) -> Opt
     in_cache.is_file().then_some(in_cache)
 }
 
-/// Packs the project in the folder `source`, and returns a remark on what was left out, if
-/// anything.
-///
-/// It packs what a build is given, less hidden and ignored files, what earlier builds and
-/// reproducers left, binary files that name the user, and whatever lies outside the project.
+/// Adds the project in the folder `source` to a reproducer, for `--source`, and returns a remark on
+/// what was left out, if anything. A reproducer is sent to others. So it gets what a build is
+/// given, less hidden and ignored files, what earlier builds and reproducers left, binary files
+/// that name the user, and whatever lies outside the project.
 pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String>> {
     if !source.is_dir() {
         return Err(bad_input!(
@@ -129,10 +130,11 @@ pub fn pack_source(source: &Path, package: &mut Package) -> Result<Option<String
     Ok(Some(format!("Left out of the source: {left_out}.")))
 }
 
-/// The files of the snapshot's project in the folder `source` that anyone may be given. It is an
-/// error if they are too large to take whole.
+/// The files of the project in the folder `source` that anyone may be given, and so may go into a
+/// reproducer. It is an error if they are too large to take whole.
 fn files_to_share(snapshot: &Snapshot, source: &Path) -> Result<RunFiles> {
     let real_path = source.canonicalize()?;
+    // No data is asked for by name, neither by the matrix nor by the words of a command.
     let wanted = Wanted {
         project: real_path.strip_prefix(&snapshot.origin)?,
         data: Vec::new(),
@@ -158,10 +160,9 @@ fn lies_in_a_reproducer<File>(path: &Path, files: &BTreeMap<PathBuf, File>) -> b
         .any(|folder| files.contains_key(&folder.join(DIGESTS)))
 }
 
-/// The content of a project's file, with the passwords and tokens in its text masked.
-///
-/// In a build file, paths to a toolkit are also pointed at the reader's `CUDA_HOME`. One that named
-/// its own toolkit would build both sides alike.
+/// The content of a project's file as a reproducer holds it, with the passwords and tokens in its
+/// text masked. In a build file, paths to a toolkit are also pointed at the reader's `CUDA_HOME`.
+/// One that named its own toolkit would build alike before and after the change.
 fn made_portable(path: &Path, content: Vec<u8>) -> Vec<u8> {
     let Ok(text) = std::str::from_utf8(&content) else {
         return content;
@@ -174,7 +175,8 @@ fn made_portable(path: &Path, content: Vec<u8>) -> Vec<u8> {
     secrets::mask(&redirected).into_owned().into_bytes()
 }
 
-/// How a build file of this kind reads the toolkit's folder from the environment.
+/// How a build file of this kind reads the toolkit's folder from the environment. A reproducer has
+/// this in place of a fixed path, so that its reader can choose the toolkit.
 fn toolkit_variable(file: &Path) -> &'static Path {
     let extension = file.extension().and_then(|extension| extension.to_str());
     Path::new(match extension {

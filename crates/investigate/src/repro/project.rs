@@ -60,13 +60,15 @@ fn support_name(path: &str) -> String {
 }
 
 impl<'a> Project<'a> {
-    /// The project that times the case's benchmark in `library`, or with a `kernel`, that only
-    /// compiles that kernel. Its sources are the copies that the result keeps.
+    /// Works out the sources and flags of a reproducer that times the reported benchmark in
+    /// `library`, or with a `kernel`, that only compiles that kernel. Its sources are the copies
+    /// that the result keeps.
     pub fn of(case: &Case<'a>, library: &'a Library, kernel: Option<&'a str>) -> Result<Self> {
         let texts = &case.record.contents.sources;
         let is_timed = kernel.is_none();
         let mut compiled = sources_of(case.name, library);
         if is_timed {
+            // The shim is the tool's own timing code, which every library of benchmarks has.
             compiled.push(support_name(sources::SHIM));
         }
         if library.ingredients.sources.is_empty()
@@ -84,6 +86,7 @@ impl<'a> Project<'a> {
         ];
         let mut sources = compiled.iter().map(|name| packed_path(name)).collect_vec();
         if is_timed {
+            // This is the reproducer's own `main`, which runs the benchmark.
             sources.insert(0, MAIN.into());
         }
         Ok(Self {
@@ -96,7 +99,8 @@ impl<'a> Project<'a> {
 }
 
 impl<'a> Build<'a> {
-    /// How to compile a library's `files` as one side of the case was compiled.
+    /// How a reproducer compiles a library's `files` for one side, before or after the change, so
+    /// that it gets the code that was measured.
     fn of(case: &Case, side: Side<'a>, library: &Library, files: &[SourceFile]) -> Result<Self> {
         let Some(toolchain) = side.toolchain() else {
             return Err(bad_input!(
@@ -106,10 +110,12 @@ impl<'a> Build<'a> {
         };
         let mut flags = flags_of(case, &side, library, files);
         let others = &mut flags.others;
+        // The headers name the compiler's own runtime, so a macro must name the one that is linked.
         if side.has_swapped_runtime() {
             others.push(recipe::linked_runtime(toolchain.runtime.number()));
         }
         if case.origin.kernel().is_some() {
+            // This build launches nothing, so the device linker might drop the kernel.
             if let Some(flag) = recipe::keep_kernels(others, toolchain.compiler.major) {
                 others.push(flag);
             }
@@ -125,8 +131,8 @@ impl<'a> Build<'a> {
     }
 }
 
-/// The sources to compile for a benchmark: all of its library's, or for a probe, only those of its
-/// own family.
+/// The sources that a benchmark's reproducer compiles: all of its library's, or for a built-in
+/// probe, only those of its own group of probes, which keeps the reproducer small.
 fn sources_of(benchmark: &str, library: &Library) -> Vec<String> {
     let all = &library.ingredients.sources;
     for family in probes::LIBRARIES
@@ -139,6 +145,7 @@ fn sources_of(benchmark: &str, library: &Library) -> Vec<String> {
         }
         let sources = family.sources.iter().map(|source| support_name(source));
         let sources = sources.collect_vec();
+        // A user's benchmark may have a probe's name, but its library then lacks these sources.
         if sources.iter().all(|source| all.contains(source)) {
             return sources;
         }
@@ -146,8 +153,9 @@ fn sources_of(benchmark: &str, library: &Library) -> Vec<String> {
     all.clone()
 }
 
-/// The files of a library that a reproducer needs, with their text from `texts`. Of the shim's and
-/// the probes' files, those are only the `compiled` ones and what they include, at any depth.
+/// The files of a library that a reproducer needs, with their text from `texts`. All the user's
+/// files are kept. Of the tool's own timers and probes, only the `compiled` ones and what they
+/// include, at any depth, are kept, so that the reader has less to go through.
 fn needed_files<'a>(
     library: &Library,
     compiled: &[String],
@@ -179,7 +187,8 @@ fn is_of_shim_or_probes(name: &str) -> bool {
     name.starts_with(&support_name("probes/")) || name.starts_with(&support_name("shim/"))
 }
 
-/// Whether one of the `includers` has an `#include` line with the file name of `header`.
+/// Whether one of the `includers` has an `#include` line with the file name of `header`. That
+/// decides whether a reproducer needs one of the tool's own headers.
 fn is_included(header: &str, includers: &[&String], texts: &BTreeMap<String, String>) -> bool {
     let file_name = header.rsplit('/').next().unwrap_or(header);
     let line = format!("#include \"{file_name}\"");
@@ -189,9 +198,9 @@ fn is_included(header: &str, includers: &[&String], texts: &BTreeMap<String, Str
         .any(|text| text.contains(&line))
 }
 
-/// The flags that built a library on one side, with their paths pointed at the packed `files`.
-///
-/// They are for a single architecture, so that compiling and linking can take the same flags.
+/// The nvcc flags with which a reproducer builds one side: those that built the library, with their
+/// paths pointed at the reproducer's own `files`. They are for a single architecture, so that
+/// compiling and linking can take the same flags.
 fn flags_of(case: &Case, side: &Side, library: &Library, files: &[SourceFile]) -> Flags {
     let ingredients = &library.ingredients;
     let recipe = Recipe {
@@ -219,6 +228,7 @@ fn flags_of(case: &Case, side: &Side, library: &Library, files: &[SourceFile]) -
     flags.include_folders = folders.into_iter().unique().collect();
 
     for library in &ingredients.libraries {
+        // NVTX is only headers, and has nothing to link.
         if library != toolkits::NVTX {
             flags.linking.push(format!("-l{library}"));
         }

@@ -58,8 +58,8 @@ struct Identity {
 }
 
 impl Identity {
-    /// The home folder and the names of this account and this machine. A result may come from
-    /// another account, so the user names in its paths are added.
+    /// The home folder and the names of this account and this machine, which a reproducer must
+    /// hide. A result may come from another account, so the user names in its paths are added.
     fn of_this_machine(record: &Record) -> Result<Self> {
         let mut users = ["USER", "LOGNAME", "SUDO_USER"]
             .into_iter()
@@ -86,7 +86,8 @@ impl Identity {
     }
 }
 
-/// The names of the users whose home folders occur in a result's flags, variables and commands.
+/// The names of the users whose home folders occur in a result's flags, variables and commands. A
+/// reproducer hides these too, since the result may come from another account.
 fn users_in_paths(record: &Record) -> Result<Vec<String>> {
     let libraries = record.contents.libraries.iter();
     let ingredients = libraries.map(|library| &library.ingredients).collect_vec();
@@ -99,10 +100,9 @@ fn users_in_paths(record: &Record) -> Result<Vec<String>> {
 }
 
 impl Scrubber {
-    /// A scrubber for the names of this machine and of the account that made `record`.
-    ///
-    /// A name is left alone if the user asked to `keep` it, or if it is a word of `fixed_text`,
-    /// which is the tool's own text that is packed too.
+    /// A scrubber that hides, in a reproducer, the names of this machine and of the account that
+    /// made `record`. A name is left alone if the user asked to `keep` it, or if it is a word of
+    /// `fixed_text`, the tool's own text that goes into every reproducer unchanged.
     pub fn for_this_machine(record: &Record, keep: &[String], fixed_text: &str) -> Result<Self> {
         let identity = Identity::of_this_machine(record)?;
         // A machine is often named after its GPU or its system, which the report must still name.
@@ -119,8 +119,10 @@ impl Scrubber {
         Self::new(&identity, &public.join("\n"))
     }
 
-    /// A scrubber for an identity. A name is left alone if it could be code, if it is a common one,
-    /// or if it is a word of `public` or of the tool's own sources.
+    /// A scrubber that hides the user names, host names and home folder of `identity` in a
+    /// reproducer. A name is left alone where replacing it could break the code or the report: if
+    /// it could be code, if it is a common one, or if it is a word of `public` or of the tool's own
+    /// sources.
     fn new(identity: &Identity, public: &str) -> Result<Self> {
         let own_sources = cuda_shim::sources::FILES.iter().map(|(_name, text)| *text);
         let public = own_sources.chain(COMMON_NAMES).join("\n") + "\n" + public;
@@ -159,8 +161,8 @@ impl Scrubber {
     }
 }
 
-/// A pattern for the user's own home folder, root's, and anyone else's. Its first group is what
-/// stands before the path, which is to be kept.
+/// A pattern for the home folders that a reproducer hides: the user's own, root's, and anyone
+/// else's. Its first group is what stands before the path, which is to be kept.
 fn homes_pattern(own_home: Option<&str>) -> Result<Regex> {
     let mut homes = format!("/root|{ANY_HOME}");
     let own_home = own_home.unwrap_or_default().trim_end_matches('/');
@@ -171,7 +173,8 @@ fn homes_pattern(own_home: Option<&str>) -> Result<Regex> {
 }
 
 impl HiddenName {
-    /// Replaces the name wherever it is a word of its own, and keeps its use of capitals.
+    /// Hides this user or host name behind its stand-in wherever it is a word of its own. It keeps
+    /// the use of capitals, so that a macro and a variable of that name stay distinct.
     fn replace_in(&self, text: &str) -> String {
         let replaced = self.pattern.replace_all(text, |found: &Captures| {
             let found = found.get_match();
@@ -190,8 +193,9 @@ impl HiddenName {
     }
 }
 
-/// Whether a match in `text` is a word of its own. Underscores and digits part words too, as in
-/// `ann_kernel` and in mangled symbols, and so does the capital in `annKernel`.
+/// Whether a match of a user or host name in `text` is a word of its own, and so is to be hidden,
+/// unlike the `ann` in `channel`. Underscores and digits part words too, as in `ann_kernel` and in
+/// mangled symbols, and so does the capital in `annKernel`.
 fn is_whole_word(found: Match, text: &str) -> bool {
     let before = &text[..found.start()];
     let after = &text[found.end()..];
@@ -237,6 +241,7 @@ mod tests {
 
     #[test]
     fn anyones_home_goes_but_a_folder_named_home_stays() {
+        // `scrubbed` takes `/srv/a b` for the user's own home.
         let text =
             "-I/home/bo/x '/srv/a b/y' /nfs/home/cy.d/z /root/w\n#include \"my-app/home/view.h\"";
         let expected = "-I/home/someone/x '/home/someone/y' /home/someone/z /home/someone/w\n\

@@ -64,7 +64,9 @@ struct CellTimings<'a> {
     by_benchmark_and_metric: HashMap<(&'a str, &'a Metric), &'a Timing>,
 }
 
-/// Answers, for each GPU and cell, every question for which `timings` has the probes.
+/// Turns the timings of the built-in probes into the report's answers to practical questions, such
+/// as when a graph repays its set-up. Each GPU and cell answers every question for which `timings`
+/// has the probes.
 pub(crate) fn derive(timings: &[Timing]) -> Vec<Answer> {
     let mut cells = IndexMap::new();
     for timing in timings {
@@ -104,7 +106,10 @@ impl CellTimings<'_> {
             .copied()
     }
 
-    /// The cell's answer to a question, or `None` if it lacks a timing that the question needs.
+    /// The cell's answer to a question such as when a graph repays its set-up, with a 95% interval,
+    /// for the report.
+    ///
+    /// It is `None` if the cell lacks a timing that the question needs.
     fn answer(&self, question: &Question) -> Option<Answer> {
         let measured = |benchmark: &str, metric: Metric| Some(self.get(benchmark, &metric)?.value);
         let value = (question.derive)(&measured)?;
@@ -159,7 +164,8 @@ impl CellTimings<'_> {
 }
 
 /// Draws a value that the timing might really have, from the Student's t distribution of its
-/// logarithm. It is `None` for a timing of one round, whose distribution is not known.
+/// logarithm. It is `None` for a timing of one round, whose distribution is not known. Many such
+/// draws give an interval to an answer that is worked out from several timings.
 fn draw(timing: &Timing, rng: &mut Rng) -> Option<f64> {
     if timing.rounds <= 1 {
         return None;

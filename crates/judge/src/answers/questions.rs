@@ -31,6 +31,8 @@ pub(super) struct Question {
 }
 
 impl Question {
+    /// A question that the report answers from the built-in probes: one `case` of a topic, such as
+    /// one length of chain. `derive` works out the answer, in `unit`, from a cell's times.
     fn new(
         topic: &'static Topic,
         case: impl ToString,
@@ -98,7 +100,8 @@ const OVERLAP: Topic = Topic {
     title: "Speed-up from a stream for each task",
 };
 
-/// All questions, in the order in which reports give their answers.
+/// All the questions that a report answers from the timings of the built-in probes, each with its
+/// formula, in the order in which the answers are given.
 pub(super) fn all() -> Vec<Question> {
     let mut questions = on_launches();
     questions.extend(on_chains());
@@ -109,7 +112,8 @@ pub(super) fn all() -> Vec<Question> {
     questions
 }
 
-/// The values through which a probe sweeps its parameter number `index`, counting from 0.
+/// The values at which a built-in probe is timed for its parameter number `index`, counting from 0,
+/// such as the lengths of a chain of kernels. They give the names of its benchmarks.
 fn sweep_points(probe: &str, index: usize) -> &'static [i64] {
     let Some(probe) = probes::all().find(|known| known.name == probe) else {
         return &[];
@@ -125,7 +129,8 @@ struct LogPoint {
     ratio: f64,
 }
 
-/// The place in a sweep at which `ratio_at` first falls to 1. It is interpolated between the
+/// The place among a probe's parameter values at which `ratio_at` first falls to 1, which answers
+/// questions such as from how much work the GPU beats the CPU. It is interpolated between the
 /// points on either side, on logarithmic scales.
 ///
 /// It is minus infinity if the ratio is already that low at the first point, and infinity if it
@@ -174,7 +179,8 @@ fn on_launches() -> Vec<Question> {
     ]
 }
 
-/// The questions on how long each rival way takes to run the same chain of kernels.
+/// The questions on how long the same chain of kernels takes in a stream, as a graph, launched from
+/// the device, and fused. The report ranks those ways by their answers.
 fn on_chains() -> Vec<Question> {
     let chain = |way, benchmark| Question::of_time(&CHAIN, way, benchmark, RoundTrip);
     vec![
@@ -196,7 +202,9 @@ fn on_graphs() -> Vec<Question> {
     questions
 }
 
-/// The questions on one graph, whose benchmarks are named `graph/STAGE/{shape}`.
+/// The two questions that tell a user whether a CUDA graph of this shape is worth making: how much
+/// a replay saves, and how many runs repay the set-up. Its benchmarks are named
+/// `graph/STAGE/{shape}`.
 fn on_graph(case: &str, shape: String) -> [Question; 2] {
     let same_shape = shape.clone();
     [
@@ -293,7 +301,8 @@ fn blocks_to_fill_gpu(times: Times) -> Option<f64> {
     crossing(block_counts, |blocks| Some(time(blocks)? / (1.1 * best)))
 }
 
-/// The questions on fusing a chain of kernels, for each size of their work and over all sizes.
+/// The questions that tell a user when to fuse a chain of kernels: for each size of their work, how
+/// many to fuse and what that saves, and then the size from which it no longer pays.
 fn on_fusion() -> Vec<Question> {
     let sizes = sweep_points("fusion/separate", 0);
     let mut questions = Vec::new();
@@ -340,6 +349,7 @@ struct Fusion {
 }
 
 /// The fastest way to fuse a chain of kernels of this size, with either kind of grid-wide barrier.
+/// The report's answers on how many kernels to fuse, and on what that saves, come from it.
 fn best_fusion(times: Times, size: i64) -> Option<Fusion> {
     let separate = times(&format!("fusion/separate/size={size}"), RoundTrip)?;
     let mut fusions = Vec::new();

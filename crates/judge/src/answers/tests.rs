@@ -3,7 +3,8 @@
 use super::*;
 use crate::stats::Estimate;
 
-/// A timing of six rounds, with a standard error of 1%.
+/// A made-up timing of a probe, from which a test derives answers. It has six rounds and a standard
+/// error of 1%, so that the answers get narrow intervals.
 fn timing(benchmark: String, metric: Metric, value: f64) -> Timing {
     Timing {
         benchmark,
@@ -80,6 +81,7 @@ fn a_graph_repays_its_set_up_only_if_replay_is_cheaper() {
 
 #[test]
 fn ways_too_close_to_tell_share_a_rank() {
+    // A chain of kernels takes 400 ns in a stream. As a graph it takes 100 ns, and then 399 ns.
     let far_apart = graph_answers(100.0);
     assert_eq!(find(&far_apart, "chain", "stream").rank, Some(2));
     assert_eq!(find(&far_apart, "chain", "graph").rank, Some(1));
@@ -89,8 +91,9 @@ fn ways_too_close_to_tell_share_a_rank() {
     assert_eq!(find(&close, "chain", "graph").rank, Some(1));
 }
 
-/// A timing for each benchmark of a probe. `time` is given the number that ends the benchmark's
-/// name, as in `work/length/us=10`.
+/// Made-up timings for each benchmark of a built-in probe, which follow the formula `time` so that
+/// a test knows where two curves cross. `time` is given the number that ends the benchmark's name,
+/// as in `work/length/us=10`.
 fn sweep(probe: &str, metric: Metric, time: fn(f64) -> f64) -> Vec<Timing> {
     let probe = model::probes::all()
         .find(|known| known.name == probe)
@@ -103,6 +106,8 @@ fn sweep(probe: &str, metric: Metric, time: fn(f64) -> f64) -> Vec<Timing> {
     timings
 }
 
+/// A crossing is the value of a probe's parameter from which something holds, such as the amount of
+/// work from which the GPU beats the CPU. The timings follow formulas, so each is known.
 #[test]
 fn crossings_are_found_between_points_or_said_to_be_absent() {
     let sweeps = [
@@ -120,6 +125,7 @@ fn crossings_are_found_between_points_or_said_to_be_absent() {
         }),
     ];
     let answers = derive(&sweeps.concat());
+    // A launch of 8 µs is a tenth of the total time where the kernel takes 72 µs.
     assert_near(find(&answers, "launch_share", "waited for"), 72_000.0);
     assert_near(find(&answers, "gpu_overtakes", "parallel items"), 30.0);
     assert_eq!(
@@ -127,6 +133,7 @@ fn crossings_are_found_between_points_or_said_to_be_absent() {
         Reading::Never
     );
 
+    // The GPU counts as filled once the time is within 10% of its best, which 128 blocks reach.
     let blocks_to_fill = find(&answers, "blocks_to_fill", "blocks").value.unwrap();
     assert!((blocks_to_fill - 128.0 / 1.1).abs() < 1.0);
 }

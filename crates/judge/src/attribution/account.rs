@@ -14,7 +14,9 @@ pub(super) enum GpuTimeKind {
     SumOfKernels,
 }
 
-/// The contributions that add up to what `gpu_time` lost, with the most time lost first.
+/// Splits what a program's `gpu_time` lost among its kernels, its copies and their overlap, so that
+/// a report can say where the time went. The contributions add up to the loss, and the largest
+/// comes first.
 pub(super) fn of(usages: &[Usage], gpu_time: Total, kind: GpuTimeKind) -> Vec<Contribution> {
     let mut account = Vec::new();
     for usage in usages {
@@ -70,7 +72,8 @@ fn of_kernel(kernel: &Usage, all_usages: &[Usage]) -> Vec<Contribution> {
     vec![launches, speed(lost_by_speed)]
 }
 
-/// Whether both cells launch a kernel equally often, in all and at each of its shapes.
+/// Whether both cells launch a kernel equally often, in all and at each size of grid and block.
+/// Only then can all the time that it lost be put down to its speed.
 fn is_launched_alike(kernel: &Usage, all_usages: &[Usage]) -> bool {
     let has_equal_calls = |usage: &Usage| usage.baseline.calls == usage.cell.calls;
     let prefix = format!("{}/", kernel.comparison.benchmark);
@@ -80,7 +83,9 @@ fn is_launched_alike(kernel: &Usage, all_usages: &[Usage]) -> bool {
     has_equal_calls(kernel) && shapes.all(has_equal_calls)
 }
 
-/// One contribution for all the kernels that only one of the cells launches, if there are any.
+/// One contribution for all the kernels that only one of the cells launches, if there are any. They
+/// have no counterparts to be compared with, so the time lost is that of all the new ones less that
+/// of all the old.
 fn of_replaced_kernels(usages: &[Usage]) -> Option<Contribution> {
     let old = usage::kernels_only_in(usages, Side::Baseline);
     let new = usage::kernels_only_in(usages, Side::Cell);

@@ -117,8 +117,9 @@ pub struct Share {
     pub kernels: Option<[Vec<String>; 2]>,
 }
 
-/// An attribution for each program of `run` and each pair of cells, where there is something to
-/// tell. `comparisons` must be those of `run`.
+/// Says, for each program of `run` and each pair of cells, which kernels and copies its change in
+/// time comes from and how its output differs. A program with neither to tell is left out.
+/// `comparisons` must be those of `run`.
 pub(crate) fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attribution> {
     let by_program_and_pair = comparisons
         .iter()
@@ -150,8 +151,9 @@ pub(crate) fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attributio
     attributions
 }
 
-/// The name of the whole benchmark that a comparison belongs to. It is `None` for a part that no
-/// trace gives, such as a replayed launch, since that is no share of the program's time.
+/// The name of the program whose time a comparison helps to break down: its own benchmark, or the
+/// program that holds its kernel or other part. It is `None` for a part that no trace gives, such
+/// as a replayed launch, since that is no share of the program's time.
 fn traced_program<'a>(run: &'a Run, comparison: &'a Comparison) -> Option<&'a String> {
     match &run.benchmarks.get(&comparison.benchmark)?.part {
         Some(part) if part.kind.is_traced() => Some(&part.program),
@@ -188,7 +190,9 @@ struct ComparedProgram<'a> {
 }
 
 impl ComparedProgram<'_> {
-    /// The program's attribution, or `None` if it has no parts and its outputs agree.
+    /// What a report says of this program: how its totals moved, which kernels and copies account
+    /// for that, and how its output differs. It is `None` if no such parts were traced and the
+    /// outputs agree.
     fn attribution(&self) -> Option<Attribution> {
         let usages = Usage::all(self);
         let printed = self.printed_difference();
@@ -220,6 +224,7 @@ impl ComparedProgram<'_> {
             only_in_cell: usage::names(&usage::kernels_only_in(&usages, Side::Cell)),
             only_in_baseline: usage::names(&usage::kernels_only_in(&usages, Side::Baseline)),
             in_operators: usage::share_in_operators(&usages),
+            // This needs the whole record, so it is filled in later.
             same_code: None,
             printed,
             unjudged,
@@ -227,8 +232,8 @@ impl ComparedProgram<'_> {
         })
     }
 
-    /// The change in one of the program's totals, or `None` if either cell lacks any of its
-    /// samples.
+    /// The change in one of the program's totals, such as `gpu_time`, against which a report sets
+    /// the losses of single kernels. It is `None` if either cell lacks any of its samples.
     fn total(&self, metric: &Metric) -> Option<Total> {
         let Comparison { baseline, cell, .. } = self.headline;
         let comparison = self.comparisons.iter().find(|comparison| {
@@ -248,6 +253,8 @@ impl ComparedProgram<'_> {
         })
     }
 
+    /// The two cells in which the program is compared, in the form by which the check of their
+    /// outputs is looked up.
     fn pair(&self) -> Pair<'_> {
         Pair {
             cell: &self.headline.cell,
@@ -266,7 +273,8 @@ impl ComparedProgram<'_> {
         }
     }
 
-    /// The differences between the two cells' outputs that the check noticed, and did not judge.
+    /// The differences between the two cells' outputs that the check noticed, but that do not make
+    /// the verdict `wrong`. The report lists them for the user to weigh.
     fn unjudged_differences(&self) -> Vec<String> {
         let pair = self.pair();
         let check = self
@@ -277,8 +285,8 @@ impl ComparedProgram<'_> {
         check.map_or(Vec::new(), |check| check.unjudged.clone())
     }
 
-    /// The GPU time that was left out as autotuning in the baseline and in the cell, if there was
-    /// any in either.
+    /// The GPU time that libraries spent trying out kernels in the baseline and in the cell, if
+    /// there was any in either. It is left out of the totals, so the report says how much it was.
     fn autotuning_ns(&self) -> Option<[u64; 2]> {
         let of = |cell: &CellId| self.benchmark.autotuning_ns.get(cell).copied().unwrap_or(0);
         let both = [of(&self.headline.baseline), of(&self.headline.cell)];

@@ -33,7 +33,9 @@ pub(super) struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
-    /// The usage of each traced part of a program. There are none unless both cells were traced.
+    /// How often and for how long each kernel, copy or other traced part of a program runs in both
+    /// cells, from which its change in time is broken down. There are none unless both cells were
+    /// traced.
     pub fn all(program: &ComparedProgram<'a>) -> Vec<Self> {
         let Comparison { baseline, cell, .. } = program.headline;
         let (Some(baseline_runs), Some(cell_runs)) =
@@ -77,6 +79,7 @@ impl<'a> Usage<'a> {
             ..
         } = self.comparison;
         let kernels_in = |cell| self.part.kernels.get(cell).cloned().unwrap_or_default();
+        // A PyTorch operator may have changed its kernels, so those of both cells are listed.
         let kernels = if self.part.kind == PartKind::Operator {
             Some([kernels_in(baseline), kernels_in(cell)])
         } else {
@@ -99,7 +102,8 @@ impl<'a> Usage<'a> {
 
 impl PerRun {
     /// Averages a part's calls and time over all `runs` of its program in `cell`, including any
-    /// runs in which the part did not appear.
+    /// runs in which the part did not appear. The averages of its kernels and copies can then be
+    /// added up and set against the program's total.
     fn of(part: &Part, cell: &CellId, runs: usize) -> Self {
         let participant = cell.itself();
         let mean = |by_cell: &BTreeMap<Participant, Vec<u64>>| {
@@ -116,7 +120,8 @@ impl PerRun {
     }
 }
 
-/// The part that a comparison is of, or `None` if it is of the whole program.
+/// The kernel, copy or other traced part of a program that a comparison is of, or `None` if it is
+/// of the whole program.
 fn part_of<'a>(program: &ComparedProgram<'a>, comparison: &Comparison) -> Option<&'a Part> {
     program
         .run
@@ -126,8 +131,9 @@ fn part_of<'a>(program: &ComparedProgram<'a>, comparison: &Comparison) -> Option
         .as_ref()
 }
 
-/// The number of traced runs of a program in a cell, or `None` if there were none. A part need not
-/// appear in every run, so it is the most that any part or the program's `gpu_time` has seen.
+/// The number of traced runs of a program in a cell, over which the time of each kernel or other
+/// part is averaged, or `None` if there were none. A part need not appear in every run, so it is
+/// the most that any part or the program's `gpu_time` has seen.
 fn traced_runs(program: &ComparedProgram, cell: &CellId) -> Option<usize> {
     let gpu_time = program.benchmark.metrics.get(&Metric::GpuTime);
     let mut most = gpu_time
@@ -146,6 +152,7 @@ fn traced_runs(program: &ComparedProgram, cell: &CellId) -> Option<usize> {
 /// The entries in a report for the parts that both cells run, with the most time lost first.
 /// `headline` is the comparison that speaks for their program.
 pub(super) fn shares(usages: &[Usage], headline: &Comparison) -> Vec<Share> {
+    // If that is of wall time, each part's loss is also given as a percentage of it.
     let wall_ns = match headline.metric {
         Some(Metric::Wall) => headline.values.baseline,
         _ => None,
@@ -157,7 +164,8 @@ pub(super) fn shares(usages: &[Usage], headline: &Comparison) -> Vec<Share> {
         .collect()
 }
 
-/// The kernels that one side launches and the other does not, the longest-running first.
+/// The kernels that one side launches and the other does not, the longest-running first. They have
+/// no ratio, so a report lists them apart, as kernels that were replaced.
 pub(super) fn kernels_only_in<'u, 'a>(usages: &'u [Usage<'a>], side: Side) -> Vec<&'u Usage<'a>> {
     let other_side = match side {
         Side::Baseline => Side::Cell,
@@ -185,14 +193,17 @@ pub(super) fn names(usages: &[&Usage]) -> Vec<String> {
 }
 
 /// The share of the cell's kernels and copies, by time, that lies in PyTorch's operators. It is
-/// `None` if none does.
+/// `None` if none does. It tells a reader how much of the GPU's work the report's list of operators
+/// covers.
 pub(super) fn share_in_operators(usages: &[Usage]) -> Option<f64> {
     let operators = time_in_cell(usages, &[PartKind::Operator]);
     let share = operators / time_in_cell(usages, &[PartKind::Kernel, PartKind::Copy]);
     if share > 0.0 { Some(share) } else { None }
 }
 
-/// The nanoseconds that parts of these kinds take in one run in the cell.
+/// The nanoseconds that a program's parts of these kinds, such as its kernels and copies, take in
+/// one run in the cell. The share of the GPU's work that lies in PyTorch operators is a ratio of
+/// two such sums.
 fn time_in_cell(usages: &[Usage], kinds: &[PartKind]) -> f64 {
     usages
         .iter()

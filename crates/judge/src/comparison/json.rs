@@ -52,6 +52,8 @@ pub(super) struct ComparisonJson<'a> {
 }
 
 impl Serialize for Comparison {
+    /// Writes the comparison with the flat keys of the JSON report, which other programs rely on.
+    /// Many of them, such as `verdict` and `bound`, are worked out here and are not fields.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let json = ComparisonJson {
             benchmark: &self.benchmark,

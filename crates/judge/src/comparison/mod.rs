@@ -245,7 +245,8 @@ impl Comparison {
     }
 
     /// The total number of rounds that would decide the comparison, if it is undecided and more
-    /// rounds would help.
+    /// rounds would help. A report passes it on, and a run goes by it to tell whether more rounds
+    /// are worth their time.
     pub fn rounds_needed(&self) -> Option<usize> {
         match self.conclusion {
             Conclusion::Undecided {
@@ -272,7 +273,7 @@ impl Comparison {
     }
 
     /// Whether the comparison is undecided, and its estimate is a loss as large as the gate needs
-    /// to see ruled out.
+    /// to see ruled out. Such a comparison gets more rounds, however noisy it is.
     pub fn looks_much_worse(&self) -> bool {
         let Some(change) = &self.change else {
             return false;
@@ -306,6 +307,7 @@ impl Comparison {
     /// Whether the gate is still waiting for this comparison, which has neither failed nor ruled
     /// out a large loss.
     pub(crate) fn is_unproven(&self) -> bool {
+        // A comparison with a culprit has a wrong output, which no more timing would change.
         if self.fails_gate() || self.culprit().is_some() {
             return false;
         }
@@ -316,7 +318,8 @@ impl Comparison {
     }
 
     /// The total number of rounds after which the comparison would have ruled out a large loss, or
-    /// would have been found slower, whichever comes first. It is `None` if neither is in reach.
+    /// would have been found slower, whichever comes first. It is `None` if neither is in reach. A
+    /// gate that is still waiting for the comparison advises a `--budget` from it.
     pub(crate) fn rounds_to_settle(&self) -> Option<usize> {
         let change = self.trusted_change()?;
         let to_rule_out = change.bound?.rounds_to_rule_out(self.loss_to_rule_out()?);
@@ -355,8 +358,9 @@ impl Comparison {
         self.part.is_none() && (metric.is_traced() || *metric == Metric::Wall)
     }
 
-    /// Whether the comparison is a detail of a program. Such a detail is shown with the program,
-    /// and is not worth another run of it.
+    /// Whether the comparison is a detail of a program: a copy, an API call, a replayed launch, or
+    /// something that only gives context, such as a kernel with next to no time. Such a detail is
+    /// shown with the program, and is not worth another run of it.
     pub fn is_detail(&self) -> bool {
         self.minor
             || matches!(
@@ -375,6 +379,7 @@ impl UnmeasuredReason {
             Self::Problem(_, problem) => {
                 matches!(problem, Problem::Skipped(_) | Problem::Unavailable(_))
             }
+            // A run that never took place, or that was too noisy to trust, is a failure to measure.
             Self::NotRun(_) | Self::Withheld { .. } => false,
         }
     }

@@ -235,7 +235,8 @@ pub struct Breach {
 }
 
 impl Findings {
-    /// Adds the findings that comparing one pair of cells gave.
+    /// Adds what comparing the machine code of one pair of cells gave to the findings on the whole
+    /// result, from which the report is made.
     pub(super) fn add_pair(&mut self, of_pair: Self) {
         self.pairs.extend(of_pair.pairs);
         self.kernels.extend(of_pair.kernels);

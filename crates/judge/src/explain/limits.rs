@@ -27,7 +27,8 @@ pub(super) enum NewKernelCheck {
     Ambiguous,
 }
 
-/// The limits that a kernel breaks by changing from the figures `old` to `new`.
+/// The limits in the matrix's `[limits]` that a kernel breaks by changing from the figures `old` to
+/// `new`. Each of them can fail the gate, even with no GPU.
 pub(super) fn broken_by_kernel(limits: &Limits, old: &Figures, new: &Figures) -> Vec<BrokenLimit> {
     let mut broken = Vec::new();
     if limits.new_spills == Some(false)
@@ -54,8 +55,10 @@ pub(super) fn broken_by_kernel(limits: &Limits, old: &Figures, new: &Figures) ->
     broken
 }
 
-/// Checks a kernel that the baseline lacks, and which may be any of the `gone` ones under a new
-/// name. It breaks a limit only if it does so against them all. With none gone, it may not spill.
+/// Holds a kernel that the baseline lacks to the matrix's `[limits]`, so that renaming it cannot
+/// get it past the gate. It may be any of the `gone` ones under a new name, so it breaks a limit
+/// only if it does so against them all, and is ambiguous if only against some. With none gone, it
+/// may not spill.
 pub(super) fn check_new_kernel(
     limits: &Limits,
     gone: &[&Figures],
@@ -84,7 +87,8 @@ pub(super) fn check_new_kernel(
     }
 }
 
-/// The limit on size, if a binary has grown by more than it allows.
+/// The breach of the `size` in the matrix's `[limits]`, for the gate to report, if a binary has
+/// grown by more than that allows.
 pub(super) fn broken_by_binary(limits: &Limits, old: &Binary, new: &Binary) -> Option<BrokenLimit> {
     let old_bytes = old.bytes as f64;
     let new_bytes = new.bytes as f64;
@@ -97,7 +101,8 @@ pub(super) fn broken_by_binary(limits: &Limits, old: &Binary, new: &Binary) -> O
     Some(BrokenLimit { key: "size", how })
 }
 
-/// The limit named `key`, if it is set and a count has grown by more than it allows.
+/// Holds a kernel's registers or instructions to the growth that the matrix's `[limits]` allows
+/// under `key`. It returns the breach for the gate to report, if that limit is set and exceeded.
 fn check_count(
     key: &'static str,
     limit: Option<Percent>,

@@ -30,8 +30,9 @@ use pair::Inputs;
 pub use timing::KernelTiming;
 use timing::{Measurements, Rank};
 
-/// Compares the `code` of each pair of cells in `design`, in the light of the verdicts in
-/// `comparisons`. With no `runs` and no comparisons, the findings rest on the code alone.
+/// Compares the machine code of each pair of cells in `design`, and names the likely causes of the
+/// changes in time that `comparisons` show. With no `runs` and no comparisons, the findings rest on
+/// the code alone.
 pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Comparison]) -> Findings {
     let kernels = code.builds.iter().flat_map(|build| &build.binary.kernels);
     let all_names = kernels.map(|kernel| &kernel.name).chain(&code.left_out);
@@ -52,6 +53,7 @@ pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Compar
     };
     for pair in design.pairs() {
         let of_pair = inputs.compare(&pair);
+        // A trial is an extra cell that `--try` or `--stages` built to test a cause.
         if code.trials.iter().any(|trial| trial.cell() == pair.cell) {
             // A trial is evidence about other cells, so its findings are told with theirs.
             findings.kernels.extend(of_pair.kernels);
@@ -71,8 +73,9 @@ pub fn explain(design: &Design, code: &Code, runs: &[Run], comparisons: &[Compar
     findings
 }
 
-/// Completes what had to wait for all pairs and trials: the causes' sentences, each pair's list of
-/// kernels that are worth timing, and the order of the findings.
+/// Completes what had to wait for all pairs of cells, and for the extra builds of `--try` that
+/// confirm a cause or rule it out: the causes' sentences, each pair's list of kernels that are
+/// worth timing, and the order of the findings, worst first.
 fn finish(findings: &mut Findings) {
     for cause in &mut findings.causes {
         cause.sentence = cause.describe();
@@ -95,7 +98,8 @@ fn finish(findings: &mut Findings) {
         .sort_by_key(|unexplained| Rank::of(Some(&unexplained.timing)));
 }
 
-/// The totals over all of a cell's binaries, or `None` if it has none.
+/// A cell's row in the report's table of builds: its build time, size and the like over all its
+/// binaries. It is `None` if the cell has none.
 fn cell_row(code: &Code, cell: &CellId) -> Option<CellRow> {
     let builds = code.builds_of(cell).collect_vec();
     if builds.is_empty() {

@@ -31,7 +31,9 @@ pub(super) struct RegionPair<'a> {
     pub is_aligned: bool,
 }
 
-/// Pairs each region of `bad` with one of `good`. Those with the largest share come first.
+/// Pairs each region of the kernel `bad`, which is a loop or all the code outside loops, with its
+/// counterpart in `good`. They can then be compared for the same work, so that unrolling does not
+/// pass for growth. Those with the largest share of the kernel's running come first.
 pub(super) fn pair_regions<'a>(good: &'a Kernel, bad: &'a Kernel) -> Vec<RegionPair<'a>> {
     let has_regions = !good.regions.is_empty() && !bad.regions.is_empty();
     let regions_of = |kernel: &'a Kernel| -> Vec<Cow<'a, Region>> {
@@ -71,7 +73,8 @@ pub(super) fn pair_regions<'a>(good: &'a Kernel, bad: &'a Kernel) -> Vec<RegionP
     pairs
 }
 
-/// A whole kernel as a single region, for a result that was stored before loops were recovered.
+/// Treats a whole kernel as one stretch of code without loops. A result that was stored before
+/// loops were recovered can then still be searched for the causes of a slowdown.
 fn as_one_region(kernel: &Kernel) -> Region {
     const BYTES_PER_STORE: u32 = 4;
 
@@ -90,8 +93,9 @@ fn as_one_region(kernel: &Kernel) -> Region {
     }
 }
 
-/// Guesses the share of a kernel's running that each of its regions is, from its length and from
-/// how deep it lies. The shares may add up to more than 1.
+/// Guesses the share of a kernel's running that each of its loops, and the code outside them,
+/// takes, so that only a change in hot code is blamed for a slowdown. It goes by their length and
+/// by how deep they lie. The shares may add up to more than 1.
 fn shares(regions: &[Cow<Region>]) -> Vec<f64> {
     let length = |region: &Cow<Region>| f64::from(region.instructions);
     let weight =
@@ -110,8 +114,9 @@ fn shares(regions: &[Cow<Region>]) -> Vec<f64> {
     shares
 }
 
-/// The one of `candidates` that is most like `bad`, whose `position` in its own kernel is given
-/// from 0 to 1. It goes by the kind of work, and breaks near ties by depth, position and length.
+/// Finds the counterpart of the loop `bad` among the `candidates` of the kernel's other version,
+/// where their nests of loops differ and cannot be paired in order. It goes by the kind of work,
+/// and breaks near ties by depth, length and `position`, which runs from 0 to 1 through a kernel.
 fn best_match<'c, 'a>(
     candidates: &'c [Cow<'a, Region>],
     bad: &Region,
@@ -140,7 +145,8 @@ fn best_match<'c, 'a>(
     &candidates[best]
 }
 
-/// The work in one pass of `bad`, measured in passes of `good`.
+/// The work in one pass of the loop `bad`, measured in passes of its other version `good`. Counts
+/// of instructions are scaled by it, so that unrolling does not pass for growth.
 ///
 /// Work has several measures, such as the words stored and the arithmetic. Every one must have
 /// changed for it to be another amount of work, so normally the one that changed least counts.
@@ -168,7 +174,8 @@ fn work_ratio(good: &Region, bad: &Region) -> f64 {
     least_changed.unwrap_or(1.0)
 }
 
-/// The work in one pass of `bad`, in passes of `good`, for loops that work only on integers.
+/// The work in one pass of `bad`, in passes of `good`, for loops that work only on integers. It
+/// tells how much more or less such a loop was unrolled.
 ///
 /// The number of integer instructions is a rough measure. So only a large change in it counts, and
 /// is rounded to a power of two.

@@ -11,8 +11,11 @@ use crate::testing::{Scene, kernel};
 
 const PAIR: [&str; 2] = ["old", "new"];
 
+/// A report must lead with the kernels whose time moved, and not with those whose code changed most
+/// at no cost.
 #[test]
 fn what_moved_comes_before_what_changed_most() {
+    // Each kernel is given by its name, its registers and its bytes of spills.
     let old = vec![
         kernel("big", 32, 0),
         kernel("small", 60, 0),
@@ -26,6 +29,7 @@ fn what_moved_comes_before_what_changed_most() {
         kernel("still", 32, 0),
     ];
     let mut scene = Scene::of([("old", old), ("new", new)]);
+    // As long as nothing is timed, the largest change in the code does come first.
     assert_eq!(scene.explain().kernels[0].name, "big");
     assert_eq!(scene.explain().causes.len(), 2);
 
@@ -79,6 +83,7 @@ fn rows_have_the_keys_that_programs_rely_on_and_code_survives_storage() {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(row.get(key), Some(value), "{key}");
     }
+    // A result stores the code as JSON, which must read back the same.
     let stored = serde_json::to_string(&scene.code).unwrap();
     assert_eq!(serde_json::from_str::<Code>(&stored).unwrap(), scene.code);
     assert_eq!(
@@ -89,6 +94,8 @@ fn rows_have_the_keys_that_programs_rely_on_and_code_survives_storage() {
 
 #[test]
 fn limits_allow_their_own_figure_and_bind_only_gated_pairs() {
+    // The registers of `at` grow by just the 10% that will be allowed. Those of `over` grow by
+    // more, and it spills more too.
     let old = vec![kernel("at", 40, 0), kernel("over", 40, 8)];
     let mut scene = Scene::of([
         ("old", old),
@@ -113,6 +120,7 @@ fn limits_allow_their_own_figure_and_bind_only_gated_pairs() {
         ]
     );
 
+    // With only PTX the limits cannot be checked, which matters only while the pair is gated.
     scene.code.builds[1].binary.targets = vec![Target::Ptx(70)];
     assert!(scene.explain().unchecked[0].contains("no machine code for sm_90 in new"));
     scene.design.gate.clear();
@@ -125,8 +133,10 @@ struct Retimed {
     against_baseline: Verdict,
 }
 
-/// The standing of a kernel's new spills, and what was recovered, after a trial whose flags leave
-/// so many bytes of them. If the trial was `retimed`, the spills had doubled a benchmark's time.
+/// Simulates `--try`, which rebuilds a slow cell with extra flags to test an explanation, on a
+/// kernel with new spills of which the flags leave so many bytes. It returns whether the spills are
+/// confirmed as the cause, and how much was won back. If the rebuilt cell was `retimed`, the spills
+/// had doubled a benchmark's time.
 fn outcome_of_trial(spills_left: u32, retimed: Option<Retimed>) -> (Standing, Recovery) {
     let mut scene = Scene::of([
         ("old", vec![kernel("k", 32, 0)]),
@@ -149,6 +159,9 @@ fn outcome_of_trial(spills_left: u32, retimed: Option<Retimed>) -> (Standing, Re
     (findings.causes[0].standing, findings.remedies[0].recovery)
 }
 
+/// `--try` rebuilds a slow cell with flags that should remove a cause, here spills. Each case gives
+/// the bytes of spills that are left, and any verdicts on the rebuilt cell against the slow one and
+/// against the baseline.
 #[test]
 fn a_cause_is_confirmed_only_if_it_went_and_the_time_came_back() {
     let timed = |spills_left, against_original, against_baseline| {
@@ -173,6 +186,8 @@ fn a_cause_is_confirmed_only_if_it_went_and_the_time_came_back() {
         timed(0, Undecided, Undecided),
         (Standing::Likely, Recovery::Unknown)
     );
+    // The time came back although the spills stayed, which does not prove them the cause.
+    // Below that, nothing was timed at all, so the spills alone decide.
     assert_eq!(timed(64, Faster, Same), (Standing::Likely, Recovery::Whole));
     assert_eq!(
         outcome_of_trial(0, None),
@@ -184,7 +199,8 @@ fn a_cause_is_confirmed_only_if_it_went_and_the_time_came_back() {
     );
 }
 
-/// The kernels `a` to `d`, with so many registers each.
+/// The kernels `a` to `d` of a made-up cell, with so many registers each. Their machine code counts
+/// as different only where their registers are, so a test chooses which of them changed.
 fn four_kernels(registers: [u32; 4]) -> Vec<Kernel> {
     let names = ["a", "b", "c", "d"].into_iter();
     names
@@ -198,6 +214,8 @@ fn kernels_named(names: &[&str]) -> Vec<Kernel> {
     names.iter().map(|name| kernel(name, 32, 0)).collect()
 }
 
+/// `--stages` adds a cell with the old front end and the new ptxas. Whether a kernel there is like
+/// the old one, the new one or neither shows which stage changed it.
 #[test]
 fn a_mixed_toolkit_tells_the_front_end_from_ptxas() {
     let mut scene = Scene::of([
@@ -218,6 +236,8 @@ fn a_mixed_toolkit_tells_the_front_end_from_ptxas() {
     assert!(stages[2].sentence.contains("registers 20 → 25 → 30"));
 }
 
+/// Twins are kernels of one name in one binary. Their numbers may swap between builds, which must
+/// not pass for a change in both.
 #[test]
 fn numbered_twins_are_matched_by_their_code() {
     let twin = |number, registers| Kernel {
@@ -237,6 +257,8 @@ fn numbered_twins_are_matched_by_their_code() {
     assert_eq!(registers, [(90, 92), (20, 20)]);
 }
 
+/// CUB moves its kernels between releases, so one under a new name is still compared with the old.
+/// A user's template with other arguments is another kernel.
 #[test]
 fn only_the_toolkits_own_libraries_may_rename_an_instance() {
     let old = kernels_named(&[
@@ -250,6 +272,7 @@ fn only_the_toolkits_own_libraries_may_rename_an_instance() {
         "void mine<float, long>()",
     ]);
     let findings = Scene::of([("old", old), ("new", new)]).explain();
+    // Only `Scan` is matched. `Sort` is CUB's too, but has become an instance for another type.
     assert_eq!(findings.kernels.len(), 1);
     assert_eq!(findings.unmatched.len(), 4);
     assert_eq!(

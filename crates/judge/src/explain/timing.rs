@@ -77,7 +77,9 @@ pub(super) enum Rank {
 }
 
 impl Rank {
-    /// The place in a report of a finding that has this timing, or none.
+    /// A sort key that puts a report's findings on kernels in the order of what they cost:
+    /// slowdowns, then gains, each the largest first, then the untimed, and last those that kept
+    /// their time.
     pub fn of(timing: Option<&KernelTiming>) -> Self {
         let Some(timing) = timing else {
             return Self::Untimed;
@@ -107,6 +109,8 @@ pub(super) struct Measurements<'a> {
 }
 
 impl<'a> Measurements<'a> {
+    /// Indexes the launches in `runs` by kernel, so that a change in a kernel's code can be set
+    /// beside the verdicts on the benchmarks that launch it.
     pub fn new(runs: &'a [Run], comparisons: &'a [Comparison]) -> Self {
         let mut launches: HashMap<_, Vec<_>> = HashMap::new();
         for (name, benchmark) in runs.iter().flat_map(|run| &run.benchmarks) {
@@ -127,7 +131,8 @@ impl<'a> Measurements<'a> {
         }
     }
 
-    /// The distinct architectures of the GPUs that the runs were on, the oldest first.
+    /// The distinct architectures of the GPUs that the runs were on, the oldest first. Only the
+    /// machine code for those can explain a timing.
     pub fn gpus(&self) -> Vec<Arch> {
         let gpus = self.runs.iter().filter_map(|run| run.gpu.as_ref());
         let versions: BTreeSet<u32> = gpus.map(|gpu| gpu.sm).collect();
@@ -151,13 +156,15 @@ impl<'a> Measurements<'a> {
         timings
     }
 
-    /// The timing that a comparison stands for, or `None` unless it was measured and decided.
+    /// Reduces a comparison to what a report says of it beside a likely cause, with the time lost,
+    /// by which causes are ranked. It is `None` unless the comparison was measured and decided.
     fn timing(&self, comparison: &Comparison) -> Option<KernelTiming> {
         let verdict = comparison.verdict();
         if !matches!(verdict, Verdict::Slower | Verdict::Faster | Verdict::Same) {
             return None;
         }
         let ratio = comparison.ratio()?;
+        // A baseline with no value gets an assumed one, so that its ratio can still be ranked.
         let baseline_ns = comparison.values.baseline.unwrap_or(ASSUMED_BASELINE_NS);
         Some(KernelTiming {
             benchmark: comparison.benchmark.clone(),
@@ -170,7 +177,8 @@ impl<'a> Measurements<'a> {
     }
 
     /// The ratio of `cell` to `baseline` for a program's kernel, whatever the verdict. `kind` says
-    /// whether it is to be the time in the program, or that on replay.
+    /// whether it is to be the time in the program, or that on replay. `--stages` splits a slowdown
+    /// between ptxas and the front end by such ratios.
     pub fn kernel_ratio(
         &self,
         kernel: &str,
@@ -186,8 +194,9 @@ impl<'a> Measurements<'a> {
         comparison.ratio()
     }
 
-    /// How often a part ran in the first traced run of its program in the comparison's cell. It is
-    /// `None` for a benchmark that is no part of a program.
+    /// How often a kernel or other part ran in the first traced run of its program in the
+    /// comparison's cell, which turns its loss in one call into that of a whole run. It is `None`
+    /// for a benchmark that is no part of a program.
     fn calls_per_run(&self, comparison: &Comparison) -> Option<f64> {
         let part = self
             .runs
@@ -198,7 +207,8 @@ impl<'a> Measurements<'a> {
     }
 
     /// Whether a timing may come from a GPU of this architecture. It is false only if the timing is
-    /// known to come from another.
+    /// known to come from another. That keeps the code for one architecture from being blamed for a
+    /// slowdown on another.
     pub fn may_be_from(&self, timing: &KernelTiming, arch: Arch) -> bool {
         let Some(label) = &timing.gpu else {
             return true;

@@ -21,8 +21,9 @@ const FEWEST_WAITS: f64 = 2.0;
 /// They must also make up this share of the kernel's running.
 const LEAST_COST_OF_WAITS: f64 = 0.01;
 
-/// Says how much a kernel has changed. `has_cause` is whether a known cause tells the two versions
-/// apart, in either direction.
+/// Says from its code alone whether a kernel has changed enough to be worth timing on a GPU.
+/// `has_cause` is whether a known cause of slowdowns, such as spills, tells the two versions apart,
+/// in either direction.
 pub(super) fn of(old: CompiledKernel, new: CompiledKernel, has_cause: bool) -> Triage {
     if old.kernel.digest == new.kernel.digest {
         return Triage::Identical;
@@ -40,7 +41,8 @@ pub(super) fn of(old: CompiledKernel, new: CompiledKernel, has_cause: bool) -> T
     }
 }
 
-/// Whether any region of `bad` differs enough from its counterpart in `good` that it may be slower.
+/// Whether any loop of the kernel `bad`, or its code outside loops, differs enough from its
+/// counterpart in `good` that it may be slower. The kernel is then listed as worth timing.
 fn has_notable_region(good: &Kernel, bad: &Kernel) -> bool {
     pair_regions(good, bad).iter().any(|pair| {
         waits_differently(pair)
@@ -50,7 +52,8 @@ fn has_notable_region(good: &Kernel, bad: &Kernel) -> bool {
     })
 }
 
-/// Whether a region has notably more, or fewer, instructions at which warps wait for each other.
+/// Whether a loop, or the code outside loops, has notably more or fewer instructions at which warps
+/// wait for each other. Each can take long, so even a few make the kernel worth timing.
 fn waits_differently(pair: &RegionPair) -> bool {
     WAITING_CLASSES.iter().any(|class| {
         let difference = pair.extra(class).abs();
@@ -58,8 +61,8 @@ fn waits_differently(pair: &RegionPair) -> bool {
     })
 }
 
-/// Whether a region has grown on some measure, for the same work, by enough to matter to its
-/// kernel.
+/// Whether a loop, or the code outside loops, has grown in instructions or cycles, for the same
+/// work, by enough to make its kernel worth timing.
 fn has_grown(pair: &RegionPair, measure: fn(&Region) -> u32) -> bool {
     let new_share = 1.0 - pair.growth(measure).recip();
     let new_amount = new_share * f64::from(measure(&pair.bad));
@@ -67,8 +70,9 @@ fn has_grown(pair: &RegionPair, measure: fn(&Region) -> u32) -> bool {
         && (pair.is_loop() || new_amount >= FEWEST_OUTSIDE_LOOPS)
 }
 
-/// Whether a region that weighs much in its kernel is unrolled differently, or has fewer loads in
-/// flight.
+/// Whether a loop, or the code outside loops, that weighs much in its kernel is unrolled
+/// differently or has fewer loads in flight. Either makes the kernel worth timing, even with no
+/// more instructions.
 fn is_reshaped(pair: &RegionPair) -> bool {
     let good_bytes = f64::from(pair.good.bytes_in_flight);
     let bad_bytes = f64::from(pair.bad.bytes_in_flight);

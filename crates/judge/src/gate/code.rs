@@ -39,6 +39,8 @@ impl Gate {
         let mut failures = Vec::new();
         for record in records {
             for (cell, problem) in record.contents.failures() {
+                // `[[accept]]` may excuse a toolkit that cannot be had, and a build that has
+                // already failed the gate is not named twice.
                 let is_accepted = matches!(problem, Problem::Unavailable(_))
                     && accepted::entry_for_missing(cell, record).is_some();
                 if !is_accepted && !self.has_told(problem) {
@@ -59,7 +61,8 @@ impl Gate {
     }
 }
 
-/// Says why a result's generated code alone cannot pass the gate, or `None` if it can.
+/// Says why a result's generated code alone cannot pass the gate, or `None` if it can. A gate that
+/// ignores timings must not pass merely because it had nothing to check.
 fn why_code_is_no_evidence(record: &Record, judgement: &Judgement) -> Option<&'static str> {
     let Record {
         design, contents, ..

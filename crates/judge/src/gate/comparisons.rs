@@ -76,12 +76,14 @@ impl Gate {
     }
 }
 
+/// The reason that the gate gives for failing a benchmark whose output is wrong.
 fn describe_wrong(comparison: &Comparison, gpus: GpuWording) -> String {
     let on_gpu = gpus.on(&comparison.gpu);
     let reason = comparison.reason().unwrap_or_default();
     format!("{} is wrong{on_gpu}: {reason}", comparison.benchmark)
 }
 
+/// The reason that the gate gives for failing a comparison that is slower.
 fn describe_slower(comparison: &Comparison, gpus: GpuWording) -> String {
     let Comparison {
         benchmark,
@@ -95,8 +97,9 @@ fn describe_slower(comparison: &Comparison, gpus: GpuWording) -> String {
     format!("{benchmark} {metric} {size} in {cell}{on_gpu} is slower than in {baseline}")
 }
 
-/// Names what an unmeasured comparison lacks. That is its whole benchmark, unless only one metric
-/// has no samples or only the output is unchecked.
+/// Names what an unmeasured comparison lacks, for the gate's sentence that it "could not be
+/// compared". That is its whole benchmark, unless only one metric has no samples or only the output
+/// is unchecked.
 fn name_unmeasured(comparison: &Comparison) -> String {
     match comparison.unmeasured_reason() {
         Some(UnmeasuredReason::NoSamples(_) | UnmeasuredReason::Unchecked(_)) => {

@@ -23,6 +23,7 @@ impl Gate {
         let compared_gpus = judgement
             .comparisons
             .iter()
+            // A slowdown that the matrix accepts is no longer gated, but was still compared.
             .filter(|comparison| comparison.gated || comparison.is_accepted())
             .filter(|comparison| comparison.verdict() != Verdict::Unmeasured)
             .map(|comparison| &comparison.gpu)
@@ -100,7 +101,8 @@ impl Gate {
 }
 
 /// A sentence for each group of benchmarks whose own check of their output failed on `gpu`.
-/// `on_gpu` is the phrase that names that GPU, if it needs naming.
+/// `on_gpu` is the phrase that names that GPU, if it needs naming. They fail the gate even where no
+/// pair of cells is gated.
 fn describe_failed_own_checks(
     judgement: &Judgement,
     gpu: &Option<String>,

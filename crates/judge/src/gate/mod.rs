@@ -91,11 +91,11 @@ pub enum Topic {
 }
 
 impl Gate {
-    /// Works out the gate for `records`, of which `judgement` is the judgement.
-    ///
-    /// Gaps and failed builds always count. Beyond those, the gate goes by the generated code if
-    /// the policy ignores timings, by the steps found if the records are of a search, and otherwise
-    /// by the comparisons and the limits.
+    /// Decides whether `records` pass, which sets the exit status under `--gate`, and gathers the
+    /// reasons if they do not. `judgement` holds their verdicts. What was left unmeasured and
+    /// failed builds always count. Beyond those, the gate goes by the generated code if the policy
+    /// ignores timings, by the steps found if the records are of a `bisect`, and otherwise by the
+    /// comparisons and the matrix's `[limits]`.
     pub fn of(records: &[Record], judgement: &Judgement, policy: Policy) -> Self {
         let mut gate = Self {
             outcome: Outcome::Pass,
@@ -160,8 +160,8 @@ impl Gate {
         );
     }
 
-    /// Fails the gate for each step for the worse that a search found, and makes it incomplete if
-    /// the search could not come to an answer.
+    /// Fails the gate for each toolkit, commit or set of flags at which `bisect` found that
+    /// something got worse, and makes it incomplete if the search could not come to an answer.
     fn check_search(&mut self, search: &Bisection) {
         let subject = format!("{} {}", search.subject, search.metric);
         let regressions = search

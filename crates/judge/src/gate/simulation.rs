@@ -46,6 +46,8 @@ pub(super) struct Shares {
 }
 
 impl Shares {
+    /// The shares of simulated runs that passed, were incomplete and failed, which tests hold to
+    /// the gate's promised error rates.
     pub fn of(outcomes: &[Outcome]) -> Self {
         let counts = outcomes.iter().counts();
         let share =
@@ -58,8 +60,9 @@ impl Shares {
     }
 }
 
-/// A program with samples for all the rounds that the budget allows. Only `gpu_time` has the
-/// slowdown, so that no other total can stop the gate in its place.
+/// A simulated program on which to measure the gate's error rates, with samples for all the rounds
+/// that the budget allows. Only `gpu_time` has the slowdown, so that no other total can stop the
+/// gate in its place.
 fn program(noise: Noise, slowdown: f64, rng: &mut Rng) -> Benchmark {
     let totals = [
         (Metric::GpuTime, 50e6, noise.gpu_time, slowdown),
@@ -84,8 +87,9 @@ fn program(noise: Noise, slowdown: f64, rng: &mut Rng) -> Benchmark {
     program
 }
 
-/// The outcome of a run of `program` that stops at the first look at which the gate fails or
-/// passes. Undecided comparisons may keep a run going to `least_rounds`, though it would pass.
+/// The gate's outcome for a simulated run of `program`. As a real run does, it checks the gate
+/// after certain rounds and stops at the first at which it fails or passes, which bears on its
+/// error rates. Undecided comparisons may keep a run going to `least_rounds`, though it would pass.
 fn outcome(program: &Benchmark, least_rounds: u32) -> Outcome {
     for rounds in looks::all().take_while(|look| *look <= ROUNDS_IN_BUDGET) {
         let benchmarks = [("program".to_owned(), program.clone())].into();
@@ -106,7 +110,8 @@ fn outcome(program: &Benchmark, least_rounds: u32) -> Outcome {
     Outcome::Incomplete
 }
 
-/// Simulates so many runs of a program with this noise and slowdown, and prints how they ended.
+/// Measures how often the gate passes or fails a program with this noise and true slowdown, over so
+/// many simulated runs, and prints the shares.
 fn simulate(runs: usize, noise: Noise, slowdown: f64, least_rounds: u32) -> Shares {
     let mut rng = Rng::with_seed(1);
     let outcomes = (0..runs)

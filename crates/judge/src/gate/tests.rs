@@ -41,7 +41,8 @@ const REMOVALS: [Removal; 5] = [
     Removal::OutputCheck,
 ];
 
-/// Removes a cell's samples of every metric, in the round `from_round` and all later ones.
+/// Removes a cell's samples of every metric, in the round `from_round` and all later ones. A test
+/// can then check that missing samples never help the gate to pass.
 fn drop_samples(benchmark: &mut Benchmark, cell: &CellId, from_round: u32) {
     for series in benchmark.metrics.values_mut() {
         for block in &mut series.blocks {
@@ -52,7 +53,8 @@ fn drop_samples(benchmark: &mut Benchmark, cell: &CellId, from_round: u32) {
     }
 }
 
-/// Takes evidence on the benchmark `name` away from one cell.
+/// Takes samples or the output check of the benchmark `name` away from one cell, as a real failure
+/// to measure would. A test then checks that this never helps the gate to pass.
 fn take_away(record: &mut Record, removal: Removal, name: &str, cell: &CellId) {
     let benchmarks = &mut record.runs[0].benchmarks;
     match removal {
@@ -133,6 +135,8 @@ struct RecordedProbe {
 }
 
 impl RecordedProbe {
+    /// Loads the noise in one `column` of a recording from a real GPU, so that a simulated
+    /// benchmark of this metric and length is as noisy as a real one.
     fn new(column: &'static str, metric: Metric, nanoseconds: f64, seed: u64) -> Self {
         Self {
             column,
@@ -145,7 +149,8 @@ impl RecordedProbe {
 }
 
 /// Simulates whole runs of four identical cells, so with three comparisons for each benchmark. The
-/// benchmarks take their noise from each of `probes` in turn.
+/// benchmarks take their noise from each of `probes` in turn. The result is how often noise alone
+/// keeps the gate from passing.
 fn simulate(runs: usize, comparisons: usize, rounds: u32, probes: &[&RecordedProbe]) -> Shares {
     let cells = ["a", "b", "c", "d"];
     let mut noises = probes

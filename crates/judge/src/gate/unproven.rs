@@ -57,7 +57,8 @@ impl Gate {
     }
 }
 
-/// Lists the few comparisons with the highest bounds, and counts the rest.
+/// Lists the few comparisons with the largest slowdowns that are not yet ruled out, and counts the
+/// rest. It tells the user what keeps the gate from passing.
 fn list_worst(unproven: &[&Comparison]) -> String {
     let named = unproven
         .iter()
@@ -90,7 +91,8 @@ fn bound(comparison: &Comparison) -> f64 {
     comparison.worst_loss().unwrap_or_default()
 }
 
-/// Describes a comparison as in "solver gpu_time in 13.0 (+2.1%, at worst +14.0%)".
+/// Describes a comparison that keeps the gate from passing, since it has not ruled out a large
+/// slowdown, as in "solver gpu_time in 13.0 (+2.1%, at worst +14.0%)".
 fn describe(comparison: &Comparison) -> String {
     let Comparison {
         benchmark, cell, ..
@@ -101,8 +103,9 @@ fn describe(comparison: &Comparison) -> String {
     format!("{benchmark} {metric} in {cell} ({estimate}, at worst {at_worst})")
 }
 
-/// Tells the user how many rounds, and what budget, would settle all of `unproven`. `runs` are the
-/// runs that those comparisons come from.
+/// Tells the user how many rounds, and what budget, would settle the `unproven` comparisons, which
+/// hold up the gate since they have not ruled out a large slowdown. `runs` are the runs that they
+/// come from.
 fn advice(unproven: &[&Comparison], runs: &[&Run]) -> String {
     let Some(rounds) = rounds_to_settle_all(unproven) else {
         return "it is too noisy for more rounds to help, so try a quieter machine, \
@@ -128,8 +131,9 @@ fn advice(unproven: &[&Comparison], runs: &[&Run]) -> String {
     )
 }
 
-/// The total number of rounds that would settle every one of `unproven`, or `None` if no run could
-/// have enough.
+/// The total number of rounds after which every one of `unproven` would have ruled out a large
+/// slowdown or been found slower, from which the gate advises a budget. It is `None` if no run
+/// could have enough.
 fn rounds_to_settle_all(unproven: &[&Comparison]) -> Option<usize> {
     let mut most = 0;
     for comparison in unproven {

@@ -8,8 +8,9 @@ use super::nights::Night;
 use super::summary::REVISION;
 use crate::rule::Verdict;
 
-/// The command that searches the commits of `nights` for the largest loss among `moves`, or else
-/// for the largest gain. `moves` must have the largest first.
+/// The `bisect` command that `history` suggests for finding the commit behind a change in nightly
+/// times. It searches the commits of `nights` for the largest loss among `moves`, or else for the
+/// largest gain. `moves` must have the largest first.
 ///
 /// It is `None` if the commit did not change, or if only built-in probes moved, since the user's
 /// commits cannot change those.
@@ -38,8 +39,10 @@ pub(super) fn for_moves(nights: &[Night], moves: &[Move]) -> Option<String> {
     Some(format!("cuda-compare bisect {}", options.join(" ")))
 }
 
-/// The range `GOOD..BAD`, from the commit before the first change of revision in `nights` to the
-/// commit after the last. It is `None` if they are the same commit.
+/// The range `GOOD..BAD` for a suggested `bisect` command, from the commit before the first change
+/// of revision in these nightly runs to the commit after the last.
+///
+/// It is `None` if they are the same commit.
 fn commit_range(nights: &[Night]) -> Option<String> {
     let mut changes = nights
         .iter()

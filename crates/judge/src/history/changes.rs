@@ -31,10 +31,12 @@ impl DatedMove {
         }
     }
 
-    /// The unconfirmed move from `old_level`, which is a logarithm, to the series' last value.
+    /// The jump of a benchmark's nightly value from `old_level`, which is a logarithm, to its last
+    /// value. One night is too few to confirm it, so the report only points it out.
     pub fn of_last_night(series: &Series, old_level: f64) -> Self {
         let last = series.logs.len() - 1;
         Self {
+            // An unconfirmed step has no size in standard deviations.
             moved: Move::new(&series.key, old_level, series.logs[last], None),
             last_old_night: series.nights[last - 1],
         }
@@ -42,7 +44,9 @@ impl DatedMove {
 }
 
 impl Move {
-    /// The move of a series between two levels, which are given as logarithms.
+    /// The report's entry for a benchmark whose nightly value stepped from one level to another,
+    /// with whether that is slower or faster. The levels are given as logarithms. `deviations` is
+    /// the step's size in standard deviations between nights, once it is confirmed.
     fn new(key: &Key, log_before: f64, log_after: f64, deviations: Option<f64>) -> Self {
         let has_risen = log_after > log_before;
         let verdict = if has_risen == key.higher_is_better {
@@ -69,7 +73,9 @@ impl Move {
 }
 
 impl ChangePoint {
-    /// Describes the change on the night whose index in `nights` is `at`.
+    /// The report's entry for the night `at`, an index into `nights`, on which benchmarks stepped
+    /// to new levels. To help find the cause, it has what else changed around then and a `bisect`
+    /// command.
     pub(super) fn new(nights: &[Night], at: usize, dated_moves: Vec<DatedMove>) -> Self {
         let possible = possible_nights(at, &dated_moves, nights.len());
         let moves = dated_moves
@@ -85,7 +91,8 @@ impl ChangePoint {
         }
     }
 
-    /// Counts the series that moved each way, as in "3 series slower, 1 faster".
+    /// Counts the series of nightly values that moved each way, as in "3 series slower, 1 faster",
+    /// for the headline and the night's title in a report.
     pub fn tally(&self) -> String {
         let slower = self
             .moves
@@ -102,7 +109,8 @@ impl ChangePoint {
         }
     }
 
-    /// A sentence on what else changed around the night of this change.
+    /// A sentence on what else changed around the night on which times moved, such as the driver,
+    /// and so may explain it.
     pub fn describe_conditions(&self) -> String {
         if self.also_changed.is_empty() {
             return "Nothing else that results record changed around that night.".into();
@@ -122,6 +130,7 @@ impl ChangePoint {
 
 /// The indices of the nights on which a change that was placed `at` a night may really have come.
 /// They are those within [`SLACK`] of it, and any just before on which a moved series has no value.
+/// A new driver or commit on any of them may be its cause.
 fn possible_nights(at: usize, moves: &[DatedMove], all_nights: usize) -> Range<usize> {
     let mut start = at.saturating_sub(SLACK);
     for dated in moves {
@@ -130,8 +139,8 @@ fn possible_nights(at: usize, moves: &[DatedMove], all_nights: usize) -> Range<u
     start..all_nights.min(at + SLACK + 1)
 }
 
-/// The conditions that changed on any of the `possible` nights. Each is given once, for the night
-/// that is nearest to `at`.
+/// What may explain a step in nightly times: the conditions, such as the driver, that changed on
+/// any of the `possible` nights. Each is given once, for the night that is nearest to `at`.
 fn suspects(nights: &[Night], possible: Range<usize>, at: usize) -> Vec<Suspect> {
     let mut suspects = Vec::new();
     for index in possible.sorted_by_key(|index| index.abs_diff(at)) {

@@ -107,9 +107,10 @@ struct Timeline {
 }
 
 impl History {
-    /// Finds the change points in `runs`. `skipped` has the reason for each file that gave no run.
-    ///
-    /// The error rate holds for all the series of all the models of GPU together.
+    /// Finds the nights on which times stepped to a new level in `runs`, for the `history` command.
+    /// A new driver moves all cells at once, so no single run can show that. `skipped` has the
+    /// reason for each file that gave no run. The rate of false alarms holds for all the series of
+    /// all the models of GPU together.
     pub fn of(runs: Vec<Summary>, skipped: Vec<String>) -> Self {
         let mut runs_by_model: BTreeMap<String, Vec<Summary>> = BTreeMap::new();
         for run in runs.into_iter().filter(|run| !run.levels.is_empty()) {
@@ -143,8 +144,9 @@ impl History {
 }
 
 impl GpuHistory {
-    /// Finds the change points of each series on one model of GPU, and groups them by night. The
-    /// error rate is shared among `series_count` series, which include those of other models.
+    /// Finds the nights on which each series of nightly times on one model of GPU stepped to a new
+    /// level, and groups the steps by night for the report. The chance of a false alarm is shared
+    /// among `series_count` series, which include those of other models.
     fn of(timeline: Timeline, series_count: usize) -> Self {
         let Timeline {
             gpu,

@@ -38,7 +38,8 @@ pub struct Difference {
     pub to: String,
 }
 
-/// Gathers runs into nights, the oldest first. A run that was saved twice counts once.
+/// Gathers runs into nights, the oldest first, so that the shards and cards of one nightly job make
+/// one point in a history. A run that was saved twice counts once.
 pub(super) fn gather(mut runs: Vec<Summary>) -> Vec<Night> {
     runs.sort_by_key(|run| run.started);
     let mut nights: Vec<Night> = Vec::new();
@@ -54,7 +55,8 @@ pub(super) fn gather(mut runs: Vec<Summary>) -> Vec<Night> {
     nights
 }
 
-/// Whether two summaries are of the very same run.
+/// Whether two summaries are of the very same run. A run that was saved in two files must count
+/// only once in a history.
 fn is_copy(one: &Summary, other: &Summary) -> bool {
     one.started == other.started
         && one.card == other.card
@@ -74,7 +76,8 @@ fn add_labels(nights: &mut [Night]) {
     }
 }
 
-/// Notes on each night the conditions that differ from the last night that recorded them.
+/// Notes on each night the conditions that differ from the last night that recorded them. A new
+/// driver or commit is then offered as the explanation if times step around that night.
 fn add_differences(nights: &mut [Night]) {
     let mut latest_values = HashMap::new();
     for night in nights {
@@ -89,7 +92,8 @@ fn add_differences(nights: &mut [Night]) {
 }
 
 impl Night {
-    /// A night with one run, which has no label and no differences yet.
+    /// Starts a night, which gathers the runs of one nightly job, with its first run. Its label and
+    /// its differences from earlier nights are filled in once all nights are known.
     fn starting_with(run: Summary) -> Self {
         Self {
             started: humantime::format_rfc3339_seconds(run.started).to_string(),
@@ -111,7 +115,9 @@ impl Night {
         is_soon && !run.levels.keys().all(|key| self.has_measured(key, run))
     }
 
-    /// Whether the night already has a value for `key`, from the card and the settings of `run`.
+    /// Whether the night already has a value for the benchmark, metric and cell in `key`, from the
+    /// card and the settings of `run`. A run that only repeats such values belongs to the next
+    /// night.
     fn has_measured(&self, key: &Key, run: &Summary) -> bool {
         self.runs.iter().any(|earlier| {
             earlier.card == run.card
@@ -120,8 +126,9 @@ impl Night {
         })
     }
 
-    /// The value of each condition on this night, by name. Where the night's runs disagree, all
-    /// their values are listed.
+    /// The value of each condition on this night, such as the driver's version, by name. Nights are
+    /// compared by them to explain a step in times. Where the night's runs disagree, all their
+    /// values are listed.
     fn conditions(&self) -> IndexMap<String, String> {
         let mut values_by_name: IndexMap<&String, BTreeSet<&String>> = IndexMap::new();
         for condition in self.runs.iter().flat_map(|run| &run.conditions) {

@@ -24,7 +24,8 @@ pub(super) struct Series {
 /// By the index of a night, the logarithm of the value that each card gave.
 type LogsByNight = BTreeMap<usize, Vec<f64>>;
 
-/// All the series in `nights`. Several cards on one night give one value.
+/// Turns `nights` into one series of values for each benchmark, metric and cell, in which `history`
+/// looks for steps. Several cards on one night give one value.
 ///
 /// A cell stays one series while each of its settings gives way to the next for good. Settings that
 /// run side by side, or take turns, are really different cells, and so get a series each.
@@ -58,8 +59,10 @@ pub(super) fn gather(nights: &[Night]) -> Vec<Series> {
 }
 
 impl Series {
-    /// Joins stretches of nights that follow each other into one series, and averages each night's
-    /// cards.
+    /// Makes the series of nightly values, as logarithms, of the benchmark, metric and cell in
+    /// `key`, with each night's GPUs averaged. Each of `stretches` has the nights under one set of
+    /// the cell's flags and environment. They are joined, so that a lasting change of those shows
+    /// as a step.
     fn new<'a>(key: Key, stretches: impl IntoIterator<Item = &'a LogsByNight>) -> Self {
         let mut series = Self {
             key,
@@ -76,6 +79,8 @@ impl Series {
     /// The series as a report gives it, with a value or a gap for each of `all_nights`. `steps` are
     /// the indices of the nights of its change points.
     pub fn into_trend(self, steps: Vec<usize>, all_nights: usize) -> Trend {
+        // The overall change is from the first week to the last, or between the halves of a short
+        // series.
         let nights_at_each_end = (self.logs.len() / 2).clamp(1, WEEK);
         let first = mean(&self.logs[..nights_at_each_end]).exp();
         let last = mean(&self.logs[self.logs.len() - nights_at_each_end..]).exp();

@@ -26,6 +26,7 @@ fn normal(rng: &mut Rng) -> f64 {
 }
 
 /// The logarithms of a series with no step, in which each night has this correlation with the next.
+/// Any step that the search finds in it is a false alarm.
 fn noise(rng: &mut Rng, nights: usize, correlation: f64) -> Vec<f64> {
     let mut state = normal(rng);
     let mut logs = Vec::with_capacity(nights);
@@ -36,7 +37,8 @@ fn noise(rng: &mut Rng, nights: usize, correlation: f64) -> Vec<f64> {
     logs
 }
 
-/// The series `logs`, with these `nights` raised by so many standard deviations.
+/// The series `logs`, with these `nights` raised by so many standard deviations. That plants a step
+/// or a spike for the search to find or to ignore.
 fn raised(mut logs: Vec<f64>, nights: Range<usize>, deviations: f64) -> Vec<f64> {
     for log in &mut logs[nights] {
         *log += deviations * DEVIATION;
@@ -44,7 +46,8 @@ fn raised(mut logs: Vec<f64>, nights: Range<usize>, deviations: f64) -> Vec<f64>
     logs
 }
 
-/// The nights on which steps are found in `logs`, taken as one of so many series.
+/// The nights on which the search finds steps in the simulated history `logs`, for a test to set
+/// against those that it planted. The chance of a false alarm is split over `series_count` series.
 fn step_nights(logs: &[f64], series_count: usize) -> Vec<usize> {
     find(logs, series_count)
         .steps
@@ -82,6 +85,7 @@ fn the_error_rate_holds_for_a_folder_of_many_series() {
 
 #[test]
 fn a_step_of_three_deviations_is_placed_within_two_nights() {
+    // The chance of a false alarm is split over one series, or over all that a result has.
     for (series, correlation) in [1, SERIES].into_iter().cartesian_product([0.0, 0.5]) {
         let placed = share(|rng| {
             let at = rng.usize(10..=YEAR - 10);
@@ -116,6 +120,7 @@ fn a_step_ten_nights_from_the_end_is_placed_too() {
 
 #[test]
 fn a_small_step_a_drift_and_bad_nights_are_not_change_points() {
+    // Each is the share of simulated years in which the search wrongly finds a step.
     let small = share(|rng| has_step(&raised(noise(rng, YEAR, 0.0), 180..YEAR, 1.5), 1));
     let spikes = share(|rng| has_step(&raised(noise(rng, YEAR, 0.0), 100..102, 30.0), 1));
     let drift = share(|rng| {
@@ -133,6 +138,7 @@ fn a_small_step_a_drift_and_bad_nights_are_not_change_points() {
 
 #[test]
 fn a_regression_that_was_mended_has_two_change_points() {
+    // This is the share of simulated years in which both ends of a slow week are found.
     let both = share(|rng| {
         let logs = raised(noise(rng, YEAR, 0.3), 200..207, 10.0);
         step_nights(&logs, SERIES) == [200, 207]
@@ -159,6 +165,8 @@ fn a_jump_on_the_last_night_is_pointed_out_but_is_no_step_yet() {
 proptest! {
     #![proptest_config(model::testing::seeded())]
 
+    /// Takes any history of nightly times that jump between flat levels. Each step that the search
+    /// finds must be of at least two deviations, with enough nights on either side.
     #[test]
     fn steps_are_apart_and_large_whatever_the_series(
         levels in prop::collection::vec((0..4u8, 1..12usize), 0..8),

@@ -56,8 +56,9 @@ pub(super) struct Findings {
     pub departed_from: Option<f64>,
 }
 
-/// Finds the steps in a series, given the logarithm of each night's value. The chance of a false
-/// alarm is shared among `series_count` series like this one.
+/// Finds the nights on which one benchmark's value stepped to a new level, for `history`, given the
+/// logarithm of each night's value. The chance of a false alarm is shared among `series_count`
+/// series like this one.
 pub(super) fn find(logs: &[f64], series_count: usize) -> Findings {
     let nights = logs.len();
     if nights < 2 * SHORTEST_LEVEL {
@@ -65,6 +66,7 @@ pub(super) fn find(logs: &[f64], series_count: usize) -> Findings {
     }
     let rough_deviation = rough_deviation(logs);
     let signal = Signal::new(without_spikes(logs, rough_deviation));
+    // `tail` is the chance of a false alarm that each single test may have, in each direction.
     let tests = series_count.max(1) * nights * CANDIDATES_PER_NIGHT;
     let tail = ALARM_RATE / 2.0 / tests as f64;
 
@@ -77,6 +79,7 @@ pub(super) fn find(logs: &[f64], series_count: usize) -> Findings {
         departed_from: None,
     };
 
+    // A last night far from its level is reported too, though it is too recent to be a step.
     // Only the last night is tested here, so the error rate need not be split over all nights.
     let usual_distance = t_quantile(tail * nights as f64, noise.freedom) * noise.deviation;
     let last_level = signal.mean(edges[edges.len() - 2]..nights);
@@ -134,7 +137,8 @@ struct Noise {
 }
 
 /// The factor by which the variance of a mean over so many `nights` exceeds that of independent
-/// nights, if each night has this correlation with the next.
+/// nights, if each night has this correlation with the next. Without it, a run of similar nights
+/// would pass for a significant step.
 fn variance_inflation(correlation: f64, nights: usize) -> f64 {
     let nights = nights as f64;
     let for_endless_series = (1.0 + correlation) / (1.0 - correlation);
@@ -194,6 +198,8 @@ struct Signal {
 }
 
 impl Signal {
+    /// Keeps running sums beside a benchmark's nightly values, so that the search for steps gets
+    /// the mean of any stretch of nights at once.
     fn new(values: Vec<f64>) -> Self {
         let mut sum = 0.0;
         let mut sums = vec![sum];
@@ -213,7 +219,8 @@ impl Signal {
         self.mean(split.after()) - self.mean(split.before())
     }
 
-    /// The step that a split stands for, with its size set against `noise`.
+    /// Describes a split of the nights that has passed as a real step, for the report: its night,
+    /// the levels on either side, and its size in standard deviations of `noise`.
     fn step(&self, split: Split, noise: &Noise) -> Step {
         Step {
             at: split.at,
@@ -231,7 +238,7 @@ impl Signal {
     }
 
     /// The sum of squares that the best straight line through `nights` explains, compared with a
-    /// single level for them all.
+    /// single level for them all. A step must explain more, or it is only a slow drift.
     fn explained_by_drift(&self, nights: Range<usize>) -> f64 {
         let count = nights.len() as f64;
         let level = self.mean(nights.clone());
@@ -246,7 +253,8 @@ impl Signal {
         sum_of_products.powi(2) / spread_of_nights
     }
 
-    /// The split of `nights` that explains the most, or `None` if they are too few for two levels.
+    /// The likeliest place for a step within `nights`: the split into two levels that explains the
+    /// most variance. It is `None` if they are too few for two levels.
     fn best_split(&self, nights: Range<usize>) -> Option<Split> {
         let Range { start, end } = nights;
         let places = start + SHORTEST_LEVEL..(end + 1).saturating_sub(SHORTEST_LEVEL);
@@ -257,8 +265,9 @@ impl Signal {
         Some(best)
     }
 
-    /// Proposes edges by splitting the series again and again, and keeping each split that stands
-    /// out from noise of this standard deviation.
+    /// Proposes the nights on which a series may have stepped to a new level, with 0 and the number
+    /// of nights at the ends. It splits the series again and again, and keeps each split that
+    /// stands out from noise of this standard deviation.
     ///
     /// Splitting goes on even below a weak split, since a short excursion hardly moves the mean of
     /// a long stretch.
@@ -279,8 +288,10 @@ impl Signal {
         edges
     }
 
-    /// Removes the weakest step from `edges` until all that are left are strong enough, and returns
-    /// the noise around the levels that remain. `tail` is each test's chance of a false alarm.
+    /// Thins out the proposed steps in a series of nightly values. `edges` has the night of each,
+    /// between the series' two ends. The weakest is removed until all that are left stand out from
+    /// the noise around the remaining levels, which is returned. `tail` is each test's chance of a
+    /// false alarm.
     fn drop_weak_steps(&self, edges: &mut Vec<usize>, tail: f64) -> Noise {
         loop {
             self.move_to_best_places(edges);
@@ -301,7 +312,9 @@ impl Signal {
         }
     }
 
-    /// Moves each step to its best place between the steps on either side of it.
+    /// Moves each step to its best place between the steps on either side of it. `edges` has the
+    /// night of each, between the series' two ends. A step's best place shifts when a neighbour is
+    /// dropped.
     fn move_to_best_places(&self, edges: &mut [usize]) {
         for index in 1..edges.len() - 1 {
             if let Some(split) = self.best_split(edges[index - 1]..edges[index + 1]) {
@@ -310,8 +323,9 @@ impl Signal {
         }
     }
 
-    /// Estimates the noise from how far each night is from the mean of its level, allowing for the
-    /// correlation between neighbouring nights.
+    /// Estimates the noise that a step in nightly values must stand out from. It goes by how far
+    /// each night is from the mean of its level, which is a stretch between two `edges`, and allows
+    /// for the correlation between neighbouring nights.
     fn noise(&self, edges: &[usize]) -> Noise {
         let levels = edges
             .windows(2)

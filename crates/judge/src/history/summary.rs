@@ -65,7 +65,9 @@ pub(super) struct Condition {
     pub value: String,
 }
 
-/// A summary of each run in `record` that has timings. `path` names the result in errors.
+/// Reduces each run in `record` that has timings to what `history` follows from night to night: one
+/// value for each benchmark, metric and cell, and the run's conditions. `path` names the result in
+/// errors.
 ///
 /// A result with no timings is an error, unless it is a shard that was given no benchmarks.
 pub fn summarise(record: &Record, path: &Path) -> Result<Vec<Summary>> {
@@ -107,12 +109,13 @@ pub fn summarise(record: &Record, path: &Path) -> Result<Vec<Summary>> {
     Ok(summaries)
 }
 
-/// The logarithm of the run's value for each benchmark, metric and cell. A cell is left out of a
-/// benchmark in which it has a problem.
+/// The logarithm of the run's value for each benchmark, metric and cell, which `history` follows
+/// from night to night. A cell is left out of a benchmark in which it has a problem.
 fn levels_by_series(record: &Record, run: &Run) -> IndexMap<Key, f64> {
     let mut by_series = IndexMap::new();
     for (name, benchmark) in &run.benchmarks {
         for (metric, series) in &benchmark.metrics {
+            // Rounds with all cells in one process count only if they agree with the other rounds.
             let blocks = sharing::trusted_blocks(&record.design, name, benchmark, metric);
             let levels = levels(&blocks);
             for cell in &record.design.cells {
@@ -146,7 +149,7 @@ fn settings(cell: &Cell) -> String {
 }
 
 /// All that a result records of a run's software and machine, in the order in which a report lists
-/// changes in them.
+/// changes in them. When nightly times step, `history` offers those that changed as explanations.
 fn conditions(record: &Record, run: &Run) -> Vec<Condition> {
     let mut conditions = Vec::new();
     let mut add = |name: &str, value: &str| {

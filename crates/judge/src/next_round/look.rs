@@ -58,6 +58,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
             .into_iter()
             .map(|(name, open)| (name, self.work_for(&open)))
             .collect();
+        // The report says that these were stopped, so those that still get samples are left out.
         let given_up = unsettled
             .given_up
             .into_iter()
@@ -69,6 +70,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
 
     /// The note that tells a reader why an undecided comparison got no more rounds.
     pub fn stop_note(&self, comparison: &Comparison) -> StopNote {
+        // A program's `wall` comes from runs without tracing, and its traced runs may have gone on.
         let runs = if self.is_wall(comparison) {
             "plain runs"
         } else {
@@ -85,8 +87,9 @@ impl<'look, 'goal> Look<'look, 'goal> {
         }
     }
 
-    /// Picks out the comparisons that are undecided or that the gate waits for, and sorts them by
-    /// whether they are worth more rounds for their own sake.
+    /// Picks out the comparisons that are undecided, or that have yet to rule out a large slowdown
+    /// for the gate. It sorts them into those that are worth more rounds for their own sake and
+    /// those that are given up, so that GPU time goes only where it can change a verdict.
     fn unsettled<'a>(&self, comparisons: &'a [Comparison]) -> Unsettled<'a> {
         let rigor = self.goal.rigor;
         let mut failed_cells = HashSet::new();
@@ -109,6 +112,8 @@ impl<'look, 'goal> Look<'look, 'goal> {
             {
                 continue;
             }
+            // A program is not run again for a detail, such as a copy, nor for a cell that mixes
+            // two toolkits' compiler stages, which is timed by replay instead.
             let is_undecided = comparison.verdict() == Verdict::Undecided
                 && !comparison.is_detail()
                 && !self.is_program_of_mixed_stages(comparison);
@@ -125,8 +130,9 @@ impl<'look, 'goal> Look<'look, 'goal> {
         unsettled
     }
 
-    /// Reopens the given-up comparisons whose library keeps running for other comparisons. They
-    /// then cost only their turns, and may well need fewer rounds than was roughly estimated.
+    /// Gives more rounds after all to undecided comparisons that were given up, if their library of
+    /// benchmarks keeps running for other comparisons. They then cost only their own timed batches,
+    /// and may well need fewer rounds than was roughly estimated.
     fn reopen_where_library_runs(&self, unsettled: &mut Unsettled) {
         if self.run.rounds >= MOST_ROUNDS {
             return;
@@ -139,6 +145,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
         for comparison in std::mem::take(&mut unsettled.given_up) {
             let library = self.workload_costing(RoundCost::Turns, comparison);
             let is_running = library.is_some_and(|library| running_libraries.contains(library));
+            // Where there is a gate, a comparison outside it is not worth even that.
             if is_running && !self.only_informs(comparison) {
                 unsettled.open.push(comparison);
             } else {
@@ -147,8 +154,9 @@ impl<'look, 'goal> Look<'look, 'goal> {
         }
     }
 
-    /// Whether a comparison's benchmark goes on running for other comparisons. A program's `wall`
-    /// comes from plain runs, so traced runs alone do not measure it.
+    /// Whether the benchmark of a comparison that was given up goes on running for other
+    /// comparisons, so that the report must not say that its rounds stopped. A program's `wall`
+    /// comes from runs without tracing, so traced runs alone do not measure it.
     fn is_measured_anyway(&self, comparison: &Comparison, wanted: &Wanted) -> bool {
         let Some(pending) = wanted.get(&comparison.benchmark) else {
             return false;
@@ -156,7 +164,9 @@ impl<'look, 'goal> Look<'look, 'goal> {
         !self.is_wall(comparison) || !pending.pairs.is_empty()
     }
 
-    /// What a round must run in order to add to these comparisons of one benchmark.
+    /// The metrics and the pairs of cells that the next round must run in order to add samples to
+    /// these unsettled comparisons of one benchmark. Pairs whose samples come from tracing a
+    /// program are kept apart, since those are separate runs.
     fn work_for(&self, comparisons: &[&Comparison]) -> PendingWork<'goal> {
         let design = self.goal.design;
         let metrics = comparisons
@@ -224,6 +234,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
             && self
                 .workload_costing(RoundCost::SlowRun, comparison)
                 .is_some();
+        // Nor is a comparison outside the gate worth it, where there is a gate.
         !self.is_wall(comparison) && !is_part_of_script && !self.only_informs(comparison)
     }
 
@@ -232,7 +243,8 @@ impl<'look, 'goal> Look<'look, 'goal> {
         self.goal.has_a_gate && !comparison.gated
     }
 
-    /// The name of the comparison's workload, if a round of that workload has this cost.
+    /// The name of the library, program or script that the comparison belongs to, if a round of it
+    /// has this cost. Slow scripts are stopped early, and cheap libraries are kept going.
     fn workload_costing(&self, cost: RoundCost, comparison: &Comparison) -> Option<&'goal str> {
         let workload = self
             .goal
@@ -261,7 +273,8 @@ impl<'look, 'goal> Look<'look, 'goal> {
             && self.is_of_program(comparison)
     }
 
-    /// Whether the comparison is of a whole program, or of something inside one.
+    /// Whether the comparison is of a whole program, or of something inside one such as a kernel,
+    /// and not of a library's benchmark. The two are given further rounds by different rules.
     fn is_of_program(&self, comparison: &Comparison) -> bool {
         let workload = self
             .goal

@@ -81,6 +81,8 @@ pub struct StopNote {
 }
 
 impl<'a> Goal<'a> {
+    /// Sets out what a run must decide about the cells of `design`, from which follows what each
+    /// round measures and when the run may stop.
     pub fn new(design: &'a Design, contents: &'a Contents, rigor: Rigor) -> Self {
         let has_a_gate = design.pairs().iter().any(|pair| pair.gated);
         Self {
@@ -91,8 +93,9 @@ impl<'a> Goal<'a> {
         }
     }
 
-    /// What is measured before the first look: every cell, even one with nothing to be compared
-    /// with. Only two commits that give a benchmark the same binaries and data are left out.
+    /// What the rounds measure until the first verdicts are given: every cell, even one with
+    /// nothing to be compared with. Only two commits that give a benchmark the same binaries and
+    /// data are left out, since they need no timing.
     pub fn first_round(&self, run: &Run) -> Wanted<'a> {
         let pairs = self.design.pairs();
         let unchanged_by_pair: Vec<HashSet<&String>> = pairs
@@ -101,7 +104,7 @@ impl<'a> Goal<'a> {
             .collect();
         let mut wanted = Wanted::new();
         for (name, benchmark) in &run.benchmarks {
-            // A part is measured by running its program.
+            // A part of a program, such as a kernel, is measured by running that program.
             if benchmark.part.is_some() {
                 continue;
             }
@@ -110,6 +113,7 @@ impl<'a> Goal<'a> {
                 let pending = PendingWork {
                     pairs: to_run.clone(),
                     traced_pairs: to_run,
+                    // This asks for every metric, since none is decided yet.
                     metrics: None,
                 };
                 wanted.insert(name.clone(), pending);
@@ -118,8 +122,9 @@ impl<'a> Goal<'a> {
         wanted
     }
 
-    /// The pairs of cells in which a benchmark runs before the first look. `unchanged_by_pair` has,
-    /// for each of `pairs`, the benchmarks whose binaries and data are the same in both cells.
+    /// The pairs of cells in which a benchmark runs until the first verdicts are given.
+    /// `unchanged_by_pair` has, for each of `pairs`, the benchmarks whose binaries and data are the
+    /// same in both cells, and which so need no timing.
     fn first_pairs(
         &self,
         benchmark: &String,
@@ -149,8 +154,9 @@ impl<'a> Goal<'a> {
         Look::new(self, run, LAST_ROUND).decide().wanted
     }
 
-    /// What to measure after the last round of `run`, which measured `wanted`. `reach` is the last
-    /// round that the budget allows.
+    /// What to measure after the last round of `run`, which measured `wanted`. The run ends once
+    /// that is nothing. Verdicts are given only after a few set rounds, the looks, since each is a
+    /// chance for noise to pass for a change. `reach` is the last round that the budget allows.
     pub fn after_round(&self, mut wanted: Wanted<'a>, run: &Run, reach: u32) -> NextRound<'a> {
         let mut notes = Vec::new();
         if !looks::is_look(run.rounds) {

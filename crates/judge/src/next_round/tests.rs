@@ -6,7 +6,8 @@ use model::result::{Benchmark, Block, NANOSECONDS};
 
 use super::*;
 
-/// A benchmark in which the cell `new` takes these multiples of the time of `old`, one a round.
+/// A benchmark in which the cell `new` takes these multiples of the time of `old`, one a round. A
+/// test chooses them to leave it undecided, and sees whether it gets more rounds.
 fn with_ratios(metric: Metric, baseline_ns: f64, ratios: &[f64]) -> Benchmark {
     let old = CellId::from("old").itself();
     let new = CellId::from("new").itself();
@@ -20,8 +21,9 @@ fn with_ratios(metric: Metric, baseline_ns: f64, ratios: &[f64]) -> Benchmark {
     benchmark
 }
 
-/// The benchmarks that go on after six rounds, of a budget of nine, given each library's
-/// benchmarks. Each is named for its metric, is noisy, and is a little under its threshold.
+/// The benchmarks that get more rounds after six, of a budget of nine, given each library's
+/// benchmarks. Each is named for its metric, and is noisy and a little under its threshold, so that
+/// it is still undecided.
 fn still_wanted(libraries: &[&[&str]]) -> Vec<String> {
     let mut contents = Contents::default();
     for names in libraries {
@@ -48,6 +50,8 @@ fn still_wanted(libraries: &[&[&str]]) -> Vec<String> {
     wanted.into_keys().sorted().collect()
 }
 
+/// A `device` time that the budget is unlikely to decide is given up, unless another benchmark
+/// keeps its library's process running and so makes it cheap to go on.
 #[test]
 fn a_device_time_out_of_reach_goes_on_only_where_its_library_runs_anyway() {
     assert!(still_wanted(&[&["device"]]).is_empty());
@@ -58,6 +62,8 @@ fn a_device_time_out_of_reach_goes_on_only_where_its_library_runs_anyway() {
     );
 }
 
+/// Plain runs are a program's runs without tracing, which give its `wall` time. With little noise
+/// they stop while it is undecided, and with much they go on, since the gate needs them.
 #[test]
 fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_so() {
     let program = r#"{

@@ -22,8 +22,10 @@ struct ControlCheck {
 }
 
 impl<'a> Observed<'a> {
-    /// The benchmark's comparisons: for each pair, one for each metric, and one more if the pair's
-    /// outputs could not be checked. A benchmark with no samples has one without a metric instead.
+    /// The verdicts on this benchmark: for each pair of cells, one for each metric, and one more if
+    /// the pair's outputs could not be checked. A benchmark with no samples has one without a
+    /// metric instead. Wrong output, a failure, or a baseline that differs from a second run of
+    /// itself overrules the timings.
     pub fn compare(&self, pairs: &[Pair], rule: &Rule, peer_noise: &PeerNoise) -> Vec<Comparison> {
         let checks = self
             .metrics
@@ -84,6 +86,7 @@ impl<'a> Observed<'a> {
         let decision = rule.decide(&evidence, &Noise::default(), threshold);
         let has_moved = matches!(decision.verdict, Verdict::Slower | Verdict::Faster);
         // A metric that only informs, such as a first run's time, says nothing of the others.
+        // Nor does one that has too few trusted rounds so far.
         if !has_moved || metric.series.informs || self.awaits_rounds(metric) {
             return ControlCheck { noise, alarm: None };
         }
@@ -98,8 +101,9 @@ impl<'a> Observed<'a> {
         }
     }
 
-    /// Whether so many of a metric's rounds were set aside that its noise is not known, and the run
-    /// may still add more.
+    /// Whether a metric must stay undecided for now. Its rounds with all cells in one process were
+    /// left out for disagreeing with the others, too few remain to know its noise, and the run may
+    /// still add more.
     fn awaits_rounds(&self, metric: &ObservedMetric) -> bool {
         metric.has_rounds_set_aside()
             && metric.blocks.len() <= FEW_ROUNDS as usize
@@ -115,6 +119,8 @@ impl<'a> Observed<'a> {
             }
             _ => "there are no samples".into(),
         };
+        // A part that takes next to none of its program's time does not gate, and nor does a
+        // benchmark that only gives context.
         let minor = self.is_minor(pair);
         Comparison {
             benchmark: self.name.into(),
@@ -137,7 +143,8 @@ impl<'a> Observed<'a> {
         }
     }
 
-    /// The comparison of a pair on one metric, going by its samples alone.
+    /// The verdict on a pair of cells for one metric, going by its samples alone. Wrong output or a
+    /// failure may overrule it later.
     fn compare_metric(
         &self,
         pair: &Pair,
@@ -153,6 +160,7 @@ impl<'a> Observed<'a> {
             baseline: metric.value(pair.baseline),
             cell: metric.value(pair.cell),
         };
+        // Some metrics, such as a first run's time, only give context.
         if metric.series.informs {
             comparison.gated = false;
             comparison.minor = true;
@@ -160,6 +168,8 @@ impl<'a> Observed<'a> {
         if let Some(input) = self.test_input(metric, &pair.cell.itself(), pair.baseline) {
             apply_test(&mut comparison, metric, &input, noise, rule);
         }
+        // So many rounds were set aside as untrustworthy that the rest cannot show the noise. The
+        // verdict waits for the next number of rounds at which results are judged.
         if self.awaits_rounds(metric) {
             let second_look = LOOKS[1] as usize;
             comparison.conclusion = Conclusion::Undecided {
@@ -177,7 +187,8 @@ impl<'a> Observed<'a> {
     }
 
     /// An unmeasured comparison on the metric `output`, if the pair's outputs could not be checked
-    /// against each other. There is none where the design asks about a single metric.
+    /// against each other. There is none where the design asks about a single metric. It keeps the
+    /// gate from passing on timings alone.
     fn unchecked_output(&self, pair: &Pair) -> Option<Comparison> {
         if self.design.focus.is_some() {
             return None;
@@ -250,8 +261,9 @@ fn conclusion(decision: &Decision) -> Conclusion {
     }
 }
 
-/// The figures of a decision, as ratios of cell ÷ baseline. A metric that is better when higher was
-/// inverted for the test, so its ratios are inverted back here.
+/// The figures of the statistical test as a report gives them, which is as ratios of cell ÷
+/// baseline. A metric that is better when higher was inverted for the test, so its ratios are
+/// inverted back here.
 fn change(decision: &Decision, metric: &ObservedMetric, rounds: &Rounds, threshold: f64) -> Change {
     let round_ratios = match rounds {
         Rounds::Paired(log_ratios) => log_ratios.iter().map(|log| log.exp()).collect(),

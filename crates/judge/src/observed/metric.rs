@@ -22,7 +22,9 @@ pub(crate) struct ObservedMetric<'a> {
 }
 
 impl<'a> ObservedMetric<'a> {
-    /// Reduces the samples of `metric`, which must be one that `benchmark` has.
+    /// Reduces the samples of `metric` to one value for each cell and round, since samples within a
+    /// process are not independent. Rounds that cannot be trusted are left out. `benchmark` must
+    /// have that metric.
     pub(super) fn new(
         design: &Design,
         benchmark_name: &str,
@@ -65,6 +67,7 @@ impl<'a> ObservedMetric<'a> {
             if let Some(why) = self.series.lacking.get(cell) {
                 return Some(format!("{cell}: {why}"));
             }
+            // A turn is one timed batch. If the baseline loses turns too, the cell is not to blame.
             if cell == pair.cell && self.loses_turns(cell) && !self.loses_turns(pair.baseline) {
                 return Some(format!(
                     "{cell}: in most rounds a turn gave no time, as a long stall would"
@@ -77,7 +80,8 @@ impl<'a> ObservedMetric<'a> {
         None
     }
 
-    /// Whether, in most of a cell's rounds, at least one turn gave no sample.
+    /// Whether, in most of a cell's rounds, at least one timed batch gave no sample. A long stall
+    /// does that, so the samples that are left cannot clear the cell.
     fn loses_turns(&self, cell: &CellId) -> bool {
         let participant = cell.itself();
         let rounds = self

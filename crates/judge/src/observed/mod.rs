@@ -51,6 +51,7 @@ pub(crate) type PeerNoise<'a> = HashMap<&'a Metric, Noise>;
 pub(crate) fn peer_noise<'a>(benchmarks: &[Observed<'a>], pairs: &[Pair]) -> PeerNoise<'a> {
     let mut peers_by_kind: HashMap<&Metric, Peers> = HashMap::new();
     for observed in benchmarks {
+        // With more rounds, every benchmark knows its own noise and none needs the pool.
         if observed.run.rounds > FEW_ROUNDS || observed.benchmark.informs {
             continue;
         }
@@ -66,12 +67,14 @@ pub(crate) fn peer_noise<'a>(benchmarks: &[Observed<'a>], pairs: &[Pair]) -> Pee
 }
 
 impl<'a> Observed<'a> {
-    /// Reduces the samples of each benchmark of `run`. `gpu` is the label of the run's GPU.
+    /// Prepares each benchmark of `run` for its verdicts, by reducing its samples to one value for
+    /// each cell and round. `gpu` is the label of the run's GPU.
     pub fn all(design: &'a Design, run: &'a Run, gpu: Option<&str>) -> Vec<Self> {
         let mut all = Vec::new();
         for (name, benchmark) in &run.benchmarks {
             let mut metrics = Vec::new();
             for metric in benchmark.metrics.keys() {
+                // A bisection may ask for only one metric to be judged.
                 if design.focus.as_ref().is_none_or(|focus| focus == metric) {
                     metrics.push(ObservedMetric::new(design, name, benchmark, metric));
                 }
@@ -89,7 +92,7 @@ impl<'a> Observed<'a> {
     }
 
     /// How many of the benchmark's comparisons have samples on both sides, and so could raise a
-    /// false alarm.
+    /// false alarm. The run's error rate is split over all such tests.
     pub fn count_tests(&self, pairs: &[Pair]) -> usize {
         let mut tests = 0;
         for metric in &self.metrics {
@@ -102,7 +105,9 @@ impl<'a> Observed<'a> {
         tests
     }
 
-    /// Adds this benchmark's comparisons on `metric` to `peers`, and its control if there are any.
+    /// Adds this benchmark's comparisons on `metric` to `peers`, the pool from which those with too
+    /// few rounds borrow an estimate of noise. If there are any, it adds the baseline's run against
+    /// itself too.
     fn add_to_peers(&self, metric: &ObservedMetric<'a>, pairs: &[Pair], peers: &mut Peers) {
         let mut has_comparison = false;
         for pair in pairs.iter().filter(|pair| !self.is_minor(pair)) {
@@ -116,8 +121,9 @@ impl<'a> Observed<'a> {
         }
     }
 
-    /// Whether the benchmark is a part of a program that takes next to none of the program's time
-    /// in either cell of the pair. A cell that does not run the part at all is not counted.
+    /// Whether the benchmark is a kernel or other part of a program that takes next to none of the
+    /// program's time in either cell of the pair, and so is kept out of the gate. A cell that does
+    /// not run the part at all is not counted.
     fn is_minor(&self, pair: &Pair) -> bool {
         let Some(part) = &self.benchmark.part else {
             return false;
@@ -135,8 +141,9 @@ impl<'a> Observed<'a> {
         self.metrics.iter().any(|metric| metric.has_samples(cell))
     }
 
-    /// The evidence on `participant` against `baseline`, with the threshold that applies to it. It
-    /// is `None` unless both have samples.
+    /// What the statistical test needs in order to judge `participant`, a cell or a second run of
+    /// the baseline, against `baseline`: one number for each round, and the smallest change that
+    /// matters. It is `None` unless both have samples.
     fn test_input(
         &self,
         metric: &ObservedMetric,
@@ -163,8 +170,8 @@ impl<'a> Observed<'a> {
         })
     }
 
-    /// The control of a metric. If several cells ran against themselves, it is the one that did so
-    /// in the most rounds.
+    /// The control of a metric: a cell that was timed against a second run of itself, to show what
+    /// noise alone looks like. If several were, it is the one with the most rounds.
     fn control(&self, metric: &ObservedMetric<'a>) -> Option<Control<'a>> {
         let mut controls = Vec::new();
         for &participant in metric.levels.keys() {

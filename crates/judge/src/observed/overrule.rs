@@ -18,6 +18,7 @@ struct CellProblem<'a> {
 impl Observed<'_> {
     /// Replaces a comparison's conclusion where something matters more than its timings. Wrong
     /// output outranks any timing. A failure or a skip voids it, and so does a `control_alarm`.
+    /// That is set if the baseline differed from a second run of itself.
     pub(super) fn overrule(
         &self,
         comparison: &mut Comparison,
@@ -27,6 +28,8 @@ impl Observed<'_> {
         if let Some(wrong) = self.wrong_output(pair) {
             comparison.conclusion = wrong;
         } else if let Some(CellProblem { cell, problem }) = self.worst_problem(pair) {
+            // A skip that loses nothing, such as the baseline's, must not leave `--gate`
+            // incomplete.
             if problem.kind() == ProblemKind::Skipped && !self.is_skip_a_loss(cell, pair) {
                 comparison.gated = false;
             }
@@ -119,7 +122,8 @@ impl Observed<'_> {
         self.run.benchmarks.get(&part.program)
     }
 
-    /// Whether the benchmark is a traced part of a program whose `gpu_time` was measured.
+    /// Whether the benchmark is a kernel or other traced part of a program whose `gpu_time` was
+    /// measured. That total speaks for it, so the gate does not mind if one cell never runs it.
     fn is_in_a_total(&self) -> bool {
         let is_traced = self
             .benchmark

@@ -21,10 +21,11 @@ const LEAST_NOISE: f64 = 0.015;
 const LEAST_SHARE_OF_ASSUMED: f64 = 0.25;
 
 impl Rule {
-    /// Estimates the change that `rounds` show, and says where the estimate's noise comes from.
+    /// Estimates the change that `rounds` show and its standard error, on which the verdict rests,
+    /// and says where that noise comes from.
     ///
-    /// With enough rounds, the noise is their own. With fewer, it is borrowed or assumed, whichever
-    /// gives the narrower interval.
+    /// With enough rounds, the noise is their own. With fewer, it is borrowed from other timings in
+    /// the run or assumed, whichever gives the narrower interval.
     pub(super) fn estimate(&self, rounds: &Rounds, noise: &Noise) -> (Estimate, Basis) {
         let own = Spread::within(rounds);
         if own.freedom >= LEAST_FREEDOM {
@@ -44,8 +45,10 @@ impl Rule {
         }
     }
 
-    /// The narrowest estimate that the control and the run's other benchmarks can give, but none
-    /// narrower than [`LEAST_NOISE`] allows. It is `None` if they have nothing to offer.
+    /// Estimates a change whose own rounds are too few to tell its noise, with that of the run's
+    /// other benchmarks or of the control, which is the baseline timed against itself. It takes the
+    /// narrowest interval, but none narrower than `LEAST_NOISE` allows, and is `None` if they have
+    /// nothing to offer.
     ///
     /// `seen_freedom` and `seen_variance` are those of the comparison's rounds with its control's.
     fn with_borrowed_noise(
@@ -59,11 +62,15 @@ impl Rule {
         if seen_freedom >= LEAST_FREEDOM {
             candidates.push(with_variance(rounds, seen_variance, seen_freedom));
         }
+        // The peers are the other benchmarks. Their noise is only similar, so they add little
+        // freedom.
         let freedom_with_peers = noise.peers.freedom.min(seen_freedom + BORROWED_FREEDOM);
         if freedom_with_peers > 0.0 {
             let variance = seen_variance.max(noise.peers.variance());
             candidates.push(with_variance(rounds, variance, freedom_with_peers));
         }
+        // Where each benchmark has one value a side, all there is to go by is how far the others
+        // moved. That may lower the assumed noise only so far.
         if let Some(deviation) = noise.deviation_of_peer_changes {
             let least_variance = variance_of_ratio(LEAST_SHARE_OF_ASSUMED * self.assumed_noise);
             let variance = deviation.powi(2).max(least_variance);
@@ -87,7 +94,8 @@ impl Rule {
     }
 }
 
-/// Estimates the change from rounds that are many enough to show their own `spread`.
+/// Estimates a cell's change against its baseline, with the standard error that its verdict rests
+/// on, from rounds that are many enough to show their own noise, `spread`.
 fn with_own_noise(rounds: &Rounds, spread: Spread) -> Estimate {
     match rounds {
         Rounds::Unpaired { cell, baseline } if rounds.count() > 1 => {
@@ -105,7 +113,8 @@ pub(super) fn with_least_noise(rounds: &Rounds) -> Estimate {
 }
 
 /// Estimates the change in `rounds`, given the `variance` of one round's log ratio and the degrees
-/// of freedom with which that is known.
+/// of freedom with which that is known. That variance may be borrowed or assumed, so even a single
+/// round gets an interval.
 fn with_variance(rounds: &Rounds, variance: f64, freedom: f64) -> Estimate {
     let (cell_runs, baseline_runs) = match rounds {
         Rounds::Paired(ratios) => (ratios.len(), ratios.len()),

@@ -152,8 +152,10 @@ impl Rule {
         typical
     }
 
-    /// Applies Student's t to one kind of mean, trimmed or plain. `control_deviation` is the
-    /// standard deviation between rounds of the baseline against itself, for the same kind.
+    /// Gives a verdict and its interval by Student's t on one number a round, which is either a
+    /// trimmed mean, without spikes, or a plain one, in which stalls count. `control_deviation` is
+    /// the standard deviation between rounds of the baseline against itself, for the same kind of
+    /// mean.
     fn decide_on(
         &self,
         rounds: &Rounds,
@@ -252,8 +254,9 @@ impl Test {
         needed.map_or(Doubt::AtThreshold, Doubt::Rounds)
     }
 
-    /// The total number of rounds after which a change of this size would raise an alarm. It is
-    /// `None` if the change is under the threshold, or if not even the last look would show it.
+    /// The total number of rounds after which a change of this size would be called slower or
+    /// faster, which tells a run whether going on is worth it. It is `None` if the change is under
+    /// the threshold, or if not even the longest run would show it.
     fn rounds_to_show(&self, size: f64) -> Option<usize> {
         if size >= self.log_threshold {
             let margin = size - self.log_half_threshold;
@@ -264,11 +267,12 @@ impl Test {
     }
 }
 
-/// Widens an estimate whose noise is borrowed, if its interval at `tail` would be narrower than the
-/// least noise between processes allows.
+/// Widens an estimate whose noise was borrowed from other timings, if its interval at `tail` would
+/// be narrower than the least noise between processes allows. A few processes can agree by chance,
+/// and must not pass for `same`.
 ///
-/// That floor was first applied at an alarm's very small tail. At a larger tail, an estimate with
-/// few degrees of freedom narrows faster than the floor does, and can undercut it.
+/// That floor was first applied at the very small tail of `slower` and `faster`. At a larger tail,
+/// an estimate with few degrees of freedom narrows faster than the floor does, and can undercut it.
 fn keep_least_noise(estimate: Estimate, basis: Basis, rounds: &Rounds, tail: f64) -> Estimate {
     let floor = with_least_noise(rounds);
     if basis == Basis::BorrowedNoise && floor.interval(tail).high > estimate.interval(tail).high {
@@ -287,19 +291,22 @@ fn plain_means_prevail(
     log_threshold: f64,
 ) -> bool {
     match (plain.verdict, typical.verdict) {
+        // The larger loss is reported, if there are enough rounds to know the plain means' noise.
         (Verdict::Slower, Verdict::Slower) => {
             let noise_is_measured = Spread::within(&evidence.plain).freedom >= LEAST_FREEDOM;
             noise_is_measured && plain.ratio > typical.ratio
         }
         (_, Verdict::Slower) => false,
         (Verdict::Slower, _) => true,
+        // A gain from fewer stalls counts only once typical turns are shown to be the same.
         (Verdict::Faster, _) => typical.verdict == Verdict::Same,
         _ => stalls_in_every_round(evidence, log_threshold),
     }
 }
 
 /// Whether, in each of at least three paired rounds, stalls made the cell slower by more than the
-/// threshold, on top of any loss in its typical turns.
+/// threshold, on top of any loss in its typical turns. Such stalls are no chance spikes, so the
+/// report gives the untrimmed means that show them.
 fn stalls_in_every_round(evidence: &Evidence, log_threshold: f64) -> bool {
     let (Rounds::Paired(plain), Rounds::Paired(typical)) = (&evidence.plain, &evidence.typical)
     else {
@@ -310,7 +317,8 @@ fn stalls_in_every_round(evidence: &Evidence, log_threshold: f64) -> bool {
 }
 
 /// The smallest change, as a fraction, that a full run of so many `comparisons` could find if its
-/// rounds were as noisy as these log ratios.
+/// rounds were as noisy as these log ratios. `calibrate` reports it, to say what this machine can
+/// resolve.
 ///
 /// A change is found once its interval clears half of it, so this is twice the interval's margin
 /// after [`MOST_ROUNDS`].

@@ -21,8 +21,10 @@ pub enum Strategy {
     All,
 }
 
-/// The confirmed steps from candidate 0 to the last one, in order. Unless the strategy is to halve,
-/// `lineage` must be a row.
+/// Finds, for `bisect`, the toolkits or commits at which something changed. They go by their
+/// indices, from the good end at 0 to the bad end. Each step that is returned, in order, is a pair
+/// of them that differed again when compared afresh. Unless the strategy is to halve, `lineage`
+/// must have no branches.
 pub fn search(log: &mut SearchLog, lineage: &Lineage, strategy: Strategy) -> Result<Vec<Lead>> {
     let ends = [0, lineage.last()];
     let at_ends = log.compare_one(ends, Purpose::Ends)?;
@@ -39,6 +41,7 @@ pub fn search(log: &mut SearchLog, lineage: &Lineage, strategy: Strategy) -> Res
         Strategy::Halve => halve(log, lineage, whole, &lineage.suspects(ends))?,
         Strategy::Survey | Strategy::All => survey(log, lineage, whole)?,
     };
+    // A merge that only passes on the change of a commit on its branch is not reported.
     let original_leads = leads
         .iter()
         .copied()
@@ -47,8 +50,9 @@ pub fn search(log: &mut SearchLog, lineage: &Lineage, strategy: Strategy) -> Res
     confirm(log, original_leads)
 }
 
-/// Whether a lead only repeats another of `all_leads`. That happens at a merge, which passes on the
-/// change that a commit on its branch brought.
+/// Whether a lead, which is a pair of commits that a bisection saw differ, only repeats another of
+/// `all_leads`, and so should not be reported. That happens at a merge, which passes on the change
+/// that a commit on its branch brought.
 fn is_passed_on(lead: Lead, all_leads: &[Lead], lineage: &Lineage) -> bool {
     let [_, merge] = lead.pair;
     let merged_commits = lineage.suspects(lead.pair);
@@ -60,8 +64,9 @@ fn is_passed_on(lead: Lead, all_leads: &[Lead], lineage: &Lineage) -> bool {
     })
 }
 
-/// Finds the leads in a row by comparing every candidate with its neighbour, and then halving any
-/// stretch between those leads whose ends still differ. `whole` is the finding on the row's ends.
+/// Finds the leads of a bisection, which are the pairs of toolkits or commits that differ, in a
+/// history with no branches. It compares each with its neighbour, and then halves any stretch
+/// between those leads whose ends still differ. `whole` is the finding on the two ends.
 fn survey(log: &mut SearchLog, lineage: &Lineage, whole: Lead) -> Result<Vec<Lead>> {
     let ends = whole.pair;
     let mut leads = Vec::new();
@@ -90,8 +95,9 @@ fn survey(log: &mut SearchLog, lineage: &Lineage, whole: Lead) -> Result<Vec<Lea
     Ok(leads)
 }
 
-/// Compares each testable candidate between `ends` with the next, and returns those pairs. The two
-/// ends have been compared already, and are not compared again.
+/// Compares each testable toolkit or commit between the indices `ends` with the next, so that a
+/// bisection sees every step, and returns those pairs. The two ends have been compared already, and
+/// are not compared again.
 fn compare_neighbours(log: &mut SearchLog, ends: CandidatePair) -> Result<Vec<CandidatePair>> {
     let [first, last] = ends;
     let mut asked = vec![ends];
@@ -115,7 +121,9 @@ fn compare_neighbours(log: &mut SearchLog, ends: CandidatePair) -> Result<Vec<Ca
     }
 }
 
-/// The stretches from `first` to `last` that none of `leads` covers. The leads must be in order.
+/// The stretches of a bisection's toolkits or commits, from the index `first` to `last`, that lie
+/// outside the pairs already seen to differ, `leads`. A further change may hide in them. The leads
+/// must be in order.
 fn gaps_between(leads: &[Lead], [first, last]: CandidatePair) -> Vec<CandidatePair> {
     let mut gaps = Vec::new();
     let mut start = first;
@@ -129,11 +137,11 @@ fn gaps_between(leads: &[Lead], [first, last]: CandidatePair) -> Vec<CandidatePa
     gaps
 }
 
-/// Narrows a pair that differs down to the smallest pairs that do. `suspects` are the candidates
-/// that may have brought its change.
+/// Narrows a pair of toolkits or commits that differ down to the smallest pairs that do. `suspects`
+/// are the indices of those that may have brought its change.
 ///
-/// It splits the pair at a candidate near the middle, and goes on in each half that differs. If
-/// neither half does, it tries another middle.
+/// It splits the pair at one near the middle, and goes on in each half that differs. If neither
+/// half does, it tries another middle.
 fn halve(
     log: &mut SearchLog,
     lineage: &Lineage,
@@ -173,6 +181,7 @@ fn halve(
         return Ok(leads);
     }
 
+    // The pair splits no further. Check that its change does not come from another branch.
     let Some(checked) = check_against_parent(log, lineage, lead, suspects)? else {
         return Ok(Vec::new());
     };
@@ -180,8 +189,8 @@ fn halve(
     Ok(vec![checked])
 }
 
-/// Orders `candidates` as places at which to split them, the best first. The best has half of them
-/// among its ancestors.
+/// Orders `candidates`, the indices of the toolkits or commits that a bisection still suspects, as
+/// places at which to split them, the best first. The best has half of them among its ancestors.
 ///
 /// Commits that do not build come in runs. So after the best come those that rank 4, 8, 16 and so
 /// on, each further from the middle, and only then the rest.
@@ -208,8 +217,9 @@ fn middles_to_try(lineage: &Lineage, candidates: &FixedBitSet) -> Vec<usize> {
     [first_tries, rest].concat()
 }
 
-/// Checks a lead that can be split no further against the nearest ancestor of its later end that is
-/// not among `suspects`. Its earlier end may lie on another branch, and differ for its own reasons.
+/// Keeps a bisection from blaming the wrong commit. `lead` is a pair of commits that differ and can
+/// be split no further, but its earlier end may lie on another branch, and differ for its own
+/// reasons. So the later end is compared with its nearest ancestor that is not among `suspects`.
 ///
 /// The result is the pair with that ancestor if they differ, and `None` if they are the same. If
 /// the check cannot be made or is unsure, the lead stands as it is.
@@ -233,8 +243,10 @@ fn check_against_parent(
     })
 }
 
-/// Compares all `leads` afresh, until there is one experiment in which every lead holds, and
-/// returns that experiment's findings. A lead that does not hold gives way to a wider one, if any.
+/// Keeps noise from being reported as a step of a bisection. It compares all `leads`, the pairs of
+/// toolkits or commits that were seen to differ, afresh until there is one experiment in which
+/// every lead holds, and returns its findings. A lead that does not hold gives way to a wider one,
+/// if any.
 fn confirm(log: &mut SearchLog, mut leads: Vec<Lead>) -> Result<Vec<Lead>> {
     loop {
         leads.sort_by_key(|lead| lead.pair);
@@ -265,8 +277,9 @@ fn confirm(log: &mut SearchLog, mut leads: Vec<Lead>) -> Result<Vec<Lead>> {
     }
 }
 
-/// The narrowest pair around a `denied` lead that differed in the same way when it was last
-/// compared, and that overlaps none of `other_leads`.
+/// The range of toolkits or commits that a bisection falls back on when the pair `denied` did not
+/// differ again on fresh rounds. It is the narrowest pair around it that differed in the same way
+/// when it was last compared, and that overlaps none of `other_leads`.
 fn wider_lead(log: &SearchLog, denied: Lead, other_leads: &[Lead]) -> Option<Lead> {
     let mut wider = Vec::new();
     for &(pair, _) in &log.findings {

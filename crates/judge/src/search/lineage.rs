@@ -10,7 +10,8 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// The candidates from 0 to `last`, each of which descends from the one before.
+    /// The ancestry for a bisection with no branches, as of toolkit releases. They are numbered
+    /// from 0 to `last`, and each descends from the one before.
     pub fn row(last: usize) -> Self {
         let mut parents = vec![Vec::new()];
         for parent in 0..last {
@@ -19,8 +20,9 @@ impl Lineage {
         Self::of(parents)
     }
 
-    /// The lineage in which each candidate has these parents. The candidates before the first that
-    /// has a parent are all taken to be good.
+    /// Works out the ancestors of each commit in a bisection, so that it can be halved across
+    /// merges. Commits go by their indices, and `parents` has those of each. The ones before the
+    /// first that has a parent are all taken to be good.
     pub fn of(parents: Vec<Vec<usize>>) -> Self {
         let mut ancestries: Vec<FixedBitSet> = Vec::new();
         for (candidate, own_parents) in parents.iter().enumerate() {
@@ -53,7 +55,8 @@ impl Lineage {
         &self.ancestries[candidate]
     }
 
-    /// The candidates that may have brought a change that `to` has and `from` has not.
+    /// The indices of the toolkits or commits in a bisection that may have brought a change that
+    /// `to` has and `from` has not: `to` and its ancestors, without `from` and its own.
     pub fn suspects(&self, [from, to]: [usize; 2]) -> FixedBitSet {
         let mut suspects = self.ancestries[to].clone();
         suspects.difference_with(&self.ancestries[from]);
@@ -67,7 +70,9 @@ impl Lineage {
         suspects
     }
 
-    /// Follows first parents from `candidate` to the first that is not among `suspects`.
+    /// Follows first parents from the commit with the index `candidate` to the first that is not
+    /// among `suspects`. A bisection compares the two, to check that the change came on this
+    /// branch.
     pub(super) fn nearest_cleared_ancestor(
         &self,
         mut candidate: usize,

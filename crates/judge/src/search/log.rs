@@ -1,4 +1,7 @@
 //! The questions that a search asks, and all that it has been told. Nothing here does I/O.
+//!
+//! A search looks for the toolkit, commit or set of flags with which a change came. Each of those
+//! that it may try is a *candidate*, and goes by its index in the list of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -86,7 +89,8 @@ struct Link {
 }
 
 impl Finding {
-    /// A finding that has no values, only a direction.
+    /// What a bisection learns from comparing two toolkits or commits where there are no values,
+    /// only a direction, as with a command that passes or fails.
     pub const fn of(shift: Shift) -> Self {
         Self {
             shift,
@@ -100,8 +104,8 @@ impl Finding {
         matches!(self.shift, Shift::Worse | Shift::Better)
     }
 
-    /// The later candidate's value as a multiple of the earlier one's. It is `None` if there are no
-    /// values, or if either is zero.
+    /// The value of the later toolkit or commit of a bisection's pair, as a multiple of the earlier
+    /// one's. It is `None` if there are no values, or if either is zero.
     pub fn ratio(&self) -> Option<f64> {
         let [from, to] = self.values?;
         let ratio = to / from;
@@ -110,8 +114,9 @@ impl Finding {
 }
 
 impl<'a> SearchLog<'a> {
-    /// A log with no answers in it yet. `untestable` has the candidates that are already
-    /// known not to work, each with the reason.
+    /// Starts the record of a bisection, which calls `ask` to compare toolkits, commits or flag
+    /// sets by their indices. `untestable` has those that are already known not to work, each with
+    /// the reason.
     pub fn new(ask: Ask<'a>, untestable: BTreeMap<usize, String>) -> Self {
         Self {
             ask,
@@ -123,8 +128,9 @@ impl<'a> SearchLog<'a> {
         }
     }
 
-    /// Compares `pairs` in one experiment, records its answers, and returns a finding for each
-    /// pair. A pair that could not be compared is unsure.
+    /// Compares `pairs` of toolkits, commits or flag sets, given by their indices, in one
+    /// experiment. It returns a finding for each pair, and records them for the bisection's later
+    /// steps and its report. A pair that could not be compared is unsure.
     pub fn compare(&mut self, pairs: &[CandidatePair], purpose: Purpose) -> Result<Vec<Finding>> {
         if pairs.is_empty() {
             return Ok(Vec::new());
@@ -151,12 +157,15 @@ impl<'a> SearchLog<'a> {
         Ok(self.compare(&[pair], purpose)?[0])
     }
 
-    /// Whether nothing so far says that the candidate cannot be tested.
+    /// Whether the bisection may still try this candidate: nothing so far says that it fails to
+    /// build or to run.
     pub(super) fn can_test(&self, candidate: usize) -> bool {
         !self.untestable.contains_key(&candidate)
     }
 
-    /// The most recent finding on a pair, if it has been compared.
+    /// The most recent finding on a pair of a bisection's toolkits or commits, if it has been
+    /// compared. A pair is compared again to confirm it, and the newer finding is the one that
+    /// counts.
     pub fn latest(&self, pair: CandidatePair) -> Option<Finding> {
         self.findings
             .iter()
@@ -170,7 +179,8 @@ impl<'a> SearchLog<'a> {
             .is_some_and(|finding| finding.shift == Shift::Same)
     }
 
-    /// The candidates that have been compared with another, and have not turned out untestable.
+    /// The indices of the toolkits, commits or flag sets that the bisection has compared with
+    /// another, without those that turned out untestable. A report shows these as tested.
     pub fn tested(&self) -> BTreeSet<usize> {
         self.findings
             .iter()
@@ -179,7 +189,8 @@ impl<'a> SearchLog<'a> {
             .collect()
     }
 
-    /// Says whether a candidate was tested, could not be, or was passed by.
+    /// Says, for the report of a bisection, whether the toolkit, commit or flag set with this index
+    /// was tested, could not be, or was passed by.
     pub fn standing(&self, candidate: usize) -> Standing {
         match self.untestable.get(&candidate) {
             Some(reason) => Standing::Untestable(reason.clone()),
@@ -188,7 +199,8 @@ impl<'a> SearchLog<'a> {
         }
     }
 
-    /// A value for each candidate that has been given one, all on a common scale.
+    /// A value for each toolkit or commit that a bisection has measured, by its index, all on a
+    /// common scale for the report.
     ///
     /// The machine drifts between experiments, so values from two of them cannot be set side by
     /// side. They are chained to one value instead, by the ratios seen within experiments.
@@ -207,8 +219,9 @@ impl<'a> SearchLog<'a> {
         values
     }
 
-    /// The findings that have values, in the order in which to chain them. The closest pairs come
-    /// first, and among those the latest.
+    /// The pairs of values that a bisection measured side by side, in the order in which to chain
+    /// them into one scale for its report. The closest pairs of toolkits or commits come first, and
+    /// among those the latest.
     fn links(&self) -> Vec<Link> {
         let mut links = Vec::new();
         for (pair, finding) in self.findings.iter().rev() {
@@ -228,7 +241,9 @@ impl<'a> SearchLog<'a> {
     }
 }
 
-/// The first link of which exactly `count` candidates have a value in `known`.
+/// The first link, which is two toolkits or commits that were measured side by side, of which
+/// exactly `count` have a value in `known`. A bisection's values are put on one scale by such
+/// links: one with a known end extends a chain, and one with none starts another.
 fn link_with_known_ends<'a>(
     links: &'a [Link],
     known: &BTreeMap<usize, f64>,
@@ -241,8 +256,9 @@ fn link_with_known_ends<'a>(
 }
 
 impl Link {
-    /// The factor that brings this link's values to the scale of those in `known`. It is 1 if
-    /// neither of its candidates is known, or if a value of zero leaves the factor undefined.
+    /// The factor that brings the values of two toolkits or commits from one experiment to the
+    /// scale of those in `known`, since the machine drifts between experiments. It is 1 if neither
+    /// of the two is known, or if a value of zero leaves the factor undefined.
     fn scale_to(&self, known: &BTreeMap<usize, f64>) -> f64 {
         for (candidate, own_value) in self.pair.iter().zip(self.values) {
             if let Some(known_value) = known.get(candidate) {
@@ -255,8 +271,9 @@ impl Link {
 }
 
 impl From<&Comparison> for Finding {
-    /// The finding that a timed comparison stands for. Its second value is worked out from the
-    /// paired ratio, in which drift cancels, and is not the cell's own figure.
+    /// What a bisection learns from the timed comparison of two toolkits or commits. Its second
+    /// value is worked out from the paired ratio, in which drift cancels, and is not the cell's own
+    /// figure.
     fn from(comparison: &Comparison) -> Self {
         let shift = match comparison.verdict() {
             Verdict::Slower => Shift::Worse,

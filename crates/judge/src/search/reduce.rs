@@ -16,8 +16,9 @@ pub fn all_of(flag_count: usize) -> usize {
     (1 << flag_count) - 1
 }
 
-/// The sets that most searches ask about, for a bundle that must hold them beforehand: no flags,
-/// each flag alone, all but each one, and all.
+/// The sets of compiler flags, each as a bit mask, that `bisect --reduce` mostly asks about: no
+/// flags, each flag alone, all but each one, and all. A bundle that is built to be measured on
+/// another machine must hold them beforehand.
 pub fn usual_sets(flag_count: usize) -> Vec<usize> {
     let all = all_of(flag_count);
     let mut sets = vec![NO_FLAGS];
@@ -36,8 +37,10 @@ fn without(set: usize, flag: usize) -> usize {
     set & !only(flag)
 }
 
-/// The step from no flags to a set that shows the change that all flags make together, and from
-/// which no single flag can be dropped. It is `None` if no set is confirmed to change anything.
+/// Finds which of several compiler flags cause a change, for `bisect --reduce`. It returns the step
+/// from no flags to a set, as a bit mask, that shows the change that all flags make together, and
+/// from which no single flag can be dropped. It is `None` if no set is confirmed to change
+/// anything.
 pub fn reduce(log: &mut SearchLog, flag_count: usize) -> Result<Option<Lead>> {
     let all = all_of(flag_count);
     let whole = log.compare_one([NO_FLAGS, all], Purpose::Ends)?;
@@ -62,8 +65,8 @@ pub fn reduce(log: &mut SearchLog, flag_count: usize) -> Result<Option<Lead>> {
     Ok(None)
 }
 
-/// Tries each flag alone. Of those that show the `whole` change, it returns the set of the one with
-/// the largest effect.
+/// Tries each compiler flag alone, in case one by itself explains the `whole` change that all make
+/// together. Of those that do, it returns the bit mask of the one with the largest effect.
 fn strongest_single_flag(
     log: &mut SearchLog,
     flag_count: usize,
@@ -87,8 +90,10 @@ fn strongest_single_flag(
     Ok(strongest.map(|(single, _)| single))
 }
 
-/// Drops each flag in turn from the set of all, and leaves it out for good if the `whole` change
-/// still shows. It returns each set that was kept on the way, the largest first.
+/// Looks for the few compiler flags that together cause a change, where no single one does. It
+/// drops each flag in turn from the set of all, and leaves it out for good if the `whole` change
+/// still shows. It returns the bit mask of each set that was kept on the way, the largest first, to
+/// fall back on if the smallest is not confirmed.
 fn drop_flags_in_turn(
     log: &mut SearchLog,
     flag_count: usize,

@@ -25,7 +25,8 @@ pub(crate) static RECORDING: LazyLock<Record> =
     LazyLock::new(|| import::read_result(Path::new(RECORDING_PATH)).unwrap());
 
 /// How far a process fell from its identical siblings on `metric`, as a logarithm, in every round
-/// of the recording.
+/// of the recording. Simulations draw on it, so that their error rates are those of a real GPU's
+/// noise.
 pub(crate) fn recorded_noise(metric: &str) -> Vec<f64> {
     let series = &RECORDING.runs[0].benchmarks[0].metrics[&Metric::from(metric)];
     let blocks = series.blocks.iter().collect_vec();

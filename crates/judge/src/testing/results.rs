@@ -27,7 +27,8 @@ pub fn record(cells: &[&str], run: Run) -> Record {
     }
 }
 
-/// A benchmark with one turn a round for each of `cells`, and then for the first one's control.
+/// A made-up benchmark for tests, with one sample a round for each of `cells`, and then one for the
+/// control, which is the first cell run again.
 ///
 /// `log_deviation` is called for each sample, with the index of its cell. It returns the logarithm
 /// of the sample's ratio to `nanoseconds`.
@@ -58,8 +59,8 @@ pub fn timed(
     benchmark
 }
 
-/// Generates results with two benchmarks and a program with one kernel, in three cells, and with
-/// every kind of trouble.
+/// Generates results for property tests, such as those of the gate. Each has two benchmarks and a
+/// program with one kernel, in three cells, and may have slowdowns, skips, crashes or wrong output.
 pub fn results() -> impl Strategy<Value = Record> {
     let plans = prop::collection::vec(benchmark_plans(), BENCHMARKS.len());
     let rounds = select(&[1, 2, 6][..]);
@@ -92,7 +93,8 @@ struct BenchmarkPlan {
     differing_pair: usize,
 }
 
-/// Generates plans of which most have no change and no trouble.
+/// Generates what is to be true of one made-up benchmark in a property test: its slowdowns, its
+/// noise, and any failure or wrong output. Most have no change and no trouble.
 fn benchmark_plans() -> impl Strategy<Value = BenchmarkPlan> {
     let change = select(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.04, 0.15, 0.9, -0.2][..]);
     let changes = [change.clone(), change].prop_map(|[mid, new]| [0.0, mid, new]);
@@ -106,6 +108,7 @@ fn benchmark_plans() -> impl Strategy<Value = BenchmarkPlan> {
         }),
         _ => None,
     });
+    // The last number picks the pair of cells whose outputs differ. Most are too high to pick one.
     (changes, noise, problem, 0..CELLS.len(), 0..20_usize).prop_map(
         |(changes, noise, problem, problem_cell, differing_pair)| BenchmarkPlan {
             changes,
@@ -118,7 +121,8 @@ fn benchmark_plans() -> impl Strategy<Value = BenchmarkPlan> {
 }
 
 impl BenchmarkPlan {
-    /// Carries out the plan for the benchmark `name`. A kernel has no problems or outputs of its
+    /// Makes up the samples, the failure and the output checks that this plan calls for, as the
+    /// benchmark `name` of a result for property tests. A kernel has no problems or outputs of its
     /// own, so it gets only the plan's timings.
     fn benchmark(self, name: &str, rounds: u32, rng: &mut Rng) -> Benchmark {
         let metric = if name == PROGRAM {

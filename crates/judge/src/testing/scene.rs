@@ -16,8 +16,9 @@ const HOPPER: Arch = Arch {
     suffix: None,
 };
 
-/// A kernel of 100 instructions for sm_90. Two such kernels count as having the same machine code
-/// if their registers and spills are the same.
+/// A made-up kernel of 100 instructions for sm_90, so that `explain` can be tested without nvcc.
+/// Two such kernels count as having the same machine code if their registers and spills are the
+/// same.
 pub fn kernel(name: &str, registers: u32, spill_bytes: u32) -> Kernel {
     Kernel {
         name: name.into(),
@@ -46,8 +47,8 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// A scene in which each named cell has one binary for sm_90, with these kernels. The first
-    /// cell is the baseline.
+    /// Made-up input for a test of `explain`, in which each named cell has one binary for sm_90,
+    /// with these kernels. The first cell is the baseline.
     pub fn of<const N: usize>(cells: [(&str, Vec<Kernel>); N]) -> Self {
         Self::of_binaries(cells.map(|(cell, kernels)| {
             let targets = vec![Target::MachineCode(HOPPER)];
@@ -63,7 +64,8 @@ impl Scene {
         }))
     }
 
-    /// A scene in which each named cell has one binary. The first cell is the baseline.
+    /// Made-up input for a test of `explain`, in which each named cell has one binary and nothing
+    /// is timed yet. The first cell is the baseline.
     pub fn of_binaries<const N: usize>(cells: [(&str, Binary); N]) -> Self {
         let design = Design::of_names(cells.iter().map(|(cell, _)| *cell));
         let mut code = Code::default();
@@ -84,7 +86,8 @@ impl Scene {
     }
 
     /// Adds a benchmark that launches `kernel` in blocks of 128 threads, with the verdict on its
-    /// `device` time from the baseline to the cell.
+    /// `device` time from the baseline to the cell. A test can then see how `explain` links a
+    /// timing to that kernel's code.
     pub fn time(
         &mut self,
         benchmark: &str,
@@ -124,7 +127,8 @@ impl Scene {
         });
     }
 
-    /// What [`explain`] finds in the scene as it stands.
+    /// The changes in code, and the likely causes of slowdowns, that `explain` finds in the made-up
+    /// cells and timings so far.
     pub fn explain(&self) -> Findings {
         explain(
             &self.design,
@@ -135,7 +139,8 @@ impl Scene {
     }
 }
 
-/// A conclusion with this verdict. The verdicts that would need a reason all become undecided.
+/// The conclusion that a test's made-up comparison needs in order to have this verdict. The
+/// verdicts that would need a reason all become undecided.
 fn conclusion(verdict: Verdict) -> Conclusion {
     match verdict {
         Verdict::Slower => Conclusion::Slower,

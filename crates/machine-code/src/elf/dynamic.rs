@@ -27,7 +27,8 @@ impl DynamicString {
     }
 }
 
-/// The names of the libraries that a file asks the loader for.
+/// The names of the libraries that a file asks the loader for. They show whether a program loads
+/// its cell's CUDA runtime.
 pub fn needed(path: &Path) -> Result<Vec<String>> {
     Ok(dynamic_strings(path)?
         .into_iter()
@@ -36,7 +37,8 @@ pub fn needed(path: &Path) -> Result<Vec<String>> {
         .collect())
 }
 
-/// The absolute folders in which a file looks for its libraries, from its RPATH or RUNPATH.
+/// The absolute folders in which a file looks for its libraries, from its RPATH or RUNPATH. They
+/// are searched for the libraries that must be copied along with it to another machine.
 pub fn library_path(path: &Path) -> Result<Vec<PathBuf>> {
     let strings = dynamic_strings(path)?;
     let origin = model::files::folder_of(path).to_string_lossy();
@@ -49,7 +51,8 @@ pub fn library_path(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Overwrites a file's RPATH or RUNPATH in place, which also removes the folders that a compiler
-/// added. One that is shorter than `wanted` has no room for it, and stays as it is.
+/// added. One that is shorter than `wanted` has no room for it, and stays as it is. This makes a
+/// binary load the libraries that were copied along with it, on whatever machine it runs.
 pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
     let strings = dynamic_strings(path)?;
     let file = std::fs::OpenOptions::new().write(true).open(path)?;
@@ -67,8 +70,9 @@ pub fn set_library_path(path: &Path, wanted: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether a library has a writable variable that all libraries in a process would share. g++
-/// makes such a variable of a static one in a template. A file that cannot be read has none.
+/// Whether a library has a writable variable that all libraries in a process would share. g++ makes
+/// such a variable of a static one in a template. A file that cannot be read has none. If it has
+/// one, two builds of it would affect each other, so they are measured in separate processes.
 pub fn has_process_wide_variables(path: &Path) -> bool {
     let bytes = std::fs::read(path).unwrap_or_default();
     let Ok(elf) = Elf::parse(&bytes) else {
@@ -133,7 +137,8 @@ fn value_of(entries: &[Dyn], tag: u64) -> u64 {
     entry.map_or(0, |entry| entry.d_val)
 }
 
-/// The offset in the file of the byte that the loader maps to a virtual address.
+/// The offset in the file of the byte that the loader maps to a virtual address. The dynamic
+/// segment gives the place of its string table only as such an address.
 fn file_offset(segments: &[ProgramHeader], address: u64) -> Option<u64> {
     for segment in segments {
         if segment.p_type == PT_LOAD
@@ -156,7 +161,9 @@ mod tests {
     use crate::elf::section;
     use crate::real_nvcc::building::succeed;
 
-    /// Builds a program whose library path ends in `puts`, which is also a symbol that it uses.
+    /// Builds a program whose library path ends in `puts`, which is also a symbol that it uses. The
+    /// linker may store the two as one string, so a test can check that a new path spares the
+    /// symbol.
     fn build_program(folder: &Path) -> PathBuf {
         let source = folder.join("a.c");
         let program = folder.join("a");
@@ -174,6 +181,7 @@ mod tests {
     fn a_new_library_path_spares_names_that_share_its_end_and_damage_is_an_error_at_worst() {
         let folder = tempfile::tempdir().unwrap();
         let program = build_program(folder.path());
+        // The linker may store the symbol `puts` as the end of the path `/opt/things/outputs`.
         set_library_path(&program, "/lib").unwrap();
         assert_eq!(library_path(&program).unwrap(), [Path::new("/lib")]);
         let whole = std::fs::read(&program).unwrap();
@@ -184,6 +192,7 @@ mod tests {
                 .any(|symbol| &elf.dynstrtab[symbol.st_name] == "puts")
         );
 
+        // Random damage must neither panic, nor cause a huge read, nor make the file grow.
         let headers = 0..800_usize;
         let dynamic_segment = elf
             .program_headers

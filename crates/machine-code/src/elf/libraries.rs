@@ -49,9 +49,10 @@ fn is_system_library(name: &str) -> bool {
         .any(|prefix| name.starts_with(prefix))
 }
 
-/// Finds the libraries that a file loads, directly or not, in `folders` and on the library path of
-/// whatever loads them. The keys are the names that they are loaded by. The driver and the C and
-/// C++ libraries are left out.
+/// Finds the shared libraries that must be copied along with a file for it to run on another
+/// machine: those that it loads, directly or not, from `folders` or the library path of whatever
+/// loads them. The keys are the names that they are loaded by. The driver and the C and C++
+/// libraries are left out, since that machine supplies them.
 pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<String, PathBuf>> {
     let mut found = BTreeMap::new();
     let mut to_visit = vec![path.to_owned()];
@@ -74,7 +75,8 @@ pub fn libraries_to_carry(path: &Path, folders: &[PathBuf]) -> Result<BTreeMap<S
 }
 
 /// The library that is loaded as `name`, together with those from its own folder that it loads. The
-/// keys are the names that they are loaded by.
+/// keys are the names that they are loaded by. When a cell swaps in another release of a library
+/// such as cuBLAS, these must come from that release too.
 pub fn with_its_own(name: &str, library: &Path) -> Result<BTreeMap<String, PathBuf>> {
     let mut found = libraries_to_carry(library, &[folder_of(library).into()])?;
     found.extend(loaded_at_run_time(name, library, &[]));
@@ -84,6 +86,7 @@ pub fn with_its_own(name: &str, library: &Path) -> Result<BTreeMap<String, PathB
 
 /// The libraries that NVRTC or cuDNN loads by name as it runs, which its dynamic section does not
 /// list. Each is looked for beside `library`, and then in `folders`. Other libraries have none.
+/// Without these, a copy of NVRTC or cuDNN would fail on another machine.
 fn loaded_at_run_time(
     name: &str,
     library: &Path,
@@ -120,9 +123,10 @@ fn is_soname(file_name: &str) -> bool {
         .is_some_and(|(_, version)| version.matches('.').count() < 2)
 }
 
-/// What these files need of the machine that runs them. First come the newest symbol versions of
-/// the C and C++ libraries that they use, such as `GLIBC_2.17`. Then come the names of the
-/// libraries that they load, apart from the driver and the C and C++ libraries.
+/// What these files need of the machine that runs them, to tell a user who builds on one machine
+/// and measures on another. First come the newest symbol versions of the C and C++ libraries that
+/// they use, such as `GLIBC_2.17`. Then come the names of the libraries that they load, apart from
+/// the driver and the C and C++ libraries.
 pub fn needs<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<String> {
     let mut libraries = BTreeSet::new();
     let mut newest_versions: BTreeMap<String, Vec<u32>> = BTreeMap::new();

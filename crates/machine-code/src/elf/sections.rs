@@ -22,6 +22,8 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
+    /// Notes where a section lies in the ELF file at `path`, so that it is read only if it is
+    /// needed.
     fn new(path: &'a Path, header: &SectionHeader) -> Self {
         Self {
             path,
@@ -68,6 +70,8 @@ struct SectionTable {
 }
 
 impl SectionTable {
+    /// Reads the headers and the names of an ELF file's sections, and none of their contents, since
+    /// CUDA's libraries run to hundreds of megabytes.
     fn read(path: &Path) -> Result<Self> {
         let FileHeader { header, context } = FileHeader::read(path)?;
         let table_bytes = u64::from(header.e_shnum) * u64::from(header.e_shentsize);
@@ -94,7 +98,8 @@ impl SectionTable {
     }
 }
 
-/// Reads `length` bytes of a file from `offset` on, or fewer if the file ends before that.
+/// Reads `length` bytes of a file from `offset` on, or fewer if the file ends before that. CUDA's
+/// libraries are too large to read whole for the sake of a header or a section.
 pub(super) fn read_part(path: &Path, offset: u64, length: u64) -> Result<Vec<u8>> {
     let mut file = fs_err::File::open(path)?;
     file.seek(SeekFrom::Start(offset))?;
@@ -104,6 +109,7 @@ pub(super) fn read_part(path: &Path, offset: u64, length: u64) -> Result<Vec<u8>
 }
 
 /// Every section that has one of the `wanted` names, in the order of the file's section table.
+/// Their contents are not read yet. This is how the device code in a binary is found.
 pub(crate) fn sections_named<'a>(
     path: &'a Path,
     wanted: &[&'a str],
@@ -125,7 +131,8 @@ pub fn section<'a>(path: &'a Path, name: &'a str) -> Option<Section<'a>> {
     Some(first.section)
 }
 
-/// A digest of the sections of a linked file that a loader maps, apart from its build ID.
+/// A digest of the sections of a linked file that a loader maps, apart from its build ID. It tells
+/// whether two builds gave the same code.
 ///
 /// The other sections hold line numbers and the names of nvcc's temporary files, which differ
 /// between builds of the same code.

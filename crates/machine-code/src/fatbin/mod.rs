@@ -77,7 +77,8 @@ pub(crate) struct File {
 }
 
 impl File {
-    /// Opens a file and lists its images, without reading their contents.
+    /// Opens a binary and lists the images of device code in it, such as cubins and PTX. Their
+    /// contents are not read yet, since a library can run to hundreds of megabytes.
     pub fn open(path: &Path) -> Result<Self> {
         let file = fs_err::File::open(path).map_err(|error| bad_input!("{error}"))?;
         let size = file.metadata()?.len();
@@ -110,7 +111,8 @@ impl File {
             .filter(|image| image.is_linked())
     }
 
-    /// Reads the contents of an image, and decompresses them if need be.
+    /// Reads one cubin or PTX module out of the binary that embeds it, and decompresses it if nvcc
+    /// stored it compressed.
     pub fn unpack(&self, image: &Image) -> Result<Vec<u8>> {
         let Range { start, end } = image.contents;
         let stored = self.read(start, end - start)?;
@@ -129,6 +131,7 @@ impl File {
     }
 
     /// Reads the options that ptxas was given for an image of PTX. They are empty if it has none.
+    /// Changed PTX must be assembled with them again to be comparable with the original.
     pub fn ptxas_options(&self, image: &Image) -> Result<String> {
         let header = self.read_header(image)?;
         let pointer = read_number(&header, image_header::OPTIONS_POINTER) as usize;
@@ -142,8 +145,9 @@ impl File {
         Ok(text_without_padding(options))
     }
 
-    /// Rewrites the file so that `cubin` is the only image in the container of `image`. The
-    /// container keeps its size and its place, because the host's code relies on them.
+    /// Rewrites a binary so that `cubin` is the only code in the fatbin container that holds
+    /// `image`. This lets `remedy` try changed machine code in a program without building it again.
+    /// The container keeps its size and its place, because the host's code relies on them.
     pub fn replace(&self, image: &Image, cubin: &[u8]) -> Result<()> {
         const NO_ROOM: &str = "the new machine code does not fit into the binary";
         ensure!(!image.container.is_empty(), NO_ROOM);
@@ -204,8 +208,9 @@ struct Packed {
 }
 
 impl Packed {
-    /// Compresses a cubin if it is larger than `room`. It uses zstd if `old_flags`, the flags of
-    /// the image to be replaced, say that this did too, and LZ4 otherwise.
+    /// Prepares a cubin to overwrite an image in a binary's fatbin, which cannot grow, by
+    /// compressing it if it is larger than `room`. It uses zstd if `old_flags`, the flags of the
+    /// image to be replaced, say that this did too, and LZ4 otherwise.
     fn new(cubin: &[u8], room: u64, old_flags: u64) -> Result<Self> {
         Ok(if cubin.len() as u64 <= room {
             Self {

@@ -20,7 +20,9 @@ const CONTAINER_ALIGNMENT: u64 = 8;
 const PLAUSIBLE_SM: Range<u32> = 10..1000;
 
 impl File {
-    /// Tells the kind of file from its first bytes, and fills in its images and its comment.
+    /// Tells from its first bytes whether the file is a fatbin, an archive, a cubin or a host's ELF
+    /// file, and lists the images of device code in it. Of the last kind it also keeps the
+    /// `.comment` section, which names the host compiler.
     pub(super) fn scan(&mut self) -> Result<()> {
         let start = self.read(0, cubin_header::BYTES)?;
         if container_header::has_magic(&start) {
@@ -39,7 +41,8 @@ impl File {
         self.scan_host_elf()
     }
 
-    /// Finds the images and the comment in the sections of a library, an executable or an object.
+    /// Lists the images of device code in the fatbin sections of a library, an executable or an
+    /// object. It also keeps the `.comment` section, which names the host compiler.
     fn scan_host_elf(&mut self) -> Result<()> {
         let path = self.path().to_owned();
         let wanted = [COMMENT_SECTION, LINKED_SECTION, RELOCATABLE_SECTION];
@@ -52,7 +55,8 @@ impl File {
         Ok(())
     }
 
-    /// Finds the images in the objects of a static library. Members that are not ELF are skipped.
+    /// Lists the images of device code, such as cubins and PTX, in the objects of a static library.
+    /// Members that are not ELF are skipped.
     fn scan_archive(&mut self) -> Result<()> {
         let bytes = self.read(0, self.size)?;
         let archive = Archive::parse(&bytes)?;
@@ -72,7 +76,8 @@ impl File {
         Ok(())
     }
 
-    /// Adds the images of every container in a part of the file.
+    /// Lists the images of device code, such as cubins and PTX, in a part of the file. nvcc embeds
+    /// them in one fatbin container for each source file, and the containers follow each other.
     fn scan_containers(&mut self, section: Range<u64>, linkage: Linkage) -> Result<()> {
         let mut offset = section.start;
         while offset.saturating_add(container_header::MIN_BYTES) <= section.end {
@@ -93,7 +98,8 @@ impl File {
         Ok(())
     }
 
-    /// Adds the image whose header is at `offset`, unless it is of an unknown kind. Returns the
+    /// Records the kind, the architecture and the place of the fatbin image whose header is at
+    /// `offset`, so that its code can be read later. One of an unknown kind is skipped. Returns the
     /// offset at which the next image starts.
     fn scan_image(&mut self, offset: u64, linkage: Linkage, container: Range<u64>) -> Result<u64> {
         let header = self.read(offset, image_header::MIN_BYTES)?;
@@ -167,7 +173,8 @@ fn cubin_arch(header: &[u8]) -> Option<Arch> {
     is_cubin.then_some(Arch { sm, suffix: None })
 }
 
-/// The one image of a file that is itself a cubin, and so has no container and no image header.
+/// Describes a `.cubin` file as if it were one image of a fatbin, so that it is read like the code
+/// in any other binary. It has no container and no image header.
 fn bare_cubin(arch: Arch, file_size: u64) -> Image {
     Image {
         kind: ImageKind::Cubin,

@@ -24,7 +24,8 @@ pub(super) fn entry() -> NodeIndex {
     NodeIndex::new(0)
 }
 
-/// The indices of the instructions that can be reached from the function's entry.
+/// The indices of the instructions that can be reached from the function's entry. Only these count
+/// towards a function's loops and their costs.
 pub(super) fn reachable(graph: &FlowGraph) -> BTreeSet<usize> {
     let mut reached = BTreeSet::new();
     let mut search = Dfs::new(graph, entry());
@@ -34,9 +35,12 @@ pub(super) fn reachable(graph: &FlowGraph) -> BTreeSet<usize> {
     reached
 }
 
-/// The control-flow graph of the paths that usual inputs take through a function. `is_rare` tells
-/// whether an address is that of a subroutine for rare inputs.
+/// The control-flow graph of the paths that usual inputs take through a function, in which its
+/// loops are then found. Slow paths are left out, so that code which hardly runs is not blamed for
+/// a slowdown. `is_rare` tells whether an address is that of a subroutine for rare inputs, such as
+/// the slow path of a division.
 pub(super) fn usual_paths(code: &[Scheduled], is_rare: &impl Fn(u64) -> bool) -> FlowGraph {
+    // These branches skip the slow path that sinf and cosf take for huge angles.
     let always_taken = branches_around_angle_reductions(code);
     let mut edges = Vec::new();
     for (from, Scheduled { instruction, .. }) in code.iter().enumerate() {
@@ -74,8 +78,9 @@ fn is_divergence_branch(instruction: &Instruction) -> bool {
     instruction.mnemonic() == "BRA" && instruction.opcode.contains(".DIV")
 }
 
-/// Whether usual inputs can make an instruction jump to its target. `is_rare` tells whether an
-/// address is that of a subroutine for rare inputs.
+/// Whether usual inputs can make an instruction jump to its target, so that the control-flow graph
+/// needs that edge. `is_rare` tells whether an address is that of a subroutine for rare inputs,
+/// such as the slow path of a division, whose cost is not to be counted.
 fn usually_may_jump(instruction: &Instruction, is_rare: &impl Fn(u64) -> bool) -> bool {
     match instruction.mnemonic() {
         "BRA" => !is_divergence_branch(instruction) && !instruction.is_padding(),
@@ -84,8 +89,9 @@ fn usually_may_jump(instruction: &Instruction, is_rare: &impl Fn(u64) -> bool) -
     }
 }
 
-/// Whether usual inputs can go on from an instruction to the next one. `is_always_taken` is set for
-/// a conditional branch that usual inputs are known to take.
+/// Whether execution can go on from an instruction to the next one, so that the control-flow graph
+/// needs that edge. The graph leaves out slow paths for rare inputs, so `is_always_taken` is set
+/// for a conditional branch that skips one.
 fn may_fall_through(instruction: &Instruction, is_always_taken: bool) -> bool {
     match instruction.mnemonic() {
         "BRA" if is_divergence_branch(instruction) => true,
@@ -98,6 +104,7 @@ fn may_fall_through(instruction: &Instruction, is_always_taken: bool) -> bool {
 
 /// The edges of jumps through tables, whose targets a listing does not show. Such a jump is taken
 /// to lead to every instruction after it that nothing else leads to, up to the next such jump.
+/// Without these edges, the cases of a `switch` would seem unreachable, and not be counted.
 fn jump_table_edges(code: &[Scheduled], known_edges: &[Edge]) -> Vec<Edge> {
     let named_targets = (0..code.len()).filter_map(|index| target_index(code, index));
     let entered: BTreeSet<usize> = known_edges
@@ -123,6 +130,7 @@ fn jump_table_edges(code: &[Scheduled], known_edges: &[Edge]) -> Vec<Edge> {
 }
 
 /// The indices of the branches that skip the inlined reduction of huge angles in sinf and cosf.
+/// Usual angles always take them, so the reduction is left out of a kernel's cost.
 ///
 /// A reduction is recognised by its end, where it converts to a double. Its branch is the nearest
 /// conditional one that is far enough before that conversion, and jumps past it.

@@ -42,6 +42,8 @@ pub(super) struct LoopNest {
 
 impl LoopNest {
     /// Finds the loops that can be reached from a function's entry, and which lies within which.
+    /// Builds are compared loop by loop, and a deeper loop weighs more. Each loop is known by its
+    /// head, the index of the instruction that it jumps back to.
     pub fn find(graph: &FlowGraph) -> Self {
         let reached = reachable(graph);
         let loops = natural_loops(graph, &reached);
@@ -103,8 +105,9 @@ impl LoopNest {
     }
 }
 
-/// The loops among the `reached` instructions, by their heads. A jump backwards closes a loop only
-/// if every path to the jump passes its target. Other such jumps return from out-of-line code.
+/// The loops among the `reached` instructions of a function, by their heads, which are the indices
+/// of the instructions that they jump back to. A jump backwards closes a loop only if every path to
+/// the jump passes its target. Other such jumps return from out-of-line code.
 fn natural_loops(graph: &FlowGraph, reached: &BTreeSet<usize>) -> BTreeMap<usize, Loop> {
     let dominators = simple_fast(graph, entry());
     let mut loops = BTreeMap::new();

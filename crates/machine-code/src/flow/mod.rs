@@ -40,9 +40,10 @@ impl TalliedLoop {
     }
 }
 
-/// Divides a function into regions: first the code outside loops, and then its heaviest loops in
-/// the order of the code. `is_rare` tells whether an address is that of a subroutine for rare
-/// inputs.
+/// Divides a function's SASS into the regions that are compared between builds to explain a
+/// slowdown: first the code outside loops, and then the loops that likely take most time, in the
+/// order of the code. `is_rare` tells whether an address is that of a subroutine for rare inputs,
+/// such as the slow path of a division, which is not counted.
 pub(crate) fn regions(code: &[Scheduled], is_rare: impl Fn(u64) -> bool) -> Vec<LocatedRegion> {
     if code.is_empty() {
         return Vec::new();
@@ -104,8 +105,9 @@ mod tests {
     const RARE_SUBROUTINE: u64 = 9;
     const ANY_INSTRUCTION: &str = "(@P0 )?(BRA 0x[0-9a-f]|EXIT|BRX|FADD|LDG R1|CALL.REL 0x[0-9a])";
 
-    /// The depth and the number of instructions of each region in a listing. Semicolons separate
-    /// the listing's instructions, and the address of each is its index.
+    /// The depth of nesting and the number of instructions of the code outside loops, and then of
+    /// each loop that is found in a made-up SASS listing. Semicolons separate the listing's
+    /// instructions, and the address of each is its index.
     fn shape(listing: &str) -> Vec<(u32, u32)> {
         let lines = listing
             .split(';')
@@ -126,6 +128,9 @@ mod tests {
             .collect()
     }
 
+    /// Each pair is a depth of nesting and a number of instructions. Neither the short loop for the
+    /// remainder of an unrolled one, nor a loop in a subroutine for rare inputs, is listed, since
+    /// they hardly run.
     #[test]
     fn loops_nest_and_neither_a_remainder_nor_a_slow_path_is_one() {
         assert_eq!(

@@ -10,9 +10,11 @@ use crate::instruction::{Instruction, Scheduled};
 const REGISTER_BITS: u32 = 32;
 const REGISTER_BYTES: u32 = 4;
 
-/// The figures of one pass through the instructions of `code` whose indices are in `members`, and
-/// which lie within `depth` loops. `is_rare` tells whether an address is that of a subroutine for
-/// rare inputs.
+/// Adds up what one pass through a loop, or through the code outside loops, costs: its
+/// instructions, cycles and kinds of work, and the most bytes that its loads have in flight. Builds
+/// are compared by these to explain a slowdown. `members` are the indices of its instructions in
+/// `code`, which lie within `depth` loops. `is_rare` tells whether an address is that of a slow
+/// path for rare inputs.
 pub(super) fn region(
     code: &[Scheduled],
     members: &[usize],
@@ -43,8 +45,10 @@ pub(super) fn region(
     region
 }
 
-/// Counts an instruction under its class of work, and notes any sign of precise math. A call to a
-/// subroutine for rare inputs is such a sign, but is not counted as work.
+/// Counts an instruction in a loop's mix of operations, which is compared between builds. It also
+/// notes any sign of precise math, so that a slowdown can be put down to the loss of a fast
+/// division or function. A call to a slow path for rare inputs is such a sign, but is not counted
+/// as work.
 fn count_work(work: &mut Mix, instruction: &Instruction, is_rare: &impl Fn(u64) -> bool) {
     let calls_slow_path =
         instruction.opcode.starts_with("CAL") && instruction.target().is_some_and(is_rare);
@@ -54,6 +58,8 @@ fn count_work(work: &mut Mix, instruction: &Instruction, is_rare: &impl Fn(u64) 
     if calls_slow_path {
         return;
     }
+    // The compiler sometimes uses an idle half-precision unit to set a constant, in place of a
+    // `MOV`.
     if instruction.sets_a_constant() {
         work.count_finely("MOV");
     } else {
@@ -61,7 +67,8 @@ fn count_work(work: &mut Mix, instruction: &Instruction, is_rare: &impl Fn(u64) 
     }
 }
 
-/// The numbers of the registers that an instruction fills, if it is a load from global memory.
+/// The numbers of the registers that an instruction fills, if it is a load from global memory. The
+/// load counts as in flight until one of them is needed.
 fn loaded_registers(instruction: &Instruction) -> Option<Range<u32>> {
     if instruction.mnemonic() != "LDG" {
         return None;
@@ -80,7 +87,8 @@ struct PendingLoads {
 
 impl PendingLoads {
     /// Removes the loads that must have finished before an instruction can run. Loads return in
-    /// order, so these are the last one whose registers it names, and all before that.
+    /// order, so these are the last one whose registers it names, and all before that. What is left
+    /// are the loads in flight, which show how well a loop hides the latency of memory.
     fn retire_those_needed_by(&mut self, instruction: &Instruction) {
         let last_needed = self
             .registers

@@ -26,7 +26,8 @@ pub fn toolkit_11() -> Option<Toolkit> {
     found
 }
 
-/// How to run the cuobjdump of a toolkit.
+/// How a test runs the cuobjdump of a toolkit, to read the binaries that it builds: with no
+/// wrapper, and with nothing to do after each run.
 pub fn cuobjdump(toolkit: &Toolkit) -> Cuobjdump {
     let toolkit = toolkit.clone();
     Cuobjdump {

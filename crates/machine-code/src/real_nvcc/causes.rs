@@ -14,8 +14,9 @@ fn causes(old: &Binary, new: &Binary) -> Vec<Cause> {
         .causes
 }
 
-/// Checks that building an example with `flags` in place of `usual_flags` brings exactly one cause,
-/// of this kind, and returns it. Two builds with `flags` in different folders must not differ.
+/// Checks that building a file of `examples/causes` with `flags` in place of `usual_flags` makes
+/// `explain` name exactly one cause of a slowdown, of this kind, and returns it. Two builds with
+/// `flags` in different folders must not differ.
 fn triggers(file: &str, usual_flags: &str, flags: &str, kind: CauseKind) -> Cause {
     let toolkit = toolkit("12.4");
     let files = [example(file)];
@@ -33,6 +34,7 @@ fn triggers(file: &str, usual_flags: &str, flags: &str, kind: CauseKind) -> Caus
     found[0].clone()
 }
 
+/// `explain` names spills as the cause when a cap on registers brings them.
 #[test]
 fn spills() {
     triggers(
@@ -43,6 +45,8 @@ fn spills() {
     );
 }
 
+/// `explain` names occupancy as the cause when a kernel needs many more registers, and suggests a
+/// cap on them.
 #[test]
 fn occupancy() {
     let cause = triggers(
@@ -57,6 +61,7 @@ fn occupancy() {
     );
 }
 
+/// `explain` names lost inlining as the cause, and the function that is now called.
 #[test]
 fn a_function_that_is_not_inlined() {
     let cause = triggers(
@@ -71,6 +76,7 @@ fn a_function_that_is_not_inlined() {
     );
 }
 
+/// `explain` names narrow loads as the cause when less alignment splits one wide load into four.
 #[test]
 fn narrow_loads() {
     let cause = triggers(
@@ -85,6 +91,7 @@ fn narrow_loads() {
     );
 }
 
+/// `explain` names double arithmetic as the cause when a constant of type `double` brings it in.
 #[test]
 fn double_arithmetic() {
     triggers(
@@ -95,6 +102,7 @@ fn double_arithmetic() {
     );
 }
 
+/// `explain` names a debug build as the cause for `-G`, and does not take `-lineinfo` for one.
 #[test]
 fn debugging_but_not_line_information() {
     triggers(
@@ -111,6 +119,7 @@ fn no_machine_code() {
     assert_eq!(cause.try_flags, ["-gencode=arch=compute_80,code=sm_80"]);
 }
 
+/// `explain` names the device runtime as the cause when `-rdc` links it in.
 #[test]
 fn the_device_runtime() {
     triggers(
@@ -121,6 +130,7 @@ fn the_device_runtime() {
     );
 }
 
+/// `explain` names the host compiler as the cause when only that differs, with both versions.
 #[test]
 fn another_host_compiler() {
     let ccbin = |version| {
@@ -154,6 +164,7 @@ fn rdc_loses_inlining_and_the_suggested_flag_restores_it() {
     assert_eq!(flags, ["-dlto"]);
     let tried = built("-rdc=true -dlto");
     assert!(!tried.separately_compiled);
+    // `explain` gets the three builds as cells, with the last marked as `--try` would mark it.
     let mut scene = Scene::of_binaries([("plain", plain), ("rdc", separate), ("tried", tried)]);
     scene.code.trials.push(Trial::Remedy {
         cell: "tried".into(),

@@ -50,7 +50,8 @@ struct Case {
 }
 
 impl Case {
-    /// The line that describes this case to NVIDIA's calculator.
+    /// The line that describes this launch to the test program around NVIDIA's `cuda_occupancy.h`,
+    /// whose answer cuda-compare's own occupancy is checked against.
     fn input_line(&self) -> String {
         let limits = multiprocessor(self.sm).unwrap();
         format!(
@@ -65,7 +66,8 @@ impl Case {
         )
     }
 
-    /// How many blocks fit on a multiprocessor, by cuda-compare's own calculation.
+    /// How many blocks fit on a multiprocessor, by cuda-compare's own calculation. The test checks
+    /// this against NVIDIA's calculator.
     fn our_blocks(&self) -> u32 {
         // From sm_90 on, a kernel's figure for shared memory includes what the system reserves.
         let reserved_bytes = if self.sm >= 90 && self.static_shared_bytes > 0 {
@@ -84,7 +86,8 @@ impl Case {
     }
 }
 
-/// A spread of launches on every GPU whose limits are known.
+/// A spread of launches on every GPU whose limits are known. On each, cuda-compare's occupancy is
+/// checked against NVIDIA's calculator.
 fn cases() -> Vec<Case> {
     let known_gpus = (0..200).filter(|&sm| multiprocessor(sm).is_some());
     let mut cases = Vec::new();
@@ -106,7 +109,8 @@ fn cases() -> Vec<Case> {
     cases
 }
 
-/// Compiles [`CALCULATOR`] in `folder`, and returns the path of the program.
+/// Compiles in `folder` a small program around NVIDIA's `cuda_occupancy.h`, which is the reference
+/// for cuda-compare's own occupancy. Returns the path of the program.
 fn build_calculator(folder: &Path) -> PathBuf {
     let source = folder.join("calculator.cpp");
     let program = folder.join("calculator");

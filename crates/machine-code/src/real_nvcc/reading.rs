@@ -34,7 +34,8 @@ fn sources() -> [SourceFile; 2] {
     ]
 }
 
-/// Checks all that is read from a build of [`sources`] against what the toolkit's tools say.
+/// Checks the kernels, registers, spills and compiler that this crate reads from a build of the two
+/// test sources against what the toolkit's own tools say.
 fn assert_agrees_with_the_tools(built: &Built) {
     let binary = built.read();
     assert_eq!(
@@ -83,7 +84,8 @@ fn assert_spills_agree_with_the_log(built: &Built, binary: &Binary) {
     assert!(figures.spill_bytes > Some(0));
 }
 
-/// Checks that the listings of `twin` show its call, and neither a mangled name nor another kernel.
+/// Checks that asking for the SASS or PTX of `twin`, a private kernel in each of the two test
+/// sources, shows its call of a device function, and neither a mangled name nor another kernel.
 fn assert_lists_only_the_twins(built: &Built) {
     for (form, call) in [(Form::Sass, "CALL"), (Form::Ptx, "call")] {
         let text = listing(&built.cuobjdump, &built.path, "twin", None, form).unwrap();
@@ -95,7 +97,9 @@ fn assert_lists_only_the_twins(built: &Built) {
     }
 }
 
-/// Checks all that is read from a toolkit's builds of [`sources`], with and without `-rdc`.
+/// Builds the two test sources with a toolkit, with and without `-rdc`, and checks the figures and
+/// listings that this crate reads from them. Each release lays out its binaries in its own way, so
+/// a test calls this for each.
 fn reads_with_and_without_rdc(toolkit: &Toolkit) {
     let build_with = |flags: &str| build(toolkit, &sources(), &format!("-maxrregcount=24 {flags}"));
     let whole = build_with("");
@@ -116,6 +120,7 @@ fn reads_with_and_without_rdc(toolkit: &Toolkit) {
         separate.read().kernels
     );
 
+    // Without ptxas's log, spills are known only for the kernel that never stores to local memory.
     let without_log = read(&cuobjdump, &whole.path, "").unwrap();
     let spills = without_log
         .kernels
@@ -124,6 +129,7 @@ fn reads_with_and_without_rdc(toolkit: &Toolkit) {
     assert_eq!(spills.collect_vec(), [None, Some(0), None]);
 }
 
+/// Binaries from nvcc 11.2 are read correctly, and one that has only PTX still tells its release.
 #[test]
 fn cuda_11_2() {
     let Some(toolkit) = toolkit_11() else { return };
@@ -200,6 +206,7 @@ fn all_architectures_are_read_and_damage_is_an_error_at_worst() {
             bytes[offset] = byte;
         }
         std::fs::write(&built.path, bytes).unwrap();
+        // Either read may fail. It must not panic, nor make up much that the file never held.
         if let Ok(found) = embedded(&built.path) {
             prop_assert!(found.targets.len() <= 5);
         }
@@ -225,6 +232,7 @@ fn build_record(cell: &str, built: &Built) -> Build {
     }
 }
 
+/// A test binary and its record as one of the two builds whose SASS `changed_kernels` diffs.
 fn side<'a>(built: &'a Built, build: &'a Build) -> Side<'a> {
     Side {
         cuobjdump: &built.cuobjdump,
@@ -244,6 +252,7 @@ fn a_diff_shows_the_change_and_little_else() {
     let old = side(&wide, &wide_record);
     let new = side(&narrow, &narrow_record);
 
+    // Spares are diffs of further changed kernels, beyond the few that changed most.
     let with_spares = false;
     let stored = changed_kernels(old, new, with_spares)
         .unwrap()
@@ -291,6 +300,8 @@ fn cub_thrust_and_private_kernels_match_across_a_major_release() {
         if let Some(name) = &row.baseline_name {
             assert!(!versioned.is_match(name), "{name}");
         }
+        // This kernel has two instances, and each must be matched with the one of its own
+        // signature.
         if row.name.contains("SingleTile") {
             assert_eq!(
                 row.baseline_name.as_deref().map(has_unsigned_offset),

@@ -14,8 +14,9 @@ use crate::round::{Capturable, CaptureRun, Stop};
 use crate::site::Site;
 
 impl Capturable for Library {
-    /// Starts a worker under the tracer, and has it take one turn of the benchmark. Returns what
-    /// went wrong in the worker, if anything did.
+    /// Starts a worker process under the tracer, and has it time one batch of the benchmark, so
+    /// that its launches can be saved for replay. Launches that only set it up are passed over.
+    /// Returns what went wrong in the worker, if anything did.
     fn run_for_capture(
         &self,
         site: &Site,
@@ -42,7 +43,8 @@ impl Capturable for Library {
         let opened = worker.ask::<Opened>(0, &Request::Open(capture.benchmark.to_owned()));
         let sample = opened.and_then(|opened| {
             (capture.resume)();
-            // The turn goes without the blocker, behind which no memory could be read.
+            // Batches are usually queued behind a kernel that blocks the stream. This one is not,
+            // since no memory could be read while that kernel runs.
             let turn = sizing::trial(sizing::unblocked(&opened.metrics));
             worker.ask::<Sample>(0, &Request::Turn(turn))
         });

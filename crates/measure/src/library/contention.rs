@@ -40,7 +40,8 @@ struct Counts {
 
 impl Start {
     /// Reads the counts for the timing CPU and the workers with these process ids. Returns `None`
-    /// where the kernel keeps no such counts.
+    /// where the kernel keeps no such counts. `add_since` later tells from them how much of that
+    /// CPU other programs took.
     pub fn now(cpu: usize, workers: Vec<u32>) -> Option<Self> {
         Some(Self {
             counts: read_counts(cpu, &workers)?,
@@ -60,8 +61,9 @@ impl Contention {
         }
     }
 
-    /// Adds a stretch of turns to the tally, unless the benchmark's own threads were busy in it.
-    /// Whatever the counts do not account for went to other programs.
+    /// Adds a stretch of timing to the tally of how much of the CPU other programs took, which is
+    /// whatever the counts do not account for. A stretch in which the benchmark's own threads were
+    /// busy is left out, since they cannot be told from other programs.
     fn add(&mut self, seconds: f64, before: Counts, after: Counts) {
         if after.helpers - before.helpers < BUSY_HELPERS * seconds {
             self.seconds += seconds;
@@ -82,6 +84,7 @@ impl Contention {
 }
 
 /// Reads from `/proc` how long `cpu` has idled, and how long this thread and the workers have run.
+/// Any other time on that CPU went to other programs, which disturb the timing.
 fn read_counts(cpu: usize, workers: &[u32]) -> Option<Counts> {
     let mut counts = Counts {
         accounted: seconds_idle(cpu)? + seconds_run("/proc/thread-self".as_ref())?,
@@ -94,6 +97,7 @@ fn read_counts(cpu: usize, workers: &[u32]) -> Option<Counts> {
             if is_main_thread {
                 counts.accounted += seconds_run(&thread.path())?;
             } else {
+                // A worker's other threads may run on any CPU, so they are counted apart.
                 counts.helpers += seconds_run(&thread.path()).unwrap_or_default();
             }
         }
@@ -108,7 +112,8 @@ fn seconds_run(thread: &Path) -> Option<f64> {
     Some(nanoseconds / 1e9)
 }
 
-/// How long a CPU has idled since the machine started, waits for input and output included.
+/// How long a CPU has idled since the machine started, waits for input and output included. Idle
+/// time must not be counted as taken by other programs.
 fn seconds_idle(cpu: usize) -> Option<f64> {
     let stat = std::fs::read_to_string("/proc/stat").ok()?;
     let prefix = format!("cpu{cpu} ");
@@ -126,6 +131,7 @@ mod tests {
 
     #[test]
     fn a_benchmarks_own_threads_are_not_other_programs() {
+        // Of one second, 0.05 s is unaccounted for, and the benchmark's threads run for `helpers`.
         let share = |helpers: f64| {
             let before = Counts {
                 accounted: 5.0,
@@ -140,6 +146,7 @@ mod tests {
             contention.take_share()
         };
         assert_eq!(share(0.01), Some(0.05));
+        // Threads this busy may have taken that time themselves, so nothing is concluded.
         assert_eq!(share(0.8), None);
     }
 
@@ -151,6 +158,7 @@ mod tests {
         };
         let mut contention = Contention::default();
         let mut shares = Vec::new();
+        // A round of 0.15 s is too short alone. Others take 0.06 s of the first two, or a fifth.
         for accounted in [0.09, 0.15, 0.15, 0.15] {
             contention.add(0.15, counts(0.0), counts(accounted));
             shares.push(contention.take_share());

@@ -21,7 +21,8 @@ struct Tolerance {
 }
 
 /// Says how two buffers differ, if they do: the first element that does, with both of its values,
-/// and how many differ in all.
+/// and how many differ in all. This is how a cell that computes another answer than its baseline is
+/// caught.
 pub fn difference(found: Buffer, expected: Buffer) -> Option<String> {
     let Output {
         name,
@@ -107,6 +108,7 @@ impl<'a> Buffer<'a> {
     }
 
     /// The median magnitude in a sample of the buffer's floats. A few huge values cannot move it.
+    /// It scales the absolute tolerance with which two cells' outputs are compared.
     fn typical_magnitude(self) -> f64 {
         let stride = (self.bytes.len() / self.element_size() / SAMPLED_ELEMENTS) | 1;
         let mut magnitudes: Vec<f64> = self
@@ -213,6 +215,7 @@ mod tests {
             floats(None, &[1.000001, 2.0, 1e-7], &[1.0, 2.0, -3e-8]),
             None
         );
+        // A benchmark that sets its own tolerance to zero is forgiven nothing.
         assert!(floats(Some((0.0, 0.0)), &[1.000001], &[1.0]).is_some());
     }
 
@@ -276,6 +279,7 @@ mod tests {
             let are_floats = matches!(kind, ElementKind::Float | ElementKind::BFloat);
             assert_eq!(compare(kind, size, None, &one, &one), None);
             let differ = compare(kind, size, None, &one, &other).is_some();
+            // Floats with other bits may still be close enough to agree.
             assert!(differ || one == other || are_floats);
         }
     }

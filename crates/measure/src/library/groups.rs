@@ -3,8 +3,10 @@
 /// The most cells in a group. Each cell's context takes about half a gigabyte of the GPU's memory.
 const MOST_CELLS: usize = 9;
 
-/// Puts the cells of `pairs` into groups, so that both cells of each pair share a group. Every
-/// group starts with `anchor`, and other cells may be in several groups too.
+/// Puts the cells of `pairs` into groups that are small enough for the GPU to hold all their
+/// contexts. Both cells of a pair share a group, so that they are timed side by side. Every group
+/// starts with `anchor`, the cell that runs twice to show the noise, and other cells may be in
+/// several groups too.
 pub fn split<T: Copy + PartialEq>(
     anchor: T,
     pairs: impl IntoIterator<Item = [T; 2]>,
@@ -44,6 +46,9 @@ mod tests {
     proptest! {
         #![proptest_config(model::testing::seeded())]
 
+        /// Cells are split into groups that fit on the GPU together. Two that are compared must
+        /// share a group, and every group starts with `a`, the cell that runs twice to show the
+        /// noise.
         #[test]
         fn no_pair_is_parted(pairs in prop::collection::vec(["[a-t]", "[a-t]"], 1..60)) {
             let pairs = pairs

@@ -8,7 +8,8 @@ use model::cell::Cell;
 use model::cuda::Version;
 
 /// Returns the version of the runtime that a worker loaded. It fails if the cell asks for another
-/// compiler or runtime than `found` reports, or if the runtime came from outside the bundle.
+/// compiler or runtime than `found` reports, or if the runtime came from outside the bundle. Its
+/// times would otherwise be put down to the wrong toolkit.
 pub fn verified_runtime(
     cell: &Cell,
     found: &Identity,

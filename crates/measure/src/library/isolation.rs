@@ -32,7 +32,8 @@ impl Isolation {
     }
 }
 
-/// Whether the cells' libraries at these paths would run in one process as each does in its own.
+/// Whether the cells' libraries at these paths would run in one process as each does in its own. If
+/// so, they can share one, which spares making a CUDA context for each.
 pub fn can_load_together(libraries: &[PathBuf]) -> bool {
     if libraries
         .iter()
@@ -46,7 +47,9 @@ pub fn can_load_together(libraries: &[PathBuf]) -> bool {
         .all(|namesakes| have_same_content(namesakes))
 }
 
-/// The toolkit libraries that the bundle carries for these cells' libraries, by file name.
+/// The toolkit libraries that the bundle carries for these cells' libraries, by file name. A
+/// process loads only one library of each name, so cells can share a process only if those are the
+/// same.
 fn toolkit_libraries_by_name(libraries: &[PathBuf]) -> HashMap<OsString, Vec<PathBuf>> {
     let relative_folder = LIBRARY_PATH.trim_start_matches("$ORIGIN/");
     let mut by_name: HashMap<_, Vec<_>> = HashMap::new();

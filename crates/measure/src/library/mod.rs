@@ -40,8 +40,9 @@ impl Measurable for Libraries<'_> {
 }
 
 impl Runner for LibraryRunner<'_> {
-    /// Shares the round's time out among the wanted benchmarks, and runs the suites in shuffled
-    /// order.
+    /// Shares the round's time out among the benchmarks that are still undecided, and times them. A
+    /// suite is the benchmarks that share their worker processes. Suites run in shuffled order, so
+    /// that none always comes first.
     fn run_round(
         &mut self,
         site: &Site,

@@ -67,8 +67,10 @@ impl OutputStore {
         folder.join(format!("{digest:x}"))
     }
 
-    /// Whether every participant began the benchmark `name` just as it did last time, and the
-    /// control ended just as its cell did.
+    /// Whether each participant's outputs after the first launch of the benchmark `name` are those
+    /// of its last round, and the control (a second run of one cell) ended with the same outputs as
+    /// that cell. If not, cells that share a process may be disturbing each other, and must be kept
+    /// apart.
     pub fn is_repeated(&self, name: &str, snapshots: &ByParticipant<Snapshot>) -> bool {
         for (participant, snapshot) in snapshots {
             if let Some(earlier) = self.previous.get(&(name.into(), participant.clone()))
@@ -76,6 +78,8 @@ impl OutputStore {
             {
                 return false;
             }
+            // `turns` is absent if a timed batch was cut short, and then the last outputs may
+            // differ.
             if let Some(control) = snapshots.get(&participant.cell.control())
                 && control.turns.is_some()
                 && snapshot.turns.is_some()
@@ -88,7 +92,8 @@ impl OutputStore {
     }
 
     /// Compares one round's outputs of the benchmark `name`, and records in `benchmark` whether
-    /// each pair of cells agrees.
+    /// each pair of cells agrees. Each cell is first compared with its own other runs, since
+    /// outputs that vary by themselves prove nothing about a pair.
     pub fn compare(
         &mut self,
         name: &str,
@@ -116,7 +121,8 @@ impl OutputStore {
     }
 
     /// Compares two runs of one cell in the benchmark `name`, and remembers the first time that
-    /// they differ.
+    /// they differ. A cell that disagrees with itself is reported as such, and not as differing
+    /// from its baseline.
     fn check_steadiness(
         &mut self,
         name: &str,
@@ -167,6 +173,7 @@ impl OutputStore {
         let Some(baseline) = snapshots.get(&pair.baseline.itself()) else {
             return Ok(None);
         };
+        // The benchmark marks no buffers as its outputs, so there is nothing to compare.
         if cell.last.is_empty() && baseline.last.is_empty() {
             return Ok(None);
         }
@@ -176,7 +183,8 @@ impl OutputStore {
         ))
     }
 
-    /// Deletes the saved outputs that the next round will not be compared with.
+    /// Deletes the saved outputs that the next round will not be compared with. They are copies of
+    /// whole GPU buffers, which would otherwise pile up on disk.
     pub fn tidy(&mut self) -> Result<()> {
         let needed: HashSet<u64> = self
             .previous
@@ -191,8 +199,9 @@ impl OutputStore {
         Ok(())
     }
 
-    /// Says how two snapshots differ, if they do. Their last outputs count only if both took the
-    /// same number of turns.
+    /// Says how the output buffers of two runs of a benchmark differ, if they do. Those after the
+    /// last launch count only if both ran the same number of timed batches, since each launch may
+    /// build on the one before.
     fn difference(&mut self, found: &Snapshot, expected: &Snapshot) -> Result<Option<String>> {
         if let Some(how) = self.difference_after("first", &found.first, &expected.first)? {
             return Ok(Some(how));
@@ -204,6 +213,8 @@ impl OutputStore {
     }
 
     /// Says how the outputs after a `launch`, "first" or "last", differ by more than they may.
+    /// Buffers are read from disk only if their digests differ, and they have not been found close
+    /// enough before.
     fn difference_after(
         &mut self,
         launch: &str,

@@ -47,7 +47,8 @@ pub struct Allowance<'a> {
 }
 
 impl<'a> Allowance<'a> {
-    /// Shares out the next round's time. Each of `suites` names benchmarks that share a process.
+    /// Shares out the next round's time among the undecided benchmarks, so that the noisier ones
+    /// get more samples. Each of `suites` names benchmarks that share a process.
     pub fn new(
         experiment: &Experiment,
         suites: &[Vec<&'a str>],
@@ -101,6 +102,7 @@ fn weight(design: &Design, name: &str, benchmark: &Benchmark, open: &[Metric]) -
         .iter()
         .filter_map(|metric| judge::scatter(design, name, benchmark, &metric.name().into()))
         .reduce(f64::max);
+    // Scatter is in multiples of the threshold. Until it is known, a benchmark has a weight of 1.
     match widest_scatter {
         Some(scatter) => scatter.powi(2).clamp(LIGHTEST, HEAVIEST),
         None => 1.0,
@@ -108,9 +110,11 @@ fn weight(design: &Design, name: &str, benchmark: &Benchmark, open: &[Metric]) -
 }
 
 impl Pace {
-    /// This pace, without a half of its turn that none of the `open` metrics needs. A turn times
-    /// one batch behind the blocker, which holds the GPU, and then another batch of round trips.
+    /// This pace, without the half of its turn that none of the `open` (undecided) metrics needs,
+    /// which saves about half the time. A whole turn times one batch of calls that is queued while
+    /// a blocking kernel holds the GPU, and then another batch of round trips.
     pub fn narrowed(&self, open: &[Metric]) -> Self {
+        // The metrics before `RoundTrip`, which are enqueue and device, come from the queued batch.
         let is_blocked = |metric: &Metric| *metric < Metric::RoundTrip;
         let mut narrowed = self.clone();
         if let Ok(all_are_blocked) = open.iter().map(is_blocked).all_equal_value() {
@@ -123,7 +127,9 @@ impl Pace {
         narrowed
     }
 
-    /// How many turns at this pace a benchmark of this `weight` gets in a round.
+    /// How many turns, or timed batches, a benchmark gets in a round. A noisier one has a greater
+    /// `weight`, and gets more. Where turns are short, it gets enough for a spike to be trimmed
+    /// away.
     fn turns(&self, weight: f64, time_per_weight: Duration) -> u32 {
         let turns_in = |time: Duration| time.div_duration_f64(self.cost);
         let fewest = (weight.min(1.0) * turns_in(TIME_FOR_FEWEST)) as u32;
@@ -148,17 +154,22 @@ mod tests {
 
     #[test]
     fn turns_share_the_allowance_and_end_where_more_would_gain_nothing() {
+        // A turn, or timed batch, costs `cost` ms. Benchmarks whose weights add up to `total` share
+        // a round's 400 ms.
         let turns =
             |cost, weight, total: f64| pace(&[], cost).turns(weight, MOST_TIME.div_f64(total));
         assert_eq!(
+            // The share is kept between 10 and 90 turns.
             [1.0, 10.0, 1000.0].map(|total| turns(1, 1.0, total)),
             [90, 40, 10]
         );
         assert_eq!(
+            // With time to spare, a steady benchmark stops at 100 turns times its weight.
             [0.5, LIGHTEST].map(|weight| turns(1, weight, weight)),
             [50, 25]
         );
         assert_eq!(
+            // With no time to spare, only a steady one gets fewer than 10.
             [LIGHTEST, 1.0, HEAVIEST].map(|weight| turns(4, weight, 1000.0)),
             [3, 10, 10]
         );
@@ -175,6 +186,8 @@ mod tests {
     fn the_noisiest_open_metric_claims_the_turns() {
         let mut benchmark = Benchmark::default();
         let cell = CellId::from("a").itself();
+        // Each metric's times jump by `step` from batch to batch. The benchmark's share of a round
+        // goes by the square of that, in thresholds, for the noisiest metric that is undecided.
         for (metric, step) in [
             (Metric::Enqueue, 0.06),
             (Metric::Device, 0.0),
@@ -189,9 +202,12 @@ mod tests {
         assert_eq!(weight(&[Metric::Device]), LIGHTEST);
         assert_eq!(weight(&[Metric::Enqueue, Metric::Device]).round(), 4.0);
         assert_eq!(weight(&Metric::ALL), HEAVIEST);
+        // A metric with no samples yet gives the default weight.
         assert_eq!(weight(&[Metric::Cold]), 1.0);
     }
 
+    /// A turn times one batch for the enqueue and device times, and another for the round trip. To
+    /// save time, a batch is dropped once none of its metrics is `open`, or undecided.
     #[test]
     fn a_turn_sheds_its_decided_half() {
         let all = [Metric::Enqueue, Metric::Device, Metric::RoundTrip];

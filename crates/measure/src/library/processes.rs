@@ -36,7 +36,8 @@ pub struct Endpoint<'a> {
 }
 
 impl<'a> Processes<'a> {
-    /// Assigns the participants to processes, and starts none of them yet.
+    /// Assigns the participants of a round to worker processes: one each, or one for all if
+    /// `isolation` allows, which spares their CUDA contexts. It starts none of them yet.
     pub fn new(
         site: &'a Site<'a>,
         library: &'a Library,
@@ -66,7 +67,8 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// Starts the process that holds a participant, unless it is running.
+    /// Starts the worker process that loads and times a participant's build of the benchmarks,
+    /// unless it is running.
     pub fn start(&mut self, participant: &Participant) -> std::io::Result<()> {
         let site = self.site;
         let library = self.library;
@@ -98,7 +100,8 @@ impl<'a> Processes<'a> {
         self.library
     }
 
-    /// Goes on with another library. The workers that are running load it in place of their last.
+    /// Goes on with another library of benchmarks. The workers that are running load it in place of
+    /// their last, which saves starting new processes.
     pub fn switch_to(&mut self, library: &'a Library) {
         let previous = std::mem::replace(&mut self.library, library);
         if previous.name == library.name {
@@ -171,7 +174,8 @@ pub fn library_path(site: &Site, library: &Library, cell: &Cell) -> PathBuf {
     site.experiment.root().join(in_bundle)
 }
 
-/// Copies a library into `scratch`, unless an earlier round has, and returns the copy's path.
+/// Copies a library into `scratch`, unless an earlier round has, and returns the copy's path. A
+/// process loads a file only once, so running one cell twice in it takes a copy.
 fn copy_into(scratch: &Path, library: &Path) -> std::io::Result<PathBuf> {
     let copy = scratch.join(files::digest([format!("{library:?}")]) + ".so");
     if !copy.exists() {

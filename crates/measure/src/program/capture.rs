@@ -10,7 +10,8 @@ use crate::round::{Capturable, CaptureRun, Stop};
 use crate::site::Site;
 
 impl Capturable for BuiltProgram {
-    /// Runs the whole program once under the tracer. Returns why it failed, if it did.
+    /// Runs the whole program once under the tracer, which offers its launches to be saved for
+    /// replay. Returns why it failed, if it did.
     fn run_for_capture(
         &self,
         site: &Site,
@@ -23,6 +24,7 @@ impl Capturable for BuiltProgram {
             .map(|timeout| Span(timeout.0 + USUAL_TIMEOUT.0));
         let program = Self {
             timeout,
+            // The benchmarks that the program times itself are not wanted from this run.
             results: None,
             ..self.clone()
         };

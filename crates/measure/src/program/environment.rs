@@ -56,7 +56,8 @@ impl Environment {
     }
 
     /// A shell script that sets the variables, and then becomes the command in its arguments. One
-    /// run may pass through it more than once.
+    /// run may pass through it more than once. It takes a script since the program may start inside
+    /// a wrapper or on another machine, which this process's variables do not reach.
     pub fn script(&self) -> String {
         let values = self
             .values

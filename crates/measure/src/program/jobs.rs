@@ -33,6 +33,7 @@ pub fn for_next_round<'a>(
 ) -> Vec<Job<'a>> {
     let benchmark = &run.benchmarks[&program.name];
     let works = |cell: &CellId| !benchmark.problems.contains_key(cell);
+    // The anchor is the cell that runs twice to show the noise. There is none if all have failed.
     let Some(anchor) = lineup::anchor(design, works) else {
         return Vec::new();
     };
@@ -67,7 +68,9 @@ pub fn for_next_round<'a>(
     jobs
 }
 
-/// What is still to be measured of the program with this name, and of each of its parts.
+/// What is still to be measured of the program with this name, and of each of its parts, such as
+/// its kernels. A part is timed only by running the whole program, so any of these calls for
+/// another run.
 fn undecided_within<'w>(program: &str, wanted: &'w Wanted, run: &Run) -> Vec<&'w PendingWork<'w>> {
     let mut undecided = Vec::new();
     for (name, pending) in wanted {

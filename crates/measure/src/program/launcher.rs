@@ -85,6 +85,9 @@ impl RunOptions {
 }
 
 impl<'a> Launcher<'a> {
+    /// A launcher of `program` on this site's GPU. A program that starts MPI or Slurm ranks gets a
+    /// scratch folder in the cache, since its ranks may run on machines that do not see this one's
+    /// TMPDIR.
     pub fn new(site: &'a Site<'a>, program: &'a BuiltProgram) -> Self {
         let has_ranks = program
             .cells
@@ -163,6 +166,7 @@ impl<'a> Launcher<'a> {
         let timeout = self.program.timeout.unwrap_or(USUAL_TIMEOUT);
         match process::run(command, Some(timeout.0))? {
             Ending::Finished(finished) if finished.status.success() => {
+                // Behind a wrapper, such as a container, the run's own timing leaves out start-up.
                 Ok(Ok(self.read_stopwatch().unwrap_or(finished.wall)))
             }
             Ending::Finished(finished) => Ok(Err(describe_failure(finished.status))),
@@ -178,7 +182,8 @@ impl<'a> Launcher<'a> {
         Some(start.join(&self.program.results.as_ref()?.0))
     }
 
-    /// Reads the file of results of a run that started in `start`, if the program writes one.
+    /// Reads the benchmarks that the program timed itself and wrote to the file that the matrix's
+    /// `results` names, if it names one. `start` is the folder in which the run started.
     fn read_results(&self, start: &Path) -> Result<Option<Imported>, String> {
         let Some(file) = self.results_file(start) else {
             return Ok(None);
@@ -196,9 +201,13 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    /// The supervised command that runs the program in a cell, from the folder `start`.
+    /// The command that runs the program in a cell, from the folder `start`, with the cell's
+    /// variables and `env`. It runs below a supervisor, so that nothing outlives it. Where a
+    /// toolkit has a wrapper, such as a container, the run times itself from within, to leave out
+    /// the wrapper's start-up.
     fn command(&self, cell: &Cell, start: &Path, env: Environment) -> anyhow::Result<Command> {
         let installed = &self.program.cells[&cell.id];
+        // These shell words set the run's variables. Each MPI or Slurm rank gets them too.
         let entrance = self.write_entrance(cell, env)?;
         let line = ranks::with_entrance(&installed.run, &entrance, start)
             .replace("{build}", &quoted_path(start));
@@ -222,9 +231,11 @@ impl<'a> Launcher<'a> {
     }
 
     /// Writes a script that sets `env`, the cell's variables and its library path. Returns the
-    /// shell words to put before a command, so that it runs with them.
+    /// shell words to put before a command, so that it runs with them. A script also works inside a
+    /// wrapper or on another machine, which this process's variables do not reach.
     fn write_entrance(&self, cell: &Cell, mut env: Environment) -> anyhow::Result<String> {
         let mut folders = self.library_folders(&self.program.cells[&cell.id]);
+        // The tracer library lies there, and is preloaded by its name alone.
         folders.push(self.scratch().to_owned());
         let library_path = std::env::join_paths(folders)?;
         env.prepend("LD_LIBRARY_PATH", library_path.to_string_lossy());
@@ -250,7 +261,8 @@ impl<'a> Launcher<'a> {
     }
 
     /// The file in which a run notes when it starts and ends, if runs are timed from within. They
-    /// all are where any cell has a wrapper, since a wrapper's own start-up is no part of `wall`.
+    /// all are where any cell runs behind a wrapper, such as a container, whose own start-up is no
+    /// part of the program's wall time.
     fn stopwatch(&self) -> Option<PathBuf> {
         let has_wrapper = self
             .program
@@ -260,7 +272,8 @@ impl<'a> Launcher<'a> {
         has_wrapper.then(|| self.scratch().join("times"))
     }
 
-    /// The wall time of the last run, if it was timed from within.
+    /// The wall time of the last run, if it wrote its own start and end to a file. Runs do that
+    /// where a toolkit has a wrapper, such as a container, whose start-up must not count.
     fn read_stopwatch(&self) -> Option<Duration> {
         let times = std::fs::read_to_string(self.stopwatch()?).ok()?;
         let (start, end) = times
@@ -296,7 +309,8 @@ impl<'a> Launcher<'a> {
         python::locate(interpreter, self.site.experiment.root()).ok()
     }
 
-    /// The paths that a run may print, and that differ from cell to cell.
+    /// The paths that a run may print, and that differ from cell to cell. Knowing them keeps the
+    /// comparison of outputs from taking them for different results.
     pub fn own_paths(&self, cell: &Cell) -> Vec<PathBuf> {
         let installed = self.program.cells.get(&cell.id);
         let mut paths = Vec::new();
@@ -354,7 +368,8 @@ impl Streams {
     }
 }
 
-/// Makes a temporary folder in the cache, if that can be done.
+/// Makes a temporary folder in the cache, if that can be done. A program's ranks on other machines
+/// may see the cache, though not this machine's TMPDIR.
 fn scratch_in_cache() -> Option<TempDir> {
     let store = toolkits::Store::open(toolkits::Network::Offline).ok()?;
     let parent = store.cache_dir().join("builds/scratch");
@@ -362,8 +377,9 @@ fn scratch_in_cache() -> Option<TempDir> {
     tempfile::tempdir_in(parent).ok()
 }
 
-/// A shell line that runs `line` behind `entrance` in the folder `start`. It writes the time in
-/// nanoseconds to the file `stopwatch` before, and again after a success.
+/// A shell line that runs `line` in the folder `start`, after the words `entrance`, which set its
+/// variables. It writes the time in nanoseconds to the file `stopwatch` before, and again after a
+/// success, so that the start-up of a wrapper around it is not timed.
 fn timed_from_within(line: &str, entrance: &str, start: &Path, stopwatch: &Path) -> String {
     let line = quoted(line);
     let start = quoted_path(start);

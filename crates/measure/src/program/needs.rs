@@ -47,7 +47,8 @@ pub fn what_is_lacking(root: &Path, installed: &ProgramInCell, cell: &Cell) -> O
 }
 
 /// The file in the bundle that a program's command starts with, if it is a dynamically linked
-/// executable of the program's own.
+/// executable of the program's own. Only such a file can be checked with `ldd` for libraries that
+/// this machine lacks.
 fn dynamic_executable(root: &Path, installed: &ProgramInCell) -> Option<PathBuf> {
     let first_word = shlex::Shlex::new(&installed.run).next()?;
     let executable = root

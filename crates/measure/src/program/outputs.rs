@@ -38,7 +38,8 @@ pub fn too_long(advice: &str) -> String {
 }
 
 impl Outputs {
-    /// Starts with no runs. If measuring is being resumed, the objections in `benchmark` are kept.
+    /// Starts with no runs' output. If measuring is being resumed, the differences and doubts that
+    /// `benchmark` has recorded are kept, since the output that showed them is gone.
     pub fn new(benchmark: &Benchmark) -> Self {
         Self {
             transcripts: None,
@@ -48,8 +49,9 @@ impl Outputs {
         }
     }
 
-    /// Begins to keep what runs print, unless the program's check is off. Call it only once
-    /// `benchmark` has the versions that a script loads, since the script may print those.
+    /// Begins to keep what runs print, so that the cells' answers can be compared, unless the
+    /// program's check is off. Call it only once `benchmark` has the versions that a script loads,
+    /// since printing those must not count as a difference.
     pub fn start(&mut self, program: &BuiltProgram, launcher: &Launcher, benchmark: &Benchmark) {
         if program.check == Some(Check::Off) || self.transcripts.is_some() {
             return;
@@ -109,8 +111,9 @@ impl Outputs {
         }
     }
 
-    /// How a pair's outputs compare, or `None` if there is nothing to compare. A settled objection
-    /// stands, unless it was only a doubt and the outputs now differ.
+    /// How a cell's printed output and written files compare with its baseline's, or `None` if
+    /// there is nothing to compare. A `settled` finding came from runs whose output is no longer
+    /// kept. So it stands, unless it was only a doubt and the outputs now differ.
     fn compare_pair(&self, pair: &Pair) -> Option<OutputCheck> {
         let settled = self.settled.iter().find(|check| check.is_of(pair));
         if settled.is_some_and(OutputCheck::differs) {
@@ -142,7 +145,8 @@ impl Outputs {
     }
 }
 
-/// The checks of a benchmark's outputs that found anything but agreement.
+/// The checks of a benchmark's outputs that found anything but agreement. They must outlast the
+/// runs that showed them, whose output may be forgotten.
 fn objections(benchmark: &Benchmark) -> Vec<OutputCheck> {
     benchmark
         .outputs
@@ -177,7 +181,8 @@ fn facts_of(cell: &Cell, launcher: &Launcher, benchmark: &Benchmark) -> CellFact
     }
 }
 
-/// The versions of a cell's toolchain, and of what a script has loaded in it, by name.
+/// The versions of a cell's toolchain, and of what a script has loaded in it, by name. A program
+/// may print these, and that must not count as a different result.
 fn versions_of(cell: &Cell, benchmark: &Benchmark) -> BTreeMap<String, String> {
     let mut versions = BTreeMap::new();
     if let Some(loaded) = benchmark.loaded.get(&cell.id) {

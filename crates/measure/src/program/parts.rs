@@ -43,8 +43,9 @@ struct PartTime<'a> {
     each_ns: f64,
 }
 
-/// Adds one round's traces to the benchmarks of the program's parts. Their times are per launch or
-/// call, which holds even where a program decides how many to make.
+/// Adds one round's traces to the benchmarks of the program's parts (its kernels, copies, API
+/// calls, NVTX ranges and operators), so that each gets a verdict of its own. Their times are per
+/// launch or call, which holds even where a program decides how many to make.
 pub fn add_traces(
     run: &mut Run,
     program: &str,
@@ -75,11 +76,12 @@ pub fn add_traces(
         totals.describe_launches(benchmark);
         index.add_shapes(name, &label, &totals);
     }
+    // Kernels that take too little of the program's time are marked, so as not to fail the gate.
     run.find_minor_kernels(program);
 }
 
-/// Adds the benchmarks that each plain run reported in its file of results, as parts of the
-/// program.
+/// Adds the benchmarks that the program timed itself, and wrote to its file of results in each
+/// untraced run. Each becomes a benchmark within the program, with a verdict of its own.
 pub fn add_results(run: &mut Run, program: &str, plain_runs: &ByParticipant<Finished>) {
     let round = run.rounds + 1;
     let mut index = PartIndex::new(run, program);
@@ -110,7 +112,8 @@ pub fn add_results(run: &mut Run, program: &str, plain_runs: &ByParticipant<Fini
 }
 
 impl<'a> PartIndex<'a> {
-    /// Indexes the parts of `program` that `run` has already.
+    /// Indexes the benchmarks that `run` has already for the parts of `program`, such as its
+    /// kernels, so that a later round adds to the same ones.
     fn new(run: &'a mut Run, program: &'a str) -> Self {
         let mut indices = HashMap::new();
         for (index, benchmark) in run.benchmarks.values().enumerate() {
@@ -127,7 +130,8 @@ impl<'a> PartIndex<'a> {
         }
     }
 
-    /// The benchmark of a part. If it is new, it is named `label` within the program.
+    /// The benchmark that collects the times of one part of the program, such as a kernel or a
+    /// copy. If it is new, it is named `label` within the program.
     fn benchmark(&mut self, key: &PartKey, label: &str) -> &mut Benchmark {
         if !self.indices.contains_key(key) {
             let benchmark = Benchmark {
@@ -161,8 +165,9 @@ impl<'a> PartIndex<'a> {
         name
     }
 
-    /// Adds one round's times and counts to a part's benchmark, and returns that benchmark. If it
-    /// is new, it is named `label` within the program.
+    /// Adds one round's times and counts to the benchmark of one part of the program, such as a
+    /// kernel, and returns that benchmark. The time of one call is what is judged, and the totals
+    /// show how much the part matters. A new benchmark is named `label` within the program.
     fn add_times(&mut self, key: &PartKey, label: &str, times: &[PartTime]) -> &mut Benchmark {
         let round = self.run.rounds + 1;
         let benchmark = self.benchmark(key, label);
@@ -188,9 +193,10 @@ impl<'a> PartIndex<'a> {
         benchmark
     }
 
-    /// Adds one round's times to the benchmarks of a kernel's longest-running shapes, if it has
-    /// several. They are chosen in the first round, so that shapes that come and go at random get
-    /// no rows. `label` is the kernel's own name within the program.
+    /// Adds one round's times to the benchmarks of a kernel's longest-running shapes (sizes of grid
+    /// and block), if it has several, so that each gets its own verdict. They are chosen in the
+    /// first round, so that shapes that come and go at random get no rows. `label` is the kernel's
+    /// own name within the program.
     fn add_shapes(&mut self, kernel: &str, label: &str, totals: &PartTotals) {
         let is_choosing = self.run.rounds == 0 && totals.has_several_shapes();
         let shapes = totals.reference.shapes.iter();
@@ -214,7 +220,8 @@ impl<'a> PartIndex<'a> {
 }
 
 impl<'a> PartTotals<'a> {
-    /// Gathers the totals of the part `key`, which at least one of the traces must have.
+    /// Gathers what each participant's trace has for one part of the program, such as a kernel, so
+    /// that they can be set against the baseline's. At least one of the traces must have it.
     fn of(key: &PartKey, traces: &'a ByParticipant<Trace>, baseline: &Participant) -> Self {
         let by_participant = traces
             .iter()
@@ -237,7 +244,9 @@ impl<'a> PartTotals<'a> {
             .any(|(_, total)| total.shapes.len() > 1)
     }
 
-    /// What each participant spent on the part, in all its shapes.
+    /// What each participant (a cell, or the control run) spent on this part of the program, such
+    /// as a kernel. The time of one launch is worked out for the baseline's mix of launch sizes, so
+    /// that another mix is not taken for another speed.
     fn times(&self) -> Vec<PartTime<'a>> {
         let mut times = Vec::new();
         for &(participant, total) in &self.by_participant {
@@ -250,7 +259,8 @@ impl<'a> PartTotals<'a> {
         times
     }
 
-    /// What each participant that launched the part in this shape spent on those launches.
+    /// What each participant spent on this kernel's launches of one shape (size of grid and block),
+    /// for that shape's own verdict. One that made no such launch is left out.
     fn times_in_shape(&self, shape: &Shape) -> Vec<PartTime<'a>> {
         let mut times = Vec::new();
         for &(participant, total) in &self.by_participant {
@@ -265,8 +275,8 @@ impl<'a> PartTotals<'a> {
         times
     }
 
-    /// Records in the part's benchmark how it was launched, and notes where the cells differ in
-    /// that.
+    /// Records in the benchmark of a kernel or an operator how it was launched, and notes where the
+    /// cells differ in that, since other launches may explain another time.
     fn describe_launches(&self, benchmark: &mut Benchmark) {
         let mut launches = std::mem::take(&mut benchmark.launches);
         for (_, total) in &self.by_participant {
@@ -281,7 +291,9 @@ impl<'a> PartTotals<'a> {
         }
     }
 
-    /// Where the reference has one shape, names the first cell whose only shape is another.
+    /// A note for the report if the reference, usually the baseline, always launches this kernel in
+    /// one size of grid and block, and some cell always in another. Their times are then of
+    /// different launches.
     fn note_on_other_shape(&self) -> Option<String> {
         let usual = self.reference.only_shape()?;
         for (participant, total) in &self.by_participant {
@@ -296,8 +308,9 @@ impl<'a> PartTotals<'a> {
     }
 }
 
-/// For an operator, records the kernels that take most of its time in a cell's first run, longest
-/// first. If a later run of the cell lacks one of them, it notes that autotuning varies.
+/// For a framework's operator, such as `aten::mm`, records the kernels that take most of its time
+/// in a cell's first run, longest first, so that a change of kernels between cells can be seen. If
+/// a later run of the cell lacks one of them, it notes that autotuning varies.
 fn add_main_kernels(benchmark: &mut Benchmark, cell: &CellId, total: &Total) {
     let Some(part) = &mut benchmark.part else {
         return;
@@ -316,7 +329,8 @@ fn add_main_kernels(benchmark: &mut Benchmark, cell: &CellId, total: &Total) {
     }
 }
 
-/// The names of the kernels that have a fair share of an operator's time, longest first.
+/// The names of the kernels that take at least a twentieth of the time of a framework's operator,
+/// such as `aten::mm`, longest first. A report shows where cells differ in them.
 fn main_kernels(operator: &Total) -> Vec<String> {
     let whole_ns = operator.sum().nanoseconds;
     operator

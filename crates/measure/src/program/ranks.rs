@@ -18,9 +18,9 @@ pub fn starts_ranks(line: &str) -> bool {
     LAUNCH.is_match(line)
 }
 
-/// In a shell line, puts the words `entrance` before the first executable of `folder` that each
-/// launcher of ranks could run. Launchers do not all pass the variables on to other machines, so
-/// `entrance` must set them there.
+/// In a shell line, puts the words `entrance`, which set a run's variables, before the first
+/// executable of `folder` that each launcher of ranks, such as `mpirun`, could run. Launchers do
+/// not all pass variables on to other machines, so they must be set there.
 pub fn with_entrance(line: &str, entrance: &str, folder: &Path) -> String {
     let launcher_arguments = LAUNCH
         .captures_iter(line)
@@ -48,6 +48,8 @@ fn starts_with_executable_of(folder: &Path, text: &str) -> bool {
     name.is_some_and(|name| which::which(folder.join(name)).is_ok())
 }
 
+/// The entrance, here `IN`, is the words that set a run's variables. A launcher such as `mpirun`
+/// may not pass variables on, so they must stand right before the program that it starts.
 #[test]
 fn the_entrance_goes_before_what_a_launcher_runs_and_nowhere_else() {
     let folder = tempfile::tempdir().unwrap();

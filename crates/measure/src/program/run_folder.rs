@@ -30,7 +30,8 @@ impl RunFolder {
         &self.top
     }
 
-    /// The folder that `{build}` stands for, and that a run starts in.
+    /// The folder that a run of the program starts in, within its fresh copy of the project.
+    /// `{build}` in the matrix's `run` command stands for it.
     pub fn start(&self, installed: &ProgramInCell) -> PathBuf {
         let mut folder = self.top.clone();
         if let Some(project) = &installed.project {
@@ -39,10 +40,12 @@ impl RunFolder {
         folder
     }
 
-    /// Replaces what the folder holds with a fresh copy of one cell's program and its project.
+    /// Replaces what the folder holds with a fresh copy of one cell's program and its project. Each
+    /// run can then write files without touching the bundle or the next run.
     pub fn lay_out(&self, bundle_root: &Path, installed: &ProgramInCell) -> Result<()> {
         let _ = std::fs::remove_dir_all(&self.top);
         let start = self.start(installed);
+        // The build's folders are laid over each other, and the first to have a file wins.
         for layer in &installed.folders {
             copy_missing(&bundle_root.join(layer), &start)?;
         }

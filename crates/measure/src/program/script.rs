@@ -50,6 +50,8 @@ struct FirstRun {
 }
 
 impl Measurable for Script<'_> {
+    /// What runs this Python script in each round: a program's runner, with the untimed runs that a
+    /// script needs first. It is `None` if `run` does not include the script.
     fn runner<'a>(&'a self, run: &Run) -> Option<Box<dyn Runner + 'a>> {
         Some(Box::new(ScriptRunner {
             program: self.program,
@@ -60,7 +62,8 @@ impl Measurable for Script<'_> {
 }
 
 impl Runner for ScriptRunner<'_> {
-    /// Gives the script its untimed runs, and then measures it as a program.
+    /// Gives the Python script untimed runs, which keep compiling and autotuning out of its times,
+    /// and then measures it as any other program.
     fn run_round(
         &mut self,
         site: &Site,
@@ -75,6 +78,7 @@ impl Runner for ScriptRunner<'_> {
         if is_first_round {
             self.warm_up(&launcher, &jobs, benchmark)?;
         } else {
+            // Autotuner choices that the cells cannot share are made afresh in each round.
             self.tune_again(&launcher, &jobs, benchmark)?;
         }
         // A script's `wall` is mostly its imports, so it is not worth further runs by itself.
@@ -90,8 +94,8 @@ impl Runner for ScriptRunner<'_> {
 
 impl ScriptRunner<'_> {
     /// Gives each participant of the first round's `jobs` its first run, which fills its caches and
-    /// shows what it loads. Its time is recorded as `cold`. Then all get the same autotuners'
-    /// picks.
+    /// shows what it loads. Its time is recorded as `cold`. Then all get the same autotuned
+    /// configurations, so that a tuner's luck does not read as a change.
     fn warm_up(
         &mut self,
         launcher: &Launcher,
@@ -129,7 +133,8 @@ impl ScriptRunner<'_> {
         Ok(())
     }
 
-    /// Records the wall times of the first runs as the metric `cold` of the first round.
+    /// Records the wall times of the first runs as the metric `cold` of the first round. They show
+    /// what the script costs with empty caches, compiling included.
     fn add_cold_times(&self, first_runs: &[FirstRun], benchmark: &mut Benchmark) {
         if first_runs.is_empty() {
             return;
@@ -188,6 +193,8 @@ impl ScriptRunner<'_> {
         if cell.commit.is_some() {
             imports.check_own_code(installed, &python_environment, run_folder.top())?;
         }
+        // If the cell asks for a ptxas, the cubins in Triton's cache show whether that one was
+        // used.
         let start = run_folder.start(installed);
         let triton_cache = match cell.env.get(python::TRITON_CACHE) {
             Some(path) => start.join(path),
@@ -200,7 +207,8 @@ impl ScriptRunner<'_> {
     }
 
     /// Where the participants of `jobs` cannot share an autotuner's picks, removes each one's own,
-    /// and gives it an untimed run in which to pick afresh.
+    /// and gives it an untimed run in which to pick afresh. A pick is the configuration that a
+    /// tuner chose, and a lucky one that lasted through all rounds would read as a change.
     fn tune_again(
         &self,
         launcher: &Launcher,

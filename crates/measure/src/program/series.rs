@@ -57,7 +57,8 @@ fn add_total(
     }
 }
 
-/// Adds each plain run's wall time to a program's benchmark, and the figures that it printed.
+/// Adds a round's wall times to a program's benchmark, and the numbers that the matrix picks out of
+/// its output. They come from `plain_runs`, which ran without the tracer.
 pub fn add_wall_and_figures(
     program: &BuiltProgram,
     benchmark: &mut Benchmark,
@@ -78,7 +79,9 @@ pub fn add_wall_and_figures(
     }
 }
 
-/// Adds the values that each run printed for one figure, or else the reason why it has none.
+/// Adds the values that each run printed for one figure, or else the reason why it has none. A
+/// figure is a number that the matrix picks out of the program's output by a pattern, to be judged
+/// as a metric.
 fn add_figure(
     figure: &Figure,
     benchmark: &mut Benchmark,
@@ -113,8 +116,9 @@ fn add_figure(
     series.add(block);
 }
 
-/// The numbers that each run printed for a figure, or why they cannot be trusted. If a comma in one
-/// of them could be read in two ways, no run's numbers are trusted.
+/// The numbers that the figure's pattern finds in what each run printed, or why they cannot be
+/// trusted. If a comma in one of them could mark either thousands or decimals, no run's numbers are
+/// trusted.
 fn read_figure(
     figure: &Figure,
     plain_runs: &ByParticipant<Finished>,

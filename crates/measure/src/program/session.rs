@@ -26,7 +26,9 @@ const TRACER: &str = "libcuda-compare-tracer.so";
 /// The variable that takes [`cupti_choices`].
 pub const CUPTI_VARIABLE: &str = "CUDA_COMPARE_CUPTI";
 
-/// The CUPTI libraries that the tracer is to try, in order and a line each.
+/// The CUPTI libraries that the tracer, which is loaded into a program to record its GPU work, is
+/// to try in order, a line each. The machine's own follow the bundle's, which the driver may be too
+/// old for.
 pub fn cupti_choices(bundle: &Bundle) -> String {
     let carried = bundle.manifest.cupti();
     carried
@@ -43,7 +45,7 @@ pub struct TraceSession {
 
 impl TraceSession {
     /// Puts the tracer and a folder for its files into `scratch`, which must be on the library
-    /// path.
+    /// path. The tracer is the library that is loaded into a program to record what its GPU does.
     pub fn new(scratch: &Path) -> Result<Self> {
         let tracer = scratch.join(TRACER);
         if !tracer.exists() {

@@ -21,7 +21,8 @@ struct Stamp {
 }
 
 impl Listing {
-    /// Lists the files in `folder` at any depth, apart from Python's bytecode.
+    /// Lists the files in `folder` at any depth, apart from Python's bytecode. A listing from
+    /// before a run shows afterwards which files the run wrote.
     pub fn of(folder: &Path) -> Self {
         let entries = WalkDir::new(folder)
             .into_iter()
@@ -42,7 +43,7 @@ impl Listing {
     }
 
     /// The digest of each file that is new or changed since this listing of `folder` was made, by
-    /// its path from there.
+    /// its path from there. They show whether a program writes the same files in two cells.
     pub fn written_since(&self, folder: &Path) -> WrittenFiles {
         let mut written = WrittenFiles::new();
         for (path, stamp) in Self::of(folder).files {

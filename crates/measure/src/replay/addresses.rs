@@ -7,7 +7,9 @@ pub const RESERVATION: u64 = 32 << 20;
 /// Within a reservation, memory is mapped in whole blocks of this size.
 pub const MAPPING: u64 = 2 << 20;
 
-/// The fewest spans of whole, aligned blocks that hold these places, in order.
+/// The fewest spans of whole, aligned blocks that hold these places, in order. A replay must give
+/// each captured allocation its old address, and the driver reserves and maps memory only in such
+/// blocks.
 pub fn cover(places: impl IntoIterator<Item = Range<u64>>, block: u64) -> Vec<Range<u64>> {
     let mut widened: Vec<Range<u64>> = places
         .into_iter()

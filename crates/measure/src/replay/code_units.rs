@@ -22,7 +22,8 @@ pub struct WorkloadBinary {
     pub path: String,
 }
 
-/// Each of a cell's binaries that holds device code.
+/// Each of a cell's binaries that holds device code. Its kernels' machine code is read from these,
+/// to replay or to change it.
 pub fn binaries(contents: &Contents, cell: &CellId) -> Vec<WorkloadBinary> {
     let mut all = Vec::new();
     for workload in contents.workloads() {
@@ -36,8 +37,9 @@ pub fn binaries(contents: &Contents, cell: &CellId) -> Vec<WorkloadBinary> {
     all
 }
 
-/// The units of code for this GPU in all of a cell's binaries. `locate` turns a path within the
-/// bundle into the file to read. A binary that cannot be read has no units.
+/// The units of machine code for this GPU in all of a cell's binaries, each of which the driver
+/// loads as one. A replay finds the cell's version of a kernel among them. `locate` turns a path
+/// within the bundle into the file to read. A binary that cannot be read has no units.
 pub fn code_units(
     contents: &Contents,
     cell: &CellId,

@@ -53,8 +53,9 @@ pub struct Job<'a> {
 }
 
 impl Replay {
-    /// A benchmark with no samples yet. If a captured file is damaged, that is every cell's
-    /// problem. Otherwise the cells that have no version of the kernel are skipped.
+    /// The benchmark that this replay's times will go into, with no samples yet. If a captured file
+    /// is damaged, that is every cell's problem. Otherwise the cells that have no version of the
+    /// kernel are skipped.
     pub(super) fn empty_benchmark(&self, design: &Design) -> Benchmark {
         let damage = self.damage();
         let mut benchmark = Benchmark::default();
@@ -70,6 +71,7 @@ impl Replay {
     }
 
     /// Reads every file that the replay needs, and returns the error of the first that is damaged.
+    /// A damaged capture is thus reported as such, and not as a wrong output of some cell's code.
     fn damage(&self) -> Option<anyhow::Error> {
         let outputs = self.capture.blocks.iter().map(|block| &block.after);
         let cubins = self.codes.values().map(|code| &code.cubin);
@@ -91,10 +93,13 @@ impl Replay {
 }
 
 impl<'a> Job<'a> {
-    /// The job for `replay` in the next round, or `None` if it is not wanted or works in no cell.
+    /// Lines up the cells whose versions of a captured kernel are still to be timed in the next
+    /// round, in shuffled order. Returns `None` if `replay` is decided already, or works in no
+    /// cell.
     pub fn new(replay: &'a Replay, design: &Design, wanted: &Wanted, run: &Run) -> Option<Self> {
         let open = wanted.get(&replay.name)?;
         let benchmark = &run.benchmarks[&replay.name];
+        // The anchor is the cell that runs twice, to show the noise: the baseline, if that works.
         let anchor = lineup::anchor(design, |cell| !benchmark.problems.contains_key(cell))?;
         let cells = lineup::working_cells(design, &open.pairs, benchmark);
         let participants = lineup::shuffled(design, anchor, cells)
@@ -107,7 +112,8 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// This job's part of the replayer's script. Outputs are checked only in the first round.
+    /// The instructions that have the replayer, a separate executable, time this captured launch
+    /// with each participant's version of the kernel. Outputs are checked only in the first round.
     pub fn script(&self, round: u32) -> Result<String> {
         let replay = self.replay;
         let mut versions = Vec::new();
@@ -164,7 +170,8 @@ impl<'a> Job<'a> {
     }
 
     /// Takes the cell of the participant with the index `culprit` out of this job, with `fault` as
-    /// its problem. If no culprit is known, all cells are taken out.
+    /// its problem. If no culprit is known, all cells are taken out. The replay can then be tried
+    /// again without the code that made it fail.
     pub fn remove_culprit(
         &mut self,
         culprit: Option<usize>,

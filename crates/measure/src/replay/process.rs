@@ -35,8 +35,9 @@ pub struct Outcome {
     pub culprit: Option<usize>,
 }
 
-/// Has the replayer follow `script`, in the folder of the captures that it names. For each launch
-/// of the script, `patience` says how long any one step may take.
+/// Runs the replayer, the executable that times captured launches, on the instructions in `script`,
+/// and returns what it reported. For each launch of the script, `patience` says how long any one
+/// step may take before it counts as hung.
 pub fn run(
     site: &Site,
     store: &CaptureStore,
@@ -70,8 +71,9 @@ pub fn run(
 }
 
 impl Outcome {
-    /// Takes in a line of the replayer's output, and says what is to happen next. For each launch,
-    /// `patience` says how long any one step may take.
+    /// Takes in a line of the replayer's output, and tells its watcher whether to stop it, or how
+    /// long to wait for the next line before it counts as hung. `patience` has that time for each
+    /// launch.
     fn react_to(&mut self, line: &str, patience: &[Duration]) -> Reaction {
         if self.add_line(line).is_none() {
             return Reaction::Ignore;
@@ -84,8 +86,9 @@ impl Outcome {
         Reaction::ExpectMoreWithin(*patience.unwrap_or(&START_PATIENCE))
     }
 
-    /// Adds what one line of the replayer's says. Returns `None` for any other line, such as one
-    /// that a kernel printed.
+    /// Adds what one line of the replayer's output says: that a launch has begun, which version of
+    /// the kernel is being tried (and so is to blame for a crash), how its output differs, its
+    /// times, or a fault. Returns `None` for any other line, such as one that a kernel printed.
     fn add_line(&mut self, line: &str) -> Option<()> {
         let (_, message) = line.rsplit_once("@replay ")?;
         let (kind, rest) = message.split_once(' ')?;

@@ -47,7 +47,9 @@ struct Unproved<'a> {
 }
 
 impl ProvedLaunch {
-    /// A replay of this launch, in which each of these cells runs its own version of the kernel.
+    /// Describes a timing of this captured launch without its program, in which each cell in
+    /// `codes` runs its own version of the kernel. `data` says whether the memory is as captured or
+    /// made up, and whether the output is checked.
     pub fn replay(
         &self,
         codes: impl IntoIterator<Item = (CellId, KernelVersion)>,
@@ -62,8 +64,9 @@ impl ProvedLaunch {
         }
     }
 
-    /// The code unit of this launch's workload that holds its kernel. If several have a kernel of
-    /// that name, it is the one with the very code that was captured, or else the first.
+    /// Among a cell's loadable units of machine code, the one of this launch's workload that holds
+    /// its kernel, and so has that cell's version to replay. If several have a kernel of that name,
+    /// it is the one with the very code that was captured, or else the first.
     pub fn code_unit_among<'a>(&self, code_units: &'a [CodeUnit]) -> Option<&'a CodeUnit> {
         let mut first = None;
         for code_unit in code_units {
@@ -82,6 +85,8 @@ impl ProvedLaunch {
 
 /// Captures the launches that `requests` name in a cell, and replays each with its own code to
 /// prove that it can be replayed. The captured files lie in `cache` for as long as they are used.
+/// Only a launch that gives its captured output again is fit for timing other versions of the
+/// kernel.
 pub fn capture_and_prove(
     source: &Experiment,
     cell: &Cell,
@@ -129,8 +134,9 @@ pub fn capture_and_prove(
     })
 }
 
-/// For each of these `rows` of a run, captures the launch that takes most of its time in `cell`.
-/// Each row gives a proved launch, or else the reason why it cannot be replayed.
+/// For each of these `rows` (benchmarks) of a run, captures the launch that takes most of its time
+/// in `cell`, so that it can be timed without its program. Each row gives a launch that is proved
+/// to replay faithfully, or else the reason why it cannot be replayed.
 pub fn capture_typical(
     source: &Experiment,
     run: &Run,
@@ -155,7 +161,8 @@ pub fn capture_typical(
         .collect())
 }
 
-/// What is known of the generated code of a request's kernel, if the cell built it.
+/// What is known of the generated code of the kernel that `request` is to capture, if the cell
+/// built it. It shows whether the kernel can be captured, and why a replay's output may differ.
 fn kernel_of<'a>(
     source: &'a Experiment,
     cell: &Cell,
@@ -179,7 +186,8 @@ fn obstacle(kernel: &Kernel) -> Option<&'static str> {
 }
 
 /// Holds one round in which each launch runs the code that was captured with it, and has its output
-/// checked. The run has a benchmark for each request's label.
+/// checked. The run has a benchmark for each request's label. An output that differs shows that the
+/// capture cannot be trusted.
 fn replay_with_own_code(
     source: &Experiment,
     cell: &Cell,

@@ -43,8 +43,9 @@ struct Queue<'a> {
     false_starts: u32,
 }
 
-/// Times `replays` in the cells of `design`, with the thresholds and the budget of `source`, and
-/// judges them. Where `rounds` is given, it is both the least and the most that are held.
+/// Times captured launches with each cell's version of their kernels, and judges whether the cells
+/// of `design` differ. The thresholds and the budget are those of `source`. Where `rounds` is
+/// given, it is both the least and the most that are held.
 pub fn time_and_judge(
     source: &Experiment,
     design: Design,
@@ -59,6 +60,7 @@ pub fn time_and_judge(
     };
     let design = Design {
         thresholds: source.design().thresholds.clone(),
+        // Every metric is judged, even if the design was narrowed to one.
         focus: None,
         ..design
     };
@@ -112,12 +114,14 @@ impl Runner for Replays<'_> {
     }
 }
 
-/// Runs the replayer once, on one or more jobs whose captures lie in the same store.
+/// Times one round of one or more captured launches, in a single run of the replayer's executable.
+/// Their captures must lie in the same store.
 fn run_batch(site: &Site, batch: &[&Job], round: u32) -> Result<Outcome, Stop> {
     let mut script = script::opening(batch.iter().map(|job| &*job.replay.capture));
     for job in batch {
         script += &job.script(round)?;
     }
+    // This is how long a step of each job may take before the replayer counts as hung.
     let patience = batch
         .iter()
         .map(|job| job.patience().unwrap_or(site.experiment.timeout()))
@@ -127,8 +131,9 @@ fn run_batch(site: &Site, batch: &[&Job], round: u32) -> Result<Outcome, Stop> {
 }
 
 impl Queue<'_> {
-    /// The jobs for the next run of the replayer: all of them, or after false starts only the
-    /// first.
+    /// The launches for the next run of the replayer: all of them, or only the first once it has
+    /// repeatedly failed to begin any. One launch whose captured addresses cannot be had must not
+    /// hold up the others.
     fn next_batch(&self) -> Vec<&Job<'_>> {
         if self.false_starts < FALSE_STARTS_IN_BATCHES {
             self.jobs.iter().collect()
@@ -139,7 +144,8 @@ impl Queue<'_> {
 
     /// Records the jobs that a run of the replayer finished, and takes them off the queue. If it
     /// had a fault, the next job loses the cell that is to blame, and stays for another try without
-    /// it.
+    /// it. A run that began no launch is tried again a few times, since the captured addresses may
+    /// happen to be taken in one process and free in the next.
     fn advance(&mut self, mut outcome: Outcome, round: u32, run: &mut Run) {
         let is_false_start = outcome.launches.is_empty();
         if is_false_start {

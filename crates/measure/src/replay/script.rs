@@ -41,7 +41,8 @@ struct MemoryWriter<'a> {
     rewrites_allocations: bool,
 }
 
-/// The start of a script, which reserves the addresses of all these captures.
+/// The start of the replayer's script, which reserves the GPU addresses that these captures had, so
+/// that the pointers in their memory stay valid.
 pub fn opening<'a>(captures: impl Iterator<Item = &'a Capture>) -> String {
     let places = captures
         .flat_map(Capture::allocations)
@@ -61,10 +62,10 @@ pub struct ScriptedVersion<'a> {
     pub version: &'a KernelVersion,
 }
 
-/// The part of a script that sets one captured launch up, checks each version of its kernel, and
-/// times them in this many `turns`.
-///
-/// `folder` goes before the name of each captured file, so it is empty or ends in a slash.
+/// The part of the replayer's script that sets one captured launch up, checks each version of its
+/// kernel, and times each in this many `turns`. The versions are thus compared on the same input
+/// without running the program. `folder` goes before the name of each captured file, so it is empty
+/// or ends in a slash.
 pub fn launch(
     capture: &Capture,
     versions: &[ScriptedVersion],
@@ -107,7 +108,8 @@ pub fn launch(
     Ok(lines.join("\n"))
 }
 
-/// The line that gives a launch's grid, block, shared memory and attributes.
+/// The line of the replayer's script that gives a launch's grid, block, shared memory and
+/// attributes, so that it is launched as it was captured.
 fn launch_line(capture: &Capture) -> String {
     let size = capture.size;
     let mut attributes = capture.attributes.iter().map(|word| *word as i32);
@@ -135,14 +137,17 @@ impl MemoryWriter<'_> {
         format!("data {} {}{}", file.bytes, self.folder, file.name)
     }
 
-    /// The words that put a block's input at `place`, which is an address or a variable's symbol.
-    /// They also say what to restore before each launch, and what a launch must leave there.
+    /// The words of the replayer's script that put a block of captured memory back at `place`,
+    /// which is an address or a variable's symbol. They also say what to restore before each
+    /// launch, so that all find the same input, and what a launch must leave there.
     fn fill(&self, block: &Block, place: &str) -> Result<String> {
         let input = match self.data {
             Data::MadeUp => made_up(self.capture, block)?,
             Data::Checked | Data::Captured => self.load(&block.before),
         };
         let mut words = vec![input, format!("at {place} put")];
+        // Memory that is small enough to stay in the GPU's cache is all written anew, since in a
+        // program a kernel mostly reads what was just written.
         if self.rewrites_allocations && block.variable.is_none() {
             words.push(format!("restore 0 {}", block.before.bytes));
         } else {
@@ -160,8 +165,9 @@ impl MemoryWriter<'_> {
     }
 }
 
-/// The words that make up data for a block: numbers of the kind that it held, and the same pointers
-/// into the capture's allocations.
+/// The words of the replayer's script that make up data for a block of memory: numbers of the kind
+/// that it held, and the same pointers into the capture's allocations. A reproducer can then be
+/// shared without the user's data.
 fn made_up(capture: &Capture, block: &Block) -> Result<String> {
     let bytes = capture.store.get(&block.before)?;
     let places = capture
@@ -193,7 +199,8 @@ fn any_contains(places: &[&Range<u64>], address: u64) -> bool {
 }
 
 /// The replayer's name for made-up numbers of the kind that `bytes` seem to hold. Anything that may
-/// be an index or a count becomes 0, which leads nowhere wrong.
+/// be an index or a count becomes 0, which leads nowhere wrong. A reproducer has these in place of
+/// the user's data.
 fn filler(bytes: &[u8]) -> &'static str {
     let (words, _) = bytes.as_chunks();
     let sample = words
@@ -212,6 +219,7 @@ fn filler(bytes: &[u8]) -> &'static str {
 }
 
 /// Whether most of these words have the magnitudes of real data, when they are read by `to_float`.
+/// That is how memory without a type is guessed to hold floats or doubles.
 fn are_mostly_plausible(words: &[u64], to_float: fn(u64) -> f64) -> bool {
     let plausible = words
         .iter()
@@ -220,6 +228,7 @@ fn are_mostly_plausible(words: &[u64], to_float: fn(u64) -> f64) -> bool {
     10 * plausible > PLAUSIBLE_TENTHS * words.len()
 }
 
+/// A reproducer has made-up numbers in place of the user's data.
 #[test]
 fn numbers_are_made_up_of_the_kind_that_was_there() {
     let filler_for =
@@ -231,6 +240,7 @@ fn numbers_are_made_up_of_the_kind_that_was_there() {
     assert_eq!(filler_for(floats), "@floats");
     assert_eq!(filler_for(doubles), "@doubles");
     assert_eq!(filler_for(whole_doubles), "@doubles");
+    // Integers may be indices or counts, for which only zero is safe.
     assert_eq!(filler_for(integers), "@zeros");
     assert_eq!(filler_for(|_| vec![0; 4]), "@zeros");
 }

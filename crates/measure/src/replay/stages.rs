@@ -14,9 +14,10 @@ use super::script::Data;
 use super::versions::replays_in_cells;
 use crate::experiment::Experiment;
 
-/// For each program's kernel that moved between two toolkits, adds a benchmark to `run`. That has
-/// the kernel's replayed time in both toolkits, and in the cell that mixes their compilers' stages.
-/// A kernel that cannot be replayed gets a note in its place.
+/// Serves `--stages`, which shows which stage of the compiler changed a kernel's time. For each
+/// program's kernel that moved between two toolkits, it adds a benchmark to `run` with the kernel's
+/// replayed time in both, and in the cell that mixes their compilers' stages. A kernel that cannot
+/// be replayed gets a note in its place.
 pub fn add_stages(source: &Experiment, run: &mut Run, cache: &Path) -> Result<()> {
     let design = source.design();
     let rows = moved_kernels(source, run);
@@ -60,7 +61,9 @@ pub fn add_stages(source: &Experiment, run: &mut Run, cache: &Path) -> Result<()
     Ok(())
 }
 
-/// The benchmarks of those kernels in `run` that moved between two cells whose stages were mixed.
+/// The names of the kernels' benchmarks in `run` whose time changed between two toolkits for which
+/// a mixed cell was built, with one stage of the compiler from each. Replaying those kernels shows
+/// which stage did it.
 fn moved_kernels(source: &Experiment, run: &Run) -> Vec<String> {
     let trials = &source.contents().code.trials;
     if trials.is_empty() {

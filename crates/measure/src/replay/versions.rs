@@ -17,6 +17,7 @@ use crate::experiment::Experiment;
 
 /// Runs the requests' workloads in a cell, and returns the machine code of each request's kernel as
 /// it was loaded there, by the request's label. A request whose kernel was not seen is left out.
+/// This is how to get code that no build holds, such as a kernel that is compiled at run time.
 pub fn loaded_code(
     source: &Experiment,
     cell: &Cell,
@@ -40,7 +41,8 @@ pub fn loaded_code(
         .collect())
 }
 
-/// For each launch, a replay in which every cell of `source` runs its own machine code. Their
+/// For each captured launch, a replay in which every cell of `source` runs its own machine code for
+/// the kernel, so that the cells are compared on the same input without running the program. Their
 /// outputs may differ, as toolkits' do. A cell that lacks the kernel has no code in that replay.
 pub fn replays_in_cells(
     launches: &[ProvedLaunch],
@@ -48,6 +50,7 @@ pub fn replays_in_cells(
     gpu: &Gpu,
     data: Data,
 ) -> Result<Vec<Replay>> {
+    // Each replay starts with no code, and gets that of each cell below.
     let mut replays = launches
         .iter()
         .map(|launch| launch.replay([], data))
@@ -83,7 +86,8 @@ pub fn replays_in_cells(
 }
 
 /// The requests of those launches whose kernel is in no cell's build, such as one that is compiled
-/// while the program runs.
+/// while the program runs. Each cell's version of those can be had only by running the workload
+/// there.
 fn requests_for_unbuilt_kernels(
     launches: &[ProvedLaunch],
     source: &Experiment,

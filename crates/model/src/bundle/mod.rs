@@ -87,9 +87,11 @@ pub struct Contents {
 
 impl Manifest {
     /// The paths of the CUPTI libraries that the bundle carries, in the order in which to try them.
+    /// CUPTI traces a program's GPU work, and the GPU machine may have no toolkit to supply it.
     pub fn cupti(&self) -> impl Iterator<Item = &String> {
         let programs = &self.contents.programs;
         let of_programs = programs.iter().flat_map(|program| &program.cupti);
+        // The kit is the extra files of a bundle that was built for `remedy`.
         let of_kit = match &self.kit {
             Some(kit) => kit.cupti.as_slice(),
             None => &[],

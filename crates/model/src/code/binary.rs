@@ -93,7 +93,8 @@ impl Binary {
         })
     }
 
-    /// The kernels whose machine code is for exactly this architecture.
+    /// The kernels whose machine code is for exactly this architecture. A binary holds each kernel
+    /// once for each architecture, and only one of those is compared at a time.
     pub fn kernels_for(&self, arch: Arch) -> Vec<&Kernel> {
         self.kernels
             .iter()
@@ -155,6 +156,8 @@ mod tests {
         assert_eq!(best_sm("80"), Some(80));
         assert_eq!(best_sm("89"), Some(86));
         assert_eq!(best_sm("90"), None);
+        // A Tegra such as sm_87 runs only its own code, and code with the suffix `a` only on its
+        // own GPU.
         assert_eq!(best_sm("87"), None);
         assert_eq!(best_sm("100"), Some(100));
         assert_eq!(best_sm("103"), None);

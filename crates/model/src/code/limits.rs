@@ -20,7 +20,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Takes over every limit that `later` sets, and keeps the others.
+    /// Takes over every limit that `later` sets, and keeps the others. The command line's limits
+    /// win over the matrix's in this way.
     pub fn override_with(&mut self, later: &Self) {
         self.new_spills = later.new_spills.or(self.new_spills);
         self.registers = later.registers.or(self.registers);

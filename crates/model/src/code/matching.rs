@@ -31,7 +31,8 @@ pub struct View {
     pub new: Option<Arch>,
 }
 
-/// The machine code of two binaries for each of `gpus`. If none are given, it is for every
+/// Chooses which architecture's machine code of `old` is compared with which of `new`: for each of
+/// `gpus`, the code that the driver would run there. If no GPUs are given, it chooses for every
 /// architecture that either binary has machine code for.
 pub fn views(old: &Binary, new: &Binary, gpus: &[Arch]) -> Vec<View> {
     let view_from = |gpu| View {
@@ -105,7 +106,8 @@ struct PossiblePair {
 }
 
 impl<'a> Matched<'a> {
-    /// Pairs the unmatched kernels that have the same machine code, where no third one has it.
+    /// Pairs the unmatched kernels that have the same machine code, where no third one has it. This
+    /// finds a kernel of which only the name changed between the two builds.
     fn pair_renamed(&mut self) {
         let unmatched = self.only_old.iter().chain(&self.only_new);
         let kernels_per_digest = unmatched.map(|kernel| &kernel.digest).counts();
@@ -120,10 +122,10 @@ impl<'a> Matched<'a> {
         self.pair_most_alike(key_of, |_| (), |_, _| Some(0.0));
     }
 
-    /// Pairs the unmatched kernels whose keys are equal, the most alike first.
-    ///
-    /// A kernel with no key is left alone. `likeness` compares the features of an old kernel with
-    /// those of a new one, and gives `None` if they are too different to be paired.
+    /// Pairs old kernels with the new ones that they have become, the most alike first. Only
+    /// unmatched kernels to which `key_of` gives the same key, such as their name, can pair, and
+    /// one with no key is left alone. `likeness` compares the features of an old kernel with those
+    /// of a new one, and gives `None` if they are too different to be paired.
     fn pair_most_alike<K: Hash + Eq, F>(
         &mut self,
         key_of: impl Fn(&'a Kernel) -> Option<K>,
@@ -153,7 +155,8 @@ impl<'a> Matched<'a> {
         self.accept_pairs(&possible);
     }
 
-    /// Makes each of the `possible` pairs in turn, unless an earlier one took either kernel.
+    /// Makes each of the `possible` pairs in turn, unless an earlier one took either kernel. They
+    /// come with the most alike first, so each kernel gets the best partner that is still free.
     fn accept_pairs(&mut self, possible: &[PossiblePair]) {
         let mut free_old = self.only_old.drain(..).map(Some).collect_vec();
         let mut free_new = self.only_new.drain(..).map(Some).collect_vec();
@@ -187,7 +190,9 @@ struct Algorithm {
     pointer_types: BTreeSet<String>,
 }
 
-/// The algorithm that a kernel of CUB or Thrust runs, or `None` for any other kernel.
+/// The algorithm that a kernel of CUB or Thrust runs, or `None` for any other kernel. Those
+/// libraries ship with the toolkit and rename their kernels with it, so their kernels are matched
+/// between builds by this, and not by name.
 fn library_algorithm(kernel: &Kernel) -> Option<Algorithm> {
     let short_name = names::short(&kernel.name);
     let is_of_toolkit = TOOLKIT_LIBRARIES
@@ -200,11 +205,13 @@ fn library_algorithm(kernel: &Kernel) -> Option<Algorithm> {
         bare: function,
         template_arguments: arguments,
     } = names::unqualified(&kernel.name);
+    // Thrust runs most algorithms through one template, whose first argument says which.
     let name = if function == THRUST_LAUNCHER {
         words(&arguments).next()?.into()
     } else {
         function
     };
+    // These tell apart the uses of one algorithm on different types of data.
     let pointer_types = words(&arguments)
         .filter(|word| word.ends_with('*'))
         .map(String::from)
@@ -226,7 +233,8 @@ fn argument_words(kernel: &Kernel) -> WordCounts {
 }
 
 /// The share of template arguments that two kernels have in common, or `None` if it is too small
-/// for one to be the other renamed.
+/// for one to be the other renamed. It matches kernels of CUB and Thrust, whose template arguments
+/// change between toolkits.
 fn argument_likeness(old: &WordCounts, new: &WordCounts) -> Option<f64> {
     let mut in_common = 0;
     for (word, old_count) in old {
@@ -240,7 +248,8 @@ fn argument_likeness(old: &WordCounts, new: &WordCounts) -> Option<f64> {
     (share >= LEAST_LIKENESS).then_some(share)
 }
 
-/// The types and values among template arguments, without their namespaces.
+/// The types and values among template arguments, without their namespaces. Kernels of CUB and
+/// Thrust are matched by these, since their namespaces move between toolkits.
 fn words(arguments: &str) -> impl Iterator<Item = &str> {
     arguments
         .split(['<', '>', ','])
@@ -249,7 +258,8 @@ fn words(arguments: &str) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
-/// How much a kernel changed: 0 for equal figures, and about 1 where one of them doubled.
+/// How much a kernel changed: 0 for equal figures, and about 1 where one of them doubled. It puts
+/// the most changed kernels first in a report, and helps to match kernels that share a name.
 pub fn distance(old: &Figures, new: &Figures) -> f64 {
     let most_instructions = f64::from(old.instructions.max(new.instructions));
     doublings(old.registers, new.registers)
@@ -273,7 +283,8 @@ fn doublings_if_known(old: Option<u32>, new: Option<u32>) -> f64 {
     }
 }
 
-/// How many instructions were gained or lost, summed over all classes.
+/// How many instructions were gained or lost, summed over all classes. It shows a change in a
+/// kernel's code even where the total number of instructions stayed the same.
 fn mix_difference(Mix(old): &Mix, Mix(new): &Mix) -> f64 {
     let classes: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
     let mut difference = 0.0;

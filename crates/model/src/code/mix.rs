@@ -51,7 +51,8 @@ impl Mix {
         }
     }
 
-    /// The number of instructions in all classes that start with `prefix`.
+    /// The number of instructions in all classes that start with `prefix`. With `store.local`, for
+    /// example, it tells whether a kernel writes to local memory.
     pub fn total(&self, prefix: &str) -> u64 {
         self.0
             .iter()
@@ -61,7 +62,8 @@ impl Mix {
     }
 
     /// For each width in bits, how many accesses reach these address spaces. `access` is `load` or
-    /// `store`.
+    /// `store`. The judge compares these between builds, to see whether a loop's accesses became
+    /// narrower.
     pub fn widths(&self, access: &str, spaces: &[&str]) -> BTreeMap<u32, u64> {
         let mut widths = BTreeMap::new();
         for (class, times) in &self.0 {
@@ -73,7 +75,9 @@ impl Mix {
     }
 }
 
-/// The bits of a class such as `load.global.128`, if it is that `access` to one of `spaces`.
+/// The width in bits that a class of instruction such as `load.global.128` names, if it is that
+/// `access` to one of `spaces`. Widths are compared between builds, to see whether accesses became
+/// narrower.
 fn width_of_class(class: &str, access: &str, spaces: &[&str]) -> Option<u32> {
     let after_first_dot = class.strip_prefix(access)?.get(1..)?;
     let (space, bits) = after_first_dot.split_once('.')?;
@@ -100,7 +104,9 @@ fn modifiers(opcode: &str) -> impl Iterator<Item = &str> {
     opcode.split('.').skip(1)
 }
 
-/// The class of an opcode in a kernel's mix. Integer arithmetic, moves and the like have none.
+/// The class, such as `load.global.128` or `branch`, under which an opcode is counted when two
+/// builds of a kernel are compared. Only what matters for speed has one, so integer arithmetic,
+/// moves and the like have none.
 fn class(opcode: &str) -> Option<String> {
     let mnemonic = mnemonic(opcode);
     if let Some(access) = memory_access(mnemonic) {
@@ -124,6 +130,7 @@ fn class(opcode: &str) -> Option<String> {
 }
 
 /// The direction and the address space of a load or a store, or `None` for any other instruction.
+/// It starts the name of the class under which the instruction is counted, to compare builds.
 fn memory_access(mnemonic: &str) -> Option<&'static str> {
     match mnemonic {
         "LDG" | "LDGSTS" => Some("load.global"),
@@ -144,7 +151,9 @@ fn has_double_operand(opcode: &str) -> bool {
     modifiers(opcode).any(|modifier| modifier == "F64" || modifier.ends_with("64H"))
 }
 
-/// The class of an opcode in a region's work, where every opcode has one.
+/// The class, such as `float.fma`, under which an opcode is counted when the loops of two builds of
+/// a kernel are compared. Unlike `class`, it has an answer for every opcode, and splits arithmetic
+/// by operation.
 fn fine_class(opcode: &str) -> String {
     let mnemonic = mnemonic(opcode);
     if mnemonic == "MUFU" {
@@ -163,7 +172,8 @@ fn fine_class(opcode: &str) -> String {
     }
 }
 
-/// The operation that follows the letter for the type in a mnemonic: `fma` for `DFMA`.
+/// The operation that follows the letter for the type in a mnemonic: `fma` for `DFMA`. A loop's
+/// arithmetic is counted by operation when two builds are compared.
 fn arithmetic_operation(mnemonic: &str) -> Option<&'static str> {
     match mnemonic.get(1..4)? {
         "FMA" => Some("fma"),
@@ -173,7 +183,9 @@ fn arithmetic_operation(mnemonic: &str) -> Option<&'static str> {
     }
 }
 
-/// The fine class of an opcode that has no class in a kernel's mix.
+/// The class under which a loop's instruction is counted if it is none of the main kinds, such as
+/// accesses to memory and floating-point arithmetic. Whatever is not recognised counts as
+/// `integer`.
 fn minor_class(opcode: &str) -> &'static str {
     const CONVERSIONS: [&str; 4] = ["I2F", "F2I", "F2F", "I2I"];
     let mnemonic = mnemonic(opcode);

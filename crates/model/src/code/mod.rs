@@ -119,7 +119,8 @@ impl Trial {
 }
 
 impl Code {
-    /// Keeps only the kernels that one of `patterns` names in any cell, and their diffs.
+    /// Keeps only the kernels that one of `patterns` names in any cell, and their diffs. `explain`
+    /// narrows its report in this way to the kernels that the user asks about.
     ///
     /// If the patterns name no kernel, it changes nothing and returns false.
     pub fn keep_kernels(&mut self, patterns: &[String]) -> bool {
@@ -133,6 +134,7 @@ impl Code {
             self.left_out.extend(removed.map(|kernel| kernel.name));
         }
         self.diffs.retain(|diff| labels.contains(&diff.kernel));
+        // A spare diff is stored only if its kernel runs, but these were asked for.
         for diff in &mut self.diffs {
             diff.is_spare = false;
         }
@@ -140,7 +142,9 @@ impl Code {
     }
 
     /// The labels of the kernels that `patterns` name, and of the kernels that those are matched
-    /// with in other cells, where they may have another name.
+    /// with in other cells, where they may have another name. A user who asks about a kernel thus
+    /// gets both sides of its comparison. A label is a kernel's full name, with a mark if the
+    /// binary has several of that name.
     pub fn kernels_named(&self, patterns: &[String]) -> BTreeSet<String> {
         let kernels = self
             .builds
@@ -162,7 +166,8 @@ impl Code {
     }
 
     /// For each kernel that has another name in `cell` than in `baseline`, maps the cell's name to
-    /// the baseline's.
+    /// the baseline's. A trace's kernels are renamed with it, so that their times are still
+    /// compared.
     pub fn baseline_names(&self, baseline: &CellId, cell: &CellId) -> BTreeMap<String, String> {
         self.shared_builds(baseline, cell)
             .into_iter()
@@ -197,8 +202,8 @@ impl Code {
     }
 }
 
-/// The labels of the kernels that `pattern` names. A mark, as in `step [solver]`, chooses among
-/// kernels of one name.
+/// The labels, or unique names, of the kernels that a user's `pattern` names. Where kernels share a
+/// name, a `twin` mark such as the source file in `step [solver]` chooses among them.
 fn labels_selected_by(pattern: &str, kernels: &[&Kernel]) -> Vec<String> {
     let names::LabelParts { name, twin } = names::without_twin(pattern);
     names::select(kernels.to_vec(), name, |kernel| &kernel.name)
@@ -208,7 +213,8 @@ fn labels_selected_by(pattern: &str, kernels: &[&Kernel]) -> Vec<String> {
         .collect()
 }
 
-/// Both labels of each matched pair of kernels in two builds, where either is among `labels`.
+/// The names in both builds of each kernel that `labels` names in either. A kernel may be renamed
+/// between builds, and a user who asks for it by one name needs both sides of its comparison.
 fn labels_matched_with(labels: &BTreeSet<String>, old: &Build, new: &Build) -> Vec<String> {
     let mut found = Vec::new();
     for (old_kernel, new_kernel) in matched_kernels(old, new) {
@@ -220,9 +226,11 @@ fn labels_matched_with(labels: &BTreeSet<String>, old: &Build, new: &Build) -> V
     found
 }
 
-/// Each kernel of `old` with the same kernel of `new`, for every GPU that both have code for.
+/// Each kernel of `old` with the same kernel of `new`, for every GPU that both have code for. It
+/// shows what a kernel is called in the other build, if it was renamed.
 fn matched_kernels<'a>(old: &'a Build, new: &'a Build) -> Vec<(&'a Kernel, &'a Kernel)> {
     let mut pairs = Vec::new();
+    // A view names the architecture of each binary whose code one GPU would run.
     for view in matching::views(&old.binary, &new.binary, &[]) {
         if let (Some(old_arch), Some(new_arch)) = (view.old, view.new) {
             let old_kernels = old.binary.kernels_for(old_arch);
@@ -233,10 +241,10 @@ fn matched_kernels<'a>(old: &'a Build, new: &'a Build) -> Vec<(&'a Kernel, &'a K
     pairs
 }
 
-/// The values of a figure of the generated code in one cell.
-///
-/// A figure of whole builds, such as `size`, is keyed by the binary's name. Any other is keyed by
-/// the label of each kernel that the pattern `only` names, and is the largest over architectures.
+/// The values in one cell of a figure of the generated code, such as `registers`. `bisect` compares
+/// them to find where the figure changed, which needs no GPU. A figure of whole builds, such as
+/// `size`, is keyed by the binary's name. Any other is keyed by the label of each kernel that the
+/// pattern `only` names, and is the largest over architectures.
 pub fn figure(code: &Code, cell: &CellId, metric: &Metric, only: &str) -> BTreeMap<String, u64> {
     if metric.is_of_builds() {
         return code
@@ -258,7 +266,8 @@ pub fn figure(code: &Code, cell: &CellId, metric: &Metric, only: &str) -> BTreeM
     values
 }
 
-/// A build's size in bytes, its CPU time in nanoseconds, or else its peak memory in bytes.
+/// A build's size in bytes, its CPU time in nanoseconds, or else its peak memory in bytes. `bisect`
+/// searches for the change in such a figure.
 fn build_figure(build: &Build, metric: &Metric) -> Option<u64> {
     match metric.name() {
         SIZE => Some(build.binary.bytes),
@@ -271,6 +280,7 @@ fn build_figure(build: &Build, metric: &Metric) -> Option<u64> {
 }
 
 /// A kernel's value of `metric`, or `None` if that is unknown or is no figure of a kernel's code.
+/// `bisect` searches for the change in such a figure.
 fn kernel_figure(kernel: &Kernel, metric: &Metric) -> Option<u32> {
     match metric {
         Metric::Registers => Some(kernel.figures.registers),

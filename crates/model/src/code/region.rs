@@ -52,7 +52,8 @@ impl Region {
     }
 
     /// How many words of 32 bits a thread moves in these address spaces. `access` is `load` or
-    /// `store`.
+    /// `store`. Unlike a count of instructions, this stays the same when a compiler widens the
+    /// accesses.
     pub fn moved(&self, access: &str, spaces: &[&str]) -> f64 {
         self.work
             .widths(access, spaces)
@@ -61,7 +62,9 @@ impl Region {
             .sum()
     }
 
-    /// How much work of each kind the region does.
+    /// How much work of each kind this loop, or the code outside loops, does. Fusing and widening
+    /// instructions do not change these measures, so the same loop can be recognised by them in
+    /// another compiler's code.
     pub fn output(&self) -> Output {
         // The first count includes the fused multiply-adds, so each of those counts twice.
         let operations = |kind: &str| self.count(kind) + self.count(&format!("{kind}.fma"));
@@ -76,7 +79,8 @@ impl Region {
     }
 
     /// The cosine similarity of two regions' work. It is 1 where both do the same kind of work,
-    /// however much of it, and 0 where they share none.
+    /// however much of it, and 0 where they share none. It tells which loop in one build of a
+    /// kernel is which in another, however each was unrolled.
     pub fn likeness(&self, other: &Self) -> f64 {
         // Square roots keep the commonest kind of work from drowning the rest.
         let ours = self.output().all().map(f64::sqrt);
@@ -99,7 +103,9 @@ fn dot_product(left: &[f64], right: &[f64]) -> f64 {
 }
 
 impl Output {
-    /// All the measures, beginning with those that a compiler can least change.
+    /// All the measures of a loop's work, beginning with those that a compiler can least change. In
+    /// comparing two builds of the loop, the first that both have is the surest guide to how far it
+    /// was unrolled.
     pub fn all(self) -> [f64; 6] {
         [
             self.tensor,

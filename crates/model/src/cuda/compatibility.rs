@@ -55,7 +55,7 @@ impl Support {
 }
 
 /// The sm numbers that a release can target, lowest first, or `None` for a release that this tool
-/// does not know.
+/// does not know. A plan can thus tell whether a toolkit suits a GPU before it is fetched.
 pub fn known_archs(release: Version) -> Option<Vec<u32>> {
     let release = release.release();
     let is_known = matches!(
@@ -118,6 +118,8 @@ pub fn runs_on(code: Arch, gpu_sm: u32) -> bool {
         return true;
     }
     let involves_tegra = TEGRA.contains(&code.sm) || TEGRA.contains(&gpu_sm);
+    // Code for `sm_90a` and the like runs only on that very chip, and Tegra chips share no machine
+    // code with any other.
     if code.suffix == Some('a') || involves_tegra {
         return false;
     }

@@ -28,7 +28,8 @@ pub struct Accept {
 }
 
 impl Accept {
-    /// Whether the entry covers this cell on the GPU of this name, whatever the benchmark.
+    /// Whether this `[[accept]]` entry of the matrix, which excuses a known regression or absence,
+    /// covers this cell on the GPU of this name, whatever the benchmark.
     pub fn applies(&self, cell: &CellId, gpu: &str) -> bool {
         if self.cell.as_ref().is_some_and(|glob| !selects(glob, cell)) {
             return false;
@@ -39,7 +40,8 @@ impl Accept {
         }
     }
 
-    /// The words by which a message refers to the entry.
+    /// The words by which a message refers to this `[[accept]]` entry, so that the user can find it
+    /// in the matrix.
     pub fn title(&self) -> String {
         let benchmark = self.benchmark.as_deref().unwrap_or("*");
         let mut title = format!("the [[accept]] entry for `{benchmark}`");
@@ -52,7 +54,9 @@ impl Accept {
         title
     }
 
-    /// Checks that the entry's keys make sense together. The error tells the user what to write.
+    /// Checks that the keys of this `[[accept]]` entry make sense together. An entry excuses either
+    /// a slowdown up to a ceiling, or something that is missing. The error tells the user what to
+    /// write.
     pub fn check_keys(&self) -> Result<(), &'static str> {
         if self.reason.trim().is_empty() {
             return Err("say in `reason` why this is accepted");

@@ -99,7 +99,8 @@ pub struct Pair<'a> {
 }
 
 impl Design {
-    /// A design in which each cell is compared with the first, unless the cell says otherwise.
+    /// A design in which each cell is compared with the first, unless the cell says otherwise. Only
+    /// comparisons between toolkits can fail `--gate`.
     pub fn of(cells: Vec<Cell>) -> Self {
         let first = cells.first().cloned().unwrap_or_default();
         let axes = first.point.axes().cloned().collect();
@@ -137,7 +138,8 @@ impl Design {
         Ok(())
     }
 
-    /// Every comparison that the design makes.
+    /// Every pair of cells that is compared. Two cells of a pair differ on one axis, such as the
+    /// toolkit, so that a change has one cause. A cell may also name its own baselines.
     pub fn pairs(&self) -> Vec<Pair<'_>> {
         let Some(origin) = self.cell(&self.baseline) else {
             return Vec::new();
@@ -150,7 +152,8 @@ impl Design {
         pairs
     }
 
-    /// Pairs each cell with the one that has `origin`'s value on `axis`, and is otherwise equal.
+    /// The comparisons that show the effect of `axis` alone. Each cell is paired with the one that
+    /// has the same value on `axis` as `origin`, the design's baseline, and is otherwise equal.
     /// Cells that name their own baselines take no part.
     fn pairs_along<'a>(&'a self, axis: &'a Axis, origin: &Cell) -> Vec<Pair<'a>> {
         let grid = self.cells.iter().filter(|cell| cell.against.is_none());
@@ -180,7 +183,8 @@ impl Design {
         other_axes.map(|other| cell.point.value(other)).collect()
     }
 
-    /// Pairs each cell that names its own baselines with those. Such a pair never gates.
+    /// Pairs each cell that names its own baselines with those, as a cell does that was added to
+    /// try out a flag or for a bisection. Such a pair never fails `--gate`.
     fn pairs_off_grid(&self) -> Vec<Pair<'_>> {
         let mut pairs = Vec::new();
         for cell in &self.cells {
@@ -189,6 +193,7 @@ impl Design {
             };
             for baseline in against.iter().filter_map(|id| self.cell(id)) {
                 let differs = |axis: &&Axis| cell.point.value(axis) != baseline.point.value(axis);
+                // A cell that differs from its baseline on no axis counts as a change of flags.
                 pairs.push(Pair {
                     cell: &cell.id,
                     baseline: &baseline.id,
@@ -205,8 +210,9 @@ impl Design {
         self.pairs().iter().any(|pair| pair.axis.changes_source())
     }
 
-    /// The axes that gate unless the matrix names others: the commits, or else the toolkits and
-    /// Python environments. Where there is only one of each of those, the other axes gate.
+    /// The axes whose comparisons can fail `--gate`, unless the matrix names others: the commits,
+    /// or else the toolkits and Python environments. Where there is only one of each of those, the
+    /// other axes decide.
     pub fn usual_gate(&self) -> Vec<Axis> {
         if self.has_commits() {
             return vec![Axis::COMMIT];
@@ -289,6 +295,7 @@ mod tests {
             .with(Axis::TOOLKIT, "13.0")
             .with(Axis::COMMIT, "main");
         let stored = serde_json::to_value(Design::of(vec![Cell::at(point)])).unwrap();
+        // A point is stored as bare values, here of the toolkit, flags, environment and commit.
         assert_eq!(
             stored["cells"][0]["point"],
             serde_json::json!(["13.0", "default", "default", "main"])

@@ -49,7 +49,8 @@ struct Mismatch {
     reason: String,
 }
 
-/// Brings a `record` that was read from `text` in schema 1 up to schema 2.
+/// Brings a `record` that was read from `text` in schema 1 up to schema 2. Results that an older
+/// release stored can then still be judged and reported.
 pub(super) fn migrate(record: &mut Record, text: &str) -> serde_json::Result<()> {
     let dropped: Dropped = serde_json::from_str(text)?;
     find_left_out(&mut record.design);
@@ -64,7 +65,9 @@ pub(super) fn migrate(record: &mut Record, text: &str) -> serde_json::Result<()>
     Ok(())
 }
 
-/// Fills the design's `left_out` from its notes, which is all that schema 1 kept of that.
+/// Upgrades a design of schema 1, which told only in its notes what was asked for and left out,
+/// such as a toolkit that the GPU cannot use. Those notes move to `left_out`, where the judge looks
+/// for them.
 pub(super) fn find_left_out(design: &mut Design) {
     for note in std::mem::take(&mut design.notes) {
         match note.split_once(LEFT_OUT) {
@@ -79,6 +82,8 @@ pub(super) fn find_left_out(design: &mut Design) {
 
 impl Outputs {
     /// Gives `benchmark` a check of outputs for each of the design's pairs, if anything differed.
+    /// Schema 1 stored only the differences, and today's results have a finding for each pair of
+    /// cells.
     fn copy_to(&self, benchmark: &mut Benchmark, design: &Design) {
         if self.mismatches.is_empty() && self.remarks.is_empty() && self.unstable.is_none() {
             return;
@@ -88,7 +93,8 @@ impl Outputs {
         }
     }
 
-    /// Whether the outputs of a pair of cells agreed, as far as schema 1 lets one tell.
+    /// Whether a benchmark's outputs agreed between a pair of cells, as far as a result in the old
+    /// schema 1 lets one tell. A cell is unsteady if its output differed between its own runs.
     fn agreement_of(&self, pair: &Pair, design: &Design) -> Agreement {
         if let Some(how) = &self.unstable
             && let Some(unsteady) = unsteady_cell(how)
@@ -105,6 +111,7 @@ impl Outputs {
         if let Some(how) = reason_for(pair, &self.mismatches) {
             return Agreement::Differs(how.to_owned());
         }
+        // These are lines that differed where no check was set, and may not have been results.
         if let Some(how) = reason_for(pair, &self.remarks) {
             return Agreement::Unchecked(format!(
                 "{how}; measure again to learn whether that is a result"
@@ -152,6 +159,7 @@ fn add_totals(run: &mut Run, program: &BuiltProgram) {
     if benchmark.metrics.is_empty() {
         return;
     }
+    // A number that the program printed may have the name of one of these newer metrics.
     rename_figures(benchmark, program, &[Metric::GpuTime, Metric::Span]);
     if program.trace {
         let series = gpu_time(&kernel_sums, program, &benchmark.notes);
@@ -160,8 +168,10 @@ fn add_totals(run: &mut Run, program: &BuiltProgram) {
     }
 }
 
-/// Appends to `part` how long it ran in all in the round of `block`, which is its time for one call
-/// multiplied by its calls. If the part is a kernel, that is added to `kernel_sums` too.
+/// Works out a total that results of schema 1 lack: how long `part`, such as a kernel of a program,
+/// ran in the round of `block`. That is its time for one call multiplied by its calls, and is
+/// appended to the part. A kernel's is also added to `kernel_sums`, from which the program's
+/// `gpu_time` is made.
 fn add_part_totals(part: &mut Part, block: &Block, kernel_sums: &mut KernelSums) {
     for (participant, turns) in &block.turns {
         let Some(calls_in_each_run) = part.calls.get(participant) else {
@@ -184,7 +194,8 @@ fn add_part_totals(part: &mut Part, block: &Block, kernel_sums: &mut KernelSums)
     }
 }
 
-/// A program's `gpu_time`, from the sums over its kernels and the `notes` of its benchmark.
+/// Makes the `gpu_time` that a program lacks in a result of schema 1, from the sums over its
+/// kernels. The `notes` of its benchmark say whether its trace was incomplete.
 fn gpu_time(kernel_sums: &KernelSums, program: &BuiltProgram, notes: &[String]) -> Series {
     let mut series = Series::new(NANOSECONDS);
     for (round, sums) in kernel_sums {

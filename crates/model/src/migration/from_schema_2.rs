@@ -11,7 +11,8 @@ use crate::result::{Block, KernelShape, NANOSECONDS, PartKind, Record, Run, Seri
 /// The share of the kernels' time up to which GPU work is taken not to have overlapped.
 const MOST_OVERLAP: f64 = 0.005;
 
-/// Brings a `record` of schema 2 up to schema 3.
+/// Brings a `record` of schema 2 up to schema 3. Results that an older release stored can then
+/// still be judged and reported.
 pub(super) fn migrate(record: &mut Record) {
     for run in &mut record.runs {
         for program in &record.contents.programs {
@@ -22,13 +23,14 @@ pub(super) fn migrate(record: &mut Record) {
 }
 
 /// Marks a program's own benchmark as such, and gives it a `kernel_time` after its `gpu_time` if
-/// that can be worked out.
+/// that can be worked out. A result of schema 2 stored neither.
 fn migrate_program(run: &mut Run, program: &BuiltProgram) {
     let kernel_time = kernel_time(run, &program.name);
     let Some(benchmark) = run.benchmarks.get_mut(&program.name) else {
         return;
     };
     benchmark.is_program = true;
+    // A figure that the program itself printed as `kernel_time` must not be taken for the metric.
     rename_figures(benchmark, program, &[Metric::KernelTime]);
     let metrics = &mut benchmark.metrics;
     if let Some(series) = kernel_time
@@ -38,8 +40,8 @@ fn migrate_program(run: &mut Run, program: &BuiltProgram) {
     }
 }
 
-/// Fills in the `shape` of each part that is one shape of a kernel. Before schema 3, that was
-/// stored only as the end of the part's name.
+/// Fills in the `shape` of each benchmark that stands for a kernel's launches with one grid and
+/// block. Before schema 3, that was stored only as the end of its name, as in `<<<64,256>>>`.
 fn find_shapes(run: &mut Run) {
     for benchmark in run.benchmarks.values_mut() {
         if let Some(part) = &mut benchmark.part
@@ -94,7 +96,8 @@ fn kernel_time(run: &Run, program: &str) -> Option<Series> {
     Some(series)
 }
 
-/// The nanoseconds that a program's parts of one kind took in all, by round and participant.
+/// The nanoseconds that a program's kernels or copies, as `kind` says, took in all in each round
+/// and cell. The `kernel_time` that a result of schema 2 lacks is worked out from these.
 fn sums_by_round<'a>(
     run: &'a Run,
     program: &str,

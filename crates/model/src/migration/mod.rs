@@ -19,6 +19,8 @@ impl Stored for Manifest {
         &mut self.format
     }
 
+    /// Brings the manifest of a bundle that an older release built up to today's schema, so that
+    /// the bundle can still be measured.
     fn migrate(&mut self, _text: &str) -> serde_json::Result<()> {
         if self.format.schema < 2 {
             from_schema_1::find_left_out(&mut self.design);
@@ -45,6 +47,7 @@ impl Stored for Record {
         &mut self.format
     }
 
+    /// Brings a result that an older release stored up to today's schema, one schema at a time.
     fn migrate(&mut self, text: &str) -> serde_json::Result<()> {
         if self.format.schema < 2 {
             from_schema_1::migrate(self, text)?;
@@ -56,8 +59,9 @@ impl Stored for Record {
     }
 }
 
-/// Makes room in a program's `benchmark` for `new_totals`, which are metrics that did not exist
-/// when it was measured. A printed figure with the name of one moves to the name that it has today.
+/// Upgrades a program's `benchmark` in an old result, in which a figure that the program printed
+/// may have the name of one of `new_totals`, which are built-in metrics that were added later. Such
+/// a figure gets the prefix `printed_`, so that it is not taken for the metric.
 fn rename_figures(benchmark: &mut Benchmark, program: &BuiltProgram, new_totals: &[Metric]) {
     for figure in &program.figures {
         let old_metric = Metric::from(&figure.name);

@@ -135,7 +135,8 @@ impl Benchmark {
             .max_by_key(|check| (sides_involved(check), check.differs()))
     }
 
-    /// The cell `start`, and every cell that a chain of agreeing outputs joins to it.
+    /// The cell `start`, and every cell that a chain of agreeing outputs joins to it. Two cells
+    /// whose outputs were never compared directly are taken to agree if such a chain joins them.
     fn cells_agreeing_with<'a>(&'a self, start: &'a CellId) -> HashSet<&'a CellId> {
         let mut found = HashSet::from([start]);
         let mut to_visit = vec![start];
@@ -159,7 +160,9 @@ impl Benchmark {
             .filter(move |block| block.turns.contains_key(participant))
     }
 
-    /// Drops the samples of the rounds after `last_round`, and a part's totals of those rounds.
+    /// Drops the samples of the rounds after `last_round`, so that a round that was interrupted is
+    /// not judged. If the benchmark was found inside a program, as a kernel is, its totals of those
+    /// rounds go too.
     pub(super) fn forget_rounds_after(&mut self, last_round: u32) {
         for series in self.metrics.values_mut() {
             series.blocks.retain(|block| block.round <= last_round);

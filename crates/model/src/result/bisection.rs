@@ -96,7 +96,8 @@ pub struct Step {
 }
 
 impl Bisection {
-    /// Whether the good end or the bad one could not be tested.
+    /// Whether the first or the last of the toolkits, commits or flags to be searched could not be
+    /// tested. Without both ends, a search can say nothing of where a change came in.
     pub fn lacks_an_end(&self) -> bool {
         let (Some(good), Some(bad)) = (self.candidates.first(), self.candidates.last()) else {
             return true;

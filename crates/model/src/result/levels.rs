@@ -17,7 +17,9 @@ pub fn present(turns: &[Option<f32>]) -> impl Iterator<Item = f64> {
         .filter(|value| value.is_finite() && *value > 0.0)
 }
 
-/// The trimmed mean of the logarithms of the samples in `turns`, or `None` if there are none.
+/// The trimmed mean of the logarithms of the samples in `turns`, or `None` if there are none. This
+/// one number stands for a cell's timed batches in a round. Logarithms turn the ratio of two cells
+/// into a difference.
 pub fn level(turns: &[Option<f32>]) -> Option<f64> {
     let mut logarithms: Vec<f64> = present(turns).map(f64::ln).collect();
     if logarithms.is_empty() {
@@ -26,8 +28,10 @@ pub fn level(turns: &[Option<f32>]) -> Option<f64> {
     Some(trimmed_mean(&mut logarithms))
 }
 
-/// Each participant's [`level`] in each of its rounds. A participant that is in several blocks of
-/// one round, as a baseline can be, counts only in the first.
+/// Reduces the samples to one number for each participant in each round, the trimmed mean of their
+/// logarithms, since it is rounds that are compared. A participant is a cell, or a cell's second
+/// run as the control. One that is in several blocks of a round, as a baseline can be, counts only
+/// in the first.
 pub fn levels<'a>(blocks: &[&'a Block]) -> Levels<'a> {
     let mut levels = Levels::new();
     let mut seen = HashSet::new();

@@ -26,11 +26,11 @@ struct ShardRuns<'a> {
     runs: Vec<Run>,
 }
 
-/// Merges the results that are shards of one experiment into one. Each result comes with the path
-/// that it was read from. Results that are not shards stay as they are.
-///
-/// Each model of GPU needs all the shards. One that is absent becomes a run that measured nothing,
-/// so that every report shows what it held.
+/// Merges the results that are shards of one experiment into one, so that they are judged together.
+/// A shard is a share of the benchmarks, which `--shard` measured by itself. Each result comes with
+/// the path that it was read from. Results that are not shards stay as they are. Each model of GPU
+/// needs all the shards. One that is absent becomes a run that measured nothing, so that every
+/// report shows what it held.
 pub fn merge<'a>(inputs: impl IntoIterator<Item = (&'a Path, Record)>) -> Result<Vec<Record>> {
     let mut merged = MergedRecords::default();
     let mut shards_by_model: IndexMap<String, Vec<ShardRuns>> = IndexMap::new();
@@ -70,7 +70,8 @@ struct MergedRecords {
 
 impl MergedRecords {
     /// The index of the record that gathers the shards of an experiment. `record` is one shard's
-    /// result without its runs, and becomes that record if there is none yet.
+    /// result without its runs, and becomes that record if there is none yet. A shard is a share of
+    /// the benchmarks, and those of one experiment differ only in their runs.
     fn find_or_add(&mut self, mut record: Record) -> usize {
         // The checksum covers the runs, so it differs from shard to shard.
         record.format.crc32 = None;
@@ -86,7 +87,8 @@ impl MergedRecords {
     }
 }
 
-/// Groups runs by the name of their GPU, which is empty for those that had none.
+/// Groups runs by the name of their GPU, which is empty for those that had none. Each model of GPU
+/// is judged by itself, so a merge must find every share of the benchmarks for each.
 fn group_by_gpu_model(runs: Vec<Run>) -> BTreeMap<String, Vec<Run>> {
     let mut groups: BTreeMap<String, Vec<Run>> = BTreeMap::new();
     for run in runs {
@@ -99,8 +101,9 @@ fn group_by_gpu_model(runs: Vec<Run>) -> BTreeMap<String, Vec<Run>> {
     groups
 }
 
-/// Checks that all `shards` are of one bundle, with the same options and the same number of shards.
-/// There must be at least one.
+/// Checks that `shards`, the shares of the benchmarks that were measured apart, can be merged into
+/// one experiment. All must be of one bundle, with the same options and the same number of shards.
+/// The slice must not be empty.
 fn check_same_experiment(shards: &[ShardRuns], records: &[Record]) -> Result<()> {
     let first = &shards[0];
     for other in shards {
@@ -122,8 +125,9 @@ fn check_same_experiment(shards: &[ShardRuns], records: &[Record]) -> Result<()>
     Ok(())
 }
 
-/// Adds to `record` the runs of all shards on one model of GPU, in the order of the shards. One
-/// that is not among those `found` gets a run that says so. At least one must have been found.
+/// Adds to the merged `record` the runs of all shards, or shares of the benchmarks, on one model of
+/// GPU, in their order. A shard that is not among those `found` gets a run that says so, which
+/// keeps the gate from passing without it. At least one must have been found.
 fn add_every_shard(record: &mut Record, mut found: Vec<ShardRuns>) {
     let gpu = found[0].runs[0].gpu.clone();
     for shard in found[0].shard.siblings() {
@@ -134,6 +138,7 @@ fn add_every_shard(record: &mut Record, mut found: Vec<ShardRuns>) {
         if runs.is_empty() {
             runs.push(missing_run(shard, gpu.clone(), &record.contents));
         }
+        // Earlier saves of one run are dropped, but a second try must not undo a failure.
         record.runs.extend(distinct_attempts(runs));
     }
 }
@@ -153,7 +158,8 @@ fn is_earlier_save(run: &Run, other: &Run) -> bool {
     run == other || (is_same_attempt && !other.has_ended())
 }
 
-/// A run that stands in for a missing shard. It lists the shard's benchmarks, with no samples.
+/// A run that stands in for a missing shard. It lists the shard's benchmarks, with no samples. A
+/// merged report then shows them as unmeasured, and does not silently pass without them.
 fn missing_run(shard: Shard, gpu: Option<Gpu>, contents: &Contents) -> Run {
     let mut run = Run {
         gpu,

@@ -83,7 +83,8 @@ impl OutputCheck {
         cells.contains(&self.cell) || cells.contains(&self.baseline)
     }
 
-    /// The cell that this check compares `cell` with, if `cell` is one of its two.
+    /// The cell that this check compares `cell` with, if `cell` is one of its two. It lets
+    /// agreement be followed from cell to cell, between two that were never compared directly.
     pub(super) fn partner_of(&self, cell: &CellId) -> Option<&CellId> {
         if *cell == self.cell {
             Some(&self.baseline)

@@ -92,7 +92,7 @@ impl PartKind {
 }
 
 impl Part {
-    /// A part of `program` that has not been seen in any run yet.
+    /// A kernel, copy or other timed thing inside `program`, with no calls or times recorded yet.
     pub fn new(program: &str, kind: PartKind, name: &str) -> Self {
         Self {
             program: program.into(),

@@ -44,7 +44,7 @@ impl Record {
     }
 
     /// A copy of the result without the passwords and tokens of its URLs, or `None` if it holds
-    /// none.
+    /// none. Reports are made from the copy, so that they show no secret.
     pub fn masked(&self) -> serde_json::Result<Option<Self>> {
         let text = serde_json::to_string(self)?;
         let Cow::Owned(masked_text) = secrets::mask(&text) else {
@@ -58,8 +58,9 @@ impl Record {
         Ok(Some(masked))
     }
 
-    /// Whether every shard has a run with at least one round. That also holds if no shard has, as
-    /// in a result that was never split.
+    /// Whether every shard, or share of the benchmarks, has a run with at least one round. That
+    /// also holds if no shard has, as in a result that was never split. The judge warns of a
+    /// setting that matches nothing only then, since it may be meant for a missing shard.
     pub fn has_all_shards(&self) -> bool {
         let timed: BTreeSet<Shard> = self
             .runs
@@ -72,7 +73,8 @@ impl Record {
 }
 
 /// Whether the file at `path` starts as a result does, even if it is laid out anew, cut short or a
-/// little damaged.
+/// little damaged. `-o` may replace such a file with a new result, and must not replace a user's
+/// other files.
 pub fn is_result_file(path: &Path) -> bool {
     const START: &str = r#"{"format":{"kind":"result""#;
     const START_WITH_SORTED_KEYS: &str = r#"{"bisections":["#;

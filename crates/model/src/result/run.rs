@@ -108,8 +108,9 @@ impl Run {
         }
     }
 
-    /// Keeps only the benchmarks whose names are `wanted`. If a program goes and a part of it
-    /// stays, the part takes over the program's problems.
+    /// Keeps only the benchmarks whose names are `wanted`, for a report on some of them. If a
+    /// program goes and something inside it stays, such as a kernel, that takes over the program's
+    /// problems, so that a failure is not hidden.
     pub fn retain(&mut self, wanted: impl Fn(&str) -> bool) {
         let (kept, removed): (IndexMap<_, _>, IndexMap<_, _>) = self
             .benchmarks
@@ -131,8 +132,9 @@ impl Run {
         self.shard.is_some() && self.benchmarks.is_empty()
     }
 
-    /// Notes in each of a program's kernels, and in each other part that consists of kernels, the
-    /// cells in which it takes too little of the program's time to gate.
+    /// Notes in each of a program's kernels, and in each group of their launches such as an NVTX
+    /// range, the cells in which it takes too little of the program's time to matter. A slowdown in
+    /// so small a kernel does not fail the gate.
     pub fn find_minor_kernels(&mut self, program: &str) {
         let Some(total) = self.total_kernel_time(program).cloned() else {
             return;
@@ -165,7 +167,7 @@ fn consists_of_kernels(kind: PartKind) -> bool {
 }
 
 /// The cells in all of whose runs `part` took under [`MINOR_SHARE`] of the mean of its program's
-/// `total`.
+/// `total`. A kernel that is so small a part of its program does not fail the gate.
 fn cells_where_minor(part: &Part, total: &Series) -> BTreeSet<CellId> {
     let mut cells = BTreeSet::new();
     for (participant, times) in &part.nanoseconds {
@@ -184,7 +186,9 @@ fn cells_where_minor(part: &Part, total: &Series) -> BTreeSet<CellId> {
 }
 
 impl Contents {
-    /// The workload that a benchmark of `run` belongs to, or was found inside.
+    /// The library or program that a benchmark of `run` belongs to, or was found inside, as a
+    /// kernel is. That decides whether the benchmark can fail the gate, and what another round of
+    /// it costs.
     pub fn workload_of(&self, benchmark: &str, run: &Run) -> Option<&dyn Workload> {
         let part = run
             .benchmarks

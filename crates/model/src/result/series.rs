@@ -74,6 +74,8 @@ impl Series {
     }
 
     /// The plain mean of a cell's samples and how many there are, or `None` if there are none.
+    /// Unlike trimmed means, plain ones add up, as they must where a program's time is split among
+    /// its kernels.
     pub fn mean(&self, cell: &CellId) -> Option<SampleMean> {
         let participant = cell.itself();
         let mut sum = 0.0;
@@ -105,10 +107,9 @@ impl Series {
 }
 
 impl Block {
-    /// The block of a round, from each participant's value in each turn.
-    ///
-    /// A value that no ratio can be taken of counts as a turn with no sample. A participant that
-    /// has only such turns is left out.
+    /// Gathers the samples of one round for storing, from the value of each timed batch of each
+    /// cell that took part. A value that no ratio can be taken of counts as a missing sample, and a
+    /// cell that has only such values is left out.
     pub fn of<'a>(
         round: u32,
         values: impl IntoIterator<Item = (&'a Participant, Vec<f64>)>,

@@ -43,10 +43,9 @@ impl Shard {
         (1..=self.count).map(move |index| Self { index, ..self })
     }
 
-    /// The names of the benchmarks that fall to this shard.
-    ///
-    /// Those that need processes of their own cost most, and are dealt out in turn. The rest are
-    /// cut into stretches, which keeps most sweeps on one GPU.
+    /// The names of the benchmarks that fall to this shard, where `--shard` splits the measuring
+    /// among several jobs. Those that need processes of their own cost most, and are dealt out in
+    /// turn. The rest are cut into stretches, which keeps most sweeps on one GPU.
     pub fn benchmarks(self, contents: &Contents) -> Vec<&String> {
         let programs_first = contents
             .workloads()
@@ -144,6 +143,7 @@ mod tests {
             let in_shards = shards.iter().flatten().copied().sorted();
             prop_assert!(in_shards.eq(contents.libraries[0].benchmarks.keys()));
             let (least, most) = shards.iter().map(Vec::len).minmax().into_option().unwrap();
+            // Cheap and costly benchmarks are shared out separately, and each may be off by one.
             prop_assert!(most - least <= 2);
         }
     }

@@ -35,9 +35,12 @@ impl Count {
 }
 
 impl<'a> Comparer<'a> {
-    /// Records the lines that the cell adds or lacks, and those that come more often in some runs
-    /// than in others. Added and missing lines are paired in order, as replacements for each other.
+    /// Records the lines of output that the cell adds to its baseline's or lacks, which make it
+    /// wrong, and those that come more often in some runs than in others. Lines are counted by
+    /// their wording, which is their text without the numbers. Added and missing lines are paired
+    /// in order, as replacements for each other.
     pub(super) fn compare_counts(&mut self, wordings: &[&str]) {
+        // A stray line is one that some runs print and others do not.
         let baseline_has_strays = wordings
             .iter()
             .any(|wording| Count::of(&self.old, wording).is_stray());
@@ -75,8 +78,9 @@ impl<'a> Comparer<'a> {
         }
     }
 
-    /// A line of the cell's that has this wording and a NaN or an infinity, unless such a line of
-    /// the baseline's has one too.
+    /// A line that the cell printed with a NaN or an infinity, among those of this wording (their
+    /// text without the numbers), unless the baseline printed one too. That is a wrong result even
+    /// where the number of such lines varies.
     fn row_with_new_nan(&self, wording: &str) -> Option<Row<'a>> {
         if row_with_nan(&self.old, wording).is_some() {
             return None;
@@ -114,7 +118,7 @@ fn describe_unsteady_count(row: Row) -> Difference {
 }
 
 /// Describes a line that only the cell prints, `new`, against one that only the baseline prints,
-/// `old`. Either may be missing.
+/// `old`. Either may be missing. The sentence tells the user why the cell's output counts as wrong.
 fn describe_replacement(new: Option<Row>, old: Option<Row>) -> Difference {
     let position = match (new, old) {
         (Some(new), Some(old)) => first_difference(new.line, old.line),

@@ -48,7 +48,9 @@ struct Comparer<'a> {
     is_shuffled: bool,
 }
 
-/// Compares all the runs of a cell with all those of its baseline. Each must have at least one.
+/// Compares what a program printed in all the runs of a cell with all those of its baseline, so
+/// that a cell that is fast but computes something else does not pass. Differences that decide
+/// nothing, such as warnings, are listed too. Each must have at least one run.
 pub(crate) fn compare(
     baseline: &[Printout],
     cell: &[Printout],
@@ -56,12 +58,14 @@ pub(crate) fn compare(
     known_values: &KnownValues,
 ) -> Comparison {
     let templates = Templates::learn(baseline);
+    // Warnings and overwritten lines may come and go, so only those that never do are compared.
     let steady_optional = optional::steady_wordings(baseline, cell);
     let group = |run| templates.group(run, &steady_optional);
     let old = baseline.iter().map(group).collect();
     let new = cell.iter().map(group).collect();
     let mut comparer = Comparer::new(old, new, check, known_values);
     comparer.compare_lines();
+    // Any other such line is wrong only if it brings a NaN or an infinity that the baseline lacks.
     if comparer.wrong.total == 0
         && let Some(difference) = optional::new_nan(baseline, cell)
     {
@@ -90,6 +94,9 @@ pub(crate) fn compare(
 }
 
 impl<'a> Comparer<'a> {
+    /// Starts to compare what the baseline's runs printed, `old`, with what the cell's did, `new`,
+    /// with no differences found yet. `check` is the user's setting for how closely they must
+    /// agree.
     fn new(
         old: Vec<Grouped<'a>>,
         new: Vec<Grouped<'a>>,
@@ -115,7 +122,9 @@ impl<'a> Comparer<'a> {
         self.old.iter().chain(&self.new)
     }
 
-    /// The verdict that follows from what has been found.
+    /// Whether the cell's output agrees with its baseline's, from the differences that have been
+    /// recorded. It is unchecked if a number that varies between runs moved far beyond its scatter,
+    /// or if the user set a tolerance in `check` and nothing was steady enough to compare.
     fn agreement(&self) -> Agreement {
         if let Some(how) = self.wrong.describe() {
             return Agreement::Differs(how);
@@ -134,7 +143,8 @@ impl<'a> Comparer<'a> {
         Agreement::Agrees
     }
 
-    /// Compares how often each wording comes, and then the numbers in its lines. If nothing is
+    /// Records how a cell's output differs from its baseline's. It compares how often each wording,
+    /// a line's text without its numbers, comes, and then the numbers in those lines. If nothing is
     /// wrong so far, and each cell keeps one order from run to run, it also compares the order.
     fn compare_lines(&mut self) {
         let owned_wordings = self
@@ -171,8 +181,9 @@ impl<'a> Comparer<'a> {
             .all_equal()
     }
 
-    /// Records the first place at which the cell prints the `regular` wordings in another order
-    /// than the baseline does.
+    /// Records as a wrong result the first place at which the cell prints its lines in another
+    /// order than the baseline does. Only `regular` lines count: those whose text, apart from its
+    /// numbers, comes equally often in every run.
     fn compare_order(&mut self, regular: &HashSet<&str>) {
         let old_order = self.old[0].order_of(regular);
         let new_order = self.new[0].order_of(regular);

@@ -10,8 +10,9 @@ use crate::line::{Line, Printout};
 use crate::messages::quote;
 use crate::warnings;
 
-/// The wordings of the optional lines that every run of both cells has equally often. Those lines
-/// are compared like any other.
+/// Picks out the logged warnings and overwritten lines that every run of both cells prints equally
+/// often, by their text without its numbers. Such lines may come and go, but these may hold
+/// results, so they are compared like any other.
 pub(super) fn steady_wordings<'a>(
     baseline: &'a [Printout],
     cell: &'a [Printout],
@@ -34,6 +35,8 @@ pub(super) fn steady_wordings<'a>(
 }
 
 /// Lists the warnings that are new in the cell, those that are gone, and those with other numbers.
+/// Libraries change their warnings from release to release, so the report shows these, but they do
+/// not make the output wrong.
 pub(super) fn changed_warnings(baseline: &[Printout], cell: &[Printout]) -> Tally {
     let mut changes = Tally::new();
     for line in warnings_not_in(baseline, &cell[0]) {
@@ -48,7 +51,8 @@ pub(super) fn changed_warnings(baseline: &[Printout], cell: &[Printout]) -> Tall
     changes
 }
 
-/// The warnings of `run` whose wording none of the `other_runs` has, each once.
+/// The warnings that `run` printed and none of the `other_runs` did, whatever their numbers, each
+/// once. The report lists them as new or as gone.
 fn warnings_not_in<'a>(other_runs: &[Printout], run: &'a Printout) -> Vec<&'a Line> {
     let known: HashSet<&str> = other_runs
         .iter()
@@ -64,8 +68,8 @@ fn warnings_not_in<'a>(other_runs: &[Printout], run: &'a Printout) -> Vec<&'a Li
         .collect()
 }
 
-/// The warnings of `run` whose wording the baseline has too, but never with the same numbers. Times
-/// and sizes are not compared.
+/// The warnings of `run` that the baseline prints too, but never with the same numbers, for the
+/// report to list. Times and sizes are not compared.
 fn warnings_with_other_numbers<'a>(baseline: &[Printout], run: &'a Printout) -> Vec<&'a Line> {
     let mut usual_numbers: HashMap<&str, HashSet<String>> = HashMap::new();
     for line in baseline.iter().flat_map(|run| &run.warnings) {
@@ -110,8 +114,9 @@ fn line_with_nan(runs: &[Printout]) -> Option<&Line> {
         .find(|line| line.has_nan_or_infinity())
 }
 
-/// An example of the text that a run overwrote and that was not compared, since its wording is not
-/// among the `steady` ones. Only the first few such lines are looked at.
+/// An example, for the report, of text that a run overwrote after a carriage return, as a progress
+/// bar does, and that was not compared since it is not among the `steady` lines that all runs
+/// print. Only the first few such lines are looked at.
 pub(super) fn overwritten_example<'a>(
     run: &'a Printout,
     steady: &HashSet<&str>,

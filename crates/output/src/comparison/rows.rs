@@ -19,8 +19,10 @@ struct JudgedNumber {
 }
 
 impl<'a> Comparer<'a> {
-    /// Compares the numbers in as many lines of this wording as every run has. If the runs print
-    /// the same lines in different orders, the lines are sorted first, so that like meets like.
+    /// Compares the numbers that a cell and its baseline printed in lines of this wording, which is
+    /// a line's text without its numbers. It takes as many such lines as every run has. If the runs
+    /// print the same lines in different orders, as threads do, the lines are sorted first, so that
+    /// like meets like.
     pub(super) fn compare_numbers(&mut self, wording: &str) {
         let mut runs = self
             .all_runs()
@@ -45,6 +47,8 @@ impl<'a> Comparer<'a> {
     fn compare_row(&mut self, old: &[Row<'a>], new: &[Row<'a>]) {
         let expected = old[0];
         let judged = self.judge_numbers(old, new);
+        // Output in which nothing at all is steady must be reported as unchecked, and not as
+        // agreeing.
         let has_only_words = judged.is_empty() && !expected.has_varying_words();
         let has_steady_number = judged
             .iter()
@@ -66,7 +70,8 @@ impl<'a> Comparer<'a> {
         }
     }
 
-    /// Judges each number of one line, from that line in each run of the baseline and of the cell.
+    /// Decides for each number of one printed line whether the cell's value agrees with the
+    /// baseline's. `old` and `new` are that line in each run of the baseline and of the cell.
     fn judge_numbers(&self, old: &[Row], new: &[Row]) -> Vec<JudgedNumber> {
         let mut judged = Vec::new();
         for (position, _) in old[0].numbers() {
@@ -78,8 +83,9 @@ impl<'a> Comparer<'a> {
         judged
     }
 
-    /// Records a number that differs, has moved far, or varies. `expected` is the baseline's line,
-    /// and `new` is that line in each of the cell's runs.
+    /// Words for the report what was found of a printed number: that it differs from the
+    /// baseline's, has moved far beyond its usual scatter, or varies between runs. `expected` is
+    /// the baseline's line, and `new` is that line in each of the cell's runs.
     fn record_number(&mut self, number: JudgedNumber, expected: Row, new: &[Row]) {
         let position = number.position;
         let difference = |run: usize, of_cell: &str, of_baseline: &str| {
@@ -109,7 +115,8 @@ impl<'a> Comparer<'a> {
     }
 }
 
-/// The number at this position in each of the rows that has one there.
+/// The number at this position of one printed line, from each run's copy of the line in `rows` that
+/// has one there. These values show whether it is steady from run to run.
 fn samples_at<'a>(rows: &[Row<'a>], position: usize) -> Vec<Sample<'a>> {
     let mut samples = Vec::new();
     for row in rows {
@@ -123,8 +130,9 @@ fn samples_at<'a>(rows: &[Row<'a>], position: usize) -> Vec<Sample<'a>> {
     samples
 }
 
-/// Whether two lines that agree differ in something that was excused, and not only by rounding or
-/// in their spaces. `judged` has what was found of each of their numbers.
+/// Whether two printed lines that count as agreeing still differ in something that is no result,
+/// such as a time, a date or a path, and not only by rounding or in their spaces. The report lists
+/// such lines. `judged` has what was found of each of their numbers.
 fn differs_in_something_excused(old: Row, new: Row, judged: &[JudgedNumber]) -> bool {
     let differing = judged
         .iter()

@@ -60,8 +60,9 @@ impl Difference {
 }
 
 impl Tally<Difference> {
-    /// Describes the first difference, how many there are, and how to ignore that one. Returns
-    /// `None` if there are none.
+    /// The message for a cell whose output differs from its baseline's: the first line that
+    /// differs, how many do, and the `ignore` setting that would leave that one out. Returns `None`
+    /// if there are none.
     pub fn describe(&self) -> Option<String> {
         let Difference {
             sentence,

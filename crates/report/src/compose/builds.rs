@@ -44,7 +44,8 @@ pub fn sections(report: &Report) -> Vec<Section> {
     sections
 }
 
-/// Lists the first few remarks or, with `show_all`, all of them.
+/// Lists what the judge noticed about the builds, such as new warnings, with the cells that each is
+/// about. It lists the first few or, with `show_all`, all of them.
 fn list_remarks(remarks: &[Remark], show_all: bool) -> Block {
     let items = remarks
         .iter()
@@ -62,7 +63,8 @@ fn list_remarks(remarks: &[Remark], show_all: bool) -> Block {
     Block::List { items, more }
 }
 
-/// Says which nvcc a cell's toolkit has and where it came from, if both are known.
+/// Says which nvcc a cell's toolkit has and where it came from, if both are known. The report lists
+/// it, since a name such as `13.0` does not say exactly which compiler ran.
 fn describe_toolkit(cell: &Cell) -> Option<String> {
     let toolchain = cell.toolchain.as_ref()?;
     let source = toolchain.source.as_ref()?;

@@ -27,6 +27,7 @@ pub fn sections(report: &Report) -> Vec<Section> {
 
 /// The section that names the commits, and lists what changed between each pair of them.
 fn commits_section(report: &Report, most_listed: usize) -> Option<Section> {
+    // The commits that a bisection tried are not listed.
     let mut blocks = report
         .records
         .iter()
@@ -147,7 +148,8 @@ fn code_or_toolkit(origin: &Origin) -> String {
     }
 }
 
-/// A phrase such as "under 13.0, but not under 12.4".
+/// A phrase such as "under 13.0, but not under 12.4", for the report's sentence on whether a commit
+/// or a toolkit is to blame for a slowdown.
 fn where_slower(preposition: &str, slower: &[String], not_slower: &[String]) -> String {
     let mut phrase = format!("{preposition} {}", some_of(slower));
     if !not_slower.is_empty() {

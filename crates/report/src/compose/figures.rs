@@ -45,7 +45,8 @@ impl TimingRow<'_> {
         )
     }
 
-    /// The throughput of the first metric that has one.
+    /// The text for the row's column of throughput, in bytes or items a second. It is that of the
+    /// first metric that has one.
     fn throughput(&self) -> Option<String> {
         self.timings
             .iter()
@@ -86,8 +87,8 @@ pub fn timings(report: &Report, gpu: &Option<String>) -> Vec<Section> {
     sections
 }
 
-/// A table with a column for each metric. A benchmark is named only in its first row, and the
-/// column of cells is filled only if `names_cells`.
+/// The report's table of each cell's own times, with a column for each metric. A benchmark is named
+/// only in its first row, and the column of cells is filled only if `names_cells`.
 fn timings_table(rows: &[TimingRow], names_cells: bool) -> Table {
     let metrics = rows
         .iter()
@@ -126,7 +127,8 @@ fn timings_table(rows: &[TimingRow], names_cells: bool) -> Table {
     table
 }
 
-/// A section for each question that the timings on this GPU answer.
+/// A section for each question about CUDA's costs that the built-in probes answer on this GPU, such
+/// as how many blocks it takes to fill it.
 pub fn answers(report: &Report, gpu: &Option<String>) -> Vec<Section> {
     let on_gpu = report
         .judgement
@@ -145,7 +147,8 @@ pub fn answers(report: &Report, gpu: &Option<String>) -> Vec<Section> {
     sections
 }
 
-/// The answers to one question, with a row for each cell and a column for each case.
+/// The table of what the built-in probes answer to one question about CUDA's costs. It has a row
+/// for each cell, and a column for each case that the question is asked of.
 fn answers_table(answers: &[&Answer]) -> Table {
     let by_cell = grouped(answers.iter().copied(), |answer| &answer.cell);
     // The fullest row gives the order of the columns, which a row with gaps would muddle.

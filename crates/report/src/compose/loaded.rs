@@ -14,7 +14,9 @@ const MOST_LISTED: usize = 12;
 /// The version of each library or package, by its name.
 type Versions = BTreeMap<String, String>;
 
-/// A section for each script and each pair of cells in which it is known what the script loaded.
+/// A section for each Python script and each pair of cells, on how the CUDA libraries and packages
+/// that it really loaded differ. A script is not compiled, so that is where a change in its speed
+/// may come from.
 pub fn sections(report: &Report) -> Vec<Section> {
     let mut sections = Vec::new();
     for record in report.records {
@@ -40,7 +42,8 @@ pub fn sections(report: &Report) -> Vec<Section> {
 }
 
 /// Lists what has another version in `new` than in `old`: libraries first, then NVIDIA's packages,
-/// and then other packages.
+/// and then other packages. The reader learns from it what a Python script loaded differently in
+/// two cells.
 fn differences(old: &Versions, new: &Versions, show_all: bool) -> Block {
     let names = old
         .keys()

@@ -54,6 +54,7 @@ fn sections(report: &Report, headline: &str, footnotes: &mut Footnotes) -> Vec<S
         }
     }
     sections.extend(commits::sections(report));
+    // A report on the machine code alone leaves out where programs spent their time.
     if !report.gate.policy.ignores_timings {
         for program in &judgement.programs {
             sections.push(programs::section(report, program, headline));
@@ -69,7 +70,7 @@ fn sections(report: &Report, headline: &str, footnotes: &mut Footnotes) -> Vec<S
 }
 
 /// The label of each GPU that has a comparison, a timing or a problem. `None` stands for results
-/// that name no GPU.
+/// that name no GPU. The report has a group of sections for each.
 fn gpus(judgement: &Judgement) -> Vec<&Option<String>> {
     let compared = judgement
         .comparisons
@@ -94,6 +95,7 @@ fn gpu_sections(
     let mut sections = Vec::new();
     // The page takes some of these away from the GPU's heading, so they carry it as their scope.
     let mut scoped = problems::sections(report, gpu);
+    // A report on the machine code alone keeps only the problems.
     if !report.gate.policy.ignores_timings {
         if let Some(name) = heading {
             sections.push(Section::new(Place::Charted, format!("On {name}"), []));

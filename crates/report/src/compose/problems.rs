@@ -43,6 +43,8 @@ pub fn wrong_outputs(report: &Report, gpu: &Option<String>) -> Option<Section> {
     Section::unless_empty(Place::Charted, "Wrong", blocks)
 }
 
+/// Whether a comparison is wrong because the two cells computed different outputs, and not because
+/// the benchmark failed its own check. The report has a section for each.
 fn outputs_differ(comparison: &Comparison) -> bool {
     matches!(
         comparison.conclusion,
@@ -67,6 +69,8 @@ pub fn sections(report: &Report, gpu: &Option<String>) -> Vec<Section> {
                 blocks.push(problem_with_log(group, report.show_all));
             }
         }
+        // Comparisons that are missing for other reasons are added, unless nothing at all was
+        // timed.
         if kind == ProblemKind::Failed && !report.judgement.timings.is_empty() {
             blocks.extend(otherwise_unmeasured(report, gpu));
         }
@@ -76,7 +80,7 @@ pub fn sections(report: &Report, gpu: &Option<String>) -> Vec<Section> {
 }
 
 /// A paragraph for each reason why comparisons are unmeasured, unless it is one of the problems
-/// that the report lists anyway.
+/// that the report lists anyway. No missing comparison is thus left unexplained.
 fn otherwise_unmeasured(report: &Report, gpu: &Option<String>) -> Vec<Block> {
     let judgement = report.judgement;
     let listed_reasons: HashSet<String> = judgement
@@ -89,6 +93,7 @@ fn otherwise_unmeasured(report: &Report, gpu: &Option<String>) -> Vec<Block> {
         .comparisons
         .iter()
         .filter(|comparison| comparison.gpu == *gpu)
+        // A skip needs explaining only where `--gate` depends on the comparison.
         .filter(|comparison| comparison.gated || !comparison.is_skipped())
         .filter(|comparison| match comparison.unmeasured_reason() {
             None => false,
@@ -124,7 +129,8 @@ fn summary<'a>(
     format!("{} in {}: {reason}", some_of(benchmarks), some_of(cells))
 }
 
-/// A problem's summary, all the benchmarks and cells that have it, and its log.
+/// The report's entry for one problem, such as a failed build or a crash: a summary, all the
+/// benchmarks and cells that have it, and its log.
 fn problem_with_log(group: &ProblemGroup, show_all: bool) -> Block {
     let ProblemGroup {
         benchmarks,

@@ -17,8 +17,8 @@ const MOST_ROWS: [(Verdict, usize); 3] = [
     (Verdict::Undecided, 8),
 ];
 
-/// The comparisons on this GPU that have this verdict, except those that are shown only with their
-/// program.
+/// The comparisons on this GPU that have this verdict, for the report's table of them. A program's
+/// details, such as its copies and API calls, are left to its own section.
 pub fn with_verdict<'a>(
     report: &Report<'a>,
     gpu: &Option<String>,
@@ -104,7 +104,9 @@ fn table_section(
     Some(Section::new(Place::Charted, title, [Block::Table(table)]))
 }
 
-/// The fields of a comparison's row in the table of its verdict.
+/// The fields of a comparison's row. The report has one table for each verdict, such as "Slower". A
+/// row names the benchmark, the metric and the two cells, gives the figures, and ends with the
+/// rounds that are still needed and the marks of its footnotes.
 fn row(comparison: &Comparison, footnotes: &mut Footnotes) -> Vec<String> {
     let figures = words::figures(comparison);
     let or_dash = |value: String| if value.is_empty() { "-".into() } else { value };
@@ -121,8 +123,9 @@ fn row(comparison: &Comparison, footnotes: &mut Footnotes) -> Vec<String> {
     ]
 }
 
-/// The last field of a row: the rounds that would decide the comparison, and the marks of its
-/// footnotes. Any other reason for its verdict becomes a footnote too.
+/// The last field of a comparison's row in the report. For an undecided one it tells the user about
+/// how many rounds of measuring would decide it. The marks of its footnotes follow, and any other
+/// reason for its verdict becomes a footnote too.
 fn rounds_and_marks(comparison: &Comparison, footnotes: &mut Footnotes) -> String {
     if let Some(rounds) = comparison.rounds_needed() {
         let marks = footnotes.add(&comparison.notes);

@@ -72,9 +72,11 @@ struct TimingData<'a> {
 }
 
 impl<'a> PageData<'a> {
-    /// Gathers all of a report's comparisons and timings, and the findings on its code.
+    /// Gathers all of a report's comparisons and timings, and the findings on its code. The HTML
+    /// report embeds them as JSON, from which its scripts draw the charts.
     pub fn of(report: &Report<'a>) -> Self {
         let judgement = report.judgement;
+        // Cells that did not run in the same rounds have no ratios, so their times are drawn.
         let has_unpaired_cells = judgement
             .comparisons
             .iter()
@@ -91,8 +93,9 @@ impl<'a> PageData<'a> {
     }
 }
 
-/// An entry for each benchmark that got slower or faster, and for the first of the kernels whose
-/// time did not move.
+/// What the HTML report shows of the machine code when a row is selected: the causes and the diff.
+/// There is an entry for each benchmark that got slower or faster, and for a limited number of the
+/// kernels whose time did not move, since each may bring a long diff.
 fn code_data(findings: &Findings) -> Vec<CodeData<'_>> {
     let mut entries = Vec::new();
     for verdict in [Verdict::Slower, Verdict::Faster] {
@@ -116,7 +119,7 @@ fn code_data(findings: &Findings) -> Vec<CodeData<'_>> {
 }
 
 /// A kernel's possible causes of a slowdown and its diff. It goes by the name of the benchmark that
-/// timed it, if one did.
+/// timed it, if one did. The HTML report looks it up by that name when a row is selected.
 fn kernel_data<'a>(findings: &Findings, kernel: &'a KernelRow) -> CodeData<'a> {
     let KernelRow { baseline, cell, .. } = kernel;
     let mut sentences = findings
@@ -151,7 +154,8 @@ fn whole_diff(diff: Option<&Diff>) -> Vec<String> {
     }
 }
 
-/// What the scripts need to draw one comparison and its rounds.
+/// What the HTML report's scripts need to draw one comparison of a cell with its baseline, and its
+/// rounds.
 fn comparison_data(comparison: &Comparison) -> ComparisonData<'_> {
     let span = comparison.ratio().map(|ratio| {
         let low = comparison.low().unwrap_or(ratio);
@@ -170,6 +174,7 @@ fn comparison_data(comparison: &Comparison) -> ComparisonData<'_> {
         gated: comparison.gated,
         accepted: comparison.is_accepted(),
         skipped: comparison.is_skipped(),
+        // A detail, such as a copy or an API call, is shown only with its program.
         aside: comparison.is_detail(),
         span,
         threshold: comparison.threshold().map(rounded),
@@ -197,7 +202,8 @@ fn figures_in_page_order(comparison: &Comparison) -> [String; 5] {
     ]
 }
 
-/// What the scripts need to draw one timing, with the value of each round only if `with_rounds`.
+/// What the HTML report's scripts need to draw one cell's timing of a benchmark. The value of each
+/// round is given only if `with_rounds`, which is for cells that have no paired ratios to draw.
 fn timing_data(timing: &Timing, with_rounds: bool) -> TimingData<'_> {
     let rounds = if with_rounds {
         timing.round_values.iter().copied().map(rounded).collect()

@@ -48,7 +48,8 @@ impl Part {
         Some(Self::new(id, title, body))
     }
 
-    /// A part that a script finds by its `id` and draws into, below a line of `help`.
+    /// A top-level part of the HTML report that a script finds by its `id` and draws into, below a
+    /// line of `help`.
     pub fn drawn(id: &str, title: &str, help: &str) -> Self {
         let body = html! {
             p.quiet { (markup::prose(help)) }
@@ -61,7 +62,8 @@ impl Part {
     }
 }
 
-/// The document's sections that belong in this place.
+/// The document's sections that belong in this place. A place, such as that for problems, says
+/// where the HTML page shows a section.
 pub fn sections_in(document: &Document, place: Place) -> Vec<&Section> {
     document
         .sections
@@ -70,7 +72,8 @@ pub fn sections_in(document: &Document, place: Place) -> Vec<&Section> {
         .collect()
 }
 
-/// A part for each of the document's sections that belongs in one of these places.
+/// A headed part of the HTML page for each of the document's sections that belongs in one of these
+/// places. The page orders its sections by place, unlike the text report.
 pub fn parts_for_sections(document: &Document, places: &[Place]) -> Vec<Part> {
     let mut parts = Vec::new();
     for (index, section) in document.sections.iter().enumerate() {
@@ -124,6 +127,7 @@ fn head(document: &Document) -> Markup {
             meta charset="utf-8";
             meta name="viewport" content="width=device-width, initial-scale=1";
             meta http-equiv="Content-Security-Policy" content=(NO_NETWORK);
+            // An empty icon keeps the browser from asking for one.
             link rel="icon" href="data:,";
             title { "cuda-compare: " (document.headline.replace('`', "")) }
             style { (PreEscaped(STYLE)) }
@@ -166,7 +170,8 @@ fn tables_without_scripts(document: &Document) -> Markup {
     }
 }
 
-/// A link to each part, the place for the scripts' controls, and then the parts themselves.
+/// The HTML report's links to its top-level parts, the place for the scripts' controls, and then
+/// the parts themselves. A part that a script draws stays hidden until the script fills it.
 fn navigation_and_parts(parts: &[Part]) -> Markup {
     html! {
         nav {

@@ -79,6 +79,8 @@ fn timeline(document: &Document) -> Markup {
     }
 }
 
+/// The nightly results of one model of GPU, in the form that the history page's script draws its
+/// charts from.
 fn gpu_data(gpu_history: &GpuHistory) -> GpuData<'_> {
     GpuData {
         gpu: &gpu_history.gpu,
@@ -91,6 +93,8 @@ fn gpu_data(gpu_history: &GpuHistory) -> GpuData<'_> {
     }
 }
 
+/// One benchmark's nightly values in one cell, in the form from which the history page's script
+/// draws a curve.
 fn series_data(trend: &Trend) -> SeriesData<'_> {
     SeriesData {
         benchmark: &trend.key.benchmark,

@@ -62,6 +62,8 @@ fn cell_row(cell: &Cell) -> Option<Vec<String>> {
     ])
 }
 
+/// The card in the HTML report that says on which GPU and machine a run was measured, and under
+/// which conditions.
 fn run_card(record: &Record, run: &Run) -> Markup {
     html! {
         article {
@@ -75,7 +77,8 @@ fn run_card(record: &Record, run: &Run) -> Markup {
     }
 }
 
-/// What is known of a run's GPU, its machine and its circumstances, in the order of its card.
+/// What is known of a run's GPU, its machine and its circumstances, in the order in which the HTML
+/// report lists it, so that a reader can tell where the timings came from.
 fn run_facts(record: &Record, run: &Run) -> Vec<Fact> {
     let gpu = run.gpu.as_ref();
     let machine = run.machine.as_ref();

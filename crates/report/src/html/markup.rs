@@ -43,6 +43,7 @@ pub fn body(section: &Section) -> Markup {
     }
 }
 
+/// One block of a report as HTML. A page can fold and scroll, so logs and diffs are shown whole.
 fn render_block(block: &Block) -> Markup {
     match block {
         Block::Paragraph(text) => html! { p { (prose(text)) } },
@@ -142,7 +143,8 @@ fn bar(pen: &str, cell: &CellId, ns: f64, longest_ns: f64) -> Markup {
     html! { i class=(pen) style=(style) title=(tooltip) {} }
 }
 
-/// A table without its empty columns, in a box that can scroll, and then its footer.
+/// A table without its empty columns, in a box that can scroll, and then its footer. A row's
+/// `data-lead` tells the page's scripts which details to open for it.
 pub fn table(table: &Table) -> Markup {
     let used = table.used_columns();
     html! {

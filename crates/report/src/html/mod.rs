@@ -83,7 +83,8 @@ fn times_part(timings: &[Timing]) -> Part {
     }
 }
 
-/// The part that has a card for each derived answer, if there are any.
+/// The part of the page with a card for each question about CUDA's costs that the built-in probes
+/// answered, if there are any.
 fn answers_part(document: &Document) -> Option<Part> {
     let answers = sections_in(document, Place::Answers);
     if answers.is_empty() {

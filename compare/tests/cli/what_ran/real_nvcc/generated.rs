@@ -97,11 +97,14 @@ fn function_returning(name: &str, header: &str) -> String {
 }
 
 impl Scenario {
-    /// Draws a scenario from a seed. The build systems take turns, and the rest is random.
+    /// Draws from a seed a project to generate, the file of it that changes, and how its two states
+    /// are compared. The build systems take turns, and the rest is random, to cover many ways in
+    /// which a change could fail to reach the measured program.
     fn draw(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let system =
             [BuildSystem::Make, BuildSystem::CMake, BuildSystem::Script][seed as usize % 3];
+        // Only a file that this kind of program reads may be the one that changes.
         let inputs = if system == BuildSystem::Script {
             &INPUTS[4..]
         } else {
@@ -129,7 +132,9 @@ impl Scenario {
         }
     }
 
-    /// Returns the folder of the inputs, which `p/app/in` either is or leads to.
+    /// Returns the folder of the generated project's inputs, which are the files that a test may
+    /// change. The project reads them through `p/app/in`, which either is that folder or links to
+    /// it.
     fn input_folder(&self) -> &'static str {
         match self.place {
             Place::InProject | Place::InSubmodule => "p/app/in",
@@ -138,7 +143,8 @@ impl Scenario {
         }
     }
 
-    /// Writes one of [`INPUTS`] so that it holds `value`.
+    /// Writes one of the generated project's input files so that it holds `value`. The program
+    /// records the sum of its inputs, which shows whether a change reached it.
     fn set_input(&self, lab: &Lab, input: &str, value: u32) {
         let prefix = if input.ends_with(".py") {
             "VALUE = "
@@ -151,7 +157,8 @@ impl Scenario {
         );
     }
 
-    /// Writes the project's sources into `p/app`, with every input at 0.
+    /// Writes the project's sources into `p/app`, with every input at 0. Its program records the
+    /// sum of those input files, so a later change to one shows in what was measured.
     fn write_project(&self, lab: &Lab) {
         for input in INPUTS {
             self.set_input(lab, input, 0);
@@ -192,7 +199,8 @@ impl Scenario {
         lab.write("p/matrix.toml", &matrix);
     }
 
-    /// Builds or runs the project in place as its user would, which leaves stale products behind.
+    /// Builds or runs the project in place as its user would. That leaves objects, executables and
+    /// Python's caches behind, which cuda-compare must not use once an input has changed.
     fn build_by_hand(&self, lab: &Lab) {
         let command = match self.system {
             BuildSystem::Make => "make -C app",
@@ -202,7 +210,8 @@ impl Scenario {
         by_hand(lab, command);
     }
 
-    /// Commits the project, and first its submodule if it has one.
+    /// Commits the project, and first its submodule if it has one. `--commits` can then compare it
+    /// with a later state.
     fn commit(&self, lab: &Lab) {
         if self.place == Place::InSubmodule {
             lab.commit("p/app/in", "Change");
@@ -225,7 +234,8 @@ impl Scenario {
     }
 
     /// Changes one input from 0 to 7, and asserts that the measured program saw both sums and no
-    /// other.
+    /// other. That shows that each state of the project ran with its own files, and with nothing
+    /// left from an earlier build.
     fn check(&self) {
         let lab = project("", &[]).with_env_path("SEEN", "seen");
         self.write_project(&lab);
@@ -258,8 +268,8 @@ impl Scenario {
     }
 }
 
-/// Checks the scenario of every other seed from `first` on. So two tests can share the seeds, and
-/// run side by side.
+/// Generates a project for every other seed from `first` on, and checks that a change to one of its
+/// files reaches the measured program. So two tests can share the seeds, and run side by side.
 fn check_seeds(first: u64) {
     let seeds =
         std::env::var("CUDA_COMPARE_SEEDS").map_or(USUAL_SEEDS, |count| count.parse().unwrap());

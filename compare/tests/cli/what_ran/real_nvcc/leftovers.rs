@@ -7,6 +7,8 @@ use crate::what_ran::bundled_files_with;
 
 const TWO_TOOLKITS: &str = "'12.4', '13.0'";
 
+/// The user's own build is with 12.4. The program is three times slower if 13.0 compiled its
+/// library, so finding that slowdown shows that the leftover was not reused.
 #[test]
 fn a_library_from_one_make_by_hand_is_made_again_by_each_cell() {
     let lab = stored_project("leftover-library");
@@ -19,7 +21,8 @@ fn a_library_from_one_make_by_hand_is_made_again_by_each_cell() {
     assert_eq!(lab.snapshot("p"), before);
 }
 
-/// The rules have no prerequisites, so Make takes any product that exists as up to date.
+/// A leftover is a file from the user's own earlier build, which would give every toolkit the same
+/// code. The rules have no prerequisites, so Make takes any such file that exists as up to date.
 #[test]
 fn no_kind_of_leftover_is_used_even_if_make_would_never_remake_it() {
     let rules = "app: libk.a k.obj k.cubin k.fatbin k.ptx\n\tnvcc a.cu libk.a -o app\n\
@@ -44,6 +47,8 @@ fn no_kind_of_leftover_is_used_even_if_make_would_never_remake_it() {
     }
 }
 
+/// The header holds the last line of `LIBRARY` as nvcc preprocessed it, which is three times slower
+/// under 13.0. The one from the user's own build with 12.4 would hide that slowdown.
 #[test]
 fn a_header_that_was_generated_from_a_kernel_is_generated_again() {
     let rules = "app: a.cu ns.h\n\tnvcc -include ns.h a.cu -o app\n\
@@ -56,6 +61,8 @@ fn a_header_that_was_generated_from_a_kernel_is_generated_again() {
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
 }
 
+/// The user built both libraries with 12.4, but the Makefile has a rule only for `libk.a`. That
+/// makes `k` three times slower under 13.0, which shows that it was remade.
 #[test]
 fn a_vendors_library_is_linked_and_listed_with_its_share_while_a_leftover_is_still_remade() {
     let main = MAIN
@@ -84,6 +91,8 @@ fn a_vendors_library_is_linked_and_listed_with_its_share_while_a_leftover_is_sti
         .says("which no cell compiled - p in 12.4 and 13.0: vendor/libv.a");
 }
 
+/// The command runs an executable that the user built earlier, so both toolkits run the same code.
+/// Equal times then say nothing, and the gate must be incomplete.
 #[test]
 fn a_run_of_prebuilt_code_alone_never_passes() {
     let other = "#include <cstdlib>\n__global__ void other() {}\n\
@@ -108,6 +117,7 @@ fn a_run_of_prebuilt_code_alone_never_passes() {
         .exits(3)
         .says("p ran no kernel that was built in 13.0");
 
+    // Nor does `explain` succeed if the only kernels are in the prebuilt executable.
     lab.write("p/Makefile", "app:\n\tnvcc none.cu -o app\n");
     lab.write("p/none.cu", "int main() {}");
     lab.run("explain p").exits(4).says("kernel");
@@ -125,6 +135,8 @@ fn project_in(parent: &Path, rules: &str) -> Lab {
     lab
 }
 
+/// Each cell builds in a copy of the project. `LIBRARY` is three times slower under 13.0, so that
+/// slowdown shows that the object from the user's own build with 12.4 was not reached.
 #[test]
 fn the_projects_absolute_path_in_a_makefile_leads_to_the_copy() {
     let parent = tempfile::tempdir().unwrap();
@@ -172,6 +184,9 @@ fn a_build_that_writes_through_a_link_is_stopped_with_the_path() {
     }
 }
 
+/// Each cell builds in a copy of the project, but this Makefile reaches back to a library from the
+/// user's own earlier build. That would give both toolkits the same code, so it must not go
+/// unnoticed.
 #[test]
 fn a_leftover_cannot_be_reached_by_a_path_that_the_build_works_out() {
     let rules = "ROOT = $(ABOVE)/p\n\
@@ -196,11 +211,14 @@ fn a_build_may_make_a_cubin_and_a_git_hook_but_only_in_its_copy() {
         "all: hook\nhook:\n\techo true >.git/hooks/pre-commit\n",
     );
     lab.commit("p", "Start");
+    // The project has one kernel and two cells. Its cubin must not make that kernel count twice.
     assert_eq!(build_kernels(&lab, "").len(), 2);
     assert!(!lab.path("p/.git/hooks/pre-commit").exists());
     assert!(lab.path("bundle/cells/13.0/fast/app/k.cubin").exists());
 }
 
+/// The committed library says how long the kernel `k` takes. If the link led both commits to the
+/// checkout's library, they would be equally fast.
 #[test]
 fn a_library_that_a_link_reaches_is_each_commits_own() {
     let rules = "app:\n\tnvcc a.cu -Llib -lns -o app\n";
@@ -226,6 +244,8 @@ fn a_library_that_a_link_reaches_is_each_commits_own() {
         .says("`k` is 3.0× slower");
 }
 
+/// The user's own build is with 12.4, and leaves files that would keep Make from compiling again.
+/// `LIBRARY` is three times slower under 13.0, so that slowdown shows that 13.0 compiled it.
 #[test]
 fn neither_a_stamp_nor_a_header_made_by_bin2c_keeps_an_earlier_builds_code() {
     let rules = "app: done.stamp k.h\n\tnvcc a.cu libk.a -o app\n\
@@ -251,6 +271,8 @@ fn neither_a_stamp_nor_a_header_made_by_bin2c_keeps_an_earlier_builds_code() {
     );
 }
 
+/// `LIBRARY` is three times slower under 13.0, and the stale `k.cu` is not. So that slowdown shows
+/// that Make replaced the stale file in the cell's copy of the project.
 #[test]
 fn a_source_that_is_older_than_its_generator_is_generated_again() {
     let rules = "app: a.cu k.cu\n\tnvcc $^ -o app\nk.cu: k.cu.in\n\tcp $< $@\n";
@@ -268,6 +290,8 @@ fn a_source_that_is_older_than_its_generator_is_generated_again() {
     lab.run("run p --gate").exits(1).says("`k` is 3.0× slower");
 }
 
+/// A bundle goes to other machines, so it must hold neither an ignored key nor a token from the
+/// environment. The slowdown that `LIBRARY` has under 13.0 shows that it still runs without them.
 #[test]
 fn cmake_may_put_its_executable_beside_the_sources_and_its_copies_of_private_files_stay_here() {
     let rules = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\n\

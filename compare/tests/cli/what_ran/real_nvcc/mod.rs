@@ -57,7 +57,7 @@ fn by_hand(lab: &Lab, command: &str) {
 }
 
 /// Builds the project `p` into `bundle` with these options, and returns the kernels of every binary
-/// of every cell.
+/// of every cell. Their names and figures show what was really compiled.
 fn build_kernels(lab: &Lab, options: &str) -> Vec<Value> {
     lab.run(&format!("build p --arch sm_90 -o bundle {options}"))
         .exits(0);

@@ -10,7 +10,8 @@ const RULES: &str =
     "app: k.o\n\tnvcc k.o -o app\nk.o: k.cu\n\tnvcc -Ifirst -Isecond $(EXTRA) -c k.cu\n";
 
 /// Makes a project of [`RULES`] and [`KERNEL`], with `preamble` at the top of its source. The
-/// header `second/name.h` names the kernel `old`.
+/// header `second/name.h` names the kernel `old`. So the kernel's name in a build shows which
+/// header was compiled, and whether a cached object was wrongly reused.
 fn project_with_preamble(preamble: &str) -> Lab {
     let source = format!("{preamble}\n{KERNEL}");
     project(
@@ -36,6 +37,8 @@ fn has_reused_objects(lab: &Lab) -> bool {
     lab.read_json("bundle/bundle.json")["contents"]["code"]["builds"][0]["seconds"].is_null()
 }
 
+/// No file that the first build read has changed, but its cached object must not be reused. The new
+/// header comes earlier on the include path, or `__has_include` now finds it.
 #[test]
 fn a_new_header_that_hides_another_or_is_asked_for_is_compiled() {
     let asks =
@@ -51,6 +54,9 @@ fn a_new_header_that_hides_another_or_is_asked_for_is_compiled() {
     }
 }
 
+/// The second `explain` of a lone source file comes from the cache. A new header must make it
+/// compile again, and so hit the `#error`, even though only nvcc's pass over the host code looks
+/// for it.
 #[test]
 fn a_header_of_the_host_pass_alone_counts_for_a_bare_source_too() {
     let source = "#ifndef __CUDA_ARCH__\n\
@@ -80,13 +86,14 @@ fn an_unrelated_variable_reuses_objects_and_one_that_the_build_reads_does_not() 
         identity,
         "or `run --resume` would refuse it"
     );
+    // The Makefile passes `$(EXTRA)` to nvcc.
     let lab = lab.with_env("EXTRA", "--use_fast_math");
     assert!(instructions(&lab) < many);
     assert!(!has_reused_objects(&lab));
 }
 
 /// A statically linked generator names the kernel after the text of a file outside the project, and
-/// adds `_x` if the file `mode` is executable.
+/// adds `_x` if the file `mode` is executable. The build cache must not hide a change to either.
 #[test]
 fn what_a_static_generator_reads_and_a_files_mode_reach_the_binary() {
     let lab = project_with_preamble("#include \"generated.h\"");
@@ -147,6 +154,8 @@ fn ccache_does_not_give_one_cell_anothers_object() {
     assert_ne!(built[0]["digest"], built[1]["digest"]);
 }
 
+/// The project's `--options-file` asks for sm_90a, so none may be added. Then another such file
+/// names the kernel, and the cache must not hide an edit to it.
 #[test]
 fn an_architecture_in_a_file_of_options_is_kept_and_a_change_to_the_file_is_seen() {
     let lab = stored_project("options-file");

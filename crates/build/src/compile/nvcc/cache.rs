@@ -36,8 +36,8 @@ impl Cache {
         Ok(Self { folder })
     }
 
-    /// Puts the call's outputs in their places, and returns what it once took to make them. `None`
-    /// if the cache does not have them all intact.
+    /// Spares a call of nvcc by copying its cached outputs to where it would write them. It returns
+    /// what it once took to make them, or `None` if the cache does not have them all intact.
     pub(crate) fn restore(&self, call: &Preprocessed) -> Option<Cost> {
         let key = call.key.as_ref()?;
         let cached: CachedCall = files::read_json(&self.folder.join(format!("{key}.json")))?;
@@ -66,6 +66,7 @@ impl Cache {
     fn write(&self, key: &str, outputs: &[PathBuf], cost: &Cost) -> Result<()> {
         let mut digests = Vec::new();
         for (index, output) in outputs.iter().enumerate() {
+            // An output such as `/dev/null` cannot be read back.
             anyhow::ensure!(output.is_file(), "it went to a device");
             let bytes = fs_err::read(output)?;
             files::write_whole(&self.folder.join(format!("{key}.{index}")), |file| {

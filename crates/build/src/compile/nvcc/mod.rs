@@ -38,6 +38,8 @@ pub(crate) struct Call<'a> {
 }
 
 impl Compiler {
+    /// How to start the nvcc of these tools. It is not given the variables that add flags to every
+    /// call, since those flags are among its arguments already.
     pub(crate) fn of(tools: &Tools) -> Self {
         Self {
             wrapper: tools.toolkit.wrapper.clone(),
@@ -55,8 +57,9 @@ impl Call<'_> {
         command
     }
 
-    /// A command that runs `program` where nvcc runs: behind its wrapper, in its folder and with
-    /// its variables. In a container, that means among other files than ours.
+    /// A command that runs `program` just where nvcc would run: in its folder, with its variables,
+    /// and behind the toolkit's wrapper, which is a command that may enter a container. So it sees
+    /// the files that nvcc sees, which need not be ours.
     fn behind_wrapper(&self, program: OsString) -> Command {
         let mut words = self
             .compiler

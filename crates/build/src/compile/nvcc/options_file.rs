@@ -36,10 +36,10 @@ const WITHOUT_VALUE: [&str; 10] = [
 /// How many levels of files are followed, since files may name each other in a circle.
 const MAX_DEPTH: usize = 15;
 
-/// Moves the options that matter to a cell out of the files, and among the arguments.
-///
-/// nvcc reads quotes in a file otherwise than in an argument. So the other options stay in a file,
-/// spelt as they were, which is written to `scratch`. Relative paths start at `folder`.
+/// Moves the options that a cell must see or override, such as architectures and the host compiler,
+/// out of the files that `--options-file` names and among nvcc's arguments. nvcc reads quotes in a
+/// file otherwise than in an argument. So the other options stay in a file, spelt as they were,
+/// which is written to `scratch`. Relative paths start at `folder`.
 pub(crate) fn lift_options(
     arguments: &[String],
     folder: &Path,
@@ -48,7 +48,9 @@ pub(crate) fn lift_options(
     lift(arguments, folder, scratch, 0)
 }
 
-/// Does the work of [`lift_options`] for arguments that were found `depth` files deep.
+/// Expands each `--options-file` among nvcc's arguments far enough that the options which a cell
+/// overrides, such as architectures, can be seen. `depth` counts the files that led here, since
+/// they may name each other in a circle.
 fn lift(arguments: &[String], folder: &Path, scratch: &Path, depth: usize) -> Result<Vec<String>> {
     let mut lifted = Vec::new();
     let mut words = arguments.iter();
@@ -61,6 +63,7 @@ fn lift(arguments: &[String], folder: &Path, scratch: &Path, depth: usize) -> Re
             }
         } else {
             lifted.push(word.clone());
+            // The word after an option such as `-Xptxas` is another program's, so it stays as is.
             if passes_next_word_on(word) {
                 lifted.extend(words.next().cloned());
             }
@@ -69,8 +72,9 @@ fn lift(arguments: &[String], folder: &Path, scratch: &Path, depth: usize) -> Re
     Ok(lifted)
 }
 
-/// The arguments that take the place of `--options-file=FILE`: those of its options that matter to
-/// a cell, and then a new file in `scratch` with the others.
+/// The arguments that take the place of nvcc's `--options-file=FILE`. First come those of its
+/// options that a cell must see or override, such as architectures, and then a new file in
+/// `scratch` with the others.
 fn lift_from_file(file: &str, folder: &Path, scratch: &Path, depth: usize) -> Result<Vec<String>> {
     let text = if depth < MAX_DEPTH {
         std::fs::read_to_string(folder.join(file)).unwrap_or_default()
@@ -115,7 +119,9 @@ struct Parts {
 }
 
 impl Parts {
-    /// Sorts the words of an options file. An option's value goes where the option does.
+    /// Sorts the words of an nvcc options file into those that a cell must see or override, such as
+    /// architectures, and those that can stay in a file. An option's value goes where the option
+    /// does.
     fn of(text: &str) -> Self {
         let unquoted = |word: &str| word.replace(['"', '\\'], "");
         let mut parts = Self::default();
@@ -144,7 +150,8 @@ impl Parts {
     }
 }
 
-/// Splits at white space that is neither within double quotes nor behind a backslash.
+/// Splits the text of an nvcc options file into words, at white space that is neither within double
+/// quotes nor behind a backslash. Quotes are kept, so that a word can be written back as it was.
 fn split_words(text: &str) -> Vec<&str> {
     let mut is_quoted = false;
     let mut is_escaped = false;

@@ -76,15 +76,19 @@ struct Steps {
 }
 
 impl Preprocessed {
-    /// Runs the preprocessing steps of a call. `None` if nvcc or the preprocessor objects, which
-    /// the real call will then report.
+    /// Works out the key under which the output of a call of nvcc is cached, and which files the
+    /// call reads and writes. It runs only the call's preprocessing, since the preprocessed text is
+    /// all that the compilers see. Returns `None` if nvcc or the preprocessor objects, which the
+    /// real call will then report.
     ///
     /// `scratch` is a folder whose name changes from run to run, and so must not count in the key.
     pub(crate) fn of(call: &Call, scratch: Option<&Path>) -> Option<Self> {
+        // An input that is saved after this moment makes the key unsafe to store under.
         let started = SystemTime::now();
         let dry_run = successful_output(call.command().arg("--dryrun"))?;
         let steps = Steps::parse(std::str::from_utf8(&dry_run.stderr).ok()?);
         let script = steps.preprocessing_script()?;
+        // The steps run where nvcc does, which may be behind a wrapper such as a container.
         let printed = successful_output(call.behind_wrapper("sh".into()).args(["-c", &script]))?;
 
         let outputs = steps
@@ -116,7 +120,7 @@ impl Preprocessed {
     }
 
     /// Whether an input was saved since the preprocessing began, so that the compiler may have seen
-    /// something else.
+    /// something else. Its output must then not be cached.
     pub(super) fn is_outdated(&self) -> bool {
         let since_epoch = self
             .started
@@ -140,6 +144,7 @@ fn successful_output(command: &mut Command) -> Option<Output> {
 }
 
 /// The files that the line markers in preprocessed text name. Relative paths start at `folder`.
+/// These are the sources and headers that a compilation reads.
 fn included_files(preprocessed: &[u8], folder: &Path) -> BTreeSet<PathBuf> {
     LINE_MARKER
         .captures_iter(preprocessed)
@@ -185,6 +190,7 @@ impl Steps {
     fn parse(printed: &str) -> Self {
         let mut steps = Self::default();
         for line in printed.lines().filter_map(|line| line.strip_prefix("#$ ")) {
+            // The search paths that nvcc sets are needed to run its preprocessing steps without it.
             match VARIABLE.captures(line) {
                 Some(found) if ["PATH", "LD_LIBRARY_PATH"].contains(&&found[1]) => {
                     steps
@@ -204,7 +210,8 @@ impl Steps {
 
     /// A shell script that prints the preprocessed text of each pass. `None` if no step
     /// preprocesses. With `-v`, the host compiler also prints its version and what its flags mean
-    /// on this machine, as for `-march=native`.
+    /// on this machine, as for `-march=native`. All of this goes into the key under which the
+    /// call's output is cached.
     fn preprocessing_script(&self) -> Option<String> {
         let mut passes = Vec::new();
         for line in self.commands() {
@@ -218,7 +225,8 @@ impl Steps {
         Some(self.exports.iter().chain(&passes).join(" &&\n"))
     }
 
-    /// The files that are left when nvcc has finished, but for a list of dependencies.
+    /// The files that are left when nvcc has finished, but for a list of dependencies. These are
+    /// what the cache stores and restores.
     fn outputs(&self) -> Vec<&str> {
         let all = self
             .commands()
@@ -231,7 +239,7 @@ impl Steps {
     }
 
     /// The file that gets the list of dependencies, if the call asks for one. The name is empty if
-    /// the list is printed instead.
+    /// the list is printed instead. The cache must restore it along with the object.
     fn dependency_file(&self) -> Option<&str> {
         let rest = self
             .commands()
@@ -240,7 +248,8 @@ impl Steps {
     }
 
     /// Every file that a step has among its words, such as a profile or a host compiler's script.
-    /// Relative paths start at `folder`.
+    /// Relative paths start at `folder`. Their contents go into the cache key, since the
+    /// preprocessed text does not show them.
     fn named_files(&self, folder: &Path) -> Vec<PathBuf> {
         let mut candidates = Vec::new();
         for word in self.commands().flat_map(|line| shlex::Shlex::new(line)) {
@@ -295,6 +304,8 @@ mod tests {
         }
     }
 
+    /// The files that nvcc's steps name are read for the cache key. Reading one that only a `-D`
+    /// names would make it look compiled, although the program may read it as it runs.
     #[test]
     fn a_file_that_only_a_macro_names_is_not_read() {
         let folder = tempfile::tempdir().unwrap();

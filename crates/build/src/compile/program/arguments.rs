@@ -45,7 +45,8 @@ pub(super) fn has(words: &[String], options: &[&str]) -> bool {
 }
 
 /// Takes these options out of `words`, and returns each with its value. A value follows its option
-/// after `=`, or as the next word.
+/// after `=`, or as the next word. This is how a project's own options to nvcc are read, or removed
+/// to make way for the cell's.
 pub(super) fn take(words: &mut Vec<String>, options: &[&str]) -> Vec<Taken> {
     let mut taken = Vec::new();
     let mut rest = std::mem::take(words).into_iter();

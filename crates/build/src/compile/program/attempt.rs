@@ -34,8 +34,10 @@ pub(super) struct Attempt {
     pub failed_to_compile: bool,
 }
 
-/// Builds the project once, in a fresh copy and within a sandbox. `withheld` are the compiled files
-/// that the copy does not get, and of which the caller wants to know whether the build makes them.
+/// Builds the project once, in a fresh copy and within a sandbox. `withheld` are compiled files of
+/// the project that the copy does not get. The result says which of them the build makes itself:
+/// those are leftovers of an earlier build, and the others may be a vendor's that the next attempt
+/// needs.
 pub(super) fn run(
     builder: &Builder,
     provisions: &Provisions,
@@ -78,6 +80,7 @@ pub(super) fn run(
             let remark = format!("completed the toolkit with {}", fetched.join(", "));
             products.remarks.changes.push(remark);
         }
+        // The products lie in this folder, which is deleted when it is dropped.
         products._scratch = Some(scratch.into());
     }
     Ok(Attempt {
@@ -101,7 +104,8 @@ fn find_libraries(builder: &Builder, names: &[String]) -> Result<Vec<Library>, t
 }
 
 /// The names of those libraries that had to be fetched, since the toolkit itself does not have
-/// them. `libraries` has one entry for each name.
+/// them. `libraries` has one entry for each name. The report names them, since the cell was built
+/// with more than its toolkit.
 fn fetched_names(builder: &Builder, names: &[String], libraries: &[Library]) -> Vec<String> {
     let cache = builder.store.cache_dir();
     let toolkit = &builder.tools.toolkit.root;
@@ -133,7 +137,8 @@ fn reserve_scratch(builder: &Builder) -> Result<Scratch> {
     Scratch::reserved(cache, &format!("{purpose:?}"))
 }
 
-/// Why the build does not count: it tried to leave its copy, or else one of its commands failed.
+/// Why a project's build cannot be used for the comparison: it tried to reach outside its private
+/// copy of the project, or else one of its commands failed. `None` if neither happened.
 fn problem_of(observed: &Observed, sandbox: &Sandbox) -> Option<Problem> {
     let failure = observed.failure.as_ref();
     let Some(complaint) = sandbox.complaint(failure) else {
@@ -153,8 +158,10 @@ fn refusal(complaint: &str) -> String {
     format!("refusing to compare: {complaint}")
 }
 
-/// Adds a hint to a failure for a missing input, which may lie outside what was copied.
+/// Adds a hint to a build's failure for a missing input. A project is built in a copy of its
+/// `source` folder, so a file above that folder is not there.
 fn with_advice(mut problem: Problem) -> Problem {
+    // An output file that cannot be created gives the same words, but is no missing input.
     if let Problem::Unbuilt { cause, .. } = &mut problem
         && (cause.contains("No such file") || cause.contains("cannot find -l"))
         && !cause.contains("output file")

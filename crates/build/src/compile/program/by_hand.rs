@@ -16,7 +16,8 @@ use crate::compile::nvcc::FLAG_VARIABLES;
 pub const CMAKE_BUILD: &str = "cmake --build build";
 
 /// The shell lines that build the program in the project's folder, with the cell's nvcc first on
-/// `PATH`. With `has_own_targets`, they leave the architectures to the project.
+/// `PATH`. With `has_own_targets`, they leave the architectures to the project. `--dry-run` and
+/// reproducers show them, so that the build can be repeated without cuda-compare.
 pub(crate) fn commands(builder: &Builder, has_own_targets: bool) -> Result<Vec<String>> {
     let program = builder.program;
     let mut recipe = builder.variant.recipe(builder.tools);
@@ -59,7 +60,8 @@ fn as_arguments(words: &[String]) -> String {
         .join("")
 }
 
-/// The shell line that adds these flags to every call of nvcc. `None` if there are no flags.
+/// The shell line that adds a cell's flags to every call of nvcc, for the commands that repeat its
+/// build by hand. `None` if there are no flags.
 fn export_flags(flags: &[String]) -> Option<String> {
     if flags.is_empty() {
         return None;
@@ -70,8 +72,8 @@ fn export_flags(flags: &[String]) -> Option<String> {
     ))
 }
 
-/// The options that tell CMake the recipe's architectures, and whether to compile separably. A
-/// build by hand links the toolkit's own runtime.
+/// The options that tell CMake a cell's architectures, and whether to compile separably, for the
+/// commands that repeat its build by hand. Such a build links the toolkit's own runtime.
 fn cmake_options(recipe: &Recipe) -> Vec<String> {
     let mut options = Vec::new();
     if !recipe.targets.is_empty() {
@@ -89,7 +91,8 @@ fn cmake_options(recipe: &Recipe) -> Vec<String> {
 }
 
 /// Whether the project asks for every one of the cell's targets by itself: in its build files, in
-/// the program's `options` or `build`, or through environment variables.
+/// the program's `options` or `build`, or through environment variables. If so, the commands that
+/// repeat the build by hand can leave the architectures to the project.
 pub(crate) fn names_its_targets(builder: &Builder) -> bool {
     let mut texts = builder.snapshot.build_files(builder.source).collect_vec();
     texts.extend_from_slice(&builder.program.options.0);
@@ -105,7 +108,8 @@ pub(crate) fn names_its_targets(builder: &Builder) -> bool {
         .all(|target| any_names_target(&texts, target))
 }
 
-/// Whether one of the texts asks for this target, on a line that is no comment.
+/// Whether one of the texts, which are a project's build files and options, asks for this GPU
+/// architecture on a line that is no comment. If none does, the cell has to add it.
 fn any_names_target(texts: &[String], target: &Target) -> bool {
     let (Target::MachineCode(Arch { sm, .. }) | Target::Ptx(sm)) = target;
     let pattern = format!(

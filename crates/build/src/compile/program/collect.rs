@@ -58,6 +58,7 @@ pub(super) struct FileTimes {
 
 impl FileTimes {
     /// Notes the times of the files in these folders, apart from those that only a build needs.
+    /// This is done before and after a build, to find what it wrote.
     pub(super) fn of(folders: &[PathBuf]) -> Self {
         let mut by_path = HashMap::new();
         for folder in folders {
@@ -72,7 +73,8 @@ impl FileTimes {
         Self { by_path }
     }
 
-    /// The files in these folders that are new or changed since the times were noted, sorted.
+    /// The files in these folders that are new or changed since the times were noted, sorted. These
+    /// are what a build has made.
     pub(super) fn written_since(&self, folders: &[PathBuf]) -> Vec<PathBuf> {
         Self::of(folders)
             .by_path
@@ -84,7 +86,8 @@ impl FileTimes {
     }
 }
 
-/// Whether only a build needs this file or folder.
+/// Whether only a build needs this file or folder. It is left out of the bundle, since the program
+/// runs without it.
 fn is_intermediate(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     INTERMEDIATE_NAMES.contains(&&*name)
@@ -117,9 +120,9 @@ pub(super) struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    /// Confirms that the cell took effect, and frees the binaries of the folders that they were
-    /// built in. `paths` are the files that the build wrote. The inner error says what did not take
-    /// effect.
+    /// Gathers what is needed to run the program from `paths`, the files that its build wrote. It
+    /// first confirms that the cell's compilers and runtime made the binaries, and the inner error
+    /// says if they did not. It also rewrites their library paths, so that they run from a bundle.
     pub(super) fn collect(&self, paths: &[PathBuf]) -> Result<Result<Products, String>> {
         let written = self.classify(paths);
         let confirmed = confirm::check_binaries(&written.binaries, self.builder, self.stand_in)
@@ -132,6 +135,7 @@ impl Collector<'_> {
         let mut kept = paths.to_vec();
         kept.retain(|path| !has_extension(path, &["a"]) || written.binaries.contains(&path));
         let mut libraries = libraries_for(&kept, &self.library_folders())?;
+        // A library that the build made is among the kept files already.
         for path in &kept {
             libraries.retain(|library| !path.ends_with(&library.name));
         }
@@ -164,6 +168,7 @@ impl Collector<'_> {
     }
 
     /// Sorts the files that the build wrote into those that it made and those that it only copied.
+    /// A copied file, such as a vendor's library, is not expected to come from the cell's nvcc.
     fn classify<'p>(&self, paths: &'p [PathBuf]) -> Written<'p> {
         let prebuilt_digests: BTreeSet<String> = self
             .prebuilt
@@ -182,7 +187,8 @@ impl Collector<'_> {
     }
 
     /// Whether this is a prebuilt file that the build has put in place: one of the project's, which
-    /// have the `prebuilt_digests`, or a library from elsewhere that another nvcc made.
+    /// have the `prebuilt_digests`, or a library from elsewhere that another nvcc made. Its code is
+    /// not the cell's work, so the report lists it as prebuilt.
     fn was_only_copied(&self, path: &Path, prebuilt_digests: &BTreeSet<String>) -> bool {
         let was_linked_here = path
             .canonicalize()
@@ -202,7 +208,8 @@ impl Collector<'_> {
             && confirm::check_compiler(path, self.builder.tools).is_err()
     }
 
-    /// A product for each of these files. Of two at the same place below `{build}`, the first
+    /// Describes each file that the build wrote, with the place that it is to have in the bundle
+    /// below `{build}`, the folder that a run starts in. Of two at the same place, the first
     /// counts.
     fn describe_files(&self, paths: &[PathBuf], binaries: &[&PathBuf]) -> Vec<Product> {
         paths
@@ -217,7 +224,8 @@ impl Collector<'_> {
             .collect()
     }
 
-    /// A file's path below `{build}`.
+    /// A built file's path below whichever of the build's output folders holds it. It gets the same
+    /// path within the program's folder of the bundle.
     fn place_of(&self, path: &Path) -> PathBuf {
         let below = self
             .folders
@@ -261,6 +269,8 @@ impl Collector<'_> {
     }
 
     /// Every file with device code that the program carries or has linked, apart from its binaries.
+    /// The report uses this to say how much of what ran was prebuilt, and so the same in every
+    /// cell.
     fn other_code(&self, written: &Written, libraries: &[SharedLibrary]) -> Vec<CodeFile> {
         let mut found = Vec::new();
         for path in &written.built {
@@ -311,9 +321,13 @@ impl Collector<'_> {
         path.file_name().unwrap_or_default().display().to_string()
     }
 
-    /// Where a linked or loaded file came from. `path` must be its real path.
+    /// Whether a linked or loaded file was made by this build, belongs to the toolkit, or was
+    /// prebuilt. The report lists prebuilt code, since it cannot differ between cells. `path` must
+    /// be the file's real path.
     fn origin_of(&self, path: &Path) -> CodeOrigin {
         if self.is_in_scratch(path) {
+            // A prebuilt file is handed to the build with an old date, which rebuilding would
+            // replace.
             let is_untouched =
                 self.prebuilt.iter().any(|given| given == path) && is_backdated(path);
             return if is_untouched {
@@ -333,8 +347,9 @@ impl Collector<'_> {
         }
     }
 
-    /// The place of the executable to run by default. It is the only one among the `binaries`. If
-    /// none is among them, it is the only one that was `kept`, whose kernels are all in a library.
+    /// The executable to run if the user names none, by its path in the program's folder of the
+    /// bundle. It is the only one among the `binaries`, which have device code. If none is among
+    /// them, it is the only one that was `kept`, whose kernels are all in a library.
     fn only_executable(&self, binaries: &[&PathBuf], kept: &[PathBuf]) -> Option<PathBuf> {
         let mut candidates = binaries.to_vec();
         candidates.retain(|path| is_runnable(path));
@@ -348,8 +363,9 @@ impl Collector<'_> {
     }
 }
 
-/// The files whose machine code is compared, sorted. Of copies, the one with the shortest path
-/// counts. Archives, fatbins and cubins count only where nothing that was linked has a kernel.
+/// Those of the files that a build made whose machine code is compared between cells, sorted. Of
+/// copies, the one with the shortest path counts. Archives, fatbins and cubins count only where
+/// nothing that was linked has a kernel.
 fn binaries_among<'a>(built: &[&'a PathBuf]) -> Vec<&'a PathBuf> {
     let mut files = built.to_vec();
     files.retain(|path| !path.is_symlink());

@@ -15,8 +15,9 @@ use crate::plan::{HostChoice, Tools};
 /// The advice for a build that got past the cell's nvcc.
 pub(super) const REMEDY: &str = "Have the build call plain `nvcc`, or $NVCC";
 
-/// Checks that the build made binaries, and that each has the cell's compilers, targets and
-/// runtime. The error says what did not take effect, and what to change.
+/// Checks that a project's own build made binaries, and that each has the cell's compilers, targets
+/// and runtime, since it may have got round `stand_in`, the toolkit folder that forces them on it.
+/// The error says what did not take effect, and what to change.
 pub(super) fn check_binaries(
     binaries: &[&PathBuf],
     builder: &Builder,
@@ -49,6 +50,7 @@ fn unreadable(error: anyhow::Error) -> String {
 /// Checks that the cell's nvcc has made device code in a binary. Libraries that were linked in may
 /// add code from other compilers, so the cell's need only be among them.
 pub(super) fn check_compiler(binary: &Path, tools: &Tools) -> Result<(), String> {
+    // A cell may use the ptxas of another toolkit, which is then the one that the code names.
     let wanted = tools.ptxas.unwrap_or(tools.toolkit.version).release();
     let embedded = machine_code::embedded(binary).map_err(unreadable)?;
     // Machine code names the ptxas that made it. PTX alone names only its dialect, which several
@@ -72,7 +74,8 @@ pub(super) fn check_compiler(binary: &Path, tools: &Tools) -> Result<(), String>
 }
 
 /// Checks that a binary has code for each of the cell's targets. One is enough if the targets were
-/// only guessed, and none is needed if the cell's flags name architectures themselves.
+/// only guessed, and none is needed if the cell's flags name architectures themselves. A build that
+/// lacks them has got past the cell's nvcc, and would not measure what the cell says.
 fn check_targets(binary: &Path, builder: &Builder) -> Result<(), String> {
     let tools = builder.tools;
     let found = machine_code::embedded(binary).map_err(unreadable)?.targets;
@@ -100,7 +103,8 @@ fn serves(found: &[Target], wanted: Target) -> bool {
     })
 }
 
-/// Checks that a host compiler that the matrix names has signed the binary.
+/// Checks that a host compiler that the matrix names really built the binary, since a project may
+/// call another. Compilers leave their version in the ELF `.comment` section.
 fn check_host_compiler(binary: &Path, tools: &Tools) -> Result<(), String> {
     // Stripping can remove the compilers' names, and then there is nothing to go by.
     if tools.host_choice == HostChoice::Named
@@ -118,8 +122,10 @@ fn check_host_compiler(binary: &Path, tools: &Tools) -> Result<(), String> {
 }
 
 /// Checks that a dynamically linked binary loads the cell's runtime, where that is not the
-/// toolkit's own.
+/// toolkit's own. A project that links in its own way could miss the swap, and the cell would then
+/// measure the wrong runtime.
 fn check_loads_runtime(binary: &Path, tools: &Tools, stand_in: &StandIn) -> Result<(), String> {
+    // The stand-in toolkit that the build was given has a runtime only if one is to be swapped in.
     if stand_in.recipe.runtime.is_some()
         && let Some(runtime) = &tools.runtime
         && elf::section(binary, ".dynamic").is_some()
@@ -134,7 +140,8 @@ fn check_loads_runtime(binary: &Path, tools: &Tools, stand_in: &StandIn) -> Resu
 }
 
 /// Checks that the build linked no CUDA runtime but the cell's. `linked` holds the real paths of
-/// all that a linker opened.
+/// all that a linker opened. With another toolkit's runtime, the timings would be put down to the
+/// wrong release.
 pub(super) fn check_linked_runtime(
     linked: &BTreeSet<PathBuf>,
     tools: &Tools,

@@ -79,7 +79,8 @@ pub(super) fn ptx_name(arch: Arch) -> String {
 }
 
 /// The code that these options of nvcc's ask for, each piece once. The values `native`, `all` and
-/// `all-major` name none.
+/// `all-major` name none. This is what a project wants, which is then fitted to the architectures
+/// of the cell.
 pub(super) fn requested_by(options: &[Taken]) -> Vec<Gencode> {
     let mut codes = Vec::new();
     let mut last_arch = None;
@@ -124,7 +125,8 @@ fn compiled_as(codes: Vec<Gencode>, virtual_arch: Arch) -> Vec<Gencode> {
         .collect()
 }
 
-/// The code for each name such as `sm_90` or `compute_80` in a text, in order.
+/// Parses each name such as `sm_90` or `compute_80` in the value of nvcc's `-arch`, `-code` or
+/// `-gencode`, in order, to learn which code a project asks for.
 fn names_in(text: &str) -> Vec<Gencode> {
     let mut codes = Vec::new();
     for found in CODE_NAME.captures_iter(text) {

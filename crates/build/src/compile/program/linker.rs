@@ -29,7 +29,9 @@ pub(super) fn folder(stand_in: &Path) -> PathBuf {
     stand_in.join("linker")
 }
 
-/// Writes the script into the stand-in toolkit, under each name that a linker may have.
+/// Writes a script that records each call of the linker, under each name that a linker may have, so
+/// that it is known which libraries a build linked. `stand_in` is the folder that the build takes
+/// for the CUDA toolkit.
 pub(super) fn install(stand_in: &Path) -> Result<()> {
     fs_err::create_dir_all(stand_in.join(RECORDS))?;
     fs_err::create_dir_all(folder(stand_in))?;
@@ -42,8 +44,10 @@ pub(super) fn install(stand_in: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Reads and deletes the records of the links since the last call of this function. A record is the
-/// folder of the link and then its arguments, each ended by a NUL.
+/// The files that a build has linked since the last call of this function, which show whether it
+/// used the cell's CUDA runtime and which code was prebuilt. It reads and deletes the records that
+/// a script around the linker left in `stand_in`. A record is the folder of the link and then its
+/// arguments, each ended by a NUL.
 pub(super) fn take_links(stand_in: &Path) -> Links {
     let mut links = Links::default();
     let Ok(records) = stand_in.join(RECORDS).read_dir() else {
@@ -61,7 +65,8 @@ pub(super) fn take_links(stand_in: &Path) -> Links {
 }
 
 impl Links {
-    /// Adds the inputs and the output of one call of the linker, which was made in `folder`.
+    /// Adds the inputs and the output of one call of the linker, which was made in `folder`. They
+    /// later show whether the build linked the cell's CUDA runtime, and which code was prebuilt.
     fn add<'a>(&mut self, folder: &Path, mut words: impl Iterator<Item = &'a OsStr>) {
         let mut search_folders = Vec::new();
         // For each `-l`, this holds the names of the files that would do, the best first.

@@ -46,8 +46,10 @@ const MISSING_FILE_SIGNS: [&str; 5] = [
     "missing",
 ];
 
-/// Takes the executable that the program's `executables` names for this variant, as if it had been
-/// built. The inner error skips a variant for which it names none.
+/// Takes an executable that the user built already, and describes it with its shared libraries as
+/// if it had been built here, so that it is bundled in the same way. The program's `executables`
+/// key names one for each cell. The inner error skips a `variant`, or way of building, for which it
+/// names none.
 pub(super) fn adopt(
     program: &Program,
     variant: &Variant,
@@ -116,6 +118,7 @@ pub(super) fn build(
             libraries.extend(missing);
             continue;
         }
+        // Stop once no file is left to give, or if nvcc refused a source, which no file would mend.
         if withheld.is_empty() || attempt.failed_to_compile {
             return Ok(attempt.outcome);
         }
@@ -133,6 +136,7 @@ pub(super) fn build(
 }
 
 /// The CUDA libraries that an attempt failed for lack of, apart from those that it was `given`.
+/// They are fetched for the next attempt.
 fn newly_missing_libraries(attempt: &Attempt, given: &[String]) -> Vec<String> {
     let Err(problem) = &attempt.outcome else {
         return Vec::new();
@@ -144,8 +148,10 @@ fn newly_missing_libraries(attempt: &Attempt, given: &[String]) -> Vec<String> {
         .collect()
 }
 
-/// Which of the `withheld` compiled files the next attempt gets. A build that stopped early has not
-/// shown what it makes, so it gets only the files that its errors name, if there are any.
+/// Which of the project's compiled files the next attempt at its build gets. They were `withheld`
+/// in case they are leftovers of an earlier build, but may be a vendor's. A build that stopped
+/// early has not shown what it makes, so it gets only the files that its errors name, if there are
+/// any.
 fn files_to_give(attempt: &Attempt, withheld: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
     if attempt.outcome.is_err() {
         let mut asked_for = withheld.clone();
@@ -157,7 +163,8 @@ fn files_to_give(attempt: &Attempt, withheld: &BTreeSet<PathBuf>) -> BTreeSet<Pa
     withheld.clone()
 }
 
-/// Whether an error in the log says that the file is missing, by its name or as `-lNAME`.
+/// Whether an error in the log says that the file is missing, by its name or as `-lNAME`. A
+/// compiled file that was kept from a build is given to the next attempt if so.
 fn is_reported_missing(log: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.split('.').next().unwrap_or_default();

@@ -73,8 +73,9 @@ impl Settings {
     }
 }
 
-/// Reads and deletes the records of the calls since the last call of this function, oldest first.
-/// Each has a file of its own, since builds run several calls at once.
+/// Reads and deletes the records that our wrapper around nvcc has left below `root` since the last
+/// call of this function, oldest first. They tell what a project's build compiled, and what the
+/// cell changed in it. Each call has a file of its own, since builds run several at once.
 pub(super) fn take_records(root: &Path) -> Vec<CallRecord> {
     let Ok(files) = root.join(RECORDS).read_dir() else {
         return Vec::new();
@@ -90,17 +91,20 @@ pub(super) fn take_records(root: &Path) -> Vec<CallRecord> {
     records
 }
 
-/// Handles one call that a project's build has made of the stand-in toolkit at `root`. It applies
-/// the cell's overrides, runs the cell's nvcc or uses the cache, leaves a record, and returns
-/// nvcc's exit status.
+/// Acts as nvcc for one call by a project's build, so that the project is built the cell's way with
+/// no change to its files. `root` is the folder that the build takes for the toolkit. It applies
+/// the cell's flags and architectures, runs the real nvcc or uses the cache, leaves a record for
+/// the checks after the build, and returns nvcc's exit status.
 pub fn pass_on(root: &Path, words: Vec<String>) -> Result<u8> {
     let settings: Settings = serde_json::from_slice(&fs_err::read(root.join(SETTINGS))?)?;
     let folder = std::env::current_dir()?;
+    // A call such as `nvcc --version` compiles nothing, and goes through unchanged.
     if words.iter().any(|word| is_question(word)) {
         let status = settings.call(&words, &folder).command().status();
         return status.map(exit_code).with_context(|| settings.cannot_run());
     }
 
+    // Options in variables and in options files are spelt out, so that they can be rewritten.
     let words = options_file::lift_options(&with_flag_variables(words), &folder, root)?;
     let overrides = Overrides {
         flags: options_file::lift_options(&settings.overrides.flags, &folder, root)?,
@@ -108,6 +112,7 @@ pub fn pass_on(root: &Path, words: Vec<String>) -> Result<u8> {
     };
     let (words, changes) = overrides.rewrite(words);
     let output = arguments::output(&words).map(|name| folder.join(name));
+    // A build may write only within its scratch folder.
     if let Some(output) = &output
         && let Some(forbidden) = forbidden_output(output, &settings.scratch)
     {
@@ -136,9 +141,11 @@ fn with_flag_variables(words: Vec<String>) -> Vec<String> {
     [flags_in(prepended), words, flags_in(appended)].concat()
 }
 
-/// Takes the call's outputs from the cache, or else runs it and caches them. It returns the exit
-/// status, and fills in the record's inputs and log, and whether the cache was used.
+/// Takes the outputs of one nvcc call in a project's build from the cache, or else runs it and
+/// caches them. It returns the exit status, and fills in the record's inputs and log, and whether
+/// the cache was used.
 fn run_or_restore(call: &Call, settings: &Settings, record: &mut CallRecord) -> Result<u8> {
+    // Preprocessing finds the files that the call reads, and its key in the cache.
     let preprocessed = Preprocessed::of(call, None);
     if let Some(preprocessed) = &preprocessed {
         record.inputs.clone_from(&preprocessed.inputs);

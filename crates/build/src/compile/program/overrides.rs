@@ -48,8 +48,9 @@ pub(super) struct Changes {
 }
 
 impl Overrides {
-    /// Gives the arguments of a call the cell's host compiler, runtime, flags and architectures. It
-    /// returns the new arguments, and what was changed.
+    /// Gives a project's own call of nvcc the cell's host compiler, runtime, flags and
+    /// architectures. It returns the new arguments, and what was changed, which the report tells
+    /// the user.
     pub(super) fn rewrite(&self, mut words: Vec<String>) -> (Vec<String>, Changes) {
         let mut changes = Changes::default();
         self.set_host_compiler(&mut words, &mut changes);
@@ -57,6 +58,7 @@ impl Overrides {
             take(&mut words, &RUNTIME_OPTIONS);
             words.extend(["-cudart=shared".into(), format!("-L{}", folder.display())]);
         }
+        // Only ptxas knows how much a kernel spills, so it is always asked to say.
         words.push(recipe::REPORT_SPILLS.into());
         if recipe::sets_targets(&self.flags) {
             // The cell's flags name the architectures themselves.
@@ -95,6 +97,7 @@ impl Overrides {
         let mut words = original.clone();
         let requested = gencode::requested_by(&take(&mut words, &TARGET_OPTIONS));
         changes.rejected = self.unknown_names(&requested);
+        // PTX or OptiX IR suits any GPU, so the project's choice stands if the toolkit knows it.
         let is_portable = has(&words, &PORTABLE_OUTPUTS);
         if is_portable && !requested.is_empty() && changes.rejected.is_empty() {
             return original;
@@ -111,6 +114,7 @@ impl Overrides {
         changes.dropped = difference(&before, &after);
         changes.added = difference(&after, &before);
 
+        // Under the cell's `-dlto`, even the right architectures may need to be spelt differently.
         if codes == requested && !has(&self.flags, &LTO_OPTIONS) {
             return original;
         }
@@ -131,7 +135,8 @@ impl Overrides {
     }
 
     /// The names of the architectures in these codes that the toolkit does not know. Where a code's
-    /// virtual architecture is unknown, only that is named.
+    /// virtual architecture is unknown, only that is named. The report gives them as the reason why
+    /// the project does not build as written.
     fn unknown_names(&self, codes: &[Gencode]) -> Vec<String> {
         let mut names = Vec::new();
         for code in codes {
@@ -157,6 +162,7 @@ impl Overrides {
         }
         let mut codes = requested.to_vec();
         codes.retain(|code| picked_sms.contains(&code.arch.sm) && self.knows(code));
+        // If no GPU and no `arch` chose the targets, they are a guess, and serving one is enough.
         if self.any_target_will_do && !codes.is_empty() {
             return codes;
         }
@@ -171,6 +177,7 @@ impl Overrides {
             match *target {
                 Target::MachineCode(arch) => {
                     codes.push(Gencode::new(kind, arch));
+                    // The last target also gets PTX, which the driver can compile for later GPUs.
                     if self.targets.last() == Some(target) {
                         codes.push(Gencode::new(CodeKind::Ptx, arch));
                     }
@@ -184,7 +191,8 @@ impl Overrides {
     }
 
     /// The newest architecture among the `requested` codes whose machine code runs on the target. A
-    /// target with a suffix, such as `sm_90a`, takes only code for exactly that.
+    /// target with a suffix, such as `sm_90a`, takes only code for exactly that. That is the code
+    /// which the driver would pick, so it is the one to keep of those that a project asks for.
     fn best_sm_for(&self, target: Target, requested: &[Gencode]) -> Option<u32> {
         let Target::MachineCode(gpu) = target else {
             return None;
@@ -211,7 +219,8 @@ fn narrow_to_one_file(codes: &mut Vec<Gencode>, requested: &[Gencode], wants_ptx
 }
 
 /// The PTX that `codes` lack for their machine code. Machine code that is compiled as another
-/// virtual architecture gets none.
+/// virtual architecture gets none. `remedy` recompiles kernels from their PTX, so it needs that in
+/// the binary.
 fn missing_ptx(codes: &[Gencode]) -> Vec<Gencode> {
     codes
         .iter()
@@ -277,6 +286,8 @@ mod tests {
 
     use super::*;
 
+    /// The overrides of a cell with these architectures and nvcc flags, each separated by spaces,
+    /// whose toolkit knows sm_75 to sm_100.
     fn overrides(targets: &str, flags: &str) -> Overrides {
         Overrides {
             targets: targets
@@ -315,6 +326,7 @@ mod tests {
                 "sm_90",
                 "-ccbin mpicxx -cudart shared -arch compute_80 -code sm_90",
             ),
+            // Machine code for sm_80 runs on sm_86, and older PTX runs on any later GPU.
             ("sm_86", "-arch=sm_80"),
             ("sm_90", "-ptx -arch=compute_75"),
         ] {
@@ -331,6 +343,7 @@ mod tests {
     fn other_architectures_are_dropped_and_a_missing_one_is_added() {
         let sm_90 = "-gencode=arch=compute_90,code=sm_90";
         let with_ptx = format!("{sm_90} -gencode=arch=compute_90,code=compute_90");
+        // Each row has the cell's flags, the project's call, and the call that an sm_90 cell makes.
         for (flags, line, expected) in [
             ("", "a.cu", "a.cu -arch=sm_90"),
             ("", "-arch=native a.cu", "a.cu -arch=sm_90"),
@@ -352,7 +365,9 @@ mod tests {
                 "-c -gencode arch=compute_90a,code=sm_90a",
                 "-c -rdc=true -gencode=arch=compute_90a,code=lto_90a",
             ),
+            // An architecture among the cell's flags overrules its target.
             ("-arch=sm_75", "-arch=sm_90 -O3", "-O3 -arch=sm_75"),
+            // This `-arch=sm_80` is meant for ptxas, so it stays.
             ("", "-Xptxas -arch=sm_80", "-Xptxas -arch=sm_80 -arch=sm_90"),
         ] {
             let (words, _) = rewritten(&overrides("sm_90", flags), line);
@@ -362,6 +377,7 @@ mod tests {
 
     #[test]
     fn an_architecture_that_the_toolkit_lacks_is_named_and_left_out() {
+        // The test's toolkit knows nothing older than sm_75.
         let line = "-gencode arch=compute_70,code=\"sm_70,compute_70\" -gencode arch=compute_90,code=sm_90";
         let (words, changes) = rewritten(&overrides("sm_90", ""), line);
         assert_eq!(words, "-gencode=arch=compute_90,code=sm_90");
@@ -371,12 +387,15 @@ mod tests {
         );
     }
 
+    /// `remedy` recompiles kernels from their PTX, so `keeps_ptx` must add that to a call that asks
+    /// only for machine code.
     #[test]
     fn for_remedies_machine_code_gets_its_ptx() {
         let overrides = Overrides {
             keeps_ptx: true,
             ..overrides("sm_90", "")
         };
+        // A plain `-arch` brings PTX already.
         assert_eq!(rewritten_line(&overrides, "-arch=sm_90"), "-arch=sm_90");
         let (words, _) = rewritten(&overrides, "-gencode arch=compute_90a,code=sm_90a");
         assert_eq!(
@@ -385,6 +404,8 @@ mod tests {
         );
     }
 
+    /// With no GPU and no `arch`, the cell's architectures are only a guess. None is then added to
+    /// a project that serves one of them already.
     #[test]
     fn with_no_gpu_in_mind_the_projects_own_choice_is_enough() {
         let asked = overrides("sm_80 sm_90", "");
@@ -395,6 +416,7 @@ mod tests {
         assert_eq!(rewritten_line(&guessed, "-arch=sm_90a"), "-arch=sm_90a");
         let (_, changes) = rewritten(&asked, "-arch=sm_90a");
         assert_eq!(changes.added, ["sm_80"]);
+        // A project that makes no choice gets both, with its `-dlto` spelt as `code=lto_N`.
         let (words, _) = rewritten(&guessed, "-dc -dlto");
         assert!(
             words.contains("code=lto_80")
@@ -446,6 +468,7 @@ mod tests {
             let (mut after, _) = overrides.rewrite(words);
             take(&mut before, &TARGET_OPTIONS);
             let codes = gencode::requested_by(&take(&mut after, &TARGET_OPTIONS));
+            // The last word is the `-Xptxas=-v` that every call gains.
             prop_assert_eq!(&after[..after.len() - 1], before);
             prop_assert!(codes.iter().all(|code| overrides.knows(code)), "{:?}", codes);
             for gpu in targets.split(' ').map(|name| name.parse::<Arch>().unwrap()) {

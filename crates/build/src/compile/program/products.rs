@@ -65,7 +65,8 @@ impl Products {
         self.files.iter().filter(|file| file.is_binary)
     }
 
-    /// Copies the files to `folder`, and frees the folder that they were built in.
+    /// Copies the files to `folder`, and frees the folder that they were built in. A bisection
+    /// keeps the files for its later steps, while the next build may need that folder.
     pub(crate) fn moved_to(mut self, folder: &Path) -> Result<Self> {
         for Product { place, path, .. } in &mut self.files {
             let moved = folder.join(place);
@@ -80,7 +81,7 @@ impl Products {
     }
 
     /// The names of the shared libraries that the program loads and does not carry, beside the
-    /// driver.
+    /// driver. The user is told that the GPU machine must have them.
     pub(crate) fn needs(&self) -> Vec<String> {
         let own = self.files.iter().map(|file| file.path.as_path());
         let libraries = self.libraries.iter().map(|library| library.path.as_path());
@@ -97,7 +98,8 @@ impl Products {
     }
 }
 
-/// The libraries that these files load from their own library paths or from `folders`.
+/// The libraries that these files load from their own library paths or from `folders`. A bundle
+/// carries them, since the GPU machine may have no toolkit.
 pub(super) fn libraries_for(files: &[PathBuf], folders: &[PathBuf]) -> Result<Vec<SharedLibrary>> {
     let mut libraries = Vec::new();
     for file in files {
@@ -119,7 +121,9 @@ pub(super) fn libraries_for(files: &[PathBuf], folders: &[PathBuf]) -> Result<Ve
 }
 
 /// Describes a file that holds device code or compiles it, such as NVRTC. `None` for any other
-/// file. The kernels of the toolkit's files and of very large ones are not listed.
+/// file. The kernels of the toolkit's files and of very large ones are not listed. The report uses
+/// this to say whether the kernels that ran came from the cell's build, from its toolkit, or from a
+/// prebuilt file.
 pub(crate) fn code_file(name: &str, path: &Path, origin: CodeOrigin) -> Option<CodeFile> {
     let lists_kernels =
         origin != CodeOrigin::Toolkit && path.metadata().ok()?.len() <= MAX_READ_BYTES;

@@ -16,9 +16,10 @@ const MAX_WARNINGS: usize = 200;
 const MAX_WARNING_LENGTH: usize = 300;
 const WARNING_SIGNS: [&str; 3] = [": warning", "nvcc warning", "ptxas warning"];
 
-/// The remarks on a build that made these calls of nvcc. `log` is all that the build printed, and
-/// `copy` is where its source was. `cmake_chose` says that the project names no architectures, so
-/// that CMake took them from the stand-in.
+/// What the report says of a project's build that made these calls of nvcc: the architectures that
+/// the toolkit rejected, what the cell changed, and the warnings. `log` is all that the build
+/// printed, and `copy` is where its source was. `cmake_chose` says that the project names no
+/// architectures, so that CMake took the cell's.
 pub(super) fn of(
     calls: &[CallRecord],
     builder: &Builder,
@@ -33,7 +34,8 @@ pub(super) fn of(
     }
 }
 
-/// The names in one field of the changes to all calls, each once.
+/// One kind of change that a cell made to a project's calls of nvcc, such as the architectures that
+/// it dropped, over all calls and each once. The report lists these.
 fn gather(calls: &[CallRecord], field: fn(&Changes) -> &[String]) -> Vec<String> {
     calls
         .iter()
@@ -45,7 +47,7 @@ fn gather(calls: &[CallRecord], field: fn(&Changes) -> &[String]) -> Vec<String>
 
 /// A phrase for each way in which the cell's build differs from the project's own. Where
 /// `cmake_chose` the architectures, the calls had the cell's already, though the project never
-/// asked for them.
+/// asked for them. The report shows these, so that the user knows what was really measured.
 fn describe_changes(calls: &[CallRecord], tools: &Tools, cmake_chose: bool) -> Vec<String> {
     let dropped = gather(calls, |changes| &changes.dropped);
     let mut added = gather(calls, |changes| &changes.added);
@@ -81,8 +83,8 @@ fn describe_changes(calls: &[CallRecord], tools: &Tools, cmake_chose: bool) -> V
     phrases
 }
 
-/// The distinct warnings in a build's log, limited in number and length. Their paths are made
-/// relative to the project's `copy`.
+/// The distinct warnings in a build's log, limited in number and length. The report lists those
+/// that are new in a cell, so their paths are made relative to that cell's `copy` of the project.
 fn warnings_in(log: &str, copy: &Path) -> Vec<String> {
     let prefix = format!("{}/", copy.display());
     let is_warning = |line: &&str| WARNING_SIGNS.iter().any(|sign| line.contains(sign));

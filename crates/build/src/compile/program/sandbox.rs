@@ -60,7 +60,8 @@ struct Stamp {
 
 impl<'a> Sandbox<'a> {
     /// A sandbox for a build that may write in `scratch` and in `also_writable`. It uses Landlock
-    /// where it can, and otherwise watches the user's files.
+    /// where it can, and otherwise watches the user's files. Either way, a build cannot change the
+    /// user's project unnoticed, or pass its outputs on to another cell.
     pub(super) fn new(
         builder: &Builder<'a>,
         scratch: &'a Path,
@@ -118,6 +119,7 @@ impl<'a> Sandbox<'a> {
         let mut command = Command::new(given.get_program());
         command.args(given.get_args().map(|word| self.redirect(word, copy)));
         for (name, value) in std::env::vars_os() {
+            // `HOME` is inherited as it is, even if it lies in the project.
             if name != "HOME" {
                 command.env(name, self.redirect(&value, copy));
             }
@@ -136,14 +138,16 @@ impl<'a> Sandbox<'a> {
             .env("XDG_CACHE_HOME", self.scratch.join("cache"))
             .envs(NO_COMPILER_CACHE)
             .env("PYTHONDONTWRITEBYTECODE", "1");
+        // These name folders that other cells use too, or belong to a `make` that started us.
         for name in SHARED_FOLDER_VARIABLES.iter().chain(&MAKE_VARIABLES) {
             command.env_remove(name);
         }
         command
     }
 
-    /// Points the paths in `text` that name the user's project at its `copy`. Text that is not
-    /// UTF-8 stays as it is.
+    /// Points the paths in `text`, which is a build's argument or variable, at the `copy` of the
+    /// user's project, so that the build leaves the original alone. Text that is not UTF-8 stays as
+    /// it is.
     fn redirect(&self, text: &OsStr, copy: &Path) -> OsString {
         match text.to_str() {
             Some(text) => self
@@ -197,6 +201,7 @@ fn download_folders() -> Vec<PathBuf> {
 /// The user's files that a build must not reach by their absolute paths: what an earlier build may
 /// have left, and for a commit, all that the checkout has another version of.
 fn forbidden_originals(snapshot: &Snapshot, source: &Path) -> Vec<PathBuf> {
+    // `compiled_files` are the products of the user's own builds, which no cell may reuse.
     let mut paths: Vec<PathBuf> = snapshot
         .compiled_files(source)
         .map(|path| snapshot.origin.join(path))
@@ -210,7 +215,9 @@ fn forbidden_originals(snapshot: &Snapshot, source: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The present stamp of each watched file of the user's project.
+/// The size and time of change of each watched file in the user's project. Where Landlock cannot
+/// confine a build, these are compared before and after it, to catch one that wrote outside its
+/// copy.
 fn stamps(snapshot: &Snapshot, source: &Path) -> BTreeMap<PathBuf, Stamp> {
     let mut stamps = BTreeMap::new();
     for path in watched_files(snapshot, source) {

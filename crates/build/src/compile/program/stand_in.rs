@@ -54,8 +54,10 @@ pub(crate) struct StandIn {
 }
 
 impl StandIn {
-    /// Makes the stand-in for the builder's toolkit, completed with these `libraries`. It is made
-    /// in `scratch`, the folder in which the build may write.
+    /// Makes a folder that a project's build takes for an installed CUDA toolkit, so that it uses
+    /// the cell's compiler and flags with no change to the project. The folder is made in
+    /// `scratch`, where the build may write. `libraries` are further CUDA libraries that the build
+    /// is to find.
     pub(crate) fn create(
         scratch: &Path,
         builder: &Builder,
@@ -73,6 +75,7 @@ impl StandIn {
         let settings = Settings {
             compiler: Compiler::of(builder.tools),
             overrides: stand_in.overrides(builder),
+            // Where the cost of building is what is compared, every call must really compile.
             cache: if builder.plan.times_builds {
                 None
             } else {
@@ -84,7 +87,9 @@ impl StandIn {
         Ok(stand_in)
     }
 
-    /// Makes the folders of an installed toolkit. All but `bin` are links to the real toolkit's.
+    /// Lays out the folders in which build systems expect a toolkit's headers and libraries, as
+    /// links to the real toolkit's. Only `bin` is a folder of its own, since it gets our wrappers
+    /// around the tools.
     fn link_folders(&self, toolkit: &Toolkit) -> Result<()> {
         let root = &self.root;
         let arch = std::env::consts::ARCH.replace("aarch64", "sbsa");
@@ -110,7 +115,8 @@ impl StandIn {
     }
 
     /// Fills `bin` with all but nvcc: the toolkit's other programs, and the cell's Python and host
-    /// compilers where it has its own.
+    /// compilers where it has its own. `bin` comes first on a build's `PATH`, so these are the ones
+    /// that it finds.
     fn add_tools(&self, builder: &Builder) -> Result<()> {
         for tool in OTHER_TOOLS {
             self.add_alias(tool, &shell_line(&builder.tools.toolkit.command(tool)))?;
@@ -133,7 +139,8 @@ impl StandIn {
         Ok(())
     }
 
-    /// Adds a tool under each of these names that runs `compiler` and links portably.
+    /// Adds a script to the build's `PATH`, under each of these names, that runs `compiler` and
+    /// links its C++ library statically. The GPU machine may have an older one.
     fn add_host_compiler(&self, names: [&str; 2], compiler: &Path) -> Result<()> {
         let command = format!(
             "{} {PORTABLE_LINK_FLAGS}",
@@ -153,7 +160,8 @@ impl StandIn {
         self.add_alias("nvcc", &format!("{own} {} {root} --", nvcc::SUBCOMMAND))
     }
 
-    /// What the stand-in's nvcc is to change in each call.
+    /// What our wrapper around nvcc is to change in each call that the project's build makes, so
+    /// that it compiles with the cell's architectures, flags, host compiler and runtime.
     fn overrides(&self, builder: &Builder) -> Overrides {
         let tools = builder.tools;
         let mut host_compiler = self.recipe.host_compiler.clone();
@@ -164,6 +172,7 @@ impl StandIn {
         Overrides {
             targets: tools.targets.clone(),
             any_target_will_do: tools.targets_are_guessed,
+            // A bundle with a kit for recompiling kernels needs their PTX in its binaries.
             keeps_ptx: builder.plan.packs_kit,
             supported: tools.toolkit.archs.clone(),
             flags: self.recipe.flags.clone(),
@@ -208,7 +217,8 @@ impl StandIn {
         folders
     }
 
-    /// The options that make CMake's configure step use the stand-in.
+    /// The options that make CMake's configure step take this folder for the CUDA toolkit, so that
+    /// the project is built with the cell's nvcc and settings.
     pub(crate) fn cmake_options(&self) -> Vec<String> {
         let mut options = vec![
             format!("-DCMAKE_CUDA_COMPILER={}", self.tool("nvcc").display()),
@@ -222,8 +232,9 @@ impl StandIn {
         options
     }
 
-    /// A command that runs `program` in `folder`, with the variables that lead a build to the
-    /// stand-in's tools, headers and libraries.
+    /// A command that runs a step of the project's build, `program`, in `folder`. Its variables
+    /// make the build take this stand-in for the CUDA toolkit, and so use the cell's tools, headers
+    /// and libraries.
     pub(crate) fn command(&self, program: &str, folder: &Path) -> Result<Command> {
         let mut command = Command::new(program);
         command.current_dir(folder);
@@ -252,7 +263,8 @@ impl StandIn {
         Ok(command)
     }
 
-    /// Puts the stand-in's folders first in each of the command's search paths, such as `PATH`.
+    /// Puts the stand-in's folders first in each of the command's search paths, such as `PATH`. A
+    /// project's build then finds the cell's toolkit before any other on this machine.
     fn set_search_paths(&self, command: &mut Command) -> Result<()> {
         // The headers are found without `-I`, as for a toolkit in /usr. A Makefile that finds
         // /usr/bin/nvcc counts on that.
@@ -276,8 +288,9 @@ impl StandIn {
     }
 }
 
-/// The variant's recipe without what a project may choose for itself, and with the folders of these
-/// libraries.
+/// The settings that a cell forces on a project's build, with the folders of these CUDA libraries
+/// added. The runtime and the host compiler are left to the project, unless the cell needs
+/// particular ones.
 fn forced_recipe(builder: &Builder, libraries: Vec<Library>) -> Recipe {
     let tools = builder.tools;
     let mut recipe = builder.variant.recipe(tools);
@@ -309,7 +322,8 @@ pub(super) fn replace_native<'t>(text: &'t str, recipe: &Recipe) -> Cow<'t, str>
     NATIVE.replace_all(text, format!("${{1}}{arch}"))
 }
 
-/// Points a build file's own paths to nvcc, and to a toolkit, at the toolkit in `root`.
+/// Points a build file's own paths to nvcc, and to a toolkit, at the toolkit in `root`. A project
+/// that hard-codes `/usr/local/cuda` would otherwise be built with the same toolkit in every cell.
 pub fn redirect_toolkit_paths<'t>(text: &'t str, root: &Path) -> Cow<'t, str> {
     // The groups are what comes before the path, the path if it is nvcc's, and the next letter if
     // the name goes on.
@@ -334,8 +348,8 @@ pub fn redirect_toolkit_paths<'t>(text: &'t str, root: &Path) -> Cow<'t, str> {
     })
 }
 
-/// The options for those parts of a recipe that CMake must be told itself, because it links without
-/// nvcc.
+/// The options for those of a cell's settings that CMake must be told itself, because it links
+/// without nvcc: separable compilation, and a shared runtime.
 pub(super) fn cmake_options_for(recipe: &Recipe) -> Vec<String> {
     let mut options = Vec::new();
     if recipe::sets_rdc(&recipe.flags) {
@@ -347,7 +361,8 @@ pub(super) fn cmake_options_for(recipe: &Recipe) -> Vec<String> {
     options
 }
 
-/// The C compiler that lies beside a C++ compiler, or the C++ compiler itself if there is none.
+/// The C compiler that lies beside a C++ compiler, or the C++ compiler itself if there is none. A
+/// project's C files are then built by the same release as its C++ files.
 fn c_compiler(cxx: &Path) -> PathBuf {
     let name = cxx.file_name().unwrap_or_default().to_string_lossy();
     let sibling = cxx.with_file_name(

@@ -72,8 +72,9 @@ impl<'a> BuildSystem<'a> {
         }
     }
 
-    /// The commands that build the program with the stand-in toolkit. They start in the folder
-    /// `top`, and leave their products in `output`.
+    /// The commands that build the program for one cell. `stand_in` is the folder that they take
+    /// for the CUDA toolkit, which leads to the cell's. They start in the folder `top`, and leave
+    /// what they make in `output`.
     pub(crate) fn commands(
         self,
         program: &Program,

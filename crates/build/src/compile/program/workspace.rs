@@ -51,9 +51,10 @@ pub(super) struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    /// Makes the stand-in toolkit and the project's copy in `scratch`. Paths to a toolkit in the
-    /// copy's build files are pointed at the stand-in. Of the project's compiled files, the copy
-    /// gets only those in `prebuilt`.
+    /// Prepares one cell's build in `scratch`: a copy of the project, and a stand-in for the CUDA
+    /// toolkit that leads to the cell's. Paths to a toolkit in the copy's build files are pointed
+    /// at the stand-in. Of the project's compiled files, the copy gets only those in `prebuilt`,
+    /// since a leftover would give every cell the same code.
     pub(super) fn create(
         builder: &'a Builder<'a>,
         scratch: &Path,
@@ -62,6 +63,7 @@ impl<'a> Workspace<'a> {
         prebuilt: &'a BTreeSet<PathBuf>,
     ) -> Result<Self> {
         let stand_in = StandIn::create(scratch, builder, libraries, cache)?;
+        // CMake's `native` architecture is replaced too, since there may be no GPU to ask.
         let rewrite = |text: &str| {
             replace_native(
                 &redirect_toolkit_paths(text, &stand_in.root),
@@ -71,6 +73,7 @@ impl<'a> Workspace<'a> {
         };
         let options = CopyOptions {
             prebuilt: prebuilt.clone(),
+            // These are the source changes that `remedy` tries, if any.
             edits: Some(&builder.plan.edits),
             rewrite: Some(&rewrite),
         };
@@ -94,7 +97,8 @@ impl<'a> Workspace<'a> {
         without_dots(&self.copy.join(&self.builder.program.folder.0))
     }
 
-    /// The folders in which the build may leave products. A run sees them as one.
+    /// The folders in which the build may leave files that the program needs. Their files are
+    /// merged into one folder of the bundle.
     fn product_folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.output.clone()];
         // A CMake project may put its executables beside its sources.
@@ -104,7 +108,9 @@ impl<'a> Workspace<'a> {
         folders
     }
 
-    /// Runs the build's commands in the sandbox, up to the first that fails.
+    /// Runs the build's commands in the sandbox, up to the first that fails. It notes their cost
+    /// and their calls of nvcc and the linker, which later show whether the cell's toolkit made the
+    /// binaries.
     pub(super) fn run_commands(&self, sandbox: &Sandbox) -> Result<Observed> {
         let mut observed = Observed {
             times_before: FileTimes::of(&self.product_folders()),
@@ -135,8 +141,9 @@ impl<'a> Workspace<'a> {
         Ok(observed)
     }
 
-    /// Those of the `withheld` files that the build made, or asked nvcc to make. The paths are
-    /// those in the snapshot.
+    /// Those of the project's `withheld` compiled files that the build made itself, or asked nvcc
+    /// to make. These are leftovers of an earlier build and not a vendor's, so no later attempt
+    /// gets them. The paths are those in the snapshot.
     pub(super) fn made_among(
         &self,
         withheld: &BTreeSet<PathBuf>,
@@ -156,8 +163,9 @@ impl<'a> Workspace<'a> {
         made
     }
 
-    /// Collects what a successful build has made. The inner error says why the products are not the
-    /// cell's.
+    /// Collects what a successful build has made, for the bundle. The inner error says why it
+    /// cannot stand for the cell, such as that another nvcc made it, or that it read the user's
+    /// checkout in place of its commit.
     pub(super) fn products(&self, observed: &Observed) -> Result<Result<Products, String>> {
         let Observed { calls, links, .. } = observed;
         let read_by_nvcc: BTreeSet<&Path> = calls
@@ -202,12 +210,14 @@ impl<'a> Workspace<'a> {
     }
 
     /// Records in `products` how to repeat the build by hand, what was changed in it, and its cost.
+    /// Reports and reproducers show these.
     fn describe_build(&self, observed: &Observed, products: &mut Products) -> Result<()> {
         let builder = self.builder;
         let calls = &observed.calls;
         let cost = Cost::total(&observed.costs);
         // CMake may have only repeated the architectures that it learnt from the stand-in.
         let cmake_chose = self.system == BuildSystem::CMake && !by_hand::names_its_targets(builder);
+        // The project names its architectures itself if our nvcc wrapper had none to add.
         let has_own_targets =
             !cmake_chose && calls.iter().all(|call| call.changes.added.is_empty());
         products.commands = by_hand::commands(builder, has_own_targets)?;
@@ -222,7 +232,8 @@ impl<'a> Workspace<'a> {
 
     /// The C, C++ and CUDA sources that the build read, by their paths in the snapshot. nvcc tells
     /// which it read, and for other compilers the time of access does, where the file system keeps
-    /// one.
+    /// one. Between commits, a change to such a source needs no timing if the binaries stay the
+    /// same.
     fn compiled_sources(&self, read_by_nvcc: &BTreeSet<&Path>) -> BTreeSet<PathBuf> {
         let read_by_nvcc: BTreeSet<PathBuf> = read_by_nvcc
             .iter()
@@ -246,7 +257,8 @@ impl<'a> Workspace<'a> {
     }
 }
 
-/// Whether a regular file has been read since it was copied, which cleared its time of access.
+/// Whether a regular file has been read since it was copied, which cleared its time of access. That
+/// shows which sources a compiler other than nvcc has read.
 fn was_accessed(path: &Path) -> bool {
     let Ok(file) = path.symlink_metadata() else {
         return false;

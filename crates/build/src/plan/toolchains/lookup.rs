@@ -61,8 +61,10 @@ pub fn latest(store: &Store, notes: &mut Vec<String>) -> Result<Version, String>
     Ok(newest)
 }
 
-/// The tools that `spec` describes, with another toolkit's ptxas if it asks for that. They have no
-/// targets or host compiler yet. The inner error is why they cannot be had.
+/// Finds or fetches the compiler and runtime that `spec` describes for a toolkit of the matrix. It
+/// swaps in another toolkit's ptxas if `spec` asks for that, which tells the effect of ptxas from
+/// that of the front end. The tools have no targets or host compiler yet. The inner error is why
+/// they cannot be had.
 pub(super) fn tools_for(
     spec: &CustomToolkit,
     matrix: &Matrix,
@@ -102,7 +104,8 @@ fn find(
     }
 }
 
-/// Finds or fetches the toolkit, the runtime and the swapped libraries that `spec` names.
+/// Finds or fetches the toolkit, the runtime and the swapped libraries that `spec` names. The
+/// targets and the host compiler are left open, since they are chosen for all toolkits together.
 fn fetch_tools(
     spec: &CustomToolkit,
     store: &Store,
@@ -129,7 +132,9 @@ fn fetch_tools(
     })
 }
 
-/// Gets a toolkit by its release, or else at its path or behind its wrapper.
+/// Gets the toolkit that an entry of the matrix describes: by its release, which is fetched if need
+/// be, or else at its path. A wrapper is a command that its tools run behind, such as one that
+/// enters a container.
 fn fetch_toolkit(
     spec: &CustomToolkit,
     store: &Store,
@@ -139,6 +144,7 @@ fn fetch_toolkit(
         return store.toolkit(version);
     }
     let mut wrapper = spec.wrapper.0.clone();
+    // A relative path to the wrapper starts at the matrix's folder.
     if let Some(program) = wrapper.first_mut()
         && program.contains('/')
     {

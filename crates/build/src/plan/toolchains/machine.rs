@@ -92,7 +92,8 @@ impl Machine {
     }
 }
 
-/// Those of the common architectures that every usable toolkit knows.
+/// Those of the common architectures that every usable toolkit knows. They are built for when there
+/// is no GPU to ask and the user names none.
 fn common_archs(entries: &[Entry]) -> Vec<Arch> {
     let mut sms = COMMON_SMS.to_vec();
     for entry in entries {

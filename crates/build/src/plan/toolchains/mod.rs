@@ -81,7 +81,8 @@ pub(super) fn resolve(
         .collect())
 }
 
-/// The toolkit axis for a matrix that builds nothing. Its values are only names, with no tools.
+/// The toolkits of a matrix that builds nothing, such as one of ready-made executables. They only
+/// give the cells their names, so no compiler is looked for.
 pub(super) fn names_only(request: &Request) -> Result<ToolsByName> {
     let mut toolkits = ToolsByName::new();
     for (name, _) in &request.toolkits {
@@ -92,7 +93,9 @@ pub(super) fn names_only(request: &Request) -> Result<ToolsByName> {
 }
 
 impl ToolkitAxis<'_> {
-    /// Adds the toolkit that has this name. `custom` says how to find it, where the name does not.
+    /// Adds the toolkit that has this name to those that are compared. `custom` says how to find
+    /// it, where the name does not. One that cannot be had is added with the reason, so that its
+    /// cells are reported as unmeasured.
     fn add(&mut self, name: &str, custom: Option<&CustomToolkit>) -> Result<()> {
         if let Some(spec) = custom {
             return self.add_spec(name, spec);
@@ -171,6 +174,7 @@ impl ToolkitAxis<'_> {
     }
 
     /// Notes each installed nvcc of the wanted release that lost to `tools` for lack of a runtime.
+    /// The user might otherwise wonder why their own installation was not used.
     fn note_partial_toolkits(&mut self, name: &str, spec: &CustomToolkit, tools: &Tools) {
         if let Some(version) = spec.compiler
             && tools.toolkit.runtime.is_some()
@@ -215,7 +219,9 @@ pub fn unique_name(given: &str, release: &str, is_taken: impl Fn(&str) -> bool) 
     name
 }
 
-/// One note for each caveat that applies to any toolkit, which names all that it applies to.
+/// The report's warnings about toolkits that measure something else than their names suggest, such
+/// as a swapped runtime. There is one note for each caveat, which names all the toolkits that it
+/// applies to.
 fn caveat_notes(entries: &[Entry]) -> Vec<String> {
     let mut names_by_caveat: IndexMap<String, Vec<&str>> = IndexMap::new();
     for entry in entries {

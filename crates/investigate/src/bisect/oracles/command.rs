@@ -40,7 +40,9 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// An oracle that runs the shell command `line`.
+    /// Sets up the test of `bisect --command`, which tells a good toolkit or commit from a bad one
+    /// by the exit status of the shell command `line`. `supply` provides each toolkit or checkout,
+    /// and `journal` keeps the answers, so that a search that was stopped can go on.
     pub fn new(supply: &'a Supply, journal: &'a mut Journal, line: &str) -> Self {
         Self {
             supply,
@@ -57,8 +59,10 @@ impl<'a> Command<'a> {
         })
     }
 
-    /// Runs the command under the candidate `name`, unless the journal has its exit code already.
-    /// For a commit, the command runs in a checkout of it. An error stops the whole search.
+    /// Runs the user's `bisect --command` under the toolkit or commit `name`, whose tools `variant`
+    /// gives, unless an interrupted search saved its exit code. For a commit, the command runs in a
+    /// checkout of it. The inner error says why this one cannot be tested, and the outer one stops
+    /// the whole search.
     fn test(&mut self, name: &str, variant: &Variant) -> Result<Outcome> {
         let tools = match &variant.tools {
             Ok(tools) => tools,
@@ -95,8 +99,8 @@ impl<'a> Command<'a> {
     }
 }
 
-/// Runs a shell command in `folder` with the tools of the candidate `name`, and returns its exit
-/// code. An interruption or a crash is an error.
+/// Runs the user's `bisect --command` in `folder` with the tools of the toolkit or commit `name`,
+/// and returns its exit code. An interruption or a crash is an error.
 fn run(line: &str, name: &str, tools: &Tools, folder: &Path) -> Result<i32> {
     let mut shell = std::process::Command::new("sh");
     shell
@@ -124,6 +128,7 @@ fn run(line: &str, name: &str, tools: &Tools, folder: &Path) -> Result<i32> {
 }
 
 /// Sets the variables by which shells, loaders and build systems find a toolkit and host compiler.
+/// The user's `bisect --command` then builds with the release that is being tested.
 fn point_at_tools(command: &mut std::process::Command, tools: &Tools) -> Result<()> {
     let toolkit = &tools.toolkit;
     let path = search_first("PATH", [files::folder_of(&toolkit.nvcc).into()])?;
@@ -148,7 +153,8 @@ fn point_at_tools(command: &mut std::process::Command, tools: &Tools) -> Result<
 }
 
 impl Oracle for Command<'_> {
-    /// Runs the command under each candidate in `pairs`. The command is the only subject.
+    /// Runs the user's command under each toolkit or commit in `pairs`, and tells the bisection in
+    /// which pairs it passes on only one side. The command is the only thing that is compared.
     fn compare(
         &mut self,
         pairs: &[CandidatePair],

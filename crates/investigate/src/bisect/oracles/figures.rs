@@ -34,8 +34,10 @@ pub struct Figures<'a> {
 }
 
 impl<'a> Figures<'a> {
-    /// An oracle for `metric` of the kernels that match the globs in `kernels`, or with no globs,
-    /// of all kernels. With no `threshold`, the metric's usual one applies.
+    /// Sets up a bisection on a figure of the code, such as registers, which needs no GPU. It
+    /// compares `metric` of the kernels that match the globs in `kernels`, or with no globs, of all
+    /// kernels. `supply` provides the build of each toolkit or commit. With no `threshold`, the
+    /// metric's usual one applies.
     pub fn new(
         supply: &'a Supply,
         metric: Metric,
@@ -68,7 +70,8 @@ impl<'a> Figures<'a> {
             .collect()
     }
 
-    /// The subject that is this oracle's metric of one kernel or binary.
+    /// Describes this figure of one kernel or binary, with its unit, as one thing whose change a
+    /// bisection searches for.
     fn subject(&self, name: &str) -> Subject {
         let unit = if self.metric.name() == BUILD_TIME {
             NANOSECONDS
@@ -84,7 +87,8 @@ impl<'a> Figures<'a> {
         }
     }
 
-    /// Judges a change of the figure by the threshold. More is worse.
+    /// Tells a bisection whether a figure, such as a kernel's registers, changed by at least the
+    /// threshold between two builds. More is worse.
     fn finding(&self, from: u64, to: u64) -> Finding {
         let change = to.abs_diff(from) as f64;
         let shift = if from == to || change < self.threshold * from as f64 {
@@ -125,6 +129,8 @@ impl<'a> Figures<'a> {
 }
 
 /// The smallest change in a figure that counts unless the user says otherwise, as a fraction.
+/// Nearly every release moves a few instructions, and a build's cost is measured only once, so
+/// those two get some slack.
 fn usual_threshold(metric: &Metric) -> f64 {
     if *metric == Metric::Instructions || metric.name() == SIZE {
         CODE_SIZE_THRESHOLD
@@ -144,8 +150,9 @@ fn why_no_figure(contents: &Contents, cell: &CellId) -> String {
 }
 
 impl Oracle for Figures<'_> {
-    /// Builds the candidates in `pairs`, and compares the figure of each kernel in `subjects`, or
-    /// with none, of every chosen kernel.
+    /// Builds the toolkits or commits in `pairs`, and tells the bisection how a figure such as
+    /// registers differs in each pair. It does so for each kernel in `subjects`, or with none, for
+    /// every chosen kernel.
     fn compare(
         &mut self,
         pairs: &[CandidatePair],
@@ -154,6 +161,7 @@ impl Oracle for Figures<'_> {
     ) -> Result<Answers> {
         let Supplied { experiment, cells } = self.supply.experiment(&candidates_in(pairs), &[])?;
         let contents = experiment.contents();
+        // Programs are slow to build, which decides whether the search halves the range.
         self.has_programs = contents.has_parts();
         let figures: BTreeMap<_, _> = cells
             .ids()

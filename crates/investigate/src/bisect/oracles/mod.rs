@@ -32,7 +32,9 @@ pub type Answers = IndexMap<Subject, Observations>;
 
 /// Something that compares candidates for a search.
 pub trait Oracle {
-    /// Compares each pair side by side in these subjects, or with none, in all that there are.
+    /// Tells a bisection how the two toolkits or commits of each pair differ in each of `subjects`,
+    /// such as a benchmark's time, or with none, in all that there are. `purpose` is the step of
+    /// the search that asks.
     fn compare(
         &mut self,
         pairs: &[CandidatePair],
@@ -40,7 +42,8 @@ pub trait Oracle {
         subjects: &[Subject],
     ) -> Result<Answers>;
 
-    /// What a report needs to know of these candidates, with the evidence that was taken last.
+    /// What the bisection's report needs to know of the toolkits or commits with these numbers,
+    /// with the evidence that was taken last.
     fn record(&mut self, candidates: &[usize], pairs: &[CandidatePair]) -> Result<Record>;
 
     /// Whether one more candidate adds little to the cost of a comparison. This is known once the
@@ -55,7 +58,8 @@ enum Check {
     Failed,
 }
 
-/// The finding for a pair of candidates that each passed or failed a check.
+/// Tells a bisection how two builds differ in a check that passes or fails, such as a command.
+/// Starting to fail is a change for the worse.
 fn compare_checks(from: Check, to: Check) -> Finding {
     Finding::of(match (from, to) {
         (Check::Passed, Check::Failed) => Shift::Worse,
@@ -69,10 +73,9 @@ fn candidates_in(pairs: &[CandidatePair]) -> Vec<usize> {
     pairs.iter().flatten().copied().sorted().dedup().collect()
 }
 
-/// Makes a finding for each pair by comparing the states of its two candidates.
-///
-/// `state_of` gives a candidate's state, or why it cannot be tested. A pair with such a candidate
-/// gets no finding.
+/// Tells a bisection how each pair of toolkits or commits, given by their numbers, differs.
+/// `state_of` gives what was seen of one, such as a figure or a pass, or why it cannot be tested. A
+/// pair with one that cannot be tested gets no finding, and the reason is kept for the report.
 fn compare_states<T>(
     pairs: &[CandidatePair],
     state_of: impl Fn(usize) -> Result<T, String>,

@@ -10,7 +10,8 @@ use model::result::{Agreement, Benchmark, OutputCheck, Run};
 use super::{Check, Subject, compare_checks, compare_states};
 use crate::bisect::cells::Cells;
 
-/// Compares each pair of candidates by whether the benchmark's output is right in them.
+/// Tells a bisection for `--metric wrong` how each pair of toolkits or commits differs in whether
+/// the benchmark's output is right. If some output could not be checked, every pair is undecided.
 pub fn by_output(cells: &Cells, pairs: &[CandidatePair], benchmark: &Benchmark) -> Observations {
     let has_unchecked_output = benchmark
         .outputs
@@ -42,7 +43,8 @@ fn check_output(benchmark: &Benchmark, cell: &CellId) -> Result<Check, String> {
     }
 }
 
-/// A sentence on how two outputs differ, or on why they could not be compared.
+/// A sentence on how two outputs differ, or on why they could not be compared. A bisection reports
+/// it beside its finding.
 fn output_doubt(output: &OutputCheck) -> Option<String> {
     match &output.agreement {
         Agreement::Differs(how) => Some(format!("Against {}, {how}.", output.baseline)),
@@ -51,7 +53,9 @@ fn output_doubt(output: &OutputCheck) -> Option<String> {
     }
 }
 
-/// Compares each pair of candidates by the subject's time, as the run's `comparisons` judge it.
+/// Turns the verdicts in a run's `comparisons` into a bisection's answers: how one metric of one
+/// benchmark, the `subject`, differs in each pair of toolkits or commits. It adds doubts for the
+/// report if verdicts were withheld or the output changes.
 pub fn by_time(
     cells: &Cells,
     pairs: &[CandidatePair],
@@ -106,7 +110,8 @@ fn is_about(comparison: &Comparison, subject: &Subject) -> bool {
     comparison.benchmark == subject.name && metric.is_none_or(|metric| *metric == subject.metric)
 }
 
-/// What went wrong in a cell with the benchmark `name`, or with the program that it is a part of.
+/// What went wrong in a cell with the benchmark `name`, or with the program that it is a part of. A
+/// bisection gives it as the reason why that cell's toolkit or commit could not be tested.
 fn problem_in(run: &Run, name: &str, cell: &CellId) -> Option<String> {
     let benchmark = run.benchmarks.get(name)?;
     if let Some(problem) = benchmark.problems.get(cell) {

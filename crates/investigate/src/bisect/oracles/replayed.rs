@@ -31,7 +31,8 @@ pub struct Replayed<'a> {
 }
 
 impl<'a> Replayed<'a> {
-    /// An oracle that keeps its captured launches in the folder `cache`.
+    /// Makes a bisection time a kernel by replaying one launch of it where it can. Where it cannot,
+    /// `times` measures the whole program. The captured launches are kept in the folder `cache`.
     pub fn new(times: Times<'a>, cache: &'a Path) -> Self {
         Self {
             times,
@@ -56,7 +57,8 @@ impl<'a> Replayed<'a> {
         matches!(self.launches.get(subject), Some(None))
     }
 
-    /// Has the subject timed in its program from now on, and tells the user why.
+    /// Stops replaying this kernel, so that the rest of the bisection times it by running its whole
+    /// program, and tells the user why.
     fn give_up(&mut self, subject: &Subject, reason: &str) {
         note(&format!(
             "{} is timed in its program: {reason}",
@@ -65,7 +67,9 @@ impl<'a> Replayed<'a> {
         self.launches.insert(subject.clone(), None);
     }
 
-    /// Captures a launch at the good end for each of the subjects that has not been tried yet.
+    /// Captures a launch of each of these kernels that has not been tried yet, in the bisection's
+    /// good build. Later steps replay that launch with each toolkit's code, in place of running the
+    /// program.
     fn capture_new(&mut self, experiment: &Experiment, subjects: &[&Subject]) -> Result<()> {
         let untried = subjects
             .iter()
@@ -96,8 +100,9 @@ impl<'a> Replayed<'a> {
         Ok(())
     }
 
-    /// Compares `pairs` by replaying the subjects' launches. A subject that replay cannot time
-    /// faithfully gets no answer.
+    /// Compares `pairs` of toolkits by replaying a captured launch of each kernel in `subjects`,
+    /// which saves running the whole program. A kernel that replay cannot time faithfully gets no
+    /// answer, so that the caller times it in its program.
     fn replay(&mut self, pairs: &[CandidatePair], subjects: &[&Subject]) -> Result<Answers> {
         let Times { supply, gpu, .. } = self.times;
         // The ends come along, to show that the launch has the change at all.
@@ -138,8 +143,9 @@ impl<'a> Replayed<'a> {
 }
 
 impl Oracle for Replayed<'_> {
-    /// Replays those of the subjects that can be replayed, and times the rest in their programs.
-    /// The ends and confirmations are never replayed.
+    /// Answers one step of a bisection. It replays the kernels that can be replayed, which is
+    /// quicker, and times the rest in their programs. The ends and confirmations are never
+    /// replayed, since a replay's caches are not as in the program.
     fn compare(
         &mut self,
         pairs: &[CandidatePair],
@@ -164,6 +170,7 @@ impl Oracle for Replayed<'_> {
             .filter(|subject| !answers.contains_key(*subject))
             .cloned()
             .collect_vec();
+        // A step that names no benchmarks asks for all of them, which takes the programs.
         if !unanswered.is_empty() || subjects.is_empty() {
             answers.extend(self.times.compare(pairs, purpose, &unanswered)?);
         }
@@ -174,12 +181,15 @@ impl Oracle for Replayed<'_> {
         self.times.record(candidates, pairs)
     }
 
-    /// A replay takes all candidates at once, which is cheap if none of them has to be built first.
+    /// Whether a bisection should measure all toolkits at once, in place of halving. A replay takes
+    /// them all together, which is cheap if none of them has to be built first.
     fn is_cheap(&self) -> bool {
         let replays_all = self
             .at_ends
             .keys()
             .all(|subject| self.is_replayable(subject));
+        // Timing without replay is cheap if no whole program must run. A carried supply is a bundle
+        // that was built in advance.
         self.times.is_cheap() || (self.times.supply.is_carried() && replays_all)
     }
 }

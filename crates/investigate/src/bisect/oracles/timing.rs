@@ -50,8 +50,10 @@ pub struct Times<'a> {
 }
 
 impl<'a> Times<'a> {
-    /// An oracle that has run nothing yet. It compares `metric`, or with none every timing metric,
-    /// in the benchmarks that the globs in `only` choose, or with none in all.
+    /// Sets up the measuring for a bisection on `gpu`. It compares `metric`, or with none every
+    /// timing metric, in the benchmarks that the globs in `only` choose, or with none in all.
+    /// `supply` gives each toolkit's or commit's binaries, `journal` saves runs so that a search
+    /// can resume, and `overrides` are the command line's settings.
     pub fn new(
         supply: &'a Supply<'a>,
         journal: &'a mut Journal,
@@ -78,7 +80,9 @@ impl<'a> Times<'a> {
         self.metric == Some(Metric::Output)
     }
 
-    /// The pairs of candidates that an experiment must compare to tell about `pairs`.
+    /// The pairs of toolkits or commits, by their numbers, that must be run to answer a bisection's
+    /// question about `pairs`. For times these are the same pairs, but each output is checked
+    /// against that of the good end.
     fn pairs_to_run(&self, pairs: &[CandidatePair]) -> Vec<CandidatePair> {
         if !self.checks_output() {
             return pairs.to_vec();
@@ -91,7 +95,9 @@ impl<'a> Times<'a> {
             .collect()
     }
 
-    /// Narrows an experiment to the subjects, and gives it the time that `purpose` needs.
+    /// Fits an experiment to one step of a bisection, so that no time goes on anything else. It
+    /// keeps only the benchmarks and the metric in `subjects`, and gets the rounds and the budget
+    /// that `purpose` needs.
     fn tailor(
         &self,
         experiment: Experiment,
@@ -107,6 +113,7 @@ impl<'a> Times<'a> {
             ..experiment.schedule()
         };
         if self.checks_output() {
+            // Outputs are known after a fixed few rounds, so no time is allowed beyond those.
             schedule.least_rounds = OUTPUT_ROUNDS;
             return Ok(experiment
                 .with_budget(Duration::ZERO)
@@ -120,7 +127,9 @@ impl<'a> Times<'a> {
             .map(|subject| subject.metric.clone())
             .all_equal_value();
         let focus = shared_metric.ok().or(self.metric.clone());
+        // The judge decides nothing before this many rounds.
         schedule.least_rounds = LOOKS[0];
+        // A search of GPU times can skip the untraced runs that give a program's `wall`.
         schedule.traced_only = focus
             .as_ref()
             .is_some_and(|metric| metric.is_traced() || *metric == Metric::Device);
@@ -130,7 +139,8 @@ impl<'a> Times<'a> {
             .with_schedule(schedule))
     }
 
-    /// Keeps only the subjects' benchmarks, or with no subjects, those that the user chose.
+    /// Keeps only the benchmarks that a step of a bisection asks about in `subjects`. The first
+    /// step names none, and keeps those that `--only` chooses.
     fn narrow(&self, experiment: Experiment, subjects: &[Subject]) -> Experiment {
         if !subjects.is_empty() {
             let names = subjects
@@ -145,8 +155,9 @@ impl<'a> Times<'a> {
         }
     }
 
-    /// How long one experiment of the search may take. A limit for each benchmark applies,
-    /// unless the user gave a budget or programs are run.
+    /// How long one step of a bisection may measure. A limit for each benchmark applies, which is
+    /// higher in a survey, where all toolkits or commits are compared at once. There is no such
+    /// limit if the user gave a budget, or if whole programs are run.
     fn budget(&self, experiment: &Experiment, purpose: Purpose) -> Duration {
         let contents = experiment.contents();
         if self.overrides.budget.is_some() || contents.has_parts() {
@@ -161,7 +172,8 @@ impl<'a> Times<'a> {
         experiment.budget().min(for_each_benchmark * benchmarks)
     }
 
-    /// Measures the experiment, unless the journal has its run from an earlier try at this search.
+    /// Measures one step of a bisection, and saves the run in the journal. If an interrupted search
+    /// has saved that run already, it is reused.
     fn measure(&mut self, experiment: &Experiment) -> Result<Run> {
         let question = (
             experiment.design(),
@@ -177,7 +189,8 @@ impl<'a> Times<'a> {
         })
     }
 
-    /// The subjects to search for: each wanted metric of each chosen benchmark of the run.
+    /// Lists what a bisection is to search, from the `run` that compared its ends: each wanted
+    /// metric of each benchmark that `--only` chooses. It is an error if that leaves nothing.
     fn subjects_in(&self, run: &Run) -> Result<Vec<Subject>> {
         let mut chosen = run
             .benchmarks
@@ -212,7 +225,8 @@ impl<'a> Times<'a> {
         self.only.is_empty() || self.only.iter().any(|glob| selects(glob, benchmark))
     }
 
-    /// The subjects that one benchmark gives: its output, or each of its wanted metrics.
+    /// What a bisection can search in one benchmark: its output under `--metric wrong`, and
+    /// otherwise each of its metrics that `--metric` allows.
     fn subjects_of(&self, name: &str, benchmark: &Benchmark) -> Vec<Subject> {
         let subject = |metric: Metric, unit: &str| Subject {
             name: name.into(),
@@ -241,7 +255,8 @@ impl<'a> Times<'a> {
         subjects
     }
 
-    /// Keeps a run of the ends or a confirming run, since the result shows those.
+    /// Keeps a run that compared a bisection's two ends or confirmed a change, since the result
+    /// shows those measurements. Runs that only narrowed the range are not kept.
     fn keep_evidence(&mut self, run: &Run, purpose: Purpose, subjects: &[Subject]) {
         if purpose == Purpose::Ends {
             self.ends = run.clone();
@@ -256,8 +271,9 @@ impl<'a> Times<'a> {
 }
 
 impl Oracle for Times<'_> {
-    /// Runs the candidates in `pairs` on the GPU, and compares their times or their outputs. With
-    /// no `subjects`, it takes them from what ran.
+    /// Answers one step of a bisection: runs the toolkits or commits in `pairs` on the GPU, and
+    /// compares their times or their outputs. `subjects` are the benchmarks and metrics to compare;
+    /// with none, it takes them from what ran.
     fn compare(
         &mut self,
         pairs: &[CandidatePair],
@@ -268,6 +284,7 @@ impl Oracle for Times<'_> {
         let Supplied { experiment, cells } =
             self.supply.experiment(&candidates_in(&to_run), &to_run)?;
         let identical_pairs = identical_pairs(experiment.contents(), &cells, pairs);
+        // Commits with the same binaries need no timing, once it is known what to answer about.
         if !identical_pairs.is_empty() && !subjects.is_empty() {
             return Ok(answers_for_identical_pairs(identical_pairs, subjects));
         }
@@ -304,7 +321,8 @@ impl Oracle for Times<'_> {
         Ok(answers)
     }
 
-    /// Describes these candidates, with the evidence for all subjects merged into one run.
+    /// Makes the result of a finished bisection. It describes these toolkits or commits, and has
+    /// the measurements that were kept for each benchmark merged into one run.
     fn record(&mut self, candidates: &[usize], pairs: &[CandidatePair]) -> Result<Record> {
         let mut record = self.supply.record(candidates, pairs)?;
         self.overrides.apply(&mut record.design)?;
@@ -318,7 +336,9 @@ impl Oracle for Times<'_> {
     }
 }
 
-/// The error for a metric that none of the benchmarks has. It suggests one that can be searched.
+/// The error for a `bisect --metric` that none of the benchmarks has. It suggests the nearest name
+/// that the option takes: a metric that was timed, a figure of the code or the build, or `wrong`,
+/// which looks for a change in the output.
 fn unknown_metric<'a>(
     metric: &Metric,
     benchmarks: impl Iterator<Item = &'a Benchmark>,
@@ -338,7 +358,8 @@ fn unknown_metric<'a>(
     )
 }
 
-/// Those of `pairs` whose two commits give the same binaries and data.
+/// Those of `pairs` whose two commits give the same binaries and data. A bisection need not time
+/// those.
 fn identical_pairs(
     contents: &Contents,
     cells: &Cells,
@@ -362,7 +383,8 @@ fn identical_pairs(
     identical_pairs
 }
 
-/// Answers that every subject is the same in each pair of commits with the same binaries and data.
+/// Tells a bisection, with no measuring, that no benchmark differs in these pairs of commits, since
+/// each pair has the same binaries and data.
 fn answers_for_identical_pairs(
     identical_pairs: Vec<CandidatePair>,
     subjects: &[Subject],
@@ -381,7 +403,8 @@ fn answers_for_identical_pairs(
         .collect()
 }
 
-/// A copy of the run in which no outputs were compared.
+/// A copy of the run in which no outputs were compared. Times are judged from it, since a wrong
+/// output would otherwise outrank their verdicts.
 fn without_outputs(run: &Run) -> Run {
     let mut run = run.clone();
     for benchmark in run.benchmarks.values_mut() {
@@ -390,7 +413,9 @@ fn without_outputs(run: &Run) -> Run {
     run
 }
 
-/// A copy of the run that has only the subject's benchmark and, for a time, only its metric.
+/// A copy of the run that has only `subject`, a benchmark and metric that a bisection follows. Each
+/// is confirmed in a run of its own, and these copies are merged for the result. A search for wrong
+/// output keeps all of the benchmark's metrics.
 fn narrowed_to(subject: &Subject, run: &Run) -> Run {
     let mut benchmarks = IndexMap::new();
     if let Some(benchmark) = run.benchmarks.get(&subject.name) {
@@ -408,7 +433,8 @@ fn narrowed_to(subject: &Subject, run: &Run) -> Run {
     }
 }
 
-/// Adds the benchmarks, metrics and runtimes of `other` to `merged`.
+/// Adds the benchmarks, metrics and runtimes of `other` to `merged`. A bisection measures in many
+/// runs, and its result holds them as one.
 fn merge_runs(mut merged: Run, other: Run) -> Run {
     for (name, benchmark) in other.benchmarks {
         if let Some(known) = merged.benchmarks.get_mut(&name) {

@@ -15,7 +15,7 @@ use crate::repro::changes::Changes;
 use crate::repro::kit::shell_words;
 
 /// The finding in one line of plain text: the subject, what happened to it, between which builds,
-/// and on which GPU.
+/// and on which GPU. It is the bug report's title.
 pub fn summary(case: &Case, changes: &Changes) -> String {
     let what = if let Some(found) = case.step {
         step_in_words(found)
@@ -63,7 +63,8 @@ fn change_in_words(metric: &Metric, ratio: Option<f64>) -> String {
     format!("{} {size}", metric_in_words(metric))
 }
 
-/// A phrase for what happens at a step that a search found.
+/// A phrase for the bug report's title on what happens at a change that `bisect` found, such as
+/// "starts to fail".
 fn step_in_words(SearchStep { search, step }: SearchStep) -> String {
     match search.metric {
         Metric::Command if step.worse => "starts to fail".into(),
@@ -74,7 +75,7 @@ fn step_in_words(SearchStep { search, step }: SearchStep) -> String {
     }
 }
 
-/// A phrase for the verdict of a comparison.
+/// A phrase for the verdict of a comparison, for the bug report's title.
 fn verdict_in_words(comparison: &Comparison) -> String {
     match comparison.verdict() {
         Verdict::Wrong => "wrong output".into(),
@@ -88,8 +89,8 @@ fn verdict_in_words(comparison: &Comparison) -> String {
     }
 }
 
-/// A phrase for what tells the two sides apart: the compiler, or else the runtime, or else their
-/// flags and variables, or else just their names.
+/// A phrase for the bug report's title on what tells the builds before and after apart: the
+/// compiler, or else the runtime, or else their flags and variables, or else just their names.
 fn difference(case: &Case) -> String {
     let by_name = format!("from {} to {}", case.before.cell.id, case.after.cell.id);
     let (Some(old), Some(new)) = (case.before.toolchain(), case.after.toolchain()) else {
@@ -161,7 +162,8 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
     blocks
 }
 
-/// The reasons and notes that go with the case's comparisons and its benchmark, each once.
+/// The caveats that a bug report lists below its table of times: the reasons and notes that go with
+/// its comparisons and its benchmark, each once.
 fn doubts(case: &Case) -> Vec<String> {
     let mut doubts = Vec::new();
     for comparison in &case.comparisons {
@@ -195,7 +197,8 @@ fn comparison_cells(comparison: &Comparison) -> [String; 6] {
     ]
 }
 
-/// The lines that say where a search found the change, how large it is, and what is in doubt.
+/// The lines of a bug report that say where `bisect` found the change, how large it is, and what is
+/// in doubt.
 fn search_facts(found: SearchStep) -> Vec<String> {
     let SearchStep { search, step } = found;
     let mut lines = boundary(found);
@@ -216,7 +219,8 @@ fn search_facts(found: SearchStep) -> Vec<String> {
     lines
 }
 
-/// The lines that name the candidates on either side of a step.
+/// The lines of a bug report that say between what `bisect` found the change, such as the last good
+/// release and the first bad one.
 fn boundary(found: SearchStep) -> Vec<String> {
     let from = candidate_with_value(found, &found.step.from);
     let to = candidate_with_value(found, &found.step.to);
@@ -242,7 +246,8 @@ fn boundary(found: SearchStep) -> Vec<String> {
     }
 }
 
-/// The name of a search's candidate, with its value if it has one, as in `12.4 (registers: 32)`.
+/// How a bug report names a release or a set of flags that `bisect` tested, with its value if it
+/// has one, as in `12.4 (registers: 32)`.
 fn candidate_with_value(SearchStep { search, step }: SearchStep, name: &CellId) -> String {
     let candidate = search.candidates.iter().find(|own| own.name == *name);
     let Some(value) = candidate.and_then(|candidate| candidate.value) else {

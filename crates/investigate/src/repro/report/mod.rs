@@ -20,8 +20,8 @@ use markup::{escape, fenced, list, table};
 
 const MOST_DIFF_LINES: usize = 60;
 
-/// Writes the report as Markdown. `launch_finding` is the sentence on a packed launch, if the
-/// reproducer has one.
+/// Writes the bug report, `REPORT.md`. `launch_finding` says whether the reproducer's captured
+/// kernel launch shows the change, if it has one.
 pub fn render(
     case: &Case,
     project: Option<&Project>,
@@ -51,8 +51,8 @@ fn section(title: &str, mut blocks: Vec<String>) -> String {
     format!("\n## {title}\n\n{}\n", blocks.join("\n\n"))
 }
 
-/// The blocks of Markdown on the generated code: explanations, a table of kernels, and the start of
-/// the first difference in SASS.
+/// The blocks of Markdown for the bug report's section on how the generated code changed:
+/// explanations, a table of kernels, and the start of the first difference in SASS.
 fn generated_code(changes: &Changes) -> Vec<String> {
     let header = [
         "kernel",
@@ -64,6 +64,7 @@ fn generated_code(changes: &Changes) -> Vec<String> {
     ];
     let rows = changes.kernels.iter().map(|row| kernel_cells(row));
     let mut blocks = vec![list(&changes.sentences), table(header, rows)];
+    // The kernels are a guess where it is not known which of them run.
     if changes.guessed && !changes.kernels.is_empty() {
         blocks.push(
             "These are the kernels of the binary that changed most, whether or not they run here."
@@ -111,8 +112,8 @@ fn diff_caption(diff: &Diff) -> String {
     )
 }
 
-/// A list of the package's files: one item for those at the top, and then one for each run of files
-/// in the same folder.
+/// The bug report's list of the reproducer's files: one item for those at the top, and then one for
+/// each run of files in the same folder.
 fn attached_files(package: &Package) -> String {
     let at_top = package
         .names()

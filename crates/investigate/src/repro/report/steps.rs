@@ -8,8 +8,8 @@ use crate::repro::package::Package;
 use crate::repro::project::Project;
 use crate::repro::{kit, launch, program};
 
-/// The blocks of Markdown that say how to reproduce the case. `launch_finding` is the sentence on a
-/// packed launch, if the reproducer has one.
+/// The bug report's "Steps to reproduce", as blocks of Markdown. `launch_finding` says whether the
+/// reproducer's captured kernel launch shows the change, if it has one.
 pub fn steps(
     case: &Case,
     project: Option<&Project>,
@@ -43,7 +43,8 @@ fn usual_compilers(sides: &[Side]) -> String {
         .join(" ")
 }
 
-/// The steps that time the packed launch of a kernel. `finding` says what that showed here.
+/// The bug report's steps for timing the one captured launch that the reproducer holds. `finding`
+/// says what that showed here.
 fn launch_steps(case: &Case, finding: &str) -> Vec<String> {
     let compilers = usual_compilers(&case.sides());
     vec![
@@ -72,6 +73,7 @@ fn script_steps(case: &Case, project: &Project) -> Vec<String> {
     } else {
         usual_compilers(&case.sides())
     };
+    // A reproducer that names a kernel is about its machine code, and times nothing.
     let what_it_does = if project.kernel.is_some() {
         "prints the kernel's registers, stack, spills and instructions in each. It needs no GPU"
     } else {

@@ -67,7 +67,8 @@ fn machine_facts(run: &Run) -> Vec<String> {
     facts
 }
 
-/// A table of how each side is built. A row that is empty for both sides is left out.
+/// The bug report's table of the builds before and after the change. A row that is empty for both
+/// is left out.
 fn builds_table(case: &Case, project: Option<&Project>) -> String {
     // A project has the very flags that its script uses. Otherwise only the cells' are known.
     let [flags_before, flags_after] = match project {
@@ -88,7 +89,8 @@ fn builds_table(case: &Case, project: Option<&Project>) -> String {
     table(["build", "before", "after"], rows)
 }
 
-/// One side's entry for each of [`BUILD_LABELS`]. What is not known is empty.
+/// One side's column in the bug report's table of builds, in the order of `BUILD_LABELS`. What is
+/// not known is empty.
 fn build_column<'a>(case: &Case<'a>, side: &Side<'a>, flags: &[String]) -> [String; 7] {
     let [nvcc, runtime, host_compiler] = match side.toolchain() {
         Some(toolchain) => [

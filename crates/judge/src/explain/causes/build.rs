@@ -7,8 +7,9 @@ use model::quantity::some_of;
 use super::{CellBinary, Sign};
 use crate::explain::findings::CauseKind;
 
-/// The signs that the whole `bad` build is slower than the `good` one. If a `view` is given, its
-/// `old` is the machine code that `good` has for its GPU, and its `new` is that of `bad`.
+/// The likely reasons why the whole `bad` build is slower than the `good` one, such as `-G`, which
+/// `explain` reports as causes. If a `view` is given, its `old` is the machine code that `good` has
+/// for its GPU, and its `new` is that of `bad`.
 pub(crate) fn in_build(good: CellBinary, bad: CellBinary, view: Option<View>) -> Vec<Sign> {
     let mut signs = Vec::new();
     if bad.binary.debug && !good.binary.debug {
@@ -37,8 +38,8 @@ pub(crate) fn in_build(good: CellBinary, bad: CellBinary, view: Option<View>) ->
     signs
 }
 
-/// The sign that `bad` has device code, but no machine code for the view's GPU, although the good
-/// build has.
+/// Reports as a likely cause of a slowdown that `bad` has device code but, unlike the good build,
+/// no machine code for the view's GPU. The driver must then compile its PTX, if it can run at all.
 fn no_machine_code(bad: CellBinary, view: View) -> Option<Sign> {
     let gpu = view.gpu;
     let targets = &bad.binary.targets;
@@ -70,7 +71,7 @@ fn no_machine_code(bad: CellBinary, view: View) -> Option<Sign> {
 }
 
 /// Whether a build's toolkit may be able to make machine code for the GPU. One that was planned to
-/// make only PTX is taken to be too old for it.
+/// make only PTX is taken to be too old for it. Advice to add `-gencode` would be of no use there.
 fn may_know_the_gpu(build: CellBinary) -> bool {
     let Some(toolchain) = build.cell.and_then(|cell| cell.toolchain.as_ref()) else {
         return true;
@@ -81,7 +82,8 @@ fn may_know_the_gpu(build: CellBinary) -> bool {
         .any(|target| matches!(target, Target::MachineCode(_)))
 }
 
-/// The sign that the two builds were made with different host compilers.
+/// Reports that the two builds were made with different host compilers, which can move times on the
+/// host whatever nvcc did.
 fn other_host_compiler(good: CellBinary, bad: CellBinary) -> Option<Sign> {
     // The plan is surer than the signatures in a binary, which linked libraries add to.
     let (of_good, of_bad) = match (planned_host_compiler(good), planned_host_compiler(bad)) {
@@ -94,6 +96,7 @@ fn other_host_compiler(good: CellBinary, bad: CellBinary) -> Option<Sign> {
     if of_good == of_bad {
         return None;
     }
+    // The first text is for a cell that got slower, and the second for one that got faster.
     Some(Sign::new(
         CauseKind::HostCompiler,
         format!("the host compiler differs ({of_good} → {of_bad})"),
@@ -102,8 +105,8 @@ fn other_host_compiler(good: CellBinary, bad: CellBinary) -> Option<Sign> {
     ))
 }
 
-/// The host compiler that the plan gave a build's cell. It is `None` if the cell's flags overrule
-/// the plan.
+/// The host compiler that cuda-compare chose for a build's cell, by which to tell whether two cells
+/// used different ones. It is `None` if the cell's own flags choose another.
 fn planned_host_compiler<'a>(build: CellBinary<'a>) -> Option<&'a String> {
     let cell = build.cell?;
     if cell

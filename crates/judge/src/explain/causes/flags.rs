@@ -19,7 +19,8 @@ const LESS_OPTIMISED: [&str; 6] = [
     "ptxas -O1",
 ];
 
-/// The flags that bring a kind of cause about.
+/// Fragments of the nvcc flags that bring this cause of a slowdown about. If only the slow cell has
+/// such a flag, the report blames the flag and not the source.
 fn causing(kind: CauseKind) -> Vec<&'static str> {
     let particular: &[&str] = match kind {
         CauseKind::LostFma => &["fmad=false", "fmad false"],
@@ -31,7 +32,8 @@ fn causing(kind: CauseKind) -> Vec<&'static str> {
     [particular, &LESS_OPTIMISED].concat()
 }
 
-/// The flags that keep a kind of cause away.
+/// Fragments of the nvcc flags that keep this cause of a slowdown away. If only the fast cell has
+/// such a flag, the report blames the flag and not the source.
 fn preventing(kind: CauseKind) -> &'static [&'static str] {
     match kind {
         CauseKind::PreciseMath => &["use_fast_math", "prec-div=false", "prec-sqrt=false"],
@@ -41,8 +43,9 @@ fn preventing(kind: CauseKind) -> &'static [&'static str] {
     }
 }
 
-/// Rewrites a sign's advice to name the flags that explain it, if there are any: flags that cause
-/// it and that only `bad` has, or else flags that prevent it and that only `good` has.
+/// Rewrites the advice on a likely cause of a slowdown to name the nvcc flags that explain it, if
+/// there are any: flags that cause it and that only `bad` has, or else flags that prevent it and
+/// that only `good` has.
 pub(super) fn blame(sign: &mut Sign, good: CellBinary, bad: CellBinary) {
     let (Some(good), Some(bad)) = (good.cell, bad.cell) else {
         return;
@@ -60,8 +63,8 @@ pub(super) fn blame(sign: &mut Sign, good: CellBinary, bad: CellBinary) {
     };
 }
 
-/// A sentence that blames the flags which `owner` has and `other` lacks, and which hold one of
-/// `fragments`. It is `None` if there are no such flags.
+/// A sentence of advice that blames a slowdown on the nvcc flags which `owner` has and `other`
+/// lacks, and which hold one of `fragments`. It is `None` if there are no such flags.
 fn explain_by_flags(fragments: &[&str], owner: &Cell, other: &Cell) -> Option<String> {
     let mut blamed = Vec::new();
     for (index, flag) in owner.flags.iter().enumerate() {

@@ -21,8 +21,9 @@ const LOWEST_CAP: u32 = 24;
 /// No cap on registers is suggested that is higher than this.
 const HIGHEST_CAP: u32 = 248;
 
-/// The sign that ptxas has a new warning on a kernel's speed, or that its tensor-core work has been
-/// serialised. Without ptxas's log, waits between the tensor instructions still show the latter.
+/// Reports as a likely cause of a slowdown that ptxas has a new warning on a kernel's speed, or
+/// that its tensor-core work has been serialised. Without ptxas's log, waits between the tensor
+/// instructions of a loop still show the latter.
 pub(super) fn ptxas_warning(regions: &[RegionPair], good: &Kernel, bad: &Kernel) -> Option<Sign> {
     let waiting = regions
         .iter()
@@ -54,7 +55,8 @@ pub(super) fn ptxas_warning(regions: &[RegionPair], good: &Kernel, bad: &Kernel)
     ))
 }
 
-/// Whether a region has gained waits, and now has about one for each of its tensor instructions.
+/// Whether a loop, or the code outside loops, has gained waits and now has about one for each of
+/// its tensor instructions. That shows that ptxas serialised them, even without its warning.
 fn waits_for_each_tensor_instruction(pair: &RegionPair) -> bool {
     const FEWEST_NEW_WAITS: f64 = 2.0;
     const LEAST_WAITS_PER_INSTRUCTION: f64 = 0.9;
@@ -63,7 +65,8 @@ fn waits_for_each_tensor_instruction(pair: &RegionPair) -> bool {
         && pair.bad.count("wait") >= LEAST_WAITS_PER_INSTRUCTION * pair.bad.count("tensor")
 }
 
-/// The sign for serialised tensor-core work. `place` is the phrase that names its loop, if any.
+/// Words the finding that tensor-core instructions no longer overlap, for a loss and for a gain,
+/// with advice. `place` is the phrase that names their loop, if any.
 fn serialised_tensor_work(place: &str, evidence: &str) -> Sign {
     Sign::new(
         CauseKind::SerialisedTensorWork,
@@ -73,8 +76,8 @@ fn serialised_tensor_work(place: &str, evidence: &str) -> Sign {
     )
 }
 
-/// The sign that `bad` makes more calls than `good`, and to functions of the user's that `good`
-/// does not call.
+/// Reports lost inlining as a likely cause of a slowdown, if `bad` makes more calls than `good`,
+/// and to functions of the user's that `good` does not call.
 pub(super) fn lost_inlining(good: &Kernel, bad: CompiledKernel) -> Option<Sign> {
     let new_callees = bad
         .kernel
@@ -117,8 +120,8 @@ fn is_toolkit_function(name: &str) -> bool {
         .any(|prefix| name.starts_with(prefix))
 }
 
-/// The sign that notably fewer warps of `bad` than of `good` fit on a multiprocessor, with advice
-/// on the resource that now limits them.
+/// Reports as a likely cause of a slowdown that notably fewer warps of `bad` than of `good` fit on
+/// a multiprocessor, with advice on the resource that now limits them.
 pub(super) fn lost_occupancy(
     good: CompiledKernel,
     bad: CompiledKernel,
@@ -167,7 +170,8 @@ fn describe_warps(from: Occupancy, to: Occupancy, block_size: BlockSize) -> Stri
     )
 }
 
-/// Gives a sign the advice on how to hold `bad` to the registers, and so the occupancy, of `good`.
+/// Tells the user how to win back lost occupancy, by holding the kernel `bad` to the registers of
+/// `good`. The advice is written into `sign`, the finding that reports the loss.
 fn advise_on_registers(sign: &mut Sign, good: &Kernel, good_occupancy: Occupancy, bad: &Kernel) {
     // ptxas lets launch bounds overrule the flag, so a kernel that has them must change them.
     if let Some(threads) = bad.most_threads {

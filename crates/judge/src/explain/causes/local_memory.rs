@@ -24,9 +24,10 @@ enum Use {
     Spills,
 }
 
-/// The sign that `bad` spills more than `good`, or has an array that no longer stays in registers.
-/// There is one only if the new accesses run often enough to matter.
+/// Reports as a likely cause of a slowdown that `bad` spills more than `good`, or has an array that
+/// no longer stays in registers. It does so only if the new accesses run often enough to matter.
 pub(super) fn sign(regions: &[RegionPair], good: &Kernel, bad: CompiledKernel) -> Option<Sign> {
+    // A new call that takes its arguments on the stack is neither a spill nor an array.
     if only_passes_arguments(good, bad.kernel) {
         return None;
     }
@@ -57,6 +58,7 @@ fn takes_arguments_on_stack(function: &str) -> bool {
 
 /// Says what the stack has grown for. It is an array if the part of the stack that is not for
 /// spills has grown notably, and by more than the spills have. Without ptxas's log, it is spills.
+/// The two call for different advice.
 fn likely_use(good: &Figures, bad: &Figures) -> Use {
     let (Some(good_arrays), Some(bad_arrays)) = (array_bytes(good), array_bytes(bad)) else {
         return Use::Spills;
@@ -78,8 +80,9 @@ fn array_bytes(figures: &Figures) -> Option<u32> {
     figures.stack_bytes?.checked_sub(figures.spill_bytes?)
 }
 
-/// The region in which new accesses to local memory cost the most. It is `None` if, over all
-/// regions, they cost too little to matter.
+/// The loop, or the code outside loops, in which a kernel's new accesses to local memory cost the
+/// most, so that the report can point to it. It is `None` if, over the whole kernel, they cost too
+/// little to explain a slowdown.
 fn busiest_region<'r, 'a>(
     regions: &'r [RegionPair<'a>],
     used_for: Use,
@@ -94,7 +97,8 @@ fn busiest_region<'r, 'a>(
     affected.max_by(|one, other| cost(one).total_cmp(&cost(other)))
 }
 
-/// The number of accesses to local memory that a region has gained, for the same work.
+/// The number of accesses to local memory that one pass of a loop, or the code outside loops, has
+/// gained for the same work. It weighs what new spills or a new array on the stack cost there.
 fn extra_accesses(pair: &RegionPair, used_for: Use) -> f64 {
     let local = pair.extra("load.local") + pair.extra("store.local");
     if used_for == Use::Spills {
@@ -105,7 +109,8 @@ fn extra_accesses(pair: &RegionPair, used_for: Use) -> f64 {
     local + generic.max(0.0)
 }
 
-/// The sign for an array that has moved to local memory. `place` names the loop that uses it most.
+/// Reports as a likely cause of a slowdown that an array has moved to local memory. `place` names
+/// the loop that uses it most.
 fn array_sign(good: &Figures, bad: &Figures, place: &str) -> Option<Sign> {
     let small = good.stack_bytes?;
     let large = bad.stack_bytes?;
@@ -119,8 +124,8 @@ fn array_sign(good: &Figures, bad: &Figures, place: &str) -> Option<Sign> {
     ))
 }
 
-/// The sign for more spills, if the kernel's figures bear that out, with advice on what holds its
-/// registers down. `place` names the loop that the spills cost most.
+/// Reports more spills as a likely cause of a slowdown, if the kernel's figures bear that out, with
+/// advice on what holds its registers down. `place` names the loop that the spills cost most.
 fn spill_sign(good: &Figures, bad: CompiledKernel, place: &str) -> Option<Sign> {
     let figures = &bad.kernel.figures;
     let growth = spill_growth(good, figures)?;
@@ -158,7 +163,8 @@ fn spill_sign(good: &Figures, bad: CompiledKernel, place: &str) -> Option<Sign> 
 }
 
 /// Describes how `new` spills more than `old`, or gives `None` if it does not. Without ptxas's
-/// figures for both, more stores to a larger stack are taken for spills.
+/// figures for both, more stores to a larger stack are taken for spills. Both the search for a
+/// slowdown's causes and the limit `new_spills` go by it.
 pub(crate) fn spill_growth(old: &Figures, new: &Figures) -> Option<String> {
     let has_grown = match (old.spill_bytes, new.spill_bytes) {
         (Some(old_bytes), Some(new_bytes)) => new_bytes > old_bytes,

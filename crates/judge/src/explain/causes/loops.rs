@@ -14,8 +14,9 @@ const LEAST_SHARE: f64 = 0.2;
 /// The mean width of accesses, or the loads in flight, must fall to this share to count.
 const NOTABLE_FALL: f64 = 0.7;
 
-/// The signs in the `regions` of two versions of a kernel. Each kind is told once, of the region
-/// with the largest share that shows it.
+/// The likely causes of a slowdown in the `regions` of two versions of a kernel, which are its
+/// loops and the code outside them. Each kind is told once, of the region with the largest share of
+/// the kernel's running that shows it.
 pub(super) fn signs(regions: &[RegionPair], good: &Kernel, bad: &Kernel) -> Vec<Sign> {
     regions
         .iter()
@@ -25,7 +26,8 @@ pub(super) fn signs(regions: &[RegionPair], good: &Kernel, bad: &Kernel) -> Vec<
         .collect()
 }
 
-/// The signs in one region, without those that are mere side effects of another.
+/// The likely causes of a slowdown in one loop of a kernel, or in its code outside loops. Those
+/// that are mere side effects of another are left out, so that the report names the root.
 fn signs_in_region(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Vec<Sign> {
     let mut signs = Vec::new();
     if let Some(precise) = precise_math(pair) {
@@ -60,8 +62,9 @@ struct Wording<'a> {
     advice: &'a str,
 }
 
-/// A sign that reads "WHAT PLACE (FIGURES)". `figures` describes the change from its first region
-/// to its second, and is called once for each direction.
+/// Words a likely cause of a slowdown in one loop as "WHAT PLACE (FIGURES)". It is worded both as a
+/// loss and as a gain, since either cell may be the slower. So `figures`, which describes the
+/// change from its first version of the loop to its second, is called once for each direction.
 fn region_sign(
     kind: CauseKind,
     pair: &RegionPair,
@@ -90,12 +93,14 @@ fn describe_counts(from: &Region, to: &Region, class: &str) -> String {
     format!("{} → {}", from.count(class), to.count(class))
 }
 
-/// The sign that an exact division or function has taken the place of a fast one.
+/// Reports as a likely cause of a slowdown that, in one loop or outside loops, an exact division or
+/// function has taken the place of a fast one.
 fn precise_math(pair: &RegionPair) -> Option<Sign> {
     /// A region that had some precise math before must also have grown by this factor.
     const LEAST_GROWTH: f64 = 1.1;
 
     let is_mostly_new = pair.extra("precise") >= 0.5 * pair.bad.count("precise").max(1.0);
+    // The class `special` is MUFU, the hardware's fast approximations.
     let had_fast_math = pair.good.count("special") > 0.0;
     let is_costly = pair.good.count("precise") == 0.0 || pair.instruction_growth() > LEAST_GROWTH;
     if !(is_mostly_new && had_fast_math && is_costly) {
@@ -114,7 +119,8 @@ fn precise_math(pair: &RegionPair) -> Option<Sign> {
     ))
 }
 
-/// The sign that double arithmetic has appeared, or has doubled while float arithmetic fell.
+/// Reports as a likely cause of a slowdown that, in one loop or outside loops, double arithmetic
+/// has appeared, or has doubled while float arithmetic fell.
 fn double_arithmetic(pair: &RegionPair) -> Option<Sign> {
     /// The new instructions must add this share to the kernel's running.
     const LEAST_COST: f64 = 0.01;
@@ -139,7 +145,8 @@ fn double_arithmetic(pair: &RegionPair) -> Option<Sign> {
     ))
 }
 
-/// The sign that fused multiply-adds have been split, of floats or else of doubles.
+/// Reports as a likely cause of a slowdown that, in one loop or outside loops, fused multiply-adds
+/// have been split, of floats or else of doubles.
 fn lost_fma(pair: &RegionPair) -> Option<Sign> {
     let precision = [FLOAT, DOUBLE]
         .into_iter()
@@ -157,8 +164,8 @@ fn lost_fma(pair: &RegionPair) -> Option<Sign> {
     ))
 }
 
-/// Whether a region has notably fewer fused multiply-adds of this precision, and as many more
-/// separate multiplications and additions.
+/// Whether a loop, or the code outside loops, has traded enough fused multiply-adds of this
+/// precision for separate multiplications and additions to explain a slowdown.
 fn has_split_fma(pair: &RegionPair, precision: &str) -> bool {
     /// The further instructions must add this share to the kernel's running.
     const LEAST_COST: f64 = 0.03;
@@ -168,7 +175,8 @@ fn has_split_fma(pair: &RegionPair, precision: &str) -> bool {
     split >= pair.least_notable_extra() && pair.cost_of(split) >= LEAST_COST
 }
 
-/// The arithmetic of two regions by opcode, as in "FFMA 8 → 0, FMUL 0 → 8, FADD 0 → 8".
+/// The evidence that a report gives for split multiply-adds: the arithmetic of two versions of some
+/// code by opcode, as in "FFMA 8 → 0, FMUL 0 → 8, FADD 0 → 8".
 fn describe_fma(from: &Region, to: &Region, precision: &str) -> String {
     let opcode_prefix = if precision == FLOAT { 'F' } else { 'D' };
     let mut descriptions = Vec::new();
@@ -182,8 +190,8 @@ fn describe_fma(from: &Region, to: &Region, precision: &str) -> String {
     descriptions.join(", ")
 }
 
-/// The sign that a pass through a loop does about half the work that it did or less, and that this
-/// costs instructions or loads in flight.
+/// Reports lost unrolling as a likely cause of a slowdown, if a pass through a loop does about half
+/// the work that it did or less, and this costs instructions or loads in flight.
 fn lost_unrolling(pair: &RegionPair) -> Option<Sign> {
     const MOST_WORK_RATIO: f64 = 0.55;
     /// The same work must take this many times the instructions, unless less is in flight.
@@ -203,6 +211,7 @@ fn lost_unrolling(pair: &RegionPair) -> Option<Sign> {
     } else {
         ("is unrolled less", "is unrolled more")
     };
+    // The second wording tells it as a gain, for when the baseline is the worse version.
     Some(Sign::new(
         CauseKind::LostUnrolling,
         format!(
@@ -236,8 +245,8 @@ struct Traffic {
     spaces: &'static [&'static str],
 }
 
-/// The sign that a region's loads, or its stores, have been split into narrower ones: to global
-/// memory, or else to shared memory.
+/// Reports as a likely cause of a slowdown that the loads, or the stores, in one loop or outside
+/// loops have been split into narrower ones: to global memory, or else to shared memory.
 fn narrow_accesses(pair: &RegionPair, access: Access) -> Option<Sign> {
     let (kind, access) = match access {
         Access::Load => (CauseKind::NarrowLoads, "load"),
@@ -274,8 +283,8 @@ fn narrow_accesses(pair: &RegionPair, access: Access) -> Option<Sign> {
 }
 
 impl Traffic {
-    /// Whether these accesses have become notably narrower, and so many more as to matter. It is
-    /// false if either region has none.
+    /// Whether these loads or stores have become notably narrower, and so many more as to explain a
+    /// slowdown. It is false if either version of the code has none.
     fn has_narrowed(&self, pair: &RegionPair) -> bool {
         /// The further accesses must add this share to the kernel's running.
         const LEAST_COST: f64 = 0.02;
@@ -285,7 +294,8 @@ impl Traffic {
             && pair.cost_of(extra) >= LEAST_COST
     }
 
-    /// The number of these accesses in one pass through a region.
+    /// The number of these loads or stores in one pass through a loop, or in the code outside
+    /// loops. It rises when wide accesses are split.
     fn count(&self, region: &Region) -> f64 {
         region
             .work
@@ -310,8 +320,9 @@ impl Traffic {
     }
 }
 
-/// The sign that a region asks for notably fewer bytes before it needs any of them, and so hides
-/// less of the memory's latency. `good` and `bad` are the kernels that the regions belong to.
+/// Reports as a likely cause of a slowdown that a loop, or the code outside loops, asks for notably
+/// fewer bytes before it needs any of them, and so hides less of the memory's latency. `good` and
+/// `bad` are the two versions of its kernel.
 fn fewer_loads_in_flight(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Option<Sign> {
     const FEWEST_LOST_BYTES: f64 = 12.0;
     /// A pass that does less of the work than this has fewer loads for that reason alone.
@@ -332,6 +343,7 @@ fn fewer_loads_in_flight(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Opti
         "Mark the pointers __restrict__, so that loads may pass stores."
     };
     let place = pair.place();
+    // The second wording tells it as a gain, for when the baseline is the worse version.
     Some(Sign::new(
         CauseKind::LoadsInFlight,
         format!(
@@ -346,8 +358,8 @@ fn fewer_loads_in_flight(pair: &RegionPair, good: &Kernel, bad: &Kernel) -> Opti
     ))
 }
 
-/// The sign that the same work simply takes notably more instructions. It is what is left to say
-/// where no other rule applies.
+/// Reports as a likely cause of a slowdown that the same work simply takes notably more
+/// instructions. It is what is left to say where no other rule applies.
 pub(super) fn more_instructions(regions: &[RegionPair]) -> Option<Sign> {
     let pair = regions
         .iter()
@@ -355,6 +367,7 @@ pub(super) fn more_instructions(regions: &[RegionPair]) -> Option<Sign> {
     let most_grown = most_grown_class(pair)?;
     let growth = pair.instruction_growth();
     let place = pair.place();
+    // The second wording tells it as a gain, for when the baseline is the worse version.
     Some(Sign::new(
         CauseKind::MoreInstructions,
         format!(
@@ -369,8 +382,9 @@ pub(super) fn more_instructions(regions: &[RegionPair]) -> Option<Sign> {
     ))
 }
 
-/// Whether a region is most of its kernel, surely does the same work as its counterpart, and takes
-/// notably more instructions for it.
+/// Whether a slowdown can be put down to the sheer length of a loop, or of the code outside loops.
+/// It must be most of its kernel's running, surely do the same work as in the other version, and
+/// take notably more instructions for it.
 fn has_notably_more_instructions(pair: &RegionPair) -> bool {
     const LEAST_SHARE_OF_KERNEL: f64 = 0.5;
     const NOTABLE_GROWTH: f64 = 1.25;
@@ -393,7 +407,8 @@ fn has_notably_more_instructions(pair: &RegionPair) -> bool {
     pair.share >= LEAST_SHARE_OF_KERNEL && is_comparable && has_grown
 }
 
-/// The words for the class of instructions that a region has gained most of.
+/// The words for the class of instructions that some code has gained most of. They end the finding
+/// that the same work takes more instructions, as in "mostly conversions".
 fn most_grown_class(pair: &RegionPair) -> Option<&'static str> {
     const WORDS_BY_CLASS: [(&str, &str); 9] = [
         ("integer", "integer arithmetic"),

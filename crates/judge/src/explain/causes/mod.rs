@@ -56,6 +56,8 @@ pub(super) enum BlockSize {
 }
 
 impl Sign {
+    /// A likely cause of a slowdown, with no flag yet to test it. Its evidence is worded both for a
+    /// cell that got `worse` and for one that got `better`, since either cell may be the slower.
     fn new(kind: CauseKind, worse: String, better: String, advice: &str) -> Self {
         Self {
             kind,
@@ -74,7 +76,8 @@ impl Sign {
     }
 }
 
-/// The signs that the `bad` version of a kernel is slower than the `good` one, likeliest first.
+/// The likely reasons why the `bad` version of a kernel is slower than the `good` one, such as
+/// spills or lost inlining, likeliest first. `explain` reports them as causes.
 pub(super) fn in_kernel(
     good: CompiledKernel,
     bad: CompiledKernel,
@@ -90,6 +93,7 @@ pub(super) fn in_kernel(
     signs.extend(local_memory::sign(&regions, good.kernel, bad));
     signs.extend(kernel::lost_occupancy(good, bad, block_size));
     signs.extend(loops::signs(&regions, good.kernel, bad.kernel));
+    // A mere growth in instructions is named only if there is no more specific cause.
     if signs.is_empty() {
         signs.extend(loops::more_instructions(&regions));
     }
@@ -102,6 +106,7 @@ pub(super) fn in_kernel(
     for sign in &mut signs {
         // Occupancy belongs to the whole kernel, so no line could place it.
         sign.lacks_line = has_loop_without_line && sign.kind != CauseKind::Occupancy;
+        // If a flag that only one build has explains the cause, the advice names that flag.
         flags::blame(sign, good.build, bad.build);
     }
     signs.sort_by_key(|sign| sign.kind);

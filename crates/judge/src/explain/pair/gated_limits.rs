@@ -25,8 +25,8 @@ impl PairAnalysis<'_> {
         }
     }
 
-    /// Holds the kernels that are `new` in the cell's `build` to the limits. Each may be one of
-    /// those that are `gone`, under another name.
+    /// Holds the kernels that are `new` in the cell's `build` to the matrix's `[limits]` on growth,
+    /// which the gate enforces. Each may be one of those that are `gone`, under another name.
     pub(super) fn check_new_kernels(&mut self, build: &Build, gone: &[&Kernel], new: &[&Kernel]) {
         let gone = gone.iter().map(|kernel| &kernel.figures).collect_vec();
         for kernel in new {
@@ -46,8 +46,8 @@ impl PairAnalysis<'_> {
         }
     }
 
-    /// Deals with the binaries that only one of the cells has, given the names of the `shared`
-    /// ones.
+    /// Keeps a binary that only one of the cells has from slipping past the matrix's `[limits]`,
+    /// given the names of the `shared` ones.
     ///
     /// A commit may add a binary, whose kernels are then all new. Cells of the same source should
     /// have the same binaries, so there a missing one leaves the limits unchecked.
@@ -68,8 +68,9 @@ impl PairAnalysis<'_> {
         }
     }
 
-    /// Records a broken limit, in one kernel of `build` or else in its whole binary. Limits bind
-    /// only gated pairs, so for any other this does nothing.
+    /// Records that one kernel of `build`, or else its whole binary, has grown past the matrix's
+    /// `[limits]`, which fails the gate. Limits bind only gated pairs, so for any other this does
+    /// nothing.
     fn add_breach(&mut self, build: &Build, kernel: Option<&Kernel>, broken: BrokenLimit) {
         if !self.is_gated {
             return;
@@ -103,7 +104,8 @@ impl PairAnalysis<'_> {
         }
     }
 
-    /// Records why the limits could not be checked, if the pair is gated.
+    /// Records why the matrix's `[limits]` could not be checked, if the pair is gated. The gate is
+    /// then incomplete, and does not pass.
     fn note_unchecked(&mut self, why: &str) {
         if self.is_gated {
             let Self { baseline, cell, .. } = *self;

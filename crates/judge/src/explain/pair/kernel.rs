@@ -31,7 +31,8 @@ struct Block {
 
 impl<'a> PairAnalysis<'a> {
     /// Compares the baseline's version of a kernel with the cell's, as they run on `gpu`. It adds
-    /// the kernel's row, its causes, and the limits that it breaks.
+    /// the kernel's row in the report, the likely causes of a change in its speed, and the matrix's
+    /// `[limits]` that it breaks.
     pub(super) fn compare_kernel(
         &mut self,
         gpu: Arch,
@@ -88,7 +89,8 @@ impl<'a> PairAnalysis<'a> {
     }
 
     /// The launches of a kernel under either of its names, and the timings on `gpu` that its code
-    /// can have moved.
+    /// can have moved. The launches give the block size for its occupancy, and the timings show
+    /// whether a change in its code cost anything.
     fn runs_of_kernel(&self, gpu: Arch, old: &Kernel, new: &Kernel) -> KernelRuns<'a> {
         let measurements = self.inputs.measurements;
         let mut launches = measurements.launches(&new.name).to_vec();
@@ -109,8 +111,9 @@ impl<'a> PairAnalysis<'a> {
         KernelRuns { launches, timings }
     }
 
-    /// Adds the causes in a kernel, in both directions. It returns whether any sign tells the two
-    /// versions apart, even one that the `timings` show to explain nothing.
+    /// Adds the likely causes of a kernel's getting slower, and of its getting faster. It returns
+    /// whether any was found in the code, even one that the `timings` show to explain nothing,
+    /// since such a kernel is listed as worth timing.
     fn find_causes_in_kernel(
         &mut self,
         old: CompiledKernel,
@@ -141,7 +144,8 @@ impl<'a> PairAnalysis<'a> {
 }
 
 impl<'a> KernelRuns<'a> {
-    /// The launch by the benchmark with the worst timing, or with no timings, the first launch.
+    /// The launch at whose block size a kernel's occupancy is judged: that by the benchmark with
+    /// the worst timing, or with no timings, the first launch.
     fn main_launch(&self) -> Option<&'a Launch> {
         let seen = match self.timings.first() {
             Some(worst) => self
@@ -155,8 +159,9 @@ impl<'a> KernelRuns<'a> {
 }
 
 impl Block {
-    /// The block of `launch`, if one was seen and tells its size. Otherwise it is a block of the
-    /// size that the kernel's launch bounds allow, or of [`ASSUMED_THREADS`].
+    /// The thread block at which both versions of a kernel have their occupancy worked out. It is
+    /// that of `launch`, if one was seen and tells its size. Otherwise it has the size that the
+    /// kernel's launch bounds allow, or `ASSUMED_THREADS`.
     fn for_kernel(launch: Option<&Launch>, old: &Kernel, new: &Kernel) -> Self {
         match launch {
             Some(launch) if launch.threads > 0 => Self {

@@ -99,7 +99,8 @@ struct PairAnalysis<'a> {
 }
 
 impl<'a> PairAnalysis<'a> {
-    /// An analysis that has found nothing yet, of a pair that is not gated.
+    /// Starts the comparison of two cells' machine code, which is to explain their `timings`. It
+    /// has found nothing yet, and the matrix's `[limits]` do not bind it until `is_gated` is set.
     fn new(
         inputs: Inputs<'a>,
         baseline: &'a CellId,
@@ -120,8 +121,10 @@ impl<'a> PairAnalysis<'a> {
         }
     }
 
-    /// Compares every binary that both cells have, and returns the findings. If they have none in
-    /// common, the findings have no summary of the pair.
+    /// Compares the machine code of every binary that a cell and its baseline both have, and
+    /// returns the likely causes of a change in speed. A binary that only one has is noted, so that
+    /// it does not slip past the matrix's `[limits]`. If they have none in common, the findings
+    /// have no summary of the pair.
     fn run(mut self) -> Findings {
         let shared = self.inputs.code.shared_builds(self.baseline, self.cell);
         if shared.is_empty() {
@@ -136,8 +139,9 @@ impl<'a> PairAnalysis<'a> {
         self.finish()
     }
 
-    /// Compares the baseline's and the cell's build of one binary, for each GPU that is of
-    /// interest.
+    /// Looks for likely causes of a change in speed, and for broken limits, between the baseline's
+    /// and the cell's build of one binary. It does so for each GPU that was measured on, or else
+    /// for those that were asked for.
     fn compare_builds(&mut self, old: &'a Build, new: &'a Build) {
         self.check_size(old, new);
         if old.binary.debug && new.binary.debug {
@@ -147,6 +151,7 @@ impl<'a> PairAnalysis<'a> {
         if gpus.is_empty() {
             gpus.clone_from(&self.inputs.code.asked);
         }
+        // A view is a GPU, with the architecture of the code that each build would run on it.
         let views = matching::views(&old.binary, &new.binary, &gpus);
         if views.is_empty() {
             self.find_causes_in_build(old, new, None);
@@ -161,7 +166,8 @@ impl<'a> PairAnalysis<'a> {
         }
     }
 
-    /// Matches up and compares the kernels that two builds have for the GPU of `view`.
+    /// Matches up and compares the kernels that two builds have for the GPU of `view`. Kernels that
+    /// only one build has are listed as such in the report.
     fn compare_machine_code(&mut self, old: &'a Build, new: &'a Build, view: View) {
         let (Some(old_arch), Some(new_arch)) = (view.old, view.new) else {
             self.note_missing_machine_code(view);
@@ -174,12 +180,14 @@ impl<'a> PairAnalysis<'a> {
         for (old_kernel, new_kernel) in matched.both {
             self.compare_kernel(view.gpu, old, old_kernel, new, new_kernel);
         }
+        // A kernel must not escape the matrix's `[limits]` on growth by changing its name.
         self.check_new_kernels(new, &matched.only_old, &matched.only_new);
         self.add_unmatched(&matched.only_old, self.baseline, self.cell);
         self.add_unmatched(&matched.only_new, self.cell, self.baseline);
     }
 
-    /// Notes which of the two cells have no machine code for the GPU of `view`.
+    /// Notes which of the two cells have no machine code for the GPU of `view`. The pair's summary
+    /// then says why no kernels were compared.
     fn note_missing_machine_code(&mut self, view: View) {
         let mut lacking = Vec::new();
         if view.old.is_none() {
@@ -218,7 +226,8 @@ impl<'a> PairAnalysis<'a> {
         }
     }
 
-    /// Adds a cause in a whole build, with the worst timing that it could explain.
+    /// Records a likely cause of a change in speed that lies in a whole build, such as `-G`. The
+    /// report tells it beside the worst timing that it could explain.
     fn add_cause_in_build(&mut self, sign: Sign, direction: Direction, view: Option<View>) {
         let measurements = self.inputs.measurements;
         // A benchmark that did not follow the sign does not clear a whole build, so only those that
@@ -233,13 +242,16 @@ impl<'a> PairAnalysis<'a> {
         if let Some(cause) = self.cause(sign, direction, None, &timings) {
             self.causes.push(SizedCause {
                 cause,
+                // This key ranks causes by how much a kernel's figures changed, and a build has
+                // none.
                 size_of_change: 0,
             });
         }
     }
 
-    /// The cause that a sign stands for, in one kernel or else in the whole build. `timings` are
-    /// those that it could bear on, worst first.
+    /// Turns a `sign`, which is a suspicious difference in the code of one kernel or else of the
+    /// whole build, into a cause for the report. `timings` are those that it could bear on, worst
+    /// first.
     ///
     /// It is `None` where the sign explains nothing. That holds for a loss in the code of something
     /// that only got faster, and for a gain in the code that no timing bears out.
@@ -279,6 +291,8 @@ impl<'a> PairAnalysis<'a> {
         Some(cause)
     }
 
+    /// Lists kernels that only one cell of the pair has. They cannot be compared, so the report
+    /// names them apart.
     fn add_unmatched(&mut self, kernels: &[&Kernel], only_in: &CellId, missing_from: &CellId) {
         for kernel in kernels {
             self.findings.unmatched.push(Unmatched {

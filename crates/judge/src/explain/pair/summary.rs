@@ -15,7 +15,9 @@ use crate::explain::timing::{KernelTiming, Rank};
 use crate::rule::Verdict;
 
 impl PairAnalysis<'_> {
-    /// Completes the pair's findings with what depends on all its kernels, and returns them.
+    /// Completes the findings on a pair of cells once all its kernels are compared, and returns
+    /// them. Only now can it tell which changes in time no cause explains, and sum the pair up for
+    /// the report.
     pub(super) fn finish(mut self) -> Findings {
         self.remove_repeats();
         self.findings.unexplained = self
@@ -25,6 +27,7 @@ impl PairAnalysis<'_> {
             .unique_by(|timing| &timing.benchmark)
             .filter_map(|timing| self.unexplained(timing))
             .collect();
+        // A limit on kernels, such as on registers, must not pass if none could be checked.
         if let Some(why) = self.missing_machine_code.first().cloned() {
             self.note_unchecked_kernels(&why);
         } else if self.findings.kernels.is_empty() && self.count_kernels_only_in(self.cell) == 0 {
@@ -94,8 +97,9 @@ impl PairAnalysis<'_> {
         })
     }
 
-    /// The summary of the pair. Its list of kernels that are worth timing is left empty, since that
-    /// needs the rows of all pairs to be in order.
+    /// The line of a report that says how many of a pair's kernels changed, with the counts behind
+    /// it. Its list of kernels that are worth timing is left empty, since that needs the rows of
+    /// all pairs to be in order.
     fn summary(&self) -> PairSummary {
         let counts = KernelCounts::of(&self.findings.kernels);
         let mut clauses = vec![counts.describe()];
@@ -124,7 +128,8 @@ impl PairAnalysis<'_> {
         }
     }
 
-    /// Whether a benchmark got slower that is not known to launch any of the compared kernels.
+    /// Whether a benchmark got slower that is not known to launch any of the compared kernels. A
+    /// cause in any kernel may then be to blame for it.
     fn has_slowdown_in_unknown_kernels(&self) -> bool {
         let with_known_kernels: HashSet<&str> = self
             .launched
@@ -149,7 +154,8 @@ fn explains(cause: &Cause, timing: &KernelTiming, kernels: &[&KernelRow]) -> boo
     is_in_kernels && cause.improved == (timing.verdict == Verdict::Faster)
 }
 
-/// Ends the sentence on an unexplained timing, where `row` is its kernel that changed most.
+/// Ends the report's sentence on a benchmark whose time moved with no known cause. It points the
+/// reader to `row`, the benchmark's kernel that changed most.
 fn comment_on_changed_code(row: &KernelRow) -> String {
     let old = &row.baseline_figures;
     let new = &row.figures;
@@ -160,7 +166,8 @@ fn comment_on_changed_code(row: &KernelRow) -> String {
     )
 }
 
-/// Ends the sentence on an unexplained timing, none of whose `kernels` has changed.
+/// Ends the report's sentence on a benchmark whose time moved though none of its `kernels` changed,
+/// with advice on where else to look.
 fn comment_on_identical_code(kernels: &[&KernelRow]) -> String {
     format!(
         ", yet the machine code of {} is identical. That points away from the device compiler: \
@@ -181,6 +188,7 @@ struct KernelCounts {
 }
 
 impl KernelCounts {
+    /// Counts the kernels for the line that sums up a pair of cells in a report.
     fn of(rows: &[KernelRow]) -> Self {
         Self {
             matched: count_kernels(rows.iter()),

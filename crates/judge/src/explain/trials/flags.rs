@@ -35,8 +35,9 @@ struct CodeOutcome {
 }
 
 impl FlagTrial<'_> {
-    /// Confirms or rules out the causes that the flags removed, and adds a remedy for each loss of
-    /// time. With no such loss, it adds one remedy that tells what the flags did to the code.
+    /// Reads the outcome of `--try`, which built a slow cell again with extra flags. It confirms or
+    /// rules out the causes that the flags removed, and says how much of each loss of time they won
+    /// back. With no such loss, it tells what the flags did to the code.
     pub fn evaluate(&self, findings: &mut Findings) {
         let with_flags = self.inputs.compare_code_alone(self.baseline, self.rebuilt);
         if with_flags.pairs.is_empty() {
@@ -76,7 +77,8 @@ impl FlagTrial<'_> {
             .extend(timed.into_iter().map(|outcome| outcome.remedy));
     }
 
-    /// What the flags did about each timing in which the original cell is slower than its baseline.
+    /// For each timing in which the original cell is slower than its baseline, how much of that
+    /// loss the extra flags of `--try` won back.
     fn timed_outcomes(&self) -> Vec<TimedOutcome> {
         let mut outcomes = Vec::new();
         for loss in self
@@ -100,8 +102,9 @@ impl FlagTrial<'_> {
         known.any(|known| known.is_between(self.baseline, self.original) && known.is_like(cause))
     }
 
-    /// Confirms a cause that the flags removed, or rules it out if none of its time came back. It
-    /// is left as it is where the timings are unclear.
+    /// Confirms a likely cause of a slowdown that the extra flags of `--try` removed from the code,
+    /// or rules it out if none of its time came back. It is left as it is where the timings are
+    /// unclear. For a cause that was never timed, its removal is enough.
     fn update_standing(&self, cause: &mut Cause, timed: &[TimedOutcome]) {
         // One remedy that works outweighs another that has costs of its own.
         if cause.standing == Standing::Confirmed {
@@ -122,8 +125,8 @@ impl FlagTrial<'_> {
         cause.advice = Some(format!("{} {effect}.", self.flags));
     }
 
-    /// Says how much of one loss the flags won back, going by how the rebuilt cell compares with
-    /// the original one and with the baseline.
+    /// Tells the user how much of one slowdown the extra flags of `--try` won back, going by how
+    /// the cell that was rebuilt with them compares with the original one and with the baseline.
     fn remedy_for_loss(&self, loss: &KernelTiming) -> Remedy {
         let Self {
             flags,
@@ -165,8 +168,9 @@ impl FlagTrial<'_> {
             .find(|timing| timing.measures_the_same_as(loss))
     }
 
-    /// Says what the flags did to the causes in the code, which is all there is to go by where no
-    /// time was lost. `side_effect` is a cause that the flags themselves brought, if there is one.
+    /// Tells the user which likely causes of a slowdown the extra flags of `--try` removed from the
+    /// code. It is for when no benchmark was measured as slower, so the entry names none.
+    /// `side_effect` is a cause that the flags themselves brought, if there is one.
     fn remedy_in_code(&self, outcome: &CodeOutcome, side_effect: Option<&Cause>) -> Remedy {
         let Self {
             flags,
@@ -188,6 +192,7 @@ impl FlagTrial<'_> {
     }
 
     /// Whether any of the original cell's kernels with these short names has `__launch_bounds__`.
+    /// Those overrule `-maxrregcount`, which explains why trying that flag did nothing.
     fn any_has_launch_bounds(&self, short_names: &[String]) -> bool {
         self.inputs
             .code
@@ -197,7 +202,8 @@ impl FlagTrial<'_> {
             .any(|kernel| short_names.contains(&self.inputs.short_name(kernel)))
     }
 
-    /// A remedy that names this trial's three cells.
+    /// The report's entry on what the extra flags of `--try` won back. It names the cell that was
+    /// rebuilt with them, the slow original and the baseline.
     fn remedy(&self, benchmark: Option<String>, recovery: Recovery, sentence: String) -> Remedy {
         Remedy {
             cell: self.rebuilt.clone(),
@@ -210,8 +216,9 @@ impl FlagTrial<'_> {
     }
 }
 
-/// Whether a cause is gone from the findings on the rebuilt cell. A kernel that could not be
-/// compared there has not been shown to be rid of it.
+/// Whether a likely cause of a slowdown is gone from the cell that `--try` rebuilt with extra
+/// flags, which is the first step to confirming it. A kernel that could not be compared there has
+/// not been shown to be rid of it.
 fn is_removed(cause: &Cause, with_flags: &Findings) -> bool {
     let was_compared = match &cause.kernel {
         Some(name) => with_flags.kernels.iter().any(|row| row.name == *name),
@@ -224,8 +231,9 @@ fn is_removed(cause: &Cause, with_flags: &Findings) -> bool {
             .any(|remaining| remaining.is_like(cause))
 }
 
-/// How much of a loss was won back, and the words for that, given the verdicts on the rebuilt cell
-/// against the original one and against the baseline. An undecided comparison has no verdict here.
+/// How much of a slowdown the extra flags of `--try` won back, and the words for that, given the
+/// verdicts on the rebuilt cell against the slow original and against the baseline. An undecided
+/// comparison has no verdict here.
 fn recovery(
     against_original: Option<Verdict>,
     against_baseline: Option<Verdict>,
@@ -246,8 +254,8 @@ fn recovery(
 }
 
 impl CodeOutcome {
-    /// Says whether the flags removed all, some or none of the causes. It is unknown if there were
-    /// none to remove.
+    /// Says whether the extra flags of `--try` removed all, some or none of the likely causes of a
+    /// slowdown from the code. It is unknown if there were none to remove.
     fn recovery(&self) -> Recovery {
         match (&self.removed[..], &self.remaining[..]) {
             ([], []) => Recovery::Unknown,
@@ -257,7 +265,8 @@ impl CodeOutcome {
         }
     }
 
-    /// Words such as "removes 1 of 2 causes, but not in scale", to follow the flags in a sentence.
+    /// Words such as "removes 1 of 2 causes, but not in scale", which tell the user what the extra
+    /// flags of `--try` did to the code. They follow the flags in a sentence.
     fn describe(&self) -> String {
         let total = self.removed.len() + self.remaining.len();
         if total == 0 {

@@ -11,7 +11,9 @@ use super::pair::Inputs;
 use flags::FlagTrial;
 use stages::StageTrial;
 
-/// Adds what a trial has shown to `findings`, which must already hold those of all pairs.
+/// Adds to `findings` what a trial has shown. That is an extra cell that tests an explanation:
+/// `--try` builds one with flags that may remove a cause, and `--stages` one with the old front end
+/// and the new ptxas. `findings` must already hold those of all pairs.
 pub(super) fn evaluate(trial: &Trial, inputs: Inputs, findings: &mut Findings) {
     match trial {
         Trial::Remedy { cell, of, flags } => {

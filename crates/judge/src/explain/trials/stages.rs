@@ -30,7 +30,8 @@ struct KernelKey<'a> {
 }
 
 impl<'a> KernelKey<'a> {
-    /// The key of a row's kernel, by the name that it has in the row's cell.
+    /// The key by which a row's kernel is looked up among the rows of another pair of cells. It
+    /// goes by the name that the kernel has in the row's cell.
     fn of(row: &'a KernelRow) -> Self {
         Self {
             library: &row.library,
@@ -45,8 +46,9 @@ fn by_kernel(rows: &[KernelRow]) -> HashMap<KernelKey<'_>, &KernelRow> {
 }
 
 impl StageTrial<'_> {
-    /// Says which stage changed each kernel that differs from the old cell to the new, in the order
-    /// of `rows`. A kernel that the mixed cell lacks is left out.
+    /// Says whether nvcc's front end or ptxas changed each kernel that differs from the old cell to
+    /// the new, in the order of `rows`. It tells by the mixed cell, which has the old front end and
+    /// the new ptxas. A kernel that the mixed cell lacks is left out.
     pub fn evaluate(&self, rows: &[KernelRow]) -> Vec<StageRow> {
         let ptxas_rows = self.inputs.compare_code_alone(self.old, self.mixed).kernels;
         let front_end_rows = self.inputs.compare_code_alone(self.mixed, self.new).kernels;
@@ -71,13 +73,15 @@ impl StageTrial<'_> {
         }
         stages
             .into_iter()
+            // A kernel has a row for each library and architecture, but each finding is told once.
             .unique_by(|row| (row.kernel.clone(), row.stage))
             .collect()
     }
 
-    /// Says which stage changed one kernel. `whole` is its row from the old cell to the new,
-    /// `by_ptxas` that from the old to the mixed, and `by_front_end` that from the mixed to the
-    /// new.
+    /// Tells the user whether nvcc's front end or ptxas changed one kernel, by way of a mixed cell
+    /// with the old front end and the new ptxas. `whole` is the kernel's row from the old cell to
+    /// the new, `by_ptxas` that from the old to the mixed, and `by_front_end` that from the mixed
+    /// to the new.
     fn stage_row(
         &self,
         whole: &KernelRow,
@@ -115,8 +119,10 @@ impl StageTrial<'_> {
         }
     }
 
-    /// Says how far each stage moved a kernel's time, on replay or in its program as `kind` says.
-    /// It is `None` unless the kernel was timed so in all three cells.
+    /// Splits the change in a kernel's time between ptxas and nvcc's front end, by way of a mixed
+    /// cell with the old front end and the new ptxas. `kind` says whether it is the time of a
+    /// replayed launch or that in the program. It is `None` unless the kernel was timed so in all
+    /// three cells.
     fn describe_times(&self, row: &KernelRow, kind: PartKind) -> Option<String> {
         let measurements = self.inputs.measurements;
         let kernel = row.name_in_baseline();
@@ -130,8 +136,9 @@ impl StageTrial<'_> {
     }
 }
 
-/// The figures that differ between three versions of a kernel, as in "registers 20 → 25 → 30". It
-/// is empty if none does.
+/// The figures that differ between a kernel under the old toolkit, with only ptxas renewed, and
+/// under the new toolkit, as in "registers 20 → 25 → 30". They show what each stage did. It is
+/// empty if none differs.
 fn describe_figures(versions: [&Figures; 3]) -> String {
     let mut descriptions = Vec::new();
     descriptions.extend(describe_figure(
@@ -149,7 +156,8 @@ fn describe_figures(versions: [&Figures; 3]) -> String {
     descriptions.join(", ")
 }
 
-/// One figure in three versions of a kernel, or `None` if it is the same in all or unknown in any.
+/// One figure of a kernel under the old toolkit, with only ptxas renewed, and under the new
+/// toolkit, for the report of `--stages`. It is `None` if it is the same in all or unknown in any.
 fn describe_figure(name: &str, values: [Option<u32>; 3]) -> Option<String> {
     let [Some(old), Some(mixed), Some(new)] = values else {
         return None;

@@ -9,8 +9,9 @@ use proptest::prelude::*;
 use super::exactly;
 use crate::search::{CandidatePair, Lineage, SearchLog, Shift, Strategy, search};
 
-/// The parents of each commit in a random history of at least `size` commits. It has a main line
-/// from commit 0, in which one commit in four merges a branch that forked a little earlier.
+/// The parents of each commit in a random history of at least `size` commits, on which to test
+/// bisection across merges. It has a main line from commit 0, in which one commit in four merges a
+/// branch that forked a little earlier.
 fn forking_history(rng: &mut Rng, size: usize) -> Vec<Vec<usize>> {
     let mut parents = vec![Vec::new()];
     let mut main_line = vec![0];
@@ -45,6 +46,7 @@ proptest! {
         // A smaller gain elsewhere makes commits on other branches differ too.
         let gain = rng.usize(1..lineage.last());
         let broken = (0..8).map(|_| rng.usize(1..lineage.last())).collect_vec();
+        // This stands for a commit's time, and is `None` if the commit does not build.
         let level = |commit: usize| {
             if broken.contains(&commit) {
                 return None;
@@ -65,12 +67,14 @@ proptest! {
             .collect_vec();
         let is_found = suspects_by_regression.iter().any(|suspects| suspects.contains(&culprit));
         prop_assert!(is_found, "{culprit} {steps:?}");
+        // Only commits that do not build may cause a second regression to be reported.
         let is_alone = suspects_by_regression.len() == 1;
         prop_assert!(is_alone || !log.untestable.is_empty(), "{culprit} {steps:?}");
         for suspects in suspects_by_regression {
             let that_build = suspects.iter().filter(|commit| !broken.contains(commit));
             prop_assert_eq!(that_build.count(), 1);
         }
+        // With a single change, halving must get by on a few of the 200 commits.
         let tested = log.tested().len();
         prop_assert!(has_gain || tested <= 13, "{tested}");
     }

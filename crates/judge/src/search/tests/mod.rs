@@ -16,8 +16,9 @@ use super::{
     CandidatePair, Finding, Lineage, Observations, Purpose, SearchLog, Shift, Strategy, search,
 };
 
-/// The answers of an experiment with no noise. `level` gives each candidate's value, of which
-/// higher is worse, or `None` for a candidate that does not build.
+/// Stands in for measuring in a test of bisection, and compares `pairs` with no noise. `level`
+/// gives the value of the toolkit or commit with each index, of which higher is worse, or `None`
+/// for one that does not build.
 fn exactly(pairs: &[CandidatePair], level: impl Fn(usize) -> Option<u32>) -> Observations {
     let mut observations = Observations::default();
     for &[from, to] in pairs {
@@ -51,7 +52,8 @@ fn stepping_at(first_bad: usize) -> impl Fn(usize) -> Option<u32> {
     move |candidate| Some(if candidate >= first_bad { 2 } else { 1 })
 }
 
-/// The steps that a search finds in the row from 0 to `last`, when `answer` runs its experiments.
+/// Bisects the made-up toolkits from 0 to `last`, with `answer` standing in for measuring, and
+/// returns the pairs between which it found a change.
 fn steps_of(
     last: usize,
     strategy: Strategy,
@@ -63,7 +65,8 @@ fn steps_of(
     steps.into_iter().map(|step| step.pair).collect()
 }
 
-/// The step that reducing so many flags ends on, when `level` gives the value of each set.
+/// Runs the search of `bisect --reduce` on so many made-up flags, where `level` gives the value of
+/// each set of them as a bit mask. It returns the empty set and the set that is blamed.
 fn reduced(flag_count: usize, level: impl Fn(usize) -> u32) -> Option<CandidatePair> {
     let level = |set| Some(level(set));
     let mut ask = |pairs: &[CandidatePair], _| Ok(exactly(pairs, level));
@@ -71,14 +74,16 @@ fn reduced(flag_count: usize, level: impl Fn(usize) -> u32) -> Option<CandidateP
     lead.map(|lead| lead.pair)
 }
 
-/// Generates the levels of a row of candidates. Both ends build, and some between them do not.
+/// Generates made-up histories to bisect: a value for each toolkit or commit in order, or `None`
+/// for one that does not build. Both ends build.
 fn histories() -> impl proptest::strategy::Strategy<Value = Vec<Option<u32>>> {
     let between = prop::collection::vec(prop::option::weighted(0.8, 1..4u32), 0..14);
     (1..4u32, between, 1..4u32)
         .prop_map(|(good, between, bad)| [vec![Some(good)], between, vec![Some(bad)]].concat())
 }
 
-/// The pairs of neighbours, among the candidates that build, whose levels differ.
+/// The right answer for a bisection of a made-up history: the pairs of neighbours, among the
+/// toolkits or commits that build, whose values differ.
 fn true_steps(levels: &[Option<u32>]) -> Vec<CandidatePair> {
     let neighbours = levels.iter().positions(Option::is_some).tuple_windows();
     neighbours
@@ -87,7 +92,8 @@ fn true_steps(levels: &[Option<u32>]) -> Vec<CandidatePair> {
         .collect()
 }
 
-/// Answers that are drawn at random, and so may contradict each other.
+/// Stands in for measuring with answers that are drawn at random, and so may contradict each other.
+/// A bisection must still end, and report only what it has confirmed.
 fn at_random(pairs: &[CandidatePair], rng: &mut Rng) -> Observations {
     let shifts = [
         Shift::Same,
@@ -108,6 +114,8 @@ fn at_random(pairs: &[CandidatePair], rng: &mut Rng) -> Observations {
 proptest! {
     #![proptest_config(model::testing::seeded())]
 
+    /// `levels` holds a made-up time for each toolkit or commit, or `None` if it does not build. A
+    /// bisection that tries them all must find each pair of neighbours whose times differ.
     #[test]
     fn looking_at_all_finds_every_step_and_every_value(levels in histories()) {
         let level = |candidate: usize| levels[candidate];
@@ -131,6 +139,8 @@ proptest! {
         prop_assert_eq!(steps.is_empty(), levels.first() == levels.last());
     }
 
+    /// Noisy measurements may contradict each other. A bisection must still end, and report only
+    /// changes that its last measurement confirmed, in ranges that do not overlap.
     #[test]
     fn whatever_the_answers_the_search_ends_on_steps_that_were_just_confirmed(
         seed: u64,
@@ -163,6 +173,8 @@ proptest! {
     }
 }
 
+/// Each toolkit or commit that a bisection tries must be built, so it should try no more than a
+/// binary search does.
 #[test]
 fn halving_looks_at_few() {
     let mut asked = Vec::new();
@@ -175,6 +187,8 @@ fn halving_looks_at_few() {
     assert_eq!(asked.iter().unique().count(), 2 + 6);
 }
 
+/// No comparison with release 3 can be decided, so the bisection must report the range around it
+/// and not guess.
 #[test]
 fn an_undecided_release_widens_the_step() {
     for strategy in [Strategy::Halve, Strategy::Survey] {
@@ -191,6 +205,8 @@ fn an_undecided_release_widens_the_step() {
     }
 }
 
+/// The bisection narrows the change to the releases 2 and 3, which then agree when they are
+/// measured again. It must fall back on the wider pair that did differ.
 #[test]
 fn a_boundary_that_fresh_rounds_deny_gives_way_to_the_range_around_it() {
     let steps = steps_of(4, Strategy::Halve, |pairs, purpose| {
@@ -205,16 +221,19 @@ fn a_boundary_that_fresh_rounds_deny_gives_way_to_the_range_around_it() {
 
 #[test]
 fn a_flag_with_a_small_effect_is_not_blamed_for_a_large_one() {
+    // `bisect --reduce` looks for the flags that cause a slowdown. Each bit of `set` is one flag.
     let level = |set: usize| {
         let small_effect = if set & 0b001 != 0 { 5 } else { 0 };
         let large_effect = if set & 0b110 == 0b110 { 400 } else { 0 };
         100 + small_effect + large_effect
     };
+    // The answer is the pair that it compares in the end: no flags, and the two that are to blame.
     assert_eq!(reduced(3, level), Some([0, 0b110]));
 }
 
 #[test]
 fn a_run_of_broken_commits_is_left_in_a_few_tries() {
+    // The change comes at commit 30 of 200, but halving first lands among 30 that do not build.
     let level = |commit: usize| {
         if (85..115).contains(&commit) {
             None
@@ -227,5 +246,6 @@ fn a_run_of_broken_commits_is_left_in_a_few_tries() {
     let leads = search(&mut log, &Lineage::row(200), Strategy::Halve).unwrap();
     let first_step = leads[0].pair;
     assert_eq!(first_step, [29, 30]);
+    // Each try costs a build, and only four were spent on broken commits.
     assert_eq!(log.untestable.len(), 4);
 }

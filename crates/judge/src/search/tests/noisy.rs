@@ -18,7 +18,8 @@ use crate::{LOOKS, verdicts_so_far};
 
 const SEARCHES: usize = 1000;
 
-/// A design that compares just these pairs. Each of `candidates` is a cell, named by its number.
+/// The cells of one simulated experiment of a bisection, set up so that the real judge compares
+/// just these pairs. Each of `candidates` is the index of a made-up toolkit, and names its cell.
 fn design_for(candidates: &[usize], pairs: &[CandidatePair]) -> Design {
     let mut cells = Vec::new();
     for candidate in candidates {
@@ -34,7 +35,8 @@ fn design_for(candidates: &[usize], pairs: &[CandidatePair]) -> Design {
     Design::of(cells)
 }
 
-/// The findings on the rounds so far, for a design whose cells are named by their numbers.
+/// Judges the simulated rounds so far, and gives the verdicts in the form that a bisection takes.
+/// Each cell is named by its index in the search.
 fn findings_so_far(design: &Design, run: &Run) -> BTreeMap<CandidatePair, Finding> {
     let mut findings = BTreeMap::new();
     for comparison in verdicts_so_far(design, &Contents::default(), run) {
@@ -47,8 +49,9 @@ fn findings_so_far(design: &Design, run: &Run) -> BTreeMap<CandidatePair, Findin
     findings
 }
 
-/// One experiment, which is run and stopped as a real one is, and judged by the real judge.
-/// `log_level` gives each candidate's true level, and `noise` what is added to each sample of it.
+/// Stands in for measuring in a test of how often a bisection errs. The experiment is run and
+/// stopped as a real one is, and judged by the real judge. `log_level` gives the true level of the
+/// made-up toolkit with each index, and `noise` what is added to each sample of it.
 fn noisy_experiment(
     pairs: &[CandidatePair],
     log_level: impl Fn(usize) -> f64,
@@ -107,8 +110,9 @@ struct Tally {
     reporting: usize,
 }
 
-/// Simulates searches of short rows, which have one slowdown of the fraction `step`, and lack a
-/// fifth of the candidates between their ends. The strategies take turns.
+/// Counts how often a bisection is right under the noise of a real recording. Each simulated
+/// history is short, has one slowdown of the fraction `step`, and lacks a fifth of the toolkits
+/// between its ends. The strategies take turns.
 fn simulate(step: f64) -> Tally {
     let recorded = recorded_noise("enqueue");
     let mut noise = resampled(&recorded, 7);

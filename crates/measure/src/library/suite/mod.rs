@@ -64,7 +64,8 @@ struct GroupResult<'a> {
 
 impl<'a> Suite<'a> {
     /// Divides the benchmarks of these libraries into suites. In each library, all that can share a
-    /// process make one suite, and each of the others makes its own.
+    /// process make one suite, and each of the others makes its own. Sharing saves starting a
+    /// process and a CUDA context for every benchmark.
     pub fn all(libraries: &'a [Library]) -> Vec<Self> {
         let mut suites = Vec::new();
         for library in libraries {
@@ -73,6 +74,7 @@ impl<'a> Suite<'a> {
                 match process {
                     Process::Shared => sharing.push(name.as_str()),
                     Process::Own => suites.push(Self::new(library, vec![name], Isolation::Apart)),
+                    // This one times what happens only once in a process, so it needs a fresh one.
                     Process::FirstUse => suites.push(Self {
                         first_use: Some(FirstUse { library, name }),
                         ..Self::new(library, Vec::new(), Isolation::Apart)
@@ -83,11 +85,13 @@ impl<'a> Suite<'a> {
                 suites.push(Self::new(library, sharing, Isolation::SharedOnTrial));
             }
         }
+        // The built-in probe of a first launch is an exception, and can join the other probes.
         merge_first_launch(&mut suites);
         suites
     }
 
-    /// A suite of `repeated` benchmarks, whose participants are first tried with this `isolation`.
+    /// A suite of `repeated` benchmarks: those that are timed many times in one process, unlike a
+    /// first use. `isolation` is the way of putting cells into processes that is tried first.
     fn new(library: &'a Library, repeated: Vec<&'a str>, isolation: Isolation) -> Self {
         Self {
             first_use: None,
@@ -106,7 +110,8 @@ impl<'a> Suite<'a> {
             .filter(|first_use| wanted.contains_key(first_use.name))
     }
 
-    /// The names of the suite's repeated benchmarks that are wanted.
+    /// The names of the suite's benchmarks that the next round still has to time, apart from one
+    /// that times a first use in a process and so cannot be repeated.
     pub fn wanted_repeated(&self, wanted: &Wanted) -> Vec<&'a str> {
         self.repeated
             .iter()
@@ -133,7 +138,9 @@ impl<'a> Suite<'a> {
         let Some(lineups) = lineups(design, &names, wanted, run) else {
             return Ok(());
         };
+        // The store keeps the benchmarks' outputs, so that they can be compared between cells.
         self.store.open_in(site.scratch)?;
+        // Cells that have to run in groups get a process each from now on.
         if lineups.len() > 1 {
             self.stop_sharing();
         }
@@ -150,7 +157,8 @@ impl<'a> Suite<'a> {
         Ok(())
     }
 
-    /// Adds a group's times and runtimes to `run`, and how its outputs compare.
+    /// Adds to `run` what one group of cells gave in this round: its times, the version of the CUDA
+    /// runtime that each loaded, and whether their outputs agree.
     fn record(&mut self, result: &GroupResult, design: &Design, run: &mut Run) -> Result<(), Stop> {
         for (&name, measurements) in &result.measurements {
             for measurement in measurements {
@@ -164,6 +172,7 @@ impl<'a> Suite<'a> {
             self.store
                 .compare(name, &snapshots_of(measurements), design, benchmark)?;
         }
+        // Saved outputs that the next round does not need are deleted, since they are large.
         Ok(self.store.tidy()?)
     }
 
@@ -175,8 +184,9 @@ impl<'a> Suite<'a> {
     }
 }
 
-/// Moves the first-launch probe into the suite of the other probes, which saves its processes. It
-/// leaves nothing but a context, which the others can use. A user's first use may leave anything.
+/// Moves the built-in probe that times a process's first launch into the suite of the other
+/// built-in probes, so that it needs no processes of its own. That is safe since it leaves nothing
+/// but a context, which the others can use. A user's benchmark of a first use may leave anything.
 fn merge_first_launch(suites: &mut Vec<Suite>) {
     let Some(source) = suites.iter().position(|suite| {
         matches!(suite.first_use, Some(first_use) if first_use.name == probes::FIRST_LAUNCH)
@@ -196,8 +206,9 @@ fn merge_first_launch(suites: &mut Vec<Suite>) {
     }
 }
 
-/// The participants that the benchmarks with these `names` need, in groups that the GPU can hold at
-/// once. Returns `None` if no cell works in any of the benchmarks.
+/// Lists who runs in this round: the cells that the benchmarks with these `names` still have to
+/// compare, in shuffled groups that the GPU can hold at once. In each group one cell runs twice, to
+/// show the noise. Returns `None` if no cell works in any of the benchmarks.
 fn lineups<'d>(
     design: &'d Design,
     names: &[&str],
@@ -235,7 +246,9 @@ fn snapshots_of(measurements: &[Measurement]) -> ByParticipant<Snapshot> {
         .collect()
 }
 
-/// Adds one round's turns to a benchmark, as a block for each metric that they timed.
+/// Adds one round's samples to a benchmark, as a block for each metric that was timed. A block
+/// holds all participants' samples side by side, so that the judge can pair them. It says whether
+/// they shared a process, since such rounds are checked against the others.
 fn add_blocks(
     benchmark: &mut Benchmark,
     round: u32,

@@ -15,8 +15,9 @@ use crate::library::workers::{Measurement, Workers};
 use crate::round::Stop;
 
 impl<'a> Suite<'a> {
-    /// Runs a group in the cheapest way that works. Where a way fails, the group starts again with
-    /// its participants further apart, and they stay so in later rounds.
+    /// Times one round of a group of cells in the cheapest way that works: all in one process, each
+    /// in its own, or one process after another. Where a way fails, or sharing a process changes
+    /// the outputs, it falls back on the next, and later rounds keep to that.
     pub(super) fn run_group(
         &mut self,
         group: &Group,
@@ -26,6 +27,7 @@ impl<'a> Suite<'a> {
         loop {
             let isolation = self.choose_isolation(group, run.rounds + 1);
             match self.try_group(group, isolation, run, conditions) {
+                // The cells did not fit together, in one process or on the GPU.
                 Err(Stop::Crowded) if isolation.is_shared() => self.stop_sharing(),
                 Err(Stop::Crowded) => self.isolation = Isolation::OneAfterAnother,
                 Err(other) => return Err(other),
@@ -38,6 +40,7 @@ impl<'a> Suite<'a> {
                 Ok(result) => {
                     // Cells in one process may draw their inputs from one generator, like `rand`.
                     self.stop_sharing();
+                    // Only a first attempt at sharing is timed again. Other results stand.
                     if isolation != Isolation::SharedOnTrial {
                         return Ok(result);
                     }
@@ -54,14 +57,19 @@ impl<'a> Suite<'a> {
             .all(|(name, measurements)| self.store.is_repeated(name, &snapshots_of(measurements)))
     }
 
-    /// Decides how a group's participants are put into processes in this round.
+    /// Decides whether a group's participants share one process in this round, have one each, or
+    /// run one after another. Sharing spares their CUDA contexts, but is allowed only in some
+    /// rounds, since the judge checks those against rounds in separate processes.
     fn choose_isolation(&mut self, group: &Group, round: u32) -> Isolation {
+        // In exclusive mode, the GPU admits one process at a time.
         if group.site.gpu.exclusive {
             return Isolation::OneAfterAnother;
         }
+        // Once sharing has been given up, it is not tried again.
         if !self.isolation.is_shared() {
             return self.isolation;
         }
+        // Times on the host are noisier, so sharing starts a round later for them.
         let has_host_times = self
             .paces
             .values()
@@ -70,6 +78,7 @@ impl<'a> Suite<'a> {
         if needs_fresh_processes || !judge::rounds_to_share(has_host_times).contains(&round) {
             return Isolation::Apart;
         }
+        // Until sharing has been seen to work, it is first checked to be possible.
         if self.isolation == Isolation::SharedOnTrial && !self.can_share_a_process(group) {
             self.stop_sharing();
         }
@@ -77,7 +86,7 @@ impl<'a> Suite<'a> {
     }
 
     /// Whether a group has several participants, which would run in one process as each does in its
-    /// own.
+    /// own. Only then may they share one, to spare their CUDA contexts.
     fn can_share_a_process(&self, group: &Group) -> bool {
         let cells = || group.entrants.iter().map(|entrant| entrant.cell);
         let libraries = cells()
@@ -89,8 +98,10 @@ impl<'a> Suite<'a> {
             && isolation::can_load_together(&libraries)
     }
 
-    /// Times the wanted benchmarks in a group, with this `isolation`. Every participant sets every
-    /// one of them up, in the same order, so that all processes have the same past.
+    /// Times the undecided benchmarks in a group of cells, which are put into processes as
+    /// `isolation` says. Every participant sets every benchmark up, in the same order, so that all
+    /// processes have the same past. If the cells do not fit together, it stops with
+    /// `Stop::Crowded`, and the caller tries them further apart.
     fn try_group(
         &mut self,
         group: &Group,
@@ -112,6 +123,7 @@ impl<'a> Suite<'a> {
         for entrants in group.entrants.chunks(at_once) {
             let mut workers = Workers::new(site, self.library, entrants, isolation);
             workers.contention = self.contention;
+            // What happens only once in a process must be timed before anything else runs in it.
             if let Some(FirstUse { library, name }) = self.wanted_first_use(group.wanted) {
                 let benchmark = &mut run.benchmarks[name];
                 if run.rounds == 0 {
@@ -141,8 +153,9 @@ impl<'a> Suite<'a> {
         })
     }
 
-    /// Finds the pace of the benchmark `name`, unless it is known. Returns whether it has one,
-    /// which it lacks if it runs in none of these workers.
+    /// Finds the pace of the benchmark `name`, unless it is known: how many calls make one timed
+    /// batch, and how long that takes. All cells and rounds then use it. Returns whether it has
+    /// one, which it lacks if it runs in none of these workers.
     fn ensure_pace(
         &mut self,
         workers: &mut Workers,
@@ -157,8 +170,9 @@ impl<'a> Suite<'a> {
         Ok(self.paces.contains_key(name))
     }
 
-    /// Times a benchmark whose pace is known, in the metrics and the cells that are undecided. The
-    /// cell with the control always takes its turns, since that pair shows the noise.
+    /// Takes one round's samples of a benchmark whose batch size is known, in only the metrics and
+    /// the cells that are undecided. The cell that also runs as the control is always timed, since
+    /// those two runs of the same code show the noise.
     fn time_repeated(
         &mut self,
         workers: &mut Workers,
@@ -174,7 +188,8 @@ impl<'a> Suite<'a> {
     }
 
     /// Adds the GPU's state to the round's conditions, and the share of the CPU that other programs
-    /// took, if it is the worst so far.
+    /// took, if it is the worst so far. A result keeps these, to show whether the machine disturbed
+    /// the timing.
     fn observe(&mut self, group: &Group, conditions: &mut Conditions) {
         group.site.monitor.observe(conditions);
         if let Some(share) = self.contention.take_share() {

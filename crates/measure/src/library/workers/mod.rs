@@ -73,7 +73,9 @@ impl Member<'_> {
         self.samples.iter().any(Option::is_none)
     }
 
-    /// Hands over what it gave in a benchmark in which it was asked for this many `turns`.
+    /// Hands over this participant's samples and output digests, and leaves it empty for the next
+    /// benchmark. The number of `turns` (timed batches) goes with them only if none was lost, since
+    /// final outputs can be compared only after equal work.
     fn take_measurement(&mut self, turns: u32) -> Measurement {
         // A lost turn may have stopped part-way, and so changed what the last launch leaves.
         self.snapshot.turns = (!self.has_lost_a_turn()).then_some(turns);
@@ -87,7 +89,8 @@ impl Member<'_> {
 }
 
 impl<'a> Workers<'a> {
-    /// Prepares workers for these participants. Their processes start with the first benchmark.
+    /// Prepares the worker processes that load these participants' builds of `library`, and time
+    /// its benchmarks on request. The processes start with the first benchmark.
     pub fn new(
         site: &'a Site<'a>,
         library: &'a Library,
@@ -125,7 +128,8 @@ impl<'a> Workers<'a> {
     }
 
     /// Times the benchmark `name` in this many `turns` for each participant, and saves its outputs
-    /// in `store`. Faults and notes go into `benchmark`.
+    /// in `store`. Faults and notes go into `benchmark`. A turn is one timed batch of calls. The
+    /// outputs are kept so that the cells' answers can be compared.
     pub fn time(
         &mut self,
         name: &str,
@@ -152,6 +156,7 @@ impl<'a> Workers<'a> {
         let mut measurements = Vec::new();
         for member in 0..self.members.len() {
             if let Some(opened) = self.open(name, Some(member), benchmark)? {
+                // This is a single call with no warm-up.
                 let turn = sizing::trial(opened.metrics.clone());
                 measurements.extend(self.time_and_close(&opened, &turn, 1, benchmark, store)?);
             }
@@ -159,8 +164,9 @@ impl<'a> Workers<'a> {
         Ok(measurements)
     }
 
-    /// Takes the turns of the benchmark that is open, and closes it. Returns a measurement for each
-    /// participant that came through.
+    /// Has each participant time this many batches of the benchmark that is set up, collects the
+    /// outputs that they leave, and tears it down. Returns a measurement for each participant that
+    /// had no fault. The sizes of the work go into `benchmark`, for the report.
     fn time_and_close(
         &mut self,
         opened: &Opened,
@@ -184,8 +190,9 @@ impl<'a> Workers<'a> {
             .collect())
     }
 
-    /// Sets the benchmark `name` up in each member that has no problem with it, or `only` in the
-    /// member with that index. Returns how it describes itself, or `None` if it opened nowhere.
+    /// Sets the benchmark `name` up for timing in the worker of each participant (`member`) whose
+    /// cell has not failed at it, or `only` in the one with that index. Returns how the benchmark
+    /// describes itself, such as its metrics, or `None` if it opened nowhere.
     fn open(
         &mut self,
         name: &str,
@@ -203,6 +210,7 @@ impl<'a> Workers<'a> {
             }
         }
         let library = self.processes.library();
+        // A cell of another commit may know the benchmark by another name.
         let request_for =
             |cell: &Cell| Request::Open(library.name_in(&cell.id, name).unwrap_or(name).into());
         let answers = self.ask_all::<Opened>(request_for, benchmark)?;
@@ -213,8 +221,9 @@ impl<'a> Workers<'a> {
         Ok(chosen.map(|answer| answer.value))
     }
 
-    /// Has each member take this many `turns`, one member at a time, in an order that is shuffled
-    /// anew for each turn.
+    /// Has each participant time this many batches (`turns`), one participant at a time, in an
+    /// order that is shuffled anew for each turn, so that drift falls on all alike. It also tallies
+    /// how much of the CPU other programs took meanwhile.
     fn take_turns(
         &mut self,
         turn: &Turn,
@@ -227,6 +236,7 @@ impl<'a> Workers<'a> {
         let mut placement = Placement::new(self.site.cpu)?;
         placement.pin(is_repeated)?;
         let request = Request::Turn(turn.clone());
+        // The CPU's use is noted now, to see afterwards how much went to other programs.
         let start = if is_repeated {
             Start::now(self.site.cpu, self.processes.ids())
         } else {
@@ -246,7 +256,9 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    /// Has the member with this index take the turn that `request` describes, and keeps its sample.
+    /// Has the participant with this index time one batch of calls, and keeps its sample. The
+    /// blocker is a kernel that holds the GPU while the batch is queued. If it times out, the turn
+    /// is left out the first time, and is a fault the second.
     fn take_one_turn(
         &mut self,
         member: usize,
@@ -264,7 +276,9 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    /// Has each member check its outputs and report their digests, which go into its snapshot.
+    /// Has each participant check the benchmark's output buffers, keeps their digests for this
+    /// `moment`, and saves new contents in `store`. The cells' answers are compared from those
+    /// after the round.
     fn collect_outputs(
         &mut self,
         moment: Moment,
@@ -283,7 +297,9 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    /// Has a member save those of its `outputs` that `store` lacks. It stops at the first fault.
+    /// Has a participant's worker write to disk those of its `outputs` that `store` lacks, so that
+    /// buffers whose digests differ can later be compared element by element. It stops at the first
+    /// fault.
     fn save_outputs(
         &mut self,
         member: usize,
@@ -304,7 +320,9 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    /// Closes the benchmark that is open, and checks that each member ran its own cell's toolkit.
+    /// Has the workers tear down the benchmark that is set up. Each answers with the compiler and
+    /// runtime that it really used. If those are not its cell's, the cell gets a problem in
+    /// `benchmark`, so that its times are not put down to the wrong toolkit.
     fn close(&mut self, benchmark: &mut Benchmark) -> Result<(), Stop> {
         let root = self.site.experiment.root();
         for Answer { member, value } in self.ask_all::<Identity>(|_| Request::Close, benchmark)? {

@@ -21,7 +21,8 @@ pub struct Answer<T> {
 }
 
 impl Workers<'_> {
-    /// Sends a request to the member with this index, and waits for its reply.
+    /// Sends a request to the worker process of one member, which is a cell or its control in the
+    /// open benchmark, and waits for its reply.
     pub(super) fn ask<T: DeserializeOwned>(
         &mut self,
         member: usize,
@@ -31,9 +32,9 @@ impl Workers<'_> {
         worker.ask(library, request)
     }
 
-    /// Sends each active member its request, and only then waits for the replies. This is for what
-    /// is not timed, and so can happen in all workers at once. A member with a fault gives no
-    /// answer.
+    /// Sends a request to the worker process of each member, or cell, that is still in the
+    /// benchmark, and only then waits for the replies. This is for what is not timed, and so can
+    /// happen in all workers at once. A member with a fault gives no answer.
     pub(super) fn ask_all<T: DeserializeOwned>(
         &mut self,
         request_for: impl Fn(&Cell) -> Request,
@@ -58,10 +59,10 @@ impl Workers<'_> {
         Ok(answers)
     }
 
-    /// Returns the value in a member's reply, or `None` after a fault. A fault takes the member's
-    /// cell out of this benchmark for good, and leaves it in the others.
-    ///
-    /// It stops with [`Stop::Crowded`] where the participants must be tried further apart.
+    /// Returns the value in a participant's reply, or `None` after a fault. A fault takes its cell
+    /// out of this benchmark for good, and leaves it in the others. Where sharing a process or the
+    /// GPU's memory may be to blame, or a shared process may be spoilt, it stops with
+    /// `Stop::Crowded`, so that the caller tries the participants further apart.
     pub(super) fn accept<T>(
         &mut self,
         member: usize,
@@ -80,6 +81,7 @@ impl Workers<'_> {
             return Err(Stop::Crowded);
         }
 
+        // After any fault but a benchmark's own skipping, the process is not used again.
         let is_process_sound = fault.kind == FaultKind::Skipped;
         let problem = match self.endpoint(member) {
             Ok(endpoint) => endpoint.worker.problem(fault),

@@ -19,8 +19,10 @@ const MOST_OVERRUN: f64 = 4.0;
 const BATCH_DIVISOR: u32 = 4;
 
 impl Workers<'_> {
-    /// Tries the benchmark `name` out, and returns a pace that suits every cell, or `None` if it
-    /// ran in none. It also records in `benchmark` which kernels it launches.
+    /// Tries the benchmark `name` out, to find its pace: a number of calls for each timed batch
+    /// that suits every cell, and what such a batch takes. Returns `None` if it ran in no cell.
+    /// Work that waits for the GPU cannot be queued while the GPU is held, so it gets only the
+    /// metrics that need no holding. It also records in `benchmark` which kernels it launches.
     pub fn find_pace(
         &mut self,
         name: &str,
@@ -57,7 +59,9 @@ impl Workers<'_> {
         Ok(Some(Pace { turn, cost }))
     }
 
-    /// Shrinks the batch of `turn` until it fits behind the blocker. Returns what one turn takes.
+    /// Shrinks the batch of calls in `turn` until the driver's launch queue can hold it all, as it
+    /// must while a blocking kernel keeps the GPU from starting on it. Returns what one such turn
+    /// takes, by which a round's time is shared out.
     fn fit_in_queue(
         &mut self,
         turn: &mut Turn,
@@ -69,13 +73,15 @@ impl Workers<'_> {
                 Some(samples) => return Ok(started.elapsed() / samples.len().max(1) as u32),
                 // One call fits behind the blocker and the batch does not, so the queue is full.
                 None if turn.batch > 1 => turn.batch = turn.batch.div_ceil(BATCH_DIVISOR),
+                // Not even one call can be queued, and the batch cannot shrink any further.
                 None => return Ok(started.elapsed()),
             }
         }
     }
 
-    /// Records the kernels that the open benchmark launches, and how many one operation takes.
-    /// Every cell is asked, so that all processes have the same past.
+    /// Records the kernels that the open benchmark launches, which ties it to their machine code,
+    /// and how many one operation takes, since the floor of a threshold applies to each. Every cell
+    /// is asked, so that all processes have the same past.
     fn record_launches(&mut self, opened: &Opened, benchmark: &mut Benchmark) -> Result<(), Stop> {
         let answers = self.ask_all::<Vec<Launch>>(|_| Request::Launches, benchmark)?;
         benchmark.gpu_steps = answers
@@ -90,8 +96,9 @@ impl Workers<'_> {
         Ok(())
     }
 
-    /// Has each member take one turn, and returns their samples. Returns `None` if any one's
-    /// blocker timed out twice running.
+    /// Has each participant time one trial batch, and returns their samples, by which batches are
+    /// sized. Returns `None` if the batch cannot be queued while the GPU is held, which shows as
+    /// the blocking kernel timing out twice running.
     fn try_turn(
         &mut self,
         turn: &Turn,
@@ -115,8 +122,9 @@ impl Workers<'_> {
     }
 }
 
-/// The time of one call that turns are sized for, given each cell's trial. It is the fastest
-/// cell's, unless that would make the slowest cell's turns far too long.
+/// The time of one call from which the size of a timed batch is worked out, given each cell's
+/// trial. All cells use the same size. So it is the fastest cell's time, unless that would make the
+/// slowest cell's batches far too long.
 fn call_ns_to_size_for(opened: &Opened, trials: &[Sample]) -> f64 {
     let mut fastest = f64::MAX;
     let mut slowest = 0.0;

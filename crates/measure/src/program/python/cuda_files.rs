@@ -23,7 +23,8 @@ pub struct PackageFile {
     pub version: String,
 }
 
-/// All the files of those `packages` that may hold a part of CUDA.
+/// All the files of those `packages` that may hold a part of CUDA. Callers look among them for
+/// CUDA's libraries, CUPTI and ptxas.
 pub fn cuda_files(packages: &BTreeMap<String, Package>) -> Vec<PackageFile> {
     let mut files = Vec::new();
     for (name, package) in packages {

@@ -73,7 +73,8 @@ pub fn own_folder(scratch: &Path, participant: &Participant) -> PathBuf {
 }
 
 /// Has a script import its project's modules from the run's `copy`, and not from the user's own
-/// checkout. `sitecustomize.py` reads these variables.
+/// checkout. `sitecustomize.py` reads these variables. The checkout may be at another commit than
+/// the cell is to measure.
 pub fn redirect_imports(
     env: &mut Environment,
     interpreter: &Interpreter,
@@ -97,8 +98,9 @@ pub fn redirect_imports(
     Ok(())
 }
 
-/// Has a run use `python_environment`, with commands and caches in the participant's
-/// `own_folder`. What the cell's own variables set is left as it is.
+/// Has a run use `python_environment`, with commands and caches in the participant's `own_folder`.
+/// What the cell's own variables set is left as it is. Separate caches keep what one cell compiles
+/// from serving another.
 pub fn activate(
     env: &mut Environment,
     interpreter: &Interpreter,
@@ -126,6 +128,8 @@ pub fn activate(
 }
 
 /// Makes a participant's folder, with `sitecustomize.py` and the commands that lead to its Python.
+/// The commands make a plain `python` or `pytest` run in the cell's environment, and
+/// `sitecustomize.py` reports what each process loads.
 fn make_own_folder(folder: &Path, python_environment: &PythonEnvironment) -> Result<()> {
     fs_err::create_dir_all(folder.join("bin"))?;
     fs_err::write(folder.join("sitecustomize.py"), cuda_shim::SITE_CUSTOMIZE)?;
@@ -156,7 +160,9 @@ fn prefer_packaged_cupti(env: &mut Environment, python_environment: &PythonEnvir
     }
 }
 
-/// The variables that a script gets, unless its cell sets them.
+/// The variables that a script gets, unless its cell sets them. They give each participant its own
+/// caches of compiled code, so that what one cell compiles never serves another, and point Triton
+/// to the cell's ptxas.
 fn default_variables(
     interpreter: &Interpreter,
     python_environment: &PythonEnvironment,
@@ -166,6 +172,7 @@ fn default_variables(
     for name in CACHES {
         variables.insert(name, text(&own_folder.join(name)));
     }
+    // These have Triton and JAX cache all that they compile, and the tracer set the warm-up apart.
     for (name, value) in SETTINGS {
         variables.insert(name, value.into());
     }
@@ -175,6 +182,7 @@ fn default_variables(
     if interpreter.layers.is_empty() {
         variables.insert("PYTHONPYCACHEPREFIX", text(&own_folder.join("bytecode")));
     }
+    // A conda environment is named as `conda activate` would name it.
     let commands = files::folder_of(&python_environment.python);
     if commands.with_file_name("conda-meta").exists() {
         variables.insert("CONDA_PREFIX", text(files::folder_of(commands)));

@@ -19,7 +19,8 @@ const BLACKWELL_VARIABLE: &str = "TRITON_PTXAS_BLACKWELL_PATH";
 /// The variables that tell Triton which ptxas to use.
 pub const VARIABLES: [&str; 2] = ["TRITON_PTXAS_PATH", BLACKWELL_VARIABLE];
 
-/// The ptxas of a wheel that one of the environment's layers swaps in, if there is one.
+/// The ptxas in a wheel that the cell swaps into its Python environment, if there is one. Triton
+/// must be pointed to it, or it would use its own.
 pub fn of_swapped_wheel(
     interpreter: &Interpreter,
     python_environment: &PythonEnvironment,
@@ -34,6 +35,7 @@ pub fn of_swapped_wheel(
 
 /// Fails if a cell asks for a ptxas, by a variable or as the one `of_wheel`, and Triton did not use
 /// it. `cache` has what Triton compiled in the cell's first run, which started in `start_folder`.
+/// The cell would otherwise seem to measure a ptxas that never ran.
 pub fn check(
     design: &Design,
     cell: &Cell,
@@ -53,6 +55,7 @@ pub fn check(
     let releases: Vec<Version> = wanted.iter().map(|ptxas| release_of(ptxas)).try_collect()?;
 
     let cubins = cubins_in(cache);
+    // That Triton compiled nothing matters only if the cells are meant to differ in ptxas.
     ensure!(
         !cubins.is_empty() || !is_ptxas_compared(design, cell),
         "the swap of ptxas did not take effect: Triton compiled no kernel"
@@ -71,7 +74,8 @@ pub fn check(
     Ok(())
 }
 
-/// Whether `cell` names Triton's ptxas in a variable in which the design's cells differ.
+/// Whether `cell` names Triton's ptxas in a variable in which the design's cells differ. If so, a
+/// run in which Triton compiled nothing has not tested what is being compared.
 fn is_ptxas_compared(design: &Design, cell: &Cell) -> bool {
     for name in VARIABLES {
         let mut values = design.cells.iter().map(|cell| cell.env.get(name));
@@ -102,8 +106,8 @@ fn release_of(ptxas: &Path) -> Result<Version> {
     })
 }
 
-/// Runs `ptxas --version`, which prints a line like
-/// `Cuda compilation tools, release 12.4, V12.4.99`.
+/// The CUDA release of a ptxas, to check Triton's cubins against. It runs `ptxas --version`, which
+/// prints a line like `Cuda compilation tools, release 12.4, V12.4.99`.
 fn ask_for_release(ptxas: &Path) -> Option<Version> {
     let output = Command::new(ptxas).arg("--version").output().ok()?;
     if !output.status.success() {

@@ -50,7 +50,9 @@ pub struct SharedPicks {
 
 impl SharedPicks {
     /// Finds the code that all participants have tuned in their first runs, and gives them all the
-    /// first one's picks for it. `folders` are the participants' own.
+    /// first one's picks for it. `folders` are the participants' own. A pick is the configuration
+    /// that an autotuner chose by timing. Sharing it keeps a lucky pick from reading as a
+    /// difference between cells.
     pub fn agree(folders: &[PathBuf]) -> Result<Self> {
         let Some((first, others)) = folders.split_first() else {
             return Ok(Self::default());
@@ -68,14 +70,17 @@ impl SharedPicks {
         Ok(Self { paths })
     }
 
-    /// Removes the picks that are not shared from a participant's own `folder`, with the code that
-    /// rests on them. Returns whether it had any, and so must tune again before it is timed.
+    /// Removes the autotuners' picks that are not shared from a participant's own `folder`, with
+    /// the code that rests on them. A lucky pick that lasted through all rounds would read as a
+    /// change, while one that is drawn afresh is only noise. Returns whether it had any, and so
+    /// must tune again before it is timed.
     pub fn forget_others(&self, folder: &Path) -> Result<bool> {
         let mut had_any = false;
         for pick in pick_files(folder).difference(&self.paths) {
             fs_err::remove_file(folder.join(pick))?;
             had_any = true;
         }
+        // These tuners compile their picks into code, which cannot be shared, so it always goes.
         for tuner in COMPILING_TUNERS {
             let cache = folder.join(tuner.cache);
             let has_tuned = files_in(&cache.join(tuner.picks)).next().is_some();
@@ -103,7 +108,9 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|entry| entry.into_path())
 }
 
-/// The files that each hold one pick, by their paths within a participant's own `folder`.
+/// The files in which Inductor and Triton each keep one autotuned configuration, by their paths
+/// within a participant's own `folder`. They are shared or removed, so that a tuner's luck does not
+/// read as a change.
 fn pick_files(folder: &Path) -> BTreeSet<PathBuf> {
     let mut picks = BTreeSet::new();
     for cache in [INDUCTOR_CACHE, TRITON_CACHE] {

@@ -53,6 +53,8 @@ impl Measurable for Program<'_> {
 }
 
 impl Runner for ProgramRunner<'_> {
+    /// Measures one round of the program, with plain runs for its wall time as well as traced ones
+    /// for its GPU work.
     fn run_round(
         &mut self,
         site: &Site,
@@ -98,7 +100,9 @@ impl<'a> ProgramRunner<'a> {
         Launcher::new(site, self.program)
     }
 
-    /// Holds the round's traced and plain runs, and adds what they gave to `run`.
+    /// Runs the program in each cell that this round needs, and adds what the runs gave to `run`.
+    /// Traced runs show what the GPU did. Plain ones give the wall time and printed figures, since
+    /// tracing makes launches dearer. A cell that fails gets a problem, and is not run again.
     pub fn measure(
         &mut self,
         launcher: &Launcher,
@@ -144,7 +148,8 @@ impl<'a> ProgramRunner<'a> {
         are_required || are_wanted
     }
 
-    /// Does one job, and adds what it gave to `results`. Returns the cell's problem if it failed.
+    /// Runs the program once for one participant, traced or plain as `job` says, and adds what it
+    /// gave to the round's `results`. Returns the cell's problem if it failed.
     fn run_job(
         &mut self,
         launcher: &Launcher,
@@ -177,6 +182,7 @@ impl<'a> ProgramRunner<'a> {
         cell: &Cell,
         mut options: RunOptions,
     ) -> Result<Result<Finished, Problem>, Stop> {
+        // The files that the program writes may be part of the output that is compared.
         options.lists_written_files = self.outputs.wants_files(&cell.id);
         let outcome = launcher.run(cell, options)?;
         if let Ok(finished) = &outcome {
@@ -185,7 +191,8 @@ impl<'a> ProgramRunner<'a> {
         Ok(outcome)
     }
 
-    /// Adds a round's results to the program's own benchmark in `run`, and to those of its parts.
+    /// Adds a round's times, notes and output checks to the program's own benchmark in `run`, and
+    /// to those of its parts, such as its kernels. The judge gives its verdicts from these.
     fn record(&mut self, results: &RoundResults, experiment: &Experiment, run: &mut Run) {
         let RoundResults { traces, plain_runs } = results;
         let program = self.program;
@@ -200,9 +207,11 @@ impl<'a> ProgramRunner<'a> {
         benchmark
             .note("whole programs run one after another, in shuffled order, so drift cancels less");
         series::add_wall_and_figures(program, benchmark, round, plain_runs);
+        // A metric that `informs` is reported, but cannot fail the gate.
         for (metric, series) in &mut benchmark.metrics {
             series.informs |= !program.gates_metric(metric);
         }
+        // A cell that ran only prebuilt kernels says nothing about the code that it compiled.
         self.mark_cells_with_only_other_code(experiment, benchmark, traces);
         if program.trace {
             self.note_scope(benchmark, traces);

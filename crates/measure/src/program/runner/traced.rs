@@ -28,6 +28,7 @@ impl ProgramRunner<'_> {
     ) -> Result<Result<Trace, Problem>, Stop> {
         let experiment = launcher.site.experiment;
         let code = &experiment.contents().code;
+        // A kernel that this cell names differently is traced under the baseline's name for it.
         let renamed = code.baseline_names(&experiment.design().baseline, &cell.id);
         let session = TraceSession::new(launcher.scratch())?;
         options.env = session.environment(experiment.bundle(), Some(self.program));
@@ -51,6 +52,7 @@ impl ProgramRunner<'_> {
                 "`{name}` launches work from the GPU, which CUPTI does not trace; `trace = false` judges by `wall`"
             ));
         }
+        // With no kernel, a sound trace means a failed program, and a doubtful one a failed tracer.
         if !trace.has_kernels() {
             if trace.doubt.is_none() {
                 let reason = self.why_no_kernel_ran(&trace);
@@ -73,7 +75,9 @@ impl ProgramRunner<'_> {
         }
     }
 
-    /// Marks the cells that built the program, and yet ran no kernel that they could have changed.
+    /// Marks the cells that built the program, and yet ran only kernels that they could not have
+    /// changed, such as a prebuilt library's. Their GPU times say nothing about the code that they
+    /// compiled.
     pub(super) fn mark_cells_with_only_other_code(
         &self,
         experiment: &Experiment,
@@ -122,6 +126,7 @@ impl ProgramRunner<'_> {
 
 /// The name of a kernel in `trace` whose code launches further kernels from the GPU, if there is
 /// one. `renamed` gives the baseline's name, which the trace uses, for those that the cell renames.
+/// CUPTI does not trace those, so the trace's totals would read too low.
 fn kernel_that_launches_work<'a>(
     code: &'a Code,
     cell: &Cell,

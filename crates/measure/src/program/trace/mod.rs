@@ -77,8 +77,9 @@ pub fn shape(grid: &str, block: &str, shared: &str) -> Shape {
 }
 
 impl Trace {
-    /// Reads all that the tracer wrote into `folder` in one run. Kernels that `renamed` has are
-    /// counted under the names that it gives.
+    /// Reads all that the tracer wrote into `folder` in one run: what the GPU did in each of the
+    /// program's processes. Kernels that `renamed` has are counted under the names that it gives,
+    /// so that they match the baseline's.
     pub fn read(folder: &Path, renamed: &BTreeMap<String, String>) -> Result<Self> {
         // Each traced process has made a folder, and each rank of a job has left a file.
         let mut processes = Vec::new();
@@ -92,7 +93,9 @@ impl Trace {
             }
         }
         let empty = Self {
+            // A process may say that only a part of the run is measured.
             is_limited: processes.iter().any(|process| reader::is_limited(process)),
+            // Work may be missing if a rank of the job was not traced.
             doubt: ranks::doubt_about(&rank_marks),
             ..Self::default()
         };
@@ -195,11 +198,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for (index, totals) in processes.iter().enumerate() {
             let own = folder.path().join(index.to_string());
+            // The interval starts a little later in each process, and ends at 6000 ns in all.
             let busy = [1000 + 500 * index as u64, 6000, 0]
                 .map(u64::to_le_bytes)
                 .concat();
             std::fs::create_dir(&own).unwrap();
             std::fs::write(own.join("totals"), totals).unwrap();
+            // The tracer writes a byte here for each buffer that it lends to CUPTI.
             std::fs::write(own.join("lent"), ".").unwrap();
             std::fs::write(own.join("busy"), busy).unwrap();
         }
@@ -209,6 +214,8 @@ mod tests {
 
     #[test]
     fn processes_add_up_under_names_that_toolkits_share() {
+        // The second process has another version of the API call, and another name for the kernel,
+        // which `read` maps back.
         let other = PROCESS
             .replace("_v2_v12000", "_v3020")
             .replace("_Z6advectIfEvPT_", "moved");
@@ -247,6 +254,7 @@ mod tests {
             .join("");
         let trace = read(&[&format!("tracing\n{launches}buffer\t1\t0\n")]);
         let total = trace.totals.values().next().unwrap();
+        // Past the limit, shapes share one entry for each power of two of their grid's size.
         assert!(total.shapes.len() < MOST_SHAPES + 10);
         assert_eq!(total.sum().count, 20_000);
     }

@@ -11,8 +11,9 @@ const RANK_VARIABLES: [(&str, &str); 3] = [
     ("PMI_RANK", "PMI_SIZE"),
 ];
 
-/// Says so if some of a job's ranks were not traced. `marks` are the names of the files that the
-/// traced ranks have left, each of which holds a rank and the size of its job.
+/// Says so if some ranks of an MPI or Slurm job were not traced, since the trace's totals would
+/// then read too low. `marks` are the names of the files that the traced ranks have left, each of
+/// which holds a rank and the size of its job.
 pub fn doubt_about(marks: &[String]) -> Option<String> {
     let mut ranks_by_size: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for mark in marks {

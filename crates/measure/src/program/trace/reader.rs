@@ -61,7 +61,9 @@ struct ProcessLog {
 }
 
 impl<'a> Reader<'a> {
-    /// A reader that adds to `trace`, and counts kernels under the names that `renamed` gives.
+    /// A reader that adds the files which the tracer wrote in a program's processes to `trace`.
+    /// `renamed` gives the baseline's names for kernels that this cell names differently, so that
+    /// they can be compared.
     pub fn new(trace: Trace, renamed: &'a BTreeMap<String, String>) -> Self {
         Self {
             renamed,
@@ -72,9 +74,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds what the tracer wrote into one process's folder.
+    /// Adds what the tracer wrote into one process's folder. If some of that process's work may be
+    /// missing, the trace says why, so that its totals are not trusted.
     pub fn add_process(&mut self, folder: &Path) -> Result<()> {
         let mut log = ProcessLog {
+            // If only a part of the run is measured, work counts only once a line says so.
             is_measuring: !self.trace.is_limited,
             ..ProcessLog::default()
         };
@@ -88,7 +92,9 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Adds one line of a process's file, either to the trace or to that process's `log`.
+    /// Adds one line of the file that the tracer wrote in a process. Times of GPU work go to the
+    /// trace, once the measured part of the run has begun. What shows whether the file is complete
+    /// goes to that process's `log`.
     fn add_line(&mut self, line: &str, log: &mut ProcessLog) {
         let (kind, fields) = line.split_once('\t').unwrap_or((line, ""));
         match kind {
@@ -115,7 +121,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Notes where the measured intervals of the process with this folder lie, for the timeline.
+    /// Notes which ranges of a process's `busy` file hold the measured kernels and copies. They are
+    /// merged later, to find how long each GPU was busy. So each GPU gets one number in all
+    /// processes, whose own ordinals may differ.
     fn add_stretches(&mut self, folder: &Path, log: ProcessLog) {
         let machine = log.machine.unwrap_or_default();
         let mut gpus = Vec::new();
@@ -138,8 +146,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds the fields `NANOSECONDS KERNEL OPERATOR`, which give one kernel's time within an
-    /// operator. Returns `None` if they cannot be read.
+    /// Adds the fields `NANOSECONDS KERNEL OPERATOR` of a line from the tracer, which give one
+    /// kernel's time within a framework's operator, such as `aten::mm`. They show which kernels
+    /// each cell chose for it. Returns `None` if they cannot be read.
     fn add_kernel_of_operator(&mut self, fields: &str) -> Option<()> {
         let (nanoseconds, symbol, range) = fields.splitn(3, '\t').collect_tuple()?;
         let kernel = self.readable_name(symbol);
@@ -178,7 +187,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds the fields `COUNT NANOSECONDS GRID BLOCK SHARED_BYTES NAME` of a line whose `kind` is
-    /// `kernel`, `copy` or `call`. Returns `None` if they cannot be read.
+    /// `kernel`, `copy` or `call`. Returns `None` if they cannot be read. They give how often it
+    /// ran and for how long, which the tracer has summed for one shape of launch.
     fn add_total(&mut self, kind: &str, fields: &str) -> Option<()> {
         let (count, nanoseconds, grid, block, shared, name) =
             fields.splitn(6, '\t').collect_tuple()?;
@@ -195,6 +205,7 @@ impl<'a> Reader<'a> {
         let total = match kind {
             "kernel" => {
                 let readable = self.readable_name(name);
+                // A kernel that this cell names differently is counted under the baseline's name.
                 let name = self.renamed.get(&readable).cloned().unwrap_or(readable);
                 let total = self.total_of(PartKind::Kernel, name);
                 total.launch = Some(launch);
@@ -222,7 +233,8 @@ impl<'a> Reader<'a> {
             .clone()
     }
 
-    /// Returns the trace of all the processes that were added, with its timeline.
+    /// Returns the trace of all the processes that were added, with its timeline of how long they
+    /// kept the GPUs busy.
     pub fn finish(mut self) -> Trace {
         // A range that was entered before measuring began has no entries, and one with no work in
         // it has no time. Neither gives a time per entry.
@@ -242,7 +254,9 @@ impl<'a> Reader<'a> {
 }
 
 impl ProcessLog {
-    /// Adds the fields `INTERVALS LOST_RECORDS`, which end one of CUPTI's buffers.
+    /// Adds the fields `INTERVALS LOST_RECORDS`, which the tracer writes at the end of each of
+    /// CUPTI's buffers. They say where that buffer's kernels and copies lie in the file of
+    /// intervals, and whether the trace is incomplete.
     fn add_buffer(&mut self, fields: &str) {
         let numbers = fields
             .split('\t')
@@ -260,6 +274,7 @@ impl ProcessLog {
     }
 
     /// Why work of the process with this folder may be missing, once all its lines have been read.
+    /// A trace with such a doubt gives no totals, since they would read too low.
     fn doubt(&self, folder: &Path) -> Option<String> {
         let is_tracing = self.machine.is_some();
         // A CUPTI that was found and refused says more than those that are not there.
@@ -298,7 +313,8 @@ fn lines_of(process: &Path) -> Box<dyn Iterator<Item = std::io::Result<Vec<u8>>>
     }
 }
 
-/// What a report says for the word on a `doubt` line.
+/// Why a trace may lack launches, in words for the report. `word` is the short code for that
+/// reason, which the tracer wrote on a `doubt` line of its file.
 fn explain_doubt(word: &str) -> &'static str {
     match word {
         "conditional" => {
@@ -308,8 +324,9 @@ fn explain_doubt(word: &str) -> &'static str {
     }
 }
 
-/// The name of the operator that an NVTX range stands for, if it stands for one. The range
-/// `@aten::mm@[[8, 4], [4, 2], []]` is the operator `aten::mm(8x4, 4x2)`.
+/// The name of the framework's operator that an NVTX range stands for, if it stands for one. It
+/// includes the inputs' sizes, so that each size is judged by itself. The range `@aten::mm@[[8, 4],
+/// [4, 2], []]` is the operator `aten::mm(8x4, 4x2)`.
 fn operator_name(range: &str) -> Option<String> {
     let (name, sizes) = range.strip_prefix('@')?.rsplit_once('@')?;
     let shapes = sizes

@@ -82,8 +82,9 @@ impl Cover {
 }
 
 impl Timeline {
-    /// Reads the intervals of all these stretches, and adds them up. It fails if a file is cut
-    /// short or damaged.
+    /// Works out how long a run kept the GPUs busy, with overlap counted once. Each stretch is a
+    /// part of a tracer's file that lists when kernels and copies started and ended. It fails if a
+    /// file is cut short or damaged.
     pub fn of(stretches: &[Stretch]) -> io::Result<Self> {
         let by_machine = stretches
             .iter()
@@ -94,6 +95,7 @@ impl Timeline {
             let span_ns = add_machine(stretches, &mut work_by_gpu)?;
             timeline.span_ns = timeline.span_ns.max(span_ns);
         }
+        // With several GPUs, the busiest one counts.
         for work in work_by_gpu {
             timeline.busy_ns = timeline.busy_ns.max(work.all.length);
             timeline.kernel_ns = timeline.kernel_ns.max(work.kernels.length);
@@ -105,8 +107,9 @@ impl Timeline {
     }
 }
 
-/// Adds the intervals of one machine to the work of their GPUs. Returns the machine's span: the
-/// time from its first start to its last end, less the gaps between measured windows.
+/// Adds the times at which one machine ran kernels and copies to the work of its GPUs. Machines are
+/// taken one by one, since their clocks do not agree. Returns the machine's span: the time from its
+/// first start to its last end, less the gaps between the measured parts (windows) of the run.
 fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Result<u64> {
     let in_order = stretches
         .iter()
@@ -153,8 +156,9 @@ impl Stretch {
             .flatten_ok()
     }
 
-    /// Reads the piece of the stretch that begins with the interval at index `first`. The file is
-    /// opened for each piece, since a program can have more processes than we may have open files.
+    /// Reads the next few intervals (when a kernel or copy ran) of the tracer's file, from index
+    /// `first` on, so that memory does not grow with the launches. The file is opened for each
+    /// piece, since a program can have more processes than we may have open files.
     fn read_piece(&self, first: u64) -> io::Result<Vec<Interval>> {
         let count = INTERVALS_PER_READ.min(self.intervals.end - first) as usize;
         let mut bytes = vec![0; count * INTERVAL_BYTES];
@@ -197,7 +201,8 @@ mod tests {
         start % 2 == 1
     }
 
-    /// Writes the buffers to `file` as the tracer would, and returns a stretch for each.
+    /// Writes made-up start and end times of kernels and copies to `file` as the tracer would, for
+    /// a test to read back. Returns for each buffer the stretch of the file that holds it.
     fn write(buffers: &[Buffer], file: &Path) -> Vec<Stretch> {
         let process = Rc::new(Process {
             file: file.into(),
@@ -223,7 +228,8 @@ mod tests {
         stretches
     }
 
-    /// The timeline of the buffers, found by counting each nanosecond.
+    /// The timeline of the buffers, found by counting each nanosecond. It is the slow but plain
+    /// answer that `Timeline::of` is tested against.
     fn count_moments(buffers: &[Buffer]) -> Timeline {
         let mut busy = BTreeSet::new();
         let mut in_kernels = BTreeSet::new();
@@ -244,6 +250,8 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { cases: 32, ..model::testing::seeded() })]
 
+        /// Each buffer lists the start and length of some GPU work, as the tracer gets it from
+        /// CUPTI. `count_moments` finds the busy time by counting every nanosecond.
         #[test]
         fn overlap_counts_once_however_the_work_is_spread_over_buffers(
             buffers in vec(vec((1..20_000u64, 1..30u64), 1..600), 1..4),
@@ -253,6 +261,7 @@ mod tests {
             let stretches = write(&buffers, &file);
             prop_assert_eq!(Timeline::of(&stretches).unwrap(), count_moments(&buffers));
 
+            // A file that has lost a byte must give an error, and not a wrong time.
             let bytes = std::fs::read(&file).unwrap();
             std::fs::write(&file, &bytes[1..]).unwrap();
             prop_assert!(Timeline::of(&stretches).is_err());

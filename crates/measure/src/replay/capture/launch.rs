@@ -59,7 +59,8 @@ pub struct KernelVersion {
 
 impl KernelVersion {
     /// Saves a cubin in the store, as a version of the `kernel` with this readable name. It fails
-    /// if the cubin lacks that kernel.
+    /// if the cubin lacks that kernel. A captured launch can then be replayed with this machine
+    /// code.
     pub fn new(cubin: &Cubin, kernel: &str, store: &CaptureStore) -> Result<Self> {
         let entry = cubin
             .entry(kernel)
@@ -74,8 +75,10 @@ impl KernelVersion {
 }
 
 impl Capture {
-    /// Captures a launch that a process has offered, and has been told is wanted for `request`.
-    /// Whatever comes of it, the process is told to go on, both before and after the launch.
+    /// Saves a kernel launch that a traced process is holding back for `request`, with its memory
+    /// before and after, so that it can be replayed. The process must have been told that the
+    /// launch is wanted. Whatever comes of it, the process is told to go on, both before and after
+    /// the launch.
     pub(super) fn take(
         link: &mut Link,
         offer: &Offer,
@@ -92,7 +95,7 @@ impl Capture {
     }
 
     /// Saves the code of a launch that is about to run, and if `request` asks for it, its arguments
-    /// and all the memory that it can reach.
+    /// and all the memory that it can reach. A replay starts from these.
     fn save_input(
         link: &mut Link,
         offer: &Offer,
@@ -123,7 +126,9 @@ impl Capture {
         })
     }
 
-    /// Saves what each block holds after the launch, which ended with the driver's `launch_status`.
+    /// Saves what each block of GPU memory holds after the launch, which ended with the driver's
+    /// `launch_status`. A replay checks its output against that, and restores the changed ranges
+    /// between launches.
     fn save_output(mut self, link: &mut Link, launch_status: u64) -> Result<Self> {
         link::check(launch_status).context("the launch failed")?;
         for block in &mut self.blocks {
@@ -156,7 +161,8 @@ impl Capture {
 }
 
 /// Saves the variables of a kernel's module, and every allocation that they or the kernel's
-/// `arguments` lead to, as they are before the launch.
+/// `arguments` lead to, as they are before the launch. A replay needs all of it to run the kernel
+/// without its program.
 fn save_reachable_memory(
     link: &mut Link,
     code: &KernelVersion,

@@ -75,7 +75,8 @@ pub struct Particulars {
     pub cubin: Vec<u8>,
 }
 
-/// Fails unless a status of the driver's is a success.
+/// Fails unless a status of the CUDA driver's, which the process that is being captured has sent,
+/// is a success. A driver that lacks a call which capturing needs gets a message of its own.
 pub fn check(status: u64) -> Result<()> {
     ensure!(
         status != NO_SUCH_CALL,
@@ -87,6 +88,7 @@ pub fn check(status: u64) -> Result<()> {
 
 impl LaunchSize {
     /// Reads seven numbers of 32 bits: the grid's sides, the block's sides, and the shared bytes.
+    /// The tracer sends a launch's size in this form.
     fn parse(bytes: &[u8]) -> Result<Self> {
         let (words, _) = bytes.as_chunks();
         let numbers: Vec<u32> = words.iter().map(|word| u32::from_le_bytes(*word)).collect();
@@ -146,7 +148,8 @@ impl Link {
         self.send(&message)
     }
 
-    /// Waits for the process's next offer, which must then be given an [`Self::answer`].
+    /// Waits for the traced process to announce its next kernel launch. The process holds that
+    /// launch back until `answer` tells it whether it is to be captured.
     pub fn offer(&mut self) -> Result<Offer> {
         let moment = match self.word()? {
             1 => Moment::Launch,
@@ -169,9 +172,11 @@ impl Link {
         self.send(&u64::from(is_wanted).to_le_bytes())
     }
 
-    /// Receives what the process says of a launch, once it has been told that it is wanted.
+    /// Receives what a replay needs of a launch (its attributes, arguments and machine code), which
+    /// the traced process sends once it has been told that the launch is wanted.
     pub fn particulars(&mut self) -> Result<Particulars> {
         let status = self.word()?;
+        // They are the cluster's three sides, whether the launch is cooperative, and its carve-out.
         let mut attributes = [0; 5];
         for attribute in &mut attributes {
             *attribute = self.word()?;
@@ -201,6 +206,8 @@ impl Link {
 }
 
 impl Memory for Link {
+    /// Asks the process that is being captured which of its GPU allocations hold these addresses,
+    /// so that the memory behind a kernel's pointers can be saved.
     fn allocations(&mut self, addresses: &[u64]) -> Result<Vec<Allocation>> {
         self.ask(Question::Ranges, &to_bytes(addresses))?;
         let mut found = Vec::new();
@@ -213,11 +220,14 @@ impl Memory for Link {
             let length = self.word()?;
             found.push(Allocation {
                 place: start..start.saturating_add(length),
+                // A mapping is one of the pieces that a virtual-memory allocator joins up.
                 is_mapping: self.word()? != 0,
             });
         }
     }
 
+    /// Has the process that is being captured send the bytes at these addresses of its GPU's
+    /// memory.
     fn read(&mut self, place: &Range<u64>) -> Result<Vec<u8>> {
         let length = place.end - place.start;
         self.ask(Question::Read, &to_bytes(&[place.start, length]))?;

@@ -46,8 +46,8 @@ struct Capturer<'a> {
     store: &'a Arc<CaptureStore>,
 }
 
-/// Runs each workload that the requests name in one cell, and saves those launches in `store`. A
-/// interruption is an error.
+/// Runs each workload that the requests name in one cell, and saves those kernel launches in
+/// `store`, so that they can be replayed without their program. An interruption is an error.
 pub(super) fn take(
     experiment: &Experiment,
     gpu: &Gpu,
@@ -61,12 +61,15 @@ pub(super) fn take(
     match outcome {
         Some(Ok(taken)) => Ok(taken),
         Some(Err(Stop::Broken(error))) => Err(error),
+        // `Crowded` means that the GPU cannot hold several cells at once, and only one runs here.
         Some(Err(Stop::Interrupted | Stop::Crowded)) | None => bail!("interrupted"),
     }
 }
 
 impl Capturer<'_> {
-    /// Captures a launch for each request: the middle one of those that the request stands for.
+    /// Captures one kernel launch for each request, in as few runs as it can. Of the launches that
+    /// fit a request, it takes the middle one, and falls back on the first if that is of little
+    /// use.
     fn take_all(&self, requests: &[CaptureRequest]) -> Result<Taken, Stop> {
         // One run serves all requests of a program, but only one benchmark of a library.
         let by_run = requests.iter().into_group_map_by(|request| {
@@ -96,6 +99,7 @@ impl Capturer<'_> {
         let mut first_launches = Vec::new();
         for &request in requests {
             let is_poor = match taken.captures.get(&request.label) {
+                // An idle launch left all memory as it was.
                 Some(Ok(capture)) => capture.is_idle(),
                 Some(Err(reason)) => reason == NOT_LAUNCHED,
                 None => false,
@@ -118,9 +122,11 @@ impl Capturer<'_> {
         Ok(())
     }
 
-    /// Runs the one workload that the `pending` requests are for, as often as it takes. Afterwards
-    /// `taken` has a capture for each of them, or the reason why there is none.
+    /// Runs the one workload that the `pending` requests are for, until their launches are
+    /// captured. It may take several runs, since capturing inside a CUDA graph ends the run.
+    /// Afterwards `taken` has a capture for each of them, or the reason why there is none.
     fn fill_requests(&self, mut pending: Vec<Pending>, taken: &mut Taken) -> Result<(), Stop> {
+        // All the requests name the same workload, so any of them serves to start it.
         let Some(any_order) = pending.first().map(|first| first.request) else {
             return Ok(());
         };
@@ -133,6 +139,7 @@ impl Capturer<'_> {
             if graphs.has_ended_the_run {
                 continue;
             }
+            // The run has failed, or the launch may hide in a graph that cannot be taken apart.
             if let Some(fault) = fault {
                 reason = format!("while it was being captured, the program {fault}");
             } else if graphs.has_closed_graph {
@@ -147,8 +154,9 @@ impl Capturer<'_> {
         Ok(())
     }
 
-    /// Runs the request's workload once, and has `watch` look at its launches. Returns what went
-    /// wrong with the workload, if anything did.
+    /// Runs the request's workload once under the tracer, which offers each launch over a socket,
+    /// so that `watch` can capture those that it wants. Returns what went wrong with the workload,
+    /// if anything did.
     fn run_workload(
         &self,
         request: &CaptureRequest,
@@ -156,6 +164,7 @@ impl Capturer<'_> {
     ) -> Result<Option<String>, Stop> {
         let workload = workloads::capturable(self.site.experiment.contents(), &request.workload)
             .with_context(|| format!("the bundle has no workload named {}", request.workload))?;
+        // A library pauses the watch during launches that only set a benchmark up.
         let pause = || watch.pause();
         let resume = || watch.resume();
         watch.listen_during(self.store, |socket| {

@@ -51,7 +51,8 @@ struct Search {
     total_bytes: u64,
 }
 
-/// Each aligned word of `bytes` that could be a pointer.
+/// Each aligned word of `bytes` that could be a pointer. A kernel's arguments and memory come
+/// without types, so this is how the allocations that it may use are found.
 pub fn pointers(bytes: &[u8]) -> impl Iterator<Item = Pointer> {
     let (words, _) = bytes.as_chunks();
     words
@@ -65,7 +66,8 @@ pub fn pointers(bytes: &[u8]) -> impl Iterator<Item = Pointer> {
 }
 
 /// Calls `found` with the place and the bytes of each allocation that the pointers in `roots` lead
-/// to, at any depth. It fails if they are more than `most_bytes` together.
+/// to, at any depth. It fails if they are more than `most_bytes` together. With a kernel's
+/// arguments and variables as roots, that is the memory to save for a replay.
 pub fn follow(
     memory: &mut dyn Memory,
     roots: &[Vec<u8>],
@@ -99,9 +101,11 @@ pub fn follow(
 }
 
 impl Search {
-    /// Asks `memory` which allocations hold these addresses, and adds those that are new.
+    /// Asks `memory` which allocations hold these addresses, and adds those that are new. They are
+    /// then searched for pointers in their turn, until all that a launch can reach is known.
     fn look_up(&mut self, mut addresses: Vec<u64>, memory: &mut dyn Memory) -> Result<()> {
         addresses.sort_unstable();
+        // Allocations start on multiples of `ALIGNMENT`, so one address in each such piece will do.
         addresses.dedup_by_key(|address| *address / ALIGNMENT);
         addresses.retain(|address| !self.has_found(*address));
         if addresses.is_empty() {
@@ -126,7 +130,8 @@ impl Search {
 }
 
 /// A few ranges of offsets that hold every byte that differs between `before` and `after`. They are
-/// the pages that differ, joined across ever wider gaps until there are few enough.
+/// the pages that differ, joined across ever wider gaps until there are few enough. A replay
+/// restores these ranges between launches, so that each finds the same input.
 pub fn changes(before: &[u8], after: &[u8]) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     for (index, (old, new)) in before.chunks(PAGE).zip(after.chunks(PAGE)).enumerate() {
@@ -183,6 +188,8 @@ mod tests {
             (distance % SPACING < length).then_some(index)
         }
 
+        /// The addresses of the test's made-up allocation with this index. One that reaches up to
+        /// the next stands for a mapping, which is one piece of a larger buffer.
         fn allocation(&self, index: usize) -> Allocation {
             let start = START + index as u64 * SPACING;
             let length = 8 * self.contents[index].len() as u64;
@@ -194,6 +201,8 @@ mod tests {
     }
 
     impl Memory for Heap {
+        /// Stands in for the driver in tests, and gives the made-up allocation that holds each
+        /// address.
         fn allocations(&mut self, addresses: &[u64]) -> Result<Vec<Allocation>> {
             assert!(addresses.is_sorted());
             Ok(addresses
@@ -232,6 +241,8 @@ mod tests {
 
     #[test]
     fn a_buffer_of_several_mappings_is_taken_whole_unless_it_is_too_large() {
+        // Allocations 1 to 3 are adjacent mappings of 512 bytes, as a virtual-memory allocator
+        // joins them into one buffer. A pointer into the middle one must capture all three.
         let mut heap = Heap {
             contents: vec![vec![0; 8], vec![0; 64], vec![0; 64], vec![0; 64]],
         };
@@ -250,6 +261,7 @@ mod tests {
     fn sizes_whose_sum_overflows_are_too_large() {
         struct Endless;
         impl Memory for Endless {
+            /// Claims two allocations whose sizes together overflow 64 bits, whatever is asked.
             fn allocations(&mut self, _: &[u64]) -> Result<Vec<Allocation>> {
                 let allocation = |place| Allocation {
                     place,
@@ -268,6 +280,8 @@ mod tests {
     proptest! {
         #![proptest_config(model::testing::seeded())]
 
+        /// A capture saves the memory that a kernel's arguments, here `root`, can reach. The search
+        /// for it must agree with a naive walk over a made-up heap.
         #[test]
         fn all_that_pointers_lead_to_is_found_once_and_nothing_else(
             contents in prop::collection::vec(words(), 0..10),
@@ -286,6 +300,8 @@ mod tests {
             prop_assert_eq!(reached(&mut heap, &root, u64::MAX).unwrap(), Vec::from_iter(expected));
         }
 
+        /// Between launches, a replay restores only the ranges of memory that the kernel changed.
+        /// They must cover every change, be few, and be no larger than they need be.
         #[test]
         fn restoring_the_changes_gives_back_the_input(
             places in prop::collection::vec(0..400_001_usize, 0..40),

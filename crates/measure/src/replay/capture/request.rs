@@ -32,9 +32,10 @@ pub struct CaptureRequest {
 }
 
 impl CaptureRequest {
-    /// The launches that stand for a `benchmark` of `run` in this cell. For a library's benchmark,
-    /// there is one for each kernel that it launches. For a program's kernel, there is one for each
-    /// shape that matters, and the one that takes most time comes first.
+    /// The launches to capture, so that replaying them stands for a `benchmark` of `run` in this
+    /// cell. For a library's benchmark, there is one for each kernel that it launches. For a
+    /// program's kernel, there is one for each shape (size of grid and block) that matters, and the
+    /// one that takes most time comes first.
     pub fn all(contents: &Contents, run: &Run, benchmark: &str, cell: &CellId) -> Vec<Self> {
         let Some(measured) = run.benchmarks.get(benchmark) else {
             return Vec::new();
@@ -58,7 +59,8 @@ impl CaptureRequest {
         }
     }
 
-    /// A request for any one launch of a kernel, with the benchmark's name as its label.
+    /// A request to capture any one launch of a kernel for replay, with the benchmark's name as its
+    /// label. Narrower requests start from it.
     fn any_launch(workload: &str, benchmark: &str, kernel: &str) -> Self {
         Self {
             label: benchmark.into(),
@@ -72,7 +74,8 @@ impl CaptureRequest {
         }
     }
 
-    /// A request for each of the `kernels` of a library's benchmark that the cell has built.
+    /// A request to capture one launch, for replay, of each of the `kernels` of a library's
+    /// benchmark that the cell has built.
     fn of_library(
         contents: &Contents,
         benchmark: &str,
@@ -80,6 +83,7 @@ impl CaptureRequest {
         cell: &CellId,
     ) -> Vec<Self> {
         let short_names = names::distinct(kernels);
+        // A workload with parts is a program, whose kernels are benchmarks of their own.
         let libraries = contents
             .workloads()
             .filter(|workload| workload.holds(benchmark) && !workload.has_parts());
@@ -95,8 +99,10 @@ impl CaptureRequest {
         requests
     }
 
-    /// This request under another `label`, for the launches that one `part` of a program counted in
-    /// the cell's first run. Returns `None` if it counted none there.
+    /// This request under another `label`, for the launches of one `part` of a program: a kernel,
+    /// or one launch size of it. Their count in the cell's first run says which launch is the
+    /// middle one, and their time how much the request matters. Returns `None` if there were none
+    /// in that run.
     fn narrowed_to(&self, label: &str, part: &Part, cell: &CellId) -> Option<Self> {
         let participant = cell.itself();
         Some(Self {
@@ -108,8 +114,9 @@ impl CaptureRequest {
         })
     }
 
-    /// Splits a request for a whole `kernel` into requests for its few heaviest shapes, heaviest
-    /// first. If no shape has a fair share of its time, the request stays whole.
+    /// Splits a request to capture a whole `kernel` into requests for the few shapes (sizes of grid
+    /// and block) that take most of its time, heaviest first, since one launch cannot stand for
+    /// those of other sizes. If no shape has a fair share of its time, the request stays whole.
     fn split_by_shape(self, run: &Run, kernel: &Part, cell: &CellId) -> Vec<Self> {
         let mut shapes = Vec::new();
         for (label, benchmark) in &run.benchmarks {
@@ -159,7 +166,9 @@ fn launched_kernels(run: &Run, measured: &Benchmark) -> Vec<String> {
         .collect()
 }
 
-/// For the benchmark of a program's kernel or of one of its shapes, that of the whole kernel.
+/// The benchmark of all launches of a program's kernel, given that benchmark or the one for a
+/// single shape (size of grid and block) of it. Only the whole lists the kernel's names. It is
+/// `None` for a benchmark that is no part of a program's kernel.
 fn whole_kernel_of<'a>(run: &'a Run, measured: &Benchmark) -> Option<&'a Benchmark> {
     let own = measured.part.as_ref()?;
     run.benchmarks.values().find(|other| match &other.part {

@@ -43,7 +43,8 @@ impl StoredFile {
 }
 
 impl CaptureStore {
-    /// Makes a store in the cache, which holds only the replayer so far.
+    /// Makes a folder in the cache for captured launches, which holds only the executable that
+    /// replays them so far. Only its owner can enter it, since captures hold the user's data.
     pub fn new(cache: &Path) -> Result<Self> {
         let private = std::fs::Permissions::from_mode(0o700);
         fs_err::create_dir_all(cache.join(FOLDER))?;
@@ -63,7 +64,8 @@ impl CaptureStore {
     }
 
     /// Saves `content`, unless the store has it already. It fails if the store would grow too
-    /// large.
+    /// large. Files are named for what they hold, so that captured launches share the memory that
+    /// they have in common.
     pub fn put(&self, content: &[u8]) -> Result<StoredFile> {
         let stored = StoredFile::of(content);
         if !self.path().join(&stored.name).exists() {

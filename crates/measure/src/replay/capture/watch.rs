@@ -68,7 +68,8 @@ enum Decision<'a> {
 }
 
 impl<'a> Watch<'a> {
-    /// A watch for the launches of the `pending` requests, which puts their captures into `taken`.
+    /// Prepares to watch the kernel launches of one traced run. Those that the `pending` requests
+    /// ask for are captured into `taken`, to be replayed later.
     pub fn new(pending: Vec<Pending<'a>>, taken: &'a mut Taken) -> Self {
         Self {
             state: Mutex::new(State {
@@ -100,7 +101,8 @@ impl<'a> Watch<'a> {
     }
 
     /// Calls `run` with the path of a new socket, and until it returns, serves each process that
-    /// connects there. Captures are saved in `store`.
+    /// connects there. Captures are saved in `store`. `run` starts the traced workload, whose
+    /// processes offer each kernel launch there for capture.
     pub fn listen_during<T>(
         &self,
         store: &Arc<CaptureStore>,
@@ -124,8 +126,9 @@ impl<'a> Watch<'a> {
         })
     }
 
-    /// Serves each process that connects in a thread of its own. It stops at the first connection
-    /// after `has_ended` is set, and then cuts off the processes that are still there.
+    /// Serves each traced process that connects to offer its launches, in a thread of its own. It
+    /// stops at the first connection after `has_ended` is set, and then cuts off the processes that
+    /// are still there, so that their threads end.
     fn accept_until(
         &self,
         has_ended: &AtomicBool,
@@ -149,8 +152,9 @@ impl<'a> Watch<'a> {
         });
     }
 
-    /// Answers one process's offers, and captures the wanted launches into `store`. It returns,
-    /// with an error, only when the process ends.
+    /// Tells one traced process, before each of its kernel launches, whether that launch is wanted,
+    /// and captures the wanted ones into `store`. It returns, with an error, only when the process
+    /// ends.
     fn serve(&self, mut link: Link, store: &Arc<CaptureStore>) -> Result<()> {
         let mut readable_names = HashMap::new();
         loop {
@@ -172,8 +176,10 @@ impl<'a> Watch<'a> {
 }
 
 impl<'a> State<'a> {
-    /// Decides what to do about an offered launch of the `kernel` with this readable name. A
-    /// request that it is to fill is no longer pending.
+    /// Decides whether to capture a launch of the `kernel` with this readable name, which a traced
+    /// process is holding back. A wanted launch in a CUDA graph can be captured only once the graph
+    /// is opened and run node by node. A request that the launch is to fill is no longer pending.
+    /// It also notes each kernel's largest block.
     fn decide(&mut self, offer: &Offer, kernel: &str) -> Decision<'a> {
         self.graphs.has_ended_the_run |= offer.moment == Moment::GraphSpoilt;
         self.graphs.has_closed_graph |= offer.moment == Moment::ClosedGraph;
@@ -211,7 +217,8 @@ fn fits(request: &CaptureRequest, kernel: &str, size: LaunchSize) -> bool {
     request.kernel == kernel && wanted_shape.is_none_or(|wanted| *wanted == shape_of(size))
 }
 
-/// The shape under which a trace counts launches of this size.
+/// The shape under which a trace counts launches of this size. Requests name their shapes in that
+/// form, so a launch is matched to them by it.
 fn shape_of(size: LaunchSize) -> Shape {
     program::shape(
         &size.grid.iter().join(","),

@@ -27,9 +27,11 @@ static MANGLED_BUILD_NAMESPACE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Demangles a symbol, and leaves out all that depends on the toolkit, the build folder or `-rdc`.
+/// A kernel then has the same name in every build, by which it is matched.
 pub fn readable(mangled: &str) -> String {
     let symbol = strip_static_prefix(mangled).unwrap_or(mangled);
     match demangle(symbol) {
+        // The two groups keep an outer `std::` or `cuda::` when its versioned namespace is cut.
         Some(name) => BUILD_NAMESPACES.replace_all(&name, "$1$2").into_owned(),
         None => without_build_namespaces(symbol),
     }
@@ -57,6 +59,8 @@ struct BoundedWriter {
 }
 
 impl fmt::Write for BoundedWriter {
+    /// Appends to a demangled name, and stops the demangler once that is too long. Each
+    /// substitution in a mangled name can double the length.
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.text.push_str(text);
         if self.text.len() > LONGEST_NAME {

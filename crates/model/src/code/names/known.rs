@@ -67,7 +67,8 @@ pub fn is_for_rare_inputs(function: &str) -> bool {
     function.contains("__") && RARE_PATHS.iter().any(|part| function.contains(part))
 }
 
-/// The library that a kernel is known to be from, going by its name alone.
+/// The library that a kernel is known to be from, going by its name alone. A report shows it beside
+/// the kernels that a PyTorch operator runs.
 pub fn library(kernel: &str) -> Option<&'static str> {
     for library in KNOWN_LIBRARIES {
         if library.signs.iter().any(|sign| kernel.contains(sign)) {

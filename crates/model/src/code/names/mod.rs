@@ -38,8 +38,9 @@ fn longer(readable: &str) -> String {
     shortened(readable, LONGER_ARGUMENTS)
 }
 
-/// A readable name without its return type and parameters. Its template arguments are elided if
-/// they have more characters than `room_for_arguments`.
+/// A kernel's demangled name without its return type and parameters, to fit in a table. Template
+/// arguments that have more characters than `room_for_arguments` give way to a mention of the
+/// lambda among them, or else to `…`.
 fn shortened(readable: &str, room_for_arguments: usize) -> String {
     // This matches a cast before a number, as in `(unsigned int)3`.
     static CAST: LazyLock<Regex> = LazyLock::new(|| {
@@ -100,7 +101,9 @@ pub fn distinct<'a>(readable: impl IntoIterator<Item = &'a String>) -> HashMap<&
 /// How often each word occurs in a readable name.
 type WordCounts<'a> = HashMap<&'a str, usize>;
 
-/// Maps each of the readable names that share `short_name` to one such as `reduce<…> (long ~4f5c)`.
+/// Gives kernels whose names all shorten to `short_name` a name each for tables, such as `reduce<…>
+/// (long ~4f5c)`. The words hint at what sets the kernel apart, and the digits of its full name's
+/// digest keep it unique.
 fn tagged_names<'a>(short_name: &str, namesakes: &[&'a String]) -> HashMap<&'a String, String> {
     let all_counts = namesakes
         .iter()
@@ -114,8 +117,9 @@ fn tagged_names<'a>(short_name: &str, namesakes: &[&'a String]) -> HashMap<&'a S
     names
 }
 
-/// The first few words that `name` has more often than one of its namesakes does, each followed by
-/// a space. It is empty if they are too long for a table.
+/// Words that help a reader to tell a kernel from others whose shortened name is the same. They are
+/// the first few that `name` has more often than one of those does, each followed by a space. It is
+/// empty if they are too long for a table.
 fn hint(name: &str, own_counts: &WordCounts, all_counts: &[WordCounts]) -> String {
     let hint = words(name)
         .filter(|word| is_rarer_in_any(word, own_counts, all_counts))
@@ -154,7 +158,8 @@ pub struct LabelParts<'a> {
 }
 
 /// Splits a label such as `step [solver]` into the kernel's name and the mark that tells it from
-/// other kernels of that name.
+/// other kernels of that name. The mark is a source file or a number, and is no part of the name in
+/// the source or the binary.
 pub fn without_twin(label: &str) -> LabelParts<'_> {
     if let Some(unclosed) = label.strip_suffix(']')
         && let Some((name, twin)) = unclosed.rsplit_once(" [")
@@ -171,7 +176,8 @@ pub fn without_twin(label: &str) -> LabelParts<'_> {
 }
 
 /// The items whose kernel `pattern` names, in its mangled, readable, short, distinct or bare form.
-/// `name_of` gives an item's readable name.
+/// `name_of` gives an item's readable name. A user can thus name a kernel just as any report or
+/// tool printed it.
 ///
 /// Only if there are none is the pattern taken as a glob, since names hold asterisks of their own.
 pub fn select<T>(items: Vec<T>, pattern: &str, name_of: impl Fn(&T) -> &String) -> Vec<T> {
@@ -190,7 +196,8 @@ pub fn select<T>(items: Vec<T>, pattern: &str, name_of: impl Fn(&T) -> &String) 
         .collect()
 }
 
-/// The ways to write a readable name, from the full one to the function's bare name.
+/// The ways to write a readable name, from the full one to the function's bare name. A user may
+/// type any of them to choose the kernel.
 fn spellings(name: &str) -> [String; 5] {
     let UnqualifiedName {
         bare,
@@ -224,6 +231,7 @@ mod tests {
     use super::*;
     use crate::testing::{damaged, seeded};
 
+    /// Each parameter here refers twice to the one before, so the demangled name would fill memory.
     #[test]
     fn a_name_that_doubles_with_each_parameter_stays_mangled() {
         let doubling = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -272,6 +280,8 @@ mod tests {
         }
     }
 
+    /// nvcc names an anonymous namespace `_GLOBAL__N__…` with a hash that depends on the build's
+    /// folder. That part must go, or the kernel would not match between builds.
     #[test]
     fn names_that_cannot_be_demangled_are_kept_but_for_the_folder() {
         assert_eq!(readable("f"), "f");
@@ -296,6 +306,7 @@ mod tests {
             short("void each<Grid<int>::add()::{lambda(long)#1}>(long)"),
             "each<lambda in add>"
         );
+        // Template arguments that are too long for a table are left out.
         assert_eq!(
             short("void each<unsigned long long, unsigned long long>(long)"),
             "each<…>"
@@ -321,6 +332,8 @@ mod tests {
             prop_assert!(short(&readable(&name)).is_empty() == readable(&name).is_empty());
         }
 
+        /// No way of shortening a kernel's name may panic on a damaged symbol, or make it much
+        /// longer.
         #[test]
         fn a_damaged_symbol_still_has_every_form(
             symbol in damaged("__nv_static_4_a_cu__ZN3cub11CUB_200700_NS1kIfLi3EEEvPT_S3_"),

@@ -36,6 +36,8 @@ pub struct UnqualifiedName {
 }
 
 /// Splits a readable name into the function's name without namespaces, and its template arguments.
+/// Users may name a kernel by these alone, and they stay the same when a library moves its
+/// namespaces.
 pub fn unqualified(readable: &str) -> UnqualifiedName {
     let name = readable.replace(ANONYMOUS, "");
     let parts = NameParts::of(&name);
@@ -57,8 +59,8 @@ fn without_parameters(name: &str) -> &str {
     }
 }
 
-/// Drops all up to the last space outside brackets, unless that is the space of a name such as
-/// `operator new`.
+/// Takes the return type off a demangled name that has no parameters, to shorten it. That is all up
+/// to the last space outside brackets, unless that is the space of a name such as `operator new`.
 fn without_return_type(name: &str) -> &str {
     let last_space = offsets_outside_brackets(name, ' ')
         .filter(|space| !name[..*space].ends_with("operator"))
@@ -76,8 +78,9 @@ fn offsets_outside_brackets(name: &str, wanted: char) -> impl Iterator<Item = us
         .map(|(offset, _)| offset)
 }
 
-/// The characters of `name` that lie outside all brackets, each after its byte offset. An
-/// outermost opening bracket counts as outside, and a closing one does not.
+/// The characters of `name` that lie outside all brackets, each after its byte offset. An outermost
+/// opening bracket counts as outside, and a closing one does not. A demangled C++ name is split
+/// only at these, since its template arguments and parameters hold spaces and colons of their own.
 fn outside_brackets(name: &str) -> impl Iterator<Item = (usize, char)> {
     let mut open_brackets = Vec::new();
     name.char_indices().filter(move |&(_, letter)| {

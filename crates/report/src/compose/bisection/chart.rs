@@ -10,7 +10,8 @@ const BAR_WIDTH: usize = 30;
 /// The width of the longest remark, "not looked at".
 const REMARK_WIDTH: usize = 13;
 
-/// A table with a row for each candidate: its name, its value, a bar, and a remark.
+/// A bar chart, made of text, that shows where a bisection's metric changed. Each toolkit, commit
+/// or other thing that was searched has a row: its name, its value, a bar, and a remark.
 pub fn chart(bisection: &Bisection) -> Table {
     let largest = bisection
         .candidates
@@ -46,7 +47,7 @@ pub fn chart(bisection: &Bisection) -> Table {
     table
 }
 
-/// The header of the column that names the candidates.
+/// What a bisection searched among, as the header of the first column of its chart.
 fn candidate_noun(over: SearchAxis) -> &'static str {
     match over {
         SearchAxis::Toolkits => "toolkit",
@@ -58,7 +59,8 @@ fn candidate_noun(over: SearchAxis) -> &'static str {
     }
 }
 
-/// Says that a candidate was not tested, or points at it if it is the first to show a change.
+/// The remark beside one toolkit, commit or the like in a bisection's chart. It says that it was
+/// not tested, or points at it if it is the first to show a change.
 fn remark(candidate: &Candidate, bisection: &Bisection) -> &'static str {
     let step = bisection
         .steps

@@ -27,6 +27,8 @@ fn all_bisections(records: &[Record]) -> Vec<&Bisection> {
         .collect()
 }
 
+/// Every change that the bisections found from one toolkit or commit to a later one, each with its
+/// bisection, which a report needs to describe it.
 fn all_steps<'a>(bisections: &[&'a Bisection]) -> Vec<Found<'a>> {
     let mut found = Vec::new();
     for &bisection in bisections {
@@ -37,8 +39,8 @@ fn all_steps<'a>(bisections: &[&'a Bisection]) -> Vec<Found<'a>> {
     found
 }
 
-/// The bisection that speaks for all when none found a step: the first whose ends were not shown to
-/// agree, or else simply the first.
+/// The bisection that a report tells of when none found a change. It is the first whose good and
+/// bad ends were not shown to be alike, so that a doubt is not hidden, or else simply the first.
 fn least_settled<'a>(bisections: &[&'a Bisection]) -> Option<&'a Bisection> {
     bisections
         .iter()
@@ -46,8 +48,9 @@ fn least_settled<'a>(bisections: &[&'a Bisection]) -> Option<&'a Bisection> {
         .min_by_key(|bisection| bisection.ends_agree)
 }
 
-/// Tells of the worst step that was found, or says why there is none. It is `None` if the results
-/// hold no bisection.
+/// The headline of a report of `bisect`. It tells of the worst step, which is a change from one
+/// toolkit or commit to a later one, or says why none was found. It is `None` if the results hold
+/// no bisection.
 pub fn answer(records: &[Record]) -> Option<String> {
     let bisections = all_bisections(records);
     let steps = all_steps(&bisections);
@@ -75,8 +78,9 @@ fn step_size(step: &Step) -> f64 {
     step.ratio.map_or(f64::MAX, |ratio| ratio.ln().abs())
 }
 
-/// A section for each of the first few bisections that found a step, and one that lists the steps
-/// of the rest. If none found a step, one of them is shown all the same.
+/// The body of a report of `bisect`: a section for each of the first few bisections that found a
+/// step, which is a change from one toolkit or commit to a later one, and a section that lists the
+/// steps of the rest. If none found a step, one of them is shown all the same.
 pub fn sections(records: &[Record], show_all: bool) -> Vec<Section> {
     let (with_steps, without_steps): (Vec<_>, Vec<_>) = all_bisections(records)
         .into_iter()
@@ -111,7 +115,8 @@ pub fn sections(records: &[Record], show_all: bool) -> Vec<Section> {
     sections
 }
 
-/// The section on one bisection: its steps if `lists_steps`, what it left open, and its chart.
+/// The report's section on one bisection: the changes that it found if `lists_steps`, the toolkits
+/// or commits that it did not test, its doubts, and its chart.
 fn section(records: &[Record], bisection: &Bisection, lists_steps: bool) -> Section {
     let mut paragraphs = Vec::new();
     if lists_steps {
@@ -136,8 +141,8 @@ fn section(records: &[Record], bisection: &Bisection, lists_steps: bool) -> Sect
     Section::new(Place::Body, sentences::subject(bisection), blocks)
 }
 
-/// A sentence for each reason why candidates could not be tested, ordered by the name of the first
-/// candidate that has it.
+/// A sentence for each reason why a bisection could not test some toolkits or commits, so that the
+/// reader knows where it has gaps. They are ordered by the first name that each lists.
 fn untestable(bisection: &Bisection) -> Vec<String> {
     let mut names_by_reason: IndexMap<&str, Vec<&CellId>> = IndexMap::new();
     for candidate in &bisection.candidates {

@@ -24,7 +24,8 @@ pub fn subject(bisection: &Bisection) -> String {
     }
 }
 
-/// Says why no step was found. `bisection` speaks for all of the report's `total` bisections.
+/// The headline for bisections that found no change, which says why. `bisection` speaks for all of
+/// the report's `total` bisections.
 pub fn no_step(bisection: &Bisection, total: usize) -> String {
     let good = bisection.candidates.first().map_or("?", |end| &end.name);
     let bad = bisection.candidates.last().map_or("?", |end| &end.name);
@@ -50,7 +51,9 @@ pub fn no_step(bisection: &Bisection, total: usize) -> String {
     sentence
 }
 
-/// Says what changes at a step and by how much, and which untested candidates may be its cause.
+/// The report's sentence on a step, which is a change that a bisection found from one toolkit,
+/// commit or the like to another. It says what changed and by how much, and which untested ones in
+/// between may be the cause.
 pub fn describe_step(records: &[Record], bisection: &Bisection, step: &Step) -> String {
     let Step { from, to, .. } = step;
     let event = format!("{} {}", subject(bisection), verb(&bisection.metric, step));
@@ -83,7 +86,7 @@ pub fn describe_step(records: &[Record], bisection: &Bisection, step: &Step) -> 
     }
 }
 
-/// The words for what a metric does at a step, such as "gets worse".
+/// The words, such as "gets worse", for what a metric does at the change that a bisection found.
 fn verb(metric: &Metric, step: &Step) -> &'static str {
     match metric {
         Metric::Command if step.worse => "starts to fail",
@@ -95,8 +98,8 @@ fn verb(metric: &Metric, step: &Step) -> &'static str {
     }
 }
 
-/// The size of a step as the end of a sentence, such as ": 10 µs to 12 µs, +20% [+18%, +22%]". It
-/// has as much of that as is known, which may be nothing.
+/// The size of a change that a bisection found, as the end of a sentence, such as ": 10 µs to 12
+/// µs, +20% [+18%, +22%]". It has as much of that as is known, which may be nothing.
 fn size_suffix(bisection: &Bisection, step: &Step) -> String {
     let mut figures = Vec::new();
     if let Some(before) = value_of(bisection, &step.from)
@@ -117,7 +120,8 @@ fn size_suffix(bisection: &Bisection, step: &Step) -> String {
     format!(": {}", figures.join(", "))
 }
 
-/// The value of the candidate with this name, with its unit.
+/// What a bisection measured for the toolkit or commit of this name, with its unit, for the
+/// sentence that describes a change.
 fn value_of(bisection: &Bisection, name: &CellId) -> Option<String> {
     let candidate = bisection
         .candidates
@@ -126,7 +130,8 @@ fn value_of(bisection: &Bisection, name: &CellId) -> Option<String> {
     Some(amount(candidate.value?, &bisection.unit))
 }
 
-/// A candidate's value with its unit. Counts are exact, so they are not rounded.
+/// A value that a bisection measured, with its unit. Counts, such as of registers, are exact, so
+/// they are not rounded.
 pub fn amount(value: f64, unit: &str) -> String {
     if unit.is_empty() && value.fract() == 0.0 {
         format!("{value}")
@@ -135,7 +140,8 @@ pub fn amount(value: f64, unit: &str) -> String {
     }
 }
 
-/// A candidate's name, followed by the subject of its commit if that is known.
+/// The name of a commit that a bisection blames, followed by its subject if that is known, so that
+/// the reader recognises it.
 fn commit_title(records: &[Record], name: &CellId) -> String {
     let commit = records
         .iter()
@@ -146,8 +152,8 @@ fn commit_title(records: &[Record], name: &CellId) -> String {
     }
 }
 
-/// Whether a step gets worse from a newer release to an older one, which means that the newer one
-/// fixed something.
+/// Whether a bisection found a change for the worse in going from a newer release to an older one.
+/// The report then says that the newer one fixed something.
 fn is_a_fix_seen_backwards(step: &Step) -> bool {
     match (step.from.parse::<Version>(), step.to.parse::<Version>()) {
         (Ok(from), Ok(to)) => step.worse && from.release() > to.release(),

@@ -24,6 +24,7 @@ const OTHER_DIFF_LINES: usize = 80;
 
 /// Each benchmark that got slower, with its cause and its diff. The most time lost comes first.
 pub fn slowdowns(findings: &Findings, show_all: bool) -> Vec<Block> {
+    // A benchmark that is slower for the same reason in several cells is explained only once.
     let slowdowns = merge_repeats(
         stories(findings, Verdict::Slower),
         |story| (&story.timing.benchmark, without_figures(story).to_owned()),
@@ -36,6 +37,7 @@ pub fn slowdowns(findings: &Findings, show_all: bool) -> Vec<Block> {
         sentences.extend(slowdown.elsewhere.clone());
         blocks.push(Block::Paragraph(sentences.join(" ")));
         if let Some(diff) = slowdown.first.diff {
+            // Only the worst few show an excerpt. The rest say just how long their diff is.
             let lines = if rank < SLOWDOWNS_WITH_EXCERPT {
                 SLOWDOWN_DIFF_LINES
             } else {
@@ -48,8 +50,9 @@ pub fn slowdowns(findings: &Findings, show_all: bool) -> Vec<Block> {
     blocks
 }
 
-/// A story's main explanation without its opening, such as "x is slower (device +30%).", whose
-/// figures differ from cell to cell.
+/// Why a benchmark is slower, without an opening such as "x is slower (device +30%).". Those
+/// figures differ from cell to cell, and without them a cause that several cells share can be told
+/// once.
 fn without_figures<'a>(story: &'a Story) -> &'a str {
     let explanation = &story.sentences[0];
     match explanation.split_once("). ") {
@@ -58,7 +61,8 @@ fn without_figures<'a>(story: &'a Story) -> &'a str {
     }
 }
 
-/// The diffs of the most changed kernels, other than those that belong to a slowdown.
+/// The report's diffs of machine code for the most changed kernels. Those that belong to a slowdown
+/// are left out, since they are shown with its explanation.
 pub fn other_diffs(findings: &Findings, show_all: bool) -> Vec<Block> {
     let of_slowdowns = stories(findings, Verdict::Slower)
         .into_iter()

@@ -8,8 +8,8 @@ use model::quantity::count;
 
 use crate::document::{Block, Listing};
 
-/// The diff of a kernel between two cells. Of several, it is that for the architecture that was
-/// compared.
+/// The stored diff of a kernel's machine code between two cells, for a report to show. If there is
+/// one for each of several architectures, it is that whose figures the report compares.
 pub fn diff_of<'a>(
     findings: &'a Findings,
     kernel: &str,
@@ -39,6 +39,7 @@ pub fn diff_block(diff: &Diff, most_lines: usize) -> Block {
 /// The first `most_lines` lines of a diff, and a line that counts the rest, including those that
 /// the result did not store.
 pub fn diff_lines(diff: &Diff, most_lines: usize) -> Vec<String> {
+    // The code does differ, but only in what a diff leaves out.
     if diff.text.is_empty() {
         return vec!["Only register numbers, addresses or scheduling differ.".into()];
     }

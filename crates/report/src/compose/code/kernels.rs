@@ -58,7 +58,8 @@ const FIGURE_COLUMNS: [FigureColumn; 8] = [
 ];
 
 impl FigureColumn {
-    /// Whether the column holds anything but blanks and zeros for these kernels.
+    /// Whether the column holds anything but blanks and zeros for these kernels. The table of
+    /// kernels leaves out a column that does not.
     fn says_something(&self, kernels: &[&KernelRow]) -> bool {
         kernels
             .iter()
@@ -150,13 +151,15 @@ fn code_change(kernel: &KernelRow) -> String {
     let words = match kernel.triage {
         Triage::Identical => "identical",
         Triage::TriviallyChanged => "trivial",
+        // A kernel that has been timed already needs no advice to time it.
         Triage::WorthTiming if kernel.timing.is_some() => "changed",
         Triage::WorthTiming => "worth timing",
     };
     words.into()
 }
 
-/// Lists each class of instruction whose count in a kernel changed, with both counts.
+/// Lists each class of instruction whose count in a kernel changed, with both counts. The table of
+/// kernels shows it at the most detail, as in "branch 4 → 9".
 fn instruction_mix_changes(kernel: &KernelRow) -> String {
     let old = &kernel.baseline_figures.mix.0;
     let new = &kernel.figures.mix.0;
@@ -177,8 +180,8 @@ struct Warning<'a> {
     text: &'a str,
 }
 
-/// A sentence for each warning of ptxas that no cause tells of. These are the warnings that the
-/// baseline has too.
+/// A sentence for each warning of ptxas about a kernel's speed that the report does not already
+/// give as the cause of a slowdown. These are the warnings that the baseline has too.
 pub fn warnings(findings: &Findings) -> Vec<String> {
     let mut warnings = Vec::new();
     for kernel in &findings.kernels {
@@ -202,7 +205,8 @@ pub fn warnings(findings: &Findings) -> Vec<String> {
     sentences
 }
 
-/// Names the kernels that one cell of a pair has and the other lacks.
+/// Names the kernels that one cell of a pair has and the other lacks. They cannot be compared, so
+/// the table of kernels does not show them.
 pub fn unmatched(findings: &Findings, detail: Detail) -> Vec<Block> {
     let groups = grouped(&findings.unmatched, |kernel| {
         (&kernel.only_in, &kernel.missing_from)

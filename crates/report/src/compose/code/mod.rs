@@ -89,6 +89,7 @@ fn builds_table(findings: &Findings, detail: Detail) -> Vec<Block> {
     let builds = &findings.cells;
     let has_time = builds.iter().any(|build| build.build_seconds.is_some());
     let has_memory = builds.iter().any(|build| build.peak_bytes.is_some());
+    // A figure that no build has gets no header, and a column with no values is not shown.
     let time_header = if has_time { "build time" } else { "" };
     let memory_header = if has_memory { "peak memory" } else { "" };
 
@@ -126,7 +127,8 @@ mod tests {
     use crate::layout::WIDTH;
     use crate::text;
 
-    /// The sections on a scene's code, as a terminal shows them.
+    /// The report's sections on the made-up kernels and timings of a test's `scene`, as a terminal
+    /// shows them.
     fn page(scene: &Scene, detail: Detail) -> String {
         let show_all = detail == Detail::Everything;
         let document = Document::of(sections(&scene.explain(), detail, show_all));
@@ -135,12 +137,14 @@ mod tests {
     }
 
     /// Two cells with 2000 kernels each. In the new one, registers grow with the kernel's number,
-    /// and only the first kernel spills.
+    /// and only the first kernel spills. It tests that a report on so many stays short, and puts
+    /// the worst first.
     fn many_kernels() -> Scene {
         let mut old = Vec::new();
         let mut new = Vec::new();
         for number in 0..2000 {
             let name = format!("void step<{number}>(float*)");
+            // The last kernel gets one register more, so that it has the most and is not tied.
             let registers = 40 + number / 10 + number / 1999;
             let spill_bytes = if number == 0 { 80 } else { 0 };
             old.push(kernel(&name, 32, 0));
@@ -169,6 +173,8 @@ mod tests {
 
     #[test]
     fn a_timed_run_mentions_only_what_moved() {
+        // The code of all 2000 kernels changed, but a brief report names only those that may have
+        // cost time.
         let mut scene = many_kernels();
         scene.time(
             "quiet",

@@ -30,6 +30,7 @@ pub fn overview(findings: &Findings, detail: Detail) -> Vec<Block> {
 
     // A brief report leaves a timed pair to its timings, unless there are remarks to introduce.
     let shows_timed_pairs = detail != Detail::Brief || !remarks.is_empty();
+    // Pairs with kernels that are worth timing come first, since the list may be cut short.
     let summaries = findings
         .pairs
         .iter()
@@ -50,7 +51,8 @@ pub fn overview(findings: &Findings, detail: Detail) -> Vec<Block> {
     blocks
 }
 
-/// A pair's own sentence and, if it was not timed, the kernels that would be worth timing.
+/// The report's line on how the machine code of two cells differs. If they were not timed, it adds
+/// the kernels that changed enough to be worth timing.
 fn summarise(pair: &PairSummary) -> String {
     if pair.timed || pair.worth_timing.is_empty() {
         return pair.sentence.clone();
@@ -71,9 +73,9 @@ struct Suspicion {
     repeats_kind: bool,
 }
 
-/// The sentences on causes that go with no timing, or with a kernel that kept its time. Each
-/// kernel's likeliest cause comes before any second one, and the worst of a kind before more of
-/// that kind.
+/// The report's sentences on changes in machine code that could slow a kernel, such as new spills,
+/// where the kernel was not timed or kept its time. The list may be cut short, so each kernel's
+/// likeliest cause comes before any second one, and the worst of a kind before more of that kind.
 fn suspicions(findings: &Findings, detail: Detail) -> Vec<String> {
     let causes = findings
         .causes
@@ -111,8 +113,9 @@ fn suspicions(findings: &Findings, detail: Detail) -> Vec<String> {
         .collect()
 }
 
-/// Whether the timings leave room for a cause to matter. They do if its pair of cells was not
-/// timed, or if its kernel was not timed and something with unknown kernels got slower.
+/// Whether a change in machine code that could slow a kernel deserves a place in a brief report. It
+/// does if its pair of cells was not timed, or if its kernel was not timed and something with
+/// unknown kernels got slower.
 fn could_matter(cause: &Cause, findings: &Findings) -> bool {
     let pair = findings
         .pairs

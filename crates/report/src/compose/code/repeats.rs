@@ -15,7 +15,8 @@ pub struct Merged<T> {
     pub elsewhere: Option<String>,
 }
 
-/// Keeps the first of the findings that have the same `gist`, and notes the cells of the others.
+/// Keeps the first of the findings that have the same `gist`, and notes the cells of the others. A
+/// report then says once what is true of several cells.
 pub fn merge_repeats<T, K: Hash + Eq>(
     findings: impl IntoIterator<Item = T>,
     gist: impl Fn(&T) -> K,

@@ -29,8 +29,9 @@ struct Explanation<'a> {
     cause: Option<&'a Cause>,
 }
 
-/// A story for each benchmark and pair of cells with this verdict. The largest change of time
-/// comes first.
+/// What a report can say of why each benchmark with this verdict got slower or faster: sentences on
+/// the causes in its machine code, and a diff. There is one story for each benchmark and pair of
+/// cells, and the largest change of time comes first.
 pub fn stories(findings: &Findings, verdict: Verdict) -> Vec<Story<'_>> {
     let mut explanations = explanations(findings);
     explanations.retain(|explanation| explanation.timing.verdict == verdict);
@@ -49,7 +50,9 @@ pub fn stories(findings: &Findings, verdict: Verdict) -> Vec<Story<'_>> {
         .collect()
 }
 
-/// The causes that go with a timing, followed by the changes of time that have no known cause.
+/// All that the judge says of why timed benchmarks changed, in one form, so that a report can group
+/// it by benchmark. The causes that it found in the machine code come first, and then the changes
+/// of time that have no known cause.
 fn explanations(findings: &Findings) -> Vec<Explanation<'_>> {
     let mut explanations = Vec::new();
     for cause in &findings.causes {
@@ -77,8 +80,9 @@ fn explanations(findings: &Findings) -> Vec<Explanation<'_>> {
     explanations
 }
 
-/// Joins one or more explanations of the same change. The first is told in full, and the diff is
-/// that of the first kernel that has one.
+/// Joins one or more explanations of why a benchmark's time changed into one passage for the
+/// report. The first is told in full, and the diff of machine code is that of the first kernel that
+/// has one.
 fn story<'a>(findings: &'a Findings, explanations: &[Explanation<'a>]) -> Story<'a> {
     let Explanation {
         timing,

@@ -5,7 +5,7 @@ use judge::explain::{Cause, Findings, PairSummary};
 use model::quantity::count;
 
 /// Sums up the generated code of all the results: broken limits, how much changed, and the
-/// likeliest cause of a slowdown.
+/// likeliest cause of a slowdown. This is the headline of `explain`, which has no timings to go by.
 pub fn sentences(results: &[Findings]) -> Vec<String> {
     let breaches: usize = results.iter().map(|findings| findings.breaches.len()).sum();
     let pairs = results
@@ -59,7 +59,8 @@ fn count_changes(pairs: &[&PairSummary]) -> String {
     }
 }
 
-/// Points to a cause, without the figures that its evidence gives in brackets.
+/// The headline's sentence on the change in machine code that is likeliest to slow a kernel. To
+/// keep it short, it leaves out the figures that the evidence gives in brackets.
 fn look_first_at(cause: &Cause) -> String {
     let evidence = cause.evidence.split(" (").next().unwrap_or_default();
     format!(

@@ -56,7 +56,8 @@ fn not_measured(record: &Record, reason: &str) -> String {
     )
 }
 
-/// Sums up the comparisons: the worst finding first, and then the counts.
+/// Sums up the comparisons of timings for the report's headline: the worst finding first, and then
+/// the counts of verdicts.
 pub fn sentences(report: &Report) -> Vec<String> {
     let Scope { main, outside_gate } = Scope::of(&report.judgement.comparisons);
 
@@ -97,8 +98,11 @@ struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// Divides the comparisons by whether they concern the gate. Those that are shown only with
-    /// their program are left out, and so are skipped ones outside the gate.
+    /// Chooses the comparisons that the headline speaks of, apart from the rest, which it only
+    /// counts. The chosen ones are those that decide `--gate`, and those that would if an
+    /// `[[accept]]` entry of the matrix did not excuse them. If there are none, the headline speaks
+    /// of the rest. A program's details, such as its copies and API calls, are left to its own
+    /// section, and skipped comparisons outside the gate are left out.
     fn of(comparisons: &'a [Comparison]) -> Self {
         let mut main = Vec::new();
         let mut outside_gate = Vec::new();
@@ -119,7 +123,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// The comparisons with this verdict that the user has not accepted as known.
+/// The comparisons with this verdict that the user has not accepted as known. An `[[accept]]` entry
+/// in the matrix does that, and the headline counts those apart.
 fn unaccepted<'a>(comparisons: &[&'a Comparison], verdict: Verdict) -> Vec<&'a Comparison> {
     comparisons
         .iter()
@@ -128,7 +133,8 @@ fn unaccepted<'a>(comparisons: &[&'a Comparison], verdict: Verdict) -> Vec<&'a C
         .collect()
 }
 
-/// Names the cells and the benchmarks whose output is wrong.
+/// Names the cells and the benchmarks whose output is wrong. The headline opens with this, since a
+/// wrong result matters more than any timing.
 fn wrong_output(wrong: &[&Comparison]) -> String {
     let cells = wrong.iter().filter_map(|comparison| comparison.culprit());
     let benchmarks = wrong.iter().map(|comparison| &comparison.benchmark);
@@ -139,7 +145,8 @@ fn wrong_output(wrong: &[&Comparison]) -> String {
     )
 }
 
-/// Names the program that lost most, with its cause, or else the benchmark that lost most.
+/// The headline's sentence on the worst of the `slower` comparisons. If that lies in a program, it
+/// names the program that lost most, with its cause. Otherwise it names the benchmark.
 fn worst_slowdown(report: &Report, slower: &[&Comparison]) -> Option<String> {
     let worst = slower.iter().max_by(|left, right| {
         words::change_magnitude(left).total_cmp(&words::change_magnitude(right))
@@ -170,7 +177,8 @@ fn worst_slowdown(report: &Report, slower: &[&Comparison]) -> Option<String> {
     ))
 }
 
-/// The largest ratio among a program's totals of GPU work, or zero if it has none.
+/// The largest ratio among a program's totals of GPU work, or zero if it has none. It ranks
+/// programs, so that the headline names the one that slowed down most.
 fn largest_ratio(program: &Attribution) -> f64 {
     [program.gpu_time, program.kernel_time, program.span]
         .iter()
@@ -179,7 +187,9 @@ fn largest_ratio(program: &Attribution) -> f64 {
         .fold(0.0, f64::max)
 }
 
-/// Says that nothing is slower, as firmly as the gate and the open comparisons allow.
+/// The headline's sentence for a run in which nothing is slower. It must not reassure more than the
+/// evidence does, so it says only "was found" unless the gate passed and every comparison was
+/// decided.
 fn nothing_slower(comparisons: &[&Comparison], outcome: Outcome) -> String {
     let passed = outcome == Outcome::Pass;
     let has_accepted = comparisons
@@ -188,6 +198,7 @@ fn nothing_slower(comparisons: &[&Comparison], outcome: Outcome) -> String {
     let is_settled = unaccepted(comparisons, Verdict::Undecided).is_empty()
         && unaccepted(comparisons, Verdict::Unmeasured).is_empty();
 
+    // "Else" allows for the accepted regressions, or for whatever kept the gate from passing.
     let subject = if passed && !has_accepted {
         "Nothing"
     } else {
@@ -205,7 +216,8 @@ fn nothing_slower(comparisons: &[&Comparison], outcome: Outcome) -> String {
     )
 }
 
-/// Counts the regressions and the missing comparisons that the user has accepted, if any.
+/// The headline's count of the regressions and missing comparisons that `[[accept]]` entries in the
+/// matrix excuse, if there are any. A pass thus does not hide them.
 fn count_accepted(comparisons: &[&Comparison]) -> Option<String> {
     let (missing, regressions): (Vec<&Comparison>, Vec<&Comparison>) = comparisons
         .iter()
@@ -253,8 +265,9 @@ struct PossibleLoss<'a> {
     fraction: f64,
 }
 
-/// Says how large a loss may still hide behind a pass: for each metric of the programs' totals or,
-/// with no program, over all gated comparisons.
+/// The headline's sentence on how large a slowdown the measurements have not ruled out, though the
+/// gate passed. It gives that for each metric of whole programs or, with no program, over all
+/// comparisons that decide the gate.
 fn worst_case(comparisons: &[&Comparison]) -> Option<String> {
     let mut losses = Vec::new();
     for &comparison in comparisons {
@@ -283,7 +296,8 @@ fn worst_case(comparisons: &[&Comparison]) -> Option<String> {
     Some(format!("At worst: {worst}."))
 }
 
-/// Describes the largest of the losses, as in "gpu_time +1.2%" or "saxpy device +140 ns".
+/// The worst case that the headline of a pass gives, as in "gpu_time +1.2%". It is the largest of
+/// the slowdowns that the measurements have not ruled out.
 fn describe_largest(losses: &[PossibleLoss]) -> Option<String> {
     let PossibleLoss {
         comparison,

@@ -30,7 +30,8 @@ enum Summary {
     Findings(Vec<String>),
 }
 
-/// The gate's outcome, followed by as many sentences as fit, and by at least one.
+/// The first thing that a report says: whether the run passes, fails or is incomplete, followed by
+/// as many sentences as fit, and by at least one. The rest are kept to be shown below it.
 pub fn headline(report: &Report) -> Headline {
     let summary = summary(report);
     let doubts = doubts(report, &summary);
@@ -80,7 +81,8 @@ fn outcome_sentence(report: &Report, summary: &Summary) -> &'static str {
     }
 }
 
-/// Whether this is `explain` with no limits and no `--gate`, which was not asked for a gate.
+/// Whether this is `explain` with no limits and no `--gate`, which was not asked for a gate. Its
+/// headline then does not complain that the verdict of pass or fail is incomplete.
 fn is_gate_unasked(report: &Report) -> bool {
     let policy = &report.gate.policy;
     let has_limits = report
@@ -90,8 +92,8 @@ fn is_gate_unasked(report: &Report) -> bool {
     policy.ignores_timings && !policy.is_enforced && !has_limits
 }
 
-/// Sums up the bisection if there was one, or else the timings, or the generated code if timings
-/// are not in question.
+/// The main finding for the report's headline. It sums up the bisection if there was one, or else
+/// the timings, or the generated code if timings are not in question, as in `explain`.
 fn summary(report: &Report) -> Summary {
     let judgement = report.judgement;
     let ignores_timings = report.gate.policy.ignores_timings;
@@ -111,8 +113,8 @@ fn summary(report: &Report) -> Summary {
     }
 }
 
-/// The reasons why the gate is incomplete, without their full stops. Those that the `summary`
-/// already covers are left out.
+/// The reasons why the run can neither pass nor fail, for the headline, without their full stops.
+/// Those that the `summary` already covers are left out.
 fn doubts<'a>(report: &Report<'a>, summary: &Summary) -> Vec<&'a str> {
     let has_nothing_to_compare = matches!(summary, Summary::NothingToCompare(_));
     let is_unasked = is_gate_unasked(report);
@@ -133,8 +135,9 @@ fn doubts<'a>(report: &Report<'a>, summary: &Summary) -> Vec<&'a str> {
         .collect()
 }
 
-/// All that the headline has to say, weightiest first. With `leads_with_doubt`, the first of the
-/// `doubts` comes before the summary.
+/// All that the headline has to say, weightiest first, since the end may not fit. `doubts` are the
+/// reasons why the run is incomplete. With `leads_with_doubt`, the first of them comes before the
+/// summary.
 fn sentences(
     report: &Report,
     summary: Summary,

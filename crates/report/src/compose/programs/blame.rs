@@ -26,12 +26,14 @@ pub fn blame(attribution: &Attribution, slower: &[&Comparison]) -> Option<String
         .collect_vec();
     let ratio_of = |metric: &Metric| ratio_of_total(attribution, &slower, metric);
 
+    // Only one finding is told. Time in GPU work comes first, and wall time last.
     for metric in [Metric::GpuTime, Metric::KernelTime] {
         if let Some(ratio) = ratio_of(&metric) {
             let cause = main_cause(attribution, &metric);
             return Some(slower_total(attribution, &metric, ratio, cause));
         }
     }
+    // The span runs from the first GPU work to the last, and so includes the GPU's idle time.
     let span_ratio = ratio_of(&Metric::Span);
     if let Some(ratio) = span_ratio
         && let Some(cause) = idleness(attribution)
@@ -56,7 +58,9 @@ fn is_of_same_cells_and_gpu(comparison: &Comparison, attribution: &Attribution) 
         && comparison.gpu == attribution.gpu
 }
 
-/// The ratio of the whole program's `metric`, if that is among the `comparisons`.
+/// The ratio of the whole program's `metric` to the baseline's, if that is among the `comparisons`.
+/// Given the slower comparisons, it tells whether the program as a whole slowed down, and by how
+/// much.
 fn ratio_of_total(
     attribution: &Attribution,
     comparisons: &[&Comparison],
@@ -68,11 +72,14 @@ fn ratio_of_total(
     total.ratio()
 }
 
-/// The kernel in `slower` that lost most time or, with no such kernel, the range or operator.
+/// The kernel in `slower` that lost most time or, with no such kernel, the range or operator. The
+/// report names it where a part of a program is slower though its total GPU time is not. A range is
+/// one of NVTX, and an operator is PyTorch's.
 fn first_slower_part<'a>(
     attribution: &'a Attribution,
     slower: &[&Comparison],
 ) -> Option<&'a Share> {
+    // The parts are sorted already, with the most time lost first.
     let kernels = attribution
         .parts
         .iter()
@@ -104,7 +111,8 @@ fn slower_total(
     )
 }
 
-/// Says that one part of the program is slower, and what that costs in a run.
+/// Says that one part of the program, such as a kernel or an NVTX range, is slower, and what that
+/// costs in a run.
 fn slower_part(attribution: &Attribution, part: &Share) -> String {
     format!(
         "{}'s {} is {} slower in {}, which costs {} a run.",
@@ -116,12 +124,14 @@ fn slower_part(attribution: &Attribution, part: &Share) -> String {
     )
 }
 
-/// A clause on the GPU work that added most to the program's `metric`, if any work added to it.
+/// A clause on the GPU work that added most to the program's `metric`, if any work added to it. It
+/// ends the sentence that says that the program is slower.
 fn main_cause(attribution: &Attribution, metric: &Metric) -> Option<String> {
-    // Libraries replace kernels freely, so it is operators that stay comparable.
+    // Libraries replace kernels freely, so it is PyTorch's operators that stay comparable.
     if let Some(clause) = operators::worst_slowdown(attribution) {
         return Some(clause);
     }
+    // The account has the largest loss first. Copies are no part of the time in kernels.
     let counts_copies = *metric != Metric::KernelTime;
     let largest = attribution
         .account
@@ -134,7 +144,8 @@ fn main_cause(attribution: &Attribution, metric: &Metric) -> Option<String> {
     }
 }
 
-/// A clause that says how one entry of the program's account lost time.
+/// A clause that gives one cause of a program's lost GPU time, such as a slower kernel or more
+/// launches. It ends the sentence that says that the program is slower.
 fn describe_loss(entry: &Contribution, attribution: &Attribution) -> String {
     let lost = units::time(entry.lost_ns);
     match &entry.loss {
@@ -170,7 +181,8 @@ fn describe_loss(entry: &Contribution, attribution: &Attribution) -> String {
     }
 }
 
-/// A clause on the GPU's added idle time, if the program lost more that way than in GPU work.
+/// A clause on the GPU's added idle time, if the program lost more that way than in GPU work. It
+/// explains a program that takes longer from its first GPU work to its last.
 fn idleness(attribution: &Attribution) -> Option<String> {
     let idle_ns = idle_time(attribution).map_or(0.0, |idle| idle.lost_ns);
     if idle_ns > attribution.gpu_time?.lost_ns {

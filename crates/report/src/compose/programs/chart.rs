@@ -7,7 +7,8 @@ use super::MOST_ROWS;
 use super::parts::{idle_time, label};
 use crate::document::{BarChart, BarPair};
 
-/// Charts the longest kernels and copies, the sum of the others, and the idle time.
+/// The chart of where a program's time goes in the baseline and in the cell: its longest kernels
+/// and copies, the sum of the others, and the time in which the GPU is idle.
 pub fn chart(attribution: &Attribution) -> Option<BarChart> {
     let mut bars = gpu_work(attribution);
     let longer = |pair: &BarPair| pair.baseline_ns.max(pair.cell_ns);
@@ -38,8 +39,9 @@ pub fn chart(attribution: &Attribution) -> Option<BarChart> {
     })
 }
 
-/// The time of each kernel and copy. A kernel may have two entries in the account, one for its
-/// speed and one for its launches, and these are added up.
+/// The time of each of a program's kernels and copies in both cells, as bars for its chart. The
+/// judge's account of the lost time may have two entries for a kernel, one for its speed and one
+/// for its launches, and these are added up.
 fn gpu_work(attribution: &Attribution) -> Vec<BarPair> {
     let mut by_name: IndexMap<&str, BarPair> = IndexMap::new();
     for entry in &attribution.account {
@@ -48,6 +50,7 @@ fn gpu_work(attribution: &Attribution) -> Vec<BarPair> {
             | Loss::Launches { benchmark }
             | Loss::Copies { benchmark } => label(benchmark, attribution),
             Loss::Replaced { .. } => "kernels in one cell only",
+            // Time that is lost because less work runs side by side belongs to no one kernel.
             Loss::Overlap => continue,
         };
         let pair = by_name.entry(name).or_insert_with(|| BarPair {

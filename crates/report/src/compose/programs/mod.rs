@@ -94,6 +94,7 @@ fn paragraphs(report: &Report, attribution: &Attribution, headline: &str) -> Vec
 }
 
 /// Says how much of the kernels' time ran code that both cells share, and where that code is from.
+/// The reader then knows how much of the program the change of toolkit or flags did not reach.
 fn same_code(same: &SameCode) -> String {
     let sources = match &same.sources[..] {
         [] => String::new(),
@@ -147,7 +148,8 @@ fn autotuning(attribution: &Attribution) -> Option<String> {
     ))
 }
 
-/// Says that only `cell` launches these `kernels`, if there are any.
+/// Says that only `cell` launches these `kernels`, if there are any. They have no time in the other
+/// cell to be compared with, so the program's section names them.
 fn launched_only_by(
     cell: &CellId,
     kernels: &[String],
@@ -164,7 +166,8 @@ fn launched_only_by(
     Some(format!("Only {cell} launches {}.", list(&names, show_all)))
 }
 
-/// Lists the time that API calls lost or won: those that moved or, with `show_all`, all of them.
+/// The report's sentence on the time that a program's calls to the CUDA runtime lost or won. It
+/// lists those that got slower or faster or, with `show_all`, all of them.
 fn api_calls(attribution: &Attribution, show_all: bool) -> Option<String> {
     let mut calls = Vec::new();
     for part in &attribution.parts {

@@ -11,7 +11,8 @@ use crate::compose::lists::limit;
 /// Without `--all`, this many operators have their change of kernels described.
 const MOST_DESCRIBED: usize = 4;
 
-/// A clause on the slower operator that lost most time, with its main change of kernels.
+/// A clause on the slower PyTorch operator that lost most time, with its main change of kernels. It
+/// ends the sentence that says that a script is slower.
 pub fn worst_slowdown(attribution: &Attribution) -> Option<String> {
     // The parts are in order, most time lost first.
     let operator = attribution
@@ -28,8 +29,8 @@ pub fn worst_slowdown(attribution: &Attribution) -> Option<String> {
     ))
 }
 
-/// A paragraph for each operator that runs other kernels now, and one on the operators' share of
-/// the GPU's work.
+/// A paragraph for each PyTorch operator that runs other kernels than in the baseline, which may be
+/// why its time changed, and one on the operators' share of the GPU's work.
 pub fn paragraphs(attribution: &Attribution, show_all: bool) -> Vec<String> {
     let mut paragraphs = Vec::new();
     for part in &attribution.parts {
@@ -59,8 +60,8 @@ fn name<'a>(operator: &'a Share, attribution: &Attribution) -> &'a str {
         .unwrap_or(&operator.benchmark)
 }
 
-/// A clause on the kernels that an operator runs only in the cell, and those that they replaced. It
-/// is `None` if the operator has no new kernel.
+/// A clause on the kernels that a PyTorch operator runs only in the cell, and those that they
+/// replaced, which may be why its time changed. It is `None` if the operator has no new kernel.
 fn kernel_change(operator: &Share, most_kernels: usize) -> Option<String> {
     let [old, new] = operator.kernels.as_ref()?;
     let added = list_difference(new, old, most_kernels);

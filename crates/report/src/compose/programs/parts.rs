@@ -13,7 +13,8 @@ pub struct IdleTime {
     pub lost_ns: f64,
 }
 
-/// The time between a program's first and last GPU work in which none ran, if it was measured.
+/// The time between a program's first and last GPU work in which none ran, if it was measured. The
+/// report shows it to tell a slower host from slower kernels.
 pub fn idle_time(attribution: &Attribution) -> Option<IdleTime> {
     let span = attribution.span?;
     let busy = attribution.gpu_time?;
@@ -44,7 +45,8 @@ pub fn quoted(benchmark: &str, attribution: &Attribution) -> String {
     format!("`{}`", label(benchmark, attribution))
 }
 
-/// The quoted labels of the first few parts, and the number of the rest.
+/// Lists a program's parts, such as its kernels, for a sentence of the report: the labels of the
+/// first few in backticks, and the number of the rest.
 pub fn some_quoted(benchmarks: &[String], attribution: &Attribution) -> String {
     some_of(
         benchmarks

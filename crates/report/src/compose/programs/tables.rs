@@ -29,8 +29,9 @@ struct TimeRow {
 }
 
 impl TimeRow {
-    /// A row of the account that has only a name, the baseline's time and the time lost. The
-    /// baseline's time has a sign only if it is negative, as that of an overlap is.
+    /// A row for the table of where a program's time went, with only a name, the baseline's time
+    /// and the time lost. The baseline's time has a sign only if it is negative, as that of the row
+    /// for overlapping work is.
     fn of_times(name: String, baseline_ns: f64, lost_ns: f64) -> Self {
         let before = if baseline_ns == 0.0 {
             String::new()
@@ -53,7 +54,8 @@ struct Headers<'a> {
     change_per_call: &'a str,
 }
 
-/// Puts the rows under the columns that all of a program's tables have.
+/// Puts the rows under the columns that all tables of where a program's time went share, so that
+/// those of its kernels, NVTX ranges and PyTorch operators read alike.
 fn table(headers: &Headers, rows: Vec<TimeRow>) -> Table {
     let mut table = Table::default();
     table.add_columns(ColumnKind::Text, [headers.name]);
@@ -85,8 +87,9 @@ fn link(benchmark: &str, attribution: &Attribution) -> Link {
     }
 }
 
-/// The table of a program's ranges or of its operators, which the header calls `noun`. They hold
-/// the kernels' time once more, so they stand apart from the account.
+/// The table of the time that a program lost in each NVTX range or in each PyTorch operator, which
+/// the header calls `noun`. They hold the kernels' time once more, so they stand apart from the
+/// table of kernels, whose rows add up.
 pub fn parts_of_kind(
     attribution: &Attribution,
     kind: PartKind,
@@ -130,6 +133,7 @@ pub fn account(attribution: &Attribution, show_all: bool) -> Option<Table> {
     let gpu_time = attribution.gpu_time?;
     let mut rows = entry_rows(attribution, gpu_time, show_all);
     rows.push(total_row(&Metric::GpuTime, gpu_time, attribution));
+    // `span`, from the first GPU work to the last, is `gpu_time` plus the idle gaps.
     if let Some(idle) = idle_time(attribution) {
         rows.push(TimeRow::of_times(
             "idle".into(),
@@ -151,8 +155,9 @@ pub fn account(attribution: &Attribution, show_all: bool) -> Option<Table> {
     Some(table(&headers, rows))
 }
 
-/// A row for each of the account's entries that changed most in either direction, with the most
-/// time lost first, and then one row for the sum of the rest.
+/// The rows that break down the change in a program's GPU time. There is one for each of the
+/// kernels, copies and other causes that changed it most in either direction, with the most time
+/// lost first, and then one for the sum of the rest.
 fn entry_rows(attribution: &Attribution, gpu_time: Total, show_all: bool) -> Vec<TimeRow> {
     let is_worth_a_row = |entry: &Contribution| {
         let size_ns = entry.baseline_ns.abs().max(entry.lost_ns.abs());
@@ -184,7 +189,8 @@ fn entry_rows(attribution: &Attribution, gpu_time: Total, show_all: bool) -> Vec
     rows
 }
 
-/// The row of one entry of the account, with the figures of its kernel or copy if it has one.
+/// The row of one cause in the table that breaks down the change in a program's GPU time. It has
+/// the figures of the kernel or copy, if the cause is one.
 fn entry_row(entry: &Contribution, attribution: &Attribution) -> TimeRow {
     let name = entry_name(&entry.loss, attribution);
     let mut row = TimeRow::of_times(name, entry.baseline_ns, entry.lost_ns);
@@ -206,7 +212,7 @@ fn entry_row(entry: &Contribution, attribution: &Attribution) -> TimeRow {
     row
 }
 
-/// What the first column of the account calls a loss.
+/// The name of a row in the table that breaks down the change in a program's GPU time.
 fn entry_name(loss: &Loss, attribution: &Attribution) -> String {
     let name_or_count = |kernels: &[String]| match kernels {
         [only] => label(only, attribution).to_owned(),
@@ -222,7 +228,8 @@ fn entry_name(loss: &Loss, attribution: &Attribution) -> String {
     }
 }
 
-/// The row of one of the whole program's metrics, such as "= gpu_time".
+/// The row of one of the whole program's metrics, such as "= gpu_time". It stands below the rows of
+/// kernels and copies that add up to it.
 fn total_row(metric: &Metric, total: Total, attribution: &Attribution) -> TimeRow {
     let link = Link {
         metric: Some(metric.to_string()),

@@ -40,7 +40,8 @@ struct Module {
 }
 
 impl Imports {
-    /// Reads the reports that a run has left in `folder`.
+    /// Reads what each Python process of a run wrote into `folder` about the modules and libraries
+    /// that it loaded. That shows whether the run really used its cell's environment and code.
     pub fn read(folder: &Path) -> Result<Self> {
         let mut reports: Vec<Report> = fs_err::read_dir(folder)?
             .flatten()
@@ -54,7 +55,8 @@ impl Imports {
     }
 
     /// Fails if the script ran in another Python than that of `python_environment`: if a process
-    /// that used the GPU did, or if all processes did.
+    /// that used the GPU did, or if all processes did. Its times would then not be those of the
+    /// cell's packages.
     pub fn check_prefix(&self, python_environment: &PythonEnvironment) -> Result<()> {
         let own_prefix = python_environment.prefix.canonicalize().ok();
         let elsewhere = self
@@ -102,6 +104,8 @@ impl Report {
 
 impl Module {
     /// The folder on `sys.path` that a top-level module was found in. A submodule has none.
+    /// Packages are looked for there too, since it may have been on the path only during the
+    /// import.
     fn folder_on_path(&self) -> Option<&Path> {
         if self.name.contains('.') {
             return None;

@@ -14,7 +14,8 @@ use super::{Imports, is_in_site};
 
 impl Imports {
     /// Fails unless the project's own modules and files came from the commit's `copy` of it, and
-    /// not from the user's checkout or from a package that was built from that.
+    /// not from the user's checkout or from a package that was built from that. Otherwise two
+    /// commits would be compared while both run the same code.
     pub fn check_own_code(
         &self,
         installed: &ProgramInCell,
@@ -24,6 +25,8 @@ impl Imports {
         let Some(project) = &installed.project else {
             return Ok(());
         };
+        // A compiled program need not start Python, but a script that reports no imports is
+        // unchecked.
         ensure!(
             !self.reports.is_empty() || installed.is_built(),
             "no Python process said what it imported; start `run` with `python`, and without -I, -E or -S"
@@ -34,7 +37,7 @@ impl Imports {
     }
 
     /// Fails if a module that git tracks was imported from the user's `checkout`, in place of the
-    /// commit's `copy`.
+    /// commit's `copy`. The time would then not be that commit's.
     fn check_imports_from_checkout(&self, checkout: &Path, copy: &Path) -> Result<()> {
         for module in self.modules_outside(copy) {
             let file = &module.file;
@@ -49,9 +52,10 @@ impl Imports {
     }
 
     /// Fails if the script opened a file that git tracks in the user's `checkout`, and the commit's
-    /// `copy` has another version of it.
+    /// `copy` has another version of it. The run would then not be of that commit alone.
     fn check_opened_files(&self, checkout: &Path, copy: &Path) -> Result<()> {
         for file in self.reports.iter().flat_map(|report| &report.opened) {
+            // Installed packages, as in a virtual environment in the checkout, are of no commit.
             if is_in_site(file) {
                 continue;
             }
@@ -66,8 +70,9 @@ impl Imports {
         Ok(())
     }
 
-    /// Fails if a package that the commit's `copy` has was imported from elsewhere. A properly
-    /// installed package is allowed, unless the user built it from a folder.
+    /// Fails if a script imported one of its project's packages from outside the commit's `copy`,
+    /// since the time would then not be that commit's. One in `site-packages` is allowed, unless
+    /// the user built it from a folder.
     fn check_own_packages(
         &self,
         installed: &ProgramInCell,
@@ -92,7 +97,8 @@ impl Imports {
 }
 
 /// The files of the environment's packages that were installed from a folder, other than those that
-/// were installed for this cell's commit.
+/// were installed for this cell's commit. They may have been built from the user's checkout, so
+/// importing one is not running the commit's own code.
 fn files_built_by_hand(
     installed: &ProgramInCell,
     python_environment: &PythonEnvironment,
@@ -111,7 +117,8 @@ fn files_built_by_hand(
     files
 }
 
-/// The names of the packages in a project that are not part of another package.
+/// The names of the packages in a project that are not part of another package. Where commits are
+/// compared, a script must import these from its own commit.
 fn top_level_packages(project: &Path) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     let mut walk = WalkDir::new(project).min_depth(1).into_iter();

@@ -17,7 +17,8 @@ type LoadedLibraries<'a> = BTreeMap<String, BTreeSet<&'a PathBuf>>;
 
 impl Imports {
     /// The versions of the packages that the script could import, and of the CUDA libraries that it
-    /// loaded, by name. It fails if a swap of a wheel did not take effect.
+    /// loaded, by name. The result keeps them, to show what really differed between cells. It fails
+    /// if the cell swaps in another version of a wheel, and that did not take effect.
     pub fn versions(
         &self,
         interpreter: &Interpreter,
@@ -53,8 +54,9 @@ impl Imports {
         Ok(versions)
     }
 
-    /// The packages on the script's path, however they got there. The script's own `run_folder` is
-    /// no package's. Without any report, they are those of `python_environment`.
+    /// The packages on the script's path, however they got there, so that their versions can be
+    /// recorded. The script's own `run_folder` is left out. If no process reported its path, they
+    /// are those of `python_environment`.
     fn importable_packages(
         &self,
         python_environment: &PythonEnvironment,
@@ -90,9 +92,11 @@ impl Imports {
 }
 
 /// For a top-level module that was only copied onto the path, and so has no package's metadata,
-/// says what version it claims and where it lies.
+/// says what version it claims and where it lies. The record of what a cell loaded would otherwise
+/// miss it.
 fn version_without_metadata(module: &Module) -> Option<String> {
     let folder = module.folder_on_path()?;
+    // What lies in `site-packages` was installed, and is recorded with its package.
     if is_site(folder) {
         return None;
     }
@@ -118,7 +122,8 @@ fn origin_of(library: &Path, packaged: &[PackageFile]) -> String {
 }
 
 /// Fails if a library of a wheel that the cell swaps in was loaded from somewhere else. Where only
-/// NVIDIA's libraries are swapped, it also fails if none of them was loaded at all.
+/// NVIDIA's libraries are swapped, it also fails if none of them was loaded at all. The cell would
+/// otherwise seem to measure a version that never ran.
 fn check_swaps(
     interpreter: &Interpreter,
     in_environment: &[PackageFile],
