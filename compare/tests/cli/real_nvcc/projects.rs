@@ -359,6 +359,14 @@ fn an_mpi_wrapper_stays_the_compiler_and_the_linker() {
     }
 }
 
+/// The host compiler links the executable, and only the project's library names the runtime.
+#[test]
+fn the_linker_finds_the_runtime_that_a_shared_library_needs() {
+    let lab = drafted("indirect-runtime", "12.4");
+    build(&lab).exits(0);
+    assert_eq!(first_kernel(&lab)["arch"], "sm_90");
+}
+
 #[test]
 fn a_build_finds_the_toolkit_in_whatever_way_it_looks() {
     // Each case is a sample project whose build looks for CUDA or the GPU in another way.

@@ -10,6 +10,12 @@
   done
 } >"$(mktemp "${0%/*}/../links/XXXXXXXX")"
 
+# A shared library of the project's may need one of the toolkit's. The linker finds an installed
+# toolkit's through ldconfig, and must be told where the cell's are.
+if [ -n "${CUDA_COMPARE_LINK_PATH-}" ]; then
+  set -- "$@" "-rpath-link=$CUDA_COMPARE_LINK_PATH"
+fi
+
 # The compiler has put its own folders in COMPILER_PATH, in the order in which it looks for a linker.
 IFS=:
 for folder in ${COMPILER_PATH-} $PATH; do

@@ -11,6 +11,8 @@ use anyhow::Result;
 use itertools::iproduct;
 
 const SCRIPT: &str = include_str!("ld.sh");
+/// The variable that lists the folders of the cell's CUDA libraries. The script has this name too.
+pub(super) const LIBRARY_FOLDERS_VARIABLE: &str = "CUDA_COMPARE_LINK_PATH";
 const LINKER_NAMES: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
 /// The folder in which the script leaves a file for each call. The script has this name too.
 const RECORDS: &str = "links";

@@ -277,6 +277,7 @@ impl StandIn {
             ("CMAKE_INCLUDE_PATH", self.recipe.include_folders.clone()),
             ("LIBRARY_PATH", self.library_folders()),
             ("CMAKE_LIBRARY_PATH", self.library_folders()),
+            (linker::LIBRARY_FOLDERS_VARIABLE, self.library_folders()),
             ("CMAKE_PREFIX_PATH", vec![self.root.clone()]),
         ] {
             let value = search_first(variable, folders)?;
