@@ -49,7 +49,7 @@ impl Session {
         })
     }
 
-    /// Calls `build`, unless this session has done so for the same program, tools and files. A
+    /// Calls `build`, unless it was called before for the same program, tools and files. A
     /// bisection makes a bundle for each of its steps, and would otherwise build the same toolkit
     /// or commit again.
     pub(super) fn build_once(
