@@ -16,11 +16,11 @@ mod survey;
 use anyhow::Result;
 use build::plan::Plan;
 use host::progress::say;
-use itertools::{Itertools, izip};
+use itertools::izip;
 use judge::Comparison;
 use judge::explain::{Cause, CauseKind};
+use measure::Experiment;
 use measure::replay::capture::CaptureRequest;
-use measure::{Experiment, replay};
 use model::code::Code;
 use model::cuda::Gpu;
 use model::design::Design;
@@ -124,19 +124,7 @@ fn capture_families(
     };
     let mut families =
         family::families(&rebuilder.code_units, rebuilder.kit(), requests, is_wanted);
-    let needed = families
-        .iter()
-        .flat_map(|family| &family.requests)
-        .unique_by(|capture_request| &capture_request.label)
-        .cloned()
-        .collect_vec();
-    let launches = replay::capture_and_prove(
-        rebuilder.experiment,
-        rebuilder.cell,
-        &needed,
-        rebuilder.gpu,
-        rebuilder.store.cache_dir(),
-    )?;
+    let launches = rebuilder.capture(families.iter().flat_map(|family| &family.requests))?;
     for family in &mut families {
         family.take_launches(&launches);
     }

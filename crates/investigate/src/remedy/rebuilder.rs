@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use build::plan::Plan;
 use itertools::Itertools;
 use machine_code::{Cubin, Ptx};
+use measure::replay::capture::CaptureRequest;
 use measure::replay::{self, CodeUnit};
 use measure::{Experiment, Schedule};
 use model::bundle::{Kit, Sources};
@@ -78,6 +79,25 @@ impl<'a> Choice<'a> {
 }
 
 impl<'a> Rebuilder<'a> {
+    /// Captures these launches in the cell as it is, and proves that each can be replayed. A launch
+    /// that is asked for twice is captured once.
+    pub fn capture<'r>(
+        &self,
+        requests: impl Iterator<Item = &'r CaptureRequest>,
+    ) -> Result<replay::Launches> {
+        let distinct = requests
+            .unique_by(|request| &request.label)
+            .cloned()
+            .collect_vec();
+        replay::capture_and_prove(
+            self.experiment,
+            self.cell,
+            &distinct,
+            self.gpu,
+            self.store.cache_dir(),
+        )
+    }
+
     /// Gathers what it takes to compile a slow cell's kernels again with changes: its device code
     /// and sources from the experiment's bundle, its ptxas, and the code of a baseline with an
     /// older toolkit.

@@ -378,19 +378,7 @@ pub fn spares_neighbours(
     if altered.is_empty() {
         return Ok(true);
     }
-    let to_capture = altered
-        .iter()
-        .map(|launch| launch.request)
-        .unique_by(|request| &request.label)
-        .cloned()
-        .collect_vec();
-    let captured = replay::capture_and_prove(
-        rebuilder.experiment,
-        rebuilder.cell,
-        &to_capture,
-        rebuilder.gpu,
-        rebuilder.store.cache_dir(),
-    )?;
+    let captured = rebuilder.capture(altered.iter().map(|launch| launch.request))?;
 
     let mut replays = Vec::new();
     for (index, AlteredLaunch { request, cubin }) in altered.iter().enumerate() {
