@@ -30,6 +30,9 @@ enum {
   kCopyDeviceToHost = 2,
   kCopyDeviceToDevice = 8,
   kCopyPeerToPeer = 10,
+  kAttributeBufferBytes = 0,
+  kAttributeFirstBuffers = 6,
+  kAttributeBuffersOnHost = 8,
 };
 
 struct KernelRecord {

@@ -5,7 +5,7 @@
 
 #include "memory_driver.h"
 
-enum { kMostProcesses = 512, kPageBytes = 2 << 20, kMostProbePages = 8, kProbeTries = 4 };
+enum { kMostProcesses = 512, kMostProbePages = 8, kProbeTries = 4 };
 
 struct ProcessList {
   unsigned count;

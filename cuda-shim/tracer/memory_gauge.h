@@ -3,6 +3,9 @@
 #pragma once
 #include <stdint.h>
 
+/* The driver hands out memory in pages of this size. */
+enum { kPageBytes = 2 << 20 };
+
 struct Gauge {
   /* The GPU's UUID, as NVML spells it. */
   char uuid[48];

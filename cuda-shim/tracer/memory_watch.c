@@ -78,6 +78,8 @@ static int memory_file = -1;
 /* It is set when the first context is made, if memory can be read here. */
 static atomic_int has_driver;
 static struct Gpu gpus[kMostGpus];
+/* What a new context holds for the tracer's sake. */
+static uint64_t tracer_bytes_in_context;
 
 /* What has happened in the call that this thread is in. */
 static __thread void* new_context;
@@ -188,6 +190,10 @@ static void read_new_context(void* context) {
       if (gpu->state == kUnused) watch_gpu(gpu, device);
       gpu->context = context;
       gpu->stack_limit = 0;
+      if (gpu->state == kWatched) {
+        const struct Allocation own = {.key = (uintptr_t)context, .bytes = tracer_bytes_in_context};
+        ledger_allocate(&gpu->ledger, own, kHeldByTracer, "");
+      }
       read_current_gpu(kHeldByCode, NULL);
     }
     memory_driver.cuCtxPopCurrent_v2(&context);
@@ -321,6 +327,11 @@ void memory_begin_excluding(void) { is_own_work = 1; }
 void memory_end_excluding(void) {
   is_own_work = 0;
   if (is_watching()) read_with_lock(kHeldByTracer, NULL);
+}
+
+void memory_exclude_in_each_context(size_t buffers, size_t bytes) {
+  const uint64_t pages = (bytes + kPageBytes - 1) / kPageBytes;
+  tracer_bytes_in_context = buffers * pages * kPageBytes;
 }
 
 int memory_is_own_work(void) { return is_own_work; }

@@ -24,6 +24,10 @@ void memory_code_loaded(void);
 void memory_begin_excluding(void);
 void memory_end_excluding(void);
 
+/* Leaves so many buffers of this size out of the peak, for each context that is made from now on.
+ */
+void memory_exclude_in_each_context(size_t buffers, size_t bytes);
+
 /* Whether this thread is making calls for the tracer's own sake. */
 int memory_is_own_work(void);
 

@@ -59,6 +59,7 @@ static struct {
   int (*cuptiActivityGetNextRecord)(uint8_t* buffer, size_t filled, uint32_t** record);
   int (*cuptiActivityGetNumDroppedRecords)(void* context, uint32_t stream, size_t* dropped);
   int (*cuptiActivityFlushAll)(uint32_t flags);
+  int (*cuptiActivityGetAttribute)(int attribute, size_t* bytes, void* value);
   int (*cuptiGetCallbackName)(int domain, uint32_t function, const char** name);
   int (*cuptiGetResultString)(int result, const char** text);
   int (*cuptiSubscribe)(void** subscriber, OnCall*, void* ours);
@@ -488,6 +489,22 @@ static void watch_calls(void* subscriber) {
   }
 }
 
+/* Reads one of CUPTI's settings into `value`, which stays as it is if this release lacks it. */
+static void read_attribute(int attribute, void* value, size_t bytes) {
+  cupti.cuptiActivityGetAttribute(attribute, &bytes, value);
+}
+
+/* CUPTI takes buffers for its time stamps while each context is made, where no reading can tell
+ * them from the context. So its settings must say how much to leave out of the peak. */
+static void exclude_buffers_of_cupti(void) {
+  uint8_t are_on_host = 0;
+  size_t count = 0, bytes = 0;
+  read_attribute(kAttributeBuffersOnHost, &are_on_host, sizeof are_on_host);
+  read_attribute(kAttributeFirstBuffers, &count, sizeof count);
+  read_attribute(kAttributeBufferBytes, &bytes, sizeof bytes);
+  if (!are_on_host) memory_exclude_in_each_context(count, bytes);
+}
+
 /* Starts tracing with this CUPTI library. Returns NULL, or else why it cannot be used. */
 static const char* start(void* library) {
 #define LOAD(function) \
@@ -497,6 +514,7 @@ static const char* start(void* library) {
   LOAD(cuptiActivityGetNextRecord);
   LOAD(cuptiActivityGetNumDroppedRecords);
   LOAD(cuptiActivityFlushAll);
+  LOAD(cuptiActivityGetAttribute);
   LOAD(cuptiGetCallbackName);
   LOAD(cuptiGetResultString);
   LOAD(cuptiSubscribe);
@@ -517,6 +535,7 @@ static const char* start(void* library) {
     if (subscriber && detach) detach();
     return text;
   }
+  exclude_buffers_of_cupti();
   watch_calls(subscriber);
   /* Kernels' times are worth having without these. */
   cupti.cuptiActivityEnable(kActivityCopy);

@@ -166,6 +166,29 @@ fn an_accepted_kernel_does_not_excuse_memory() {
 }
 
 #[test]
+fn noise_in_times_does_not_hide_a_larger_peak() {
+    let lab = lab("", "mem.malloc=400");
+    gate(&lab).exits(1);
+    let mut result = lab.read_json("result.json");
+    let blocks = &mut result["runs"][0]["benchmarks"]["solver"]["metrics"]["span"]["blocks"];
+    for block in blocks.as_array_mut().unwrap() {
+        for (participant, times) in block["turns"].as_object_mut().unwrap() {
+            if participant.ends_with("(control)") {
+                times[0] = (times[0].as_f64().unwrap() * 3.0).into();
+            }
+        }
+    }
+    lab.write_json("result.json", &result);
+    let report = lab
+        .run("report result.json --gate --format json")
+        .exits(1)
+        .json();
+    let verdict = |metric| &comparison(&report, "solver", metric, "new")["verdict"];
+    assert_eq!(verdict("gpu_time"), "unmeasured");
+    assert_eq!(verdict("peak_memory"), "slower");
+}
+
+#[test]
 fn a_machine_that_cannot_tell_says_so() {
     let lab = lab("", "").with_env("MOCK_NO_SIZES", "1");
     lab.run(&format!("{RUN_SOLVER} --gate"))

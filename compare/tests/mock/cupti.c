@@ -32,6 +32,14 @@ int cuptiActivityEnable(int kind) {
   return getenv("MOCK_CUPTI_REFUSES") != NULL;
 }
 
+/* As the real one does, it keeps three buffers on the GPU. gpu_memory.c counts their pages. */
+int cuptiActivityGetAttribute(int attribute, size_t* bytes, void* value) {
+  if (attribute == kAttributeBuffersOnHost) *(uint8_t*)value = 0;
+  if (attribute == kAttributeFirstBuffers) *(size_t*)value = 3;
+  if (attribute == kAttributeBufferBytes) *(size_t*)value = 3200000;
+  return 0;
+}
+
 int cuptiGetResultString(int result, const char** text) {
   *text = "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES";
   return 0;

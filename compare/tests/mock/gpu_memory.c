@@ -28,7 +28,7 @@ int from_cublas(void (*call)(long), long bytes) {
 
 /* NVML knows processes by their ids outside the container. */
 enum { kOwnId = 4000001, kOtherId = 4000002, kMostAllocations = 64 };
-static const uint64_t kPage = 2 << 20, kTotal = 1ull << 40;
+static const uint64_t kPage = 2 << 20, kTotal = 1ull << 40, kBuffersOfCupti = 12 << 20;
 
 static uint64_t held, mapped, held_by_other = 1 << 30, growth_of_other, stack_limit = 1024;
 /* An allocation's address is its index here, plus one. */
@@ -120,7 +120,7 @@ void mock_memory(const char* step, long mebibytes) {
   const struct ContextEvent event = {&context};
   if (!strcmp(step, "context")) {
     tell_of_call(0, "cuDevicePrimaryCtxRetain", NULL);
-    held += bytes;
+    held += bytes + kBuffersOfCupti;
     tell_tracer(kDomainResource, kContextCreated, &event);
     tell_of_call(1, "cuDevicePrimaryCtxRetain", NULL);
   } else if (!strcmp(step, "malloc")) {

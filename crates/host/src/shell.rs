@@ -5,19 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use itertools::Itertools;
-
-/// One word for a shell, quoted only if it must be.
-pub fn quoted(word: &str) -> String {
-    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || "-_=,./+:".contains(letter);
-    if !word.is_empty() && word.chars().all(is_safe) {
-        return word.to_owned();
-    }
-    match shlex::try_quote(word) {
-        Ok(quoted) => quoted.into_owned(),
-        // Quoting fails only for a NUL, which no argument can hold anyway.
-        Err(_) => word.to_owned(),
-    }
-}
+pub use model::text::quoted;
 
 /// The program and the arguments of `command`, as one would type them in a shell.
 pub fn shell_line(command: &Command) -> String {

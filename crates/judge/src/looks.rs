@@ -6,8 +6,8 @@ use model::workload::{RoundCost, Workload};
 
 /// The looks at which a run decides what it can.
 pub const LOOKS: [u32; 5] = [6, 9, 13, 20, MOST_ROUNDS];
-/// A server's rounds are so dear that it is also looked at after these. They can end its rounds in
-/// a cell that is slower, but never lead to a pass.
+/// The rounds of a script or a server are so dear that it is also looked at after these. They can
+/// end its rounds in a cell that is slower, but never lead to a pass.
 pub const EARLY_LOOKS: [u32; 2] = [2, 3];
 /// No verdict is worth more rounds than this.
 pub const MOST_ROUNDS: u32 = 30;
@@ -31,7 +31,7 @@ pub fn is_look(round: u32) -> bool {
 /// after which verdicts are given, and each is a chance for noise to pass for a change.
 ///
 /// All of `LOOKS` count, however early the run stopped. A look that the budget or Ctrl-C forces
-/// takes the place of the next planned one. The early looks count if `contents` has a server.
+/// takes the place of the next planned one. The early looks count if any workload gets them.
 pub(crate) fn count(rounds: u32, contents: &Contents) -> usize {
     let earlier_looks = all().filter(|look| *look < rounds).count();
     let usual_looks = LOOKS.len().max(earlier_looks + 1);
@@ -44,5 +44,8 @@ pub(crate) fn count(rounds: u32, contents: &Contents) -> usize {
 
 /// Whether a workload is looked at after the [`EARLY_LOOKS`].
 pub(crate) fn has_early_looks(workload: &dyn Workload) -> bool {
-    workload.round_cost() == RoundCost::ServerStart
+    matches!(
+        workload.round_cost(),
+        RoundCost::SlowRun | RoundCost::ServerStart
+    )
 }

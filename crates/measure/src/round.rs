@@ -1,6 +1,7 @@
 //! What every kind of workload must do in a round, or for a capture.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use judge::next_round::Wanted;
 use model::cell::{Cell, Participant};
@@ -34,6 +35,11 @@ pub trait Runner {
         run: &mut Run,
         conditions: &mut Conditions,
     ) -> Result<(), Stop>;
+
+    /// How much of the first round went on work that no later round repeats.
+    fn time_spent_only_once(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// A workload whose launches can be captured.

@@ -218,13 +218,16 @@ impl<'a> Rounds<'a> {
             }
             run.rounds = round;
             run.seconds = spent().as_millis() as f64 / 1000.0;
-            // It is now known which kernels run, so the others' code diffs are not needed.
+            let mut round_time = round_started.elapsed();
             if round == 1 {
+                let once = self.runners.iter().map(|own| own.time_spent_only_once());
+                round_time = round_time.saturating_sub(once.sum());
+                // It is now known which kernels run, so the others' code diffs are not needed.
                 drop_spare_diffs(record);
             }
 
             let run = &mut record.runs[index];
-            let last_round = self.last_affordable_round(round, spent(), round_started.elapsed());
+            let last_round = self.last_affordable_round(round, spent(), round_time);
             wanted = self.wanted_next(wanted, run, last_round, &status);
             if let Some(ending) = ending_after(round, last_round, &wanted) {
                 run.ending = ending;

@@ -42,5 +42,6 @@ pub mod stored;
 pub mod terminal;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+pub mod text;
 pub mod units;
 pub mod workload;

@@ -5,16 +5,13 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::text::pattern;
+
 /// What stands in the place of a secret.
 pub const MASK: &str = "****";
 
 /// The shortest part of an index's path that is taken for a token.
 const SHORTEST_TOKEN: usize = 16;
-
-/// Compiles one of this module's own regular expressions.
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// A URL after its scheme. It ends before quotes and backslashes, so that JSON stays valid.
 static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"://[^\s"'`<>\\]+"#));

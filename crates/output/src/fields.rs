@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use model::text::pattern;
 use regex::Regex;
 
 use crate::line::{Field, Label, Number, is_word_character};
-use crate::vocabulary::{self, pattern};
+use crate::vocabulary::{self};
 
 /// A sign that is repeated this often is a leader, as in `sum ..... 4`.
 const SHORTEST_LEADER: usize = 3;

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use model::text::pattern;
 use regex::Regex;
 
 use crate::line::{Field, Label};
-use crate::vocabulary::{self, pattern};
+use crate::vocabulary::{self};
 
 /// Matches a label that only names a statistic, such as `max` or `p99`, and not what it is of.
 static STATISTIC: LazyLock<Regex> = LazyLock::new(|| {

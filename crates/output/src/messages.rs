@@ -4,11 +4,11 @@
 use std::sync::LazyLock;
 
 use itertools::Itertools;
+use model::text::pattern;
 use regex::{Captures, Regex};
 
 use crate::alignment::Row;
 use crate::line::Line;
-use crate::vocabulary::pattern;
 
 /// How many characters of a long line are quoted before the part that differs.
 const QUOTE_CONTEXT: usize = 40;

@@ -5,12 +5,13 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use model::program::Pattern;
+use model::text::pattern;
 use regex::Regex;
 
 use crate::known::Known;
 use crate::labels::{self, Header};
 use crate::line::{Field, Label, Line, Number, Printout};
-use crate::vocabulary::{CLOCK, pattern};
+use crate::vocabulary::CLOCK;
 use crate::warnings::{self, Warning};
 use crate::{Rules, fields, figures};
 

@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use model::text::pattern;
 use regex::Regex;
 
 /// A pattern for the units of time.
@@ -48,11 +49,6 @@ const TIME_WORDS: [&str; 24] = [
     "faster",
     "slower",
 ];
-
-/// Compiles one of this crate's own regular expressions, which must be valid.
-pub(crate) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// A pattern for any unit of time, of size or of work in a time. A rate comes first, since its
 /// start may be a size.

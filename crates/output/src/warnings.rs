@@ -4,9 +4,10 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use model::text::pattern;
 use regex::Regex;
 
-use crate::vocabulary::{CLOCK, pattern};
+use crate::vocabulary::CLOCK;
 
 /// The most lines that one of Python's warnings is taken to have after its first.
 const MOST_LINES: usize = 12;

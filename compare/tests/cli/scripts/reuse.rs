@@ -86,3 +86,15 @@ fn the_control_gets_a_first_run_only_if_there_are_caches_to_fill() {
         assert_eq!(cold["turns"].as_object().unwrap().len(), first_runs);
     }
 }
+
+#[test]
+fn a_script_gets_no_runs_that_decide_nothing() {
+    for (time_if_slow, rounds) in [(100_000, 6), (200_000, 2)] {
+        let steps = format!("[f'k:100:{{{time_if_slow} if slow else 100000}}']");
+        let lab = with_run_counter(script_lab(&steps));
+        lab.append("project/matrix.toml", "\nverify = false");
+        lab.run("run project --offline").exits(0);
+        // After its first run, the new cell is only traced.
+        assert_eq!(lab.read("runsTrue").len(), 1 + rounds);
+    }
+}

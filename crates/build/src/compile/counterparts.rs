@@ -96,8 +96,9 @@ pub(super) fn notes_on_missing_kernels(contents: &Contents) -> Vec<String> {
         }
         if !without_kernels.is_empty() {
             notes.push(format!(
-                "{} has no kernel with machine code in {}, so none of its code was compared. If its \
-                 kernels are in tests or examples, turn those on in `options` or `build`.",
+                "{} has no kernel with machine code in {}, so none of its code was compared. It may \
+                 hold PTX alone. If its kernels are in tests or examples, turn those on in `options` \
+                 or `build`.",
                 program.name,
                 some_of(without_kernels)
             ));

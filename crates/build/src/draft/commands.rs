@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::sources::text_or_empty;
 use super::switches;
-use super::text::{guessed_key, key, pattern};
+use super::text::{guessed_key, key};
+use model::text::pattern;
 
 /// What stands in a command for the options that turn on CUDA.
 const OPTIONS: &str = "{options}";

@@ -6,8 +6,9 @@ use host::shell::quoted;
 use itertools::Itertools;
 
 use super::sources::text_or_empty;
-use super::text::{DEFAULT_RUN, guessed_key, pattern, unknown};
+use super::text::{DEFAULT_RUN, guessed_key, unknown};
 use super::{kokkos, switches};
+use model::text::pattern;
 
 /// The names of a Makefile, in the order in which Make looks for them.
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];

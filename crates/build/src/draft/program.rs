@@ -7,12 +7,13 @@ use anyhow::Result;
 use itertools::Itertools;
 use model::error::bad_input;
 use model::quantity::some_of;
+use model::text::pattern;
 use regex::Regex;
 
 use super::python::{self, SETUP_SCRIPT};
 use super::sources::{self, Source, text_or_empty};
 use super::switches::Extra;
-use super::text::{DEFAULT_RUN, DEFAULT_SOURCE, guessed_key, key, pattern, source_above, unknown};
+use super::text::{DEFAULT_RUN, DEFAULT_SOURCE, guessed_key, key, source_above, unknown};
 use super::{cargo, cmake, commands, loose, make};
 use crate::compile::{BuildSystem, clang};
 

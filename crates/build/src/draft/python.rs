@@ -6,8 +6,9 @@ use host::shell::quoted;
 use itertools::Itertools;
 
 use super::sources::{names_in, text_or_empty};
-use super::text::{GUESS, guessed_key, key, pattern, unknown};
+use super::text::{GUESS, guessed_key, key, unknown};
 use crate::snapshot::is_environment;
+use model::text::pattern;
 
 pub(super) const SETUP_SCRIPT: &str = "setup.py";
 /// The files at the top of a Python project that are not meant to be run.

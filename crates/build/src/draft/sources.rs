@@ -7,11 +7,11 @@ use std::sync::LazyLock;
 use host::bundle::Bundle;
 use itertools::Itertools;
 use model::files;
+use model::text::pattern;
 use regex::Regex;
 use walkdir::{DirEntry, WalkDir};
 
 use super::kokkos;
-use super::text::pattern;
 use crate::matrix::is_cu_file;
 use crate::snapshot::{is_documentation, is_environment};
 

@@ -1,7 +1,5 @@
 //! Writes single lines of a drafted matrix.
 
-use regex::Regex;
-
 /// The line for a project whose top is the matrix's folder.
 pub(super) const DEFAULT_SOURCE: &str = "source = \".\"  # built in a copy, never written to\n";
 /// The line for a project that is taken to make one executable.
@@ -11,11 +9,6 @@ pub(super) const DEFAULT_RUN: &str =
 pub(super) const GUESS: &str = "# a guess";
 /// How the comment starts that says what a draft lacks.
 pub(super) const UNKNOWN: &str = "# not worked out";
-
-/// Compiles a regular expression that is known to be valid.
-pub(super) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// The line `NAME = "VALUE"`.
 pub(super) fn key(name: &str, value: &str) -> String {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use model::bundle::Sources;
+use model::text::pattern;
 use regex::{Captures, Regex};
 
 /// The marker of a kernel.
@@ -148,11 +149,6 @@ impl IndexedFile<'_> {
     fn count_defined(&self, names: &[String]) -> usize {
         names.iter().filter(|name| self.defines(name)).count()
     }
-}
-
-/// Compiles a regular expression that is known to be valid.
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
 }
 
 /// A pattern that finds where functions start: it matches `marker`, such as `__global__`, and every

@@ -1,7 +1,9 @@
-//! Spares servers' starts in the rounds before the first look.
+//! Spares the runs of scripts and servers in the rounds before the first look.
 
+use itertools::Itertools;
 use model::cell::CellId;
 use model::result::Run;
+use model::workload::{RoundCost, Workload};
 
 use super::{Goal, PendingWork, Wanted};
 use crate::comparison::Comparison;
@@ -10,19 +12,18 @@ use crate::looks::{self, EARLY_LOOKS};
 use crate::rule::Verdict;
 
 impl<'a> Goal<'a> {
-    /// Narrows what is `wanted` of each server, after a round of `run` that comes before the first
-    /// look. A cell that an early look finds slower gets no more rounds.
+    /// Narrows what is `wanted` of each script and server, after a round of `run` that comes before
+    /// the first look. A cell that an early look finds slower gets no more rounds.
     ///
     /// So few rounds can show a change in the GPU's times, but hardly in the host's. The rounds
     /// that lead to an early look therefore start a server only to trace it.
-    pub(super) fn spare_servers(&self, wanted: &mut Wanted<'a>, run: &Run) {
-        let servers: Vec<&str> = self
+    pub(super) fn spare_dear_runs(&self, wanted: &mut Wanted<'a>, run: &Run) {
+        let dear = self
             .contents
             .workloads()
             .filter(|workload| looks::has_early_looks(*workload))
-            .map(|workload| workload.name())
-            .collect();
-        if servers.is_empty() || self.rigor.thorough {
+            .collect_vec();
+        if dear.is_empty() || self.rigor.thorough {
             return;
         }
         let comparisons = if EARLY_LOOKS.contains(&run.rounds) {
@@ -30,19 +31,19 @@ impl<'a> Goal<'a> {
         } else {
             Vec::new()
         };
-        for server in servers {
-            let Some(pending) = wanted.get_mut(server) else {
+        for workload in dear {
+            let Some(pending) = wanted.get_mut(workload.name()) else {
                 continue;
             };
-            let slower_cells = self.cells_found_slower(server, &comparisons, run);
+            let slower_cells = self.cells_found_slower(workload, &comparisons, run);
             if !slower_cells.is_empty() {
                 drop_cells(pending, &slower_cells);
             }
-            let is_traced = run.benchmarks[server]
+            let is_traced = run.benchmarks[workload.name()]
                 .metrics
                 .keys()
                 .any(|metric| metric.is_traced());
-            if is_traced && EARLY_LOOKS.contains(&(run.rounds + 1)) {
+            if is_server(workload) && is_traced && EARLY_LOOKS.contains(&(run.rounds + 1)) {
                 pending.pairs.clear();
             } else {
                 pending.pairs.clone_from(&pending.traced_pairs);
@@ -50,12 +51,12 @@ impl<'a> Goal<'a> {
         }
     }
 
-    /// The cells that fail the gate because the `server`, or something inside it, is slower. An
-    /// output that differs does not count, since further runs may show that it varies anyway. Nor
-    /// does a time that only the first round has measured.
+    /// The cells that fail the gate because one of the `workload`'s totals is slower or, for a
+    /// server, anything inside it. An output that differs does not count, since further runs may
+    /// show that it varies anyway. Nor does a time that only the first round has measured.
     fn cells_found_slower<'c>(
         &self,
-        server: &str,
+        workload: &dyn Workload,
         comparisons: &'c [Comparison],
         run: &Run,
     ) -> Vec<&'c CellId> {
@@ -63,14 +64,19 @@ impl<'a> Goal<'a> {
             .iter()
             .filter(|comparison| comparison.fails_gate())
             .filter(|comparison| comparison.verdict() == Verdict::Slower)
+            .filter(|comparison| comparison.is_total() || is_server(workload))
             .filter(|comparison| comparison.rounds() == run.rounds as usize)
             .filter(|comparison| {
-                let workload = self.contents.workload_of(&comparison.benchmark, run);
-                workload.is_some_and(|workload| workload.name() == server)
+                let own = self.contents.workload_of(&comparison.benchmark, run);
+                own.is_some_and(|own| own.name() == workload.name())
             })
             .map(|comparison| &comparison.cell)
             .collect()
     }
+}
+
+fn is_server(workload: &dyn Workload) -> bool {
+    workload.round_cost() == RoundCost::ServerStart
 }
 
 /// Stops comparing these `cells` with their baselines. A cell goes on running only if another is

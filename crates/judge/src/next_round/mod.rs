@@ -162,7 +162,7 @@ impl<'a> Goal<'a> {
         let mut notes = Vec::new();
         if !looks::is_look(run.rounds) {
             if run.rounds < LOOKS[0] {
-                self.spare_servers(&mut wanted, run);
+                self.spare_dear_runs(&mut wanted, run);
             }
             // Otherwise a benchmark is dropped between looks only if it fails in every cell.
             wanted.retain(|name, pending| {

@@ -32,8 +32,12 @@ impl<'a> Observed<'a> {
             .iter()
             .map(|metric| self.check_control(metric, rule, peer_noise))
             .collect_vec();
-        // A control that fails on one metric casts doubt on all of them.
-        let alarm = checks.iter().find_map(|check| check.alarm.as_ref());
+        // A control that fails on one metric casts doubt on all of them, except on memory. A busy
+        // machine does not change what a process holds, so that answers only to its own control.
+        let any_alarm = checks.iter().find_map(|check| check.alarm.as_ref());
+        let memory_alarm = (self.metrics.iter().zip(&checks))
+            .filter(|(metric, _)| *metric.name == Metric::PeakMemory)
+            .find_map(|(_, check)| check.alarm.as_ref());
         let disturbances = runs::disturbances(self.run);
 
         let mut all = Vec::new();
@@ -49,6 +53,11 @@ impl<'a> Observed<'a> {
             }
             of_pair.extend(self.unchecked_output(pair));
             for comparison in &mut of_pair {
+                let alarm = if comparison.is_of_memory() {
+                    memory_alarm
+                } else {
+                    any_alarm
+                };
                 self.overrule(comparison, pair, alarm);
                 if comparison.verdict() == Verdict::Undecided {
                     comparison.notes.extend(disturbances.iter().cloned());

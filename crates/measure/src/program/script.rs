@@ -5,6 +5,7 @@
 //! warms itself up in each run, and is dear to start, so it gets no run that is not timed.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use judge::next_round::Wanted;
@@ -39,6 +40,8 @@ struct ScriptRunner<'a> {
     /// Holds the timed runs.
     runner: ProgramRunner<'a>,
     shared_picks: SharedPicks,
+    /// How long the first runs took in all.
+    warm_up_time: Duration,
 }
 
 /// A participant's first run of a script, with empty caches.
@@ -57,6 +60,7 @@ impl Measurable for Script<'_> {
             program: self.program,
             runner: ProgramRunner::new(self.program, run)?,
             shared_picks: SharedPicks::default(),
+            warm_up_time: Duration::ZERO,
         }))
     }
 }
@@ -76,14 +80,14 @@ impl Runner for ScriptRunner<'_> {
         let is_first_round = run.rounds == 0;
         let benchmark = &mut run.benchmarks[&self.program.name];
         let plain_runs = if is_first_round {
+            let started = Instant::now();
             let first_runs = self.warm_up(&launcher, &jobs, benchmark)?;
-            self.record_first_runs(first_runs, benchmark)
+            self.warm_up_time = started.elapsed();
+            self.record_first_runs(site, first_runs, benchmark)
         } else {
             // Autotuner choices that the cells cannot share are made afresh in each round.
             self.tune_again(&launcher, &jobs, benchmark)?;
-            // A script's `wall` is mostly its imports, so it is not worth further runs by itself.
-            // A server's is that of its load.
-            if self.program.is_server() || !self.program.figures.is_empty() {
+            if self.decides_by_plain_runs() {
                 PlainRuns::Wanted
             } else {
                 PlainRuns::OnlyIfRequired
@@ -92,9 +96,27 @@ impl Runner for ScriptRunner<'_> {
         self.runner
             .measure(&launcher, plain_runs, wanted, run, conditions)
     }
+
+    /// A server's first runs serve as the plain ones, which later rounds have too.
+    fn time_spent_only_once(&self) -> Duration {
+        if self.program.is_server() {
+            Duration::ZERO
+        } else {
+            self.warm_up_time
+        }
+    }
 }
 
 impl ScriptRunner<'_> {
+    /// Whether any verdict that gates comes from plain runs. A traced script's `wall` is mostly its
+    /// imports, and only informs. A server's is that of its load.
+    fn decides_by_plain_runs(&self) -> bool {
+        let program = self.program;
+        program.gates_metric(&Metric::Wall)
+            || !program.figures.is_empty()
+            || program.results.is_some()
+    }
+
     /// Gives each participant of the first round's `jobs` its first run, which fills its caches and
     /// shows what it loads. Then all get the same autotuned configurations, so that a tuner's luck
     /// does not read as a change.
@@ -147,7 +169,12 @@ impl ScriptRunner<'_> {
 
     /// Makes use of the first runs, and returns which plain runs the first round still needs. A
     /// server's loads come after its warm-up even in its first run, so that serves as a plain one.
-    fn record_first_runs(&self, first_runs: Vec<FirstRun>, benchmark: &mut Benchmark) -> PlainRuns {
+    fn record_first_runs(
+        &self,
+        site: &Site,
+        first_runs: Vec<FirstRun>,
+        benchmark: &mut Benchmark,
+    ) -> PlainRuns {
         if self.program.is_server() {
             let held = first_runs
                 .into_iter()
@@ -155,7 +182,11 @@ impl ScriptRunner<'_> {
             return PlainRuns::Held(held.collect());
         }
         self.add_cold_times(&first_runs, benchmark);
-        PlainRuns::Wanted
+        if self.decides_by_plain_runs() || site.experiment.schedule().rigor.thorough {
+            PlainRuns::Wanted
+        } else {
+            PlainRuns::OnlyIfRequired
+        }
     }
 
     /// Records the wall times of the first runs as the metric `cold` of the first round. They show

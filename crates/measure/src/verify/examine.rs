@@ -102,13 +102,16 @@ impl<'a> Examiner<'a, '_> {
             return Ok(None);
         };
         let input = self.input(region)?;
-        for candidate in [Side::Baseline, Side::Cell] {
-            let result = self.result(self.version_of(candidate), region)?;
-            if buffers::agrees(Some(&input), &result, &unoptimised, &self.rules(region)) {
-                return Ok(Some(candidate));
-            }
-        }
-        Ok(None)
+        let results = Results {
+            input: Some(&input),
+            baseline: &self.result(self.version_of(Side::Baseline), region)?,
+            cell: &self.result(self.version_of(Side::Cell), region)?,
+        };
+        Ok(buffers::side_that_gave(
+            &unoptimised,
+            results,
+            &self.rules(region),
+        ))
     }
 
     /// Compares the two results in a region, which must hold the cell's now.

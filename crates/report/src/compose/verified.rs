@@ -5,7 +5,7 @@ use itertools::Itertools;
 use judge::{FindingCounts, Verified};
 use model::code::names;
 use model::quantity::{count, some_of};
-use model::result::{Finding, KernelCheck, Party};
+use model::result::{Blame, Difference, Finding, KernelCheck, Party};
 
 use super::Length;
 use super::opening::Opening;
@@ -15,25 +15,45 @@ use crate::input::Report;
 /// Without `--all`, this many kernels of each program are listed.
 const MOST_KERNELS: usize = 5;
 
-/// The sentences that a headline opens with if a kernel is wrong: which it is, how its results
-/// differ, and whose fault that is.
-pub fn wrong_kernel(report: &Report) -> Option<String> {
+/// A kernel that computes something else in one cell of a program.
+pub struct WrongKernel<'a> {
+    pub verified: &'a Verified,
+    pub check: &'a KernelCheck,
+    pub difference: &'a Difference,
+    pub blame: &'a Blame,
+}
+
+/// The wrong kernel that a report leads with, if there is any.
+pub fn first_wrong_kernel<'a>(report: &Report<'a>) -> Option<WrongKernel<'a>> {
     for verified in in_scope(report) {
-        let verification = &verified.verification;
-        for check in &verification.kernels {
+        for check in &verified.verification.kernels {
             if let Finding::Material { difference, blame } = &check.finding {
-                return Some(format!(
-                    "In {}, the kernel `{}` computes something else under {} than under {}: {difference}. {}.",
-                    verified.benchmark,
-                    check.short_name(),
-                    verification.cell,
-                    verification.baseline,
-                    blame.verdict(),
-                ));
+                return Some(WrongKernel {
+                    verified,
+                    check,
+                    difference,
+                    blame,
+                });
             }
         }
     }
     None
+}
+
+/// The sentences that a headline opens with if a kernel is wrong: which it is, how its results
+/// differ, and whose fault that is.
+pub fn wrong_kernel(report: &Report) -> Option<String> {
+    let wrong = first_wrong_kernel(report)?;
+    let verification = &wrong.verified.verification;
+    Some(format!(
+        "In {}, the kernel `{}` computes something else under {} than under {}: {}. {}.",
+        wrong.verified.benchmark,
+        wrong.check.short_name(),
+        verification.cell,
+        verification.baseline,
+        wrong.difference,
+        wrong.blame.verdict(),
+    ))
 }
 
 /// The headline's sentence on how many kernels were checked, and what came of that.

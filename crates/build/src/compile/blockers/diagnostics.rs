@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
+use model::text::pattern;
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
-
-use super::pattern;
 
 /// How many characters of a message are kept. The name of a template can fill pages.
 const LONGEST_MESSAGE: usize = 400;

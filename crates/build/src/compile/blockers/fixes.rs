@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use model::cuda::Version;
+use model::text::pattern;
 use regex::Regex;
 use serde::Deserialize;
 use serde_with::{DisplayFromStr, serde_as};
 
 use super::diagnostics::Diagnostic;
-use super::pattern;
 
 static FIXES: LazyLock<Vec<KnownFix>> = LazyLock::new(|| {
     let table: Table = toml::from_str(include_str!("fixes.toml")).expect("fixes.toml is valid");

@@ -12,16 +12,12 @@ use itertools::Itertools;
 use model::blocker::{Blocker, BlockerKind, SourceLine};
 use model::problem::{NOT_BUILT_PREFIX, Problem};
 use model::quantity::some_of;
+use model::text::pattern;
 use regex::Regex;
 use toolkits::Toolkit;
 
 use diagnostics::{Diagnostic, Frame};
 pub(super) use project::Project;
-
-/// Compiles a pattern that is written in this module, or made of escaped text.
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// CCCL's complaint that the C++ standard is too old for it.
 static OLD_STANDARD: LazyLock<Regex> = LazyLock::new(|| pattern(r"requires at least C\+\+ ?17"));

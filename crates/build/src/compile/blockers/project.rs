@@ -8,10 +8,10 @@ use itertools::Itertools;
 use model::blocker::SourceLine;
 use model::cuda::Version;
 use model::files::without_dots;
+use model::text::pattern;
 use regex::Regex;
 
 use super::diagnostics::Frame;
-use super::pattern;
 
 /// A line of a build file that speaks of GPU architectures.
 static ABOUT_ARCHITECTURES: LazyLock<Regex> = LazyLock::new(|| {

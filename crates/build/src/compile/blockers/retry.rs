@@ -8,10 +8,11 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use model::cuda::Version;
 use model::files;
+use model::text::pattern;
 use regex::Regex;
 
 use super::diagnostics::{self, Diagnostic};
-use super::{OLD_STANDARD, fixes, missing_header, pattern};
+use super::{OLD_STANDARD, fixes, missing_header};
 use crate::compile::nvcc::{Call, Compiler, front_end_script};
 
 /// How often one source is compiled at most.

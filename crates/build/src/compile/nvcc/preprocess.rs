@@ -12,16 +12,13 @@ use std::time::SystemTime;
 use host::shell::quoted;
 use itertools::Itertools;
 use model::files::{self, without_dots};
+use model::text::pattern;
 use regex::Regex;
 
 use super::{COMPILING, Call};
 
 /// Part of the name of every temporary file of nvcc's.
 const TEMPORARY: &str = "tmpxft_";
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// A line of a dry run that sets a variable.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([A-Z_]+)=(.*)$"));

@@ -8,14 +8,13 @@ use std::path::Path;
 
 use host::shell::quoted;
 use itertools::Itertools;
+use model::text::pattern;
 use serde_json::Value;
 
 use super::kokkos;
 use super::sources::{Source, text_or_empty};
 use super::switches::Extra;
-use super::text::{
-    DEFAULT_RUN, guessed_key, key, one_line, pattern, source_above, unknown, unknown_run,
-};
+use super::text::{DEFAULT_RUN, guessed_key, key, one_line, source_above, unknown, unknown_run};
 use crate::compile::declares_project;
 use options::Configuration;
 use outline::{Action, Outline};

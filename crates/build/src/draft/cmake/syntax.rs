@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use model::text::pattern;
 use regex::Regex;
-
-use crate::draft::text::pattern;
 
 /// One command of a CMake file, such as `option(USE_CUDA "Build the kernels" OFF)`.
 #[derive(Debug, PartialEq)]

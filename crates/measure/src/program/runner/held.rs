@@ -1,7 +1,5 @@
 //! Hands a round's traced runs to the holder, where what has been measured so far allows that.
 
-use std::time::Duration;
-
 use judge::looks;
 use judge::next_round::Wanted;
 use model::result::{Agreement, Conditions, Run};
@@ -49,7 +47,7 @@ impl ProgramRunner<'_> {
         let is_all_that_runs =
             traced.len() == jobs.len() && self.is_all_that_is_wanted(wanted, run);
         let later_rounds = if is_all_that_runs {
-            rounds_sure_to_follow(experiment, run)
+            rounds_up_to_next_look(experiment, run)
         } else {
             0
         };
@@ -103,17 +101,11 @@ impl ProgramRunner<'_> {
     }
 }
 
-/// How many rounds will follow the next one of `run` with the same runs in them. They reach to the
-/// next look, as far as the budget would allow at the pace so far.
-fn rounds_sure_to_follow(experiment: &Experiment, run: &Run) -> usize {
+/// How many rounds may follow the next one of `run` with the same runs in them, up to the next
+/// look. Should the rounds end sooner, little is lost, since their runs only start beside the others.
+fn rounds_up_to_next_look(experiment: &Experiment, run: &Run) -> usize {
     let round = run.rounds + 1;
     let next_look = looks::all().find(|look| *look >= round).unwrap_or(round);
-    let spent = Duration::try_from_secs_f64(run.seconds).unwrap_or_default();
-    let affordable = f64::from(run.rounds) * experiment.budget().div_duration_f64(spent);
-    let schedule = experiment.schedule();
-    let last_round = (affordable as u32)
-        .max(schedule.least_rounds)
-        .min(schedule.most_rounds.unwrap_or(u32::MAX))
-        .min(next_look);
+    let last_round = next_look.min(experiment.schedule().most_rounds.unwrap_or(u32::MAX));
     last_round.saturating_sub(round) as usize
 }

@@ -182,10 +182,24 @@ fn has_small_values_far_out(results: Results, rules: &Rules, relative_ruler: &Ru
     far >= LEAST_SMALL_VALUES && far * DIFFERING_PER_SMALL_VALUE >= differing
 }
 
-/// Whether `other` agrees with the result `expected`, within the tolerance.
-pub fn agrees(input: Option<&[u8]>, expected: &[u8], other: &[u8], rules: &Rules) -> bool {
-    let ruler = Ruler::new(input, expected, other, rules);
-    words(expected, other).all(|(one, other)| ruler.distance(one, other).tolerances <= 1.0)
+/// Which of two different `results` a `third` one is, within the tolerance. It is `None` if it is
+/// neither, or could be either: blame must not rest on the order in which the sides are tried.
+pub fn side_that_gave(third: &[u8], results: Results, rules: &Rules) -> Option<Side> {
+    if third == results.baseline {
+        return Some(Side::Baseline);
+    }
+    if third == results.cell {
+        return Some(Side::Cell);
+    }
+    let agrees_with = |expected: &[u8]| {
+        let ruler = Ruler::new(results.input, expected, third, rules);
+        words(expected, third).all(|(one, other)| ruler.distance(one, other).tolerances <= 1.0)
+    };
+    match (agrees_with(results.baseline), agrees_with(results.cell)) {
+        (true, false) => Some(Side::Baseline),
+        (false, true) => Some(Side::Cell),
+        _ => None,
+    }
 }
 
 fn words<'a>(one: &'a [u8], other: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {

@@ -276,3 +276,23 @@ proptest! {
         prop_assert_eq!(found == Outcome::Identical, one == other);
     }
 }
+
+/// A tiny member beside large ones is within the tolerance of either result, whatever its sign.
+#[test]
+fn a_third_result_goes_to_a_side_only_if_it_cannot_be_the_others() {
+    let particle = |position: f32, charge: f32| floats(&[position, 80.0, 90.0, charge]);
+    let (baseline, cell) = (particle(70.0, 3.2e-19), particle(70.0, -3.2e-19));
+    let side_of = |third: &[u8], cell: &[u8]| {
+        let results = Results {
+            input: None,
+            baseline: &baseline,
+            cell,
+        };
+        side_that_gave(third, results, &rules(None))
+    };
+    assert!(side_of(&cell, &cell) == Some(Side::Cell));
+    assert!(side_of(&baseline, &cell) == Some(Side::Baseline));
+    let rounded = particle(70.000_01, -3.2e-19);
+    assert!(side_of(&rounded, &cell).is_none());
+    assert!(side_of(&rounded, &particle(5.0, -3.2e-19)) == Some(Side::Baseline));
+}

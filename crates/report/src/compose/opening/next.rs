@@ -1,14 +1,18 @@
 //! The opening's last line, on what to do next.
 
 use itertools::Itertools;
+use judge::explain::KernelRow;
 use judge::{Comparison, Outcome, Verdict};
 use model::axis::Axis;
+use model::cell::CellId;
 use model::metric::Metric;
 use model::quantity::some_of;
-use model::result::{Ending, Finding, Party, Run};
+use model::result::{Ending, Party, Run};
+use model::text::quoted;
 
 use super::differences;
 use super::scope::{Scope, cell_named};
+use crate::compose::verified;
 use crate::input::Report;
 
 /// The step that follows from the report's worst finding.
@@ -27,7 +31,7 @@ pub fn step(report: &Report, scope: &Scope) -> Option<String> {
     }
     let is_cut_short = |run: &Run| matches!(run.ending, Ending::Interrupted | Ending::Unfinished);
     if report.gate.outcome == Outcome::Incomplete && report.runs().any(is_cut_short) {
-        return Some("Give the same command again with `--resume`.".into());
+        return Some("Give the same command again. With `-o FILE --resume`, it goes on from the rounds in that file.".into());
     }
     match report.gate.outcome {
         Outcome::Pass => after_pass(report, scope),
@@ -73,42 +77,27 @@ pub fn after_failed_build(report: &Report) -> Option<String> {
 
 /// The step to take if a kernel computes something else. It depends on whose fault that is.
 fn after_wrong_kernel(report: &Report) -> Option<String> {
-    for verified in report
-        .judgement
-        .verified
-        .iter()
-        .filter(|verified| verified.gated)
-    {
-        let verification = &verified.verification;
-        for check in &verification.kernels {
-            let Finding::Material { blame, .. } = &check.finding else {
-                continue;
-            };
-            let mut rows = report
-                .judgement
-                .code
-                .iter()
-                .flat_map(|findings| &findings.kernels);
-            let changed = rows.find(|row| {
-                row.name == check.kernel && row.cell == verification.cell && !row.same_code
-            });
-            return Some(match (blame.party, changed) {
-                (Party::Compiler, _) => {
-                    "`cuda-compare remedy` looks for a way round, and `cuda-compare repro` writes the bug report.".into()
-                }
-                (Party::Program, _) => "Mend that kernel, and check it with `cuda-compare verify`.".into(),
-                (_, Some(row)) => format!(
-                    "`cuda-compare explain --diff '{}' --cell {}` shows how its code has changed.",
-                    row.short_name, row.cell
-                ),
-                (_, None) => format!(
-                    "Keep the baseline, {}, until you know which result is right.",
-                    verification.baseline
-                ),
-            });
-        }
-    }
-    None
+    let wrong = verified::first_wrong_kernel(report).filter(|wrong| wrong.verified.gated)?;
+    let verification = &wrong.verified.verification;
+    let changed = changed_kernels(report)
+        .find(|row| row.name == wrong.check.kernel && row.cell == verification.cell);
+    Some(match (wrong.blame.party, changed) {
+        (Party::Compiler, _) => "`cuda-compare remedy` looks for a way round, and `cuda-compare \
+                                 repro` writes the bug report."
+            .into(),
+        (Party::Program, _) => "Mend that kernel, and check it with `cuda-compare verify`.".into(),
+        (_, Some(row)) => format!(
+            "`cuda-compare explain --diff {} --cell {}` shows how its code has changed.",
+            quoted(&row.short_name),
+            quoted(&row.cell.to_string())
+        ),
+        (_, None) => keep_until_known(&verification.baseline),
+    })
+}
+
+/// The step to take if results differ, and nothing shows which are right.
+fn keep_until_known(baseline: &CellId) -> String {
+    format!("Keep the baseline, {baseline}, until you know which result is right.")
 }
 
 /// The step to take for the `worst` comparison, which has failed the gate.
@@ -122,8 +111,9 @@ fn after_failure(report: &Report, scope: &Scope, worst: &Comparison) -> String {
         .having(Verdict::Slower)
         .iter()
         .any(|comparison| comparison.metric == Some(Metric::Device));
-    if worst.verdict() == Verdict::Slower && has_slower_kernel && has_changed_kernel(report, worst)
-    {
+    let has_changed_kernel =
+        changed_kernels(report).any(|row| worst.is_between(&row.baseline, &row.cell));
+    if worst.verdict() == Verdict::Slower && has_slower_kernel && has_changed_kernel {
         return "`cuda-compare remedy` looks for a patch that wins the time back.".into();
     }
     if let Some(options) = bisect_options(report, worst) {
@@ -137,10 +127,7 @@ fn after_failure(report: &Report, scope: &Scope, worst: &Comparison) -> String {
         Verdict::Wrong if has_code => {
             "`cuda-compare verify --all` shows what each kernel computes.".into()
         }
-        Verdict::Wrong => format!(
-            "Keep the baseline, {}, until you know which result is right.",
-            worst.baseline
-        ),
+        Verdict::Wrong => keep_until_known(&worst.baseline),
         _ if super::has_workloads(report) => format!(
             "Keep the baseline, {}. To accept the loss, add an `[[accept]]` entry to matrix.toml.",
             worst.baseline
@@ -152,14 +139,11 @@ fn after_failure(report: &Report, scope: &Scope, worst: &Comparison) -> String {
     }
 }
 
-/// Whether the machine code of any kernel differs between a comparison's cells.
-fn has_changed_kernel(report: &Report, comparison: &Comparison) -> bool {
-    let mut rows = report
-        .judgement
-        .code
-        .iter()
-        .flat_map(|findings| &findings.kernels);
-    rows.any(|row| !row.same_code && comparison.is_between(&row.baseline, &row.cell))
+/// The kernels whose machine code differs between a pair of cells.
+fn changed_kernels<'a>(report: &Report<'a>) -> impl Iterator<Item = &'a KernelRow> {
+    let code = report.judgement.code.iter();
+    code.flat_map(|findings| &findings.kernels)
+        .filter(|row| !row.same_code)
 }
 
 /// The options with which `bisect` would search between a comparison's cells, if there may be

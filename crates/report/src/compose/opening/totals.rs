@@ -42,7 +42,7 @@ pub fn time(report: &Report, scope: &Scope) -> Vec<String> {
         .collect_vec();
 
     let mut lines = Vec::new();
-    if let Some(lead) = leading_total(&totals) {
+    if let Some(lead) = leading_total(&totals, report.gate.outcome) {
         lines.push(describe_total(lead));
         lines.extend(count_slower_programs(&totals));
         if report.gate.outcome != Outcome::Fail {
@@ -72,24 +72,25 @@ pub fn memory(report: &Report, scope: &Scope) -> Option<String> {
     let peaks = scope.main.iter().chain(&scope.accepted).copied();
     let peaks =
         peaks.filter(|comparison| comparison.is_of_memory() && comparison.ratio().is_some());
-    if let Some(lead) = peaks.min_by_key(|comparison| urgency(comparison)) {
+    if let Some(lead) = peaks.min_by_key(|comparison| urgency(comparison, report.gate.outcome)) {
         return Some(describe_total(lead));
     }
     let has_programs = !report.judgement.programs.is_empty();
     has_programs.then(|| "It was not measured.".into())
 }
 
-/// Orders comparisons by how much they need the reader's attention, the most first.
-fn urgency(comparison: &Comparison) -> u8 {
+/// Orders comparisons by how much they need the reader's attention, the most first. A wide bound
+/// needs none once the gate has failed, since the rounds may then have ended early.
+fn urgency(comparison: &Comparison, outcome: Outcome) -> u8 {
     match comparison.verdict() {
         Verdict::Slower => 0,
-        _ if comparison.is_unproven() => 1,
+        _ if comparison.is_unproven() && outcome != Outcome::Fail => 1,
         _ => 2,
     }
 }
 
 /// The total that speaks for all programs. `totals` has the largest loss first.
-fn leading_total<'a>(totals: &[&'a Comparison]) -> Option<&'a Comparison> {
+fn leading_total<'a>(totals: &[&'a Comparison], outcome: Outcome) -> Option<&'a Comparison> {
     let place = |comparison: &Comparison| {
         TOTALS
             .iter()
@@ -98,7 +99,7 @@ fn leading_total<'a>(totals: &[&'a Comparison]) -> Option<&'a Comparison> {
     totals
         .iter()
         .copied()
-        .min_by_key(|comparison| (urgency(comparison), place(comparison)))
+        .min_by_key(|comparison| (urgency(comparison, outcome), place(comparison)))
 }
 
 /// A comparison's metric in plain words, if it has such.
@@ -128,7 +129,7 @@ fn describe_total(total: &Comparison) -> String {
     let name = plain_name(total);
     let figures = words::figures(total);
     let (verdict, shows_bound) = match total.verdict() {
-        Verdict::Same => ("unchanged".into(), true),
+        Verdict::Same if !total.is_unproven() => ("unchanged".into(), true),
         Verdict::Slower | Verdict::Faster => (words::verdict_word(total), false),
         _ => ("no clear change".to_owned(), true),
     };
