@@ -6,6 +6,7 @@
 
 use std::fs;
 
+use itertools::Itertools;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
 use crate::commits::SLOWER_KERNEL;
@@ -265,6 +266,10 @@ fn the_readmes_server_is_bundled_with_its_load() {
     let lab = readers_machine().with_env("MOCK_GPUS", 0);
     lab.link("examples", in_repository("examples"));
     let command = only_command_with("examples/server", &readme_commands());
+    assert_eq!(
+        commands_on("docs/servers.md"),
+        [format!("{command} --gate")]
+    );
     let built = run_example(&lab, &command).exits(0);
     let found = lab.run_shell(&format!("find {} -name client.py", built.bundle_to_copy()));
     assert!(!found.is_empty());
@@ -294,6 +299,48 @@ mod real_nvcc {
         for page in ["kernels", "explain", "probes"] {
             follow_page(&lab, &format!("docs/{page}.md"));
         }
+    }
+
+    /// Each page starts in a project that has no matrix, or with the one that `init` has drafted.
+    #[test]
+    fn a_project_is_drafted_checked_and_built_as_its_pages_say() {
+        let lab = Lab::real();
+        let example = in_repository("examples/make");
+        lab.run_shell(&format!("cp '{example}'/* . && rm matrix.toml"));
+        follow_page(&lab, "docs/init.md");
+        fs::remove_file(lab.path("matrix.toml")).unwrap();
+        for page in ["programs", "memory"] {
+            follow_page(&lab, &format!("docs/{page}.md"));
+        }
+        lab.write("kernel.cu", "__global__ void step() {}");
+        follow_page(&lab, "docs/migration.md");
+    }
+
+    /// The commands that need a GPU build a bundle here. The stored results stand in for the rest.
+    #[test]
+    fn the_tutorial_prints_what_it_shows_and_ends_with_a_project_that_builds() {
+        let page = "docs/tutorial.md";
+        let lab = Lab::real();
+        lab.link("examples", in_repository("examples"));
+        // The first `readiness` finds blockers, and so exits with 1.
+        let readiness = "cuda-compare readiness";
+        let script = code_blocks(page, "sh").concat();
+        let script = script.replacen(readiness, &format!("{readiness} || test $? = 1"), 1);
+        let check = "cat ~/steps/remedy.patch; cuda-compare explain --arch sm_90";
+        let mut followed = run_example(&lab, &format!("{script}\n{check}"))
+            .exits(0)
+            .says("with no sign of a change in speed");
+        let shown = code_blocks(page, "text").concat();
+        for line in shown.lines().filter(|line| *line != "[…]") {
+            followed = followed.says(&line.split_whitespace().join(" "));
+        }
+
+        assert_eq!(
+            code_blocks(page, "toml"),
+            [read_from_repository("examples/tutorial/matrix.toml")]
+        );
+        let kernels = read_from_repository("examples/tutorial/kernels.cuh");
+        assert!(kernels.contains(&code_blocks(page, "cpp")[0]));
     }
 
     #[test]

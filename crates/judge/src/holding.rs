@@ -1,13 +1,14 @@
 //! Decides whether the rounds in which a program's runs were held can be trusted.
 //!
 //! A held run starts early, and waits for its turn just before it creates its context. Whatever it
-//! would have waited for later, such as a timer or another program, may be over by then. So such
-//! rounds count only while they agree with those in which no run was held.
+//! would have waited for later, such as a timer or another program, may be over by then. It may also
+//! be slowed by those that wait beside it. So such rounds count only while they agree with those in
+//! which no run was held.
 
 use model::cell::Participant;
 use model::design::Design;
 use model::metric::Metric;
-use model::result::levels::{levels, mean};
+use model::result::levels::{Levels, levels, mean};
 use model::result::{Benchmark, Block};
 
 use crate::evidence::{self, Rounds};
@@ -21,6 +22,9 @@ pub(crate) const SET_ASIDE_NOTE: &str = "the rounds in which runs started side b
 /// The chance, on each side, that noise alone makes the two kinds of round disagree. It is generous,
 /// since that only costs a round in which nothing is held.
 const TAIL: f64 = 0.025;
+/// The largest factor by which holding may move a total in all cells alike. Time that is added to
+/// both cells leaves their difference as it is, but shrinks it as a percentage.
+const LARGEST_SHIFT: f64 = 1.25;
 
 /// Whether all of a program's held rounds count so far. While they do not, no more runs should be
 /// held, so that the other rounds can settle the matter.
@@ -32,7 +36,7 @@ pub fn held_rounds_count(design: &Design, name: &str, benchmark: &Benchmark) -> 
 }
 
 /// The samples of one of a program's metrics that count. Those of held rounds are left out unless,
-/// for every pair of cells, they show the change that the other rounds show.
+/// they are about as large as the others, and show the same change for every pair of cells.
 pub(crate) fn trusted_blocks<'a>(
     design: &Design,
     name: &str,
@@ -42,6 +46,9 @@ pub(crate) fn trusted_blocks<'a>(
     let all: Vec<&Block> = benchmark.metrics[metric].blocks.iter().collect();
     let (held, unheld): (Vec<&Block>, Vec<&Block>) = all.iter().partition(|block| block.held);
     let unheld_levels = levels(&unheld);
+    if shift(&levels(&held), &unheld_levels).abs() > LARGEST_SHIFT.ln() {
+        return unheld;
+    }
     let mut of_control = Vec::new();
     for control in unheld_levels.keys().filter(|one| one.is_control) {
         of_control.extend(log_ratios(&all, control, &control.cell.itself()));
@@ -67,6 +74,19 @@ pub(crate) fn trusted_blocks<'a>(
         }
     }
     all
+}
+
+/// The logarithm of held ÷ unheld, as a mean over the participants that have both kinds of round.
+fn shift(held: &Levels, unheld: &Levels) -> f64 {
+    let shifts: Vec<f64> = held
+        .iter()
+        .filter_map(|(participant, own)| Some(mean(own) - mean(unheld.get(participant)?)))
+        .collect();
+    if shifts.is_empty() {
+        0.0
+    } else {
+        mean(&shifts)
+    }
 }
 
 /// The logarithm of `cell` ÷ `baseline` in each of the `blocks` that has both.
@@ -132,6 +152,23 @@ mod tests {
     fn held_rounds_count_where_they_show_the_same_change() {
         assert!(trusted_programs(0.0, 0.0) >= 190);
         assert!(trusted_programs(0.1, 0.1) >= 190);
+    }
+
+    /// On an H200, a script's `span` was 1.5 s by itself, and 2.7 s in every cell while it was held.
+    #[test]
+    fn held_rounds_that_move_every_cell_alike_do_not_count() {
+        for (factor, counts) in [(1.1_f64, true), (1.8, false), (0.5, false)] {
+            let mut samples = 0;
+            let mut benchmark = timed(Metric::Span, 1.5e9, &CELLS, 3, |_| {
+                samples += 1;
+                if samples > 3 { factor.ln() } else { 0.0 }
+            });
+            for block in &mut benchmark.metrics[&Metric::Span].blocks {
+                block.held = block.round > 1;
+            }
+            let design = Design::of_names(CELLS);
+            assert_eq!(held_rounds_count(&design, "program", &benchmark), counts);
+        }
     }
 
     #[test]

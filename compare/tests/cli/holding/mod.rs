@@ -113,11 +113,12 @@ fn held_rounds(lab: &Lab, metric: &str) -> Vec<u64> {
         .collect()
 }
 
+/// The steady kernel keeps the totals the same. A slower total would end the rounds after two.
 #[test]
 fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     let lab = slow_script_lab(
         "start_up()\n\
-         gpu('k:10:110000' if NEW else 'k:10:100000')\n\
+         gpu('steady:10:5000000 k:10:' + ('110000' if NEW else '100000'))\n\
          print('working in', os.getcwd())",
     );
     let report = gate(&lab, 1);
@@ -132,7 +133,7 @@ fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     );
 
     assert_eq!(held_rounds(&lab, "gpu_time"), [2, 3, 4, 5, 6]);
-    assert!(held_rounds(&lab, "wall").is_empty() && held_rounds(&lab, "cold").is_empty());
+    assert!(held_rounds(&lab, "cold").is_empty());
     assert_eq!(most_waiting(&lab), 15);
     assert_each_run_is_timed_alone(&lab);
     // No run was started in vain, and each round has one run of the new cell.
@@ -169,7 +170,7 @@ fn no_more_runs_wait_than_are_allowed_and_each_has_its_own_files() {
     let lab = slow_script_lab(
         "open('input', 'w').write('110000' if NEW else '100000')\n\
          start_up()\n\
-         gpu('k:10:' + open('input').read())",
+         gpu('steady:10:5000000 k:10:' + open('input').read())",
     )
     .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 2);
     let report = gate(&lab, 1);

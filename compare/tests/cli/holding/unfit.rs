@@ -145,6 +145,6 @@ fn with_two_cores_every_run_is_as_it_is_without_holding() {
         two_cores.trim()
     );
     Outcome::of(&mut lab.command("taskset", &arguments)).exits(1);
-    // Each of six rounds has three runs, and then each cell's kernels are captured.
-    assert_eq!(count_events(&lab, "traced", "start"), 6 * 3 + 2);
+    // Each of two rounds has three runs, and then each cell's kernels are captured.
+    assert_eq!(count_events(&lab, "traced", "start"), 2 * 3 + 2);
 }

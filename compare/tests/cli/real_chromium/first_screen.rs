@@ -65,6 +65,14 @@ fn an_upgrade_of_one_python_package_opens_with_what_differs_and_the_totals() {
 }
 
 #[test]
+fn the_one_package_that_differs_is_named_on_the_first_screen() {
+    let Some(found) = look_on_phone(results::named_packages) else {
+        return;
+    };
+    assert_mentions(&found["opening"], "transformers 5.16.1 → 5.17.0");
+}
+
+#[test]
 fn a_result_with_no_sweep_has_no_link_to_sweeps() {
     let Some(found) = look_on_phone(results::probes) else {
         return;

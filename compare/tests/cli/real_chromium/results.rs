@@ -1,10 +1,6 @@
-//! The results whose pages are tested. They are from real GPUs, as far as there are any.
-
-use std::path::Path;
+//! The results whose pages are tested. All are from real GPUs.
 
 use super::*;
-use crate::memory::with_memory;
-use crate::servers;
 
 /// A result, in a lab of its own.
 pub struct Case {
@@ -27,17 +23,6 @@ impl Case {
             "gzip -dcf <'{PACKAGE}/tests/data/{path}' >result.json"
         ));
         Self::in_lab(lab)
-    }
-
-    /// The result `tests/data/real/NAME.json.gz` or, if there is none, one that `mock` makes. A test
-    /// of such a case expects only what that folder's README asks of the file.
-    fn real_or_mock(name: &str, mock: fn() -> Self) -> Self {
-        let path = format!("real/{name}.json.gz");
-        if Path::new(&format!("{PACKAGE}/tests/data/{path}")).exists() {
-            Self::stored(&path)
-        } else {
-            mock()
-        }
     }
 
     /// Runs the command with more arguments.
@@ -64,7 +49,8 @@ pub fn slower_kernels() -> Case {
     Case::stored("h100-causes.json")
 }
 
-/// A script on an H200, in two environments that differ only in the package transformers.
+/// A script on an H200, in two environments that differ only in the package transformers. The second
+/// release measured it, and did not record that difference.
 pub fn transformers() -> Case {
     Case::stored("released-2/h200-transformers.json.gz")
 }
@@ -74,37 +60,24 @@ pub fn wrong_kernel() -> Case {
     Case::stored("real/wrong-kernel.json.gz")
 }
 
-/// Benchmarks that differ only in a setting.
+/// The same script under two later releases of transformers, in a result that names them.
+pub fn named_packages() -> Case {
+    Case::stored("real/transformers.json.gz")
+}
+
+/// Probes on an H200 that differ only in a setting.
 pub fn sweeps() -> Case {
-    Case::real_or_mock("sweeps", || {
-        let names = ["copy/bytes=0", "copy/bytes=4", "copy/bytes=1024"];
-        Case {
-            lab: lab_with_samples(names.map(|name| (name, 1.5))),
-            command: "report samples.csv".into(),
-        }
-    })
+    Case::stored("real/sweeps.json.gz")
 }
 
-/// A program that needs more GPU memory in one cell.
+/// A program on an H200 that needs more memory in one cell, for its kernel's stack.
 pub fn memory() -> Case {
-    Case::real_or_mock("memory", || {
-        let lab = with_memory(solver_lab(
-            "gpu mem.context=500 a:100:100000",
-            "gpu mem.context=500 mem.stack=4000 a:100:100000",
-        ));
-        lab.run(&format!("{RUN_SOLVER} -o result.json")).exits(0);
-        Case::in_lab(lab)
-    })
+    Case::stored("real/memory.json.gz")
 }
 
-/// A server under a load.
+/// A server under a load on an H200, with one slower operator.
 pub fn server() -> Case {
-    Case::real_or_mock("server", || {
-        let lab = servers::server_lab(servers::SLOWER_SERVER);
-        lab.run(&format!("{} -o result.json", servers::RUN))
-            .exits(1);
-        Case::in_lab(lab)
-    })
+    Case::stored("real/server.json.gz")
 }
 
 #[test]

@@ -67,7 +67,7 @@ const NOISY_SLOWER_KERNEL: &str =
     "f'k:1:{int(100000 * (1.06 if slow else 1) * [0.975, 1.025][run % 2 if slow else 0])}'";
 
 #[test]
-fn a_replaced_kernel_is_blamed_on_its_operator_within_nine_runs() {
+fn a_replaced_kernel_is_blamed_on_its_operator_within_four_runs() {
     let kernel = "'implicit_convolve_sgemm:5:300000' if slow else 'xmma_fprop_tf32:5:100000'";
     let lab = with_run_counter(script_lab(&format!(
         "[{CONVOLUTION}, {kernel}, 'pop', 'pop']"
@@ -82,8 +82,8 @@ fn a_replaced_kernel_is_blamed_on_its_operator_within_nine_runs() {
         .says("Operators hold 99.4% of the GPU's work")
         .says("The same CUDA libraries and packages");
     let runs_of_new_cell = lab.read("runsTrue").len();
-    // Eight are timed, and one checks what the kernels compute.
-    assert_eq!(runs_of_new_cell, 9);
+    // One is its first, two are traced, and one checks what the kernels compute.
+    assert_eq!(runs_of_new_cell, 4);
 
     let report = lab.json_report("report result.json");
     assert_eq!(
@@ -366,6 +366,21 @@ fn init_drafts_the_python_axis_from_what_the_project_has() {
     lab.run("init p").exits(0).says("a guess");
     let matrix = lab.read("p/matrix.toml");
     for expected in ["now = \".venv\"", "requirements.txt", "python3 train.py"] {
+        assert!(matrix.contains(expected), "{matrix}");
+    }
+}
+
+#[test]
+fn init_drafts_environments_for_a_script_that_lists_no_requirements() {
+    let lab = Lab::empty();
+    lab.write("p/train.py", "import os\nfrom torch import nn\n");
+    lab.run("init p").exits(0);
+    let matrix = lab.read("p/matrix.toml");
+    for expected in [
+        r#"now = "python3""#,
+        r#"["--upgrade", "torch"]"#,
+        "python3 train.py",
+    ] {
         assert!(matrix.contains(expected), "{matrix}");
     }
 }

@@ -89,12 +89,13 @@ fn the_control_gets_a_first_run_only_if_there_are_caches_to_fill() {
 
 #[test]
 fn a_script_gets_no_runs_that_decide_nothing() {
-    for (time_if_slow, rounds) in [(100_000, 6), (200_000, 2)] {
+    // It has a first run, and is then only traced. A slower one needs two rounds, and a run in which
+    // its kernel's code is read.
+    for (time_if_slow, runs) in [(100_000, 1 + 6), (200_000, 1 + 2 + 1)] {
         let steps = format!("[f'k:100:{{{time_if_slow} if slow else 100000}}']");
         let lab = with_run_counter(script_lab(&steps));
         lab.append("project/matrix.toml", "\nverify = false");
         lab.run("run project --offline").exits(0);
-        // After its first run, the new cell is only traced.
-        assert_eq!(lab.read("runsTrue").len(), 1 + rounds);
+        assert_eq!(lab.read("runsTrue").len(), runs);
     }
 }

@@ -16,6 +16,10 @@ fn packages_are_listed_however_they_got_on_the_path() {
     );
     lab.write("older/transformers-4.57.0.dist-info/METADATA", "");
     lab.write("older/copied/__init__.py", "__version__ = '0.3'");
+    // A part of an installed package that takes a top-level name, as some of SciPy's do.
+    for file in ["__init__.py", "parts/__init__.py", "parts/aliased.py"] {
+        lab.write(&format!("{site}/science/{file}"), "");
+    }
     let pth_line = format!(
         "import os, sys; 'OLD' in os.environ and sys.path.insert(0, {:?})",
         lab.path("older")
@@ -23,7 +27,11 @@ fn packages_are_listed_however_they_got_on_the_path() {
     lab.write(&format!("{site}/older.pth"), &pth_line);
     lab.write(
         "repo/train.py",
-        "import os\nif 'OLD' in os.environ: import copied\nos.system('gpu k:1:9000')",
+        "import os, sys\n\
+         if 'OLD' in os.environ:\n    \
+             import copied, science.parts.aliased\n    \
+             sys.modules['aliased'] = science.parts.aliased\n\
+         os.system('gpu k:1:9000')",
     );
     let axes = "[python]\nhere = '../env'\n[env]\nold = { OLD = '1' }\nnew = {}";
     lab.write(
@@ -33,7 +41,8 @@ fn packages_are_listed_however_they_got_on_the_path() {
     lab.run("run repo --offline --budget 1ms")
         .exits(0)
         .says("transformers 4.57.0 → 5.17.0")
-        .says("copied 0.3 in");
+        .says("copied 0.3 in")
+        .stdout_lacks("aliased");
 }
 
 /// These tests use real uv, on wheels and indexes that they make themselves.

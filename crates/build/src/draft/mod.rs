@@ -48,15 +48,15 @@ pub fn matrix_for(folder: &Path, mut toolkits: Vec<String>) -> Result<Draft> {
     let (benchmarks, others): (Vec<&Source>, Vec<&Source>) =
         sources.iter().partition(|source| source.has_benchmarks());
     let starts = program::starts(folder, &others);
-    let is_python =
-        folder.join("pyproject.toml").is_file() || folder.join("requirements.txt").is_file();
+    let is_python = python::requirements_file(folder).is_some();
     let is_compiled = starts.iter().any(|start| match start.system {
         System::Setuptools => python::compiles_cuda(&start.top),
         // A Python project's Makefile may name CUDA only to install packages.
         System::Make => !is_python,
         _ => true,
     });
-    if is_python && !is_compiled && !sources.iter().any(Source::is_cuda) {
+    let has_scripts = is_python || python::imported_framework(folder).is_some();
+    if has_scripts && !is_compiled && !sources.iter().any(Source::is_cuda) {
         return Ok(for_scripts(folder));
     }
 

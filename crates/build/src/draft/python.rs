@@ -15,6 +15,8 @@ pub(super) const SETUP_SCRIPT: &str = "setup.py";
 const NOT_SCRIPTS: [&str; 4] = [SETUP_SCRIPT, "__init__.py", "conftest.py", "versioneer.py"];
 /// What building an extension takes beside PyTorch.
 const BUILD_PACKAGES: [&str; 5] = ["numpy", "setuptools", "wheel", "packaging", "ninja"];
+/// Packages that use the GPU, and are imported under the name that they are installed by.
+const FRAMEWORKS: [&str; 5] = ["torch", "jax", "tensorflow", "triton", "numba"];
 /// Words in a script's name that suggest that it is worth measuring, the strongest first.
 const SCRIPT_HINTS: [&str; 3] = ["bench", "train", "main"];
 
@@ -25,21 +27,42 @@ pub(super) fn axis_table(folder: &Path) -> String {
     let own_environment = names_in(folder)
         .into_iter()
         .find(|name| is_environment(&folder.join(name)));
-    let requirements = if folder.join("requirements.txt").is_file() {
-        "requirements.txt"
-    } else {
-        "pyproject.toml"
+    let requirements = requirements_file(folder);
+    let now = match (own_environment, requirements) {
+        (Some(name), _) => toml::Value::from(name).to_string(),
+        (None, None) => r#""python3""#.into(),
+        (None, Some(_)) if folder.join("uv.lock").is_file() => r#"{ lock = "uv.lock" }"#.into(),
+        (None, Some(file)) => format!(r#"{{ install = ["-r", "{file}"] }}"#),
     };
-    let now = match own_environment {
-        Some(name) => toml::Value::from(name).to_string(),
-        None if folder.join("uv.lock").is_file() => r#"{ lock = "uv.lock" }"#.into(),
-        None => format!(r#"{{ install = ["-r", "{requirements}"] }}"#),
+    let upgraded = match requirements {
+        Some(file) => format!("--requirement={file}"),
+        None => imported_framework(folder).unwrap_or_default().into(),
     };
     format!(
         "\n[python]  # the first is the baseline\n\
          now = {now}\n\
-         upgraded = {{ from = \"now\", install = [\"--upgrade\", \"--requirement={requirements}\"] }}  # a guess: name what you mean to upgrade\n"
+         upgraded = {{ from = \"now\", install = [\"--upgrade\", \"{upgraded}\"] }}  # a guess: name what you mean to upgrade\n"
     )
+}
+
+/// The file in which the Python project in `folder` lists what it needs, if it has one.
+pub(super) fn requirements_file(folder: &Path) -> Option<&'static str> {
+    ["requirements.txt", "pyproject.toml"]
+        .into_iter()
+        .find(|name| folder.join(name).is_file())
+}
+
+/// The first of the `FRAMEWORKS` that a script at the top of `folder` imports. Many projects are
+/// only such scripts, and list no requirements.
+pub(super) fn imported_framework(folder: &Path) -> Option<&'static str> {
+    let scripts = names_in(folder)
+        .into_iter()
+        .filter(|name| name.ends_with(".py"))
+        .map(|name| text_or_empty(&folder.join(name)))
+        .join("\n");
+    FRAMEWORKS.into_iter().find(|framework| {
+        pattern(&format!(r"(?m)^\s*(import|from) {framework}\b")).is_match(&scripts)
+    })
 }
 
 /// The `run` and `data` lines that `cuda-compare init` drafts for the Python project in `folder`.

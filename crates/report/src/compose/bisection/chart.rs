@@ -1,5 +1,6 @@
 //! A small chart, made of text, of a bisection's metric in each candidate.
 
+use model::metric::Metric;
 use model::result::{Bisection, Candidate, SearchAxis, Standing};
 
 use super::sentences::amount;
@@ -71,6 +72,7 @@ fn remark(candidate: &Candidate, bisection: &Bisection) -> &'static str {
         (Standing::Untestable(_), _) => "not tested",
         (Standing::NotLookedAt, _) => "not looked at",
         (Standing::Tested, Some(step)) if step.worse => "← worse",
+        (Standing::Tested, Some(step)) if step.metric == Metric::Registers => "← fewer",
         (Standing::Tested, Some(_)) => "← better",
         (Standing::Tested, None) => "",
     }

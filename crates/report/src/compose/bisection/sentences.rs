@@ -98,6 +98,8 @@ fn verb(metric: &Metric, step: &Step) -> &'static str {
         Metric::Output if step.worse => "goes wrong",
         Metric::Output => "comes right",
         _ if step.worse => "gets worse",
+        // Fewer registers are no gain if they bring spills.
+        Metric::Registers => "falls",
         _ => "gets better",
     }
 }

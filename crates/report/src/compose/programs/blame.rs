@@ -226,7 +226,11 @@ fn describe_loss(entry: &Contribution, attribution: &Attribution) -> String {
     match &entry.loss {
         Loss::Speed { benchmark } => {
             let kernel = quoted(benchmark, attribution);
-            let amount = unsigned_change(1.0 + entry.lost_ns / entry.baseline_ns);
+            // The kernel's own row has the figure that the rest of the report gives.
+            let amount = unsigned_change(match find_part(benchmark, attribution) {
+                Some(part) if part.ratio > 1.0 => part.ratio,
+                _ => 1.0 + entry.lost_ns / entry.baseline_ns,
+            });
             format!("{kernel} is {amount} slower, which costs {lost} a run")
         }
         Loss::Launches { benchmark } => {

@@ -9,7 +9,7 @@ use environments::packages::{self, Package};
 use itertools::Itertools;
 use model::python::Interpreter;
 
-use super::{Imports, Module, is_site};
+use super::{Imports, Module, is_in_site, is_site};
 use crate::program::python::cuda_files::{PackageFile, cuda_files, library_name};
 
 /// The files of the CUDA libraries that a run loaded, by the library's name.
@@ -96,8 +96,10 @@ impl Imports {
 /// miss it.
 fn version_without_metadata(module: &Module) -> Option<String> {
     let folder = module.folder_on_path()?;
-    // What lies in `site-packages` was installed, and is recorded with its package.
-    if is_site(folder) {
+    // What lies in `site-packages` was installed, and is recorded with its package. So is a part of
+    // such a package that also takes a top-level name, as SciPy's compiled modules do.
+    let is_part_of_package = is_in_site(folder) && folder.join("__init__.py").exists();
+    if is_site(folder) || is_part_of_package {
         return None;
     }
     if packages::in_folders(&[folder.into()]).contains_key(&packages::normalized_name(&module.name))
