@@ -77,6 +77,7 @@ mod real_nvcc {
     use crate::real_nvcc::remedies::{
         CROWDED_MATRIX, SOLVER_SOURCE, build_remedy_bundle, simulator_lab,
     };
+    use crate::real_nvcc::verifying::{OF_13, two_toolkits};
 
     #[test]
     #[ignore = "slow"]
@@ -100,6 +101,33 @@ mod real_nvcc {
         };
         kill_often(&lab, build, edit_source, check);
         lab.run(build).exits(0);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_killed_check_never_passes_a_wrong_kernel() {
+        let lab = two_toolkits("", "").with_env("MOCK_IS_WRONG", OF_13);
+        lab.run("build -o bundle").exits(0);
+        let verify = "verify bundle --gate -o result.json";
+        lab.run(verify).exits(1);
+        let check = || {
+            lab.run("report result.json --gate").exits(1);
+        };
+        kill_often(&lab, verify, |_| {}, check);
+        lab.run(verify).exits(1);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_killed_search_for_blockers_leaves_the_project_as_it_was_and_hides_none() {
+        let lab = Lab::real();
+        let example = in_repository("examples/tutorial");
+        lab.run_shell(&format!("cp -r '{example}' project"));
+        lab.commit("project", "Start");
+        let readiness = "readiness project --arch sm_90";
+        let check = || assert_eq!(lab.git("-C project status --porcelain"), "");
+        kill_often(&lab, readiness, |_| {}, check);
+        lab.run(readiness).exits(1).says("2 blockers");
     }
 
     /// Kills `remedy` with these options again and again. Each time, the patch must still apply,

@@ -322,6 +322,7 @@ mod real_nvcc {
         let page = "docs/tutorial.md";
         let lab = Lab::real();
         lab.link("examples", in_repository("examples"));
+        fs::create_dir_all(lab.path("home")).unwrap();
         // The first `readiness` finds blockers, and so exits with 1.
         let readiness = "cuda-compare readiness";
         let script = code_blocks(page, "sh").concat();

@@ -6,7 +6,7 @@ use crate::dump::{self, SassText};
 use crate::fatbin::File;
 use crate::ptxas_log::Log;
 use crate::symbols::Symbols;
-use crate::{Ptx, elf, embedded, normalise, ptx, units};
+use crate::{Cubin, Ptx, elf, embedded, normalise, ptx, units};
 
 /// The architecture that the seeds of `ci/fuzz` are built for.
 const SM: u32 = 90;
@@ -20,6 +20,12 @@ pub fn binary(path: &Path) {
     let _ = units(path, SM);
     if let Ok(file) = File::open(path) {
         let _ = Symbols::read(&file, SM);
+    }
+    if let Ok(cubin) = Cubin::parse(std::fs::read(path).unwrap_or_default()) {
+        cubin.initial_values();
+        for kernel in &cubin.entries {
+            cubin.behaviour(&kernel.symbol);
+        }
     }
 }
 
@@ -36,5 +42,6 @@ pub fn listing(text: &str) {
         text: text.into(),
         ..Ptx::default()
     };
+    module.unset_read("k");
     module.only("k").direct(&["k"], &[".maxntid"], "", "");
 }
