@@ -30,7 +30,7 @@ pub fn say_how_to_carry(bundle: &Bundle, command: &str) {
     let root = quoted(&bundle.root.to_string_lossy());
     say(format_args!(
         "\nThe bundle is built{targets}.\n\
-         To time it, copy it to a GPU machine, which needs {needs}:\n  \
+         Copy it to a GPU machine, and go on there. That machine needs {needs}:\n  \
          scp -r {root} GPU_MACHINE:bundle\n  \
          ssh GPU_MACHINE bundle/{} {command}",
         executable::NAME
@@ -62,15 +62,13 @@ fn targets_phrase(design: &Design) -> String {
 
 /// What a GPU machine needs to run these contents, in words.
 fn needs_phrase(contents: &Contents) -> String {
-    let needs = contents
-        .workloads()
-        .flat_map(|workload| workload.needs())
-        .unique()
-        .join(", ");
-    if needs.is_empty() {
+    let needs = contents.workloads().flat_map(|workload| workload.needs());
+    let mut needs = needs.unique().collect_vec();
+    let Some(last) = needs.pop() else {
         return "only the NVIDIA driver".into();
-    }
-    format!("the NVIDIA driver and {needs}")
+    };
+    let others: String = needs.iter().flat_map(|need| [", ", need]).collect();
+    format!("the NVIDIA driver{others} and {last}")
 }
 
 /// Quotes a word twice, since both the local shell and the one behind ssh read it.

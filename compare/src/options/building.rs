@@ -50,10 +50,10 @@ pub struct Building {
     /// Test a remedy: build each cell but the baseline once more, with these flags added
     #[arg(long = "try", value_name = "FLAGS", allow_hyphen_values = true)]
     pub remedy: Option<Flags>,
-    /// Apply --try or --diff to this cell alone
+    /// The one cell that --try applies to, or that explain's --diff shows
     #[arg(long, value_name = "CELL")]
     pub cell: Option<String>,
-    /// Tell whether the front end or ptxas changed the code, by mixing the two
+    /// Also build one toolkit's PTX with the other's ptxas, to tell which of the two changed the code
     #[arg(long)]
     pub stages: bool,
     /// Show the cells and the nvcc commands, and build nothing

@@ -23,10 +23,10 @@ pub struct Comparing {
     /// The cell that the others are compared with
     #[arg(long, value_name = "CELL")]
     pub baseline: Option<String>,
-    /// The smallest change that matters, such as 3% or device=1% [default: device 2%, cold 30%, else 3%]
+    /// The smallest change that counts, such as 3%. WHAT names a metric or benchmarks, as in device=1% [default: device 2%, cold 30%, else 3%]
     #[arg(long, value_name = "[WHAT=]PERCENT", value_parser = parse_with_selector::<Percent>)]
     pub threshold: Vec<(String, Percent)>,
-    /// The smallest change that matters, per operation [default: device 150ns, else 50ns]
+    /// A change must also be at least this long for each operation, whatever its percentage [default: device 150ns, else 50ns]
     #[arg(long, value_name = "[WHAT=]TIME", value_parser = parse_with_selector::<Span>)]
     pub floor: Vec<(String, Span)>,
 }

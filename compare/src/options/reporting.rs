@@ -30,7 +30,7 @@ pub enum TextOrJson {
 /// How the gate treats changes that are undecided.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Strictness {
-    /// Pass small undecided changes
+    /// Pass an undecided change once a slowdown of 10%, or of twice its threshold, is ruled out
     Normal,
     /// Pass no undecided change
     Strict,

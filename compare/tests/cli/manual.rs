@@ -327,14 +327,15 @@ mod real_nvcc {
         let readiness = "cuda-compare readiness";
         let script = code_blocks(page, "sh").concat();
         let script = script.replacen(readiness, &format!("{readiness} || test $? = 1"), 1);
-        let check = "cat ~/steps/remedy.patch; cuda-compare explain --arch sm_90";
-        let mut followed = run_example(&lab, &format!("{script}\n{check}"))
-            .exits(0)
-            .says("with no sign of a change in speed");
+        let mut followed = run_example(&lab, &format!("{script}cat ~/steps/remedy.patch")).exits(0);
         let shown = code_blocks(page, "text").concat();
         for line in shown.lines().filter(|line| *line != "[…]") {
             followed = followed.says(&line.split_whitespace().join(" "));
         }
+
+        lab.run("explain home/forecast --arch sm_90")
+            .exits(0)
+            .stdout_lacks("spills");
 
         assert_eq!(
             code_blocks(page, "toml"),

@@ -82,3 +82,12 @@ fn init_overwrites_nothing_and_writes_nothing_from_bad_input() {
     lab.run("init --toolkits twelve").exits(2).says("twelve");
     assert!(!lab.path("matrix.toml").exists());
 }
+
+#[test]
+fn a_list_with_a_space_in_place_of_a_comma_is_told_how_to_write_it() {
+    Lab::empty()
+        .run("run --toolkits 12.4 13.0")
+        .exits(2)
+        .says("there is no file 13.0; check the path")
+        .says("--toolkits 12.4,13.0");
+}

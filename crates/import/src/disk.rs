@@ -1,6 +1,5 @@
 //! Finds input files in a folder, and reads their text.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -14,8 +13,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     if path.extension().is_none_or(|extension| extension != "gz") {
         return files::read_text(path, DATA_LIMIT);
     }
-    let file =
-        File::open(path).map_err(|error| bad_input!("cannot open {}: {error}", path.display()))?;
+    let file = files::open_input(path)?;
     files::text_from(MultiGzDecoder::new(file), path, DATA_LIMIT)
 }
 

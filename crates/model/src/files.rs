@@ -28,10 +28,24 @@ const DIGEST_BUFFER_BYTES: usize = 1 << 16;
 /// The permissions of any new file, before the umask. A temporary file would be its owner's alone.
 const ORDINARY_FILE_MODE: u32 = 0o666;
 
+/// Opens a file that the user has named. Any failure counts as bad input.
+pub fn open_input(path: &Path) -> Result<fs_err::File> {
+    fs_err::File::open(path).map_err(|error| {
+        if error.kind() != std::io::ErrorKind::NotFound {
+            return bad_input!("{error}");
+        }
+        bad_input!(
+            "there is no file {}; check the path. If it belongs to an option's list, join that \
+             with commas, as in --toolkits 12.4,13.0",
+            path.display()
+        )
+    })
+}
+
 /// Reads a user's file of at most `limit` bytes as UTF-8, or as whatever its byte order mark says.
 /// Any failure counts as bad input.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let file = fs_err::File::open(path).map_err(|error| bad_input!("{error}"))?;
+    let file = open_input(path)?;
     let metadata = file.metadata().map_err(|error| bad_input!("{error}"))?;
     if metadata.len() > limit {
         return Err(too_large(path, limit));

@@ -72,7 +72,7 @@ fn advice_on_one_of_cubs_kernels_asks_for_no_edit_to_it() {
         "sort.cu --arch sm_90 --toolkits 12.9,13.0 --flags default=-rdc=true",
     )
     .says("That code is CUB's, and not yours to edit.")
-    .says("Launch it from a file that is built without -rdc: compiled so, it is rid of this")
+    .says("Launch it from a file that is built without -rdc. A trial build shows that this removes the cause")
     .stdout_lacks("__launch_bounds__");
 }
 

@@ -405,9 +405,7 @@ fn what_a_build_lacks_is_fetched_and_what_it_loads_is_carried() {
         ("nvrtc", "libnvrtc-builtins.so.12.4"),
     ] {
         let lab = drafted(case, "12.4");
-        build(&lab)
-            .exits(0)
-            .says("needs the NVIDIA driver and GLIBC_2.");
+        build(&lab).exits(0).says("GLIBC_2.");
         assert!(lab.read("bundle/bundle.json").contains(carried), "{case}");
         if case == "cublas" {
             lab.run("explain p --arch sm_90")

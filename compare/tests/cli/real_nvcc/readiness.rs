@@ -463,7 +463,7 @@ fn an_architecture_that_two_toolkits_reject_gets_a_fix_that_suits_both() {
     lab.replace_in("p/Makefile", "sm_30 -ptx", "sm_75 -c");
     lab.run("readiness p --toolkits 13.0 --arch sm_90")
         .exits(0)
-        .says("It builds under 13.0, but was not compiled for its own sm_75.");
+        .says("It builds under 13.0. The project also asks for sm_75, which was left out.");
 }
 
 #[test]

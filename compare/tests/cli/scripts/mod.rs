@@ -384,3 +384,12 @@ fn init_drafts_environments_for_a_script_that_lists_no_requirements() {
         assert!(matrix.contains(expected), "{matrix}");
     }
 }
+
+#[test]
+fn an_environment_that_is_not_here_is_named_before_the_bundle_is_carried() {
+    let lab = script_lab("['k:1:9000']");
+    lab.replace_in("project/matrix.toml", "'python3'", "'./.venv-nw'");
+    lab.run("build project --offline -o bundle")
+        .exits(0)
+        .says(".venv-nw here. Check its name");
+}

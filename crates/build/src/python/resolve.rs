@@ -56,11 +56,19 @@ impl<'a> Resolver<'a> {
 
     /// Makes the Python environment that a recipe describes, and returns what a bundle needs to
     /// make it again on the GPU machine. Each step is installed as a layer: a cached environment
-    /// that links to the packages of the one before. An existing environment with no steps is not
-    /// looked at, since it may be on another machine.
+    /// that links to the packages of the one before. An existing environment with no steps need not
+    /// be here, since it may be on another machine.
     pub fn resolve(&mut self, recipe: &EnvironmentRecipe) -> Result<Interpreter> {
         let mut base = match &recipe.existing {
             Some(path) if !recipe.steps.is_empty() => Some(PythonEnvironment::at(path)?),
+            Some(path) if PythonEnvironment::at(path).is_err() => {
+                host::progress::note(&format!(
+                    "there is no Python environment {} here. Check its name, unless it is only on \
+                     the GPU machine",
+                    path.display()
+                ));
+                None
+            }
             _ => None,
         };
         let mut layers = Vec::new();

@@ -91,7 +91,8 @@ impl Snapshot {
             Ok(real) if real.is_dir() => real,
             _ => {
                 return Err(bad_input!(
-                    "a program's `source` must be a folder that exists"
+                    "{} is not a folder; correct the program's `source` in the matrix",
+                    folder.display()
                 ));
             }
         };

@@ -60,7 +60,7 @@ pub fn differences(
         .collect_vec();
     if pins.is_empty() {
         return Err(bad_input!(
-            "the second environment has no package that the first lacks; name two that differ"
+            "no package is new in the second environment, or has another version there; name two that differ"
         ));
     }
     // Where there are too many to search, the least likely ones are swapped together, as one.

@@ -175,7 +175,7 @@ impl Subject<'_> {
             return Err(format!("{attempt} would not undo that."));
         }
         let mut sentences = vec![format!(
-            "{}: compiled so, it is rid of this, with {} registers and no new spills.",
+            "{}. A trial build shows that this removes the cause, with {} registers and no new spills.",
             self.instruction(adjustment),
             kernel.figures.registers
         )];

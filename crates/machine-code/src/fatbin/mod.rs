@@ -83,7 +83,7 @@ impl File {
     /// Opens a binary and lists the images of device code in it, such as cubins and PTX. Their
     /// contents are not read yet, since a library can run to hundreds of megabytes.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = fs_err::File::open(path).map_err(|error| bad_input!("{error}"))?;
+        let file = model::files::open_input(path)?;
         let size = file.metadata()?.len();
         let mut opened = Self {
             file,

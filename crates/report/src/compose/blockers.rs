@@ -135,7 +135,7 @@ impl CellState {
                  else keeps it from building."
             ),
             Self::BuildsWithout(left_out) => format!(
-                "It builds under {cells}, but was not compiled for its own {}.",
+                "It builds under {cells}. The project also asks for {}, which was left out.",
                 some_of(left_out)
             ),
             Self::BuildsFor(added) => format!(

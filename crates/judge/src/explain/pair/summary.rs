@@ -216,7 +216,7 @@ impl KernelCounts {
             (self.worth_timing, "worth timing"),
             (
                 self.changed - self.worth_timing,
-                "changed trivially for speed",
+                "changed with no likely effect on speed",
             ),
             (self.matched - self.changed, "identical"),
         ];
