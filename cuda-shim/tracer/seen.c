@@ -19,12 +19,3 @@ int is_first_sight(struct Seen* seen, uintptr_t key) {
   }
   return 0;
 }
-
-int has_seen(struct Seen* seen, uintptr_t key) {
-  for (size_t probe = 0; probe < kMostProbes; ++probe) {
-    const uintptr_t occupant = *slot_of(seen, key, probe);
-    if (!occupant) break;
-    if (occupant == key) return 1;
-  }
-  return 0;
-}

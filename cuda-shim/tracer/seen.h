@@ -13,6 +13,3 @@ struct Seen {
 /* Adds `key` to the set, and returns whether it is new there. Zero is never new, and nor is any key
  * once the set is full. */
 int is_first_sight(struct Seen* seen, uintptr_t key);
-
-/* Whether `key` is in the set. */
-int has_seen(struct Seen* seen, uintptr_t key);

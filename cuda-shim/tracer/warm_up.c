@@ -1,3 +1,6 @@
+/* The time before a first use is left out of a script's `span`. So nothing may count as a first use
+ * once in every step, or a slowdown of the steps would be left out with it. That is why an operator
+ * is known by its name alone: batches of varying length give it new sizes in every step. */
 #include "warm_up.h"
 
 #include <ctype.h>
@@ -9,6 +12,12 @@
 #include "ranges.h"
 #include "seen.h"
 
+/* Compilers such as XLA give one name to kernels of several modules, each of which has a first use.
+ * More kernels of one name than this are taken to be compiled again for each step. */
+enum { kMostKernelsOfOneName = 8 };
+
+static const uint64_t kEmptyHash = 0xcbf29ce484222325u;
+
 static atomic_uint stretch;
 
 /* Whether this process is a script's, whose warm-up is to be told from its steady work. */
@@ -18,53 +27,41 @@ static int is_wanted(void) {
   return answer;
 }
 
-/* Whether this is the first use of a kernel or an operator, which may follow a pause for compiling
- * or loading. Each name has one address, so only addresses are kept. */
-static int is_first_use(const char* name) {
-  static struct Seen names;
-  return is_first_sight(&names, (uintptr_t)name);
-}
-
 /* Mixes one more value into a hash, as FNV-1a does. */
 static uint64_t mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001b3u; }
 
-/* A hash of an operator's name and `sizes`, in which it makes no difference what `side` is,
- * wherever that stands among the sizes. */
-static uint64_t hash_without_side(const char* name, const char* sizes, uint64_t side) {
-  uint64_t hash = 0xcbf29ce484222325u;
-  while (*name) {
-    if (name >= sizes && isdigit((unsigned char)*name)) {
-      const uint64_t number = strtoull(name, (char**)&name, 10);
-      hash = mix(hash, number == side ? UINT64_MAX : number);
-    } else {
-      hash = mix(hash, *name++);
-    }
+/* Whether this is the first launch of a kernel, which may follow a pause for compiling or loading.
+ * Each loaded kernel has its name at an address of its own. */
+static int is_new_kernel(const char* name) {
+  static struct Seen addresses, namesakes;
+  if (!is_first_sight(&addresses, (uintptr_t)name)) return 0;
+  uint64_t hash = kEmptyHash;
+  for (const char* letter = name; *letter; ++letter) hash = mix(hash, *letter);
+  for (int number = 0; number < kMostKernelsOfOneName; ++number) {
+    if (is_first_sight(&namesakes, mix(hash, number))) return 1;
   }
-  return hash;
+  return 0;
 }
 
-/* Notes the sizes of an operator that is new, and returns whether they continue a series in which
- * one side grows by one. That happens in every step of a generation, so the pause before such an
- * operator belongs to the steps, and not to the warm-up. `name` is "@NAME@[SIZES]". */
-static int continues_a_series(const char* name) {
-  static struct Seen members;
-  const char* sizes = strrchr(name, '@');
-  int is_continued = 0;
-  for (const char* rest = sizes; rest && (rest = strpbrk(rest, "0123456789"));) {
-    const uint64_t side = strtoull(rest, (char**)&rest, 10);
-    const uint64_t series = hash_without_side(name, sizes, side);
-    is_first_sight(&members, mix(series, side));
-    if (has_seen(&members, mix(series, side - 1)) && has_seen(&members, mix(series, side - 2))) {
-      is_continued = 1;
-    }
-  }
-  return is_continued;
-}
-
-/* Whether this thread's present operator is being used for the first time, with these sizes. */
+/* Whether this thread's present operator is being used for the first time. Digits in its name are
+ * ignored, since a script may number its steps, as in `record_function("step_7")`. */
 static int is_in_new_operator(void) {
-  const char* name = name_of_range(operator_of(place_now().range));
-  return is_first_use(name) && !continues_a_series(name);
+  static struct Seen ranges, names;
+  const uint32_t range = operator_of(place_now().range);
+  if (!is_first_sight(&ranges, range)) return 0;
+  /* The range's name is "@NAME@[SIZES]". */
+  uint64_t hash = kEmptyHash;
+  for (const char* letter = name_of_range(range) + 1; *letter && *letter != '@'; ++letter) {
+    if (!isdigit((unsigned char)*letter)) hash = mix(hash, *letter);
+  }
+  return is_first_sight(&names, hash);
+}
+
+/* Whether this call instantiates the process's first graph. A library whose cache of graphs misses
+ * instantiates one in every step. */
+static int is_first_graph(const struct CallSite* site) {
+  static atomic_int has_graph;
+  return strstr(site->function, "GraphInstantiate") && !atomic_exchange(&has_graph, 1);
 }
 
 /* Whether this call shows that the work before it was an autotuner's trial, which is left out of a
@@ -88,8 +85,8 @@ uint32_t stretch_of(int domain, const struct CallSite* site) {
   const int is_work =
       is_kernel || strstr(site->function, "Memcpy") || strstr(site->function, "Memset");
   const int is_new_operator = is_work && is_in_new_operator();
-  const int follows_pause = (is_kernel && is_first_use(site->symbol)) || is_new_operator ||
-                            strstr(site->function, "GraphInstantiate") || ends_a_trial(site) ||
+  const int follows_pause = (is_kernel && is_new_kernel(site->symbol)) || is_new_operator ||
+                            is_first_graph(site) || ends_a_trial(site) ||
                             is_tuning(place_now().range);
   return stretch += follows_pause;
 }

@@ -4,6 +4,7 @@
  *   grid=BLOCKS      of the launches that follow
  *   gpu=ORDINAL      of the launches that follow
  *   cuda...          a call of the runtime, such as cudaDeviceReset
+ *   compiled=NAME    the driver hears of a launch of a newly loaded kernel of this name
  *   push=NAME, pop   an NVTX range
  *   peer=NANOSECONDS a copy to another GPU
  *   load=LIBRARY     a library that is loaded after the driver, as its PTX compiler is
@@ -89,6 +90,10 @@ int main(int count, char** arguments) {
     if (!strcmp(word, "fatal")) call_back(kDomainState, kFatalError, NULL);
     if (!strcmp(word, "queued")) ((void (*)(long))dlsym(cupti, "mock_queue"))(number);
     if (!strcmp(word, "garble")) record(&(uint32_t){0}, sizeof(uint32_t));
+    if (!strcmp(word, "compiled")) {
+      const struct CallSite launch = {kCallEntered, "cuLaunchKernel", .symbol = text};
+      call_back(kDomainDriver, 0, &launch);
+    }
     if (!strcmp(word, "peer")) {
       struct TransferRecord peer = {kActivityPeerCopy, kCopyPeerToPeer, .start = now};
       now += number;

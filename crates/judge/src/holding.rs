@@ -35,7 +35,7 @@ pub fn held_rounds_count(design: &Design, name: &str, benchmark: &Benchmark) -> 
     })
 }
 
-/// The samples of one of a program's metrics that count. Those of held rounds are left out unless,
+/// The samples of one of a program's metrics that count. Those of held rounds are left out unless
 /// they are about as large as the others, and show the same change for every pair of cells.
 pub(crate) fn trusted_blocks<'a>(
     design: &Design,

@@ -116,7 +116,7 @@ pub fn verdicts_so_far(design: &Design, contents: &Contents, run: &Run) -> Vec<C
     // A kernel's regression that the matrix accepts must not fail the gate through its program's
     // totals.
     if !design.accepted.is_empty() {
-        for program in attribution::attribute(run, &comparisons) {
+        for program in attribution::attribute(design, run, &comparisons) {
             accepted::apply_to_totals(&program, &mut comparisons);
         }
     }
@@ -130,7 +130,7 @@ impl Judgement {
         let LabelledRun { record, run, gpu } = *labelled;
         let observed = Observed::all(&record.design, run, gpu.as_deref());
         let mut comparisons = compare(&record.design, &record.contents, run, &observed, noise);
-        let mut programs = attribution::attribute(run, &comparisons);
+        let mut programs = attribution::attribute(&record.design, run, &comparisons);
         for program in &mut programs {
             program.same_code = provenance::same_code(
                 record,

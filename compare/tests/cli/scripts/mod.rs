@@ -1,5 +1,6 @@
 //! Python scripts: real interpreters, and the mock of a program for what they do on a GPU.
 
+mod first_uses;
 mod generation;
 pub mod real_wheels;
 mod reuse;
@@ -92,6 +93,13 @@ fn a_replaced_kernel_is_blamed_on_its_operator_within_four_runs() {
     );
     // Only the innermost operator gets a row.
     assert!(!report["comparisons"].to_string().contains("aten::conv2d"));
+}
+
+#[test]
+fn a_strict_gate_measures_a_scripts_wall_in_every_round() {
+    let report = script_lab("['k:5:100000']").json_report("run project --offline --gate=strict");
+    let wall = comparison(&report, "train", "wall", "new/here");
+    assert!(wall["rounds"].as_u64().unwrap() >= 6, "{wall}");
 }
 
 /// An operator that reads an event's time after some launches was trying those kernels out. The

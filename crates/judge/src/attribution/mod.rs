@@ -5,15 +5,16 @@ mod usage;
 
 use itertools::Itertools;
 use model::cell::CellId;
-use model::design::Pair;
+use model::design::{Design, Pair};
 use model::metric::Metric;
-use model::result::{Agreement, Benchmark, PartKind, Run};
+use model::result::{Agreement, Benchmark, PartKind, Run, SampleMean};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::comparison::Comparison;
 use crate::provenance::SameCode;
 use crate::rule::Verdict;
+use crate::sharing;
 use account::GpuTimeKind;
 use usage::{Side, Usage};
 
@@ -134,7 +135,11 @@ impl Share {
 /// Says, for each program of `run` and each pair of cells, which kernels and copies its change in
 /// time comes from and how its output differs. A program with neither to tell is left out.
 /// `comparisons` must be those of `run`.
-pub(crate) fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attribution> {
+pub(crate) fn attribute(
+    design: &Design,
+    run: &Run,
+    comparisons: &[Comparison],
+) -> Vec<Attribution> {
     let by_program_and_pair = comparisons
         .iter()
         .filter_map(|comparison| {
@@ -154,6 +159,7 @@ pub(crate) fn attribute(run: &Run, comparisons: &[Comparison]) -> Vec<Attributio
         let key = (&headline.benchmark, &headline.cell, &headline.baseline);
         if let Some(related) = by_program_and_pair.get(&key) {
             let program = ComparedProgram {
+                design,
                 run,
                 benchmark: &run.benchmarks[&headline.benchmark],
                 headline,
@@ -195,6 +201,7 @@ fn is_headline(run: &Run, comparison: &Comparison) -> bool {
 
 /// One program in one pair of cells, with all the comparisons that were made of it.
 struct ComparedProgram<'a> {
+    design: &'a Design,
     run: &'a Run,
     benchmark: &'a Benchmark,
     /// The comparison that speaks for the whole program.
@@ -261,8 +268,19 @@ impl ComparedProgram<'_> {
         if series.lacking.contains_key(baseline) || series.lacking.contains_key(cell) {
             return None;
         }
-        let baseline_ns = series.mean(baseline)?.value;
-        let cell_ns = series.mean(cell)?.value;
+        let blocks = if *metric == Metric::GpuTime {
+            // The parts are means over all rounds, and must add up to this total.
+            series.blocks.iter().collect()
+        } else {
+            sharing::trusted_blocks(
+                self.design,
+                &self.headline.benchmark,
+                self.benchmark,
+                metric,
+            )
+        };
+        let baseline_ns = SampleMean::of(blocks.iter().copied(), baseline)?.value;
+        let cell_ns = SampleMean::of(blocks, cell)?.value;
         Some(Total {
             verdict: comparison.verdict(),
             ratio: comparison.ratio()?,

@@ -1,5 +1,5 @@
 //! Compares the generated code of every pair of cells, and names likely causes of a change in time.
-//! docs/explain.md describes the findings.
+//! docs/machine-code.md describes the findings.
 
 mod advice;
 #[cfg(test)]

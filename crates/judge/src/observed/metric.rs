@@ -4,7 +4,7 @@ use model::cell::CellId;
 use model::design::{Design, Pair};
 use model::metric::Metric;
 use model::result::levels::{Levels, levels, mean};
-use model::result::{Benchmark, Block, Series};
+use model::result::{Benchmark, Block, SampleMean, Series};
 
 use crate::sharing;
 
@@ -46,9 +46,9 @@ impl<'a> ObservedMetric<'a> {
         Some(mean(levels).exp())
     }
 
-    /// The plain mean of all of a cell's turns, in which stalls count.
+    /// The plain mean of a cell's turns in the rounds that count, in which stalls count.
     pub(super) fn plain_mean(&self, cell: &CellId) -> Option<f64> {
-        self.series.mean(cell).map(|mean| mean.value)
+        SampleMean::of(self.blocks.iter().copied(), cell).map(|mean| mean.value)
     }
 
     /// Whether shared or held rounds were left out, for disagreeing with the others.

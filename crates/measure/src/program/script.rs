@@ -87,11 +87,7 @@ impl Runner for ScriptRunner<'_> {
         } else {
             // Autotuner choices that the cells cannot share are made afresh in each round.
             self.tune_again(&launcher, &jobs, benchmark)?;
-            if self.decides_by_plain_runs() {
-                PlainRuns::Wanted
-            } else {
-                PlainRuns::OnlyIfRequired
-            }
+            self.plain_runs(site)
         };
         self.runner
             .measure(&launcher, plain_runs, wanted, run, conditions)
@@ -108,13 +104,19 @@ impl Runner for ScriptRunner<'_> {
 }
 
 impl ScriptRunner<'_> {
-    /// Whether any verdict that gates comes from plain runs. A traced script's `wall` is mostly its
-    /// imports, and only informs. A server's is that of its load.
-    fn decides_by_plain_runs(&self) -> bool {
+    /// Whether a round needs plain runs. It does if a verdict that gates comes from them, or if every
+    /// verdict is wanted. A traced script's `wall` is mostly its imports, and only informs. A server's
+    /// is that of its load.
+    fn plain_runs(&self, site: &Site) -> PlainRuns {
         let program = self.program;
-        program.gates_metric(&Metric::Wall)
+        let decide_the_gate = program.gates_metric(&Metric::Wall)
             || !program.figures.is_empty()
-            || program.results.is_some()
+            || program.results.is_some();
+        if decide_the_gate || site.experiment.schedule().rigor.thorough {
+            PlainRuns::Wanted
+        } else {
+            PlainRuns::OnlyIfRequired
+        }
     }
 
     /// Gives each participant of the first round's `jobs` its first run, which fills its caches and
@@ -182,11 +184,7 @@ impl ScriptRunner<'_> {
             return PlainRuns::Held(held.collect());
         }
         self.add_cold_times(&first_runs, benchmark);
-        if self.decides_by_plain_runs() || site.experiment.schedule().rigor.thorough {
-            PlainRuns::Wanted
-        } else {
-            PlainRuns::OnlyIfRequired
-        }
+        self.plain_runs(site)
     }
 
     /// Records the wall times of the first runs as the metric `cold` of the first round. They show

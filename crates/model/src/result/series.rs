@@ -67,23 +67,15 @@ pub struct SampleMean {
     pub count: usize,
 }
 
-impl Series {
-    /// A series with no samples yet, in which lower is better.
-    pub fn new(unit: &str) -> Self {
-        Self {
-            unit: unit.into(),
-            ..Self::default()
-        }
-    }
-
-    /// The plain mean of a cell's samples and how many there are, or `None` if there are none.
+impl SampleMean {
+    /// The plain mean of a cell's samples in these `blocks` and how many there are, or `None` if there are none.
     /// Unlike trimmed means, plain ones add up, as they must where a program's time is split among
     /// its kernels.
-    pub fn mean(&self, cell: &CellId) -> Option<SampleMean> {
+    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Block>, cell: &CellId) -> Option<Self> {
         let participant = cell.itself();
         let mut sum = 0.0;
         let mut count = 0;
-        for block in &self.blocks {
+        for block in blocks {
             let Some(turns) = block.turns.get(&participant) else {
                 continue;
             };
@@ -95,10 +87,25 @@ impl Series {
         if count == 0 {
             return None;
         }
-        Some(SampleMean {
+        Some(Self {
             value: sum / count as f64,
             count,
         })
+    }
+}
+
+impl Series {
+    /// A series with no samples yet, in which lower is better.
+    pub fn new(unit: &str) -> Self {
+        Self {
+            unit: unit.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The plain mean of a cell's samples in all blocks, or `None` if there are none.
+    pub fn mean(&self, cell: &CellId) -> Option<SampleMean> {
+        SampleMean::of(&self.blocks, cell)
     }
 
     /// Adds a block, unless no cell has turns in it.

@@ -1,6 +1,7 @@
 //! When the GPU ran anything of a program's, from the tracer's `busy` files. They are read a piece
 //! at a time, so that memory does not grow with the launches.
 
+use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -55,9 +56,11 @@ struct Interval {
     start: u64,
     end: u64,
     gpu: usize,
-    /// Which of the run's measured windows it lies in.
+    /// Which of the run's measured windows it lies in. Each process numbers them for itself.
     window: u32,
     is_copy: bool,
+    /// Tells the process that launched it from the others.
+    process: *const Process,
 }
 
 /// The union of intervals that come in the order of their starts.
@@ -127,6 +130,7 @@ fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Re
         .kmerge_by(comes_first);
     let mut span = Cover::default();
     let mut last_window = None;
+    let mut last_window_by_process = HashMap::new();
     let mut first_start = None;
     for interval in in_order {
         let interval = interval?;
@@ -138,7 +142,8 @@ fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Re
         if !interval.is_copy {
             work.kernels.add(interval.start, interval.end);
         }
-        if last_window == Some(interval.window) {
+        let last_own_window = last_window_by_process.insert(interval.process, interval.window);
+        if [last_window, last_own_window].contains(&Some(interval.window)) {
             // Within a window, the idle time before an interval is part of the span.
             span.add(span.reached, interval.end);
         } else {
@@ -193,6 +198,7 @@ impl Stretch {
                 gpu: *gpu.ok_or(io::ErrorKind::InvalidData)?,
                 window: (device_and_window >> u32::BITS) as u32,
                 is_copy: device & COPY_FLAG != 0,
+                process: Rc::as_ptr(&self.process),
             });
         }
         Ok(intervals)
@@ -262,6 +268,32 @@ mod tests {
             gaps_ns: 0,
             gpus: 1,
         }
+    }
+
+    /// Two ranks take turns, with 5 ns of work in every 10. One has had a first use that the other
+    /// has not, so their windows have different numbers.
+    #[test]
+    fn idle_time_between_processes_counts_however_they_number_their_windows() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut stretches = Vec::new();
+        for (first_start, window) in [(0, 7u64), (10, 8)] {
+            let file = folder.path().join(window.to_string());
+            let starts = (first_start..200).step_by(20);
+            let words = starts.flat_map(|start| [start, start + 5, window << u32::BITS]);
+            std::fs::write(&file, words.flat_map(u64::to_le_bytes).collect_vec()).unwrap();
+            let process = Rc::new(Process {
+                file,
+                machine: String::new(),
+                gpus: vec![0],
+            });
+            stretches.push(Stretch {
+                process,
+                intervals: 0..10,
+            });
+        }
+        let timeline = Timeline::of(&stretches).unwrap();
+        // Only the wait before the second rank's first work is left out.
+        assert_eq!((timeline.span_ns, timeline.gaps_ns), (190, 5));
     }
 
     proptest! {

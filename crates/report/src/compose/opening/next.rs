@@ -97,7 +97,7 @@ fn after_wrong_kernel(report: &Report) -> Option<String> {
 
 /// The step to take if results differ, and nothing shows which are right.
 fn keep_until_known(baseline: &CellId) -> String {
-    format!("Keep the baseline, {baseline}, until you know which result is right.")
+    format!("Stay with `{baseline}` until you know which result is right.")
 }
 
 /// The step to take for the `worst` comparison, which has failed the gate.
@@ -129,11 +129,11 @@ fn after_failure(report: &Report, scope: &Scope, worst: &Comparison) -> String {
         }
         Verdict::Wrong => keep_until_known(&worst.baseline),
         _ if super::has_workloads(report) => format!(
-            "Keep the baseline, {}. To accept the loss, add an `[[accept]]` entry to matrix.toml.",
+            "Stay with `{}`. To accept the loss, add an `[[accept]]` entry to matrix.toml.",
             worst.baseline
         ),
         _ => format!(
-            "Keep the baseline, {}, unless you can afford the loss.",
+            "Stay with `{}`, unless you can afford the loss.",
             worst.baseline
         ),
     }

@@ -148,7 +148,7 @@ fn possible_loss(comparison: &Comparison, bound: &str) -> String {
     if comparison.is_unproven() {
         format!("{bound} is not ruled out")
     } else {
-        format!("at most {bound}")
+        format!("at worst {bound}")
     }
 }
 

@@ -27,6 +27,8 @@ pub use blame::{is_in_a_program, worst_slowdown};
 const MOST_ROWS: usize = 8;
 /// From this share of the kernels' time on, a short report says that it ran the same code.
 const MOSTLY_SAME_CODE: f64 = 0.5;
+/// Longer waits before first uses are notable once they add this share to a script's time.
+const NOTABLE_GROWTH: f64 = 0.1;
 
 /// The section on one program in one pair of cells. It does not repeat the `opening`. A short report
 /// has it only if something in the program has moved, or its output differs in some way.
@@ -86,6 +88,9 @@ fn short_blocks(report: &Report, attribution: &Attribution, opening: &Opening) -
     }
     blocks.extend(time_to_ready(attribution).map(Block::Paragraph));
     blocks.extend(autotuning(attribution).map(Block::Paragraph));
+    if have_first_uses_grown(attribution) {
+        blocks.extend(first_uses(attribution).map(Block::Paragraph));
+    }
     // A pass means less where much of the time ran code that no cell changed.
     let prebuilt = attribution
         .same_code
@@ -205,6 +210,16 @@ fn whole_percent(share: f64) -> String {
     } else {
         format!("{percent:.0}%")
     }
+}
+
+/// Whether a script waits notably longer before first uses in the cell. That cannot fail the gate,
+/// so even a short report must tell of it.
+fn have_first_uses_grown(attribution: &Attribution) -> bool {
+    let (Some([baseline_ns, cell_ns]), Some(span)) = (attribution.first_use_ns, attribution.span)
+    else {
+        return false;
+    };
+    cell_ns - baseline_ns > NOTABLE_GROWTH * (span.baseline_ns + baseline_ns)
 }
 
 /// Tells the time of a script's repeating work from what its first uses cost, in each cell.

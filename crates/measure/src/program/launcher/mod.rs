@@ -1,22 +1,20 @@
 //! Starts one run of a program in a cell, and collects what it leaves.
 
-use std::fs::File;
+mod command;
+mod finished;
+
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use environments::PythonEnvironment;
 use host::interrupt;
 use host::process::{self, Ending};
-use host::shell::{self, quoted};
 use import::Imported;
-use itertools::Itertools;
 use model::bundle::{BuiltProgram, ProgramInCell};
 use model::cell::{Cell, Participant};
-use model::files;
 use model::problem::Problem;
 use model::quantity::Span;
-use output::WrittenFiles;
 use tempfile::TempDir;
 
 use super::environment::Environment;
@@ -24,9 +22,11 @@ use super::run_folder::RunFolder;
 use super::server::ServerRun;
 use super::written::Listing;
 use super::{python, ranks};
-use crate::drivers::{self, Witness};
+use crate::drivers::Witness;
 use crate::round::Stop;
 use crate::site::Site;
+pub use command::Invocation;
+pub use finished::{Cost, Finished, Printed, Streams};
 
 /// How long a run may take, unless the matrix says otherwise.
 pub const USUAL_TIMEOUT: Span = Span(Duration::from_secs(600));
@@ -56,80 +56,6 @@ pub struct RunOptions {
     pub tool: Vec<String>,
     /// Whether no times are taken from it. A server then gets its load only once.
     pub is_untimed: bool,
-}
-
-/// One shell command of a run.
-pub struct Invocation<'a> {
-    /// The matrix's key for it, which tells it from the run's other commands.
-    pub name: &'static str,
-    pub line: &'a str,
-    pub env: Environment,
-    /// The words of a command that it is run by, such as a sanitizer.
-    pub tool: &'a [String],
-}
-
-/// What a command that succeeded took.
-#[derive(Clone, Copy, Default)]
-pub struct Cost {
-    pub wall: Duration,
-    /// The peak host memory of the one process that took the most.
-    pub peak_bytes: u64,
-}
-
-/// What a run that succeeded has left. Of a server, that is mostly what its measured loads left.
-pub struct Finished {
-    /// The wall time of each repeat. Only a server's run has several.
-    pub walls: Vec<Duration>,
-    /// The peak host memory of the one process that took the most.
-    pub peak_bytes: u64,
-    /// For a server, the time from its start until it was ready.
-    pub time_to_ready: Option<Duration>,
-    /// All that it printed, unless a stream is too long to read.
-    pub printed: Option<Printed>,
-    /// The last of both its streams.
-    pub log: String,
-    /// The benchmarks in the file that `results` names, from each repeat.
-    pub results: Vec<Imported>,
-    /// The files that it made or changed, if they were asked for.
-    pub written: Option<WrittenFiles>,
-}
-
-pub struct Printed {
-    pub stdout: String,
-    pub stderr: String,
-}
-
-/// The temporary files that a run prints into.
-pub struct Streams {
-    stdout: File,
-    stderr: File,
-}
-
-impl Finished {
-    /// Adds what a further repeat left, as if it had been printed after all that came before.
-    pub fn add_repeat(&mut self, repeat: Self) {
-        self.walls.extend(repeat.walls);
-        self.results.extend(repeat.results);
-        match (&mut self.printed, repeat.printed) {
-            (Some(printed), Some(more)) => printed.add(&more),
-            _ => self.printed = None,
-        }
-    }
-}
-
-impl Printed {
-    /// Adds `more` to each stream, from the start of a line.
-    fn add(&mut self, more: &Self) {
-        for (text, addition) in [
-            (&mut self.stdout, &more.stdout),
-            (&mut self.stderr, &more.stderr),
-        ] {
-            if !text.is_empty() && !text.ends_with('\n') {
-                text.push('\n');
-            }
-            text.push_str(addition);
-        }
-    }
 }
 
 impl RunOptions {
@@ -418,112 +344,6 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    /// The command for an `invocation` in a cell, from the folder `start`, with the cell's
-    /// variables and its own. It runs below a supervisor, so that nothing outlives it. Where a
-    /// toolkit has a wrapper, such as a container, the run times itself from within, to leave out
-    /// the wrapper's start-up.
-    pub fn command(
-        &self,
-        cell: &Cell,
-        start: &Path,
-        invocation: Invocation,
-    ) -> anyhow::Result<Command> {
-        let installed = &self.program.cells[&cell.id];
-        // These shell words set the run's variables. Each MPI or Slurm rank gets them too.
-        let mut entrance = self.write_entrance(cell, invocation.name, invocation.env)?;
-        let line = ranks::with_entrance(invocation.line, &entrance, start)
-            .replace("{build}", &quoted_path(start));
-        for word in invocation.tool {
-            entrance = format!("{entrance} {}", quoted(word));
-        }
-
-        let mut command;
-        if let Some(stopwatch) = self.stopwatch() {
-            let timed = timed_from_within(&line, &entrance, start, &stopwatch);
-            let wrapper = installed.wrapper.iter().map(String::as_str);
-            let words = wrapper.chain(["sh", "-c", &timed]).map(quoted).join(" ");
-            // It starts in our own folder, since a wrapper may name files by their paths from here.
-            command = process::timed_shell(&format!("exec {words}"));
-        } else {
-            let line = quoted(&shell::in_place_of_shell(&line));
-            let line = format!("exec {entrance} sh -c {line}");
-            command = match self.slot {
-                Some(_) => process::stoppable_shell(&line),
-                None => process::timed_shell(&line),
-            };
-            command.current_dir(start);
-        }
-        if self.site.experiment.schedule().keeps_to_one_gpu {
-            command.envs(self.site.gpu_env());
-        }
-        Ok(command)
-    }
-
-    /// Writes a script that sets `env`, the cell's variables and its library path. Returns the
-    /// shell words to put before the command of this `name`, so that it runs with them.
-    ///
-    /// A script also works inside a
-    /// wrapper or on another machine, which this process's variables do not reach.
-    fn write_entrance(
-        &self,
-        cell: &Cell,
-        name: &str,
-        mut env: Environment,
-    ) -> anyhow::Result<String> {
-        drivers::make_links(self.scratch(), self.site.experiment.root(), cell)?;
-        let mut folders = Vec::from_iter(drivers::link_folder(self.scratch(), cell));
-        folders.extend(self.library_folders(&self.program.cells[&cell.id]));
-        // The tracer library lies there, and is preloaded by its name alone.
-        folders.push(self.scratch().to_owned());
-        let library_path = std::env::join_paths(folders)?;
-        env.prepend("LD_LIBRARY_PATH", library_path.to_string_lossy());
-
-        // The variables that choose a GPU are left out: which GPUs a rank sees is for its launcher
-        // to say. The run's own variables go over the cell's.
-        let of_run = std::mem::take(&mut env.values);
-        for (name, value) in self.site.cell_env(cell) {
-            env.set(&name, value.to_string_lossy());
-        }
-        env.values.extend(of_run);
-
-        let script = self.scratch().join(match self.slot {
-            Some(slot) => format!("enter-{name}-{slot}"),
-            None => format!("enter-{name}"),
-        });
-        fs_err::write(&script, env.script())?;
-        Ok(format!("sh {}", quoted_path(&script)))
-    }
-
-    /// The full paths of the folders in which the bundle carries a program's libraries.
-    fn library_folders(&self, installed: &ProgramInCell) -> Vec<PathBuf> {
-        let root = self.site.experiment.root();
-        let folders = installed.library_folders.iter();
-        folders.map(|folder| root.join(folder)).collect()
-    }
-
-    /// The file in which a run notes when it starts and ends, if runs are timed from within. They
-    /// all are where any cell runs behind a wrapper, such as a container, whose own start-up is no
-    /// part of the program's wall time.
-    fn stopwatch(&self) -> Option<PathBuf> {
-        let has_wrapper = self
-            .program
-            .cells
-            .values()
-            .any(|installed| !installed.wrapper.is_empty());
-        has_wrapper.then(|| self.scratch().join("times"))
-    }
-
-    /// The wall time of the last run, if it wrote its own start and end to a file. Runs do that
-    /// where a toolkit has a wrapper, such as a container, whose start-up must not count.
-    fn read_stopwatch(&self) -> Option<Duration> {
-        let times = std::fs::read_to_string(self.stopwatch()?).ok()?;
-        let (start, end) = times
-            .lines()
-            .filter_map(|line| line.parse::<u64>().ok())
-            .collect_tuple()?;
-        end.checked_sub(start).map(Duration::from_nanos)
-    }
-
     /// If the cell runs the program in a Python environment, adds what that takes to `options`. It
     /// fails if the environment cannot be had on this machine.
     fn enter_python(&self, options: &mut RunOptions, cell: &Cell) -> anyhow::Result<()> {
@@ -578,41 +398,6 @@ impl<'a> Launcher<'a> {
     }
 }
 
-impl Streams {
-    /// Has a command print into new files, and gives it nothing to read.
-    pub fn of(command: &mut Command) -> std::io::Result<Self> {
-        let streams = Self {
-            stdout: tempfile::tempfile()?,
-            stderr: tempfile::tempfile()?,
-        };
-        command
-            .stdin(Stdio::null())
-            .stdout(streams.stdout.try_clone()?)
-            .stderr(streams.stderr.try_clone()?);
-        Ok(streams)
-    }
-
-    /// The last of standard output, followed by the last of standard error.
-    pub fn tails(&mut self) -> String {
-        let stdout = files::tail_of(&mut self.stdout);
-        let stderr = files::tail_of(&mut self.stderr);
-        format!("{stdout}\n{stderr}").trim().to_owned()
-    }
-
-    /// All that was printed, or `None` if either stream is too long to read.
-    fn read_all(&mut self) -> std::io::Result<Option<Printed>> {
-        let stdout_bytes = self.stdout.metadata()?.len();
-        let stderr_bytes = self.stderr.metadata()?.len();
-        if stdout_bytes.max(stderr_bytes) > files::LONGEST_LOG {
-            return Ok(None);
-        }
-        Ok(Some(Printed {
-            stdout: files::read_log(&mut self.stdout),
-            stderr: files::read_log(&mut self.stderr),
-        }))
-    }
-}
-
 /// Makes a temporary folder in the cache, if that can be done. A program's ranks on other machines
 /// may see the cache, though not this machine's TMPDIR.
 fn scratch_in_cache() -> Option<TempDir> {
@@ -620,16 +405,6 @@ fn scratch_in_cache() -> Option<TempDir> {
     let parent = store.cache_dir().join("builds/scratch");
     std::fs::create_dir_all(&parent).ok()?;
     tempfile::tempdir_in(parent).ok()
-}
-
-/// A shell line that runs `line` in the folder `start`, after the words `entrance`, which set its
-/// variables. It writes the time in nanoseconds to the file `stopwatch` before, and again after a
-/// success, so that the start-up of a wrapper around it is not timed.
-fn timed_from_within(line: &str, entrance: &str, start: &Path, stopwatch: &Path) -> String {
-    let line = quoted(line);
-    let start = quoted_path(start);
-    let file = quoted_path(stopwatch);
-    format!("cd {start} && date +%s%N >{file} && {entrance} sh -c {line} && date +%s%N >>{file}")
 }
 
 /// The reason to give for a run that has not ended within its `timeout`.
@@ -646,9 +421,4 @@ pub fn describe_failure(status: ExitStatus) -> String {
     } else {
         format!("failed ({status})")
     }
-}
-
-/// A path as one word for a shell.
-fn quoted_path(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
 }

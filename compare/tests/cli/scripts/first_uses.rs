@@ -1,0 +1,92 @@
+//! A script's `span` leaves out its waits before first uses, but never the time of its steps.
+
+use super::*;
+
+/// A step in which an operator always has the same sizes.
+const FIXED_OPERATOR: &str = "'push=aten::mm, op_id = 1, sizes = [[8, 64]]', 'cudaMemsetAsync'";
+
+/// Makes a lab whose script takes 20 steps, numbered by `n` from 0. Each waits for `pause`
+/// nanoseconds, makes the calls `before` its kernel of 10 µs, and then the calls `after` it. All
+/// three are Python expressions.
+fn stepping_lab(pause: &str, before: &str, after: &str) -> Lab {
+    let lab = script_lab("steps");
+    run_before_launching(
+        &lab,
+        &format!(
+            "steps, now = [], 0\n\
+             for n in range(20):\n    \
+                 now += {pause}\n    \
+                 steps += [{before}, f'at={{now}}', 'k:1:10000', {after}]\n    \
+                 now += 10000"
+        ),
+    );
+    lab
+}
+
+/// Checks that a longer wait in every step fails the gate, and that `span` leaves out only so many
+/// `first_uses` of those waits.
+#[track_caller]
+fn assert_slower_steps_fail(before: &str, after: &str, first_uses: u32) {
+    let report = stepping_lab("(100000 if slow else 90000)", before, after)
+        .run("run project --offline --gate --format json")
+        .exits(1)
+        .json();
+    let span = comparison(&report, "train", "span", "new/here");
+    assert_eq!(span["verdict"], "slower");
+    let waits = f64::from(20 - first_uses) * 100_000.0;
+    assert_near(&span["cell_value"], 9000.0 + 20.0 * 10_000.0 + waits, 1.0);
+}
+
+#[test]
+fn steps_count_though_each_has_new_sizes() {
+    // A generation grows by one token, and padded batches have any length.
+    for length in ["17 + n", "64 + n * 37 % 101"] {
+        let copy = format!(
+            "f'push=aten::copy_, op_id = 1, sizes = [[8, {{{length}}}]]', 'cudaMemsetAsync'"
+        );
+        assert_slower_steps_fail(&copy, "'pop'", 1);
+    }
+}
+
+#[test]
+fn steps_count_though_the_script_numbers_them() {
+    let in_nvtx_range = format!("f'push=iteration{{n}}', {FIXED_OPERATOR}");
+    assert_slower_steps_fail(&in_nvtx_range, "'pop', 'pop'", 1);
+    let in_record_function = "f'push=step_{n}, op_id = 1', 'cudaMemsetAsync'";
+    assert_slower_steps_fail(in_record_function, "'pop'", 1);
+}
+
+#[test]
+fn steps_count_though_each_instantiates_a_graph() {
+    assert_slower_steps_fail("'cudaGraphInstantiate'", "", 1);
+}
+
+#[test]
+fn steps_count_though_each_compiles_its_kernel_again() {
+    assert_slower_steps_fail("'compiled=fusion'", "", 8);
+}
+
+#[test]
+fn longer_first_uses_are_reported_and_do_not_gate() {
+    let pause = "(n == 0) * (8000000 if slow else 2000000)";
+    let lab = stepping_lab(pause, FIXED_OPERATOR, "'pop'");
+    lab.run("run project --offline --gate -o result.json")
+        .exits(0)
+        .says("is 209 µs in old/here, and 209 µs in new/here")
+        .says("first uses of kernels and operators: 2.00 ms, and 8.00 ms.");
+    let report = lab.json_report("report result.json");
+    assert_eq!(
+        report["programs"][0]["first_use_ns"],
+        serde_json::json!([2e6, 8e6])
+    );
+}
+
+#[test]
+fn unchanged_first_uses_are_left_to_the_long_report() {
+    let lab = stepping_lab("(n == 0) * 2000000", FIXED_OPERATOR, "'pop'");
+    lab.run("run project --offline --gate -o result.json")
+        .exits(0)
+        .stdout_lacks("first uses");
+    lab.run("report result.json --all")
+        .says("first uses of kernels and operators: 2.00 ms, and 2.00 ms.");
+}
