@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use model::files;
 use toolkits::{Network, Store};
 
 /// The cache's folder for bundles that were built without `-o`.
@@ -31,10 +32,13 @@ pub fn bundles_folder(store: &Store) -> Result<PathBuf> {
 }
 
 /// The place for a bundle that the user is to carry to a GPU machine. `digest` is of what was asked
-/// for, so that asking again replaces the bundle.
-pub fn bundle_to_carry(store: &Store, digest: &str) -> PathBuf {
+/// for, so that asking again replaces the bundle. The current folder counts too, since two projects
+/// may ask for the same in the same words.
+pub fn bundle_to_carry(store: &Store, digest: &str) -> Result<PathBuf> {
+    let here = std::env::current_dir()?;
+    let digest = files::digest([format!("{digest} {here:?}")]);
     let name = &digest[..BUNDLE_NAME_DIGITS];
-    store.cache_dir().join(BUNDLES).join(name)
+    Ok(store.cache_dir().join(BUNDLES).join(name))
 }
 
 /// The place for the journal of a search. `digest` is of its command, so that the same command

@@ -6,7 +6,8 @@ use host::progress::say;
 use host::shell::quoted;
 use itertools::Itertools;
 use model::bundle::Contents;
-use model::design::Design;
+
+use crate::exit::Exit;
 
 /// The error of a command that needs a GPU, on a machine that has none.
 pub const NO_GPU_HERE: &str = "cannot measure here; run this on the GPU machine";
@@ -22,10 +23,19 @@ pub fn say_build_failures(contents: &Contents) {
     }
 }
 
+/// How a command ends that has only built these contents. It fails if any of them did not build.
+pub fn exit_after_building(contents: &Contents) -> Exit {
+    if contents.failures().next().is_some() {
+        Exit::Failed
+    } else {
+        Exit::Done
+    }
+}
+
 /// Tells the user how to copy `bundle` to a GPU machine, and to run the executable in it there with
 /// the arguments in `command`.
 pub fn say_how_to_carry(bundle: &Bundle, command: &str) {
-    let targets = targets_phrase(&bundle.manifest.design);
+    let targets = targets_phrase(&bundle.manifest.contents);
     let needs = needs_phrase(&bundle.manifest.contents);
     let root = quoted(&bundle.root.to_string_lossy());
     say(format_args!(
@@ -44,20 +54,25 @@ pub fn say_how_to_carry(bundle: &Bundle, command: &str) {
     }
 }
 
-/// The words that follow "The bundle is built" to say for which GPUs. There are none if no cell has
-/// a toolchain.
-fn targets_phrase(design: &Design) -> String {
-    let targets = design
-        .cells
+/// The words that follow "The bundle is built" to say for which GPUs. They name what every binary
+/// holds, since a project may build for fewer architectures than its cell would.
+fn targets_phrase(contents: &Contents) -> String {
+    let binaries = contents.code.builds.iter().map(|build| &build.binary);
+    let with_device_code = binaries
+        .filter(|binary| !binary.targets.is_empty())
+        .collect_vec();
+    let Some((first, others)) = with_device_code.split_first() else {
+        return String::new();
+    };
+    let in_all = first
+        .targets
         .iter()
-        .filter_map(|cell| cell.toolchain.as_ref())
-        .flat_map(|toolchain| &toolchain.targets)
-        .unique()
+        .filter(|target| others.iter().all(|other| other.targets.contains(target)))
         .join(", ");
-    if targets.is_empty() {
+    if in_all.is_empty() {
         return String::new();
     }
-    format!(" for {targets} (--arch chooses)")
+    format!(" for {in_all} (--arch chooses)")
 }
 
 /// What a GPU machine needs to run these contents, in words.

@@ -17,7 +17,9 @@ use model::files;
 use model::glob::{any_reaches, reaches};
 use toolkits::Store;
 
-use crate::carry::{NO_GPU_HERE, quoted_for_ssh, say_build_failures, say_how_to_carry};
+use crate::carry::{
+    NO_GPU_HERE, exit_after_building, quoted_for_ssh, say_build_failures, say_how_to_carry,
+};
 use crate::exit::Exit;
 use crate::options::{
     Building, Comparing, FoundGpus, Measuring, check_one_gpu_for_search, has_own_code,
@@ -197,7 +199,7 @@ impl Remedy {
     fn build_to_carry(&self, plan: &Plan, store: &Store) -> Result<Exit> {
         let asked_for = (&plan.design, &plan.modules, &plan.programs);
         let digest = files::digest([format!("remedy {asked_for:?}")]);
-        let bundle = build::build(plan, store, &cache_paths::bundle_to_carry(store, &digest))?;
+        let bundle = build::build(plan, store, &cache_paths::bundle_to_carry(store, &digest)?)?;
         say_build_failures(&bundle.manifest.contents);
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(Exit::Failed);
@@ -211,7 +213,7 @@ impl Remedy {
             options += &format!(" --cell {}", quoted_for_ssh(cell));
         }
         say_how_to_carry(&bundle, &format!("remedy bundle{options} -o remedy.patch"));
-        Ok(Exit::Done)
+        Ok(exit_after_building(&bundle.manifest.contents))
     }
 }
 

@@ -17,7 +17,7 @@ use model::result::Verification;
 use model::stored::Stored;
 use toolkits::Store;
 
-use crate::carry::{NO_GPU_HERE, say_build_failures, say_how_to_carry};
+use crate::carry::{NO_GPU_HERE, exit_after_building, say_build_failures, say_how_to_carry};
 use crate::exit::Exit;
 use crate::options::{Building, Comparing, FoundGpus, Measuring, Reporting, has_own_code};
 use crate::{cache_paths, output};
@@ -134,16 +134,17 @@ impl Verify {
     fn build_to_carry(&self, plan: &Plan, store: &Store) -> Result<Exit> {
         let asked_for = (&plan.design, &plan.modules, &plan.programs);
         let digest = files::digest([format!("verify {asked_for:?}")]);
-        let bundle = build::build(plan, store, &cache_paths::bundle_to_carry(store, &digest))?;
+        let bundle = build::build(plan, store, &cache_paths::bundle_to_carry(store, &digest)?)?;
         say_build_failures(&bundle.manifest.contents);
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(Exit::Failed);
         }
         say("There is no GPU here, so no kernel was checked.");
         say_how_to_carry(&bundle, "verify bundle -o result.json");
-        if self.reporting.gate.is_some() {
+        let exit = exit_after_building(&bundle.manifest.contents);
+        if exit == Exit::Done && self.reporting.gate.is_some() {
             return Ok(Exit::Gate(judge::Outcome::Incomplete));
         }
-        Ok(Exit::Done)
+        Ok(exit)
     }
 }

@@ -111,7 +111,7 @@ impl Search<'_> {
         if is_bundle || self.supply.candidates.get(0).python.is_some() {
             return Err(no_gpu).context(NO_GPU_HERE);
         }
-        let folder = cache_paths::bundle_to_carry(self.store, digest);
+        let folder = cache_paths::bundle_to_carry(self.store, digest)?;
         let experiment = self.supply.to_carry(&folder)?;
         let Bisect {
             reporting, output, ..

@@ -12,7 +12,7 @@ use model::result::Record;
 use toolkits::Store;
 
 use super::MEASURE_COMMAND;
-use crate::carry::{say_build_failures, say_how_to_carry};
+use crate::carry::{exit_after_building, say_build_failures, say_how_to_carry};
 use crate::exit::Exit;
 use crate::options::{Building, Comparing, Limiting};
 use crate::output::print;
@@ -67,10 +67,7 @@ impl Build {
         if contents.has_anything_to_run() {
             say_how_to_carry(&bundle, MEASURE_COMMAND);
         }
-        if contents.failures().next().is_some() {
-            return Ok(Exit::Failed);
-        }
-        Ok(Exit::Done)
+        Ok(exit_after_building(contents))
     }
 }
 

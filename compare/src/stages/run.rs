@@ -94,7 +94,7 @@ impl Run {
     /// Builds a bundle in the cache, reports what can be said without timing it, and tells the user
     /// how to measure it on a GPU machine.
     fn build_to_carry(&self, plan: &Plan, store: &Store, no_gpu: &NoGpu) -> Result<Exit> {
-        let folder = cache_paths::bundle_to_carry(store, &digest_of(plan));
+        let folder = cache_paths::bundle_to_carry(store, &digest_of(plan))?;
         let experiment = Experiment::of(build::build(plan, store, &folder)?);
         let output = self.output.as_deref();
         if !needs_timing(&experiment) {

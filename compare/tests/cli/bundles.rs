@@ -96,6 +96,27 @@ fn with_no_gpu_a_run_builds_and_says_how_to_go_on() {
 }
 
 #[test]
+fn two_projects_that_ask_for_the_same_get_a_bundle_each() {
+    let lab = Lab::empty();
+    for project in ["one", "other"] {
+        let matrix = "[env]\nold = {}\nnew = { MODE = '1' }\n\
+                      [[programs]]\nname = 'app'\nrun = 'true'\ntrace = false";
+        lab.write(&format!("{project}/matrix.toml"), matrix);
+    }
+    let [one, other, again] = ["one", "other", "one"].map(|project| lab.run_in(project, "run"));
+    assert_ne!(one.bundle_to_copy(), other.bundle_to_copy());
+    assert_eq!(one.bundle_to_copy(), again.bundle_to_copy());
+}
+
+#[test]
+fn with_no_gpu_verify_fails_if_a_cell_does_not_build() {
+    let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_GPUS", 0);
+    lab.run("verify").exits(0);
+    let lab = lab.with_matrix_lines("[flags]\ndefault = '-DBROKEN_IN=13.0'");
+    lab.run("verify").exits(4).says("13.0: did not build");
+}
+
+#[test]
 fn a_dry_run_shows_cells_and_commands_and_builds_nothing() {
     let lab = Lab::mock(&["12.4"])
         .with_matrix_lines("[env]\ndefault = {}\neager = { CUDA_MODULE_LOADING = 'EAGER' }");

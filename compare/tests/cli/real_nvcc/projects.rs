@@ -501,3 +501,25 @@ fn a_character_that_a_shell_would_take_works_in_a_project_and_is_named_for_a_bar
         .exits(4)
         .says("nvcc may not take the $ in");
 }
+
+/// 13.0 has dropped sm_70, so its binary lacks that architecture, and no flag can bring it back.
+#[test]
+fn a_bundle_is_said_to_be_for_the_architectures_that_all_its_binaries_hold() {
+    let lab = Lab::real();
+    lab.write(
+        "p/k.cu",
+        "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n",
+    );
+    lab.write(
+        "p/Makefile",
+        "k:\n\tnvcc -gencode arch=compute_70,code=sm_70 -gencode arch=compute_90,code=sm_90 k.cu -o k\n",
+    );
+    lab.write(
+        "p/matrix.toml",
+        "toolkits = ['12.4', '13.0']\n[[programs]]\nname = 'k'\n",
+    );
+    lab.run("run p --all")
+        .says("The bundle is built for sm_90 (")
+        .says("in the build, there is no machine code for sm_70")
+        .stdout_lacks("--try=-gencode");
+}

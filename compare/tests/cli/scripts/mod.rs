@@ -379,6 +379,22 @@ fn init_drafts_the_python_axis_from_what_the_project_has() {
 }
 
 #[test]
+fn init_says_that_it_guessed_among_several_environments() {
+    let lab = Lab::empty();
+    for name in [
+        "requirements.txt",
+        "a/pyvenv.cfg",
+        "b/pyvenv.cfg",
+        "train.py",
+    ] {
+        lab.write(&format!("p/{name}"), "");
+    }
+    lab.run("init p").exits(0);
+    let matrix = lab.read("p/matrix.toml");
+    assert!(matrix.contains("now = \"a\"  # a guess"), "{matrix}");
+}
+
+#[test]
 fn init_drafts_environments_for_a_script_that_lists_no_requirements() {
     let lab = Lab::empty();
     lab.write("p/train.py", "import os\nfrom torch import nn\n");

@@ -24,9 +24,14 @@ const SCRIPT_HINTS: [&str; 3] = ["bench", "train", "main"];
 /// upgraded. `cuda-compare init` drafts it, so that the first comparison shows whether an upgrade
 /// is slower.
 pub(super) fn axis_table(folder: &Path) -> String {
-    let own_environment = names_in(folder)
-        .into_iter()
-        .find(|name| is_environment(&folder.join(name)));
+    let mut environments = names_in(folder);
+    environments.retain(|name| is_environment(&folder.join(name)));
+    let remark = if environments.len() > 1 {
+        "  # a guess: the folder has several environments"
+    } else {
+        ""
+    };
+    let own_environment = environments.into_iter().next();
     let requirements = requirements_file(folder);
     let now = match (own_environment, requirements) {
         (Some(name), _) => toml::Value::from(name).to_string(),
@@ -40,7 +45,7 @@ pub(super) fn axis_table(folder: &Path) -> String {
     };
     format!(
         "\n[python]  # the first is the baseline\n\
-         now = {now}\n\
+         now = {now}{remark}\n\
          upgraded = {{ from = \"now\", install = [\"--upgrade\", \"{upgraded}\"] }}  # a guess: name what you mean to upgrade\n"
     )
 }

@@ -6,6 +6,7 @@ use judge::Judgement;
 use judge::explain::{Findings, KernelRow};
 use model::bundle::Library;
 use model::code::{Diff, names};
+use model::result::Verification;
 
 use super::case::{Case, Origin};
 
@@ -45,10 +46,14 @@ impl<'a> Changes<'a> {
 }
 
 /// The names of the kernels that the reported benchmark runs, so that a bug report shows only their
-/// code. It is `None` if that is not known.
+/// code. If some are wrong, only those count. It is `None` if the kernels are not known.
 fn kernels_run(case: &Case) -> Option<Vec<String>> {
     if let Some(kernel) = case.origin.kernel() {
         return Some(vec![kernel.into()]);
+    }
+    let wrong = wrong_kernels(case);
+    if !wrong.is_empty() {
+        return Some(wrong);
     }
     let Origin::Library { library, .. } = case.origin else {
         return None;
@@ -64,6 +69,20 @@ fn kernels_run(case: &Case) -> Option<Vec<String>> {
         return None;
     }
     Some(launched)
+}
+
+/// The names of the reported benchmark's kernels that compute something else after the change.
+fn wrong_kernels(case: &Case) -> Vec<String> {
+    let Some(benchmark) = case.benchmark() else {
+        return Vec::new();
+    };
+    benchmark
+        .verifications
+        .iter()
+        .filter(|verification| case.compares(&verification.baseline, &verification.cell))
+        .flat_map(Verification::wrong_kernels)
+        .map(|check| check.kernel.clone())
+        .collect()
 }
 
 /// Whether all of a library's sources are the tool's own, and none is the user's.

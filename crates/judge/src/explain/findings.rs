@@ -381,6 +381,10 @@ impl Cause {
             None if self.standing == Standing::Confirmed => {
                 format!("{cells}, confirmed in the code of {subject}: {evidence}.")
             }
+            // Its evidence says what follows, which may be worse than lost time.
+            None if self.kind == CauseKind::NoMachineCode => {
+                format!("{cells}, in {subject}, {evidence}.")
+            }
             None => format!("{cells}, likely to cost time in {subject}: {evidence}."),
         };
         match &self.advice {

@@ -1,7 +1,7 @@
 //! Tests how timings, limits and trials shape the findings.
 
 use itertools::Itertools;
-use model::code::{Code, Kernel, Trial, figure};
+use model::code::{Binary, Code, Kernel, Trial, figure};
 use model::cuda::Target;
 use model::metric::Metric;
 
@@ -67,6 +67,28 @@ fn what_moved_comes_before_what_changed_most() {
             .sentence
             .contains("the machine code of still is identical")
     );
+}
+
+#[test]
+fn a_cause_names_its_architectures_unless_it_is_on_all_of_them() {
+    let archs = ["sm_80", "sm_90"].map(|name| name.parse().unwrap());
+    let binary = |spill_bytes: [u32; 2]| Binary {
+        targets: archs.map(Target::MachineCode).into(),
+        kernels: (archs.into_iter().zip(spill_bytes))
+            .map(|(arch, bytes)| Kernel {
+                arch,
+                ..kernel("k", 32, bytes)
+            })
+            .collect(),
+        ..Binary::default()
+    };
+    let evidence = |spill_bytes| {
+        let scene = Scene::of_binaries([("old", binary([0, 0])), ("new", binary(spill_bytes))]);
+        scene.explain().causes[0].evidence.clone()
+    };
+    let spills = "spills appeared (spill stores 0 → 900 bytes, at 32 registers)";
+    assert_eq!(evidence([900, 0]), format!("{spills}, on sm_80"));
+    assert_eq!(evidence([900, 900]), spills);
 }
 
 #[test]

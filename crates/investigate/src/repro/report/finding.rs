@@ -149,6 +149,10 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
     let rows = case.comparisons.iter().copied().map(comparison_cells);
     blocks.push(table(header, rows));
     blocks.push(list(doubts(case)));
+    let rounds = worst.rounds();
+    if rounds == 0 {
+        return blocks;
+    }
 
     let method = if matches!(case.origin, Origin::Program { .. }) {
         "The builds ran in random order."
@@ -156,7 +160,6 @@ pub fn expected_and_observed(case: &Case) -> Vec<String> {
         "Times are per operation. Launch overhead is the host's time to enqueue a batch while a spinning \
          kernel holds the stream; execution time is what CUDA events read once it lets go."
     };
-    let rounds = worst.rounds();
     blocks.push(format!(
         "{method} Intervals are at 95% or more, over {rounds} rounds, each with a fresh process of each build."
     ));

@@ -1,7 +1,7 @@
 //! The rules that recognise a likely cause in a whole build.
 
 use model::code::matching::View;
-use model::cuda::Target;
+use model::cuda::{Arch, Target, known_archs};
 use model::quantity::some_of;
 
 use super::{CellBinary, Sign};
@@ -67,7 +67,7 @@ fn no_machine_code(bad: CellBinary, view: View) -> Option<Sign> {
         format!("there is machine code for {gpu}, so the driver need not compile PTX"),
         Advice::Look(format!("That takes a toolkit that knows {gpu}.")),
     );
-    if may_know_the_gpu(bad) {
+    if may_know_the_gpu(bad, gpu) {
         let flag = format!("-gencode=arch=compute_{sm},code=sm_{sm}", sm = gpu.sm);
         sign.advice = Advice::Flag {
             flag,
@@ -77,12 +77,16 @@ fn no_machine_code(bad: CellBinary, view: View) -> Option<Sign> {
     Some(sign)
 }
 
-/// Whether a build's toolkit may be able to make machine code for the GPU. One that was planned to
-/// make only PTX is taken to be too old for it. Advice to add `-gencode` would be of no use there.
-fn may_know_the_gpu(build: CellBinary) -> bool {
+/// Whether a build's toolkit may be able to make machine code for the GPU. It is not if its release
+/// is known to lack the GPU, or if it was planned to make only PTX. Advice to add `-gencode` would
+/// be of no use there.
+fn may_know_the_gpu(build: CellBinary, gpu: Arch) -> bool {
     let Some(toolchain) = build.cell.and_then(|cell| cell.toolchain.as_ref()) else {
         return true;
     };
+    if known_archs(toolchain.compiler).is_some_and(|archs| !archs.contains(&gpu.sm)) {
+        return false;
+    }
     toolchain
         .targets
         .iter()

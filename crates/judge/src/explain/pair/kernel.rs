@@ -90,6 +90,7 @@ impl<'a> PairAnalysis<'a> {
             self.causes.push(SizedCause {
                 cause,
                 size_of_change: size_of_change(&old_kernel.figures, &new_kernel.figures),
+                arch: Some(new_kernel.arch),
             });
         }
     }
@@ -167,6 +168,7 @@ impl<'a> PairAnalysis<'a> {
                     self.causes.push(SizedCause {
                         cause,
                         size_of_change,
+                        arch: Some(new.kernel.arch),
                     });
                 }
             }

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use model::cell::CellId;
 use model::code::matching::{self, View};
 use model::code::{Build, Code, Kernel};
+use model::cuda::Arch;
 use model::design::{Design, Pair};
 use model::metric::Metric;
 use model::quantity::some_of;
@@ -82,6 +83,8 @@ impl Direction {
 struct SizedCause {
     cause: Cause,
     size_of_change: i64,
+    /// The architecture of the kernel that has it. A cause in a whole build has none.
+    arch: Option<Arch>,
 }
 
 /// Records that a benchmark launches a kernel.
@@ -285,6 +288,7 @@ impl<'a> PairAnalysis<'a> {
                 // This key ranks causes by how much a kernel's figures changed, and a build has
                 // none.
                 size_of_change: 0,
+                arch: None,
             });
         }
     }

@@ -8,17 +8,23 @@ use itertools::Itertools;
 use model::cell::CellId;
 use model::quantity::{count, some_of};
 
-use super::PairAnalysis;
+use super::{PairAnalysis, SizedCause};
 use crate::explain::findings::Triage;
 use crate::explain::findings::{Cause, CauseKind, Findings, KernelRow, PairSummary, Unexplained};
 use crate::explain::timing::{KernelTiming, Rank};
 use crate::rule::Verdict;
+
+/// What a cause has in common with its repeats in other architectures and binaries.
+fn identity(cause: &Cause) -> (CauseKind, Option<String>, bool) {
+    (cause.kind, cause.kernel.clone(), cause.improved)
+}
 
 impl PairAnalysis<'_> {
     /// Completes the findings on a pair of cells once all its kernels are compared, and returns
     /// them. Only now can it tell which changes in time no cause explains, and sum the pair up for
     /// the report.
     pub(super) fn finish(mut self) -> Findings {
+        self.name_architectures();
         self.remove_repeats();
         self.findings.unexplained = self
             .timings
@@ -37,6 +43,28 @@ impl PairAnalysis<'_> {
         self.findings
     }
 
+    /// Adds to a cause's evidence on which architectures it was found, if the kernel was compared
+    /// on others too. It may not concern the user's GPU at all.
+    fn name_architectures(&mut self) {
+        let rows = self.findings.kernels.iter();
+        let compared = rows.map(|row| (&row.name, row.arch)).unique();
+        let archs_compared = compared.counts_by(|(name, _)| name);
+        let archs_found = self
+            .causes
+            .iter()
+            .filter_map(|sized| Some((identity(&sized.cause), sized.arch?)))
+            .unique()
+            .into_group_map();
+        for SizedCause { cause, .. } in &mut self.causes {
+            if let Some(kernel) = &cause.kernel
+                && let Some(found) = archs_found.get(&identity(cause))
+                && archs_compared.get(kernel) > Some(&found.len())
+            {
+                cause.evidence += &format!(", on {}", some_of(found));
+            }
+        }
+    }
+
     /// Keeps one of each cause and of each unmatched kernel, which architectures and binaries
     /// repeat. Of a cause, the worst case is kept.
     fn remove_repeats(&mut self) {
@@ -49,7 +77,7 @@ impl PairAnalysis<'_> {
                 )
             })
             .map(|sized| sized.cause)
-            .unique_by(|cause| (cause.kind, cause.kernel.clone(), cause.improved))
+            .unique_by(identity)
             .collect();
         self.findings.unmatched = mem::take(&mut self.findings.unmatched)
             .into_iter()
