@@ -19,7 +19,7 @@ const UNBUILT_PREFIX: &str = "did not build: ";
 /// How the reason starts if a build failed for what its machine lacks.
 pub const NOT_BUILT_PREFIX: &str = "was not built on this machine: ";
 /// A line of a build's output reports an error if it has one of these, in any case.
-const ERROR_SIGNS: [&str; 13] = [
+const ERROR_SIGNS: [&str; 15] = [
     "error:",
     "error #",
     "error[",
@@ -32,6 +32,8 @@ const ERROR_SIGNS: [&str; 13] = [
     "cannot find -l",
     "ld: cannot ",
     "no rule to make target",
+    "make: invalid option",
+    "make: unrecognized option",
     ".  stop.",
 ];
 /// With one of these, a build system says only that a command has failed, and not why.
@@ -304,6 +306,10 @@ mod tests {
                 "make: *** No targets. Stop.",
             ),
             ("make: *** [all] Error 1", "make: *** [all] Error 1"),
+            (
+                "make: invalid option -- 'D'\nUsage: make\nReport bugs to us",
+                "make: invalid option -- 'D'",
+            ),
         ] {
             let reason = Problem::of_build("make", printed).reason();
             assert_eq!(reason, format!("did not build: {cause}"));
