@@ -99,8 +99,9 @@ fn with_no_gpu_a_run_builds_and_says_how_to_go_on() {
 fn two_projects_that_ask_for_the_same_get_a_bundle_each() {
     let lab = Lab::empty();
     for project in ["one", "other"] {
-        let matrix = "[env]\nold = {}\nnew = { MODE = '1' }\n\
-                      [[programs]]\nname = 'app'\nrun = 'true'\ntrace = false";
+        let matrix = "[[programs]]\nname = 'app'\nexecutables = { old = 'a', new = 'b' }";
+        lab.write_script(&format!("{project}/a"), "echo a");
+        lab.write_script(&format!("{project}/b"), "echo b");
         lab.write(&format!("{project}/matrix.toml"), matrix);
     }
     let [one, other, again] = ["one", "other", "one"].map(|project| lab.run_in(project, "run"));
