@@ -55,7 +55,7 @@ fn one_wrong_word_in_a_late_launch_fails_the_gate_and_is_blamed_on_the_compiler(
     lab.run("verify bundle --gate -o result.json")
         .exits(1)
         .says("`step` computes something else under 13.0 than under 12.9")
-        .says("after launch 9, element 7 of an allocation of 8000 bytes is 5, against 1413831491")
+        .says("it gives 5 instead of 1413831491 (element 7 of an allocation of 8000 bytes, after launch 9;")
         .says("The compiler of 13.0 is at fault: without optimisation, its PTX gives the result of 12.9");
     let found = finding(&lab, "report result.json");
     assert_eq!(found["result"], "material");

@@ -241,7 +241,8 @@ impl fmt::Display for Buffer {
 }
 
 impl fmt::Display for Difference {
-    /// Writes, for example, "after launch 3, element 7 of argument 2 is 5, against 4 (9 differ)".
+    /// Writes, for example, "it gives 5 instead of 4 (element 7 of argument 2, after launch 3; 9
+    /// elements differ)".
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self {
             launch,
@@ -258,8 +259,8 @@ impl fmt::Display for Difference {
         };
         write!(
             formatter,
-            "after launch {launch}, element {element} of {buffer} is {actual}, against {expected} \
-             ({extent})"
+            "it gives {actual} instead of {expected} (element {element} of {buffer}, after launch \
+             {launch}; {extent})"
         )
     }
 }

@@ -45,7 +45,7 @@ pub fn render(kernel: &WrongKernel, printed: &str, with_data: bool) -> String {
     let mut blocks = vec![
         format!("# {}", escape(&summary(kernel))),
         escape(&format!(
-            "In the program, {}. {}",
+            "When the program launches the kernel, {}. {}",
             kernel.difference_from_right(),
             kernel.blame
         )),

@@ -31,7 +31,9 @@ pub fn step(report: &Report, scope: &Scope) -> Option<String> {
     }
     let is_cut_short = |run: &Run| matches!(run.ending, Ending::Interrupted | Ending::Unfinished);
     if report.gate.outcome == Outcome::Incomplete && report.runs().any(is_cut_short) {
-        return Some("Give the same command again. With `-o FILE --resume`, it goes on from the rounds in that file.".into());
+        return Some(
+            "Measure again. If this run had `-o FILE`, add `--resume` to keep its rounds.".into(),
+        );
     }
     match report.gate.outcome {
         Outcome::Pass => after_pass(report, scope),
