@@ -92,7 +92,7 @@ fn a_run_compiles_the_advice_on_a_slowdown_and_keeps_it_in_its_result() {
     let lab = simulator_lab(CROWDED_MATRIX, SOLVER_SOURCE);
     // Only a binary with PTX can be compiled again.
     lab.replace_in("matrix.toml", "code=sm_90", "code=[sm_90,compute_90]");
-    let advice = "Give it __launch_bounds__(256, 1): compiled so";
+    let advice = "Give it __launch_bounds__(256, 1). A trial build shows";
     lab.run("run --floor wall=1h -o result.json").says(advice);
     lab.run("report result.json").says(advice);
 }
@@ -113,7 +113,7 @@ fn advice_on_two_binaries_is_compiled_from_their_ptx_or_not_given() {
     build("13.0", "[sm_90,compute_90]", "with-ptx");
     build("13.0", "sm_90", "without-ptx");
     lab.run("explain old with-ptx")
-        .says("Give it __launch_bounds__(128, 8): compiled so");
+        .says("Give it __launch_bounds__(128, 8). A trial build shows");
     lab.run("explain old without-ptx")
         .says("No advice could be compiled, since the binary lacks the kernel's PTX.")
         .stdout_lacks("__launch_bounds__");

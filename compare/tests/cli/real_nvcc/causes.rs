@@ -130,7 +130,7 @@ fn lost_fast_math_is_not_taken_for_the_doubles_of_its_slow_path() {
 fn a_kernel_with_launch_bounds_is_judged_at_them_and_gets_advice_that_can_work() {
     explain("hop.cu --toolkits 12.9,13.0 --try=-maxrregcount=64")
         .says("assuming blocks of 128")
-        .says("Give it __launch_bounds__(128, 8): compiled so")
+        .says("Give it __launch_bounds__(128, 8). A trial build shows")
         .says("ptxas lets __launch_bounds__ overrule that flag")
         .stdout_lacks("--try=");
 }
