@@ -5,7 +5,8 @@ use host::executable;
 use host::progress::say;
 use host::shell::quoted;
 use itertools::Itertools;
-use model::bundle::Contents;
+use model::bundle::{Contents, Manifest};
+use model::result::Record;
 
 use crate::exit::Exit;
 
@@ -13,13 +14,29 @@ use crate::exit::Exit;
 pub const NO_GPU_HERE: &str = "cannot measure here; run this on the GPU machine";
 
 /// Prints each distinct reason for which something was not built in a cell, with the build's log.
-pub fn say_build_failures(contents: &Contents) {
-    for (cell, problem) in contents.failures().unique() {
+/// That includes the architectures that a toolkit has refused.
+pub fn say_build_failures(manifest: &Manifest) {
+    for (cell, problem) in manifest.contents.failures().unique() {
         say(format_args!(
             "error: {cell}: {}\n{}",
             problem.reason(),
             problem.log()
         ));
+    }
+    say_dropped_architectures(manifest);
+}
+
+/// Prints a note for each project that was built only by leaving out architectures that it asks for
+/// and that a toolkit does not know.
+fn say_dropped_architectures(manifest: &Manifest) {
+    let record = Record {
+        contents: manifest.contents.clone(),
+        ..Record::new(manifest.design.clone())
+    };
+    for obstacle in judge::Readiness::of(&[record]).obstacles {
+        if obstacle.built_without {
+            say(format_args!("note: {}", obstacle.sentence()));
+        }
     }
 }
 

@@ -135,7 +135,7 @@ impl Verify {
         let asked_for = (&plan.design, &plan.modules, &plan.programs);
         let digest = files::digest([format!("verify {asked_for:?}")]);
         let bundle = build::build(plan, store, &cache_paths::bundle_to_carry(store, &digest)?)?;
-        say_build_failures(&bundle.manifest.contents);
+        say_build_failures(&bundle.manifest);
         if !bundle.manifest.contents.has_anything_to_run() {
             return Ok(Exit::Failed);
         }

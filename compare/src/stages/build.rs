@@ -5,10 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use build::snapshot::Audience;
 use clap::Args;
-use host::progress::say;
 use launch_probe::driver;
-use model::bundle::Manifest;
-use model::result::Record;
 use toolkits::Store;
 
 use super::MEASURE_COMMAND;
@@ -62,25 +59,10 @@ impl Build {
 
         let bundle = build::build(&plan, store, output)?;
         let contents = &bundle.manifest.contents;
-        say_build_failures(contents);
-        say_dropped_architectures(&bundle.manifest);
+        say_build_failures(&bundle.manifest);
         if contents.has_anything_to_run() {
             say_how_to_carry(&bundle, MEASURE_COMMAND);
         }
         Ok(exit_after_building(contents))
-    }
-}
-
-/// Prints a note for each project that was built only by leaving out architectures that it asks for
-/// and that a toolkit does not know.
-fn say_dropped_architectures(manifest: &Manifest) {
-    let record = Record {
-        contents: manifest.contents.clone(),
-        ..Record::new(manifest.design.clone())
-    };
-    for obstacle in judge::Readiness::of(&[record]).obstacles {
-        if obstacle.built_without {
-            say(format_args!("note: {}", obstacle.sentence()));
-        }
     }
 }

@@ -522,4 +522,5 @@ fn a_bundle_is_said_to_be_for_the_architectures_that_all_its_binaries_hold() {
         .says("The bundle is built for sm_90 (")
         .says("in the build, there is no machine code for sm_70")
         .stdout_lacks("--try=-gencode");
+    lab.run("verify p").says("nvcc rejects compute_70");
 }
