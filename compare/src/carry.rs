@@ -6,6 +6,7 @@ use host::progress::say;
 use host::shell::quoted;
 use itertools::Itertools;
 use model::bundle::{Contents, Manifest};
+use model::quantity::some_of;
 use model::result::Record;
 
 use crate::exit::Exit;
@@ -62,6 +63,15 @@ pub fn say_how_to_carry(bundle: &Bundle, command: &str) {
          ssh GPU_MACHINE bundle/{} {command}",
         executable::NAME
     ));
+    let failures = bundle.manifest.contents.failures();
+    let failed_cells = failures.map(|(cell, _)| cell).unique().collect_vec();
+    if !failed_cells.is_empty() {
+        say(format_args!(
+            "But what failed to build under {} is not in the bundle, and cannot be compared. Mend \
+             that first.",
+            some_of(failed_cells)
+        ));
+    }
     if let Some(cpu) = &bundle.manifest.cpu {
         say(format_args!(
             "It was compiled for this CPU alone ({}), as by -march=native. The GPU machine's must \

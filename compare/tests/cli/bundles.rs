@@ -114,7 +114,10 @@ fn with_no_gpu_verify_fails_if_a_cell_does_not_build() {
     let lab = Lab::mock(&["12.4", "13.0"]).with_env("MOCK_GPUS", 0);
     lab.run("verify").exits(0);
     let lab = lab.with_matrix_lines("[flags]\ndefault = '-DBROKEN_IN=13.0'");
-    lab.run("verify").exits(4).says("13.0: did not build");
+    lab.run("verify")
+        .exits(4)
+        .says("13.0: did not build")
+        .says("what failed to build under 13.0 is not in the bundle");
 }
 
 #[test]

@@ -523,4 +523,6 @@ fn a_bundle_is_said_to_be_for_the_architectures_that_all_its_binaries_hold() {
         .says("in the build, there is no machine code for sm_70")
         .stdout_lacks("--try=-gencode");
     lab.run("verify p").says("nvcc rejects compute_70");
+    lab.run("run p --dry-run")
+        .says("A project that names its own keeps those");
 }

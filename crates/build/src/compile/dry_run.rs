@@ -25,6 +25,12 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
     let cells = &plan.design.cells;
     let mut lines = vec![comment(&format!("{}:", count(cells.len(), "cell")))];
     lines.extend(cells.iter().map(|cell| comment(&cell_line(cell, plan))));
+    let mut tools = plan.variants.iter().flat_map(|variant| &variant.tools);
+    if !plan.programs.is_empty() && tools.any(|tools| tools.targets_are_guessed) {
+        lines.push(comment(
+            "These architectures are defaults. A project that names its own keeps those.",
+        ));
+    }
     let cache = store.cache_dir();
     if plan.revisions().is_empty() {
         lines.extend(builds(plan, &Snapshots::new(cache, None), store)?);
