@@ -6,12 +6,14 @@ use serde_json::Value;
 use crate::support::*;
 
 /// Returns a script that makes a copy of 6 to 11 ms, and then launches `kernel`. To stand in for
-/// chance, the copy's length follows a count of the script's traced runs, which moves it by
-/// `stride` steps each time. The count is kept in the file `$COUNT.{cell}`.
-fn noisy_copy_script(cell: &str, stride: u32, kernel: &str) -> String {
+/// chance, the copy's length moves by `stride` steps in each round. The script tells the round by
+/// counting its traced runs in the file `$COUNT.{cell}`. Runs of one round differ by only 0.1 ms.
+fn noisy_copy_script(cell: &str, runs_per_round: u32, stride: u32, kernel: &str) -> String {
     format!(
         "test -n \"$CUDA_INJECTION64_PATH\" || exit 0\necho >>\"$COUNT.{cell}\"\n\
-         gpu peer=$((6000000 + $(wc -l <\"$COUNT.{cell}\") * {stride} % 11 * 500000)) {kernel}"
+         run=$(($(wc -l <\"$COUNT.{cell}\") - 1))\n\
+         step=$(((run / {runs_per_round} + 1) * {stride} % 11))\n\
+         gpu peer=$((6000000 + step * 500000 + run % {runs_per_round} * 100000)) {kernel}"
     )
 }
 
@@ -20,8 +22,9 @@ fn noisy_copy_script(cell: &str, stride: u32, kernel: &str) -> String {
 /// noise keeps the total undecided, which tests what the gate does when it cannot yet rule out a
 /// slowdown.
 fn mostly_copies(new_kernel: &str) -> Lab {
-    let old = noisy_copy_script("old", 4, "sort:10:150000");
-    let new = noisy_copy_script("new", 7, new_kernel);
+    // The control runs the old script too. Which of the two goes first must hardly matter.
+    let old = noisy_copy_script("old", 2, 8, "sort:10:150000");
+    let new = noisy_copy_script("new", 1, 7, new_kernel);
     solver_lab(&old, &new).with_env_path("COUNT", "count")
 }
 
