@@ -33,7 +33,7 @@ pub fn bundles_folder(store: &Store) -> Result<PathBuf> {
 
 /// The place for a bundle that the user is to carry to a GPU machine. `digest` is of what was asked
 /// for, so that asking again replaces the bundle. The current folder counts too, since two projects
-/// may ask for the same in the same words.
+/// may have identical matrices.
 pub fn bundle_to_carry(store: &Store, digest: &str) -> Result<PathBuf> {
     let here = std::env::current_dir()?;
     let digest = files::digest([format!("{digest} {here:?}")]);

@@ -381,7 +381,7 @@ impl Cause {
             None if self.standing == Standing::Confirmed => {
                 format!("{cells}, confirmed in the code of {subject}: {evidence}.")
             }
-            // Its evidence says what follows, which may be worse than lost time.
+            // Such a build may not run at all, so "likely to cost time" would understate it.
             None if self.kind == CauseKind::NoMachineCode => {
                 format!("{cells}, in {subject}, {evidence}.")
             }

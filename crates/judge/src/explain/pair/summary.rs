@@ -43,8 +43,8 @@ impl PairAnalysis<'_> {
         self.findings
     }
 
-    /// Adds to a cause's evidence on which architectures it was found, if the kernel was compared
-    /// on others too. It may not concern the user's GPU at all.
+    /// If a cause shows on only some of a kernel's architectures, adds their names to its evidence.
+    /// The user can then tell whether it concerns their GPU.
     fn name_architectures(&mut self) {
         let rows = self.findings.kernels.iter();
         let compared = rows.map(|row| (&row.name, row.arch)).unique();
