@@ -27,6 +27,7 @@ const TRACER_SOURCES: &[&str] = &[
     "tracer/placement.c",
     "tracer/ranges.c",
     "tracer/ranks.c",
+    "tracer/records.c",
     "tracer/capture.c",
     "tracer/capture_graph.c",
     "tracer/capture_launch.c",
@@ -41,6 +42,7 @@ const TRACER_SOURCES: &[&str] = &[
     "tracer/memory_ledger.c",
     "tracer/nvtx.c",
     "tracer/seen.c",
+    "tracer/steps.c",
     "tracer/warm_up.c",
     "tracer/witness.c",
 ];

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "loads.h"
 
@@ -210,24 +211,37 @@ void charge_range(uint32_t range, uint64_t nanoseconds) {
   pthread_mutex_unlock(&lock);
 }
 
-/* Writes to the trace how often each NVTX range was entered since the last call, and its GPU time,
- * followed by its name and those of the ranges around it. Returns how many writes failed. */
-int write_ranges(int file) {
-  int lost = 0;
+/* Prints how often each NVTX range was entered since the last call, and its GPU time, followed by
+ * its name and those of the ranges around it. */
+static void print_ranges(FILE* lines) {
   pthread_mutex_lock(&lock);
   for (uint32_t number = 1; number < range_count; ++number) {
     struct Range* range = &ranges[number];
     if (!range->entries && !range->nanoseconds) continue;
-    lost += dprintf(file, "range\t%" PRIu64 "\t%" PRIu64, range->entries, range->nanoseconds) < 0;
+    fprintf(lines, "range\t%" PRIu64 "\t%" PRIu64, range->entries, range->nanoseconds);
     for (uint32_t outer = number; outer != 0; outer = ranges[outer].parent) {
-      lost += dprintf(file, "\t%s", ranges[outer].name) < 0;
+      fprintf(lines, "\t%s", ranges[outer].name);
     }
-    lost += dprintf(file, "\n") < 0;
+    fputc('\n', lines);
     range->entries = 0;
     range->nanoseconds = 0;
   }
   pthread_mutex_unlock(&lock);
-  return lost;
+}
+
+/* The lines are gathered in memory first. The program cannot enter a range while they are printed,
+ * and thousands of small writes would stall it for milliseconds. */
+int write_ranges(int file) {
+  char* text = NULL;
+  size_t bytes = 0;
+  FILE* lines = open_memstream(&text, &bytes);
+  if (!lines) return 1;
+  print_ranges(lines);
+  int has_failed = ferror(lines) != 0;
+  has_failed |= fclose(lines) != 0;
+  has_failed |= bytes > 0 && write(file, text, bytes) != (ssize_t)bytes;
+  free(text);
+  return has_failed;
 }
 
 /* Follows an NVTX push, so that the GPU work that this thread launches next is put down to the

@@ -48,6 +48,6 @@ uint32_t range_around(uint32_t range);
 /* Adds the time of some work on the GPU to the range that launched it. */
 void charge_range(uint32_t range, uint64_t nanoseconds);
 
-/* Writes a `range` line for each range that was entered or charged since the last call. Returns how
- * many writes failed. */
+/* Writes a `range` line for each range that was entered or charged since the last call. Returns 1
+ * if that failed, and else 0. */
 int write_ranges(int file);

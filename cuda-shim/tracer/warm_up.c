@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "hash.h"
 #include "loads.h"
 #include "ranges.h"
 #include "seen.h"
@@ -15,8 +16,8 @@
 /* Compilers such as XLA give one name to kernels of several modules, each of which has a first use.
  * More kernels of one name than this are taken to be compiled again for each step. */
 enum { kMostKernelsOfOneName = 8 };
-
-static const uint64_t kEmptyHash = 0xcbf29ce484222325u;
+/* An operator that loads code more often than this is taken to do so for each step. */
+enum { kMostLoadsOfOneOperator = 8 };
 
 static atomic_uint stretch;
 
@@ -27,34 +28,48 @@ static int is_wanted(void) {
   return answer;
 }
 
-/* Mixes one more value into a hash, as FNV-1a does. */
-static uint64_t mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001b3u; }
+int tells_warm_up_from_steps(void) { return is_wanted() && !is_serving(); }
+
+/* Notes that `key` has been met again, and returns whether it has been so at most `most` times. */
+static int is_among_first(struct Seen* seen, uint64_t key, int most) {
+  for (int number = 0; number < most; ++number) {
+    if (is_first_sight(seen, mix(key, number))) return 1;
+  }
+  return 0;
+}
 
 /* Whether this is the first launch of a kernel, which may follow a pause for compiling or loading.
  * Each loaded kernel has its name at an address of its own. */
 static int is_new_kernel(const char* name) {
   static struct Seen addresses, namesakes;
-  if (!is_first_sight(&addresses, (uintptr_t)name)) return 0;
-  uint64_t hash = kEmptyHash;
-  for (const char* letter = name; *letter; ++letter) hash = mix(hash, *letter);
-  for (int number = 0; number < kMostKernelsOfOneName; ++number) {
-    if (is_first_sight(&namesakes, mix(hash, number))) return 1;
-  }
-  return 0;
+  return is_first_sight(&addresses, (uintptr_t)name) &&
+         is_among_first(&namesakes, hash_of_text(name), kMostKernelsOfOneName);
 }
 
-/* Whether this thread's present operator is being used for the first time. Digits in its name are
- * ignored, since a script may number its steps, as in `record_function("step_7")`. */
-static int is_in_new_operator(void) {
-  static struct Seen ranges, names;
-  const uint32_t range = operator_of(place_now().range);
-  if (!is_first_sight(&ranges, range)) return 0;
-  /* The range's name is "@NAME@[SIZES]". */
+/* The hash of the name of an operator's range, which is "@NAME@[SIZES]". Digits are ignored, since
+ * a script may number its steps, as in `record_function("step_7")`. */
+static uint64_t hash_of_operator(uint32_t range) {
   uint64_t hash = kEmptyHash;
   for (const char* letter = name_of_range(range) + 1; *letter && *letter != '@'; ++letter) {
     if (!isdigit((unsigned char)*letter)) hash = mix(hash, *letter);
   }
-  return is_first_sight(&names, hash);
+  return hash;
+}
+
+/* Whether this thread's present operator is being used for the first time. */
+static int is_in_new_operator(void) {
+  static struct Seen ranges, names;
+  const uint32_t range = operator_of(place_now().range);
+  return is_first_sight(&ranges, range) && is_first_sight(&names, hash_of_operator(range));
+}
+
+/* Whether this call is one of the first in which an operator loads code. cuDNN compiles and loads a
+ * kernel after the operator's first work, and then clears memory before it launches that kernel. */
+static int is_first_load_of_operator(const struct CallSite* site) {
+  static struct Seen loads;
+  if (!strstr(site->function, "ModuleLoad") && !strstr(site->function, "LibraryLoad")) return 0;
+  const uint32_t range = operator_of(place_now().range);
+  return range && is_among_first(&loads, hash_of_operator(range), kMostLoadsOfOneOperator);
 }
 
 /* Whether this call instantiates the process's first graph. A library whose cache of graphs misses
@@ -77,16 +92,16 @@ int ends_a_trial(const struct CallSite* site) {
 
 /* Numbers the stretches of a script's run between its pauses for compiling, loading and tuning, and
  * starts a new one if this call ends such a pause. Idle time counts only within a stretch, so
- * warm-up is not taken for a slowdown. A server has had a whole load to warm up. */
+ * warm-up is not taken for a slowdown. */
 uint32_t stretch_of(int domain, const struct CallSite* site) {
-  if (!is_wanted() || is_serving()) return 0;
+  if (!tells_warm_up_from_steps()) return 0;
   const int is_kernel = domain == kDomainDriver && strstr(site->function, "LaunchKernel");
   /* An operator's first work may be a copy, or a kernel that another has launched before. */
   const int is_work =
       is_kernel || strstr(site->function, "Memcpy") || strstr(site->function, "Memset");
   const int is_new_operator = is_work && is_in_new_operator();
   const int follows_pause = (is_kernel && is_new_kernel(site->symbol)) || is_new_operator ||
-                            is_first_graph(site) || ends_a_trial(site) ||
-                            is_tuning(place_now().range);
+                            is_first_load_of_operator(site) || is_first_graph(site) ||
+                            ends_a_trial(site) || is_tuning(place_now().range);
   return stretch += follows_pause;
 }

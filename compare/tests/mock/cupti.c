@@ -66,6 +66,14 @@ int cuptiGetVersion(uint32_t* version) {
   return 0;
 }
 
+/* The host's clock, which only a program's `host=` steps move. */
+uint64_t mock_host_ns;
+
+int cuptiGetTimestamp(uint64_t* nanoseconds) {
+  *nanoseconds = mock_host_ns;
+  return 0;
+}
+
 int cuptiUnsubscribe(void* subscriber) { return 0; }
 
 int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* dropped) {

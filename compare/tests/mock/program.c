@@ -5,6 +5,8 @@
  *   gpu=ORDINAL      of the launches that follow
  *   cuda...          a call of the runtime, such as cudaDeviceReset
  *   compiled=NAME    the driver hears of a launch of a newly loaded kernel of this name
+ *   loaded           the driver hears that code is loaded
+ *   host=NANOSECONDS the host takes this long, by CUPTI's clock
  *   push=NAME, pop   an NVTX range
  *   peer=NANOSECONDS a copy to another GPU
  *   load=LIBRARY     a library that is loaded after the driver, as its PTX compiler is
@@ -94,6 +96,10 @@ int main(int count, char** arguments) {
       const struct CallSite launch = {kCallEntered, "cuLaunchKernel", .symbol = text};
       call_back(kDomainDriver, 0, &launch);
     }
+    if (!strcmp(word, "loaded")) {
+      call_back(kDomainDriver, 0, &(struct CallSite){kCallEntered, "cuModuleLoadData"});
+    }
+    if (!strcmp(word, "host")) *(uint64_t*)dlsym(cupti, "mock_host_ns") += number;
     if (!strcmp(word, "peer")) {
       struct TransferRecord peer = {kActivityPeerCopy, kCopyPeerToPeer, .start = now};
       now += number;

@@ -115,6 +115,11 @@ impl Package {
         pin
     }
 
+    /// Whether it was installed from a file, a folder or a URL, and not from an index.
+    pub fn is_from_a_path_or_url(&self) -> bool {
+        self.origin().is_some()
+    }
+
     /// Whether it was built from a folder, as by `pip install .`.
     pub fn is_from_a_folder(&self) -> bool {
         self.origin()

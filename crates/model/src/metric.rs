@@ -28,6 +28,8 @@ pub enum Metric {
     KernelTime,
     /// The time from a program's first GPU work to its last.
     Span,
+    /// The host's time for the steps that a script repeats, with each part at its quickest.
+    QuickestSteps,
     /// The most GPU memory that a program held, on its fullest GPU.
     PeakMemory,
     /// The time that a program's whole process takes, or a server's load.
@@ -68,6 +70,7 @@ const NAMES: &[(Metric, &str)] = &[
     (Metric::GpuTime, "gpu_time"),
     (Metric::KernelTime, "kernel_time"),
     (Metric::Span, "span"),
+    (Metric::QuickestSteps, "quickest_steps"),
     (Metric::PeakMemory, "peak_memory"),
     (Metric::Wall, "wall"),
     (Metric::TimeToReady, "time_to_ready"),
@@ -112,8 +115,14 @@ impl Metric {
     pub fn is_traced(&self) -> bool {
         matches!(
             self,
-            Self::GpuTime | Self::KernelTime | Self::Span | Self::PeakMemory
+            Self::GpuTime | Self::KernelTime | Self::Span | Self::QuickestSteps | Self::PeakMemory
         )
+    }
+
+    /// Whether the metric only finds sooner what another would find in the end. Such a metric can
+    /// fail the gate, but a pass rests on the other, and so needs neither its samples nor its bound.
+    pub fn only_finds_sooner(&self) -> bool {
+        *self == Self::QuickestSteps
     }
 }
 

@@ -117,9 +117,9 @@ fn held_rounds(lab: &Lab, metric: &str) -> Vec<u64> {
 #[test]
 fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     let lab = slow_script_lab(
-        "start_up()\n\
-         gpu('steady:10:5000000 k:10:' + ('110000' if NEW else '100000'))\n\
-         print('working in', os.getcwd())",
+        "print('working in', os.getcwd())\n\
+         start_up()\n\
+         gpu('steady:10:5000000 k:10:' + ('110000' if NEW else '100000'))",
     );
     let report = gate(&lab, 1);
     let kernel = comparison(&report, "train/k", "device", "new/here");
@@ -144,6 +144,23 @@ fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     for round in &turns.chunks(3) {
         assert_eq!(round.filter(|event| event.cell == "new").count(), 1);
     }
+}
+
+/// NVRTC keys its cache on the working folder, and the driver adds to its own cache in every run.
+#[test]
+fn held_runs_work_in_the_usual_folder_and_may_write_to_the_drivers_cache() {
+    let lab = slow_script_lab(
+        "early = os.getcwd()\n\
+         start_up()\n\
+         mark('in-' + os.path.basename(os.getcwd()))\n\
+         assert os.path.samefile(early + '/train.py', 'train.py')\n\
+         os.makedirs(os.environ['CUDA_CACHE_PATH'], exist_ok=True)\n\
+         open(os.environ['CUDA_CACHE_PATH'] + '/index', 'w').close()\n\
+         gpu('k:10:100000')",
+    );
+    gate(&lab, 0);
+    assert_eq!(count_events(&lab, "held", "in-run"), 15);
+    assert_eq!(most_waiting(&lab), 15);
 }
 
 /// A thread and a forked worker each mark an event every 20 ms. If either went on while its run was

@@ -67,6 +67,21 @@ fn steps_count_though_each_compiles_its_kernel_again() {
 }
 
 #[test]
+fn steps_count_though_their_operator_loads_code_in_each() {
+    assert_slower_steps_fail("'push=aten::mm, op_id = 1', 'loaded'", "'pop'", 8);
+}
+
+/// On an H200, cuDNN's attention did this with a pause of 60 ms, or of 480 ms if it had to compile.
+#[test]
+fn an_operators_pause_for_loading_is_a_first_use_though_it_follows_other_work() {
+    let pause = "'at=60000000' if slow else 'at=5000000'";
+    let steps = format!("[{FIXED_OPERATOR}, 'k:1:10000', 'loaded', {pause}, 'k:1:10000', 'pop']");
+    let report = script_lab(&steps).json_report("run project --offline --gate");
+    let span = comparison(&report, "train", "span", "new/here");
+    assert_near(&span["cell_value"], 9000.0 + 2.0 * 10_000.0, 1.0);
+}
+
+#[test]
 fn longer_first_uses_are_reported_and_do_not_gate() {
     let pause = "(n == 0) * (8000000 if slow else 2000000)";
     let lab = stepping_lab(pause, FIXED_OPERATOR, "'pop'");

@@ -2,6 +2,7 @@
 
 mod first_uses;
 mod generation;
+mod quickest_steps;
 pub mod real_wheels;
 mod reuse;
 

@@ -58,16 +58,49 @@ fn each_cell_proves_its_library_and_one_that_cannot_be_made_is_unmeasured() {
         .says("Installing nvidia-cuda-runtime-cu12==12.8.90");
 
     // A cell that loads the library from outside its environment has not made its swap.
+    copy_installed_runtime(&lab);
+    lab.with_env_path("ELSEWHERE", "libcudart.so.12")
+        .run("measure bundle --gate")
+        .exits(3)
+        .says(&format!("the swap of {RUNTIME} did not take effect"));
+}
+
+/// In both cases the script loads a copy of the runtime, and never that of the wheel.
+#[test]
+fn a_swap_is_checked_though_a_path_or_a_requirements_file_names_the_wheel() {
+    let wheel = "nvidia_cuda_runtime_cu12-99-py3-none-any.whl";
+    for install in [format!("'../{wheel}'"), "'-r', 'swap.txt'".into()] {
+        let new = format!("new = {{ from = 'old', install = [{install}] }}");
+        let Some(lab) = lab_with_runtime_wheel(&new) else {
+            return;
+        };
+        lab.write("project/swap.txt", &format!("{RUNTIME}==12.8.90"));
+        let info = "nvidia_cuda_runtime_cu12-99.dist-info";
+        let library = "nvidia/cuda_runtime/lib/libcudart.so.12";
+        let metadata = format!("Metadata-Version: 2.1\nName: {RUNTIME}\nVersion: 99");
+        lab.write(&format!("{info}/METADATA"), &metadata);
+        lab.write(&format!("{info}/WHEEL"), "Wheel-Version: 1.0");
+        lab.write(&format!("{info}/RECORD"), &format!("{library},,"));
+        lab.write(library, "");
+        lab.run_program("python3", &format!("-m zipfile -c {wheel} nvidia {info}"));
+
+        lab.run("build project --python old -o bundle").exits(0);
+        copy_installed_runtime(&lab);
+        lab.with_env_path("ELSEWHERE", "libcudart.so.12")
+            .run("run project --gate")
+            .exits(3)
+            .says(&format!("the swap of {RUNTIME} did not take effect"));
+    }
+}
+
+/// Copies the CUDA runtime from one of the environments in a lab's cache to `libcudart.so.12`.
+fn copy_installed_runtime(lab: &Lab) {
     let library = walkdir::WalkDir::new(lab.path("cache/python"))
         .into_iter()
         .flatten()
         .find(|entry| entry.file_name() == "libcudart.so.12")
         .unwrap();
     std::fs::copy(library.path(), lab.path("libcudart.so.12")).unwrap();
-    lab.with_env_path("ELSEWHERE", "libcudart.so.12")
-        .run("measure bundle --gate")
-        .exits(3)
-        .says(&format!("the swap of {RUNTIME} did not take effect"));
 }
 
 #[test]

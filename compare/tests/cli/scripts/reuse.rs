@@ -87,6 +87,36 @@ fn the_control_gets_a_first_run_only_if_there_are_caches_to_fill() {
     }
 }
 
+/// A traced run fails unless it finds what a first run has cached.
+#[test]
+fn the_control_gets_a_copy_of_its_cells_compiled_code() {
+    let lab = script_lab("['k:1:9000']");
+    run_before_launching(
+        &lab,
+        "cached = pathlib.Path(os.environ['CUDA_CACHE_PATH'], '0', 'kernel')\n\
+         assert cached.exists() or 'CUDA_COMPARE_TRACE' not in os.environ\n\
+         cached.parent.mkdir(parents=True, exist_ok=True)\n\
+         cached.touch()",
+    );
+    let report = lab.json_report("run project --offline --gate -o result.json");
+    assert_eq!(report["gate"]["outcome"], "pass");
+    let result = lab.read_json("result.json");
+    let cold = &result["runs"][0]["benchmarks"]["train"]["metrics"]["cold"]["blocks"][0];
+    assert_eq!(cold["turns"].as_object().unwrap().len(), 2);
+}
+
+/// The new cell's idle time swings by 4%. Thirteen rounds could show that to be the same, but six
+/// rule out a slowdown of 10%.
+#[test]
+fn a_scripts_rounds_end_once_its_bounds_hold() {
+    let idle = "f'at={10**7 + slow * [-400000, 400000][run % 2]}'";
+    let lab = with_run_counter(script_lab(&format!("[{idle}, 'k:1:100000']")));
+    let report = lab.json_report("run project --offline --gate");
+    let span = comparison(&report, "train", "span", "new/here");
+    assert_eq!(span["verdict"], "undecided");
+    assert_eq!(span["rounds"], 6);
+}
+
 #[test]
 fn a_script_gets_no_runs_that_decide_nothing() {
     // It has a first run, and is then only traced. A slower one needs two rounds, and a run in which

@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use environments::packages::{self, Package};
 use environments::{Draft, PythonEnvironment, Uv};
 use host::progress::say;
+use itertools::Itertools;
 use model::files;
 use model::python::{Interpreter, Layer};
 use model::quantity::some_of;
@@ -134,7 +135,7 @@ impl<'a> Resolver<'a> {
             indexes: indexes.to_record(|url| mirror.with_users_paths(url)),
             local_packages: None,
             swapped: if is_a_swap {
-                named_packages(step)
+                swapped_packages(step, &added)
             } else {
                 Vec::new()
             },
@@ -183,14 +184,23 @@ fn announce(step: &Step) {
     }
 }
 
-/// The packages that a step of a Python install asks for by name, and not by path. If the step
-/// builds on another environment, these are the ones that it is meant to replace there.
-fn named_packages(step: &Step) -> Vec<String> {
-    step.install
+/// The packages that a step over another environment is meant to replace there: those that it asks
+/// for by name, path or URL. If all that it has `added` are NVIDIA's, then those are meant, though
+/// only a requirements file or a lock may name them.
+fn swapped_packages(step: &Step, added: &BTreeMap<String, Package>) -> Vec<String> {
+    let named = step
+        .install
         .iter()
-        .filter(|word| !word.starts_with('-') && !word.contains('/'))
         .map(|requirement| packages::normalized_name(requirement))
-        .collect()
+        .collect_vec();
+    let adds_only_nvidias = added.keys().all(|name| name.starts_with("nvidia-"));
+    let mut swapped = Vec::new();
+    for (name, package) in added {
+        if adds_only_nvidias || named.contains(name) || package.is_from_a_path_or_url() {
+            swapped.push(name.clone());
+        }
+    }
+    swapped
 }
 
 /// Has uv install one step of a Python environment's recipe: first its lock, and then its

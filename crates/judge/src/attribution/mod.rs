@@ -32,6 +32,9 @@ pub struct Attribution {
     pub kernel_time: Option<Total>,
     /// The time from the first GPU work to the last. What it lost beyond `gpu_time` is idle time.
     pub span: Option<Total>,
+    /// For a script that is bound by the host, the time of its repeated steps at their quickest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quickest_steps: Option<Total>,
     /// For a server, the time from its start until it was ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_to_ready: Option<Total>,
@@ -242,6 +245,7 @@ impl ComparedProgram<'_> {
             gpu_time,
             kernel_time: self.total(&Metric::KernelTime),
             span,
+            quickest_steps: self.total(&Metric::QuickestSteps),
             time_to_ready,
             account: gpu_time.map_or(Vec::new(), |total| account::of(&usages, total, kind)),
             parts: usage::shares(&usages, headline),

@@ -245,14 +245,16 @@ impl<'look, 'goal> Look<'look, 'goal> {
         {
             return false;
         }
+        // So it is for a script's runs, though a search needs verdicts on its totals.
+        let is_of_script = self
+            .workload_costing(RoundCost::SlowRun, comparison)
+            .is_some();
+        if is_of_script && (self.goal.rigor.serves_gate || comparison.part.is_some()) {
+            return false;
+        }
         // A short program's `wall` is mostly its context, and proving that the same takes many
-        // runs. So it does for each of a script's many operators.
-        let is_part_of_script = comparison.part.is_some()
-            && self
-                .workload_costing(RoundCost::SlowRun, comparison)
-                .is_some();
-        // Nor is a comparison outside the gate worth it, where there is a gate.
-        !self.is_wall(comparison) && !is_part_of_script && !self.only_informs(comparison)
+        // runs. Nor is a comparison outside the gate worth it, where there is a gate.
+        !self.is_wall(comparison) && !self.only_informs(comparison)
     }
 
     /// Whether the design has a gate, and this comparison is outside it.

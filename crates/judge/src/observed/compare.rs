@@ -44,7 +44,9 @@ impl<'a> Observed<'a> {
         for pair in pairs {
             let mut of_pair = Vec::new();
             for (metric, check) in self.metrics.iter().zip(&checks) {
-                of_pair.push(self.compare_metric(pair, metric, &check.noise, rule));
+                if self.applies(metric, pair) {
+                    of_pair.push(self.compare_metric(pair, metric, &check.noise, rule));
+                }
             }
             if self.run.ending == Ending::Verified {
                 of_pair.push(self.only_verified(pair));
@@ -66,6 +68,13 @@ impl<'a> Observed<'a> {
             all.extend(of_pair);
         }
         all
+    }
+
+    /// Whether a pair gets a verdict on `metric`. A lack of samples makes that `unmeasured`, unless
+    /// the gate can do without the metric and no search has asked for it.
+    fn applies(&self, metric: &ObservedMetric, pair: &Pair) -> bool {
+        let is_needed = !metric.name.only_finds_sooner() || self.design.focus.is_some();
+        is_needed || (metric.has_samples(pair.cell) && metric.has_samples(pair.baseline))
     }
 
     /// The comparison of a pair in a run that compared what kernels compute, and timed nothing. It

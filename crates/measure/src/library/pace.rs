@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use cuda_shim::{Metric, Turn};
 use itertools::Itertools;
-use judge::MOST_ROUNDS;
 use judge::next_round::{PendingWork, Wanted};
 use model::design::Design;
 use model::result::{Benchmark, Run};
@@ -17,6 +16,9 @@ use crate::experiment::Experiment;
 const LEAST_TIME: Duration = Duration::from_millis(100);
 /// The most time that one process spends on turns: a little over twice what its context costs.
 const MOST_TIME: Duration = Duration::from_millis(400);
+/// Half of the budget is spread over this many rounds. The default matrix gets to about so many, and
+/// its recorded noise decides most comparisons when turns take nearly as long as contexts.
+const PLANNED_ROUNDS: u32 = 20;
 const MOST_TURNS: u32 = 90;
 /// Where turns are short, a round has at least this many, so that one spike can be trimmed away.
 const FEWEST_TURNS: u32 = 10;
@@ -86,11 +88,12 @@ pub fn open_metrics(pending: &PendingWork) -> Vec<Metric> {
 
 /// The time that one cell has for turns in one round, over all its processes.
 ///
-/// Half the budget is spread over all rounds, the cells and their control. With more than half, a
+/// Half the budget is spread over the rounds, the cells and their control. With more than half, a
 /// short budget would hold too few rounds to decide what varies between processes.
 fn turn_time(budget: Duration, cells: usize, processes: u32) -> Duration {
     let participants = cells as u32 + 1;
-    (budget / 2 / MOST_ROUNDS / participants).clamp(LEAST_TIME * processes, MOST_TIME * processes)
+    (budget / 2 / PLANNED_ROUNDS / participants)
+        .clamp(LEAST_TIME * processes, MOST_TIME * processes)
 }
 
 /// A benchmark's claim on the round's time, which the noisiest of its `open` metrics decides.
@@ -179,7 +182,7 @@ mod tests {
     #[test]
     fn a_short_budget_shortens_the_rounds_until_contexts_are_most_of_them() {
         let time = |seconds| turn_time(Duration::from_secs(seconds), 5, 2).as_millis();
-        assert_eq!([0, 90, 180, u64::MAX].map(time), [200, 250, 500, 800]);
+        assert_eq!([0, 60, 120, u64::MAX].map(time), [200, 250, 500, 800]);
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod outputs;
 mod parts;
 mod peak_memory;
 mod python;
+mod quickest_steps;
 mod ranks;
 mod run_folder;
 mod runner;

@@ -34,6 +34,14 @@ impl RunFolder {
         }
     }
 
+    /// Moves this folder to the place of `other`, whose files are removed. A process that works in it
+    /// moves along, and a link keeps the paths valid that it has noted.
+    pub fn take_place_of(&self, other: &Self) -> std::io::Result<()> {
+        let _ = std::fs::remove_dir_all(&other.top);
+        fs_err::rename(&self.top, &other.top)?;
+        symlink(&other.top, &self.top)
+    }
+
     /// The top folder of the project's copy.
     pub fn top(&self) -> &Path {
         &self.top
@@ -75,7 +83,7 @@ impl RunFolder {
 
 /// Copies into `target` the files of `source` that it does not have yet. They are copies, so that a
 /// run can change its input, and the next still finds it as it was. Very large files are linked.
-fn copy_missing(source: &Path, target: &Path) -> Result<()> {
+pub fn copy_missing(source: &Path, target: &Path) -> Result<()> {
     fs_err::create_dir_all(target)?;
     let mut entries = WalkDir::new(source)
         .min_depth(1)

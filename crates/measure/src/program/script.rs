@@ -137,7 +137,7 @@ impl ScriptRunner<'_> {
             let Some(interpreter) = &self.program.cells[cell].python else {
                 continue;
             };
-            if benchmark.problems.contains_key(cell) || !self.needs_first_run(launcher, job) {
+            if benchmark.problems.contains_key(cell) || self.spare_first_run(launcher, job)? {
                 continue;
             }
             match self.run_first(launcher, job, interpreter)? {
@@ -160,13 +160,18 @@ impl ScriptRunner<'_> {
         Ok(first_runs)
     }
 
-    /// Whether the participant of `job` needs a first run. The control does only if it has caches to
-    /// fill, as its cell's first run has shown, or if that run serves as a server's plain one.
-    fn needs_first_run(&self, launcher: &Launcher, job: &Job) -> bool {
-        let of_cell = python::own_folder(launcher.site.scratch, &job.cell.id.itself());
-        !job.participant.is_control
-            || self.program.is_server()
-            || python::has_filled_caches(&of_cell)
+    /// If `job` is the control's, fills its caches from its cell's where that serves as well as a
+    /// first run, and returns whether it did. A server's first run is also a timed one.
+    fn spare_first_run(&self, launcher: &Launcher, job: &Job) -> anyhow::Result<bool> {
+        let scratch = launcher.site.scratch;
+        let of_cell = python::own_folder(scratch, &job.cell.id.itself());
+        let is_spared = job.participant.is_control
+            && !self.program.is_server()
+            && python::can_copy_caches(&of_cell);
+        if is_spared {
+            python::copy_caches(&of_cell, &python::own_folder(scratch, &job.participant))?;
+        }
+        Ok(is_spared)
     }
 
     /// Makes use of the first runs, and returns which plain runs the first round still needs. A

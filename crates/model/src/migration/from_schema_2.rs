@@ -35,7 +35,11 @@ fn migrate_program(run: &mut Run, program: &BuiltProgram) {
     rename_figures(
         benchmark,
         program,
-        &[Metric::KernelTime, Metric::PeakMemory],
+        &[
+            Metric::KernelTime,
+            Metric::QuickestSteps,
+            Metric::PeakMemory,
+        ],
     );
     let metrics = &mut benchmark.metrics;
     if let Some(series) = kernel_time

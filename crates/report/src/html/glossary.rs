@@ -36,6 +36,9 @@ fn meaning(metric: &Metric) -> Option<&'static str> {
         Metric::GpuTime => "How long the GPU ran any kernel or copy, with overlap counted once.",
         Metric::KernelTime => "How long the GPU ran any kernel, with overlap counted once.",
         Metric::Span => "The time from the first GPU work to the last, with the idle gaps.",
+        Metric::QuickestSteps => {
+            "The host's time for the repeated steps, each part at its quickest."
+        }
         Metric::PeakMemory => "The most GPU memory that the program held.",
         Metric::TimeToReady => "The time from a server's start until it was ready.",
         _ => return None,

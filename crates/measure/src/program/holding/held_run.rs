@@ -64,7 +64,7 @@ struct Processes {
     supervisor: Option<Background>,
 }
 
-/// A run's copy of its files.
+/// A run's copy of its files, or the link that is left once that has moved.
 struct RemovedOnDrop(PathBuf);
 
 impl Drop for RemovedOnDrop {
@@ -142,11 +142,16 @@ impl HeldRun {
     pub fn take_turn(mut self, launcher: &Launcher, cell: &Cell) -> Result<Option<Turn>, Stop> {
         let waited = self.started.elapsed();
         let was_held = self.stage == Stage::Held;
+        let own_launcher = launcher.for_slot(self.slot);
         let ending = if let Stage::Ended(ending) = &self.stage {
             ending.clone()
         } else if let Some(ending) = self.processes.ending() {
             ending
         } else if let Stillness::Stopped(group) = self.processes.stillness() {
+            // NVRTC finds the code that it has cached only from the folder in which it compiled it.
+            own_launcher
+                .run_folder()
+                .take_place_of(&launcher.run_folder())?;
             fs_err::write(self.folder.path().join("released"), "")?;
             group.resume()?;
             self.wait_for_end(launcher)?
@@ -155,7 +160,6 @@ impl HeldRun {
         };
         self.processes.supervisor = None;
 
-        let own_launcher = launcher.for_slot(self.slot);
         // The run's wall time has its wait in it, so none is given.
         let ending = ending.map(|()| Cost::default());
         let finished = own_launcher.conclude(cell, self.streams, ending)?;

@@ -10,6 +10,7 @@ mod held_run;
 mod pool;
 mod survey;
 
+use std::path::Path;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -90,8 +91,15 @@ impl<'a> Holder<'a> {
     /// Keeps what the survey of a participant's run found.
     pub fn add_findings(&mut self, participant: &Participant, findings: Findings) {
         // A run of a later round would start before it could read what this round's has left.
-        self.may_start_ahead &= !findings.leaves_files;
+        self.may_start_ahead &= findings.left_file.is_none();
         self.findings.insert(participant.clone(), findings);
+    }
+
+    /// A file that a run has left outside its folder, which keeps later rounds from starting ahead.
+    pub fn left_file(&self) -> Option<&Path> {
+        self.findings
+            .values()
+            .find_map(|findings| findings.left_file.as_deref())
     }
 
     /// Why the program's runs are not held, though its start-up is long enough for that to pay.

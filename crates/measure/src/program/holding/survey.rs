@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
+use model::cell::Participant;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::FOLDER_VARIABLE;
 use crate::program::environment::Environment;
 use crate::program::launcher::Launcher;
+use crate::program::python;
 use crate::program::session::TracedRun;
 use crate::round::ByParticipant;
 
@@ -35,8 +37,8 @@ pub struct Findings {
     pub peak_bytes: u64,
     /// The size of its folder once it had ended.
     pub folder_bytes: u64,
-    /// Whether it left a file outside its folder, which a later run might read.
-    pub leaves_files: bool,
+    /// A file that it left outside its folder, which a later run might read.
+    pub left_file: Option<PathBuf>,
     /// All that it wrote outside its folder.
     written_outside: BTreeSet<PathBuf>,
     /// Why such a run cannot be held, whatever the others do.
@@ -59,8 +61,13 @@ impl Survey {
     }
 
     /// Reads what the run has noted. Call it as soon as the run has ended.
-    pub fn findings(self, launcher: &Launcher, traced: &TracedRun) -> Findings {
-        let written_outside = self.written_outside(launcher);
+    pub fn findings(
+        self,
+        launcher: &Launcher,
+        participant: &Participant,
+        traced: &TracedRun,
+    ) -> Findings {
+        let written_outside = self.written_outside(launcher, participant);
         let objection = if traced.trace.doubt.is_some() {
             Some("its trace may lack work")
         } else {
@@ -71,7 +78,7 @@ impl Survey {
             launches: traced.trace.launches(),
             peak_bytes: traced.finished.peak_bytes,
             folder_bytes: size_of_folder(launcher.run_folder().top()),
-            leaves_files: written_outside.iter().any(|path| path.is_file()),
+            left_file: written_outside.iter().find(|path| path.is_file()).cloned(),
             written_outside,
             objection,
         }
@@ -107,11 +114,13 @@ impl Survey {
     }
 
     /// The files that the run wrote outside its own folder, apart from those that are safe to share.
-    fn written_outside(&self, launcher: &Launcher) -> BTreeSet<PathBuf> {
+    fn written_outside(&self, launcher: &Launcher, participant: &Participant) -> BTreeSet<PathBuf> {
         let harmless_folders = [
             launcher.run_folder().top(),
             self.folder.path(),
+            // The driver uses its cache only once it has a context, and so in the run's own turn.
             &launcher.site.usual_ptx_cache(),
+            &python::own_folder(launcher.site.scratch, participant).join(python::DRIVER_CACHE),
             Path::new("/proc"),
             Path::new("/sys"),
         ]

@@ -20,23 +20,29 @@ use model::python::Interpreter;
 use toolkits::{Network, Store};
 
 use super::environment::Environment;
+use super::run_folder::copy_missing;
 use super::session::CUPTI_VARIABLE;
 use cuda_files::cuda_files;
 
+pub const DRIVER_CACHE: &str = "CUDA_CACHE_PATH";
+const CUPY_CACHE: &str = "CUPY_CACHE_DIR";
 pub const TRITON_CACHE: &str = "TRITON_CACHE_DIR";
 const INDUCTOR_CACHE: &str = "TORCHINDUCTOR_CACHE_DIR";
 const JAX_CACHE: &str = "JAX_COMPILATION_CACHE_DIR";
 /// The variables that name caches of compiled code. For each, every participant gets a folder of
 /// the same name, so that what one cell compiles never serves another.
 const CACHES: [&str; 7] = [
-    "CUDA_CACHE_PATH",
+    DRIVER_CACHE,
     TRITON_CACHE,
     INDUCTOR_CACHE,
     "TORCH_EXTENSIONS_DIR",
-    "CUPY_CACHE_DIR",
+    CUPY_CACHE,
     "NUMBA_CACHE_DIR",
     JAX_CACHE,
 ];
+/// The caches that serve as well from a copy. The others hold an autotuner's picks, or their own
+/// paths.
+const COPYABLE_CACHES: [&str; 2] = [DRIVER_CACHE, CUPY_CACHE];
 /// These have Triton and JAX keep all that they tune and compile, and have the tracer tell a
 /// script's warm-up from its steady work.
 const SETTINGS: [(&str, &str); 4] = [
@@ -73,11 +79,20 @@ pub fn own_folder(scratch: &Path, participant: &Participant) -> PathBuf {
     scratch.join("python").join(&digest[..FOLDER_NAME_LENGTH])
 }
 
-/// Whether a participant's runs have left anything in the caches of its `own_folder`.
-pub fn has_filled_caches(own_folder: &Path) -> bool {
+/// Whether all that a participant's runs have left in the caches of its `own_folder` can be copied.
+pub fn can_copy_caches(own_folder: &Path) -> bool {
     CACHES
         .iter()
-        .any(|name| tuning::files_in(&own_folder.join(name)).next().is_some())
+        .filter(|name| !COPYABLE_CACHES.contains(name))
+        .all(|name| tuning::files_in(&own_folder.join(name)).next().is_none())
+}
+
+/// Fills the caches in one participant's own folder from those in another's.
+pub fn copy_caches(from: &Path, to: &Path) -> Result<()> {
+    for name in COPYABLE_CACHES {
+        copy_missing(&from.join(name), &to.join(name))?;
+    }
+    Ok(())
 }
 
 /// Has a script import its project's modules from the run's `copy`, and not from the user's own

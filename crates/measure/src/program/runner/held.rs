@@ -60,6 +60,12 @@ impl ProgramRunner<'_> {
         let Some(mut outcomes) = outcomes else {
             return Ok(());
         };
+        if let Some(file) = self.holder.left_file() {
+            run.benchmarks[name].note_method(format!(
+                "no run starts before its own round, since one leaves the file {}",
+                file.display()
+            ));
+        }
         for job in traced {
             let outcome = outcomes
                 .remove(&job.participant)

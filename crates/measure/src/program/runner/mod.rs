@@ -17,7 +17,7 @@ use super::launcher::{Finished, Launcher, RunOptions};
 use super::outputs::Outputs;
 use super::server::WorkDone;
 use super::trace::Trace;
-use super::{needs, parts, series};
+use super::{needs, parts, quickest_steps, series};
 use crate::experiment::Experiment;
 use crate::round::{ByParticipant, Measurable, Runner, Stop};
 use crate::site::Site;
@@ -239,6 +239,7 @@ impl<'a> ProgramRunner<'a> {
         benchmark.is_program = true;
         if program.trace {
             series::add_gpu_totals(benchmark, round, traces);
+            quickest_steps::add(benchmark, round, traces, &design.baseline.itself());
         }
         if *were_held {
             series::mark_as_held(benchmark, round);

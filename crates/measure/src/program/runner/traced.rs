@@ -42,7 +42,7 @@ impl ProgramRunner<'_> {
         // The tracer's own files must be gone, so as not to pass for files that the program left.
         drop(session);
         if let (Some(survey), Ok(traced)) = (survey, &outcome) {
-            let findings = survey.findings(launcher, traced);
+            let findings = survey.findings(launcher, &job.participant, traced);
             self.holder.add_findings(&job.participant, findings);
         }
         self.accept_traced(launcher, job.cell, outcome)

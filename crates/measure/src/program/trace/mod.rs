@@ -31,6 +31,8 @@ pub struct Trace {
     pub timeline: Timeline,
     /// The peak over the whole run, even where only a part of it is timed.
     pub memory: PeakMemory,
+    /// The steps that a script repeated, for each of its processes that had any.
+    pub steps: Vec<Steps>,
     /// The work that a library launched only to time it, which is in no total.
     pub autotuning_ns: u64,
     /// For a server, how many of its processes held a GPU during its measured loads.
@@ -41,6 +43,15 @@ pub struct Trace {
     pub is_limited: bool,
     /// Why work may be missing from the trace.
     pub doubt: Option<String>,
+}
+
+/// The steps that one of a script's processes repeated, as `tracer/steps.h` finds them.
+#[derive(Clone, Copy, Debug)]
+pub struct Steps {
+    /// The host's time for them, with each part at its quickest.
+    pub quickest_ns: u64,
+    /// The digest of all that the process launched, in its order.
+    pub launches_digest: u64,
 }
 
 /// Names one part of a program, such as a kernel, a copy or an NVTX range.

@@ -15,7 +15,7 @@ use model::result::{Launch, PartKind, Shape};
 use regex::Regex;
 
 use super::timeline::{Process, Stretch, Timeline};
-use super::{PartKey, Sum, Total, Trace, shape};
+use super::{PartKey, Steps, Sum, Total, Trace, shape};
 
 /// The line after which a process's work counts, where only a part of the run is measured.
 const LIMITED: &str = "limited";
@@ -142,6 +142,7 @@ impl<'a> Reader<'a> {
                 let nanoseconds = fields.parse().unwrap_or(0);
                 self.trace.autotuning_ns = self.trace.autotuning_ns.saturating_add(nanoseconds);
             }
+            "steps" => log.is_lossy |= self.add_steps(fields).is_none(),
             "within" => log.is_lossy |= self.add_kernel_of_operator(fields).is_none(),
             "range" => log.is_lossy |= self.add_range(fields).is_none(),
             _ => log.is_lossy |= self.add_total(kind, fields).is_none(),
@@ -171,6 +172,17 @@ impl<'a> Reader<'a> {
                 intervals,
             });
         }
+    }
+
+    /// Adds the fields `NANOSECONDS DIGEST`, which describe the steps that a script has repeated.
+    /// Returns `None` if they cannot be read.
+    fn add_steps(&mut self, fields: &str) -> Option<()> {
+        let (nanoseconds, digest) = fields.split_once('\t')?;
+        self.trace.steps.push(Steps {
+            quickest_ns: nanoseconds.parse().ok()?,
+            launches_digest: digest.parse().ok()?,
+        });
+        Some(())
     }
 
     /// Adds the fields `NANOSECONDS KERNEL OPERATOR` of a line from the tracer, which give one

@@ -188,7 +188,8 @@ pub fn largest_changes(attribution: &Attribution) -> Option<Table> {
 }
 
 /// The table that accounts for the whole change in a program's GPU time. Each total is the sum of
-/// the rows above it, and `kernel_time` is that of the kernels among them.
+/// the rows above it, and `kernel_time` is that of the kernels among them. A script's `quickest_steps`
+/// comes last.
 pub fn account(attribution: &Attribution, show_all: bool) -> Option<Table> {
     let gpu_time = attribution.gpu_time?;
     let mut rows = entry_rows(attribution, gpu_time, show_all);
@@ -206,6 +207,9 @@ pub fn account(attribution: &Attribution, show_all: bool) -> Option<Table> {
     }
     if let Some(kernel_time) = attribution.kernel_time {
         rows.push(total_row(&Metric::KernelTime, kernel_time, attribution));
+    }
+    if let Some(steps) = attribution.quickest_steps {
+        rows.push(total_row(&Metric::QuickestSteps, steps, attribution));
     }
     let headers = Headers {
         name: "",

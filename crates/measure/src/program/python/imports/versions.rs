@@ -12,6 +12,9 @@ use model::python::Interpreter;
 use super::{Imports, Module, is_in_site, is_site};
 use crate::program::python::cuda_files::{PackageFile, cuda_files, library_name};
 
+/// It takes this many numbers to name one release of a library, as in 9.14.0.
+const RELEASE_NUMBERS: usize = 3;
+
 /// The files of the CUDA libraries that a run loaded, by the library's name.
 type LoadedLibraries<'a> = BTreeMap<String, BTreeSet<&'a PathBuf>>;
 
@@ -150,7 +153,9 @@ fn check_swaps(
             .iter()
             .find(|file| library_name(&file.path).as_ref() == Some(name));
         if let Some(file) = namesake
-            && let Some(other) = paths.iter().find(|path| !wanted_paths.contains(**path))
+            && let Some(other) = paths
+                .iter()
+                .find(|path| !wanted_paths.contains(**path) && !is_of_release(path, &file.version))
         {
             bail!(
                 "the swap of {} did not take effect: {name} came from {}",
@@ -172,4 +177,31 @@ fn check_swaps(
         swapped.iter().join(", ")
     );
     Ok(())
+}
+
+/// Whether a library's file name, such as `libcudnn_graph.so.9.14.0`, shows that it is of the release
+/// that a wheel of this `version` has. cuDNN asks for its parts by such names, which a wheel's files
+/// lack, so it takes those of the system if that has the very same release.
+fn is_of_release(library: &Path, version: &str) -> bool {
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    let Some((_, of_library)) = name.split_once(".so.") else {
+        return false;
+    };
+    let numbers = of_library.split('.').collect_vec();
+    numbers.len() >= RELEASE_NUMBERS && version.split('.').collect_vec().starts_with(&numbers)
+}
+
+#[test]
+fn only_a_full_version_in_its_name_shows_a_librarys_release() {
+    for (ending, is_same) in [
+        ("so.9.14.0", true),
+        ("so.9.14.0.64", true),
+        ("so.9.14.1", false),
+        ("so.9.1.0", false),
+        ("so.9", false),
+        ("so", false),
+    ] {
+        let library = PathBuf::from(format!("/usr/lib/libcudnn_graph.{ending}"));
+        assert_eq!(is_of_release(&library, "9.14.0.64"), is_same, "{ending}");
+    }
 }
