@@ -281,6 +281,8 @@ def name_operators(torch: Any) -> None:
         return result
 
     start()
+    # PyTorch warns of a profiler that is still on at the end, which would show in the script's output.
+    atexit.register(stop)
     in_each_new_thread(start, stop)
     profiler._enable_profiler, profiler._prepare_profiler = making_way(enable), making_way(prepare)
     profiler._disable_profiler = disable_and_resume

@@ -58,6 +58,14 @@ static int tie_to_lifeline(const char* folder) {
   return lifeline;
 }
 
+/* A run's folder moves to the usual place as it is released, and PWD must follow. NVRTC puts that
+ * variable into the code by which it looks in its cache, and would otherwise compile everything
+ * again. Only a variable that exists is set, since adding one is not safe beside other threads. */
+static void follow_moved_folder(void) {
+  char folder[PATH_MAX];
+  if (getenv("PWD") && getcwd(folder, sizeof folder)) setenv("PWD", folder, 1);
+}
+
 /* Stops the whole process group until cuda-compare releases it. Where it could be left stopped for
  * ever, it goes on at once, and cuda-compare takes no times from the run. */
 static void stop_until_released(const char* folder) {
@@ -68,6 +76,7 @@ static void stop_until_released(const char* folder) {
   while (!is_released(folder)) usleep(kPauseUs);
   fcntl(lifeline, F_SETFL, O_NONBLOCK);
   close(lifeline);
+  follow_moved_folder();
 }
 
 void hold_before_context(const struct CallSite* site) {

@@ -146,13 +146,16 @@ fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     }
 }
 
-/// NVRTC keys its cache on the working folder, and the driver adds to its own cache in every run.
+/// NVRTC keys its cache on the working folder and on PWD, and the driver adds to its own cache in every run.
 #[test]
 fn held_runs_work_in_the_usual_folder_and_may_write_to_the_drivers_cache() {
     let lab = slow_script_lab(
         "early = os.getcwd()\n\
          start_up()\n\
          mark('in-' + os.path.basename(os.getcwd()))\n\
+         getenv = ctypes.CDLL(None).getenv\n\
+         getenv.restype = ctypes.c_char_p\n\
+         assert getenv(b'PWD') == os.getcwdb()\n\
          assert os.path.samefile(early + '/train.py', 'train.py')\n\
          os.makedirs(os.environ['CUDA_CACHE_PATH'], exist_ok=True)\n\
          open(os.environ['CUDA_CACHE_PATH'] + '/index', 'w').close()\n\
@@ -217,6 +220,27 @@ fn printed_figures_come_from_plain_runs_beside_which_no_run_waits() {
     assert_eq!(held_rounds(&lab, "span"), [2, 3, 4, 5, 6]);
     assert_eq!(most_waiting(&lab), 3);
     assert_each_run_is_timed_alone(&lab);
+}
+
+/// Runs the gate on a compiled program that starts slowly, and whose new version runs `new` after
+/// its start-up. Returns the report's comparison of `wall`.
+#[track_caller]
+fn wall_of_slow_program(new: &str, status: i32) -> Value {
+    let report = solver_lab("sleep 0.55; gpu a:100:100000", &format!("sleep 0.55; {new}"))
+        .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 15)
+        .run(&format!("{RUN_SOLVER} --gate --format json"))
+        .exits(status)
+        .json();
+    comparison(&report, "solver", "wall", "new").clone()
+}
+
+#[test]
+fn plain_runs_wait_for_the_first_look_and_a_slower_wall_still_fails() {
+    let beside_slower_kernel = wall_of_slow_program("gpu a:100:200000", 1);
+    assert!(beside_slower_kernel["rounds"].as_u64() < Some(6));
+
+    let slower_ending = wall_of_slow_program("gpu a:100:100000; sleep 1", 1);
+    assert_eq!(slower_ending["verdict"], "slower");
 }
 
 /// The last of the 15 held runs waits for over 6 s.

@@ -321,6 +321,24 @@ fn a_script_gets_its_arguments_its_files_and_caches_that_no_other_cell_has() {
     assert!(!lab.path("cache/x86_64/toolkits").exists());
 }
 
+/// PyTorch would warn of it, and the report would list that among the script's own output.
+#[test]
+fn the_profiler_that_names_operators_is_off_when_a_script_ends() {
+    let lab = script_lab("['k:1:9000']").with_env_path("SWITCHES", "switches");
+    let torch = read_from_repository("compare/tests/mock/mock_torch.py");
+    lab.write("project/torch.py", &torch);
+    lab.write(
+        "project/mock_server.py",
+        "import os\n\
+         GELU = gpu = None\n\
+         def note(_, state): print(state, file=open(os.environ['SWITCHES'], 'a'))",
+    );
+    lab.prepend("project/train.py", "import torch\n");
+    lab.append("project/matrix.toml", "\nverify = false");
+    lab.run("run project --offline --budget 1ms").exits(0);
+    assert_eq!(lab.read("switches"), "on\noff\n".repeat(3));
+}
+
 #[test]
 fn a_run_that_goes_to_another_python_is_unmeasured() {
     let lab = script_lab("['k:1:9000']");

@@ -15,13 +15,15 @@ PLANTED_CYCLES = 100_000
 torch.manual_seed(0)
 net = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Linear(512, 512), nn.GELU()))).cuda()
 batch = torch.randn(256, 512, device="cuda")
-optimiser = torch.optim.SGD(net.parameters(), lr=1e-3)
-for step in range(200):
+for step in range(60):
     began = time.perf_counter()
     loss = net(batch).square().mean()
-    optimiser.zero_grad()
+    net.zero_grad()
     loss.backward()
-    optimiser.step()
+    # An optimiser of PyTorch's would take seconds to import its compiler, in the run's turn.
+    with torch.no_grad():
+        for parameter in net.parameters():
+            parameter.add_(parameter.grad, alpha=-1e-3)
     with torch.profiler.record_function("planted"):
         torch.cuda._sleep(int(PLANTED_CYCLES * (1 + OPERATOR_SHARE)))
     # The first step is mostly first uses, so a share of it would be no share of the steps.

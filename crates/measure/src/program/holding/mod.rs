@@ -162,7 +162,7 @@ impl<'a> Holder<'a> {
     }
 
     /// Whether the runs of `jobs` may start side by side, and would gain from it.
-    fn is_worth_starting(&mut self, jobs: &[&Job], later_rounds: usize) -> bool {
+    pub fn is_worth_starting(&mut self, jobs: &[&Job], later_rounds: usize) -> bool {
         let is_surveyed = |job: &&Job| self.findings.contains_key(&job.participant);
         if self.refusal.is_some() || jobs.is_empty() || !jobs.iter().all(is_surveyed) {
             return false;

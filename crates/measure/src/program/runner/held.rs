@@ -35,14 +35,16 @@ impl ProgramRunner<'_> {
         if run.rounds == 0 {
             return Ok(());
         }
-        let traced: Vec<&Job> = jobs
-            .iter()
-            .filter(|job| job.kind == RunKind::Traced)
-            .collect();
         if !self.gives_no_cause_for_doubt(experiment, run) {
             self.holder.end_waiting_runs();
             return Ok(());
         }
+        if self.can_put_off_plain_runs(experiment, run)
+            && self.holder.is_worth_starting(&traced_among(jobs), 0)
+        {
+            jobs.retain(|job| job.kind == RunKind::Traced);
+        }
+        let traced = traced_among(jobs);
         // No run of ours waits while a plain run or another workload is timed.
         let is_all_that_runs =
             traced.len() == jobs.len() && self.is_all_that_is_wanted(wanted, run);
@@ -85,6 +87,15 @@ impl ProgramRunner<'_> {
         Ok(())
     }
 
+    /// Whether the next round's plain runs can wait until after the first look. They cannot be held,
+    /// and so cost most of a round. The gate asks for them later, in the cells that have not failed
+    /// by then, since it cannot pass without a bound on `wall`.
+    fn can_put_off_plain_runs(&self, experiment: &Experiment, run: &Run) -> bool {
+        let rigor = experiment.schedule().rigor;
+        let give_only_wall = self.program.figures.is_empty() && self.program.results.is_none();
+        give_only_wall && rigor.serves_gate && !rigor.thorough && run.rounds < looks::LOOKS[0]
+    }
+
     /// Whether the rounds so far allow holding. Where outputs differ, held runs could blur that,
     /// since what a program prints of the time may vary more in them.
     fn gives_no_cause_for_doubt(&self, experiment: &Experiment, run: &Run) -> bool {
@@ -105,6 +116,12 @@ impl ProgramRunner<'_> {
             *part.map_or(name, |part| &part.program) == self.program.name
         })
     }
+}
+
+fn traced_among<'j, 'c>(jobs: &'j [Job<'c>]) -> Vec<&'j Job<'c>> {
+    jobs.iter()
+        .filter(|job| job.kind == RunKind::Traced)
+        .collect()
 }
 
 /// How many rounds may follow the next one of `run` with the same runs in them, up to the next
