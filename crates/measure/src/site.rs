@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use environments::PythonEnvironment;
 use launch_probe::driver;
 use model::cell::Cell;
 use model::cuda::Gpu;
+use model::python::Interpreter;
 
 use crate::experiment::Experiment;
 use crate::machine::Monitor;
+use crate::program::PythonEnvironments;
 use crate::{drivers, lock};
 
 const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -25,6 +28,7 @@ pub struct Site<'a> {
     pub monitor: &'a Monitor,
     /// The CPU that all turns run on, so that paired turns see the same host.
     pub cpu: usize,
+    python_environments: PythonEnvironments,
 }
 
 /// Waits until no other run has the GPU, and does `work` with that GPU, a CPU to time on and a
@@ -50,6 +54,7 @@ pub fn with_site<T>(
         scratch: scratch.path(),
         monitor: &monitor,
         cpu: cpu_claim.cpu,
+        python_environments: PythonEnvironments::default(),
     };
     Ok(Some(work(&site)))
 }
@@ -70,6 +75,12 @@ impl Site<'_> {
         }
         variables.push((PTX_CACHE.into(), self.ptx_cache(cell).into()));
         variables
+    }
+
+    /// The Python environment that a cell's `interpreter` stands for on this machine.
+    pub fn python(&self, interpreter: &Interpreter) -> Result<PythonEnvironment> {
+        self.python_environments
+            .locate(interpreter, self.experiment.root())
     }
 
     /// The folder for compiled PTX, unless a cell names another.

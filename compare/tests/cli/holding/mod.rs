@@ -222,25 +222,31 @@ fn printed_figures_come_from_plain_runs_beside_which_no_run_waits() {
     assert_each_run_is_timed_alone(&lab);
 }
 
-/// Runs the gate on a compiled program that starts slowly, and whose new version runs `new` after
-/// its start-up. Returns the report's comparison of `wall`.
+/// Has `command` fail the gate on a compiled program that starts slowly, and whose new version runs
+/// `new` after its start-up. Returns the report's comparison of `wall`.
 #[track_caller]
-fn wall_of_slow_program(new: &str, status: i32) -> Value {
-    let report = solver_lab("sleep 0.55; gpu a:100:100000", &format!("sleep 0.55; {new}"))
-        .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 15)
-        .run(&format!("{RUN_SOLVER} --gate --format json"))
-        .exits(status)
-        .json();
-    comparison(&report, "solver", "wall", "new").clone()
+fn wall_of_slow_program(command: &str, new: &str) -> Value {
+    let report = solver_lab(
+        "sleep 0.55; gpu a:100:100000",
+        &format!("sleep 0.55; {new}"),
+    )
+    .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 15)
+    .run(&format!("{command} --gate --format json"))
+    .exits(1)
+    .json();
+    solver_wall_time(&report).clone()
 }
 
 #[test]
-fn plain_runs_wait_for_the_first_look_and_a_slower_wall_still_fails() {
-    let beside_slower_kernel = wall_of_slow_program("gpu a:100:200000", 1);
-    assert!(beside_slower_kernel["rounds"].as_u64() < Some(6));
+fn a_program_that_fails_at_the_first_look_gets_no_more_plain_runs() {
+    let wall = wall_of_slow_program(RUN_SOLVER, "gpu a:100:200000");
+    assert_eq!(wall["rounds"], 1);
+}
 
-    let slower_ending = wall_of_slow_program("gpu a:100:100000; sleep 1", 1);
-    assert_eq!(slower_ending["verdict"], "slower");
+#[test]
+fn a_loss_that_only_plain_runs_show_still_fails_the_gate() {
+    let wall = wall_of_slow_program("run --offline", "gpu a:100:100000; sleep 0.3");
+    assert_eq!(wall["verdict"], "slower");
 }
 
 /// The last of the 15 held runs waits for over 6 s.

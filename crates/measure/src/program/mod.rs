@@ -27,6 +27,7 @@ mod trace;
 mod written;
 
 pub use launcher::USUAL_TIMEOUT;
+pub use python::found::PythonEnvironments;
 pub use runner::Program;
 pub use script::Script;
 pub use session::{CUPTI_VARIABLE, TraceSession, cupti_choices, tracer_in};

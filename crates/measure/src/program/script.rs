@@ -254,7 +254,7 @@ impl ScriptRunner<'_> {
         let cell = job.cell;
         let installed = &self.program.cells[&cell.id];
         let run_folder = launcher.run_folder();
-        let python_environment = python::locate(interpreter, site.experiment.root())?;
+        let python_environment = site.python(interpreter)?;
 
         imports.check_prefix(&python_environment)?;
         if cell.commit.is_some() {

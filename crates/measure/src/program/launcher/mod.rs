@@ -351,7 +351,7 @@ impl<'a> Launcher<'a> {
         let Some(interpreter) = &installed.python else {
             return Ok(());
         };
-        let python_environment = python::locate(interpreter, self.site.experiment.root())?;
+        let python_environment = self.site.python(interpreter)?;
         let env = &mut options.env;
         if let Some(project) = &installed.project {
             python::redirect_imports(env, interpreter, cell, project, self.run_folder().top())?;
@@ -374,7 +374,7 @@ impl<'a> Launcher<'a> {
     /// The Python environment of a cell, if it has one that can be had on this machine.
     pub fn python_of(&self, cell: &Cell) -> Option<PythonEnvironment> {
         let interpreter = self.program.cells.get(&cell.id)?.python.as_ref()?;
-        python::locate(interpreter, self.site.experiment.root()).ok()
+        self.site.python(interpreter).ok()
     }
 
     /// The paths that a run may print, and that differ from cell to cell. Knowing them keeps the

@@ -2,6 +2,7 @@
 
 mod bytecode;
 mod cuda_files;
+pub mod found;
 pub mod imports;
 pub mod triton_ptxas;
 pub mod tuning;
@@ -10,14 +11,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use environments::{PythonEnvironment, Uv};
+use environments::PythonEnvironment;
 use host::shell::quoted;
 use itertools::Itertools;
 use model::bundle::CarriedProject;
 use model::cell::{Cell, Participant};
 use model::files;
 use model::python::Interpreter;
-use toolkits::{Network, Store};
 
 use super::environment::Environment;
 use super::run_folder::copy_missing;
@@ -61,17 +61,6 @@ const COMMANDS: [(&str, &str); 4] = [
 ];
 /// How many digits of a digest name a participant's own folder.
 const FOLDER_NAME_LENGTH: usize = 12;
-
-/// Finds the environment of one of the `bundle`'s cells, and makes it if this machine lacks it.
-pub fn locate(interpreter: &Interpreter, bundle: &Path) -> Result<PythonEnvironment> {
-    let uv = Uv {
-        folder: Path::new("."),
-        is_offline: false,
-    };
-    // The store of toolkits is only asked for the cache's folder.
-    let store = Store::open(Network::Offline)?;
-    environments::find_or_recreate(interpreter, bundle, uv, store.cache_dir())
-}
 
 /// The folder in which a participant has its caches and its commands.
 pub fn own_folder(scratch: &Path, participant: &Participant) -> PathBuf {
