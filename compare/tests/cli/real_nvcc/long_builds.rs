@@ -25,6 +25,23 @@ fn with_no_terminal_a_long_build_prints_how_far_it_is() {
         .says("p for 13.0, 0:");
 }
 
+#[test]
+fn the_script_of_a_dry_run_fails_if_any_build_does() {
+    let lab = Lab::real();
+    lab.write("p/Makefile", "k:\n\tnvcc --version | grep 'release 13'\n");
+    lab.write(
+        "p/matrix.toml",
+        "toolkits = ['12.9', '13.0']\n[[programs]]\nname = 'p'",
+    );
+    let script = lab.run("build p --arch sm_90 --dry-run").exits(0).stdout;
+    lab.write("build.sh", &script);
+    let printed = lab.run_shell("sh build.sh; echo \"exit $?\"");
+    assert!(
+        printed.contains("release 13.0") && printed.contains("exit 1"),
+        "{printed}"
+    );
+}
+
 /// The Makefile names a toolkit that is not there and an architecture that 13.0 has dropped, and an
 /// earlier build has left its executable. None of that may stop the commands.
 #[test]

@@ -19,6 +19,9 @@ use crate::plan::{Plan, Variant};
 use crate::python::Resolver;
 use crate::snapshot::{CopyOptions, Snapshot, Snapshots};
 
+/// A build that fails lets the later ones run, but must still fail the script.
+const LAST_LINE: &str = "\n[ -z \"${has_failed:-}\" ]";
+
 /// The text for `--dry-run`: the plan's cells as comments, and the commands that build them. It
 /// compiles nothing, but lays out in the cache the folders that those commands work in.
 pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
@@ -48,6 +51,7 @@ pub fn dry_run(plan: &Plan, store: &Store) -> Result<String> {
             lines.push(line.replace(&root, &copy.to_string_lossy()));
         }
     }
+    lines.push(LAST_LINE.into());
     Ok(lines.join("\n") + "\n")
 }
 
@@ -138,9 +142,9 @@ fn program_script(
 }
 
 /// Joins commands so that they stop at the first that fails, and so that their folder and their
-/// variables do not reach the next cell's.
+/// variables do not reach the next cell's. A failure is noted for [`LAST_LINE`].
 fn in_subshell(commands: &[String]) -> String {
-    format!("(\n  {}\n)", commands.join(" &&\n  "))
+    format!("(\n  {}\n) || has_failed=1", commands.join(" &&\n  "))
 }
 
 /// Text as a comment for a shell, however many lines it has.

@@ -32,14 +32,14 @@ impl<'a> Changes<'a> {
         let Some(findings) = judgement.code.first() else {
             return Self::default();
         };
-        let kernels_run = kernels_run(case);
-        let kernels = rows_to_show(case, findings, kernels_run.as_deref());
+        let kernels_at_issue = kernels_at_issue(case);
+        let kernels = rows_to_show(case, findings, kernels_at_issue.as_deref());
         let diffs = kernels.iter().filter_map(|row| diff_of(row, findings));
         Self {
             sentences: sentences_on(case, findings, &kernels),
             diffs: diffs.collect(),
             // Where it is not known which kernels ran, the binary's changed ones stand in for them.
-            guessed: kernels_run.is_none(),
+            guessed: kernels_at_issue.is_none(),
             kernels,
         }
     }
@@ -47,7 +47,7 @@ impl<'a> Changes<'a> {
 
 /// The names of the kernels that the reported benchmark runs, so that a bug report shows only their
 /// code. If some are wrong, only those count. It is `None` if the kernels are not known.
-fn kernels_run(case: &Case) -> Option<Vec<String>> {
+fn kernels_at_issue(case: &Case) -> Option<Vec<String>> {
     if let Some(kernel) = case.origin.kernel() {
         return Some(vec![kernel.into()]);
     }
@@ -93,19 +93,19 @@ fn holds_only_probes(library: &Library) -> bool {
 }
 
 /// The few kernels whose figures a bug report shows: those that the reported benchmark runs, or if
-/// `kernels_run` is not known, those that changed. They are all for one architecture: the newest
-/// that the GPU can run.
+/// `kernels_at_issue` is not known, those that changed. They are all for one architecture: the
+/// newest that the GPU can run.
 fn rows_to_show<'a>(
     case: &Case,
     findings: &'a Findings,
-    kernels_run: Option<&[String]>,
+    kernels_at_issue: Option<&[String]>,
 ) -> Vec<&'a KernelRow> {
     let mut rows = findings
         .kernels
         .iter()
         .filter(|row| case.origin.has_binary(&row.library))
         .filter(|row| case.compares(&row.baseline, &row.cell))
-        .filter(|row| match kernels_run {
+        .filter(|row| match kernels_at_issue {
             Some(names) => is_among(row, names),
             None => !row.same_code,
         })
