@@ -58,12 +58,15 @@ static int tie_to_lifeline(const char* folder) {
   return lifeline;
 }
 
-/* A run's folder moves to the usual place as it is released, and PWD must follow. NVRTC puts that
- * variable into the code by which it looks in its cache, and would otherwise compile everything
- * again. Only a variable that exists is set, since adding one is not safe beside other threads. */
-static void follow_moved_folder(void) {
-  char folder[PATH_MAX];
-  if (getenv("PWD") && getcwd(folder, sizeof folder)) setenv("PWD", folder, 1);
+/* Sets PWD to the path in the file `released`, which leads to this run's folder and is the same in
+ * all runs. NVRTC puts that variable into the code by which it looks in its cache, and would
+ * otherwise compile everything again. Adding a variable would not be safe beside other threads. */
+static void take_usual_pwd(const char* folder) {
+  const int released = open_in(folder, "released", O_RDONLY);
+  if (released < 0) return;
+  char path[PATH_MAX] = "";
+  if (read(released, path, sizeof path - 1) > 0 && getenv("PWD")) setenv("PWD", path, 1);
+  close(released);
 }
 
 /* Stops the whole process group until cuda-compare releases it. Where it could be left stopped for
@@ -76,7 +79,7 @@ static void stop_until_released(const char* folder) {
   while (!is_released(folder)) usleep(kPauseUs);
   fcntl(lifeline, F_SETFL, O_NONBLOCK);
   close(lifeline);
-  follow_moved_folder();
+  take_usual_pwd(folder);
 }
 
 void hold_before_context(const struct CallSite* site) {

@@ -7,7 +7,7 @@
  *                unwatched   it is about to, but writes.c is not loaded into it
  *                late        it has done so, with no call at which it could be held
  *   lifeline   a named pipe that cuda-compare keeps open, and never writes to
- *   released   made by cuda-compare once the run may go on
+ *   released   made by cuda-compare once the run may go on, with the path that is to be its PWD
  *
  * The first process to arrive stops its whole process group, so that no thread or worker gets ahead
  * while it waits. cuda-compare continues the group. A run that finds `released` at once is only

@@ -28,6 +28,8 @@ struct Open {
   const void* domain;
   uint32_t range;
   int is_measured;
+  /* How many ranges the thread had pushed by then, with this one. */
+  uint64_t number;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,6 +43,7 @@ static atomic_uint windows, open_windows;
 static atomic_uint profiling, has_profiled;
 static __thread struct Open stack[kDeepest];
 static __thread int depth;
+static __thread uint64_t pushes;
 
 static const char* glob(void) { return getenv("CUDA_COMPARE_RANGE"); }
 
@@ -153,6 +156,14 @@ uint32_t operator_of(uint32_t range) {
   return range;
 }
 
+uint64_t present_operator_call(void) {
+  for (int level = (depth < kDeepest ? depth : kDeepest) - 1; level >= 0; --level) {
+    const uint32_t range = stack[level].range;
+    if (range && *ranges[range].name == '@') return stack[level].number;
+  }
+  return 0;
+}
+
 /* Whether this range is, or lies in, the one around Triton's autotuning, whose trial launches are
  * left out of a program's times. */
 int is_tuning(uint32_t range) {
@@ -250,7 +261,7 @@ int push_range(const void* domain, const char* name) {
   if (depth < kDeepest) {
     const int is_measured = open_if_measured(name);
     const uint32_t range = name && *name ? enter(innermost(), name) : innermost();
-    stack[depth] = (struct Open){domain, range, is_measured};
+    stack[depth] = (struct Open){domain, range, is_measured, ++pushes};
   }
   return depth++;
 }

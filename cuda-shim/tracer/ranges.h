@@ -36,6 +36,9 @@ void set_profiling(int is_on);
 /* The innermost of PyTorch's operators that is or holds this range, or 0. */
 uint32_t operator_of(uint32_t range);
 
+/* Numbers this thread's calls of operators, and gives that of the innermost one, or 0. */
+uint64_t present_operator_call(void);
+
 /* Whether this range is, or lies in, the one that sitecustomize.py opens around Triton's
  * autotuning. */
 int is_tuning(uint32_t range);

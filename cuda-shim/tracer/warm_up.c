@@ -15,8 +15,9 @@
 
 /* Compilers such as XLA give one name to kernels of several modules, each of which has a first use.
  * More kernels of one name than this are taken to be compiled again for each step. */
-enum { kMostKernelsOfOneName = 8 };
-/* An operator that loads code more often than this is taken to do so for each step. */
+enum { kMostKernelsOfOneName = 2 };
+/* An operator that loads code more often than this in one call is taken to hold the steps, as a
+ * script's `record_function` may. */
 enum { kMostLoadsOfOneOperator = 8 };
 
 static atomic_uint stretch;
@@ -56,20 +57,27 @@ static uint64_t hash_of_operator(uint32_t range) {
   return hash;
 }
 
-/* Whether this thread's present operator is being used for the first time. */
+/* The number of this thread's latest call of an operator that was the first of its name. */
+static __thread uint64_t first_call;
+
+/* Whether this thread's present operator is being used for the first time. It says so only once. */
 static int is_in_new_operator(void) {
   static struct Seen ranges, names;
   const uint32_t range = operator_of(place_now().range);
-  return is_first_sight(&ranges, range) && is_first_sight(&names, hash_of_operator(range));
+  const int is_new =
+      is_first_sight(&ranges, range) && is_first_sight(&names, hash_of_operator(range));
+  if (is_new) first_call = present_operator_call();
+  return is_new;
 }
 
-/* Whether this call is one of the first in which an operator loads code. cuDNN compiles and loads a
+/* Whether this call loads code within the first call of an operator. cuDNN compiles and loads a
  * kernel after the operator's first work, and then clears memory before it launches that kernel. */
 static int is_first_load_of_operator(const struct CallSite* site) {
   static struct Seen loads;
   if (!strstr(site->function, "ModuleLoad") && !strstr(site->function, "LibraryLoad")) return 0;
-  const uint32_t range = operator_of(place_now().range);
-  return range && is_among_first(&loads, hash_of_operator(range), kMostLoadsOfOneOperator);
+  if (!first_call || first_call != present_operator_call()) return 0;
+  const uint64_t name_hash = hash_of_operator(operator_of(place_now().range));
+  return is_among_first(&loads, name_hash, kMostLoadsOfOneOperator);
 }
 
 /* Whether this call instantiates the process's first graph. A library whose cache of graphs misses

@@ -118,12 +118,6 @@ impl Metric {
             Self::GpuTime | Self::KernelTime | Self::Span | Self::QuickestSteps | Self::PeakMemory
         )
     }
-
-    /// Whether the metric only finds sooner what another would find in the end. Such a metric can
-    /// fail the gate, but a pass rests on the other, and so needs neither its samples nor its bound.
-    pub fn only_finds_sooner(&self) -> bool {
-        *self == Self::QuickestSteps
-    }
 }
 
 impl<T: AsRef<str>> From<T> for Metric {

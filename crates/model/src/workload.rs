@@ -217,6 +217,8 @@ impl Workload for BuiltProgram {
         match metric {
             // A script's first run fills its caches.
             Metric::Cold => !self.is_script(),
+            // A slower host may cost nothing, so this only lends weight to a slower `span`.
+            Metric::QuickestSteps => false,
             // A server's start is mostly the reading of files, and its `wall` is its load's.
             Metric::TimeToReady => !self.is_server(),
             Metric::Wall if self.is_server() => true,

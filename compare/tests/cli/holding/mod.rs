@@ -146,17 +146,18 @@ fn five_rounds_start_at_once_take_turns_and_find_a_slowdown() {
     }
 }
 
-/// NVRTC keys its cache on the working folder and on PWD, and the driver adds to its own cache in every run.
+/// NVRTC's cache depends on PWD, if that leads to the working folder. The driver adds to its own
+/// cache in every run.
 #[test]
-fn held_runs_work_in_the_usual_folder_and_may_write_to_the_drivers_cache() {
+fn held_runs_share_one_pwd_stay_in_their_folders_and_may_write_to_the_drivers_cache() {
     let lab = slow_script_lab(
         "early = os.getcwd()\n\
          start_up()\n\
-         mark('in-' + os.path.basename(os.getcwd()))\n\
          getenv = ctypes.CDLL(None).getenv\n\
          getenv.restype = ctypes.c_char_p\n\
-         assert getenv(b'PWD') == os.getcwdb()\n\
-         assert os.path.samefile(early + '/train.py', 'train.py')\n\
+         pwd = getenv(b'PWD').decode()\n\
+         mark('in-' + os.path.basename(pwd))\n\
+         assert os.path.samefile(pwd, '.') and os.getcwd() == early\n\
          os.makedirs(os.environ['CUDA_CACHE_PATH'], exist_ok=True)\n\
          open(os.environ['CUDA_CACHE_PATH'] + '/index', 'w').close()\n\
          gpu('k:10:100000')",
@@ -222,31 +223,37 @@ fn printed_figures_come_from_plain_runs_beside_which_no_run_waits() {
     assert_each_run_is_timed_alone(&lab);
 }
 
-/// Has `command` fail the gate on a compiled program that starts slowly, and whose new version runs
-/// `new` after its start-up. Returns the report's comparison of `wall`.
-#[track_caller]
-fn wall_of_slow_program(command: &str, new: &str) -> Value {
-    let report = solver_lab(
-        "sleep 0.55; gpu a:100:100000",
-        &format!("sleep 0.55; {new}"),
-    )
-    .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 15)
-    .run(&format!("{command} --gate --format json"))
-    .exits(1)
-    .json();
-    solver_wall_time(&report).clone()
+/// Runs the gate on a compiled program that starts slowly, whose versions end with these commands.
+/// The first plain run of the version `stalled` takes 2 s longer, as with a cold disk cache.
+fn gate_on_slow_program(old_ending: &str, new_ending: &str, stalled: &str) -> Outcome {
+    let script = |version: &str, ending: &str| {
+        format!(
+            "sleep 0.55; gpu a:100:100000\n\
+             if [ -z \"$CUDA_COMPARE_TRACE\" ] && [ {version} = {stalled} ] && mkfifo \"$STALLED\" 2>/dev/null\n\
+             then sleep 2; fi\n\
+             {ending}"
+        )
+    };
+    solver_lab(&script("old", old_ending), &script("new", new_ending))
+        .with_env("CUDA_COMPARE_RUNS_AT_ONCE", 15)
+        .with_env_path("STALLED", "stalled")
+        .run("run --offline --gate --budget 10m --threshold wall=60% --format json")
 }
 
 #[test]
-fn a_program_that_fails_at_the_first_look_gets_no_more_plain_runs() {
-    let wall = wall_of_slow_program(RUN_SOLVER, "gpu a:100:200000");
-    assert_eq!(wall["rounds"], 1);
+fn plain_runs_are_put_off_and_one_of_them_cannot_fail_the_gate() {
+    let report = gate_on_slow_program("", "", "new").exits(0).json();
+    let rounds = |metric| comparison(&report, "solver", metric, "new")["rounds"].as_u64();
+    assert_eq!(rounds("gpu_time"), Some(6));
+    assert!(rounds("wall") >= Some(4));
 }
 
 #[test]
 fn a_loss_that_only_plain_runs_show_still_fails_the_gate() {
-    let wall = wall_of_slow_program("run --offline", "gpu a:100:100000; sleep 0.3");
-    assert_eq!(wall["verdict"], "slower");
+    let report = gate_on_slow_program("", "sleep 1.2", "none")
+        .exits(1)
+        .json();
+    assert_eq!(solver_wall_time(&report)["verdict"], "slower");
 }
 
 /// The last of the 15 held runs waits for over 6 s.

@@ -63,12 +63,12 @@ fn steps_count_though_each_instantiates_a_graph() {
 
 #[test]
 fn steps_count_though_each_compiles_its_kernel_again() {
-    assert_slower_steps_fail("'compiled=fusion'", "", 8);
+    assert_slower_steps_fail("'compiled=fusion'", "", 2);
 }
 
 #[test]
 fn steps_count_though_their_operator_loads_code_in_each() {
-    assert_slower_steps_fail("'push=aten::mm, op_id = 1', 'loaded'", "'pop'", 8);
+    assert_slower_steps_fail(&format!("{FIXED_OPERATOR}, 'loaded'"), "'pop'", 1);
 }
 
 /// On an H200, cuDNN's attention did this with a pause of 60 ms, or of 480 ms if it had to compile.

@@ -4,9 +4,12 @@ use serde_json::Value;
 
 use super::*;
 
+/// How many steps the machine disturbs, in three runs that follow each other.
+const DISTURBED_STEPS: &str = "[2, 7, 5]";
+
 /// Makes a lab whose script takes 40 steps, numbered by `n`. In each, the host takes `step_ns` and
 /// then launches the kernels `a` and `b`, each of which takes `kernel_ns`. Both are Python
-/// expressions. The machine doubles the time of some steps, and of more of them in every other run.
+/// expressions. The machine doubles the time of the first few steps.
 fn disturbed_lab(step_ns: &str, kernel_ns: &str) -> Lab {
     let lab = with_run_counter(script_lab("steps"));
     lab.append("project/matrix.toml", "\nverify = false");
@@ -15,7 +18,7 @@ fn disturbed_lab(step_ns: &str, kernel_ns: &str) -> Lab {
         &format!(
             "steps, now = [], 0\n\
              for n in range(40):\n    \
-                 host = {step_ns} * (2 if n < [2, 12, 6][(run + slow) % 3] else 1)\n    \
+                 host = {step_ns} * (2 if n < {DISTURBED_STEPS}[(run + slow) % 3] else 1)\n    \
                  now += max(host, 2 * {kernel_ns})\n    \
                  steps += [f'host={{host}}', f'at={{now}}', 'compiled=a', 'compiled=b']\n    \
                  steps += ['a:1:%d' % {kernel_ns}, 'b:1:%d' % {kernel_ns}]"
@@ -37,16 +40,35 @@ fn has_quickest_steps(report: &Value) -> bool {
         .any(|comparison| comparison["metric"] == "quickest_steps")
 }
 
+/// The noise in `span` is 8% a round, so by itself it would need over 20 rounds.
 #[test]
-fn slower_steps_fail_the_gate_while_span_is_undecided() {
+fn slower_steps_have_a_noisy_span_fail_the_gate_sooner() {
     let lab = disturbed_lab(SLOWER_STEP, "10000");
     lab.run("run project --offline --gate -o result.json")
         .exits(1)
-        .says("train in new/here: slower; undisturbed host time 32.0 ms → 35.2 ms (+10")
-        .says("launch the same kernels, but the host takes 3.20 ms longer");
+        .says("train in new/here: slower; start-to-end GPU time");
     let report = lab.json_report("report result.json");
     let span = comparison(&report, "train", "span", "new/here");
-    assert_eq!(span["verdict"], "undecided");
+    assert!(span["rounds"].as_u64() <= Some(13), "{span}");
+    assert_mentions(&span["notes"], "`quickest_steps` is slower too");
+    let steps = comparison(&report, "train", "quickest_steps", "new/here");
+    assert_near(&steps["ratio"], 1.1, 0.001);
+}
+
+/// The old cell's steps take turns at 0.8 and 1.2 ms, or one of them stalls.
+#[test]
+fn slower_steps_do_not_fail_a_run_that_takes_no_longer() {
+    for old in [
+        "[800000, 1200000][n // 10 % 2]",
+        "(30000000 if n == 30 else 800000)",
+    ] {
+        let lab = disturbed_lab(&format!("(1000000 if slow else {old})"), "10000");
+        lab.replace_in("project/train.py", DISTURBED_STEPS, "[0, 0, 0]");
+        let report = report_of(&lab);
+        let steps = comparison(&report, "train", "quickest_steps", "new/here");
+        assert_eq!(steps["verdict"], "slower");
+        assert_eq!(report["gate"]["outcome"], "pass");
+    }
 }
 
 /// Only every twentieth step stalls, so the quickest steps are the same.
@@ -73,7 +95,7 @@ fn a_slower_host_that_the_gpu_hides_is_no_slowdown() {
 #[test]
 fn cells_that_launch_other_kernels_are_compared_by_span_alone() {
     let lab = disturbed_lab("1000000", "10000");
-    lab.replace_in("project/train.py", "[2, 12, 6]", "[0, 0, 0]");
+    lab.replace_in("project/train.py", DISTURBED_STEPS, "[0, 0, 0]");
     assert!(has_quickest_steps(&report_of(&lab)));
 
     let other_kernel = "'compiled=c' if slow else 'compiled=b'";

@@ -185,20 +185,22 @@ fn announce(step: &Step) {
 }
 
 /// The packages that a step over another environment is meant to replace there: those that it asks
-/// for by name, path or URL. If all that it has `added` are NVIDIA's, then those are meant, though
-/// only a requirements file or a lock may name them.
+/// for by name, path or URL. Only a requirements file or a lock may name them. Then they are all that
+/// the step has `added`, if those are all NVIDIA's.
 fn swapped_packages(step: &Step, added: &BTreeMap<String, Package>) -> Vec<String> {
     let named = step
         .install
         .iter()
         .map(|requirement| packages::normalized_name(requirement))
         .collect_vec();
-    let adds_only_nvidias = added.keys().all(|name| name.starts_with("nvidia-"));
     let mut swapped = Vec::new();
     for (name, package) in added {
-        if adds_only_nvidias || named.contains(name) || package.is_from_a_path_or_url() {
+        if named.contains(name) || package.is_from_a_path_or_url() {
             swapped.push(name.clone());
         }
+    }
+    if swapped.is_empty() && added.keys().all(|name| name.starts_with("nvidia-")) {
+        swapped.extend(added.keys().cloned());
     }
     swapped
 }

@@ -293,9 +293,6 @@ impl Comparison {
     /// comparison. An accepted regression must rule out a large loss on top of its ceiling, so that
     /// it cannot hide another.
     fn loss_to_rule_out(&self) -> Option<f64> {
-        if self.metric.as_ref().is_some_and(Metric::only_finds_sooner) {
-            return None;
-        }
         let large = large_loss(self.trusted_change()?.threshold);
         if self.gated {
             return Some(large);

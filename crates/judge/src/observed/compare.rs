@@ -13,6 +13,9 @@ use crate::noise::Noise;
 use crate::rule::{Basis, Decision, Doubt, Rule, Verdict};
 use crate::{holding, runs, sharing};
 
+/// The note on a `span` that is slower only by the rule for confirming.
+const CONFIRMED_NOTE: &str = "`quickest_steps` is slower too, so this is a plain 95% interval";
+
 /// What the control of one metric showed.
 struct ControlCheck {
     /// All that is known of the metric's noise, from the control and from other benchmarks.
@@ -42,12 +45,7 @@ impl<'a> Observed<'a> {
 
         let mut all = Vec::new();
         for pair in pairs {
-            let mut of_pair = Vec::new();
-            for (metric, check) in self.metrics.iter().zip(&checks) {
-                if self.applies(metric, pair) {
-                    of_pair.push(self.compare_metric(pair, metric, &check.noise, rule));
-                }
-            }
+            let mut of_pair = self.compare_metrics(pair, &checks, rule);
             if self.run.ending == Ending::Verified {
                 of_pair.push(self.only_verified(pair));
             } else if self.metrics.is_empty() {
@@ -70,11 +68,48 @@ impl<'a> Observed<'a> {
         all
     }
 
-    /// Whether a pair gets a verdict on `metric`. A lack of samples makes that `unmeasured`, unless
-    /// the gate can do without the metric and no search has asked for it.
-    fn applies(&self, metric: &ObservedMetric, pair: &Pair) -> bool {
-        let is_needed = !metric.name.only_finds_sooner() || self.design.focus.is_some();
-        is_needed || (metric.has_samples(pair.cell) && metric.has_samples(pair.baseline))
+    /// The verdicts on a pair for each metric, going by the samples alone. `checks` has what each
+    /// metric's control showed.
+    ///
+    /// A script's quickest steps are much steadier than its `span`. Once they are found slower, a
+    /// loss in `span` is no longer one suspect among hundreds, and needs less evidence of its own.
+    fn compare_metrics(
+        &self,
+        pair: &Pair,
+        checks: &[ControlCheck],
+        rule: &Rule,
+    ) -> Vec<Comparison> {
+        let compare = |wanted: &Metric, rule: &Rule| {
+            let index = self
+                .metrics
+                .iter()
+                .position(|metric| metric.name == wanted)?;
+            Some(self.compare_metric(pair, &self.metrics[index], &checks[index].noise, rule))
+        };
+        let if_slower = |comparison: Option<Comparison>| {
+            comparison.filter(|comparison| comparison.verdict() == Verdict::Slower)
+        };
+        let mut all = Vec::new();
+        for (metric, check) in self.metrics.iter().zip(checks) {
+            let mut comparison = self.compare_metric(pair, metric, &check.noise, rule);
+            // A cell that launches other kernels than its baseline has no such samples.
+            if *metric.name == Metric::QuickestSteps
+                && comparison.change.is_none()
+                && self.design.focus.is_none()
+            {
+                continue;
+            }
+            if *metric.name == Metric::Span
+                && comparison.verdict() == Verdict::Undecided
+                && if_slower(compare(&Metric::QuickestSteps, rule)).is_some()
+                && let Some(confirmed) = if_slower(compare(&Metric::Span, &rule.for_confirming()))
+            {
+                comparison = confirmed;
+                comparison.notes.push(CONFIRMED_NOTE.into());
+            }
+            all.push(comparison);
+        }
+        all
     }
 
     /// The comparison of a pair in a run that compared what kernels compute, and timed nothing. It
@@ -139,12 +174,14 @@ impl<'a> Observed<'a> {
         }
     }
 
-    /// Whether a metric must stay undecided for now. Its rounds with all cells in one process were
-    /// left out for disagreeing with the others, too few remain to know its noise, and the run may
-    /// still add more.
+    /// Whether a metric must stay undecided for now, since it has too few rounds to know its noise
+    /// and the run may still add more. Either its other rounds were left out for disagreeing, or it
+    /// is a program's `wall`, whose plain runs have been put off.
     fn awaits_rounds(&self, metric: &ObservedMetric) -> bool {
-        metric.has_rounds_set_aside()
-            && metric.blocks.len() <= FEW_ROUNDS as usize
+        let rounds = metric.blocks.len();
+        let is_put_off = *metric.name == Metric::Wall && rounds < self.run.rounds as usize;
+        (metric.has_rounds_set_aside() || is_put_off)
+            && rounds <= FEW_ROUNDS as usize
             && !self.run.has_ended()
     }
 
@@ -207,8 +244,7 @@ impl<'a> Observed<'a> {
         if let Some(input) = self.test_input(metric, &pair.cell.itself(), pair.baseline) {
             apply_test(&mut comparison, metric, &input, noise, rule);
         }
-        // So many rounds were set aside as untrustworthy that the rest cannot show the noise. The
-        // verdict waits for the next number of rounds at which results are judged.
+        // The verdict waits for the next number of rounds at which results are judged.
         if self.awaits_rounds(metric) {
             let second_look = LOOKS[1] as usize;
             comparison.conclusion = Conclusion::Undecided {

@@ -21,6 +21,8 @@ use estimate::{LEAST_FREEDOM, with_least_noise};
 const ALARM_RATE: f64 = 0.05;
 /// The chance, at each look, that a change as large as the threshold is called `same`.
 const SAME_RATE: f64 = 0.01;
+/// The chance, at each look, that a slowdown is wrongly confirmed which another test has found.
+const CONFIRMING_TAIL: f64 = 0.025;
 
 /// What a comparison found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -105,6 +107,15 @@ impl Rule {
         Self {
             bound_tail: TAIL_OF_ONE_LOOK,
             ..Self::new(tests, assumed_noise)
+        }
+    }
+
+    /// The rule for confirming a slowdown that another test of the run has found. That one has paid
+    /// for the number of tests, so identical cells raise no more alarms than before.
+    pub fn for_confirming(&self) -> Self {
+        Self {
+            alarm_tail: CONFIRMING_TAIL,
+            ..*self
         }
     }
 

@@ -1,8 +1,8 @@
 //! Adds the metric `quickest_steps` to a script's benchmark, for the cells that can be compared by it.
 //!
 //! It is far steadier than `span`, and so shows sooner that each step has become slower on the host.
-//! But it leaves out all that does not recur. Where that could raise a false alarm, it is not given,
-//! and `span` alone decides.
+//! But it leaves out stalls, and a slower host may cost nothing. So it cannot fail the gate, and only
+//! lends weight to a loss in `span`.
 
 use model::cell::Participant;
 use model::metric::Metric;

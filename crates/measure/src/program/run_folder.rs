@@ -34,11 +34,9 @@ impl RunFolder {
         }
     }
 
-    /// Moves this folder to the place of `other`, whose files are removed. A process that works in it
-    /// moves along, and a link keeps the paths valid that it has noted.
-    pub fn take_place_of(&self, other: &Self) -> std::io::Result<()> {
-        let _ = std::fs::remove_dir_all(&other.top);
-        fs_err::rename(&self.top, &other.top)?;
+    /// Replaces this folder with a link to `other`.
+    pub fn lead_to(&self, other: &Self) -> std::io::Result<()> {
+        let _ = std::fs::remove_dir_all(&self.top);
         symlink(&other.top, &self.top)
     }
 

@@ -64,7 +64,7 @@ struct Processes {
     supervisor: Option<Background>,
 }
 
-/// A run's copy of its files, or the link that is left once that has moved.
+/// A run's copy of its files.
 struct RemovedOnDrop(PathBuf);
 
 impl Drop for RemovedOnDrop {
@@ -148,11 +148,14 @@ impl HeldRun {
         } else if let Some(ending) = self.processes.ending() {
             ending
         } else if let Stillness::Stopped(group) = self.processes.stillness() {
-            // NVRTC finds the code that it has cached only from the folder in which it compiled it.
-            own_launcher
-                .run_folder()
-                .take_place_of(&launcher.run_folder())?;
-            fs_err::write(self.folder.path().join("released"), "")?;
+            // The run takes the usual path as its PWD, on which NVRTC's cache depends.
+            let usual = launcher.run_folder();
+            usual.lead_to(&own_launcher.run_folder())?;
+            let start = usual.start(&launcher.program.cells[&cell.id]);
+            fs_err::write(
+                self.folder.path().join("released"),
+                start.as_os_str().as_encoded_bytes(),
+            )?;
             group.resume()?;
             self.wait_for_end(launcher)?
         } else {

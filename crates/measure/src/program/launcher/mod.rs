@@ -36,7 +36,7 @@ const NOT_EXECUTABLE: i32 = 126;
 /// Runs one program, in whichever cell it is asked for.
 pub struct Launcher<'a> {
     pub site: &'a Site<'a>,
-    program: &'a BuiltProgram,
+    pub program: &'a BuiltProgram,
     /// A scratch folder in the cache, for a program with ranks. They may run on machines that do
     /// not see this one's TMPDIR.
     shared_scratch: Option<TempDir>,

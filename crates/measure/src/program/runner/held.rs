@@ -10,6 +10,9 @@ use crate::program::jobs::{Job, RunKind};
 use crate::program::launcher::Launcher;
 use crate::round::Stop;
 
+/// Plain runs are no longer put off once this share of the budget is spent.
+const LATEST_SHARE_OF_BUDGET: f64 = 1.0 / 3.0;
+
 impl ProgramRunner<'_> {
     /// Keeps each run from starting before its own round. Call it where what runs read is changed
     /// between rounds.
@@ -88,12 +91,18 @@ impl ProgramRunner<'_> {
     }
 
     /// Whether the next round's plain runs can wait until after the first look. They cannot be held,
-    /// and so cost most of a round. The gate asks for them later, in the cells that have not failed
-    /// by then, since it cannot pass without a bound on `wall`.
+    /// and so cost most of a round. Until later rounds have made up for them, the judge gives no
+    /// verdict on `wall`.
     fn can_put_off_plain_runs(&self, experiment: &Experiment, run: &Run) -> bool {
         let rigor = experiment.schedule().rigor;
         let give_only_wall = self.program.figures.is_empty() && self.program.results.is_none();
-        give_only_wall && rigor.serves_gate && !rigor.thorough && run.rounds < looks::LOOKS[0]
+        let has_time_for_them_later =
+            run.seconds < LATEST_SHARE_OF_BUDGET * experiment.budget().as_secs_f64();
+        give_only_wall
+            && rigor.serves_gate
+            && !rigor.thorough
+            && run.rounds < looks::LOOKS[0]
+            && has_time_for_them_later
     }
 
     /// Whether the rounds so far allow holding. Where outputs differ, held runs could blur that,

@@ -18,11 +18,10 @@ use crate::words;
 const LARGE_LOSS: f64 = 0.10;
 
 /// A program's totals of time, in the order in which they speak for it, each with its plain name.
-const TOTALS: [(Metric, &str); 5] = [
+const TOTALS: [(Metric, &str); 4] = [
     (Metric::GpuTime, "GPU time"),
     (Metric::KernelTime, "kernel time"),
     (Metric::Span, "start-to-end GPU time"),
-    (Metric::QuickestSteps, "undisturbed host time"),
     (Metric::Wall, "wall time"),
 ];
 

@@ -84,12 +84,7 @@ impl<'a> Slowdown<'a> {
 /// The slowdown of the program that lost most, by its totals of GPU work.
 pub fn worst_slowdown<'a>(report: &Report<'a>, slower: &[&Comparison]) -> Option<Slowdown<'a>> {
     let largest_ratio = |program: &Attribution| {
-        let totals = [
-            program.gpu_time,
-            program.kernel_time,
-            program.span,
-            program.quickest_steps,
-        ];
+        let totals = [program.gpu_time, program.kernel_time, program.span];
         totals
             .iter()
             .flatten()
@@ -132,13 +127,6 @@ fn subject<'a>(attribution: &'a Attribution, slower: &[&Comparison]) -> Option<S
         && let Some(cause) = idleness(attribution)
     {
         return total(Metric::Span, ratio, Some(cause));
-    }
-    if let Some(ratio) = ratio_of(&Metric::QuickestSteps) {
-        return total(
-            Metric::QuickestSteps,
-            ratio,
-            slower_steps(attribution, ratio),
-        );
     }
     if let Some(part) = first_slower_part(attribution, slower) {
         return Some(Subject::Part(part));
@@ -294,16 +282,6 @@ fn idleness(attribution: &Attribution) -> Option<String> {
     } else {
         None
     }
-}
-
-/// A clause on what a script's steps have lost on the host, which take `ratio` times as long.
-fn slower_steps(attribution: &Attribution, ratio: f64) -> Option<String> {
-    let lost_ns = attribution.quickest_steps?.baseline_ns * (ratio - 1.0);
-    Some(format!(
-        "the steps launch the same kernels, but the host takes {} longer over them, {}",
-        units::time(lost_ns),
-        where_the_host_was(attribution, lost_ns)
-    ))
 }
 
 /// Says where the host spent the GPU's `idle_ns` of added idle time: in the API calls that grew, if

@@ -69,7 +69,6 @@ fn short_blocks(report: &Report, attribution: &Attribution, opening: &Opening) -
         attribution.gpu_time,
         attribution.kernel_time,
         attribution.span,
-        attribution.quickest_steps,
     ];
     let mut verdicts = totals.into_iter().flatten().map(|total| total.verdict);
     let has_moved = verdicts.any(|verdict| matches!(verdict, Verdict::Slower | Verdict::Faster));
