@@ -8,6 +8,7 @@
  *   loaded           the driver hears that code is loaded
  *   host=NANOSECONDS the host takes this long, by CUPTI's clock
  *   push=NAME, pop   an NVTX range
+ *   send=NANOSECONDS a copy from the host
  *   peer=NANOSECONDS a copy to another GPU
  *   load=LIBRARY     a library that is loaded after the driver, as its PTX compiler is
  *   queued=MS        the work so far takes this long, in real time, to end
@@ -100,6 +101,13 @@ int main(int count, char** arguments) {
       call_back(kDomainDriver, 0, &(struct CallSite){kCallEntered, "cuModuleLoadData"});
     }
     if (!strcmp(word, "host")) *(uint64_t*)dlsym(cupti, "mock_host_ns") += number;
+    if (!strcmp(word, "send")) {
+      struct TransferRecord sent = {kActivityCopy, kCopyHostToDevice, .start = now};
+      now += number;
+      sent.end = now;
+      sent.call = enter("cudaMemcpy");
+      record(&sent, sizeof sent);
+    }
     if (!strcmp(word, "peer")) {
       struct TransferRecord peer = {kActivityPeerCopy, kCopyPeerToPeer, .start = now};
       now += number;

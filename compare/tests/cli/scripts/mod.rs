@@ -96,6 +96,22 @@ fn a_replaced_kernel_is_blamed_on_its_operator_within_four_runs() {
     assert!(!report["comparisons"].to_string().contains("aten::conv2d"));
 }
 
+/// On an H100, the time to copy a data loader's batch varied by 40% from run to run.
+#[test]
+fn an_operator_that_only_copies_from_the_host_gates_through_the_totals() {
+    let gate = |work: &str| {
+        let steps = format!("['push=aten::copy_, op_id = 1', {work}, 'pop', 'k:1:10000000']");
+        let lab = with_run_counter(script_lab(&steps));
+        lab.run("run project --offline --gate --budget 20s")
+    };
+    gate("f'send={[40000, 120000][(run + slow) % 2]}'")
+        .exits(0)
+        .says("6 rounds in");
+    gate("'send=900000' if slow else 'send=100000'").exits(1);
+    // It counts by itself once it has a kernel in either cell.
+    gate("'convert:1:150000' if slow else 'send=100000'").exits(1);
+}
+
 #[test]
 fn a_strict_gate_measures_a_scripts_wall_in_every_round() {
     let report = script_lab("['k:5:100000']").json_report("run project --offline --gate=strict");

@@ -20,6 +20,8 @@ use crate::round::ByParticipant;
 const JUDGED_SHAPES: usize = 8;
 /// A kernel is one of an operator's main ones if it has at least one part in this many of its time.
 const MAIN_KERNEL_PARTS: u64 = 20;
+/// The tracer's names for the copies whose speed rests on the host.
+const COPIES_WITH_HOST: [&str; 2] = ["host to device", "device to host"];
 
 /// Finds the benchmark of each part of one program, and makes it on first sight.
 struct PartIndex<'a> {
@@ -64,6 +66,7 @@ pub fn add_traces(
     let kernels = keys.iter().filter(|key| key.kind == PartKind::Kernel);
     let kernel_labels = names::distinct(kernels.map(|key| &key.name));
 
+    let is_first_round = run.rounds == 0;
     let mut index = PartIndex::new(run, program);
     for &key in &keys {
         let name = &key.name;
@@ -78,6 +81,11 @@ pub fn add_traces(
         let totals = PartTotals::of(key, traces, baseline);
         let benchmark = index.add_times(key, &label, &totals.times());
         totals.describe_launches(benchmark);
+        if matches!(key.kind, PartKind::Operator | PartKind::Shape) {
+            // Such an operator is as noisy as its copies, which gate only through the totals too.
+            benchmark.informs =
+                (is_first_round || benchmark.informs) && totals.only_copy_with_host();
+        }
         if key.kind == PartKind::Kernel {
             index.add_shapes(name, &label, &totals);
         }
@@ -250,6 +258,14 @@ impl<'a> PartTotals<'a> {
         self.by_participant
             .iter()
             .any(|(_, total)| total.shapes.len() > 1)
+    }
+
+    /// Whether the part is an operator that, in every participant, only copies to or from the host.
+    fn only_copy_with_host(&self) -> bool {
+        self.by_participant.iter().all(|(_, total)| {
+            let is_such_a_copy = |name: &String| COPIES_WITH_HOST.contains(&name.as_str());
+            !total.kernels.is_empty() && total.kernels.keys().all(is_such_a_copy)
+        })
     }
 
     /// What each participant (a cell, or the control run) spent on this part of the program, such
