@@ -245,7 +245,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
         {
             return false;
         }
-        // So it is for a script's runs, though a search needs verdicts on its totals.
+        // A script's runs are dear too. Only a search, which has no gate, needs its totals decided.
         let is_of_script = self
             .workload_costing(RoundCost::SlowRun, comparison)
             .is_some();

@@ -70,44 +70,35 @@ impl<'a> Observed<'a> {
 
     /// The verdicts on a pair for each metric, going by the samples alone. `checks` has what each
     /// metric's control showed.
-    ///
-    /// A script's quickest steps are much steadier than its `span`. Once they are found slower, a
-    /// loss in `span` is no longer one suspect among hundreds, and needs less evidence of its own.
     fn compare_metrics(
         &self,
         pair: &Pair,
         checks: &[ControlCheck],
         rule: &Rule,
     ) -> Vec<Comparison> {
-        let compare = |wanted: &Metric, rule: &Rule| {
-            let index = self
-                .metrics
-                .iter()
-                .position(|metric| metric.name == wanted)?;
-            Some(self.compare_metric(pair, &self.metrics[index], &checks[index].noise, rule))
-        };
-        let if_slower = |comparison: Option<Comparison>| {
-            comparison.filter(|comparison| comparison.verdict() == Verdict::Slower)
-        };
         let mut all = Vec::new();
         for (metric, check) in self.metrics.iter().zip(checks) {
-            let mut comparison = self.compare_metric(pair, metric, &check.noise, rule);
-            // A cell that launches other kernels than its baseline has no such samples.
-            if *metric.name == Metric::QuickestSteps
-                && comparison.change.is_none()
-                && self.design.focus.is_none()
-            {
-                continue;
+            all.push(self.compare_metric(pair, metric, &check.noise, rule));
+        }
+        let index_of = |name: Metric| self.metrics.iter().position(|metric| *metric.name == name);
+        let (Some(steps), Some(span)) = (index_of(Metric::QuickestSteps), index_of(Metric::Span))
+        else {
+            return all;
+        };
+        // A script's quickest steps are steadier than its `span`. Once they are found slower, a loss
+        // in `span` is no longer one suspect among hundreds, and needs less evidence of its own.
+        if all[steps].verdict() == Verdict::Slower && all[span].verdict() == Verdict::Undecided {
+            let rule = rule.for_confirming();
+            let mut retested =
+                self.compare_metric(pair, &self.metrics[span], &checks[span].noise, &rule);
+            if retested.verdict() == Verdict::Slower {
+                retested.notes.push(CONFIRMED_NOTE.into());
+                all[span] = retested;
             }
-            if *metric.name == Metric::Span
-                && comparison.verdict() == Verdict::Undecided
-                && if_slower(compare(&Metric::QuickestSteps, rule)).is_some()
-                && let Some(confirmed) = if_slower(compare(&Metric::Span, &rule.for_confirming()))
-            {
-                comparison = confirmed;
-                comparison.notes.push(CONFIRMED_NOTE.into());
-            }
-            all.push(comparison);
+        }
+        // A cell that launches other kernels than its baseline has no such samples, and needs none.
+        if all[steps].change.is_none() {
+            all.remove(steps);
         }
         all
     }

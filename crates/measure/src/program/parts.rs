@@ -82,7 +82,7 @@ pub fn add_traces(
         let benchmark = index.add_times(key, &label, &totals.times());
         totals.describe_launches(benchmark);
         if matches!(key.kind, PartKind::Operator | PartKind::Shape) {
-            // Such an operator is as noisy as its copies, which gate only through the totals too.
+            // An operator that only copies is as noisy as a copy, and so does not gate either.
             benchmark.informs =
                 (is_first_round || benchmark.informs) && totals.only_copy_with_host();
         }
