@@ -19,14 +19,10 @@ IS_HELD = "CUDA_COMPARE_HOLD" in os.environ and not os.path.exists(
 )
 KIND = "held" if IS_HELD else "traced" if IS_TRACED else "plain"
 
-# The mock of CUPTI keeps pointers to the names of kernels.
-all_arguments: list[object] = []
-
 
 def gpu(steps: str) -> None:
     """Does in this process what the command `gpu` does with these arguments."""
     words = [ctypes.create_string_buffer(word.encode()) for word in ["gpu", *shlex.split(steps)]]
-    all_arguments.append(words)
     pointers = (ctypes.c_void_p * len(words))(*map(ctypes.addressof, words))
     ctypes.CDLL("libgpu.so").main(len(words), pointers)
 

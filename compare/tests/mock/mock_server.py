@@ -21,14 +21,11 @@ IS_TRACED = "CUDA_COMPARE_TRACE" in os.environ
 GELU = "'push=aten::gelu, op_id = 1'"
 
 gpu_lock = threading.Lock()
-# The mock of CUPTI keeps pointers to the names of kernels.
-all_arguments: list[object] = []
 
 
 def gpu(steps: str) -> None:
     """Does in this process what the command `gpu` does with these arguments."""
     words = [ctypes.create_string_buffer(word.encode()) for word in ["gpu", *shlex.split(steps)]]
-    all_arguments.append(words)
     pointers = (ctypes.c_void_p * len(words))(*map(ctypes.addressof, words))
     with gpu_lock:
         ctypes.CDLL("libgpu.so").main(len(words), pointers)

@@ -115,8 +115,9 @@ int main(int count, char** arguments) {
       peer.peer_call = enter("cudaMemcpyPeer");
       record(&peer, sizeof peer);
     }
+    /* CUPTI's names last as long as the process, but a script's arguments may be freed sooner. */
+    if (rest) kernel.name = strdup(word);
     for (long launch = 0; rest && launch < number; ++launch) {
-      kernel.name = word;
       kernel.start = now;
       now += atol(rest) * (slowdown ? *slowdown : 1);
       kernel.end = now;

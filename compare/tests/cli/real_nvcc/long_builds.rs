@@ -95,7 +95,7 @@ fn the_commands_of_a_dry_run_link_a_commits_benchmarks_from_any_folder() {
     lab.append("p/k.cu", "#error only the working tree has this\n");
     let dry_run = lab.run("explain p --commits HEAD,. --arch sm_90 --dry-run");
     let script = dry_run.exits(0).stdout;
-    let (of_commit, of_working_tree) = script.split_once("\n)\n").unwrap();
+    let (of_commit, of_working_tree) = script.split_once("\n) || has_failed=1\n").unwrap();
     lab.run_shell(&format!("{of_commit}\n)"));
     Outcome::of(lab.command("sh", "-c").arg(of_working_tree)).says("only the working tree");
 }
