@@ -131,7 +131,7 @@ impl<'look, 'goal> Look<'look, 'goal> {
             let gate_waits = rigor.serves_gate
                 && comparison.is_unproven()
                 && !failed_cells.contains(&comparison.cell);
-            if gate_waits || (is_undecided && self.is_worth_more(comparison)) {
+            if gate_waits || (is_undecided && self.is_worth_more(comparison, comparisons)) {
                 unsettled.open.push(comparison);
             } else if is_undecided {
                 unsettled.given_up.push(comparison);
@@ -203,12 +203,13 @@ impl<'look, 'goal> Look<'look, 'goal> {
     }
 
     /// Whether an undecided comparison should get more rounds. It should if it may be a change, or
-    /// if it must be shown to be the same and more rounds are likely to do that.
-    fn is_worth_more(&self, comparison: &Comparison) -> bool {
+    /// if it must be shown to be the same and more rounds are likely to do that. `all` has every
+    /// comparison of the run.
+    fn is_worth_more(&self, comparison: &Comparison, all: &[Comparison]) -> bool {
         if self.run.rounds >= MOST_ROUNDS {
             return false;
         }
-        if comparison.looks_much_worse() {
+        if comparison.looks_much_worse() || is_span_of_slower_steps(comparison, all) {
             return true;
         }
         if let Conclusion::Undecided {
@@ -301,6 +302,19 @@ impl<'look, 'goal> Look<'look, 'goal> {
             .workload_of(&comparison.benchmark, self.run);
         workload.is_some_and(Workload::has_parts)
     }
+}
+
+/// Whether the comparison is of a script's `span`, and its quickest steps are slower or look much
+/// worse. They are the steadier, so a small loss in a few rounds of `span` may be only luck.
+fn is_span_of_slower_steps(comparison: &Comparison, all: &[Comparison]) -> bool {
+    comparison.metric == Some(Metric::Span)
+        && all.iter().any(|steps| {
+            steps.metric == Some(Metric::QuickestSteps)
+                && steps.benchmark == comparison.benchmark
+                && steps.cell == comparison.cell
+                && steps.baseline == comparison.baseline
+                && (steps.verdict() == Verdict::Slower || steps.looks_much_worse())
+        })
 }
 
 /// Whether the samples of a comparison come from a traced run of a program.

@@ -62,18 +62,23 @@ fn a_device_time_out_of_reach_goes_on_only_where_its_library_runs_anyway() {
     );
 }
 
-/// Plain runs are a program's runs without tracing, which give its `wall` time. With little noise
-/// they stop while it is undecided, and with much they go on, since the gate needs them.
-#[test]
-fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_so() {
+/// The contents of a bundle that has one program, `solver`.
+fn contents_with_solver() -> Contents {
     let program = r#"{
         "name": "solver", "figures": [], "check": null, "ignore": [], "results": null,
         "trace": true, "timeout": null, "range": null, "cupti": [], "cells": {}, "failures": {}
     }"#;
-    let contents = Contents {
+    Contents {
         programs: vec![serde_json::from_str(program).unwrap()],
         ..Contents::default()
-    };
+    }
+}
+
+/// Plain runs are a program's runs without tracing, which give its `wall` time. With little noise
+/// they stop while it is undecided, and with much they go on, since the gate needs them.
+#[test]
+fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_so() {
+    let contents = contents_with_solver();
     let design = Design::of_names(["old", "new"]);
     let goal = Goal::new(
         &design,
@@ -98,5 +103,33 @@ fn plain_runs_stop_only_once_a_large_slowdown_is_ruled_out_and_the_report_says_s
             notes.contains("more plain runs could not show a change in wall"),
             !goes_on
         );
+    }
+}
+
+/// No gate waits for this `span`, and its own rounds hint at no change that is within reach.
+#[test]
+fn a_noisy_span_goes_on_if_the_quickest_steps_are_slower() {
+    let contents = contents_with_solver();
+    let design = Design::of_names(["old", "new"]);
+    let goal = Goal::new(&design, &contents, Rigor::default());
+    for (steps, goes_on) in [
+        ([1.0, 1.001], false),
+        ([1.06, 1.061], true),
+        ([1.03, 1.25], true),
+    ] {
+        let mut solver = with_ratios(Metric::Span, 1e9, &[0.94, 1.1].repeat(3));
+        solver.is_program = true;
+        let steps = with_ratios(Metric::QuickestSteps, 7e8, &steps.repeat(3));
+        solver.metrics.extend(steps.metrics);
+        let run = Run {
+            rounds: 6,
+            benchmarks: [("solver".into(), solver)].into(),
+            ..Run::default()
+        };
+        let wanted = Look::new(&goal, &run, 30).decide().wanted;
+        let wants_span = wanted
+            .get("solver")
+            .is_some_and(|pending| pending.wants(&Metric::Span));
+        assert_eq!(wants_span, goes_on);
     }
 }
