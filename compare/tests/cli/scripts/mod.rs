@@ -96,6 +96,22 @@ fn a_replaced_kernel_is_blamed_on_its_operator_within_four_runs() {
     assert!(!report["comparisons"].to_string().contains("aten::conv2d"));
 }
 
+/// Triton compiles the module `cuda_utils` into its cache, of which each cell has its own.
+#[test]
+fn a_module_generated_into_a_cells_cache_is_no_difference_between_cells() {
+    let lab = script_lab("['k:5:100000']");
+    run_before_launching(
+        &lab,
+        "cache = pathlib.Path(os.environ['TRITON_CACHE_DIR'], 'KEY')\n\
+         cache.mkdir(parents=True, exist_ok=True)\n\
+         (cache / 'cuda_utils.py').write_text('')\n\
+         sys.path.append(str(cache))\n\
+         import cuda_utils",
+    );
+    lab.run("run project --offline --all")
+        .says("The same CUDA libraries and packages");
+}
+
 /// On an H100, the time to copy a data loader's batch varied by 40% from run to run.
 #[test]
 fn an_operator_that_only_copies_from_the_host_gates_through_the_totals() {

@@ -5,6 +5,7 @@
 //! warms itself up in each run, and is dear to start, so it gets no run that is not timed.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -137,7 +138,13 @@ impl ScriptRunner<'_> {
             let Some(interpreter) = &self.program.cells[cell].python else {
                 continue;
             };
-            if benchmark.problems.contains_key(cell) || self.spare_first_run(launcher, job)? {
+            if benchmark.problems.contains_key(cell) {
+                continue;
+            }
+            let scratch = launcher.site.scratch;
+            let of_cell = python::own_folder(scratch, &cell.itself());
+            if self.can_skip_first_run(&job.participant, &of_cell) {
+                python::copy_caches(&of_cell, &python::own_folder(scratch, &job.participant))?;
                 continue;
             }
             match self.run_first(launcher, job, interpreter)? {
@@ -160,18 +167,12 @@ impl ScriptRunner<'_> {
         Ok(first_runs)
     }
 
-    /// If `job` is the control's, fills its caches from its cell's where that serves as well as a
-    /// first run, and returns whether it did. A server's first run is also a timed one.
-    fn spare_first_run(&self, launcher: &Launcher, job: &Job) -> anyhow::Result<bool> {
-        let scratch = launcher.site.scratch;
-        let of_cell = python::own_folder(scratch, &job.cell.id.itself());
-        let is_spared = job.participant.is_control
+    /// Whether `participant` is the control, and a copy of the caches in its cell's own folder serves
+    /// as well as a first run. It never does for a server, whose first run is also a timed one.
+    fn can_skip_first_run(&self, participant: &Participant, folder_of_cell: &Path) -> bool {
+        participant.is_control
             && !self.program.is_server()
-            && python::can_copy_caches(&of_cell);
-        if is_spared {
-            python::copy_caches(&of_cell, &python::own_folder(scratch, &job.participant))?;
-        }
-        Ok(is_spared)
+            && python::can_copy_caches(folder_of_cell)
     }
 
     /// Makes use of the first runs, and returns which plain runs the first round still needs. A
@@ -254,6 +255,7 @@ impl ScriptRunner<'_> {
         let cell = job.cell;
         let installed = &self.program.cells[&cell.id];
         let run_folder = launcher.run_folder();
+        let own_folder = python::own_folder(site.scratch, &job.participant);
         let python_environment = site.python(interpreter)?;
 
         imports.check_prefix(&python_environment)?;
@@ -265,12 +267,17 @@ impl ScriptRunner<'_> {
         let start = run_folder.start(installed);
         let triton_cache = match cell.env.get(python::TRITON_CACHE) {
             Some(path) => start.join(path),
-            None => python::own_folder(site.scratch, &job.participant).join(python::TRITON_CACHE),
+            None => own_folder.join(python::TRITON_CACHE),
         };
         let of_wheel = triton_ptxas::of_swapped_wheel(interpreter, &python_environment);
         let design = site.experiment.design();
         triton_ptxas::check(design, cell, of_wheel, &triton_cache, &start)?;
-        imports.versions(interpreter, &python_environment, run_folder.top())
+        imports.versions(
+            interpreter,
+            &python_environment,
+            run_folder.top(),
+            &own_folder,
+        )
     }
 
     /// Where the participants of `jobs` cannot share an autotuner's picks, removes each one's own,

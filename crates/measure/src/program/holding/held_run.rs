@@ -148,14 +148,7 @@ impl HeldRun {
         } else if let Some(ending) = self.processes.ending() {
             ending
         } else if let Stillness::Stopped(group) = self.processes.stillness() {
-            // The run takes the usual path as its PWD, on which NVRTC's cache depends.
-            let usual = launcher.run_folder();
-            usual.lead_to(&own_launcher.run_folder())?;
-            let start = usual.start(&launcher.program.cells[&cell.id]);
-            fs_err::write(
-                self.folder.path().join("released"),
-                start.as_os_str().as_encoded_bytes(),
-            )?;
+            self.announce_release(launcher, cell)?;
             group.resume()?;
             self.wait_for_end(launcher)?
         } else {
@@ -181,6 +174,17 @@ impl HeldRun {
         put_usual_folder_in_output(&mut finished, &own_launcher, launcher);
         let outcome = Ok(TracedRun { trace, finished });
         Ok(Some(Turn { outcome, waited }))
+    }
+
+    /// Writes the file that tells the run that its turn has come. It holds the path that other runs
+    /// start in, which the run takes as its PWD, since NVRTC's cache depends on that.
+    fn announce_release(&self, launcher: &Launcher, cell: &Cell) -> Result<()> {
+        let usual = launcher.run_folder();
+        usual.lead_to(&launcher.for_slot(self.slot).run_folder())?;
+        let start = usual.start(&launcher.program.cells[&cell.id]);
+        let released = self.folder.path().join("released");
+        fs_err::write(released, start.as_os_str().as_encoded_bytes())?;
+        Ok(())
     }
 
     /// Waits until a run that has been released ends. Its time-out covers the start-up that it has

@@ -22,11 +22,15 @@ impl Imports {
     /// The versions of the packages that the script could import, and of the CUDA libraries that it
     /// loaded, by name. The result keeps them, to show what really differed between cells. It fails
     /// if the cell swaps in another version of a wheel, and that did not take effect.
+    ///
+    /// Modules in the participant's `own_folder` are left out. The script has generated them, as
+    /// Triton does its launchers, and their paths differ in every cell.
     pub fn versions(
         &self,
         interpreter: &Interpreter,
         python_environment: &PythonEnvironment,
         run_folder: &Path,
+        own_folder: &Path,
     ) -> Result<BTreeMap<String, String>> {
         let importable = self.importable_packages(python_environment, run_folder);
         let in_environment = cuda_files(&python_environment.packages());
@@ -38,7 +42,9 @@ impl Imports {
             versions.insert(name.clone(), package.version.clone());
         }
         for module in self.modules_outside(run_folder) {
-            if let Some(version) = version_without_metadata(module) {
+            if !module.file.starts_with(own_folder)
+                && let Some(version) = version_without_metadata(module)
+            {
                 versions.insert(packages::normalized_name(&module.name), version);
             }
         }
