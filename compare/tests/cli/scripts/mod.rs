@@ -96,6 +96,31 @@ fn a_replaced_kernel_is_blamed_on_its_operator_within_four_runs() {
     assert!(!report["comparisons"].to_string().contains("aten::conv2d"));
 }
 
+/// The cell `near` passes, though its total grows more than that of the cell that fails.
+#[test]
+fn the_opening_gives_the_totals_of_the_cell_that_fails() {
+    let lab = script_lab(
+        "['big:1:' + os.environ.get('BIG', '10000000'), \
+         'small:1:400000' if slow else 'small:1:300000']",
+    );
+    let with_third_cell = "near = { BIG = '10150000' }\nnew = {";
+    lab.replace_in("project/matrix.toml", "new = {", with_third_cell);
+    lab.run("run project --offline --gate")
+        .exits(1)
+        .says("Time train in new/here: unchanged");
+}
+
+#[test]
+fn the_opening_does_not_give_a_small_loss_alone_beside_a_far_larger_one() {
+    let steps = "['at=0'] + 3 * ['k:1:1400000' if slow else 'k:1:1000000'] \
+                 + ['at=20000000' if slow else 'at=9000000', 'k:1:1000000']";
+    script_lab(steps)
+        .run("run project --offline --gate")
+        .exits(1)
+        .says("slower; GPU time 4.01 ms → 5.21 ms")
+        .says("slower; start-to-end GPU time 10.0 ms → 21.0 ms");
+}
+
 /// Triton compiles the module `cuda_utils` into its cache, of which each cell has its own.
 #[test]
 fn a_module_generated_into_a_cells_cache_is_no_difference_between_cells() {

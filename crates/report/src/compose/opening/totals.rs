@@ -16,6 +16,8 @@ use crate::words;
 /// From this fraction on, a loss that has passed is given as a time, and not in percent. Only a
 /// threshold's floor lets so much pass, and the time says how little that is.
 const LARGE_LOSS: f64 = 0.10;
+/// A second total gets a line if its loss, as a fraction, exceeds the leading one's by this much.
+const MUCH_LARGER: f64 = 0.10;
 
 /// A program's totals of time, in the order in which they speak for it, each with its plain name.
 const TOTALS: [(Metric, &str); 4] = [
@@ -42,8 +44,9 @@ pub fn time(report: &Report, scope: &Scope) -> Vec<String> {
         .collect_vec();
 
     let mut lines = Vec::new();
-    if let Some(lead) = leading_total(&totals, report.gate.outcome) {
+    if let Some(lead) = leading_total(&totals, report.gate.outcome, scope.worst()) {
         lines.push(describe_total(lead));
+        lines.extend(much_larger_loss(&totals, lead).map(describe_total));
         lines.extend(count_slower_programs(&totals));
         if report.gate.outcome != Outcome::Fail {
             lines.extend(other_bounds(&totals, lead));
@@ -55,6 +58,15 @@ pub fn time(report: &Report, scope: &Scope) -> Vec<String> {
         lines.push("No total could be compared.".into());
     }
     lines
+}
+
+/// The slower total that has lost most, if it has lost far more than the `lead`, which would then
+/// understate the harm. `totals` has the largest loss first.
+fn much_larger_loss<'a>(totals: &[&'a Comparison], lead: &Comparison) -> Option<&'a Comparison> {
+    let largest = totals
+        .iter()
+        .find(|total| total.verdict() == Verdict::Slower)?;
+    (largest.estimated_loss() >= lead.estimated_loss() + MUCH_LARGER).then_some(largest)
 }
 
 /// Says how many programs are slower, if the leading one is not alone in that.
@@ -72,25 +84,60 @@ pub fn memory(report: &Report, scope: &Scope) -> Option<String> {
     let peaks = scope.main.iter().chain(&scope.accepted).copied();
     let peaks =
         peaks.filter(|comparison| comparison.is_of_memory() && comparison.ratio().is_some());
-    if let Some(lead) = peaks.min_by_key(|comparison| urgency(comparison, report.gate.outcome)) {
+    let worst = scope.worst();
+    if let Some(lead) =
+        peaks.min_by_key(|comparison| urgency(comparison, report.gate.outcome, worst))
+    {
         return Some(describe_total(lead));
     }
     let has_programs = !report.judgement.programs.is_empty();
     has_programs.then(|| "It was not measured.".into())
 }
 
-/// Orders comparisons by how much they need the reader's attention, the most first. A wide bound
-/// needs none once the gate has failed, since the rounds may then have ended early.
-fn urgency(comparison: &Comparison, outcome: Outcome) -> u8 {
-    match comparison.verdict() {
-        Verdict::Slower => 0,
-        _ if comparison.is_unproven() && outcome != Outcome::Fail => 1,
-        _ => 2,
+/// How much a comparison needs the reader's attention, from most to least.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Slower,
+    Unproven,
+    /// It is of the cell and the program that have the report's worst comparison.
+    BesideTheWorst,
+    InTheWorstCell,
+    None,
+}
+
+/// `worst` is the comparison that matters most in the whole report.
+fn urgency(comparison: &Comparison, outcome: Outcome, worst: Option<&Comparison>) -> Urgency {
+    if comparison.verdict() == Verdict::Slower {
+        return Urgency::Slower;
+    }
+    // A wide bound needs no attention once the gate has failed, since the rounds may have ended early.
+    if comparison.is_unproven() && outcome != Outcome::Fail {
+        return Urgency::Unproven;
+    }
+    match worst {
+        Some(worst) if worst.cell == comparison.cell => {
+            if is_in(worst, &comparison.benchmark) {
+                Urgency::BesideTheWorst
+            } else {
+                Urgency::InTheWorstCell
+            }
+        }
+        _ => Urgency::None,
     }
 }
 
+/// Whether a comparison is of this program, or of one of its parts.
+fn is_in(comparison: &Comparison, program: &str) -> bool {
+    let rest = comparison.benchmark.strip_prefix(program);
+    rest.is_some_and(|rest| rest.is_empty() || (comparison.part.is_some() && rest.starts_with('/')))
+}
+
 /// The total that speaks for all programs. `totals` has the largest loss first.
-fn leading_total<'a>(totals: &[&'a Comparison], outcome: Outcome) -> Option<&'a Comparison> {
+fn leading_total<'a>(
+    totals: &[&'a Comparison],
+    outcome: Outcome,
+    worst: Option<&Comparison>,
+) -> Option<&'a Comparison> {
     let place = |comparison: &Comparison| {
         TOTALS
             .iter()
@@ -99,7 +146,7 @@ fn leading_total<'a>(totals: &[&'a Comparison], outcome: Outcome) -> Option<&'a 
     totals
         .iter()
         .copied()
-        .min_by_key(|comparison| (urgency(comparison, outcome), place(comparison)))
+        .min_by_key(|comparison| (urgency(comparison, outcome, worst), place(comparison)))
 }
 
 /// A comparison's metric in plain words, if it has such.
