@@ -87,6 +87,7 @@ fn longer_first_uses_are_reported_and_do_not_gate() {
     let lab = stepping_lab(pause, FIXED_OPERATOR, "'pop'");
     lab.run("run project --offline --gate -o result.json")
         .exits(0)
+        .says("train in new/here waits longer before first uses: 2.00 ms → 8.00 ms.")
         .says("is 209 µs in old/here, and 209 µs in new/here")
         .says("first uses of kernels and operators: 2.00 ms, and 8.00 ms.");
     let report = lab.json_report("report result.json");
@@ -104,4 +105,41 @@ fn unchanged_first_uses_are_left_to_the_long_report() {
         .stdout_lacks("first uses");
     lab.run("report result.json --all")
         .says("first uses of kernels and operators: 2.00 ms, and 2.00 ms.");
+}
+
+/// Makes a lab whose script takes 30 steps of `step_ns`, and loads data for 500 ms before the last
+/// five. Those launch the kernel that `last_kernel` names. Both are Python expressions.
+fn evaluating_lab(step_ns: &str, last_kernel: &str) -> Lab {
+    let lab = script_lab("steps");
+    run_before_launching(
+        &lab,
+        &format!(
+            "steps, now = [], 0\n\
+             for n in range(30):\n    \
+                 now += {step_ns} + (n == 25) * 500000000\n    \
+                 kernel = 'k' if n < 25 else {last_kernel}\n    \
+                 steps += ['compiled=' + kernel, f'at={{now}}', kernel + ':1:10000']"
+        ),
+    );
+    lab
+}
+
+#[test]
+fn a_pause_that_precedes_a_first_use_in_the_new_cell_alone_hides_no_slower_steps() {
+    let lab = evaluating_lab("(6000000 if slow else 3000000)", "'j' if slow else 'k'");
+    let report = lab
+        .run("run project --offline --gate --format json")
+        .exits(1)
+        .json();
+    let span = comparison(&report, "train", "span", "new/here");
+    assert_eq!(span["verdict"], "slower");
+    assert_near(&span["ratio"], 1.14, 0.01);
+}
+
+#[test]
+fn a_pause_that_precedes_a_first_use_in_the_baseline_alone_is_no_slowdown() {
+    let lab = evaluating_lab("3000000", "'k' if slow else 'j'");
+    let report = lab.json_report("run project --offline --gate");
+    let span = comparison(&report, "train", "span", "new/here");
+    assert_near(&span["ratio"], 1.0, 0.01);
 }

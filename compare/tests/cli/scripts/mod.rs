@@ -118,7 +118,33 @@ fn the_opening_does_not_give_a_small_loss_alone_beside_a_far_larger_one() {
         .run("run project --offline --gate")
         .exits(1)
         .says("slower; GPU time 4.01 ms → 5.21 ms")
-        .says("slower; start-to-end GPU time 10.0 ms → 21.0 ms");
+        .says("slower; start-to-end GPU time 10.0 ms → 21.0 ms")
+        .says("Culprit The GPU is idle 9.80 ms longer");
+}
+
+/// The cell `idle` has the largest loss, and the cell `new` a small one in its kernel.
+#[test]
+fn the_opening_speaks_of_one_cell_and_gives_the_other_its_own_line() {
+    let lab = script_lab(
+        "['k:1:1100000' if slow else 'k:1:1000000', 'at=' + os.environ.get('AT', '9000000'), 'k:1:1000000']",
+    );
+    let with_third_cell = "idle = { AT = '14000000' }\nnew = {";
+    lab.replace_in("project/matrix.toml", "new = {", with_third_cell);
+    lab.run("run project --offline --gate")
+        .exits(1)
+        .says("Time train in idle/here: slower; start-to-end GPU time")
+        .says("Culprit The GPU is idle 5.00 ms longer")
+        .says("of `train` in new/here is +5.0%");
+}
+
+/// The new cell does nearly all its work on the CPU.
+#[test]
+fn a_passing_opening_shows_that_work_has_left_the_gpu() {
+    let lab = script_lab("['k:1:100000' if slow else 'k:200:100000']");
+    lab.replace_in("project/matrix.toml", "new = {", "copy = {}\nnew = {");
+    lab.run("run project --offline --gate")
+        .exits(0)
+        .says("train in new/here: faster;");
 }
 
 /// Triton compiles the module `cuda_utils` into its cache, of which each cell has its own.

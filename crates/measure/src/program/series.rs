@@ -26,8 +26,15 @@ pub fn add_gpu_totals(benchmark: &mut Benchmark, round: u32, traces: &ByParticip
     add_total(benchmark, Metric::KernelTime, round, traces, |trace| {
         trace.timeline.kernel_ns
     });
+    // A pause that one run of the round counts must count in all, or their spans would differ by it.
+    let counted_by_others = |trace: &Trace| {
+        let amounts = traces
+            .values()
+            .map(|other| trace.first_uses_counted_by(other));
+        amounts.max().unwrap_or(0)
+    };
     add_total(benchmark, Metric::Span, round, traces, |trace| {
-        trace.timeline.span_ns
+        trace.timeline.span_ns + counted_by_others(trace)
     });
     peak_memory::add(benchmark, round, traces);
     for (participant, trace) in traces {
@@ -39,7 +46,8 @@ pub fn add_gpu_totals(benchmark: &mut Benchmark, round: u32, traces: &ByParticip
         let gaps_ns = trace.timeline.gaps_ns;
         if !participant.is_control && !trace.is_limited && trace.doubt.is_none() && gaps_ns > 0 {
             let of_cell = benchmark.first_use_ns.entry(participant.cell.clone());
-            of_cell.or_default().push(gaps_ns);
+            let first_use_ns = gaps_ns.saturating_sub(counted_by_others(trace));
+            of_cell.or_default().push(first_use_ns);
         }
     }
 }
@@ -65,7 +73,7 @@ fn add_total(
     metric: Metric,
     round: u32,
     traces: &ByParticipant<Trace>,
-    nanoseconds: fn(&Trace) -> u64,
+    nanoseconds: impl Fn(&Trace) -> u64,
 ) {
     let series = benchmark.series(metric, NANOSECONDS);
     let totals = traces

@@ -4,6 +4,7 @@
 //! A fuzz target includes this module by its path, so it uses nothing else of this crate.
 
 mod memory;
+mod pauses;
 mod ranks;
 mod reader;
 mod timeline;
@@ -134,6 +135,15 @@ impl Trace {
         self.timeline.kernel_ns /= repeats;
         self.timeline.span_ns /= repeats;
         self.autotuning_ns /= repeats;
+    }
+
+    /// How much of what this run's `span` leaves out as first uses is counted in the `other` run's.
+    /// Where only a part of a run is measured, what is left out is no first use.
+    pub fn first_uses_counted_by(&self, other: &Self) -> u64 {
+        if self.is_limited || other.is_limited || other.doubt.is_some() {
+            return 0;
+        }
+        pauses::counted_elsewhere_ns(&self.timeline.pauses, &other.timeline.pauses)
     }
 
     /// The readable names of the kernels that ran.
@@ -280,6 +290,7 @@ mod tests {
             kernel_ns: 5000,
             span_ns: 5000,
             gaps_ns: 0,
+            pauses: Vec::new(),
             gpus: 1,
         };
         assert_eq!(trace.timeline, timeline);

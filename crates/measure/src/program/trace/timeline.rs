@@ -10,6 +10,8 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::pauses::{Pause, PauseLog};
+
 /// The size of one interval in a file: its start and end in 64 bits, and its GPU and window in 32.
 const INTERVAL_BYTES: usize = 24;
 /// This bit is set in the number of an interval's GPU if the interval is a copy.
@@ -36,7 +38,7 @@ pub struct Stretch {
 }
 
 /// How long a run kept the GPUs busy.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
     /// How long the busiest GPU had any work, with overlap counted once.
     pub busy_ns: u64,
@@ -46,6 +48,8 @@ pub struct Timeline {
     pub span_ns: u64,
     /// The idle time in those gaps. A script's first uses of kernels and operators make them too.
     pub gaps_ns: u64,
+    /// The longest times in which no GPU had work, in those gaps or outside them.
+    pub pauses: Vec<Pause>,
     /// How many GPUs had work.
     pub gpus: usize,
 }
@@ -76,6 +80,7 @@ struct MachineSpan {
     span_ns: u64,
     /// The idle time between windows.
     gaps_ns: u64,
+    pauses: Vec<Pause>,
 }
 
 /// The times at which one GPU had work.
@@ -105,7 +110,10 @@ impl Timeline {
         let mut timeline = Self::default();
         for stretches in by_machine.values() {
             let of_machine = add_machine(stretches, &mut work_by_gpu)?;
-            timeline.span_ns = timeline.span_ns.max(of_machine.span_ns);
+            if of_machine.span_ns >= timeline.span_ns {
+                timeline.span_ns = of_machine.span_ns;
+                timeline.pauses = of_machine.pauses;
+            }
             timeline.gaps_ns = timeline.gaps_ns.max(of_machine.gaps_ns);
         }
         // With several GPUs, the busiest one counts.
@@ -132,6 +140,7 @@ fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Re
     let mut last_window = None;
     let mut last_window_by_process = HashMap::new();
     let mut first_start = None;
+    let mut pauses = PauseLog::default();
     for interval in in_order {
         let interval = interval?;
         if work_by_gpu.len() <= interval.gpu {
@@ -143,7 +152,12 @@ fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Re
             work.kernels.add(interval.start, interval.end);
         }
         let last_own_window = last_window_by_process.insert(interval.process, interval.window);
-        if [last_window, last_own_window].contains(&Some(interval.window)) {
+        let is_within_window = [last_window, last_own_window].contains(&Some(interval.window));
+        if first_start.is_some() {
+            let idle_ns = interval.start.saturating_sub(span.reached);
+            pauses.add_launch_after(idle_ns, !is_within_window);
+        }
+        if is_within_window {
             // Within a window, the idle time before an interval is part of the span.
             span.add(span.reached, interval.end);
         } else {
@@ -156,6 +170,7 @@ fn add_machine(stretches: &[&Stretch], work_by_gpu: &mut Vec<GpuWork>) -> io::Re
     Ok(MachineSpan {
         span_ns: span.length,
         gaps_ns: whole_ns.saturating_sub(span.length),
+        pauses: pauses.finish(),
     })
 }
 
@@ -266,6 +281,7 @@ mod tests {
             kernel_ns: in_kernels.len() as u64,
             span_ns: busy.last().unwrap() + 1 - busy.first().unwrap(),
             gaps_ns: 0,
+            pauses: Vec::new(),
             gpus: 1,
         }
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use judge::{Comparison, Verdict};
 
 use super::differences;
-use super::scope::Scope;
+use super::scope::{Scope, is_in};
 use super::totals::subject;
 use crate::compose::{memory, programs, verified};
 use crate::input::Report;
@@ -25,11 +25,16 @@ pub fn lines(report: &Report, scope: &Scope) -> Vec<String> {
             wrong.reason().unwrap_or_default()
         )];
     }
+    let Some(focus) = scope.focus() else {
+        return Vec::new();
+    };
+    // Other cells get lines of their own.
     let (larger, slower): (Vec<_>, Vec<_>) = scope
         .having(Verdict::Slower)
         .into_iter()
+        .filter(|comparison| comparison.cell == focus.cell)
         .partition(|comparison| comparison.is_of_memory());
-    let mut lines = Vec::from_iter(of_time(report, &slower));
+    let mut lines = Vec::from_iter(of_time(report, &slower, focus));
     lines.extend(
         larger
             .first()
@@ -59,12 +64,17 @@ pub fn other_slower_cells(report: &Report, scope: &Scope) -> Vec<String> {
 
 /// Names the cause in the program that lost most, or else the benchmark that did. `slower` has the
 /// largest loss first.
-fn of_time(report: &Report, slower: &[&Comparison]) -> Option<String> {
+fn of_time(report: &Report, slower: &[&Comparison], focus: &Comparison) -> Option<String> {
     let worst = slower.first()?;
-    if programs::is_in_a_program(worst)
-        && let Some(slowdown) = programs::worst_slowdown(report, slower)
-    {
-        return slowdown.culprit();
+    if programs::is_in_a_program(worst) {
+        let mut candidates = slower.to_vec();
+        // The cause of a slower total does not name its program, so it must be that of the line on time.
+        if focus.is_total() && !focus.is_of_memory() {
+            candidates.retain(|comparison| is_in(comparison, &focus.benchmark));
+        }
+        if let Some(slowdown) = programs::worst_slowdown(report, &candidates) {
+            return slowdown.culprit();
+        }
     }
     // The line on time has this one's figures.
     if worst.is_total() {

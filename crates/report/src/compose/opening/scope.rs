@@ -71,6 +71,23 @@ impl<'a> Scope<'a> {
             .chain(unproven);
         bad.next()
     }
+
+    /// The comparison whose cell and program the lines on time, memory and the culprit speak of. It
+    /// is the slower total that lost most in the worst comparison's cell, or else that comparison.
+    pub fn focus(&self) -> Option<&'a Comparison> {
+        let worst = self.worst()?;
+        let mut slower = self.having(Verdict::Slower).into_iter();
+        let total = slower.find(|comparison| {
+            comparison.cell == worst.cell && comparison.is_total() && !comparison.is_of_memory()
+        });
+        Some(total.unwrap_or(worst))
+    }
+}
+
+/// Whether a comparison is of this program, or of one of its parts.
+pub fn is_in(comparison: &Comparison, program: &str) -> bool {
+    let rest = comparison.benchmark.strip_prefix(program);
+    rest.is_some_and(|rest| rest.is_empty() || (comparison.part.is_some() && rest.starts_with('/')))
 }
 
 /// The cell of this name.

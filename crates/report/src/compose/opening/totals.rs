@@ -7,7 +7,8 @@ use model::quantity::{change, count, some_of};
 use model::result::NANOSECONDS;
 use model::units;
 
-use super::scope::Scope;
+use super::scope::{Scope, is_in};
+use crate::compose::programs;
 use crate::compose::verdicts::looks_much_slower;
 use crate::grouping::grouped;
 use crate::input::Report;
@@ -16,8 +17,10 @@ use crate::words;
 /// From this fraction on, a loss that has passed is given as a time, and not in percent. Only a
 /// threshold's floor lets so much pass, and the time says how little that is.
 const LARGE_LOSS: f64 = 0.10;
-/// A second total gets a line if its loss, as a fraction, exceeds the leading one's by this much.
+/// A second total gets a line if its change, as a fraction, exceeds the leading one's by this much.
 const MUCH_LARGER: f64 = 0.10;
+/// A gain gets such a line only if it saves this share of the time.
+const GREAT_GAIN: f64 = 0.5;
 
 /// A program's totals of time, in the order in which they speak for it, each with its plain name.
 const TOTALS: [(Metric, &str); 4] = [
@@ -44,14 +47,19 @@ pub fn time(report: &Report, scope: &Scope) -> Vec<String> {
         .collect_vec();
 
     let mut lines = Vec::new();
-    if let Some(lead) = leading_total(&totals, report.gate.outcome, scope.worst()) {
+    if let Some(lead) = leading_total(&totals, report.gate.outcome, scope.focus()) {
         lines.push(describe_total(lead));
-        lines.extend(much_larger_loss(&totals, lead).map(describe_total));
+        lines.extend(
+            much_larger_changes(&totals, lead)
+                .into_iter()
+                .map(describe_total),
+        );
         lines.extend(count_slower_programs(&totals));
         if report.gate.outcome != Outcome::Fail {
             lines.extend(other_bounds(&totals, lead));
         }
     }
+    lines.extend(longer_first_uses(report));
     lines.extend(describe_benchmarks(&benchmarks));
     lines.extend(beyond_the_gate(scope));
     if lines.is_empty() && scope.having(Verdict::Wrong).is_empty() {
@@ -60,13 +68,32 @@ pub fn time(report: &Report, scope: &Scope) -> Vec<String> {
     lines
 }
 
-/// The slower total that has lost most, if it has lost far more than the `lead`, which would then
-/// understate the harm. `totals` has the largest loss first.
-fn much_larger_loss<'a>(totals: &[&'a Comparison], lead: &Comparison) -> Option<&'a Comparison> {
-    let largest = totals
+/// The totals that have changed far more than the `lead`, which would mislead by itself: the one
+/// that lost most, and the one that gained most. A great gain may mean that work has left the GPU.
+/// `totals` has the largest loss first.
+fn much_larger_changes<'a>(totals: &[&'a Comparison], lead: &Comparison) -> Vec<&'a Comparison> {
+    let beyond_lead = |total: &Comparison| total.estimated_loss() - lead.estimated_loss();
+    let loss = totals
         .iter()
-        .find(|total| total.verdict() == Verdict::Slower)?;
-    (largest.estimated_loss() >= lead.estimated_loss() + MUCH_LARGER).then_some(largest)
+        .find(|total| total.verdict() == Verdict::Slower && beyond_lead(total) >= MUCH_LARGER);
+    let gain = totals.iter().rfind(|total| {
+        total.verdict() == Verdict::Faster
+            && total.estimated_loss() <= -GREAT_GAIN
+            && beyond_lead(total) <= -MUCH_LARGER
+    });
+    loss.into_iter().chain(gain).copied().collect()
+}
+
+/// A line on the first script that waits notably longer before its first uses, so that a pass does
+/// not hide that.
+fn longer_first_uses(report: &Report) -> Option<String> {
+    let mut all = report.judgement.programs.iter();
+    let script = all.find(|script| programs::have_first_uses_grown(script))?;
+    let [before, after] = script.first_use_ns?.map(units::time);
+    Some(format!(
+        "{} in {} waits longer before first uses: {before} → {after}. That cannot fail the gate.",
+        script.program, script.cell
+    ))
 }
 
 /// Says how many programs are slower, if the leading one is not alone in that.
@@ -84,9 +111,8 @@ pub fn memory(report: &Report, scope: &Scope) -> Option<String> {
     let peaks = scope.main.iter().chain(&scope.accepted).copied();
     let peaks =
         peaks.filter(|comparison| comparison.is_of_memory() && comparison.ratio().is_some());
-    let worst = scope.worst();
-    if let Some(lead) =
-        peaks.min_by_key(|comparison| urgency(comparison, report.gate.outcome, worst))
+    let focus = scope.focus();
+    if let Some(lead) = peaks.min_by_key(|comparison| rank(comparison, report.gate.outcome, focus))
     {
         return Some(describe_total(lead));
     }
@@ -99,44 +125,38 @@ pub fn memory(report: &Report, scope: &Scope) -> Option<String> {
 enum Urgency {
     Slower,
     Unproven,
-    /// It is of the cell and the program that have the report's worst comparison.
-    BesideTheWorst,
-    InTheWorstCell,
     None,
 }
 
-/// `worst` is the comparison that matters most in the whole report.
-fn urgency(comparison: &Comparison, outcome: Outcome, worst: Option<&Comparison>) -> Urgency {
-    if comparison.verdict() == Verdict::Slower {
-        return Urgency::Slower;
-    }
-    // A wide bound needs no attention once the gate has failed, since the rounds may have ended early.
-    if comparison.is_unproven() && outcome != Outcome::Fail {
-        return Urgency::Unproven;
-    }
-    match worst {
-        Some(worst) if worst.cell == comparison.cell => {
-            if is_in(worst, &comparison.benchmark) {
-                Urgency::BesideTheWorst
-            } else {
-                Urgency::InTheWorstCell
-            }
-        }
-        _ => Urgency::None,
-    }
+/// How near a comparison is to the opening's focus, from nearest to farthest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Nearness {
+    SameProgram,
+    SameCell,
+    Elsewhere,
 }
 
-/// Whether a comparison is of this program, or of one of its parts.
-fn is_in(comparison: &Comparison, program: &str) -> bool {
-    let rest = comparison.benchmark.strip_prefix(program);
-    rest.is_some_and(|rest| rest.is_empty() || (comparison.part.is_some() && rest.starts_with('/')))
+/// Orders totals by which should speak for the others, the best first.
+fn rank(total: &Comparison, outcome: Outcome, focus: Option<&Comparison>) -> (Urgency, Nearness) {
+    let urgency = match total.verdict() {
+        Verdict::Slower => Urgency::Slower,
+        // Once the gate has failed, a wide bound may only mean that the rounds ended early.
+        _ if total.is_unproven() && outcome != Outcome::Fail => Urgency::Unproven,
+        _ => Urgency::None,
+    };
+    let nearness = match focus.filter(|focus| focus.cell == total.cell) {
+        Some(focus) if is_in(focus, &total.benchmark) => Nearness::SameProgram,
+        Some(_) => Nearness::SameCell,
+        None => Nearness::Elsewhere,
+    };
+    (urgency, nearness)
 }
 
 /// The total that speaks for all programs. `totals` has the largest loss first.
 fn leading_total<'a>(
     totals: &[&'a Comparison],
     outcome: Outcome,
-    worst: Option<&Comparison>,
+    focus: Option<&Comparison>,
 ) -> Option<&'a Comparison> {
     let place = |comparison: &Comparison| {
         TOTALS
@@ -146,7 +166,7 @@ fn leading_total<'a>(
     totals
         .iter()
         .copied()
-        .min_by_key(|comparison| (urgency(comparison, outcome, worst), place(comparison)))
+        .min_by_key(|comparison| (rank(comparison, outcome, focus), place(comparison)))
 }
 
 /// A comparison's metric in plain words, if it has such.
@@ -233,7 +253,11 @@ fn other_bounds(totals: &[&Comparison], lead: &Comparison) -> Option<String> {
             && worst.worst_loss().is_some_and(|loss| loss >= 0.0)
             && let Some(bound) = bound(worst)
         {
-            bounds.push(format!("{bound} in {name}"));
+            let mut text = format!("{bound} in {name}");
+            if worst.benchmark != lead.benchmark || worst.cell != lead.cell {
+                text += &format!(" ({} in {})", worst.benchmark, worst.cell);
+            }
+            bounds.push(text);
         }
     }
     if bounds.is_empty() {

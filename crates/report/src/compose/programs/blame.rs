@@ -104,7 +104,8 @@ pub fn is_in_a_program(comparison: &Comparison) -> bool {
     comparison.is_total() || comparison.part.is_some_and(PartKind::is_traced)
 }
 
-/// Chooses the one finding to tell. Time in GPU work comes first, and wall time last.
+/// Chooses the one finding to tell. Idle time comes first if most was lost there, then time in GPU work,
+/// and wall time last.
 fn subject<'a>(attribution: &'a Attribution, slower: &[&Comparison]) -> Option<Subject<'a>> {
     let ratio_of = |metric: &Metric| ratio_of_total(attribution, slower, metric);
     let total = |metric, ratio, cause| {
@@ -115,18 +116,18 @@ fn subject<'a>(attribution: &'a Attribution, slower: &[&Comparison]) -> Option<S
         })
     };
 
-    for metric in [Metric::GpuTime, Metric::KernelTime] {
-        if let Some(ratio) = ratio_of(&metric) {
-            let cause = main_cause(attribution, &metric);
-            return total(metric, ratio, cause);
-        }
-    }
     // The span runs from the first GPU work to the last, and so includes the GPU's idle time.
     let span_ratio = ratio_of(&Metric::Span);
     if let Some(ratio) = span_ratio
         && let Some(cause) = idleness(attribution)
     {
         return total(Metric::Span, ratio, Some(cause));
+    }
+    for metric in [Metric::GpuTime, Metric::KernelTime] {
+        if let Some(ratio) = ratio_of(&metric) {
+            let cause = main_cause(attribution, &metric);
+            return total(metric, ratio, cause);
+        }
     }
     if let Some(part) = first_slower_part(attribution, slower) {
         return Some(Subject::Part(part));

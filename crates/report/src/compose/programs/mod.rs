@@ -214,7 +214,7 @@ fn whole_percent(share: f64) -> String {
 
 /// Whether a script waits notably longer before first uses in the cell. That cannot fail the gate,
 /// so even a short report must tell of it.
-fn have_first_uses_grown(attribution: &Attribution) -> bool {
+pub fn have_first_uses_grown(attribution: &Attribution) -> bool {
     let (Some([baseline_ns, cell_ns]), Some(span)) = (attribution.first_use_ns, attribution.span)
     else {
         return false;
