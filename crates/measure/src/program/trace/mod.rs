@@ -290,7 +290,7 @@ mod tests {
             kernel_ns: 5000,
             span_ns: 5000,
             gaps_ns: 0,
-            pauses: Vec::new(),
+            pauses: pauses::Pauses::default(),
             gpus: 1,
         };
         assert_eq!(trace.timeline, timeline);

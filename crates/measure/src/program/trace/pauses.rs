@@ -19,9 +19,21 @@ const NEAR: f64 = 0.2;
 /// Two pauses of one kind may be the same if their lengths are within this factor.
 const ALIKE: f64 = 2.0;
 
+/// An odd number with mixed bits, for hashing.
+const DIGEST_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The pauses of one run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pauses {
+    /// The longest of each kind, with the longest first.
+    longest: Vec<Pause>,
+    /// A digest of the places of all that are left out, however short.
+    left_out_digest: u64,
+}
+
 /// A time in which no GPU had work.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pause {
+struct Pause {
     nanoseconds: u64,
     /// The share of the run's kernels and copies that came before it.
     position: f64,
@@ -34,6 +46,7 @@ pub struct Pause {
 pub struct PauseLog {
     counted: Longest,
     left_out: Longest,
+    left_out_digest: u64,
     /// How many kernels and copies there have been.
     launches: u64,
 }
@@ -56,10 +69,13 @@ impl PauseLog {
             }
         }
         self.launches += 1;
+        if is_left_out {
+            self.left_out_digest =
+                (self.left_out_digest ^ self.launches).wrapping_mul(DIGEST_FACTOR);
+        }
     }
 
-    /// The pauses that were kept, with the longest of each kind first.
-    pub fn finish(self) -> Vec<Pause> {
+    pub fn finish(self) -> Pauses {
         let mut pauses = Vec::new();
         for (longest, is_left_out) in [(self.counted, false), (self.left_out, true)] {
             for Reverse((nanoseconds, launches_before)) in longest.into_sorted_vec() {
@@ -70,7 +86,10 @@ impl PauseLog {
                 });
             }
         }
-        pauses
+        Pauses {
+            longest: pauses,
+            left_out_digest: self.left_out_digest,
+        }
     }
 }
 
@@ -88,8 +107,12 @@ impl Pause {
 
 /// How much of the time that a run with the pauses `own` leaves out of its `span` is counted by a
 /// run with the pauses `other`.
-pub fn counted_elsewhere_ns(own: &[Pause], other: &[Pause]) -> u64 {
-    let (own, mut other) = without_common_pauses(own, other);
+pub fn counted_elsewhere_ns(own: &Pauses, other: &Pauses) -> u64 {
+    // Where both have their first uses at the same launches, any further match would be chance.
+    if own.left_out_digest == other.left_out_digest {
+        return 0;
+    }
+    let (own, mut other) = without_common_pauses(&own.longest, &other.longest);
     other.retain(|pause| !pause.is_left_out);
     let mut sum = 0_u64;
     for left_out in own.iter().filter(|pause| pause.is_left_out) {
@@ -155,7 +178,7 @@ mod tests {
 
     /// The pauses of a run of 100 launches. Each is given as the launch that it comes before, its
     /// milliseconds, and whether it is left out.
-    fn run_with(pauses: &[(u64, u64, bool)]) -> Vec<Pause> {
+    fn run_with(pauses: &[(u64, u64, bool)]) -> Pauses {
         let mut log = PauseLog::default();
         for launch in 0..100 {
             match pauses.iter().find(|pause| pause.0 == launch) {
@@ -179,7 +202,7 @@ mod tests {
         let stalled = run_with(&[(2, 400, LEFT_OUT), (10, 500, COUNTED)]);
         for own in [
             // The run that stalls has this first use too.
-            (2, 500, LEFT_OUT),
+            (3, 500, LEFT_OUT),
             // This one is elsewhere in the run.
             (90, 500, LEFT_OUT),
             // This one is too short to hold the same work.
@@ -187,6 +210,13 @@ mod tests {
         ] {
             assert_eq!(counted_elsewhere_ns(&run_with(&[own]), &stalled), 0);
         }
+    }
+
+    #[test]
+    fn runs_with_first_uses_at_the_same_launches_keep_their_spans() {
+        let own = run_with(&[(2, 500, LEFT_OUT)]);
+        let other = run_with(&[(2, 100, LEFT_OUT), (10, 400, COUNTED)]);
+        assert_eq!(counted_elsewhere_ns(&own, &other), 0);
     }
 
     #[test]
@@ -205,8 +235,8 @@ mod tests {
             other in vec((0..100u64, 1..900u64, any::<bool>()), 0..90),
         ) {
             let [own, other] = [run_with(&own), run_with(&other)];
-            let sum = |pauses: &[Pause], is_left_out| -> u64 {
-                let of_kind = pauses.iter().filter(|pause| pause.is_left_out == is_left_out);
+            let sum = |pauses: &Pauses, is_left_out| -> u64 {
+                let of_kind = pauses.longest.iter().filter(|pause| pause.is_left_out == is_left_out);
                 of_kind.map(|pause| pause.nanoseconds).sum()
             };
             let most = sum(&own, LEFT_OUT).min(sum(&other, COUNTED));

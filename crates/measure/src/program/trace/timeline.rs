@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::pauses::{Pause, PauseLog};
+use super::pauses::{PauseLog, Pauses};
 
 /// The size of one interval in a file: its start and end in 64 bits, and its GPU and window in 32.
 const INTERVAL_BYTES: usize = 24;
@@ -49,7 +49,7 @@ pub struct Timeline {
     /// The idle time in those gaps. A script's first uses of kernels and operators make them too.
     pub gaps_ns: u64,
     /// The longest times in which no GPU had work, in those gaps or outside them.
-    pub pauses: Vec<Pause>,
+    pub pauses: Pauses,
     /// How many GPUs had work.
     pub gpus: usize,
 }
@@ -80,7 +80,7 @@ struct MachineSpan {
     span_ns: u64,
     /// The idle time between windows.
     gaps_ns: u64,
-    pauses: Vec<Pause>,
+    pauses: Pauses,
 }
 
 /// The times at which one GPU had work.
@@ -281,7 +281,7 @@ mod tests {
             kernel_ns: in_kernels.len() as u64,
             span_ns: busy.last().unwrap() + 1 - busy.first().unwrap(),
             gaps_ns: 0,
-            pauses: Vec::new(),
+            pauses: Pauses::default(),
             gpus: 1,
         }
     }
