@@ -60,3 +60,11 @@ fn a_program_that_prints_nothing_is_not_said_to_agree() {
         .run(&format!("{RUN_SOLVER} --budget 1ms"))
         .says("Results Nothing was printed to compare.");
 }
+
+#[test]
+fn a_slightly_slower_kernel_is_not_blamed_for_a_far_longer_wall_time() {
+    solver_lab("sleep 0.1; gpu k:10:100000", "sleep 1; gpu k:10:110000")
+        .run(RUN_SOLVER)
+        .says("slower; wall time")
+        .says("Culprit The time is lost before its first GPU work, or after its last.");
+}

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use judge::{Comparison, Verdict};
+use model::metric::Metric;
 
 use super::differences;
 use super::scope::{Scope, is_in};
@@ -72,6 +73,9 @@ fn of_time(report: &Report, slower: &[&Comparison], focus: &Comparison) -> Optio
         if focus.is_total() && !focus.is_of_memory() {
             candidates.retain(|comparison| is_in(comparison, &focus.benchmark));
         }
+        if is_wall_beyond_gpu_work(focus, &candidates) {
+            candidates = vec![focus];
+        }
         if let Some(slowdown) = programs::worst_slowdown(report, &candidates) {
             return slowdown.culprit();
         }
@@ -98,4 +102,15 @@ fn of_time(report: &Report, slower: &[&Comparison], focus: &Comparison) -> Optio
         line += &format!(" It is the worst of {}.", others + 1);
     }
     Some(line)
+}
+
+/// Whether `focus` is a wall time whose loss is over twice that of any other total that is `slower`.
+/// The GPU's work takes only a part of the wall time, so it cannot have lost most of that.
+fn is_wall_beyond_gpu_work(focus: &Comparison, slower: &[&Comparison]) -> bool {
+    let is_wall = |comparison: &Comparison| comparison.metric == Some(Metric::Wall);
+    let largest_other = slower
+        .iter()
+        .find(|other| other.is_total() && !is_wall(other));
+    is_wall(focus)
+        && largest_other.is_some_and(|other| 2.0 * other.estimated_loss() < focus.estimated_loss())
 }

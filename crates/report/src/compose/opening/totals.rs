@@ -21,6 +21,8 @@ const LARGE_LOSS: f64 = 0.10;
 const MUCH_LARGER: f64 = 0.10;
 /// A gain gets such a line only if it saves this share of the time.
 const GREAT_GAIN: f64 = 0.5;
+/// From this fraction on, a bound names its program and cell, if they are not the leading total's.
+const LEAST_BOUND_TO_PLACE: f64 = 0.01;
 
 /// A program's totals of time, in the order in which they speak for it, each with its plain name.
 const TOTALS: [(Metric, &str); 4] = [
@@ -251,10 +253,12 @@ fn other_bounds(totals: &[&Comparison], lead: &Comparison) -> Option<String> {
         if let Some(worst) = least_bounded(&alike.collect_vec())
             && !std::ptr::eq(worst, lead)
             && worst.worst_loss().is_some_and(|loss| loss >= 0.0)
+            && (worst.metric != lead.metric || bound(worst) != bound(lead))
             && let Some(bound) = bound(worst)
         {
             let mut text = format!("{bound} in {name}");
-            if worst.benchmark != lead.benchmark || worst.cell != lead.cell {
+            let is_elsewhere = worst.benchmark != lead.benchmark || worst.cell != lead.cell;
+            if is_elsewhere && worst.worst_loss() >= Some(LEAST_BOUND_TO_PLACE) {
                 text += &format!(" ({} in {})", worst.benchmark, worst.cell);
             }
             bounds.push(text);
