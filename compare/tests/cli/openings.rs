@@ -63,8 +63,19 @@ fn a_program_that_prints_nothing_is_not_said_to_agree() {
 
 #[test]
 fn a_slightly_slower_kernel_is_not_blamed_for_a_far_longer_wall_time() {
-    solver_lab("sleep 0.1; gpu k:10:100000", "sleep 1; gpu k:10:110000")
-        .run(RUN_SOLVER)
-        .says("slower; wall time")
+    let lab = solver_lab("gpu k:10:100000", "gpu k:10:110000");
+    lab.run(&format!("{RUN_SOLVER} -o result.json")).exits(0);
+    // The measured wall times depend on this machine, so known ones take their place.
+    let mut result = lab.read_json("result.json");
+    let wall = &mut result["runs"][0]["benchmarks"]["solver"]["metrics"]["wall"];
+    for block in wall["blocks"].as_array_mut().unwrap() {
+        for (cell, turns) in block["turns"].as_object_mut().unwrap() {
+            let nanoseconds = if cell == "new" { 2e9 } else { 1e9 };
+            *turns = serde_json::json!([nanoseconds]);
+        }
+    }
+    lab.write_json("result.json", &result);
+    lab.run("report result.json --floor wall=1ms")
+        .says("slower; wall time 1.00 s → 2.00 s")
         .says("Culprit The time is lost before its first GPU work, or after its last.");
 }
