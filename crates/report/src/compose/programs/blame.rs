@@ -104,8 +104,8 @@ pub fn is_in_a_program(comparison: &Comparison) -> bool {
     comparison.is_total() || comparison.part.is_some_and(PartKind::is_traced)
 }
 
-/// Chooses the one finding to tell. Idle time comes first if most was lost there, then time in GPU work,
-/// and wall time last.
+/// Chooses the one finding to tell. Idle time comes first if most was lost there, then time in GPU
+/// work, and wall time last.
 fn subject<'a>(attribution: &'a Attribution, slower: &[&Comparison]) -> Option<Subject<'a>> {
     let ratio_of = |metric: &Metric| ratio_of_total(attribution, slower, metric);
     let total = |metric, ratio, cause| {
