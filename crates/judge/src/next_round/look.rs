@@ -311,8 +311,7 @@ fn is_span_of_slower_steps(comparison: &Comparison, all: &[Comparison]) -> bool 
         && all.iter().any(|steps| {
             steps.metric == Some(Metric::QuickestSteps)
                 && steps.benchmark == comparison.benchmark
-                && steps.cell == comparison.cell
-                && steps.baseline == comparison.baseline
+                && steps.is_between(&comparison.baseline, &comparison.cell)
                 && (steps.verdict() == Verdict::Slower || steps.looks_much_worse())
         })
 }

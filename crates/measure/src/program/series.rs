@@ -26,15 +26,8 @@ pub fn add_gpu_totals(benchmark: &mut Benchmark, round: u32, traces: &ByParticip
     add_total(benchmark, Metric::KernelTime, round, traces, |trace| {
         trace.timeline.kernel_ns
     });
-    // A pause that one run of the round counts must count in all, or their spans would differ by it.
-    let counted_by_others = |trace: &Trace| {
-        let amounts = traces
-            .values()
-            .map(|other| trace.first_uses_counted_by(other));
-        amounts.max().unwrap_or(0)
-    };
     add_total(benchmark, Metric::Span, round, traces, |trace| {
-        trace.timeline.span_ns + counted_by_others(trace)
+        trace.timeline.span_ns + counted_by_others_ns(trace, traces)
     });
     peak_memory::add(benchmark, round, traces);
     for (participant, trace) in traces {
@@ -46,10 +39,19 @@ pub fn add_gpu_totals(benchmark: &mut Benchmark, round: u32, traces: &ByParticip
         let gaps_ns = trace.timeline.gaps_ns;
         if !participant.is_control && !trace.is_limited && trace.doubt.is_none() && gaps_ns > 0 {
             let of_cell = benchmark.first_use_ns.entry(participant.cell.clone());
-            let first_use_ns = gaps_ns.saturating_sub(counted_by_others(trace));
+            let first_use_ns = gaps_ns.saturating_sub(counted_by_others_ns(trace, traces));
             of_cell.or_default().push(first_use_ns);
         }
     }
+}
+
+/// How much of what `trace` leaves out as first uses is counted by another of a round's `traces`.
+/// It must count in both, or their spans would differ by it.
+fn counted_by_others_ns(trace: &Trace, traces: &ByParticipant<Trace>) -> u64 {
+    let amounts = traces
+        .values()
+        .map(|other| trace.first_uses_counted_by(other));
+    amounts.max().unwrap_or(0)
 }
 
 /// Marks the totals that a round's traces gave as coming from held runs, so that the judge checks

@@ -1,4 +1,4 @@
-//! The long pauses in a run's GPU work, and which of them another run shows to be no first uses.
+//! Finds the long pauses that one run's `span` leaves out, and another run's counts.
 //!
 //! A script's `span` leaves out the whole pause before a first use. But that pause may hold the
 //! script's own work too, such as loading data. Where another cell has no first use at that place,
@@ -75,6 +75,7 @@ impl PauseLog {
         }
     }
 
+    /// The pauses that were kept. Their positions are known only now that all launches are counted.
     pub fn finish(self) -> Pauses {
         let mut pauses = Vec::new();
         for (longest, is_left_out) in [(self.counted, false), (self.left_out, true)] {
@@ -157,6 +158,7 @@ fn without_common_pauses(one: &[Pause], other: &[Pause]) -> (Vec<Pause>, Vec<Pau
     (without(one, &paired), without(other, &other_paired))
 }
 
+/// The `pauses` whose index is not among `indices`.
 fn without(pauses: &[Pause], indices: &HashSet<usize>) -> Vec<Pause> {
     let numbered = pauses.iter().enumerate();
     numbered
